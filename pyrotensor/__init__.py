@@ -1,0 +1,30 @@
+"""Bayesian tensor decompositions on Pyro: from a table to predictions with error bars."""
+
+from pyrotensor import datasets, infer, likelihoods, poutine, priors
+from pyrotensor.data import Observations
+from pyrotensor.errors import DataError, FitWarning, UnsupportedError
+from pyrotensor.fit import fit
+from pyrotensor.models import CP, Decomposition, Tucker
+from pyrotensor.posterior import Posterior, load
+from pyrotensor.poutine.beliefs import Beliefs
+from pyrotensor.poutine.effects import contract
+
+__all__ = [
+    "CP",
+    "Beliefs",
+    "DataError",
+    "Decomposition",
+    "FitWarning",
+    "Observations",
+    "Posterior",
+    "Tucker",
+    "UnsupportedError",
+    "contract",
+    "datasets",
+    "fit",
+    "infer",
+    "likelihoods",
+    "load",
+    "poutine",
+    "priors",
+]

@@ -1,0 +1,88 @@
+"""A frame's columns as labels, values and times, or an error that names the column and the row."""
+
+from collections.abc import Hashable, Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyrotensor.data.labels import factorize
+from pyrotensor.data.spelling import bad_cell, parse_dates, parse_numbers
+from pyrotensor.errors import DataError, unknown
+
+
+def check_names(modes: Any, value: Hashable | None, time: Hashable | None) -> list[Hashable]:
+    """All the columns that are asked for, modes first."""
+    if isinstance(modes, str) or not hasattr(modes, "__len__") or len(modes) < 2:
+        raise DataError(f"modes must list two or more columns, not {modes!r}")
+    names = [*modes, *(name for name in (value, time) if name is not None)]
+    for name in names:
+        if list(map(str, names)).count(str(name)) > 1:
+            raise DataError(f"column {name!r} is named twice among the modes, the value and the time")
+    return names
+
+
+def require_columns(frame: Any, names: Sequence[Hashable]) -> None:
+    if not isinstance(frame, pd.DataFrame):
+        raise DataError(f"expected a DataFrame with the columns {list(names)}, not {type(frame).__name__}")
+    for name in names:
+        if name not in frame.columns:
+            raise unknown("column", name, frame.columns)
+        if list(frame.columns).count(name) > 1:
+            raise DataError(f"the table has two columns named {name!r}")
+
+
+def read_labels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Each row's position among the column's distinct labels, and those labels."""
+    refuse(column, column.isna(), "the label is missing")
+    try:
+        codes, labels = factorize(column)
+    except (TypeError, NotImplementedError) as error:
+        raise DataError(f"column {column.name!r} cannot serve as labels: {error}") from None
+    blank = np.array([isinstance(label, str) and not label.strip() for label in labels.tolist()], dtype=bool)
+    refuse(column, blank[codes], "the label is missing")
+    return codes, labels
+
+
+def read_values(column: pd.Series) -> np.ndarray:
+    """float64, with NaN where the value is missing."""
+    if column.dtype.kind in "biuf":
+        values = column.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
+    else:
+        values = parse_numbers(column).to_numpy()
+    refuse(column, np.isinf(values), "the value is infinite")
+    return values
+
+
+def read_times(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """The times as float64, datetimes in seconds since 1970, and the times as the user knows them."""
+    refuse(column, column.isna(), "the time is missing")
+    if column.dtype.kind in "biuf" or all(isinstance(time, Number) for time in column.iloc[:1]):
+        numbers = read_values(column)
+        return numbers, pd.Index(numbers)
+    if column.dtype.kind == "m":
+        return pd.TimedeltaIndex(column).total_seconds().to_numpy(), pd.TimedeltaIndex(column)
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    if column.dtype.kind != "M":
+        return read_times(parse_times(column))
+    stamps = pd.DatetimeIndex(column)
+    return (stamps - pd.Timestamp(0, tz=stamps.tz)).total_seconds().to_numpy(), stamps
+
+
+def parse_times(column: pd.Series, decimal: str | None = None, dayfirst: bool | None = None) -> pd.Series:
+    """Text as numbers if the first cell is one, and otherwise as datetimes."""
+    try:
+        parse_numbers(column.iloc[:1], ".")
+    except DataError:
+        try:
+            parse_numbers(column.iloc[:1], ",")
+        except DataError:
+            return parse_dates(column, dayfirst)
+    return parse_numbers(column, decimal)
+
+
+def refuse(column: pd.Series, bad: Any, problem: str) -> None:
+    if np.any(bad):
+        raise bad_cell(column, int(np.argmax(bad)), problem)

@@ -1,0 +1,150 @@
+"""Reading a table from delimited text, Parquet or FROSTT's `.tns`."""
+
+import csv
+import itertools
+import unicodedata
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+
+from pyrotensor.data.columns import parse_times, require_columns
+from pyrotensor.data.spelling import parse_labels, parse_numbers
+from pyrotensor.errors import DataError, unknown
+
+HEADER_WITHIN = 50  # lines
+_DELIMITERS = ",;\t|"
+_END = "\0"  # a last line, which only an unclosed quote can swallow
+
+
+@dataclass(frozen=True)
+class Table:
+    """A file's `cells` as they stand in it, and its name for each column that was asked for."""
+
+    cells: pd.DataFrame
+    found: dict[Hashable, Hashable]
+    delimiter: str | None
+
+    def parse(
+        self, value: Hashable | None, time: Hashable | None, decimal: str | None, dayfirst: bool | None
+    ) -> pd.DataFrame:
+        """The columns that were asked for, under those names, with text read as labels, numbers and times."""
+        require_columns(self.cells, list(self.found.values()))
+        columns = {name: self.cells[own].rename(name) for name, own in self.found.items()}
+        if self.delimiter is None:  # Parquet knows its types
+            return pd.DataFrame(columns)
+        if value is not None:
+            # Semicolons come with the locales in which 1.234 is above a thousand.
+            columns[value] = parse_numbers(columns[value], decimal, point_may_group=self.delimiter == ";")
+        # A row with no value may hold anything else, and has no say in how its columns are read.
+        observed = slice(None) if value is None else columns[value].notna()
+        for name in columns.keys() - {value}:
+            cells = columns[name][observed]
+            parsed = parse_times(cells, decimal, dayfirst) if name == time else parse_labels(cells, dayfirst)
+            columns[name] = parsed if len(parsed) == len(self.cells) else parsed.astype(object)
+        return pd.DataFrame(columns, index=self.cells.index)
+
+
+def is_tns(path: str | PathLike[str]) -> bool:
+    return str(path).lower().endswith((".tns", ".tns.gz"))
+
+
+def read_table(path: str | PathLike[str], names: Sequence[Hashable], encoding: str = "utf-8-sig") -> Table:
+    """The table in a file that has the columns `names`, in any case. A `.tns` file's are in that order."""
+    try:
+        if is_tns(path):
+            return _read_tns(path, names, encoding)
+        if Path(path).suffix.lower() in (".parquet", ".pq"):
+            cells = pd.read_parquet(path)
+            cells = cells.reset_index() if set(cells.index.names) & set(names) else cells
+            return Table(cells, _match(names, list(cells.columns)), None)
+        with open(path, encoding=encoding, newline="") as lines:
+            return _read_delimited(lines, names)
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from None
+    except UnicodeError:
+        problem = "is not text in that encoding" if encoding != "utf-8-sig" else "is not UTF-8 text"
+        raise DataError(
+            f"{path} {problem}; save it as CSV in UTF-8, or set encoding= or --encoding"
+        ) from None
+    except (OSError, LookupError, ValueError, csv.Error) as error:
+        raise DataError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _read_tns(path: str | PathLike[str], names: Sequence[Hashable], encoding: str) -> Table:
+    cells = pd.read_csv(
+        path, sep=r"\s+", header=None, comment="#", dtype=str, na_filter=False, encoding=encoding
+    )
+    width = cells.shape[1]
+    names = list(names) or [*(f"mode{k}" for k in range(width - 1)), "value"]
+    if width not in (len(names), len(names) + 1):
+        raise DataError(f"it has {width} columns, which is not one for each of {names}")
+    cells.columns, cells.index = [*names, "value"][:width], cells.index + 1
+    return Table(cells, {name: name for name in names}, " ")
+
+
+def _read_delimited(lines: Iterable[str], names: Sequence[Hashable]) -> Table:
+    """The header is the first line that, split at some delimiter, holds all of `names`."""
+    lines, wanted = iter(lines), {_folded(name) for name in names}
+    best: list[str] = []
+    for number, line in enumerate(itertools.islice(lines, HEADER_WITHIN), start=1):
+        if "\0" in line:
+            raise UnicodeError
+        for delimiter in _DELIMITERS:
+            header = [
+                cell.strip()
+                for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            ]
+            if wanted <= set(map(_folded, header)):
+                found = _match(names, header)
+                needed = 1 + max(header.index(str(own)) for own in found.values())
+                rows = dict(_rows(lines, delimiter, number, len(header), needed))
+                cells = pd.DataFrame(
+                    list(rows.values()), pd.Index(list(rows), name="line"), header, dtype=str
+                )
+                return Table(cells, found, delimiter)
+            best = max(best, header, key=lambda cells: (len(wanted & set(map(_folded, cells))), len(cells)))
+    if not any(best):
+        raise DataError("the file is empty")
+    missing = next(name for name in names if _folded(name) not in map(_folded, best))
+    raise unknown("column", missing, best)
+
+
+def _rows(
+    lines: Iterable[str], delimiter: str, line: int, width: int, needed: int
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with its line, at the header's width."""
+    reader = csv.reader(itertools.chain(lines, [_END]), delimiter=delimiter, skipinitialspace=True)
+    header = line
+    for row in reader:
+        start, line = line + 1, header + reader.line_num
+        if row == [_END]:
+            return
+        if row and row[-1].endswith(_END):
+            raise DataError(f"line {start}: a quote is never closed")
+        if not "".join(row).strip():
+            continue
+        if len(row) != width:
+            if len(row) < needed or "".join(row[width:]).strip():
+                hint = f"; a cell that holds {delimiter!r} needs quotes" if len(row) > width else ""
+                raise DataError(f"line {start} has {len(row)} cell(s), and the header has {width}{hint}")
+            row = (row + [""] * width)[:width]
+        yield start, row
+
+
+def _match(names: Sequence[Hashable], header: Sequence[Hashable]) -> dict[Hashable, Hashable]:
+    found = {}
+    for name in names:
+        matches = [own for own in header if own == name] or [
+            own for own in header if _folded(own) == _folded(name)
+        ]
+        if len(matches) != 1:
+            raise DataError(f"two columns are named {name!r}") if matches else unknown("column", name, header)
+        found[name] = matches[0]
+    return found
+
+
+def _folded(name: Hashable) -> str:
+    return unicodedata.normalize("NFC", str(name)).strip().casefold()

@@ -1,0 +1,111 @@
+"""Labels: numbering them, finding them again under another type, and writing them as JSON."""
+
+import datetime as dt
+import re
+import uuid
+from collections.abc import Hashable, Iterable
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyrotensor.errors import DataError
+
+NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")  # 007 is text
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[+-]\d\d:?\d\d)?)?")
+
+
+def as_index(labels: Iterable[Any]) -> pd.Index:
+    """Labels as plain values, whatever array held them."""
+    plain = [label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label for label in labels]
+    mixed = len(set(map(type, plain))) > 1  # pandas would round large ints that stand beside floats
+    return pd.Index(plain, dtype=object if mixed else None, tupleize_cols=False)
+
+
+def factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Each row's position among the sorted distinct labels, and those labels."""
+    codes, distinct = pd.factorize(column)
+    labels = as_index(distinct.tolist())
+    try:
+        order = labels.argsort()
+    except TypeError:  # labels of several types
+        order = np.argsort([repr(label) for label in labels])
+    return np.argsort(order)[codes], labels[order]
+
+
+def locate(known: pd.Index, labels: pd.Index) -> np.ndarray:
+    """Each label's position in `known`, or -1. 17, 17.0 and the text "17" find each other; so do dates."""
+    if known.dtype == labels.dtype and known.dtype != object:
+        return np.asarray(known.get_indexer(labels))
+    exact = {label: position for position, label in enumerate(known)}
+    found = np.array([exact.get(label, -1) for label in labels], dtype=np.int64)
+    if (found < 0).any():
+        # Two texts match only exactly: "1.1" and "1.10" may be different versions.
+        typed = {_meaning(label): position for label, position in exact.items() if not isinstance(label, str)}
+        every = {_meaning(label): position for label, position in exact.items()}
+        for k, label in zip(np.flatnonzero(found < 0), labels[found < 0], strict=True):
+            found[k] = (typed if isinstance(label, str) else every).get(_meaning(label), -1)
+    return found
+
+
+def _meaning(label: Hashable) -> Hashable:
+    if isinstance(label, int | float):
+        return label
+    if isinstance(label, dt.date):
+        return pd.Timestamp(label)
+    text = str(label)
+    if NUMBER.fullmatch(text):
+        whole, _, fraction = text.partition(".")
+        return float(text) if fraction.strip("0") else int(whole)
+    if ISO_DATE.fullmatch(text):
+        with suppress(ValueError):
+            return pd.Timestamp(text)
+    return {"true": True, "false": False}.get(text.lower(), text)
+
+
+def _write_timestamp(label: dt.datetime) -> list[str | None]:
+    zone = getattr(label.tzinfo, "key", None) or getattr(label.tzinfo, "zone", None)
+    return [label.isoformat(), zone]
+
+
+# Tag, type, writer, reader. A datetime is a date too, so it comes first.
+_CODECS: list[tuple[str, type, Any, Any]] = [
+    ("timestamp", dt.datetime, _write_timestamp, lambda v: pd.Timestamp(v[0], tz=v[1])),
+    ("date", dt.date, dt.date.isoformat, dt.date.fromisoformat),
+    ("time", dt.time, dt.time.isoformat, dt.time.fromisoformat),
+    ("timedelta", dt.timedelta, lambda v: pd.Timedelta(v).value, pd.Timedelta),
+    ("period", pd.Period, lambda v: [v.ordinal, v.freqstr], lambda v: pd.Period(ordinal=v[0], freq=v[1])),
+    (
+        "interval",
+        pd.Interval,
+        lambda v: [to_json(v.left), to_json(v.right), v.closed],
+        lambda v: pd.Interval(from_json(v[0]), from_json(v[1]), v[2]),
+    ),
+    ("tuple", tuple, lambda v: [to_json(item) for item in v], lambda v: tuple(map(from_json, v))),
+    ("frozenset", frozenset, lambda v: [to_json(item) for item in v], lambda v: frozenset(map(from_json, v))),
+    ("bytes", bytes, bytes.hex, bytes.fromhex),
+    ("decimal", Decimal, str, Decimal),
+    ("uuid", uuid.UUID, str, uuid.UUID),
+]
+
+
+def to_json(label: Any) -> Any:
+    """A label as a JSON value. What JSON has no type for becomes `{tag: value}`."""
+    label = label.item() if isinstance(label, np.generic) else label
+    if label is None or isinstance(label, str | int | float):
+        return label
+    for tag, kind, write, _ in _CODECS:
+        if isinstance(label, kind):
+            return {tag: write(label)}
+    raise DataError(
+        f"the label {label!r}, of type {type(label).__name__}, cannot be saved; turn it into text"
+    )
+
+
+def from_json(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    ((tag, content),) = value.items()
+    return {tag: read for tag, _, _, read in _CODECS}[tag](content)

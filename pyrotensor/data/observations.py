@@ -1,0 +1,275 @@
+"""The observed entries of a tensor."""
+
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pyrotensor.data import columns, files
+from pyrotensor.data.cells import draw_absent
+from pyrotensor.data.labels import as_index
+from pyrotensor.data.spelling import bad_cell
+from pyrotensor.errors import DataError, require_count, require_positive, unknown
+
+MAX_LABELS = 10**8  # of a mode that `from_coo` numbers itself
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Observations:
+    """Entries, each with one label per mode, a value and perhaps a time. Build them with a class method.
+
+    Entry n has the label `labels[mode][index[mode][n]]` in each of `modes`, the float64 `values[n]`,
+    and `times[n]`: a number, or seconds since 1970. `times` is None where there is no time column.
+    """
+
+    modes: tuple[Hashable, ...]
+    index: dict[Hashable, Tensor]
+    labels: dict[Hashable, pd.Index]
+    values: Tensor
+    times: Tensor | None
+    _value_name: Hashable
+    _time_column: pd.Index | None  # the times as the user gave them, under the column's name
+    _rows: pd.Index  # the entries' names in the user's table
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        modes: Sequence[Hashable],
+        value: Hashable | None = None,
+        time: Hashable | None = None,
+    ) -> "Observations":
+        """One entry for each row that has a value. With no `value`, each row is an event of value 1."""
+        columns.require_columns(frame, columns.check_names(modes, value, time))
+        values = np.ones(len(frame)) if value is None else columns.read_values(frame[value])
+        missing = np.isnan(values)
+        if missing.all():
+            raise DataError(
+                "the table has no rows" + (f" with a value in column {value!r}" if len(frame) else "")
+            )
+        if value is None:
+            value = next(
+                name for k in range(len(modes) + 2) if (name := "value" + "_" * k) not in [*modes, time]
+            )
+        data = from_columns(frame[~missing] if missing.any() else frame, modes, values[~missing], value, time)
+        if missing.any():
+            warnings.warn(
+                f"left out {missing.sum():,} row(s) with no value in column {value!r}", stacklevel=2
+            )
+        return data
+
+    @classmethod
+    def read(
+        cls,
+        path: str | PathLike[str],
+        modes: Sequence[Hashable] | None = None,
+        value: Hashable | None = None,
+        time: Hashable | None = None,
+        *,
+        decimal: str | None = None,
+        dayfirst: bool | None = None,
+        encoding: str = "utf-8-sig",
+    ) -> "Observations":
+        """A CSV, TSV, Parquet or FROSTT `.tns` file. `decimal` and `dayfirst` settle 1,234 and 01/02/2024.
+
+        A `.tns` file has no header: `modes` and `time` name its columns in order, and the last is the value.
+        """
+        names: list[Hashable] = []
+        if files.is_tns(path):
+            value = "value" if value is None else value
+        if modes is not None or not files.is_tns(path):
+            names = columns.check_names(modes, value, time)
+            names.sort(key=lambda name: name == value)
+        table = files.read_table(path, names, encoding)
+        if modes is None:
+            *modes, value = table.found
+        if files.is_tns(path) and table.cells.shape[1] > len(table.found):
+            raise DataError(
+                f"{path} has {table.cells.shape[1] - 1} columns before its values, and modes names fewer"
+            )
+        return cls.from_frame(table.parse(value, time, decimal, dayfirst), modes, value, time)
+
+    @classmethod
+    def from_coo(cls, indices: Any, values: Any, shape: Sequence[int] | None = None) -> "Observations":
+        """`indices` is entries x modes, from 0. Every position within `shape` is a label, seen or not."""
+        indices, values = _as_array(indices), _as_array(values)
+        if indices.ndim != 2 or values.shape != indices.shape[:1]:
+            raise DataError(
+                f"expected indices (entries, modes) and values (entries,), not {indices.shape} and {values.shape}"
+            )
+        frame = pd.DataFrame(indices).add_prefix("mode")
+        modes = list(frame.columns)
+        if shape is not None and len(shape) != len(modes):
+            raise DataError(f"the shape {tuple(shape)} does not have {len(modes)} modes, as the indices do")
+        sizes = []
+        for k, mode in enumerate(modes):
+            position = columns.read_values(frame[mode])
+            columns.refuse(
+                frame[mode], ~(position >= 0) | (position % 1 != 0), "an index is a whole number from 0"
+            )
+            sizes.append(
+                int(position.max(initial=0)) + 1 if shape is None else require_count("a size", shape[k])
+            )
+            columns.refuse(frame[mode], position >= sizes[k], f"the index is beyond the size, {sizes[k]}")
+            if sizes[k] > MAX_LABELS:
+                raise DataError(
+                    f"{mode} would have {sizes[k]:,} labels; for ids that are sparse, use from_frame"
+                )
+        data = cls.from_frame(frame.astype(np.int64).assign(value=values), modes, "value")
+        index = {mode: torch.tensor(data.labels[mode].to_numpy())[data.index[mode]] for mode in modes}
+        return replace(data, index=index, labels=dict(zip(modes, map(pd.RangeIndex, sizes), strict=True)))
+
+    @classmethod
+    def from_dense(
+        cls, array: Any, modes: Sequence[Hashable] | None = None, labels: Any = None
+    ) -> "Observations":
+        """Every cell that is not NaN. `labels` has a list for each axis, in order or by mode."""
+        array = _as_array(array)
+        modes = tuple(f"mode{k}" for k in range(array.ndim)) if modes is None else modes
+        if array.ndim < 2 or len(columns.check_names(modes, "value", None)) - 1 != array.ndim:
+            raise DataError(
+                f"expected two or more axes, and a mode for each; got the shape {array.shape} and {modes}"
+            )
+        present = ~pd.isna(array)
+        data = cls.from_coo(np.argwhere(present), array[present], array.shape)
+        if labels is not None and not isinstance(labels, Mapping):
+            if len(labels) != array.ndim:
+                raise DataError(f"labels has {len(labels)} lists for {array.ndim} axes")
+            labels = dict(zip(modes, labels, strict=True))
+        named = dict(zip(modes, data.labels.values(), strict=True))
+        for mode, given in (labels or {}).items():
+            if mode not in named:
+                raise unknown("mode", mode, modes)
+            size, named[mode] = len(named[mode]), as_index(given)
+            if len(named[mode]) != size or not named[mode].is_unique or named[mode].hasnans:
+                raise DataError(f"mode {mode!r} needs {size} distinct labels, and none missing")
+        return replace(
+            data, modes=tuple(modes), index=dict(zip(modes, data.index.values(), strict=True)), labels=named
+        )
+
+    @property
+    def size(self) -> dict[Hashable, int]:
+        """The number of labels in each mode."""
+        return {mode: len(labels) for mode, labels in self.labels.items()}
+
+    def split(
+        self, test: float = 0.2, seed: int = 0, by: Hashable | None = None
+    ) -> tuple["Observations", "Observations"]:
+        """(train, test), which both keep all the labels.
+
+        `test` is the share of rows to hold out, at random. `by` a mode holds out that share of its
+        labels, whole. `by` the time column holds out the latest rows.
+        """
+        if not 0 < test < 1:
+            raise DataError(f"test is a share between 0 and 1, not {test!r}")
+        if self.times is not None and by is not None and by == self._time_name:
+            times = self.times.cpu().numpy()
+            held = times >= np.sort(times)[-max(round(test * len(self)), 1)]
+        elif by is None or by in self.modes:
+            group = np.arange(len(self)) if by is None else self.index[by].cpu().numpy()
+            groups = np.random.default_rng(seed).permutation(np.unique(group))
+            held = np.isin(group, groups[: max(round(test * len(groups)), 1)])
+        else:
+            raise unknown(
+                "column to split by", by, [*self.modes, *([] if self.times is None else [self._time_name])]
+            )
+        if held.all():
+            raise DataError(f"holding out {test:.0%} of {len(self)} row(s) leaves nothing to train on")
+        return self._take(np.flatnonzero(~held)), self._take(np.flatnonzero(held))
+
+    def with_negatives(self, ratio: float = 1, seed: int = 0) -> "Observations":
+        """These entries, then `ratio` times as many zeros in cells that are absent, for data such as clicks.
+
+        Each zero takes the time of a random entry.
+        """
+        rng, count = np.random.default_rng(seed), round(require_positive("ratio", ratio) * len(self))
+        present = torch.stack(list(self.index.values()), dim=1)
+        absent = torch.from_numpy(draw_absent(present.cpu().numpy(), list(self.size.values()), count, rng))
+        cells = torch.cat([present, absent.to(present)]).T.contiguous()
+        return replace(
+            self._take(np.concatenate([np.arange(len(self)), rng.integers(len(self), size=count)])),
+            index=dict(zip(self.modes, cells, strict=True)),
+            values=torch.cat([self.values, self.values.new_zeros(count)]),
+            _rows=pd.RangeIndex(len(self) + count),
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """The modes, the time and the value, on the index of the table that the entries came from."""
+        table = {mode: self.labels[mode].array.take(self.index[mode].cpu().numpy()) for mode in self.modes}
+        if self._time_column is not None:
+            table[self._time_name] = self._time_column.array
+        return pd.DataFrame(table | {self._value_name: self.values.cpu().numpy()}, index=self._rows)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __repr__(self) -> str:
+        modes = " x ".join(f"{mode} ({size:,})" for mode, size in self.size.items())
+        time = "" if self.times is None else f", over {self._time_name}"
+        return f"Observations({len(self):,} entries of {self._value_name}: {modes}{time})"
+
+    @property
+    def _time_name(self) -> Hashable | None:
+        return None if self._time_column is None else self._time_column.name
+
+    @cached_property
+    def _moments(self) -> tuple[float, float]:
+        """The values' mean and standard deviation."""
+        unit = float(self.values.abs().max()) or 1.0  # keeps the squares within range
+        return float((self.values / unit).mean()) * unit, float((self.values / unit).std(correction=0)) * unit
+
+    def _take(self, positions: Any) -> "Observations":
+        on_device = torch.as_tensor(positions, device=self.values.device)
+        on_host = on_device.cpu().numpy()
+        return replace(
+            self,
+            index={mode: index[on_device] for mode, index in self.index.items()},
+            values=self.values[on_device],
+            times=None if self.times is None else self.times[on_device],
+            _time_column=None if self._time_column is None else self._time_column[on_host],
+            _rows=self._rows[on_host],
+        )
+
+    def _to(self, device: Any) -> "Observations":
+        index = {mode: index.to(device) for mode, index in self.index.items()}
+        times = None if self.times is None else self.times.to(device)
+        return replace(self, index=index, values=self.values.to(device), times=times)
+
+    def _refuse(self, bad: Tensor, problem: str) -> None:
+        """Raise the error for the first entry whose value is `bad`."""
+        if bad.any():
+            position = int(bad.nonzero()[0])
+            column = pd.Series(0, index=self._rows, name=self._value_name)
+            raise bad_cell(column, position, f"{self.values[position]:g} {problem}")
+
+
+def from_columns(
+    frame: pd.DataFrame, modes: Sequence[Hashable], values: np.ndarray, value: Hashable, time: Hashable | None
+) -> Observations:
+    """An entry for every row of `frame`, which may be empty."""
+    index, labels, times, time_column = {}, {}, None, None
+    for mode in modes:
+        codes, labels[mode] = columns.read_labels(frame[mode])
+        index[mode] = torch.from_numpy(codes)
+    if time is not None:
+        seconds, time_column = columns.read_times(frame[time])
+        times, time_column = torch.tensor(seconds), time_column.rename(time)
+    return Observations(
+        tuple(modes), index, labels, torch.tensor(values), times, value, time_column, frame.index
+    )
+
+
+def _as_array(array: Any) -> np.ndarray:
+    if isinstance(array, np.ma.MaskedArray):
+        return array.astype(np.float64).filled(np.nan)
+    try:
+        return array.detach().cpu().numpy() if isinstance(array, Tensor) else np.asarray(array)
+    except ValueError:
+        raise DataError("the rows of the array do not all have the same length") from None

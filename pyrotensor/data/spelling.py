@@ -1,0 +1,134 @@
+"""Numbers, dates and ids as people write them. What has two readings is refused, never guessed."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyrotensor.data.labels import ISO_DATE, NUMBER
+from pyrotensor.errors import DataError, unknown
+
+_MISSING = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"]
+_ANSWERS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+_SPACES = " '\u00a0\u202f\u2019"  # all of them group thousands somewhere
+_DAY_MONTH = re.compile(r"(\d\d?)([./-])(\d\d?)\2(?:\d{4}|\d\d)(?:[ T,].*)?")
+_YEAR_FIRST = re.compile(r"\d{4}([./-])\d\d?\1\d\d?(?:[ T].*)?")
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
+_NAMED = re.compile(
+    rf"(?:[a-z]+,? )?(?:\d\d?\w*[ .-]+{_MONTH}|{_MONTH} \d\d?\w*)[ ,-]+(?:\d{{4}}|\d\d)(?:[ ,].*)?",
+    re.IGNORECASE,
+)
+
+
+def bad_cell(column: pd.Series, position: int, problem: str) -> DataError:
+    """A file's rows are indexed by their line."""
+    (row,) = column.index[position : position + 1].tolist()
+    return DataError(
+        f"column {column.name!r}, {'line' if column.index.name == 'line' else 'row'} {row!r}: {problem}"
+    )
+
+
+def parse_numbers(column: pd.Series, decimal: str | None = None, point_may_group: bool = False) -> pd.Series:
+    """Floats, with NaN for an empty cell. The column as a whole decides between 1.5 and 1,5."""
+    if decimal not in (None, ".", ","):
+        raise unknown("decimal mark", decimal, ".,")
+    codes, cells = _distinct(column)
+    text = cells.str.lower().str.replace("\u2212", "-")
+    present = ~text.isin(_MISSING)
+    if text[present].isin(list(_ANSWERS)).all():
+        text = text.map(_ANSWERS).fillna("").astype(str)
+    fits = {mark: text.str.fullmatch(_number_pattern(mark)) | ~present for mark in decimal or ".,"}
+    mark = max(fits, key=lambda mark: fits[mark][codes].sum())
+    if not fits[mark].all():
+        position = int(np.argmin(fits[mark].to_numpy()[codes]))
+        mixed = any(fit[codes[position]] for fit in fits.values())
+        problem = (
+            f"does not have {mark!r} as its decimal mark, as other rows do" if mixed else "is not a number"
+        )
+        raise bad_cell(column, position, f"{cells[codes[position]]!r} {problem}")
+    unclear = text.str.contains("[.,]" if point_may_group else ",").to_numpy()
+    if decimal is None and all(fit.all() for fit in fits.values()) and unclear.any():
+        position = int(np.argmax(unclear[codes]))
+        problem = "may hold a decimal mark or a thousands separator; settle it with decimal= or --decimal"
+        raise bad_cell(column, position, f"{cells[codes[position]]!r} {problem}")
+    text = text.str.replace(f"[{_SPACES}{'.' if mark == ',' else ','}]", "", regex=True).str.replace(",", ".")
+    numbers = text.where(present, "nan").to_numpy(dtype=object).astype(np.float64)
+    return pd.Series(numbers[codes], index=column.index, name=column.name)
+
+
+def parse_dates(column: pd.Series, dayfirst: bool | None = None) -> pd.Series:
+    """Datetimes. The column as a whole decides whether the day or the month comes first."""
+    codes, cells = _distinct(column)
+
+    def refuse(bad: Any, problem: str) -> None:
+        if np.any(bad):
+            position = int(np.argmax(np.asarray(bad)[codes]))
+            raise bad_cell(column, position, problem.format(repr(cells[codes[position]])))
+
+    refuse(cells == "", "the time is missing")
+    pairs = [(int(m[1]), int(m[3])) if (m := _DAY_MONTH.fullmatch(cell)) else (0, 0) for cell in cells]
+    first, second = np.array(pairs).reshape(-1, 2).T
+    if dayfirst is None:
+        dayfirst = bool((first > 12).any())
+        if not dayfirst and not (second > 12).any():
+            refuse(
+                first != second,
+                "{} may have the day or the month first; settle it with dayfirst= or --dayfirst",
+            )
+    refuse(
+        (second if dayfirst else first) > 12, f"{{}} does not have the {'day' if dayfirst else 'month'} first"
+    )
+    stamps = [_timestamp(cell, dayfirst and day > 0) for cell, day in zip(cells, first, strict=True)]
+    refuse([stamp is None for stamp in stamps], "{} is not a number or a date")
+    zones = [stamp.tzinfo for stamp in stamps if stamp is not None]
+    if any(zones):
+        refuse([zone is None for zone in zones], "{} has no time zone, and other rows do")
+    times = pd.to_datetime(stamps, utc=len(set(zones)) > 1)
+    return pd.Series(times[codes], index=column.index, name=column.name)
+
+
+def parse_labels(column: pd.Series, dayfirst: bool | None = None) -> pd.Series:
+    """A file's label column: numbers if nothing is lost that way, dates in ISO spelling, or the text."""
+    codes, cells = _distinct(column)
+    texts = cells.tolist()
+    labels: list[Any] = texts
+    if all(NUMBER.fullmatch(text) for text in texts):
+        if not any(text.partition(".")[2].strip("0") for text in texts):
+            labels = [int(text.partition(".")[0]) for text in texts]
+        elif all(text in (repr(float(text)), f"{float(text):g}") for text in texts):
+            labels = [float(text) for text in texts]
+    elif all(map(_is_date, texts)) and not all(map(ISO_DATE.fullmatch, texts)):
+        try:
+            return parse_dates(column, dayfirst).astype(str)
+        except DataError:  # as text they still tell the rows apart
+            if dayfirst is not None:
+                raise
+    return pd.Series(pd.Series(labels).array.take(codes), index=column.index, name=column.name)
+
+
+def _distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Each distinct cell is parsed once."""
+    codes, cells = pd.factorize(column.astype(object).where(column.notna(), "").astype(str))
+    return codes, pd.Series(cells, dtype=str).str.strip()
+
+
+def _number_pattern(mark: str) -> str:
+    group = _SPACES + ("," if mark == "." else ".")
+    whole = rf"(?:[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+|[0-9]+)"
+    return rf"[+-]?(?:(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)"
+
+
+def _is_date(text: str) -> bool:
+    """Whether a label is a date for certain. 1.2.10 may be a version."""
+    spelt = _DAY_MONTH.fullmatch(text) or _YEAR_FIRST.fullmatch(text) or _NAMED.fullmatch(text)
+    return bool(spelt and re.search(r"(19|20)\d\d|/|[a-z]", text))
+
+
+def _timestamp(text: str, dayfirst: bool) -> pd.Timestamp | None:
+    if not (_DAY_MONTH.fullmatch(text) or _NAMED.fullmatch(text) or re.search(r"\d{4}", text)):
+        return None
+    try:
+        return pd.to_datetime(text, dayfirst=True, format="mixed") if dayfirst else pd.Timestamp(text)
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,160 @@
+"""Models, priors and likelihoods as immutable values that convert to and from plain dicts."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import MISSING, dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from pyrotensor.data import labels
+from pyrotensor.errors import DataError, unknown
+
+_OURS: dict[str, type["Declarative"]] = {}
+
+
+class FrozenDict(Mapping[Any, Any]):
+    """A dict that can be hashed, and cannot be changed."""
+
+    def __init__(self, items: Mapping[Any, Any]) -> None:
+        self._items = dict(items)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._items[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._items.items()))
+
+    def __repr__(self) -> str:
+        return repr(self._items)
+
+
+@dataclass(frozen=True)
+class Declarative:
+    """A frozen dataclass whose fields say all there is to say about it."""
+
+    def __init_subclass__(cls) -> None:
+        cls.__repr__ = cls.__dict__.get("__repr__", Declarative.__repr__)  # type: ignore[method-assign]
+        if cls.__module__.startswith("pyrotensor.") and not cls.__module__.endswith(".base"):
+            _OURS[_type_name(cls)] = cls
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            object.__setattr__(self, field.name, _freeze(getattr(self, field.name)))
+
+    def __repr__(self) -> str:
+        """The call that makes it, without the arguments that are at their defaults."""
+        changed = (
+            f for f in fields(self) if f.default is MISSING or repr(getattr(self, f.name)) != repr(f.default)
+        )
+        return f"{type(self).__name__}({', '.join(f'{f.name}={getattr(self, f.name)!r}' for f in changed)})"
+
+    def to_dict(self) -> dict[str, Any]:
+        """`{"type": name, field: value, ...}`, in types that JSON and TOML have."""
+        names = [field.name for field in fields(self)]
+        if extra := [name for name in vars(self) if name not in names and not name.startswith("_")]:
+            raise DataError(
+                f"{type(self).__name__}.{extra[0]} would be lost: make it a field of a frozen dataclass"
+            )
+        unset = {
+            field.name
+            for field in fields(self)
+            if field.default is None and getattr(self, field.name) is None
+        }
+        return {"type": _type_name(type(self))} | {
+            n: _write(getattr(self, n)) for n in names if n not in unset
+        }
+
+    @classmethod
+    def from_dict(cls, description: Mapping[str, Any], classes: Iterable[type] = ()) -> Any:
+        """The inverse of `to_dict`. `classes` supplies your own decompositions, priors and likelihoods."""
+        if not isinstance(description, Mapping) or not isinstance(description.get("type"), str):
+            raise DataError('a description needs a type, such as type = "CP"')
+        room = next(
+            (c.__module__.split(".")[1] for c in cls.__mro__ if c.__module__.startswith("pyrotensor.")), ""
+        )
+        built = _build(description, room, {_type_name(kind): kind for kind in classes})
+        if not isinstance(built, cls):
+            raise DataError(f"{built!r} is not a {cls.__name__}")
+        return built
+
+
+def find_type(name: str, room: str, theirs: Mapping[str, type]) -> type:
+    """The class called `name`. Ours may go without its prefix, and in any case, where `room` is expected."""
+    nearby = {key.partition(".")[2]: kind for key, kind in _OURS.items() if key.startswith(room + ".")}
+    found = (
+        theirs.get(name)
+        or _OURS.get(name)
+        or {key.lower(): kind for key, kind in nearby.items()}.get(name.lower())
+    )
+    if found is None:
+        what = {"models": "model", "priors": "prior", "likelihoods": "likelihood"}.get(room, "type")
+        error = unknown(
+            what, name.removeprefix("user."), [*nearby, *(kind.__name__ for kind in theirs.values())]
+        )
+        if name.startswith("user."):
+            raise DataError(f"the class {name[5:]!r} is not pyrotensor's own: pass it to pt.load in classes=")
+        raise error
+    return found
+
+
+def _type_name(kind: type) -> str:
+    """Our classes go by their room and the user's by "user", so a user's `Gaussian` is not taken for ours."""
+    ours = kind.__module__.startswith("pyrotensor.")
+    return f"{kind.__module__.split('.')[1] if ours else 'user'}.{kind.__name__}"
+
+
+def _freeze(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return FrozenDict({key: _freeze(item) for key, item in value.items()})
+    if isinstance(value, np.generic):
+        return value.item()
+    return tuple(map(_freeze, value)) if isinstance(value, list | tuple) else value
+
+
+def _write(value: Any) -> Any:
+    if isinstance(value, Declarative):
+        return value.to_dict()
+    if isinstance(value, Mapping):
+        if all(isinstance(key, str) and key not in ("type", "items", "value") for key in value):
+            return {key: _write(item) for key, item in value.items()}
+        return {"items": [[_write(key), _write(item)] for key, item in value.items()]}
+    if isinstance(value, list | tuple):
+        return [_write(item) for item in value]
+    written = labels.to_json(value)
+    return {"value": written} if isinstance(written, dict) else written
+
+
+def _read(value: Any, room: str, theirs: Mapping[str, type]) -> Any:
+    match value:
+        case {"type": str()}:
+            return _build(value, room, theirs)
+        case {"items": list(pairs)}:
+            return {_read(key, room, theirs): _read(item, room, theirs) for key, item in pairs}
+        case {"value": dict(label)} if "type" not in label:
+            return labels.from_json(label)
+        case Mapping():
+            return {key: _read(item, room, theirs) for key, item in value.items()}
+        case list():
+            return tuple(_read(item, room, theirs) for item in value)
+    return value
+
+
+def _build(description: Mapping[str, Any], room: str, theirs: Mapping[str, type]) -> Any:
+    name = description["type"]
+    kind = find_type(f"user.{name}" if f"user.{name}" in theirs else name, room, theirs)
+    known, options = {field.name: field for field in fields(kind)}, {}
+    for key, value in description.items():
+        if key != "type":
+            if key not in known:
+                raise unknown(f"option of {kind.__name__}", key, known)
+            options[key] = _read(value, "likelihoods" if key == "likelihood" else "priors", theirs)
+    for key, field in known.items():
+        if key not in options and field.default is MISSING and field.default_factory is MISSING:
+            raise DataError(f"{kind.__name__} needs {key!r}")
+    return kind(**options)

@@ -1,0 +1,50 @@
+"""The probit distribution of a yes/no value."""
+
+import math
+from typing import Any, ClassVar
+
+import pyro.distributions as dist
+import torch
+from pyro.distributions import constraints
+from torch import Tensor
+
+from pyrotensor.ops.sites import Tilt
+
+
+class Probit(dist.TorchDistribution):
+    """P(y = 1) = Phi(predictor). Unlike `Bernoulli(probs=...)`, it stays exact far into the tails."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {"predictor": constraints.real}
+    support = constraints.boolean
+
+    def __init__(self, predictor: Tensor, validate_args: bool | None = None) -> None:
+        self.predictor = predictor
+        super().__init__(predictor.shape, validate_args=validate_args)
+
+    def expand(self, batch_shape: torch.Size, _instance: None = None) -> "Probit":
+        return Probit(self.predictor.expand(batch_shape), validate_args=self._validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return torch.special.ndtr(self.predictor)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean * torch.special.ndtr(-self.predictor)
+
+    def sample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
+        return torch.bernoulli(self.mean.detach().expand(self._extended_shape(sample_shape)))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        if self._validate_args:
+            self._validate_sample(value)
+        return torch.special.log_ndtr((2 * value - 1) * self.predictor)
+
+    @staticmethod
+    def tilt(value: Tensor, mean: Tensor, variance: Tensor) -> Tilt:
+        """The message rule: Z = Phi(z), with z = (2 y - 1) m / sqrt(1 + s), and its derivatives."""
+        slope = (2 * value - 1) * (1 + variance).rsqrt()
+        z = slope * mean
+        log_evidence = torch.special.log_ndtr(z)
+        ratio = (-(z**2 + math.log(2 * math.pi)) / 2 - log_evidence).exp()
+        return Tilt(log_evidence, slope * ratio, ratio * (ratio + z) / (1 + variance))

@@ -1,0 +1,34 @@
+"""The exceptions and the warning."""
+
+from collections.abc import Iterable
+
+
+class DataError(ValueError):
+    """Bad input: a table, a file, an option or a saved posterior."""
+
+
+class UnsupportedError(ValueError):
+    """A model that the chosen inference method cannot interpret."""
+
+
+class FitWarning(UserWarning):
+    """A result that needs a second look."""
+
+
+def unknown(what: str, given: object, valid: Iterable[object]) -> DataError:
+    """The error for a misspelt name, which lists the valid ones."""
+    return DataError(f"unknown {what} {given!r}; choose from {', '.join(map(repr, valid))}")
+
+
+def require_count(name: str, value: object) -> int:
+    """Return `value` as an int, if it is a whole number of at least 1."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < 1:
+        raise DataError(f"{name} must be a whole number of at least 1, not {value!r}")
+    return int(value.__index__())
+
+
+def require_positive(name: str, value: object) -> float:
+    """Return `value` as a float, if it is finite and above 0."""
+    if isinstance(value, bool) or not hasattr(value, "__float__") or not 0 < value.__float__() < float("inf"):
+        raise DataError(f"{name} must be a positive number, not {value!r}")
+    return float(value.__float__())

@@ -1,0 +1,33 @@
+"""Conditional moment matching, until the ELBO levels off."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pyrotensor import poutine
+from pyrotensor.errors import require_count
+from pyrotensor.infer.method import Method, Program, Step
+from pyrotensor.infer.stopping import levelled_off
+from pyrotensor.poutine.beliefs import Beliefs
+
+
+@dataclass(frozen=True, kw_only=True)
+class CMM(Method):
+    """Runs exactly `sweeps` sweeps, or with None until it converges."""
+
+    _name = "cmm"
+    sweeps: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.sweeps is not None:
+            require_count("sweeps", self.sweeps)
+
+    def _length(self) -> int | None:
+        return self.sweeps
+
+    def _steps(self, program: Program, data: Any, beliefs: Beliefs) -> Iterator[Step]:
+        sweep, elbos = poutine.cmm(program.model, beliefs), []
+        while True:
+            sweep(data)
+            elbos.append(beliefs.diagnostics["elbo"])
+            yield Step(beliefs.diagnostics, levelled_off(elbos, len(data)))

@@ -1,0 +1,37 @@
+"""Expectation propagation, until the leave-one-out likelihood levels off."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pyrotensor import poutine
+from pyrotensor.errors import require_count
+from pyrotensor.infer.method import Method, Program, Step
+from pyrotensor.infer.stopping import levelled_off
+from pyrotensor.poutine.beliefs import Beliefs
+from pyrotensor.poutine.ep_messenger import DAMPING, check_damping
+
+
+@dataclass(frozen=True, kw_only=True)
+class EP(Method):
+    """Runs exactly `sweeps` sweeps, or with None until it converges. `damping` of each old site stays."""
+
+    _name = "ep"
+    _most = 500
+    sweeps: int | None = None
+    damping: float = DAMPING
+
+    def __post_init__(self) -> None:
+        if self.sweeps is not None:
+            require_count("sweeps", self.sweeps)
+        check_damping(self.damping)
+
+    def _length(self) -> int | None:
+        return self.sweeps
+
+    def _steps(self, program: Program, data: Any, beliefs: Beliefs) -> Iterator[Step]:
+        sweep, scores = poutine.ep(program.model, beliefs, damping=self.damping), []
+        while True:
+            sweep(data)
+            scores.append(beliefs.diagnostics["log_loo"])
+            yield Step(beliefs.diagnostics, levelled_off(scores, len(data)))

@@ -1,0 +1,11 @@
+"""When a sequence of log likelihoods has stopped improving."""
+
+from collections.abc import Sequence
+
+TOLERANCE = 1e-3  # nats an entry
+
+
+def levelled_off(scores: Sequence[float], entries: int) -> bool:
+    window = max(10, len(scores) // 5)
+    recent = scores[-window - 1 :]
+    return len(scores) > window and max(recent) - min(recent) < TOLERANCE * entries

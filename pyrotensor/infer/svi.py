@@ -1,0 +1,115 @@
+"""Stochastic variational inference, on Pyro's ELBOs."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyro
+import torch
+from torch import Tensor
+
+from pyrotensor.errors import DataError, require_count
+from pyrotensor.infer.method import Method, Program, Step
+from pyrotensor.poutine.beliefs import Beliefs
+from pyrotensor.poutine.mean_field import belief_from, parameters
+
+K = dict(rate=0.05, window=100)
+BATCH_SIZE = 2**15
+HALVINGS = 4  # of the step size, after which a fit has converged
+
+
+@dataclass(frozen=True, kw_only=True)
+class SVI(Method):
+    """Adam on `elbo`, which is `pyro.infer.Trace_ELBO()` unless given, for `steps` or until it converges.
+
+    A step sees `batch_size` entries: by default all of them, up to 32,768.
+    """
+
+    _name = "svi"
+    _unit = "step"
+    _most = 20_000
+    steps: int | None = None
+    batch_size: int | None = None
+    elbo: Any = None
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "batch_size"):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name))
+        if self.elbo is not None and not hasattr(self.elbo, "loss_and_grads"):
+            raise DataError(
+                f"elbo must be one of Pyro's, such as pyro.infer.TraceMeanField_ELBO(), not {self.elbo!r}"
+            )
+
+    def _length(self) -> int | None:
+        return self.steps
+
+    def _steps(self, program: Program, data: Any, beliefs: Beliefs) -> Iterator[Step]:
+        elbo = self.elbo() if isinstance(self.elbo, type) else self.elbo or pyro.infer.Trace_ELBO()
+        store, state = pyro.get_param_store(), beliefs._state
+        _guide_beliefs(
+            program, data
+        )  # creates the parameters, and refuses a guide that no posterior can hold
+        for name, belief in state.beliefs.items():
+            for key, value in parameters(belief).items():
+                if f"{name}.{key}" in store:
+                    store[f"{name}.{key}"] = value
+        optimiser = torch.optim.Adam(
+            [value for _, value in store.named_parameters()], betas=(0.9, 0.99), fused=True
+        )
+        schedule = _Schedule(len(data), self.steps)
+        try:
+            for batch in _batches(len(data), self.batch_size or BATCH_SIZE, data.values.device):
+                optimiser.zero_grad()
+                value = -float(elbo.loss_and_grads(program.model, program.guide, data, batch))
+                optimiser.param_groups[0]["lr"] = step_size = schedule.step_size()
+                if math.isfinite(value):
+                    optimiser.step()
+                yield Step({"elbo": value, "step_size": step_size}, schedule.record(value))
+        except GeneratorExit:
+            state.beliefs = _guide_beliefs(program, data)
+
+
+class _Schedule:
+    """Halves the step size whenever a window's mean ELBO is no better than the last one's, within its noise."""
+
+    def __init__(self, entries: int, steps: int | None) -> None:
+        self.entries, self.steps = entries, steps
+        self.elbos: list[float] = []
+        self.plateaus = 0
+
+    def step_size(self) -> float:
+        size = K["rate"] / 2 ** min(self.plateaus, HALVINGS + 2)
+        if self.steps is None:
+            return size
+        return min(
+            size, K["rate"] * 2 * (1 - len(self.elbos) / self.steps)
+        )  # the noise must be gone by the end
+
+    def record(self, elbo: float) -> bool:
+        self.elbos.append(elbo)
+        window = K["window"]
+        if len(self.elbos) % window == 0 and len(self.elbos) > window:
+            before, now = self.elbos[-2 * window : -window], self.elbos[-window:]
+            if all(map(math.isfinite, before + now)):
+                noise = statistics.stdev(now) * (2 / window) ** 0.5
+                self.plateaus += (
+                    statistics.fmean(now) - statistics.fmean(before) < noise + 1e-3 * self.entries
+                )
+        return self.plateaus > HALVINGS
+
+
+def _batches(count: int, size: int, device: torch.device) -> Iterator[Tensor | None]:
+    """Positions of entries, each once an epoch. None is all of them."""
+    if size >= count:
+        return itertools.repeat(None)
+    epochs = (torch.randperm(count, device=device) for _ in itertools.count())
+    return (batch for order in epochs for batch in order[: count - count % size].split(size))
+
+
+def _guide_beliefs(program: Program, data: Any) -> dict[str, Any]:
+    trace = pyro.poutine.util.prune_subsample_sites(pyro.poutine.trace(program.guide).get_trace(data))
+    return {name: belief_from(name, trace.nodes[name]["fn"]) for name in trace.stochastic_nodes}

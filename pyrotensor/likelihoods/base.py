@@ -1,0 +1,55 @@
+"""The base class of likelihoods."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pyro
+from torch import Tensor
+from torch.distributions import constraints
+
+from pyrotensor.data import Observations
+from pyrotensor.declarative import Declarative
+from pyrotensor.likelihoods.predictive import Mixture, Predictive
+from pyrotensor.poutine.families import Belief
+from pyrotensor.poutine.tracing import Traced
+
+
+class Units(NamedTuple):
+    """A user's value is offset + scale x the value that the model sees."""
+
+    offset: float = 0.0
+    scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class Likelihood(Declarative):
+    """A subclass defines `distribution`. Fitting and prediction integrate over the predictor numerically."""
+
+    def distribution(self, predictor: Tensor) -> Any:
+        """A Pyro distribution with one value for each of `predictor`'s. It may `pyro.sample` its parameters."""
+        raise NotImplementedError(f"{type(self).__name__} must define distribution(predictor)")
+
+    def _units(self, data: Observations, centre: bool) -> Units:
+        return Units()
+
+    def _encode(self, data: Observations, units: Units, support: Any) -> Tensor:
+        """The values as the distribution takes them. One outside its `support` is the user's mistake."""
+        values = (data.values - units.offset) / units.scale
+        if support is constraints.boolean:
+            no = -1 if (values == -1).sum() > (values == 0).sum() else 0
+            data._refuse((values != 1) & (values != no), "is not a yes/no value; use 0/1, -1/1 or booleans")
+            return values.clamp(min=0)
+        if not isinstance(possible := support.check(values), Traced):
+            data._refuse(~possible, f"is not a value that the likelihood {self!r} allows")
+        return values
+
+    def _given(self, predictor: Tensor, parameters: Mapping[str, Tensor]) -> Any:
+        """The distribution, with its own parameters fixed."""
+        with pyro.poutine.block(), pyro.condition(data=parameters):
+            return self.distribution(predictor)
+
+    def _predictive(self, mean: Tensor, variance: Tensor, beliefs: Mapping[str, Belief]) -> Predictive:
+        """The distribution of a new value, where the predictor is N(mean, variance)."""
+        parameters = {name: belief.mean for name, belief in beliefs.items()}
+        return Mixture(lambda predictor: self._given(predictor, parameters), mean, variance)

@@ -1,0 +1,95 @@
+"""The distribution of a new value, for any likelihood: a mixture over the uncertain predictor."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from pyrotensor.ops import quadrature
+
+GRID = 512  # points at which a density with no cdf is summed
+
+
+class Predictive(Protocol):
+    """One distribution for each row. `mean_variance` is the part of `variance` that more data would remove."""
+
+    mean: Tensor
+    variance: Tensor
+    mean_variance: Tensor
+
+    def quantile(self, probability: float) -> Tensor: ...
+
+    def log_prob(self, value: Tensor) -> Tensor: ...
+
+
+class Mixture:
+    """`given(f)`, averaged over f ~ N(mean, variance) by the trapezoid rule."""
+
+    def __init__(self, given: Callable[[Tensor], Any], mean: Tensor, variance: Tensor) -> None:
+        self.given, self.predictor = given, (mean, variance)
+        nodes = torch.linspace(-7, 7, 71, dtype=mean.dtype, device=mean.device)
+        self.weights = (-(nodes**2) / 2).softmax(0)
+        self.parts = given(mean + variance.sqrt() * nodes[:, None])
+        means, variances = (getattr(self.parts, name).expand(len(nodes), -1) for name in ("mean", "variance"))
+        self.mean = self.weights @ means
+        self.mean_variance = self.weights @ (means - self.mean).square()
+        self.variance = self.mean_variance + self.weights @ variances
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return quadrature.tilt(lambda f: self.given(f).log_prob(value), *self.predictor).log_evidence
+
+    def quantile(self, probability: float) -> Tensor:
+        """The least value whose cumulative probability reaches `probability`."""
+        support = self.parts.support
+        if support is torch.distributions.constraints.boolean:
+            return (1 - self.mean < probability).to(self.mean)
+        # Cantelli's inequality brackets the quantile. A tail too heavy for a variance gets a wide guess.
+        centre, std = self.mean.nan_to_num(0.0), self.variance.sqrt().nan_to_num(1e9, posinf=1e9)
+        low = centre - std * math.sqrt((1 - probability) / probability)
+        high = centre + std * math.sqrt(probability / (1 - probability))
+        try:
+            self._cdf(centre)
+        except NotImplementedError:
+            return self._sum_density(probability, high)
+        for _ in range(64):
+            middle = (low + high) / 2
+            reached = self._cdf(middle) >= probability
+            low, high = torch.where(reached, low, middle), torch.where(reached, middle, high)
+        return high.round() if support.is_discrete else high
+
+    def _cdf(self, value: Tensor) -> Tensor:
+        return self.weights @ self._inside(self.parts.cdf, value, outside=(value > self.mean).to(value))
+
+    def _inside(self, function: Callable[[Tensor], Tensor], value: Tensor, outside: Any) -> Tensor:
+        return torch.where(self.parts.support.check(value), function(value), outside)
+
+    def _sum_density(self, probability: float, high: Tensor) -> Tensor:
+        """Sum the density over cells that are narrowest near the median predictor's mean, and grow outward."""
+        median = len(self.weights) // 2
+        centre = self.parts.mean.expand(len(self.weights), -1)[median].nan_to_num(0.0)
+        discrete = self.parts.support.is_discrete
+        # The height of the density at its centre gives a width even where there is no variance.
+        peak = self._density(centre.round() if discrete else centre)
+        width = torch.minimum(0.4 / peak, self.variance.sqrt().nan_to_num(math.inf)).clamp(min=1e-12)
+        reach = torch.asinh(
+            torch.maximum(30 * (high - centre).abs() / width, torch.full_like(width, 30.0)).clamp(max=1e6)
+        )
+        edges = centre + width * torch.sinh(torch.linspace(-1, 1, GRID + 1).to(centre)[:, None] * reach)
+        edges = edges.clamp(min=getattr(self.parts.support, "lower_bound", -math.inf))
+        if discrete:  # a cell holds the whole numbers from its left edge to before its right one
+            edges = edges.ceil()
+        points = ((edges[:-1] + edges[1:] - 1) / 2).round() if discrete else (edges[:-1] + edges[1:]) / 2
+        mass = torch.stack([self._density(point) for point in points]).nan_to_num(posinf=0.0) * edges.diff(
+            dim=0
+        )
+        total = mass.cumsum(0)
+        target = probability * total[-1:]
+        cell = (total < target).sum(0, keepdim=True).clamp(max=GRID - 1)
+        within = 1 - (total.gather(0, cell) - target) / mass.gather(0, cell)
+        value = edges.gather(0, cell).lerp(edges.gather(0, cell + 1), within)[0]
+        return value.ceil() - 1 if discrete else value
+
+    def _density(self, value: Tensor) -> Tensor:
+        return self.weights @ self._inside(self.parts.log_prob, value, outside=-math.inf).exp()

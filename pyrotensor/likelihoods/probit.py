@@ -1,0 +1,40 @@
+"""Yes/no values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from scipy.special import owens_t
+from torch import Tensor
+
+from pyrotensor import distributions
+from pyrotensor.likelihoods.base import Likelihood
+from pyrotensor.likelihoods.predictive import Predictive
+from pyrotensor.poutine.families import Belief
+
+
+@dataclass(frozen=True)
+class Probit(Likelihood):
+    """P(y = 1) = Phi(f). The values are 0/1, -1/1 or booleans."""
+
+    def distribution(self, predictor: Tensor) -> Any:
+        return distributions.Probit(predictor)
+
+    def _predictive(self, mean: Tensor, variance: Tensor, beliefs: Mapping[str, Belief]) -> Predictive:
+        return _YesNo(mean, variance)
+
+
+class _YesNo:
+    """E[Phi(f)] = Phi(h) with h = m / sqrt(1 + s), and E[Phi(f)^2] = Phi(h) - 2 T(h, 1 / sqrt(1 + 2 s))."""
+
+    def __init__(self, mean: Tensor, variance: Tensor) -> None:
+        self.marginal = distributions.Probit(mean * (1 + variance).rsqrt())
+        self.mean, self.variance = self.marginal.mean, self.marginal.variance
+        owen = owens_t(self.marginal.predictor.cpu().numpy(), (1 + 2 * variance).rsqrt().cpu().numpy())
+        self.mean_variance = (self.variance - 2 * mean.new_tensor(owen)).clamp(min=0)
+
+    def quantile(self, probability: float) -> Tensor:
+        return (1 - self.mean < probability).to(self.mean)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.marginal.log_prob(value)

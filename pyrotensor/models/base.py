@@ -1,0 +1,99 @@
+"""What every decomposition shares: biases, the likelihood and the guide."""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import pyro
+from torch import Tensor
+
+from pyrotensor import likelihoods, priors
+from pyrotensor.data import Observations
+from pyrotensor.declarative import Declarative
+from pyrotensor.errors import DataError, require_count, unknown
+from pyrotensor.likelihoods.base import Units
+from pyrotensor.poutine.effects import contract
+from pyrotensor.poutine.mean_field import mean_field
+from pyrotensor.poutine.reader import check_size
+from pyrotensor.priors.base import bias_site, factor_site, require_prior
+
+FACTORS = priors.Hierarchical()
+BIASES = priors.ARD()
+LIKELIHOOD = likelihoods.Gaussian()
+Moments = tuple[Tensor, Tensor]  # a mean and a standard deviation
+
+
+@dataclass(frozen=True)
+class Decomposition(Declarative):
+    """A subclass is a frozen dataclass that defines `predictor`.
+
+    `factors` is the prior of the labels' rows, or a dict of priors by mode. `bias` adds one offset
+    for all entries and one for each label: True, False, or the prior of the labels' offsets.
+    """
+
+    rank: Any
+    _: KW_ONLY
+    factors: priors.Prior | Mapping[Hashable, priors.Prior] = FACTORS
+    bias: bool | priors.Prior = True
+    likelihood: likelihoods.Likelihood = LIKELIHOOD
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        ranks = self.rank.values() if isinstance(self.rank, Mapping) else self.rank
+        for rank in ranks if isinstance(self.rank, Mapping | tuple) else [ranks]:
+            require_count("rank", rank)
+        for prior in self.factors.values() if isinstance(self.factors, Mapping) else [self.factors]:
+            require_prior("factors", prior)
+        if not isinstance(self.bias, bool):
+            require_prior("bias, unless True or False,", self.bias)
+        if not isinstance(self.likelihood, likelihoods.Likelihood):
+            raise DataError(
+                f"likelihood must be one such as pt.likelihoods.Probit(), not {self.likelihood!r}"
+            )
+
+    def predictor(self, data: Observations) -> Tensor:
+        """f for each entry, without biases: `sample_factor` for each mode, then `pt.contract`."""
+        raise NotImplementedError(f"{type(self).__name__} must define predictor(data)")
+
+    def sample_factor(self, data: Observations, mode: Hashable, shape: tuple[int, ...]) -> Tensor:
+        """A block of `shape` for each label of `mode`, from the prior that the user chose."""
+        if mode not in data.modes:
+            raise unknown("mode", mode, data.modes)
+        prior = self.factors.get(mode, FACTORS) if isinstance(self.factors, Mapping) else self.factors
+        check_size(factor_site(mode), data.size[mode], math.prod(shape))
+        return prior.sample(factor_site(mode), (data.size[mode], *shape), data)
+
+    def model(self, data: Observations, batch: Tensor | None = None) -> None:
+        """The Pyro model. `batch` holds the positions of a minibatch, whose density is scaled to the whole."""
+        rows = data if batch is None else data._take(batch)
+        distribution = self.likelihood.distribution(self._biased_predictor(rows))
+        values = self.likelihood._encode(rows, self._units(data), distribution.support)
+        with pyro.plate("data", len(data), subsample=batch, device=data.values.device):
+            pyro.sample("y", distribution, obs=values)
+
+    def guide(self, data: Observations, batch: Tensor | None = None) -> None:
+        """The Pyro guide: a Gaussian with full covariance for each block, a Gamma or a Wishart for each precision."""
+        mean_field(self.model, data)
+
+    def _biased_predictor(self, data: Observations) -> Tensor:
+        for mode in self.factors if isinstance(self.factors, Mapping) else ():
+            if mode not in data.modes:
+                raise unknown("mode", mode, data.modes)
+        f = self.predictor(data)
+        if self.bias is False:
+            return f
+        prior = BIASES if self.bias is True else self.bias
+        for mode in data.modes:
+            f = f + contract(
+                "n->n", (prior.sample(bias_site(mode), (data.size[mode],), data), data.index[mode])
+            )
+        offset = priors.Gaussian(std=10.0).sample("offset", (), data)
+        return f + contract(",n->n", offset, data.values.new_ones(()).expand(len(data)))
+
+    def _units(self, data: Observations) -> Units:
+        return self.likelihood._units(data, centre=self.bias is not False)
+
+    def _arrange(self, factors: list[Moments], core: Moments | None) -> tuple[list[Moments], Moments | None]:
+        """The factors and the core as people read them, with what the data cannot identify fixed."""
+        return factors, core

@@ -1,0 +1,54 @@
+"""The CP decomposition. With two modes it is matrix factorisation."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import torch
+from torch import Tensor
+
+from pyrotensor.data import Observations
+from pyrotensor.errors import require_count
+from pyrotensor.models.base import Decomposition, Moments
+from pyrotensor.poutine.effects import contract
+from pyrotensor.priors.base import Prior, require_prior
+
+
+@dataclass(frozen=True)
+class CP(Decomposition):
+    """f = sum_r w[r] prod_k u_k[i_k, r]. `core` is the prior of the weights w; with None they are all 1."""
+
+    _: KW_ONLY
+    core: Prior | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("CP's rank", self.rank)
+        if self.core is not None:
+            require_prior("core", self.core)
+
+    def predictor(self, data: Observations) -> Tensor:
+        rows = [(self.sample_factor(data, mode, (self.rank,)), data.index[mode]) for mode in data.modes]
+        subscripts = ",".join(["nr"] * len(rows))
+        if self.core is None:
+            return contract(f"{subscripts}->n", *rows)
+        return contract(f"{subscripts},r->n", *rows, self.core.sample("core", (self.rank,), data))
+
+    def _arrange(self, factors: list[Moments], core: Moments | None) -> tuple[list[Moments], Moments | None]:
+        """Columns of unit norm, by falling weight. A column's largest element is positive, but for the
+        last mode's, which takes the sign that makes the weight positive."""
+        weight, std = core or (torch.ones_like(factors[0][0][0]), torch.zeros_like(factors[0][0][0]))
+        square, arranged = weight**2 + std**2, []
+        for k, (mean, std) in enumerate(factors):
+            largest = mean.abs().amax(0)
+            unit = torch.where(largest > 0, mean / largest, 1.0)  # a dead column can underflow
+            unit = unit / unit.norm(dim=0)
+            negative = (
+                weight < 0 if k == len(factors) - 1 else unit.gather(0, unit.abs().argmax(0)[None])[0] < 0
+            )
+            unit = torch.where(negative, -unit, unit)
+            length = (unit * mean).sum(0)
+            weight, square = weight * length, square * (length**2 + (unit * std).square().sum(0))
+            # An element of a unit vector cannot be less certain than 1.
+            arranged.append((unit, (std / length.abs()).clamp(max=1)))
+        order = weight.argsort(descending=True, stable=True)
+        std = (square - weight**2).clamp(min=0).sqrt()
+        return [(mean[:, order], std[:, order]) for mean, std in arranged], (weight[order], std[order])

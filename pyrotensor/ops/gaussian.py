@@ -1,0 +1,57 @@
+"""Gaussians in natural parameters, for a table of independent rows."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Message:
+    """exp(shift.x - x' precision x / 2) for each row x: `precision` (rows, d, d) and `shift` (rows, d).
+
+    Adding two messages multiplies the functions.
+    """
+
+    precision: Tensor
+    shift: Tensor
+
+    def __add__(self, other: "Message") -> "Message":
+        return Message(self.precision + other.precision, self.shift + other.shift)
+
+    def moments(self) -> tuple[Tensor, Tensor]:
+        """The mean and the covariance of each row."""
+        covariance = invert(self.precision)
+        return matvec(covariance, self.shift), covariance
+
+
+def invert(matrix: Tensor) -> Tensor:
+    """The inverse of each positive definite matrix."""
+    if matrix.shape[-1] == 1:
+        return matrix.reciprocal()
+    return torch.cholesky_inverse(torch.linalg.cholesky(matrix)).mT.contiguous()
+
+
+def log_det(matrix: Tensor) -> Tensor:
+    """The log determinant of each positive definite matrix."""
+    if matrix.shape[-1] == 1:
+        return matrix[..., 0, 0].log()
+    return 2 * torch.linalg.cholesky(matrix).diagonal(dim1=-2, dim2=-1).log().sum(-1)
+
+
+def matvec(matrix: Tensor, vector: Tensor) -> Tensor:
+    return torch.einsum("...ij,...j->...i", matrix, vector)
+
+
+def block_diagonal(parts: Tensor) -> Tensor:
+    """(rows, k, e, e) to (rows, k e, k e), with the parts on the diagonal."""
+    rows, k, e, _ = parts.shape
+    if k == 1:
+        return parts[:, 0]
+    return torch.diag_embed(parts.permute(0, 2, 3, 1), dim1=1, dim2=3).reshape(rows, k * e, k * e)
+
+
+def diagonal_blocks(matrix: Tensor, e: int) -> Tensor:
+    """(rows, k e, k e) to its diagonal parts, (rows, k, e, e)."""
+    k = matrix.shape[-1] // e
+    return matrix.reshape(-1, k, e, k, e).diagonal(dim1=1, dim2=3).permute(0, 3, 1, 2)

@@ -1,0 +1,187 @@
+"""Moments of products of independent Gaussian blocks.
+
+E[term] is the term's einsum over the blocks' means. E[term * other] is the same einsum with every
+axis but the entry's doubled (a and A), over the second moments of the blocks that the two share.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from pyrotensor.ops.einsum import Index, Operand
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """One product: the lower-case subscripts of each named block, and each subscript's size."""
+
+    axes: Mapping[str, str]
+    sizes: Mapping[str, int]
+
+    def letters(self, name: str) -> str:
+        return self.axes[name].removeprefix("n")
+
+    def shape(self, name: str) -> list[int]:
+        return [self.sizes[letter] for letter in self.letters(name)]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A table of Gaussian rows, `mean` (rows, d) and `covariance` (rows, d, d), or of data (None).
+
+    With a `widening` w it is a cavity: entry n has its own mean[n], and the covariance of its row
+    plus w[n] w[n]'.
+    """
+
+    mean: Tensor
+    covariance: Tensor | None = None
+    index: Index | None = None
+    widening: Tensor | None = None
+    _second_moments: dict[object, Tensor] = field(default_factory=dict, init=False, repr=False)
+
+    def first_moment(self, axes: str, shape: list[int]) -> Operand:
+        if self.index is not None and self.widening is None:
+            return Operand(self.mean.reshape(-1, *shape), "n" + axes, self.index)
+        if len(self.mean) == 1:
+            return Operand(self.mean.reshape(shape), axes)
+        return Operand(self.mean.reshape(-1, *shape), "n" + axes)
+
+    def second_moment(self, axes: str, shape: list[int], packed: str) -> Operand:
+        """E[x x'] over `axes`: the block's letters, then their doubles unless they are packed."""
+        assert self.covariance is not None
+        if self.widening is not None:
+            table = self.covariance.reshape(-1, *shape)
+            return Operand(table, "n" + axes, self.index, (self.mean, self.widening))
+        kept = "".join(axis for axis in axes if axis.islower() or axis.lower() not in packed)
+        key = (axes, kept, *shape)
+        if key not in self._second_moments:
+            moment = torch.addcmul(self.covariance, self.mean[:, :, None], self.mean[:, None, :])
+            self._second_moments[key] = pack(moment.reshape(-1, *shape), axes, packed)
+        table = self._second_moments[key]
+        return Operand(table, "n" + kept, self.index) if self.index else Operand(table[0], kept)
+
+
+def mean_operands(term: Term, blocks: Mapping[str, Block], without: str | None = None) -> list[Operand]:
+    """The operands of E[term], or of E[d term / d block] for the block left out."""
+    operands = [
+        blocks[name].first_moment(term.letters(name), term.shape(name))
+        for name in term.axes
+        if name != without
+    ]
+    if without is not None:
+        operands += _ones(operands, term.letters(without), term.shape(without), blocks[without].mean)
+    return operands
+
+
+def shared(term: Term, other: Term, blocks: Mapping[str, Block]) -> list[str]:
+    """The random blocks in both terms, which make the two correlated."""
+    return [name for name in term.axes if name in other.axes and blocks[name].covariance is not None]
+
+
+def pair_operands(
+    term: Term, other: Term, blocks: Mapping[str, Block], without: str | None = None, packed: str = ""
+) -> tuple[list[Operand], str]:
+    """The operands of E[term * other] with a block left out of both, and that block's subscripts."""
+    both = shared(term, other, blocks)
+    operands, out, out_shape = [], "", []
+    for name in dict.fromkeys([*term.axes, *other.axes]):
+        sides = [(term.letters(name), term.shape(name))] if name in term.axes else []
+        sides += [(other.letters(name).upper(), other.shape(name))] if name in other.axes else []
+        axes, shape = "".join(side[0] for side in sides), [size for side in sides for size in side[1]]
+        if name == without:
+            out = "".join(axis for axis in axes if axis.islower() or axis.lower() not in packed)
+            out_shape = [
+                _packed_size(n) if a in packed else n for a, n in zip(axes, shape, strict=True) if a in out
+            ]
+        elif name in both:
+            operands.append(blocks[name].second_moment(axes, shape, packed))
+        else:
+            operands += [blocks[name].first_moment(*side) for side in sides]
+    like = next(iter(blocks.values())).mean
+    for letter in packed:
+        if letter not in out:  # each entry off the diagonal stands for two
+            row, column = torch.triu_indices(term.sizes[letter], term.sizes[letter], device=like.device)
+            operands.append(Operand((row != column).to(like) + 1, letter))
+    return operands + _ones(operands, out, out_shape, like), out
+
+
+def pair_summands(term: Term, other: Term, blocks: Mapping[str, Block]) -> Iterator[list[Operand]]:
+    """Products that sum to E[term * other].
+
+    A cavity of a block that all entries share has the second moment V + m m' + w w'. Taking the
+    three apart avoids a d x d matrix per entry, which for a Tucker core would be most of the work.
+    """
+    for name in shared(term, other, blocks):
+        block = blocks[name]
+        if block.widening is not None and block.index is None:
+            centred = replace(block, mean=torch.zeros_like(block.mean[:1]), widening=None)
+            for part in (centred, Block(block.mean), Block(block.widening)):
+                yield from pair_summands(term, other, {**blocks, name: part})
+            return
+    yield pair_operands(term, other, blocks, packed=packable(term, blocks) if term is other else "")[0]
+
+
+def packable(term: Term, blocks: Mapping[str, Block]) -> str:
+    """The letters for which E[term^2] needs only the upper triangle of the doubled axis (a, A).
+
+    The second moment of a vector is symmetric in (a, A), so it sees only the symmetric part of
+    whatever it is contracted with. That fails for two matrices that meet in the letter.
+    """
+    letters = ""
+    for letter in term.sizes:
+        holders = [name for name in term.axes if letter in term.letters(name)]
+        tables = all(
+            blocks[name].covariance is not None and blocks[name].widening is None for name in holders
+        )
+        if tables and sum(len(term.letters(name)) > 1 for name in holders) <= 1:
+            letters += letter
+    return letters
+
+
+def pack(moment: Tensor, axes: str, packed: str) -> Tensor:
+    """Replace each packed pair of axes (a, A) of (rows, *axes) by its symmetric part's upper triangle."""
+    axes = "n" + axes
+    for letter in (letter for letter in packed if letter in axes):
+        at, size = axes.index(letter), moment.shape[axes.index(letter)]
+        flat = moment.movedim(axes.index(letter.upper()), at + 1).flatten(at, at + 1)
+        row, column = torch.triu_indices(size, size, device=moment.device)
+        moment = flat.index_select(at, row * size + column)
+        if flat.dim() > 2:  # a vector's second moment is symmetric already
+            moment = (moment + flat.index_select(at, column * size + row)) / 2
+        axes = axes.replace(letter.upper(), "")
+    return moment
+
+
+def unpack(sums: Tensor, out: str, term: Term, name: str, packed: str) -> Tensor:
+    """Turn (rows, *out), as `pair_operands` names it for a block in both terms, into (rows, d, d)."""
+    letters, axes = term.letters(name), "n" + out
+    for letter in (letter for letter in letters if letter in packed):
+        at, size = axes.index(letter), term.sizes[letter]
+        row, column = torch.triu_indices(size, size, device=sums.device)
+        position = row.new_empty(size, size)
+        position[row, column] = position[column, row] = torch.arange(len(row), device=sums.device)
+        sums = sums.index_select(at, position.flatten()).unflatten(at, (size, size))
+        axes = axes.replace(letter, letter + letter.upper())
+    doubles = "".join(
+        sorted((axis for axis in axes if axis.isupper()), key=lambda a: letters.find(a.lower()))
+    )
+    if packed:
+        sums = torch.einsum(f"{axes}->n{letters}{doubles}", sums)
+    d = math.prod(term.shape(name))
+    return sums.reshape(-1, d, d)
+
+
+def _packed_size(size: int) -> int:
+    return size * (size + 1) // 2
+
+
+def _ones(operands: list[Operand], axes: str, shape: list[int], like: Tensor) -> list[Operand]:
+    """Operands of ones, for the output's axes that no operand has, or for an empty product."""
+    present = "".join(operand.axes for operand in operands)
+    ones = [
+        Operand(like.new_ones(n), axis) for axis, n in zip(axes, shape, strict=True) if axis not in present
+    ]
+    return ones if ones or operands else [Operand(like.new_ones(()), "")]

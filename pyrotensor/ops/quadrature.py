@@ -1,0 +1,71 @@
+"""One-dimensional Gaussian integrals of a log likelihood, for all entries at once.
+
+`log_density` maps one value of f per entry to log p(y | f) per entry. No derivative of it is needed.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyrotensor.ops.sites import Tilt
+
+LogDensity = Callable[[Tensor], Tensor]
+MIN_VARIANCE = 1e-8  # the formulas below divide by the variance
+
+
+@lru_cache
+def gauss_hermite(count: int) -> tuple[Tensor, Tensor]:
+    """Nodes z and weights w, with sum w g(z) close to E[g(z)] for a standard normal z."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(count)
+    return torch.from_numpy(nodes), torch.from_numpy(weights / weights.sum())
+
+
+def rule_for(like: Tensor) -> tuple[Tensor, Tensor]:
+    """Few entries leave wide beliefs, which need many nodes and can afford them."""
+    nodes, weights = gauss_hermite(96 if len(like) <= 1000 else 20)
+    return nodes.to(like), weights.to(like)
+
+
+def expected_derivatives(
+    log_density: LogDensity, mean: Tensor, variance: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """E[g], E[g'] and -E[g''] for g = log p(y | f) and f ~ N(mean, variance), by Stein's identities."""
+    nodes, weights = rule_for(mean)
+    std = variance.clamp(min=MIN_VARIANCE).sqrt()
+    values = _evaluate(log_density, mean, std, nodes).clamp(min=-1e100)
+    return weights @ values, (weights * nodes) @ values / std, (weights * (1 - nodes**2)) @ values / std**2
+
+
+def tilt(log_density: LogDensity, mean: Tensor, variance: Tensor) -> Tilt:
+    """The moments of p(y | f) N(f | mean, variance).
+
+    A sharp likelihood, such as a large count's, can fall between the nodes or beyond them. So the
+    nodes move to the moments that they find, until they cover the tilted distribution.
+    """
+    nodes, weights = rule_for(mean)
+    variance = variance.clamp(min=MIN_VARIANCE)
+    centre, std = mean, variance.sqrt()
+    for _ in range(40):
+        offsets = (centre - mean) + std * nodes[:, None]
+        log_mass = _evaluate(log_density, centre, std, nodes) - offsets.square_().div_(2 * variance)
+        log_mass += (weights.log() + nodes**2 / 2)[:, None]
+        mass = log_mass.softmax(0)
+        shift = nodes @ mass
+        spread = (nodes**2 @ mass - shift**2).clamp(min=0)
+        log_evidence = log_mass.logsumexp(0) + std.log() - variance.log() / 2
+        centre, tilted_variance = centre + std * shift, std**2 * spread
+        if bool(((shift.abs() < 2) & (spread > 0.3) & (spread < 2)).all()):
+            break
+        beyond = shift.abs() > nodes[-2]
+        std = std * torch.where(beyond, 2.0, spread.sqrt().clamp(min=0.25))
+    return Tilt(log_evidence, (centre - mean) / variance, (variance - tilted_variance) / variance**2)
+
+
+def _evaluate(log_density: LogDensity, centre: Tensor, std: Tensor, nodes: Tensor) -> Tensor:
+    values = centre.new_empty(len(nodes), len(centre))
+    for row, node in enumerate(nodes):
+        values[row] = log_density(centre + std * node)
+    return values.nan_to_num_(nan=-1e300, neginf=-1e300)

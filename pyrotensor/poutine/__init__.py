@@ -1,0 +1,32 @@
+"""Effect handlers that fit a Pyro model by message passing.
+
+>>> beliefs = pt.Beliefs(seed=0)                 # doctest: +SKIP
+>>> sweep = pt.poutine.cmm(model, beliefs)       # doctest: +SKIP
+>>> for _ in range(30): sweep(i, j, y)           # doctest: +SKIP
+
+With `fn=None`, each returns its `Messenger`, to use as a context manager or a decorator.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from pyrotensor.poutine.beliefs import Beliefs
+from pyrotensor.poutine.cmm_messenger import CMMMessenger
+from pyrotensor.poutine.ep_messenger import DAMPING, EPMessenger
+
+__all__ = ["cmm", "ep"]
+
+
+def cmm(fn: Callable[..., Any] | None, beliefs: Beliefs) -> Any:
+    """`fn`, such that each call is one sweep of conditional moment matching over `beliefs`."""
+    messenger = CMMMessenger(beliefs)
+    return messenger if fn is None else messenger(fn)
+
+
+def ep(fn: Callable[..., Any] | None, beliefs: Beliefs, *, damping: float = DAMPING) -> Any:
+    """`fn`, such that each call is one sweep of expectation propagation over `beliefs`.
+
+    `damping` is the share of each old site that stays.
+    """
+    messenger = EPMessenger(beliefs, damping)
+    return messenger if fn is None else messenger(fn)

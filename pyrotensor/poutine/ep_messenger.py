@@ -1,0 +1,68 @@
+"""Expectation propagation."""
+
+from pyrotensor.errors import DataError
+from pyrotensor.ops.predictor import Predictor
+from pyrotensor.ops.sites import Sites
+from pyrotensor.poutine.beliefs import Beliefs, State
+from pyrotensor.poutine.graph import Graph
+from pyrotensor.poutine.observed import Observed
+from pyrotensor.poutine.sweep_messenger import SweepMessenger
+
+DAMPING = 0.5
+
+
+def check_damping(damping: float) -> None:
+    if not 0 <= damping < 1:
+        raise DataError(
+            f"damping is the share of the old site that stays, from 0 to below 1, not {damping!r}"
+        )
+
+
+class EPMessenger(SweepMessenger):
+    """Keeps a Gaussian site for each entry and block, and refits it against the cavity: all else.
+
+    The latents are visited one after another, because updating them all at once overshoots.
+    """
+
+    def __init__(self, beliefs: Beliefs, damping: float = DAMPING) -> None:
+        check_damping(damping)
+        super().__init__(beliefs)
+        self.damping = damping
+
+    def sweep(self, graph: Graph, state: State) -> dict[str, float]:
+        beliefs = state.beliefs
+        predictors = {site: site.linear.predictor(beliefs) for site in graph.observed}
+        for site, predictor in predictors.items():
+            for name in site.linear.indexes:
+                _divide_out(site, name, predictor, state)
+
+        for name in graph.operands:
+            for site in graph.readers(name):
+                predictor = predictors[site]
+                tilt = site.noise.tilt(predictor.mean(), predictor.variance(), beliefs)
+                new = Sites.match(predictor.blocks[name], predictor.gradient(name), tilt)
+                old = state.sites.get((site.name, name))
+                state.sites[site.name, name] = new if old is None else old.toward(new, 1 - self.damping)
+            messages = [state.sites[site.name, name].message() for site in graph.readers(name)]
+            beliefs[name] = graph.combine(name, beliefs, messages)
+            for site in graph.readers(name):
+                _divide_out(site, name, predictors[site], state)
+
+        moments, log_loo = {}, 0.0
+        for site, predictor in predictors.items():
+            mean, variance = predictor.mean(), predictor.variance()
+            tilt = site.noise.tilt(mean, variance, beliefs)
+            moments[site] = tilt.moments(mean, variance)
+            log_loo += float(tilt.log_evidence.sum())
+        graph.update_parents(beliefs, moments)
+        return {"log_loo": log_loo}
+
+
+def _divide_out(site: Observed, name: str, predictor: Predictor, state: State) -> None:
+    """Put a latent's cavities into the predictor. Sites that were made for other entries are dropped."""
+    block = site.linear.block(name, state.beliefs[name])
+    sites = state.sites.get((site.name, name))
+    if sites is not None and (sites.index is not block.index or len(sites.shift) != predictor.count):
+        del state.sites[site.name, name]
+        sites = None
+    predictor.replace(name, block if sites is None else sites.cavity(block))

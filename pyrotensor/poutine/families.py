@@ -1,0 +1,109 @@
+"""The two families of belief: Gaussian blocks, and precisions. Both hold float64."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from pyrotensor.distributions import BlockNormal, Wishart
+from pyrotensor.ops.einsum import Index
+from pyrotensor.ops.gaussian import Message, invert, log_det
+from pyrotensor.ops.moments import Block
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianBelief:
+    """Independent Gaussian blocks. `mean` has the site's shape, `covariance` its leading axes and (d, d)."""
+
+    mean: Tensor
+    covariance: Tensor
+
+    @classmethod
+    def from_message(cls, message: Message, shape: torch.Size, block_dims: int) -> "GaussianBelief":
+        mean, covariance = message.moments()
+        batch = shape[: len(shape) - block_dims]
+        return cls(mean.reshape(shape), covariance.reshape(*batch, *covariance.shape[1:]))
+
+    @property
+    def variance(self) -> Tensor:
+        return self.covariance.diagonal(dim1=-2, dim2=-1).reshape(self.mean.shape)
+
+    def block(self, index: Index | None = None, block_dims: int | None = None) -> Block:
+        d = self.covariance.shape[-1]
+        return Block(self.mean.reshape(-1, d), self.covariance.reshape(-1, d, d), index)
+
+    def entropy(self) -> Tensor:
+        return (log_det(self.covariance).sum() + self.mean.numel() * math.log(2 * math.pi * math.e)) / 2
+
+    def distribution(self, dtype: torch.dtype = torch.float64) -> Any:
+        batch = self.covariance.shape[:-2]
+        block = self.mean.shape[len(batch) :]
+        mean = self.mean.to(dtype, copy=True)
+        if not block:
+            return dist.Normal(mean, self.variance.sqrt().to(dtype))
+        scale_tril = torch.linalg.cholesky(self.covariance).to(dtype)
+        flat = dist.MultivariateNormal(mean.reshape(*batch, -1), scale_tril=scale_tril)
+        return flat if len(block) == 1 else BlockNormal(flat, block)
+
+
+@dataclass(frozen=True, eq=False)
+class PrecisionBelief:
+    """A Wishart, with density |P|^(shape - (d + 1) / 2) exp(-trace(rate P)), or a Gamma, its 1 x 1 case.
+
+    A Gamma's `rate` has the axes of `shape`; a Wishart's has (d, d) after them.
+    """
+
+    shape: Tensor
+    rate: Tensor
+
+    @property
+    def is_matrix(self) -> bool:
+        return self.rate.dim() > self.shape.dim()
+
+    @cached_property
+    def mean(self) -> Tensor:
+        return self.shape[..., None, None] * invert(self.rate) if self.is_matrix else self.shape / self.rate
+
+    @property
+    def variance(self) -> Tensor:
+        return self.distribution().variance
+
+    @property
+    def geometric_mean(self) -> Tensor:
+        """The multiple of the mean whose log determinant is the expected one."""
+        ratio = self._halves().digamma().mean(-1).exp() / self.shape
+        return self.mean * (ratio[..., None, None] if self.is_matrix else ratio)
+
+    def block(self, index: Index | None, block_dims: int) -> Block:
+        """A Gamma's first two moments, which are all that a contraction's own depend on."""
+        d = self.mean.shape[self.mean.dim() - block_dims :].numel()
+        return Block(self.mean.reshape(-1, d), self.variance.reshape(-1, d).diag_embed(), index)
+
+    def divergence(self, prior: "PrecisionBelief") -> Tensor:
+        """KL(self || prior)."""
+        rate, prior_rate = (b.rate if b.is_matrix else b.rate[..., None, None] for b in (self, prior))
+        trace = (prior_rate * invert(rate)).sum((-1, -2))
+        return (
+            (self.shape - prior.shape) * self._halves().digamma().sum(-1)
+            + (prior._halves().lgamma() - self._halves().lgamma()).sum(-1)
+            + prior.shape * (log_det(rate) - log_det(prior_rate))
+            + self.shape * (trace - rate.shape[-1])
+        ).sum()
+
+    def distribution(self, dtype: torch.dtype = torch.float64) -> Any:
+        if self.is_matrix:
+            scale_tril = torch.linalg.cholesky(invert(2 * self.rate))
+            return Wishart((2 * self.shape).to(dtype), scale_tril=scale_tril.to(dtype))
+        return dist.Gamma(self.shape.to(dtype, copy=True), self.rate.to(dtype, copy=True))
+
+    def _halves(self) -> Tensor:
+        """shape, shape - 1/2, ...: the arguments of the multivariate gamma function."""
+        d = self.rate.shape[-1] if self.is_matrix else 1
+        return self.shape[..., None] - torch.arange(d).to(self.shape) / 2
+
+
+Belief = GaussianBelief | PrecisionBelief

@@ -1,0 +1,102 @@
+"""The factor graph of one run of a model, and the updates that every handler shares."""
+
+from collections.abc import Mapping
+from functools import reduce
+from operator import add
+
+from torch import Tensor
+
+from pyrotensor.errors import DataError
+from pyrotensor.ops.gaussian import Message
+from pyrotensor.poutine.families import Belief, GaussianBelief, PrecisionBelief
+from pyrotensor.poutine.latent import GaussianPrior, is_gaussian
+from pyrotensor.poutine.linear import IndexCache
+from pyrotensor.poutine.observed import Observed, read_observed
+from pyrotensor.poutine.precision import is_precision, precision_prior
+from pyrotensor.poutine.reader import ModelReader
+from pyrotensor.poutine.tracing import unsupported
+
+Moments = Mapping[Observed, tuple[Tensor, Tensor]]  # the mean and the variance of each site's predictor
+
+
+class Graph:
+    """The priors and the observed sites that a `ModelReader` saw. It refuses what it cannot interpret."""
+
+    def __init__(self, reader: ModelReader, cache: IndexCache) -> None:
+        self.latent = reader.latent
+        self.gaussians: dict[str, GaussianPrior] = {}
+        self.precisions: dict[str, PrecisionBelief] = {}
+        for name, site in self.latent.items():
+            if (
+                site.subsampled
+                or site.mask not in (None, True)
+                or isinstance(site.scale, Tensor)
+                or site.scale != 1
+            ):
+                raise unsupported(name, "a latent site is subsampled, masked or scaled")
+            if not is_gaussian(site) and not is_precision(site):
+                raise unsupported(name, f"its prior, {type(site.base).__name__}, has no message rule")
+        for name, site in self.latent.items():
+            if is_gaussian(site):
+                self.gaussians[name] = GaussianPrior(site, self.latent)
+            else:
+                self.precisions[name] = precision_prior(site)
+        sites = (read_observed(site, self.latent, cache) for site in reader.observed.values())
+        self.observed = [site for site in sites if site is not None]
+        if not self.observed:
+            raise DataError("no observed site depends on a latent, so there is nothing to learn from")
+        self.operands = [name for name in self.latent if self.readers(name)]
+        for name in self.operands:
+            if name not in self.gaussians:
+                raise unsupported(name, "it is an operand of pt.contract, but its prior is not Gaussian")
+
+    def readers(self, name: str) -> list[Observed]:
+        """The observed sites whose predictors hold a latent."""
+        return [site for site in self.observed if name in site.linear.indexes]
+
+    def combine(self, name: str, beliefs: Mapping[str, Belief], messages: list[Message]) -> GaussianBelief:
+        """A Gaussian latent's belief: its prior, times its children's messages, times the data's."""
+        prior = self.gaussians[name]
+        children = [
+            child.message_to_parent(beliefs) for child in self.gaussians.values() if child.parent == name
+        ]
+        return prior.combine(reduce(add, messages + children, prior.message(beliefs)))
+
+    def update_parents(self, beliefs: dict[str, Belief], moments: Moments) -> None:
+        """Update the latents that no predictor holds: the priors' means, then the precisions."""
+        for name in self.gaussians:
+            if name not in self.operands:
+                beliefs[name] = self.combine(name, beliefs, [])
+        for name in self.precisions:
+            self.update_precision(name, beliefs, moments)
+
+    def update_precision(self, name: str, beliefs: dict[str, Belief], moments: Moments) -> None:
+        messages = [
+            child.precision.message(name, beliefs, *child.statistics(beliefs))
+            for child in self.gaussians.values()
+            if name in child.precision.parents
+        ]
+        messages += [
+            site.noise.message(name, *moments[site], beliefs)
+            for site in moments
+            if name in site.noise.parents
+        ]
+        prior = self.precisions[name]
+        beliefs[name] = PrecisionBelief(
+            sum((shape for shape, _ in messages), prior.shape),
+            sum((rate for _, rate in messages), prior.rate),
+        )
+
+    def elbo(self, beliefs: Mapping[str, Belief], moments: Moments) -> float:
+        """E[log p(data, latents)] + the entropy of the beliefs."""
+        total = sum(site.noise.expected_log_density(*moments[site], beliefs) for site in self.observed)
+        for name, belief in beliefs.items():
+            if isinstance(belief, GaussianBelief) and name in self.gaussians:
+                prior = self.gaussians[name]
+                total += (
+                    prior.precision.expected_log_density(beliefs, *prior.statistics(beliefs))
+                    + belief.entropy()
+                )
+            elif isinstance(belief, PrecisionBelief) and name in self.precisions:
+                total -= belief.divergence(self.precisions[name])
+        return float(total)

@@ -1,0 +1,179 @@
+"""Reading a predictor's record as a sum of contractions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyrotensor.errors import DataError
+from pyrotensor.ops.einsum import Index
+from pyrotensor.ops.moments import Block, Term
+from pyrotensor.ops.predictor import Predictor
+from pyrotensor.poutine.families import Belief
+from pyrotensor.poutine.reader import Site, subscript_sizes
+from pyrotensor.poutine.tracing import Node, reshaped_site, sites_of, unbroadcast, unsupported
+
+_LETTERS = "abcdefghijklmopqrstuvwxyz"  # n is the entry's
+Sum = tuple[dict[Node, Any], Any]  # each contraction's coefficient, and a constant
+
+
+def as_sum(value: Any) -> Sum | None:
+    """`value` as contractions times constants, plus a constant. None if it is anything else."""
+    node = unbroadcast(value)
+    if not isinstance(node, Node):
+        return {}, node.double() if isinstance(node, Tensor) else node
+    if node.op == "contract":
+        return {node: 1.0}, 0.0
+    parts = [] if node.kwargs or node.op == "sample" else [as_sum(arg) for arg in node.args]
+    match node.op, parts:
+        case "neg", [tuple() as a]:
+            return _scale(a, -1.0)
+        case "add" | "radd" | "iadd", [tuple() as a, tuple() as b]:
+            return _add(a, b)
+        case ("sub" | "isub", [tuple() as a, tuple() as b]) | ("rsub", [tuple() as b, tuple() as a]):
+            return _add(a, _scale(b, -1.0))
+        case "mul" | "rmul" | "imul", [tuple() as a, tuple() as b] if not (a[0] and b[0]):
+            return _scale(a, b[1]) if a[0] else _scale(b, a[1])
+        case "div" | "truediv" | "itruediv" | "idiv", [tuple() as a, tuple() as b] if not b[0]:
+            return _scale(a, 1 / b[1])
+    return None
+
+
+def _scale(a: Sum, factor: Any) -> Sum:
+    return {node: coefficient * factor for node, coefficient in a[0].items()}, a[1] * factor
+
+
+def _add(a: Sum, b: Sum) -> Sum:
+    return {node: a[0].get(node, 0.0) + b[0].get(node, 0.0) for node in a[0] | b[0]}, a[1] + b[1]
+
+
+@dataclass
+class IndexCache:
+    """Gives equal index tensors the same `Index`, from one run of a model to the next, so each is sorted once."""
+
+    previous: list[Index] = field(default_factory=list)
+    current: list[Index] = field(default_factory=list)
+
+    def next_run(self) -> None:
+        self.previous, self.current = self.current, []
+
+    def get(self, rows: Any, size: int, site: str) -> Index:
+        rows = torch.as_tensor(rows)
+        if rows.dtype not in (torch.int64, torch.int32):
+            raise unsupported(site, f"its index has the type {rows.dtype}, and not an integer one")
+        for index in self.current + self.previous:
+            if (
+                index.size == size
+                and index.rows.device == rows.device
+                and torch.equal(index.rows, rows.long())
+            ):
+                break
+        else:
+            if len(rows) and not -size <= rows.min() <= rows.max() < size:
+                raise DataError(
+                    f"site {site!r} has {size} rows, but its index spans {rows.min()} to {rows.max()}"
+                )
+            index = Index(rows.long() % size, size)
+        if index not in self.current:
+            self.current.append(index)
+        return index
+
+
+class Linear:
+    """A predictor for `count` entries, as terms over latent sites, each with its `indexes[name]`, and data."""
+
+    def __init__(self, parts: Sum, like: Tensor, latent: Mapping[str, Site], cache: IndexCache) -> None:
+        self.latent, self.count = latent, len(like)
+        self.indexes: dict[str, Index | None] = {}
+        self.data: dict[str, Block] = {}
+        self.offset = self._per_entry(parts[1], like, sites_of(list(parts[0]))).expand(self.count)
+        self.terms = [self._term(node, coefficient, like, cache) for node, coefficient in parts[0].items()]
+
+    def predictor(self, beliefs: Mapping[str, Belief]) -> Predictor:
+        blocks = {name: self.block(name, beliefs[name]) for name in self.indexes}
+        return Predictor(self.terms, self.offset, blocks | self.data)
+
+    def block(self, name: str, belief: Belief) -> Block:
+        return belief.block(self.indexes[name], self.latent[name].block_dims)
+
+    def products(self) -> list[Term]:
+        """The terms in which latents multiply each other."""
+        return [term for term in self.terms if sum(name in self.indexes for name in term.axes) > 1]
+
+    def _term(self, node: Node, coefficient: Any, like: Tensor, cache: IndexCache) -> Term:
+        equation, *operands = node.args
+        pairs = [
+            tuple(operand) if isinstance(operand, tuple | list) else (operand, None) for operand in operands
+        ]
+        if sites_of([index for _, index in pairs]):
+            raise unsupported(node.sites, "an index depends on a latent")
+        sizes = subscript_sizes(equation, pairs)
+        entry = equation[-1]
+        if sizes.pop(entry) != self.count or len(sizes) > len(_LETTERS):
+            raise unsupported(
+                node.sites, f"contract({equation!r}) must give one value for each of {self.count} entries"
+            )
+        letter = dict(zip(sizes, _LETTERS, strict=False)) | {entry: "n"}
+        axes: dict[str, str] = {}
+        for subscripts, (table, rows) in zip(equation[:-3].split(","), pairs, strict=True):
+            own = "".join(letter[axis] for axis in subscripts)
+            where = sites_of(table) or node.sites
+            if len(set(own)) < len(own) or (rows is not None and own[0] != "n"):
+                raise unsupported(
+                    where, f"in contract({equation!r}), an operand repeats a letter or hides the entry's"
+                )
+            index = None if rows is None else cache.get(rows, table.shape[0], min(where))
+            if isinstance(table, Node):
+                name = self._latent_operand(table, index, own, axes)
+            else:
+                if "n" in own:
+                    table, own = table.movedim(own.index("n"), 0), "n" + own.replace("n", "")
+                name = self._data_operand(table, index, own, where)
+            axes[name] = own
+        if not isinstance(coefficient, float) or coefficient != 1.0:
+            weights = self._per_entry(coefficient, like, node.sites).expand(self.count)
+            axes[self._data_operand(weights, None, "n", node.sites)] = "n"
+        return Term(axes, {letter[axis]: size for axis, size in sizes.items()})
+
+    def _latent_operand(self, table: Node, index: Index | None, own: str, taken: Mapping[str, str]) -> str:
+        name = reshaped_site(table)
+        if name is None:
+            raise unsupported(
+                table.sites, f"it goes through {table.op!r} before pt.contract, which needs it as it is"
+            )
+        if name in taken:
+            raise unsupported(name, "it appears twice in one term")
+        if index is None and "n" in own:
+            raise unsupported(
+                name, "it has a row for each entry, so pass it with an index: (table, torch.arange(n))"
+            )
+        if self.indexes.setdefault(name, index) is not index:
+            raise unsupported(name, "one predictor reads it through two different indexes")
+        if self.latent[name].blocks[0] != (index.size if index else 1):
+            raise unsupported(name, "it is indexed, but its prior or another term ties its rows together")
+        return name
+
+    def _data_operand(self, table: Tensor, index: Index | None, own: str, where: frozenset[str]) -> str:
+        if not torch.isfinite(table).all():
+            raise DataError(
+                f"the data that multiply {', '.join(map(repr, sorted(where)))} hold NaN or infinity"
+            )
+        name = f"\0data {len(self.data)}"
+        self.data[name] = Block(
+            table.detach().double().reshape(len(table) if "n" in own else 1, -1), None, index
+        )
+        return name
+
+    def _per_entry(self, constant: Any, like: Tensor, where: frozenset[str]) -> Tensor:
+        constant = torch.as_tensor(constant, dtype=torch.float64, device=like.device)
+        if constant.dim() > 1 or constant.numel() not in (1, self.count):
+            raise unsupported(
+                where, f"the predictor is combined with a constant of shape {tuple(constant.shape)}"
+            )
+        if not torch.isfinite(constant).all():
+            raise unsupported(
+                where or "predictor", "a constant in the predictor is NaN, infinite or a copied latent"
+            )
+        return constant

@@ -1,0 +1,167 @@
+"""A guide derived from a model's sites, in the families of the handlers' beliefs."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro.distributions import constraints
+from torch import Tensor
+
+from pyrotensor.distributions import BlockNormal, Wishart
+from pyrotensor.errors import UnsupportedError
+from pyrotensor.ops.gaussian import invert
+from pyrotensor.poutine.families import Belief, GaussianBelief, PrecisionBelief
+from pyrotensor.poutine.reader import ModelReader, Site
+from pyrotensor.poutine.tracing import replay, sites_of
+
+K = dict(scale=0.1, noise=10.0, init=1.0)
+_READ: WeakKeyDictionary[Any, tuple[Any, ModelReader]] = WeakKeyDictionary()
+
+
+def mean_field(model: Callable[[Any], None], data: Any) -> None:
+    """Sample each latent of `model(data)` from its own distribution, whose parameters are `name.*`."""
+    if data not in _READ or _READ[data][0] != model:
+        with pyro.poutine.block(), ModelReader() as reader:
+            model(data)
+        _READ[data] = model, reader
+    reader = _READ[data][1]
+    start: dict[str, Belief] = {}
+
+    def initial(site: Site, key: str) -> Tensor:
+        if not start:
+            start.update(_initial_beliefs(reader))
+        return parameters(start[site.name])[key]
+
+    for name, site in reader.latent.items():
+
+        def param(key: str, constraint: Any = constraints.real, site: Site = site) -> Tensor:
+            return pyro.param(f"{site.name}.{key}", partial(initial, site, key), constraint=constraint)
+
+        fn = _distribution(site, param)
+        pyro.sample(name, fn.to_event(len(site.shape) - fn.event_dim))
+
+
+def parameters(belief: Belief) -> dict[str, Tensor]:
+    """The guide's parameters at which it equals a belief."""
+    if isinstance(belief, PrecisionBelief):
+        if not belief.is_matrix:
+            return {"loc": belief.mean.clone(), "concentration": belief.shape.clone()}
+        return {"loc_tril": torch.linalg.cholesky(belief.mean), "concentration": belief.shape.clone()}
+    root = torch.linalg.cholesky(belief.covariance)
+    scale = root.diagonal(dim1=-2, dim2=-1)
+    mixing = (root / scale[..., None]).tril(-1) * root.shape[-1] ** 0.5
+    return {"loc": belief.mean.clone(), "scale": scale.clone(), "mixing": mixing}
+
+
+def belief_from(name: str, fn: Any) -> Belief:
+    """A guide's distribution as a belief."""
+    while isinstance(fn, torch.distributions.Independent):
+        fn = fn.base_dist
+    if isinstance(fn, torch.distributions.Wishart):
+        return PrecisionBelief(_copy(fn.df) / 2, invert(_copy(fn.covariance_matrix)) / 2)
+    if isinstance(fn, torch.distributions.Gamma):
+        return PrecisionBelief(_copy(fn.concentration), _copy(fn.rate))
+    if isinstance(fn, torch.distributions.Normal):
+        return GaussianBelief(_copy(fn.mean), _copy(fn.variance)[..., None, None])
+    if isinstance(fn, torch.distributions.MultivariateNormal | BlockNormal):
+        return GaussianBelief(_copy(fn.mean), _copy(fn.covariance_matrix))
+    raise UnsupportedError(f"site {name!r}: a posterior cannot hold the guide's {type(fn).__name__}")
+
+
+def family(site: Site) -> str:
+    """ "real", "positive" or "matrix", from the support of a latent's prior."""
+    support = site.fn.support
+    while isinstance(support, torch.distributions.constraints.independent):
+        support = support.base_constraint
+    if isinstance(site.base, torch.distributions.Wishart):
+        return "matrix"
+    if support is constraints.real:
+        return "real"
+    if (
+        not support.is_discrete
+        and getattr(support, "lower_bound", None) == 0
+        and not hasattr(support, "upper_bound")
+    ):
+        return "positive"
+    raise UnsupportedError(
+        f"site {site.name!r}: no method can fit a {type(site.base).__name__} prior. "
+        "Sample a real or a positive latent, and transform it"
+    )
+
+
+def prior_belief(site: Site, beliefs: Mapping[str, Belief]) -> Belief:
+    """The belief with the moments of a site's prior, at its parents' means. A missing moment is taken as 1."""
+    values, fn, kind = {name: belief.mean for name, belief in beliefs.items()}, site.base, family(site)
+    if kind == "matrix":
+        df, scale = replay((fn.df, fn.covariance_matrix), values)
+        return PrecisionBelief((df / 2).expand(site.shape[:-2]), (invert(scale) / 2).expand(site.shape))
+    try:
+        mean, variance = (
+            moment.detach().expand(site.shape) for moment in replay((fn.mean, fn.variance), values)
+        )
+    except NotImplementedError:
+        mean = variance = torch.full(site.shape, torch.nan, dtype=torch.float64, device=site.value.device)
+    variance = variance.nan_to_num(1.0, posinf=1.0)
+    if kind == "positive":
+        mean = mean.nan_to_num(1.0, posinf=1.0)
+        return PrecisionBelief(mean**2 / variance, mean / variance)
+    batch, d = site.shape[: len(site.shape) - site.block_dims], site.blocks[1]
+    if isinstance(fn, torch.distributions.MultivariateNormal) and fn.event_shape[0] == d:
+        return GaussianBelief(mean, replay(fn.covariance_matrix, values).detach().expand(*batch, d, d))
+    return GaussianBelief(mean.nan_to_num(0.0), variance.reshape(*batch, d).diag_embed())
+
+
+def _distribution(site: Site, param: Callable[..., Tensor]) -> Any:
+    kind = family(site)
+    if kind == "positive":
+        concentration = param("concentration", constraints.positive)
+        return dist.Gamma(concentration, concentration / param("loc", constraints.positive))
+    if kind == "matrix":
+        df = 2 * param("concentration", constraints.greater_than((site.shape[-1] - 1) / 2))
+        return Wishart(
+            df, scale_tril=param("loc_tril", constraints.lower_cholesky) / df.sqrt()[..., None, None]
+        )
+    loc, scale = param("loc"), param("scale", constraints.positive)
+    if site.block_dims == 0:
+        return dist.Normal(loc, scale[..., 0])
+    # Relative to `scale` and to the block's size, a step in `mixing` means the same for every block.
+    d = site.blocks[1]
+    root = scale[..., None] * (param("mixing").tril(-1) / d**0.5 + torch.eye(d).to(scale))
+    flat = dist.MultivariateNormal(loc.reshape(scale.shape), scale_tril=root)
+    return flat if site.block_dims == 1 else BlockNormal(flat, site.shape[-site.block_dims :])
+
+
+def _initial_beliefs(reader: ModelReader) -> dict[str, Belief]:
+    """Narrow beliefs at random positive means, and little noise: a vague start collapses to zero."""
+    beliefs: dict[str, Belief] = {}
+    noise = sites_of(
+        [s.base.scale for s in reader.observed.values() if isinstance(s.base, torch.distributions.Normal)]
+    )
+    multiplied = (
+        sites_of([list(vars(site.base).values()) for site in reader.observed.values()]) - reader.additive
+    )
+    for name, site in reader.latent.items():
+        prior = prior_belief(site, beliefs)
+        if isinstance(prior, GaussianBelief):
+            std = prior.variance.sqrt().clamp(max=1)
+            mean = prior.mean + std * torch.rand_like(std) * K["init"] * (name in multiplied)
+            variance = (K["scale"] * std).square().reshape(prior.covariance.shape[:-1])
+            beliefs[name] = GaussianBelief(mean, variance.diag_embed())
+        else:
+            shape, mean = prior.shape + 50, prior.mean
+            if name in noise:
+                mean = torch.full_like(mean, K["noise"])
+            elif name in multiplied:
+                mean = mean * (0.5 + torch.rand_like(mean))
+            beliefs[name] = PrecisionBelief(
+                shape, shape[..., None, None] * invert(mean) if prior.is_matrix else shape / mean
+            )
+    return beliefs
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().to(torch.float64, copy=True)

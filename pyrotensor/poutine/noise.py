@@ -1,0 +1,109 @@
+"""An observed site's likelihood, as a function of the predictor f. Each method has one value per entry."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyrotensor.ops import quadrature
+from pyrotensor.ops.quadrature import LogDensity
+from pyrotensor.ops.sites import Tilt
+from pyrotensor.poutine.families import Belief
+from pyrotensor.poutine.precision import Precision
+from pyrotensor.poutine.tracing import Node, replay
+
+Beliefs = Mapping[str, Belief]
+
+
+class GaussianNoise:
+    """y ~ N(f, 1 / precision), raised to the power `weight`. Everything is in closed form."""
+
+    def __init__(self, y: Tensor, weight: Tensor, precision: Precision) -> None:
+        self.y, self.weight, self.precision, self.parents = y, weight, precision, precision.parents
+
+    def natural(self, beliefs: Beliefs) -> tuple[Tensor, Tensor]:
+        """The precision and the shift of the likelihood, as a Gaussian in f."""
+        precision = self.precision.mean(beliefs)[..., 0, 0] * self.weight
+        return precision, precision * self.y
+
+    def tilt(self, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> Tilt:
+        precision = self.precision.mean(beliefs)[..., 0, 0]
+        beta = precision * self.weight / (1 + precision * self.weight * variance)
+        alpha = (self.y - mean) * beta
+        normaliser = (
+            self.weight * (precision / (2 * math.pi)).log() - (precision * self.weight * variance).log1p()
+        )
+        return Tilt((normaliser - alpha * (self.y - mean)) / 2, alpha, beta)
+
+    def message(self, parent: str, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> tuple[Tensor, Tensor]:
+        """What to add to the shape and the rate of a Gamma parent."""
+        return self.precision.message(parent, beliefs, *self._statistics(mean, variance, beliefs))
+
+    def expected_log_density(self, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> Tensor:
+        return self.precision.expected_log_density(beliefs, *self._statistics(mean, variance, beliefs))
+
+    def _statistics(self, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> tuple[Tensor, Tensor]:
+        shape = self.precision.mean(beliefs).shape
+        squares = ((self.y - mean).square_() + variance) * self.weight
+        return self.weight.expand_as(self.y).sum_to_size(shape[:-2]), squares[:, None, None].sum_to_size(
+            shape
+        )
+
+
+class AnyNoise:
+    """Any other likelihood: the record of its log density, replayed at quadrature nodes for f.
+
+    A distribution with the message rule `tilt(value, mean, variance)` supplies that integral itself.
+    """
+
+    def __init__(
+        self,
+        y: Tensor,
+        weight: Tensor,
+        log_prob: Node,
+        predictor: Node | None,
+        parents: frozenset[str],
+        rule: Any,
+    ) -> None:
+        self.y, self.weight, self.parents = y, weight, parents
+        self.log_prob, self.predictor, self.rule = log_prob, predictor, rule
+
+    def log_density(self, values: Mapping[str, Tensor]) -> LogDensity:
+        """f -> log p(y | f), with the Gamma parents at `values`."""
+        unweighted = self.weight.numel() == 1 and bool(self.weight == 1)
+
+        def log_density(f: Tensor) -> Tensor:
+            log_prob = replay(self.log_prob, {**values, self.predictor: f})
+            return log_prob if unweighted else torch.where(self.weight > 0, self.weight * log_prob, 0.0)
+
+        return log_density
+
+    def at_means(self, beliefs: Beliefs) -> LogDensity:
+        return self.log_density({name: beliefs[name].mean for name in self.parents})
+
+    def tilt(self, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> Tilt:
+        if self.rule is not None:
+            return self.rule(self.y, mean, variance)
+        return quadrature.tilt(self.at_means(beliefs), mean, variance)
+
+    def message(self, parent: str, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> tuple[Tensor, Tensor]:
+        """The shape a and rate b for which a log t - b t has the expected log density's two derivatives."""
+        values = {name: beliefs[name].mean for name in self.parents}
+        t = values[parent] = values[parent].clone().requires_grad_()
+        slope, curvature = torch.zeros_like(t), torch.zeros_like(t)
+        for node, weight in zip(*(part.tolist() for part in quadrature.gauss_hermite(8)), strict=True):
+            with torch.enable_grad():
+                total = self.log_density(values)(mean + variance.sqrt() * node).sum()
+                (first,) = torch.autograd.grad(total, t, create_graph=True)
+                slope += weight * first.detach()
+                if first.requires_grad:
+                    curvature += weight * torch.autograd.grad(first.sum(), t)[0]
+        t = t.detach()
+        # The floor keeps both parts positive, and a step short, where the density is not concave.
+        shape = torch.maximum(-(t**2) * curvature, 2 * t * slope).clamp(min=0)
+        return shape, shape / t - slope
+
+    def expected_log_density(self, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> Tensor:
+        return quadrature.expected_derivatives(self.at_means(beliefs), mean, variance)[0].sum()

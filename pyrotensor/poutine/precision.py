@@ -1,0 +1,111 @@
+"""The precision of a Gaussian site, as a function of its Gamma and Wishart parents."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyrotensor.ops.gaussian import invert, log_det
+from pyrotensor.poutine.families import Belief, PrecisionBelief
+from pyrotensor.poutine.reader import Site
+from pyrotensor.poutine.tracing import replay, sites_of, unbroadcast, unsupported
+
+Values = Mapping[str, Tensor]
+
+
+def is_precision(site: Site) -> bool:
+    return type(site.base).__name__ in ("Gamma", "Exponential", "Chi2", "Wishart")
+
+
+def precision_prior(site: Site) -> PrecisionBelief:
+    """A Gamma or Wishart site's prior."""
+    fn = site.base
+    if sites_of(list(vars(fn).values())):
+        raise unsupported(site.name, "the prior of a precision depends on another latent")
+    if isinstance(fn, torch.distributions.Wishart):
+        rate = invert(fn.covariance_matrix.detach().double()) / 2
+        return PrecisionBelief((fn.df.detach().double() / 2).expand(site.shape[:-2]), rate.expand(site.shape))
+    rate = fn.rate.detach().double().expand(site.shape)
+    shape = fn.concentration.detach().double() if hasattr(fn, "concentration") else torch.ones_like(rate)
+    return PrecisionBelief(shape.expand(site.shape), rate)
+
+
+class Precision:
+    """P, of shape (..., e, e) and not broadcast, for a `Normal` (e = 1) or a `MultivariateNormal`.
+
+    The site's log density is `count` log|P| / 2 - trace(P `scatter`) / 2, summed over P's leading
+    axes, where `count` events have the summed squared deviations `scatter`.
+    """
+
+    def __init__(self, fn: Any) -> None:
+        self.is_scale = isinstance(fn, torch.distributions.Normal)
+        self.record = unbroadcast(fn.scale if self.is_scale else fn.precision_matrix)
+        self.parents = sites_of(self.record)
+
+    def at(self, values: Values) -> Tensor:
+        value = replay(self.record, values)
+        return value.pow(-2)[..., None, None] if self.is_scale else value
+
+    def mean(self, beliefs: Mapping[str, Belief]) -> Tensor:
+        return self.at(self._means(beliefs))
+
+    def is_conjugate(self, latent: Mapping[str, Site]) -> bool:
+        """Whether, for each parent t, P is proportional to t and log|P| is linear in log t."""
+        if not all(is_precision(latent[name]) for name in self.parents):
+            return False
+        first, second = ({name: _probe(latent[name], seed) for name in self.parents} for seed in (1, 2))
+        for name in self.parents:
+            a, b = first[name], second[name]
+            matrix = isinstance(latent[name].base, torch.distributions.Wishart)
+            at_a, at_b, at_sum = (self.at({**first, name: value}) for value in (a, b, a + b))
+            if not torch.allclose(at_sum, at_a + at_b, rtol=1e-6, atol=1e-9 * float(at_sum.abs().max())):
+                return False
+            if matrix:  # P must be a multiple of the Wishart matrix itself
+                ratio = at_a @ invert(a) if at_a.shape[-2:] == a.shape[-2:] else at_a * math.nan
+                linear = torch.allclose(
+                    ratio, ratio[..., :1, :1] * torch.eye(ratio.shape[-1]).to(ratio), atol=1e-6
+                )
+            else:
+                between = self.at({**first, name: (a * b).sqrt()})
+                linear = torch.allclose(2 * log_det(between), log_det(at_a) + log_det(at_b), atol=1e-6)
+            if not linear:
+                return False
+        return True
+
+    def message(
+        self, parent: str, beliefs: Mapping[str, Belief], count: Tensor, scatter: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """What to add to a parent's shape and rate. Both are derivatives of the log density."""
+        values = self._means(beliefs)
+        with torch.enable_grad():
+            t = values[parent] = values[parent].clone().requires_grad_()
+            precision = self.at(values)
+            (slope,) = torch.autograd.grad((count * log_det(precision)).sum() / 2, t, retain_graph=True)
+            (rate,) = torch.autograd.grad((precision * scatter).sum() / 2, t)
+        belief = beliefs[parent]
+        if isinstance(belief, PrecisionBelief) and belief.is_matrix:
+            return (slope * t.detach()).sum((-1, -2)) / t.shape[-1], (rate + rate.mT) / 2
+        return slope * t.detach(), rate
+
+    def expected_log_density(self, beliefs: Mapping[str, Belief], count: Tensor, scatter: Tensor) -> Tensor:
+        typical = {
+            name: b.geometric_mean for name in self.parents if isinstance(b := beliefs[name], PrecisionBelief)
+        }
+        normaliser = log_det(self.at(typical)) - scatter.shape[-1] * math.log(2 * math.pi)
+        return ((count * normaliser).sum() - (self.mean(beliefs) * scatter).sum()) / 2
+
+    def _means(self, beliefs: Mapping[str, Belief]) -> dict[str, Tensor]:
+        return {name: beliefs[name].mean for name in self.parents}
+
+
+def _probe(site: Site, seed: int) -> Tensor:
+    """An arbitrary value in a precision's support."""
+    generator = torch.Generator().manual_seed(seed)
+    value = torch.rand(site.shape, generator=generator, dtype=torch.float64, device="cpu").to(
+        site.value.device
+    )
+    if isinstance(site.base, torch.distributions.Wishart):
+        return value @ value.mT + torch.eye(site.shape[-1]).to(value)
+    return (4 * value - 2).exp()

@@ -1,0 +1,52 @@
+"""What `cmm` and `ep` share: read the model while it runs, then update the beliefs once."""
+
+from collections.abc import Callable
+from functools import reduce, wraps
+from typing import Any
+
+import torch
+
+from pyrotensor.poutine.beliefs import Beliefs, State
+from pyrotensor.poutine.graph import Graph
+from pyrotensor.poutine.reader import ModelReader
+from pyrotensor.poutine.start import start
+from pyrotensor.poutine.tracing import replay, sites_of
+
+
+class SweepMessenger(ModelReader):
+    """A subclass defines `sweep`. Each run of the model is one sweep."""
+
+    def __init__(self, beliefs: Beliefs) -> None:
+        if not isinstance(beliefs, Beliefs):
+            raise TypeError(f"a handler keeps its result in a pt.Beliefs(), not in {type(beliefs).__name__}")
+        super().__init__()
+        self.state = beliefs._state
+
+    def sweep(self, graph: Graph, state: State) -> dict[str, float]:
+        """Update every belief once, and return the diagnostics."""
+        raise NotImplementedError
+
+    def __call__(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """`fn` under this handler. What it returns is computed at the beliefs' new means."""
+
+        @wraps(fn, updated=())
+        def swept(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                result = fn(*args, **kwargs)
+            return replay(result, {name: self.state.beliefs[name].mean for name in sites_of(result)})
+
+        return swept
+
+    def __exit__(self, *exception: Any) -> None:
+        try:
+            if exception[0] is None:
+                self.state.indexes.next_run()
+                graph = Graph(self, self.state.indexes)
+        finally:
+            super().__exit__(*exception)
+        if exception[0] is None:
+            with torch.no_grad():
+                start(graph, self.state)
+                self.state.diagnostics = self.sweep(graph, self.state)
+            self.state.sweeps += 1
+            self.state.dtype = reduce(torch.promote_types, self.dtypes, torch.float32)

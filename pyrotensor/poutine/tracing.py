@@ -1,0 +1,195 @@
+"""Tensors that record what a model does to them, so that a handler can read the record or replay it.
+
+A handler receives `Normal(f, tau.rsqrt())` as a finished distribution. The record is the way back
+from its parameters to the predictor `f` and the latent `tau`.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyrotensor.errors import UnsupportedError
+
+# These hand a latent's value to Python, where nothing can follow it.
+_ESCAPES = {"item", "tolist", "numpy", "array", "bool", "float", "int", "index", "complex", "contains"}
+_ESCAPES |= {"equal", "allclose", "is_nonzero"}
+_IN_PLACE = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__ipow__"}
+_BROADCASTS = {"expand", "broadcast_to", "contiguous", "clone", "to", "float", "double"}
+_RESHAPES = {"reshape", "view", "flatten", "unflatten", "squeeze", "unsqueeze"}
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """`function(*args, **kwargs)`, with nodes in place of traced tensors. It depends on the latent `sites`."""
+
+    op: str
+    shape: torch.Size
+    sites: frozenset[str]
+    function: Callable[..., Any] | None = None
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def inputs(self) -> list["Node"]:
+        return [leaf for leaf in _leaves((self.args, self.kwargs)) if isinstance(leaf, Node)]
+
+
+class Traced(Tensor):
+    """A tensor of placeholder values, and the `node` that says how to compute the real ones."""
+
+    node: Node
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, func.__name__
+        if name == "broadcast_tensors":  # or each result would seem to depend on all the inputs
+            shape = torch.broadcast_shapes(*(tensor.shape for tensor in args))
+            return tuple(tensor if tensor.shape == shape else tensor.expand(shape) for tensor in args)
+        if name in _IN_PLACE or (name.endswith("_") and not name.endswith("__")):
+            # The target takes on the record and the values of a changed copy.
+            changed = _record(_on_a_copy(func), name, args, kwargs)
+            with torch._C.DisableTorchFunctionSubclass():
+                args[0].data = changed.data
+            args[0].__class__, args[0].node = Traced, changed.node
+            return args[0]
+        return _record(func, name, args, kwargs)
+
+
+def _record(func: Callable[..., Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    op = name.strip("_")
+    with torch._C.DisableTorchFunctionSubclass():
+        result = func(*args, **kwargs)
+    if name == "_is_all_true":  # a distribution is validating placeholders
+        return torch.tensor(True)
+    several = isinstance(result, tuple | list) and any(isinstance(part, Tensor) for part in result)
+    if not several and not isinstance(result, Tensor):
+        if op in _ESCAPES:
+            raise unsupported(sites_of((args, kwargs)), f"its value is read into Python, by {name}")
+        return result
+    if op.endswith("_like") or op.startswith("new_"):  # these use the shape alone
+        return result
+    if several:
+        return type(result)([trace(part, op, _part(func, k), args, kwargs) for k, part in enumerate(result)])
+    return trace(result, op, func, args, kwargs)
+
+
+def _part(func: Callable[..., Any], k: int) -> Callable[..., Any]:
+    return lambda *args, **kwargs: func(*args, **kwargs)[k]
+
+
+def _on_a_copy(func: Callable[..., Any]) -> Callable[..., Tensor]:
+    def change(target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        target = target.clone()
+        func(target, *args, **kwargs)
+        return target
+
+    return change
+
+
+def trace(value: Tensor, op: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Traced:
+    """`value`, as the result of `function(*args, **kwargs)`."""
+    args, kwargs = _map(node_of, (tuple(args), kwargs))
+    with torch._C.DisableTorchFunctionSubclass():
+        traced = value.as_subclass(Traced)
+        traced.node = Node(op, value.shape, sites_of((args, kwargs)), function, args, kwargs)
+    return traced
+
+
+def trace_latent(name: str, placeholder: Tensor) -> Traced:
+    traced = placeholder.as_subclass(Traced)
+    traced.node = Node("sample", placeholder.shape, frozenset([name]), args=(name,))
+    return traced
+
+
+def node_of(value: Any) -> Any:
+    """A traced tensor's node. Anything else is a constant, and stands for itself."""
+    return value.node if isinstance(value, Traced) else value
+
+
+def sites_of(tree: Any) -> frozenset[str]:
+    """The latent sites that a value, or a container of values, depends on."""
+    nodes = map(node_of, _leaves(tree))
+    return frozenset().union(*(node.sites for node in nodes if isinstance(node, Node)))
+
+
+def replay(tree: Any, values: Mapping[Any, Tensor]) -> Any:
+    """Compute a record again, in float64. `values` maps site names, or nodes to cut at, to tensors."""
+    done = dict(values)
+
+    def compute(value: Any) -> Any:
+        node = node_of(value)
+        if not isinstance(node, Node):
+            return _double(node)
+        if node not in done:
+            if node.function is None:
+                return done[node.args[0]]
+            done[node] = _double(node.function(*_map(compute, node.args), **_map(compute, node.kwargs)))
+        return done[node]
+
+    return _map(compute, tree)
+
+
+def ancestors(node: Node, cut: Node | None = None) -> list[Node]:
+    """`node` and what it was computed from, inputs first. The search does not go behind `cut`."""
+    found: dict[Node, None] = {}
+
+    def visit(node: Node) -> None:
+        if node not in found:
+            for source in node.inputs if node is not cut else ():
+                visit(source)
+            found[node] = None
+
+    visit(node)
+    return list(found)
+
+
+def unbroadcast(value: Any) -> Any:
+    """The node or constant that `value` merely repeats, which is usually far smaller."""
+    value = node_of(value)
+    while isinstance(value, Node) and value.op in _BROADCASTS:
+        value = value.args[0]
+    if isinstance(value, Tensor):
+        value = value.detach()[tuple(slice(0, 1) if step == 0 else slice(None) for step in value.stride())]
+    return value
+
+
+def reshaped_site(value: Any) -> str | None:
+    """The latent site of which `value` is the same numbers in the same order, if there is one."""
+    node = node_of(value)
+    while isinstance(node, Node) and node.op in _RESHAPES | _BROADCASTS:
+        if node.shape.numel() != node.args[0].shape.numel():
+            return None
+        node = node.args[0]
+    return node.args[0] if isinstance(node, Node) and node.op == "sample" else None
+
+
+def unsupported(sites: Any, reason: str) -> UnsupportedError:
+    """The error for a site, or several, that the handlers cannot interpret."""
+    names = [sites] if isinstance(sites, str) else sorted(sites)
+    where = f"site{'s' * (len(names) > 1)} {', '.join(map(repr, names))}"
+    return UnsupportedError(f"{where}: {reason}. cmm and ep cannot interpret that; svi can")
+
+
+def _double(value: Any) -> Any:
+    return value.double() if isinstance(value, Tensor) and value.is_floating_point() else value
+
+
+def _map(function: Callable[[Any], Any], tree: Any) -> Any:
+    if type(tree) in (tuple, list):
+        return type(tree)(_map(function, item) for item in tree)
+    if type(tree) is dict:
+        return {key: _map(function, item) for key, item in tree.items()}
+    return function(tree)
+
+
+def _leaves(tree: Any) -> Iterator[Any]:
+    if type(tree) in (tuple, list, dict):
+        for item in tree.values() if type(tree) is dict else tree:
+            yield from _leaves(item)
+    else:
+        yield tree

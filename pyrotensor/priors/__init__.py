@@ -1,0 +1,9 @@
+"""Priors, for a decomposition's `factors=`, `core=` and `bias=`, and for precisions."""
+
+from pyrotensor.priors.ard import ARD
+from pyrotensor.priors.base import Prior
+from pyrotensor.priors.gamma import Gamma
+from pyrotensor.priors.gaussian import Gaussian
+from pyrotensor.priors.hierarchical import Hierarchical
+
+__all__ = ["ARD", "Gamma", "Gaussian", "Hierarchical", "Prior"]

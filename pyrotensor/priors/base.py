@@ -1,0 +1,45 @@
+"""The base class of priors, and the names of the sites that have a row for each label."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from pyrotensor.data import Observations
+from pyrotensor.declarative import Declarative
+from pyrotensor.errors import DataError
+
+
+@dataclass(frozen=True)
+class Prior(Declarative):
+    """A subclass is a frozen dataclass that defines `sample`."""
+
+    def sample(self, name: str, shape: tuple[int, ...], data: Observations) -> Tensor:
+        """A tensor of `shape`, drawn by `pyro.sample(name, ...)`. Sites of its own are named `name.*`."""
+        raise NotImplementedError(f"{type(self).__name__} must define sample(name, shape, data)")
+
+
+def factor_site(mode: Hashable) -> str:
+    return f"factor_{mode}"
+
+
+def bias_site(mode: Hashable) -> str:
+    return f"bias_{mode}"
+
+
+def mode_of(name: str, data: Observations) -> Hashable | None:
+    """The mode whose labels are the rows of a site. None for a site such as the core."""
+    return next((mode for mode in data.modes if name in (factor_site(mode), bias_site(mode))), None)
+
+
+def repeat(value: Tensor, own: tuple[int, ...], shape: tuple[int, ...]) -> Tensor:
+    """Broadcast a draw of shape `own` to `shape`, behind any batch axes that Pyro has put in front."""
+    batch = value.shape[: value.dim() - len(own)]
+    for _ in shape[len(own) :]:
+        value = value.unsqueeze(len(batch))
+    return value.expand(*batch, *shape)
+
+
+def require_prior(name: str, value: object) -> None:
+    if not isinstance(value, Prior):
+        raise DataError(f"{name} must be a prior, such as pt.priors.Gaussian(), not {value!r}")

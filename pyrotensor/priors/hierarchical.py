@@ -1,0 +1,45 @@
+"""Rows that share a learned mean and covariance."""
+
+import math
+from dataclasses import dataclass
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from pyrotensor.data import Observations
+from pyrotensor.distributions import Wishart
+from pyrotensor.priors.base import Prior, mode_of, repeat
+from pyrotensor.priors.gamma import Gamma
+from pyrotensor.priors.gaussian import Gaussian
+
+K = dict(df=0.0, var=None, scatter=1.0)
+
+
+@dataclass(frozen=True)
+class Hierarchical(Prior):
+    """Each row is N(mean, precision^-1), with mean ~ N(0, I) and precision ~ Wishart(d, I).
+
+    A label with few observations borrows from the others. On biases or a core, each number is a row.
+    """
+
+    def sample(self, name: str, shape: tuple[int, ...], data: Observations) -> Tensor:
+        if len(shape) < 2 or mode_of(name, data) is None:
+            mean = Gaussian().sample(f"{name}.mean", (), data)
+            std = Gamma(0.5, 0.5).sample(f"{name}.precision", (), data).rsqrt()
+            return pyro.sample(
+                name, dist.Normal(repeat(mean, (), shape), repeat(std, (), shape)).to_event(len(shape))
+            )
+        rows, d = shape[0], math.prod(shape[1:])
+        mean = Gaussian().sample(f"{name}.mean", (d,), data)
+        identity = torch.eye(d, dtype=data.values.dtype, device=data.values.device)
+        df = d + K["df"]
+        scatter = K["scatter"] if K["var"] is None else K["var"] * df
+        precision = pyro.sample(
+            f"{name}.precision", Wishart(identity.new_tensor(df), scale_tril=identity / scatter**0.5)
+        )
+        prior = dist.MultivariateNormal(
+            repeat(mean, (d,), (rows, d)), precision_matrix=precision.unsqueeze(-3)
+        )
+        return pyro.sample(name, prior.to_event(1)).unflatten(-1, shape[1:])
