@@ -42,6 +42,11 @@ class Block:
     widening: Tensor | None = None
     _second_moments: dict[object, Tensor] = field(default_factory=dict, init=False, repr=False)
 
+    def certain(self) -> "Block":
+        """The same means, with no variance."""
+        assert self.covariance is not None
+        return replace(self, covariance=self.covariance.new_zeros(()).expand_as(self.covariance))
+
     def first_moment(self, axes: str, shape: list[int]) -> Operand:
         if self.index is not None and self.widening is None:
             return Operand(self.mean.reshape(-1, *shape), "n" + axes, self.index)

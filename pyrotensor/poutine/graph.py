@@ -1,6 +1,6 @@
 """The factor graph of one run of a model, and the updates that every handler shares."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import add
 
@@ -62,13 +62,21 @@ class Graph:
         ]
         return prior.combine(reduce(add, messages + children, prior.message(beliefs)))
 
-    def update_parents(self, beliefs: dict[str, Belief], moments: Moments) -> None:
-        """Update the latents that no predictor holds: the priors' means, then the precisions."""
+    def update_parents(
+        self, beliefs: dict[str, Belief], moments: Moments, children: Sequence[str] | None = None
+    ) -> None:
+        """Update the latents that no predictor holds, or the parents of `children`: means, then precisions."""
+        wanted = self.latent.keys() if children is None else self._parents(children)
         for name in self.gaussians:
-            if name not in self.operands:
+            if name in wanted and name not in self.operands:
                 beliefs[name] = self.combine(name, beliefs, [])
         for name in self.precisions:
-            self.update_precision(name, beliefs, moments)
+            if name in wanted:
+                self.update_precision(name, beliefs, moments)
+
+    def _parents(self, children: Sequence[str]) -> set[str | None]:
+        priors = [self.gaussians[name] for name in children]
+        return {parent for prior in priors for parent in (prior.parent, *prior.precision.parents)}
 
     def update_precision(self, name: str, beliefs: dict[str, Belief], moments: Moments) -> None:
         messages = [
