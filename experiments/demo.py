@@ -1,0 +1,63 @@
+"""How late is a flight, by carrier, destination, month and hour? Run by `make demo`."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+import pyrotensor as pt
+from pyrotensor.models import Biases
+
+ROOT = Path(__file__).parent.parent
+MODES = ["carrier", "dest", "month", "hour"]
+
+
+def plot(posterior: pt.Posterior, held_out: pd.DataFrame, cells: pd.DataFrame) -> Figure:
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    left, right = figure.subplots(1, 2)
+
+    inside = held_out["delay"].between(held_out["lower"], held_out["upper"])
+    for rows, colour, where in ((held_out[inside], "C0", "inside"), (held_out[~inside], "C3", "outside")):
+        label = f"{where} its 90% interval ({len(rows) / len(held_out):.0%})"
+        left.scatter(rows["mean"], rows["delay"], s=8, alpha=0.6, color=colour, linewidths=0, label=label)
+    left.axline((0, 0), slope=1, color="grey", linewidth=1)
+    left.set(title="Held-out cells", xlabel="predicted delay (minutes)", ylabel="observed delay (minutes)")
+    left.legend(loc="upper left")
+
+    carrier, dest, month = cells.groupby(MODES[:3])["hour"].count().xs(7, level="month", drop_level=False).idxmax()
+    day = cells.query("carrier == @carrier and dest == @dest and month == @month")
+    curve = posterior.predict(day)
+    right.fill_between(day["hour"], curve["lower"], curve["upper"], alpha=0.2, label="90% interval")
+    right.plot(day["hour"], curve["mean"], label="prediction")
+    tested = day.index.isin(held_out.index)
+    right.scatter(day["hour"][~tested], day["delay"][~tested], color="black", s=16, label="fitted cell")
+    right.scatter(day["hour"][tested], day["delay"][tested], color="C1", marker="D", label="held-out cell")
+    right.set(title=f"{carrier} to {dest} in July", xlabel="hour of departure", ylabel="delay (minutes)")
+    right.legend(loc="upper left")
+    return figure
+
+
+def main() -> None:
+    cells = pd.read_csv(ROOT / "data" / "flights.csv").query("flights >= 10")
+    train, test = pt.Observations.from_frame(cells, modes=MODES, value="delay").split(test=0.2, seed=0)
+    posterior = pt.fit(pt.CP(10), train)
+    score = posterior.score(test)
+    print(posterior)
+
+    print(f"\nError on {len(test):,} held-out cells (RMSE, minutes)")
+    print(f"  the mean      {np.sqrt(np.mean((test.values.numpy() - train.values.numpy().mean()) ** 2)):5.1f}")
+    print(f"  biases alone  {pt.fit(Biases(), train).score(test)['rmse']:5.1f}")
+    print(f"  CP(10)        {score['rmse']:5.1f}")
+    print(f"The 90% intervals cover {score['coverage']:.1%} of them.\n")
+
+    held_out = test.to_frame().join(posterior.predict(test))
+    print(held_out.sample(6, random_state=0).round(1).to_string(index=False))
+
+    (ROOT / "out").mkdir(exist_ok=True)
+    plot(posterior, held_out, cells).savefig(ROOT / "out" / "flights.png", dpi=120)
+    print("\nSaved out/flights.png")
+
+
+if __name__ == "__main__":
+    main()

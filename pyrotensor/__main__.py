@@ -1,0 +1,5 @@
+"""`python -m pyrotensor` is the `pyrotensor` command."""
+
+from pyrotensor.cli import main
+
+raise SystemExit(main())

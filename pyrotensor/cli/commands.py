@@ -1,0 +1,88 @@
+"""The subcommands and their flags."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pyrotensor.cli.describe import RANK, describe_model
+from pyrotensor.cli.output import summary, write_csv
+from pyrotensor.data import Observations
+from pyrotensor.data.files import read_table
+from pyrotensor.errors import DataError
+from pyrotensor.fit import METHODS
+from pyrotensor.fit import fit as fit_model
+from pyrotensor.posterior import load
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="pyrotensor")
+def commands() -> None:
+    """Bayesian tensor decompositions: from a table to predictions with error bars."""
+
+
+def _spelling(command: Callable[..., None]) -> Callable[..., None]:
+    """The flags that say how a file is written."""
+    dayfirst = click.option("--dayfirst/--monthfirst", default=None, help="How to read 01/02/2024.")
+    encoding = click.option("--encoding", default="utf-8-sig", help="The file's encoding, if not UTF-8.")
+    return dayfirst(encoding(command))
+
+
+@commands.command()
+@click.argument("file")
+@click.option("--modes", metavar="A,B", help="Two or more label columns. A .tns file needs none.")
+@click.option("--value", metavar="COLUMN", help="The values. Without it, each row is an event of value 1.")
+@click.option("--time", metavar="COLUMN", help="The times.")
+@click.option("--model", default="CP", metavar="NAME|FILE.toml", help="CP (the default), Tucker, or a file.")
+@click.option("--rank", metavar="R", help=f"A number, or for Tucker one for each mode.  [default: {RANK}]")
+@click.option("--likelihood", metavar="NAME", help="Gaussian (the default), or Probit for yes/no values.")
+@click.option("--method", metavar="NAME", help=f"{', '.join(METHODS)}. By default, the best for the model.")
+@click.option("--seed", default=0, show_default=True)
+@click.option("--out", required=True, type=Path, metavar="MODEL", help="Where to save the posterior.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, which settles 1,234.")
+@_spelling
+def fit(
+    file: str,
+    modes: str | None,
+    model: str,
+    rank: str | None,
+    likelihood: str | None,
+    method: str | None,
+    seed: int,
+    out: Path,
+    **reading: Any,
+) -> None:
+    """Fit a model to a CSV, TSV, Parquet or .tns FILE, and save the posterior."""
+    decomposition = describe_model(model, rank, likelihood)
+    if out.is_dir() or not os.access(out.parent, os.W_OK) or not out.parent.is_dir():
+        raise DataError(f"cannot write {out}: --out must be a file in a folder that you can write to")
+    if out.exists() and any(Path(given).exists() and out.samefile(given) for given in (file, model)):
+        raise DataError(f"--out would overwrite the input {out}")
+    names = None if modes is None else [name.strip() for name in modes.split(",")]
+    data = Observations.read(file, names, **reading)
+    posterior = fit_model(decomposition, data, method and method.lower(), seed=seed)
+    posterior.save(out)
+    click.echo(f"{posterior}\n  saved: {out}", err=True)
+
+
+@commands.command()
+@click.argument("model")
+@click.argument("file")
+@click.option("--level", default=0.9, show_default=True, help="The probability of the interval.")
+@click.option("--raw", is_flag=True, help="Put no apostrophe before text that looks like a formula.")
+@_spelling
+def predict(model: str, file: str, level: float, raw: bool, dayfirst: bool | None, encoding: str) -> None:
+    """Print FILE's rows as CSV, each followed by MODEL's mean, std, lower, upper and mean_std."""
+    posterior = load(model)
+    table = read_table(file, list(posterior._fitted.labels), encoding)
+    predictions = posterior.predict(table.parse(None, None, None, dayfirst), level)
+    write_csv(table.cells, predictions, raw)
+
+
+@commands.command()
+@click.argument("model")
+def show(model: str) -> None:
+    """Describe a saved MODEL."""
+    click.echo(summary(load(model)))

@@ -1,0 +1,55 @@
+"""What the commands print."""
+
+import re
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyrotensor.likelihoods.gaussian import NOISE
+from pyrotensor.posterior import Posterior
+
+# What a spreadsheet would run. A signed number is no formula.
+_FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[+-](?![\d.,]+(?:[eE][+-]?\d+)?\s*$))")
+
+
+def write_csv(cells: pd.DataFrame, predictions: pd.DataFrame, raw: bool) -> None:
+    """The user's `cells`, then `predictions`, on standard output in UTF-8."""
+    escaped = []
+
+    def escape(cell: Any) -> Any:
+        if raw or not isinstance(cell, str) or not _FORMULA.match(cell):
+            return cell
+        escaped.append(cell)
+        return "'" + cell
+
+    columns = [
+        column if column.dtype.kind in "biufmM" else column.astype(object).map(escape)
+        for _, column in cells.items()
+    ]
+    header = [escape(str(name)) for name in cells.columns] + list(predictions.columns)
+    table = pd.concat([part.reset_index(drop=True) for part in [*columns, predictions]], axis=1)
+    if escaped:
+        warnings.warn(
+            f"{len(escaped):,} cell(s) such as {escaped[0]!r} get a leading apostrophe, so that a "
+            "spreadsheet keeps them as text; --raw turns that off",
+            stacklevel=2,
+        )
+    table.to_csv(sys.stdout.buffer, header=header, index=False, lineterminator="\n")
+
+
+def summary(posterior: Posterior) -> str:
+    """The posterior's `repr`, then the sizes of the noise, the biases and the core, in the user's units."""
+    fitted, lines = posterior._fitted, [repr(posterior)]
+    if NOISE in fitted.beliefs:
+        lines.append(f"  noise std: {fitted.units.scale * float(fitted.beliefs[NOISE].mean) ** -0.5:.4g}")
+    if posterior.model.bias is not False:
+        spreads = (f"{mode} {posterior.bias(mode).mean.std(ddof=0):.4g}" for mode in fitted.labels)
+        lines.append(f"  std of the biases: {', '.join(spreads)}")
+    if posterior._arranged()[1] is not None:
+        core = posterior.core().mean
+        text = np.array2string(core, formatter={"float_kind": "{:.4g}".format}, prefix="  core: ")
+        lines.append(f"  core: {text}")
+    return "\n".join(lines)

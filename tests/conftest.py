@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import pyro
+import pytest
+import torch
+
+import pyrotensor as pt
+from tests.helpers import MODES, planted
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(autouse=True)
+def fresh_state():
+    torch.set_num_threads(1)  # tensors this small only wait for a second thread
+    pyro.clear_param_store()
+    pyro.set_rng_seed(0)
+
+
+@pytest.fixture
+def float64():
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+@pytest.fixture(scope="session")
+def frame():
+    return planted()
+
+
+@pytest.fixture(scope="session")
+def data(frame):
+    return pt.Observations.from_frame(frame, MODES, "y")
+
+
+@pytest.fixture(scope="session")
+def posterior(data):
+    return pt.fit(pt.CP(2), data)
+
+
+@pytest.fixture
+def benchmarks(monkeypatch):
+    folder = Path(os.environ.get("PYROTENSOR_DATA", SHARED))
+    if not (folder / "alog").is_dir():
+        pytest.skip("set PYROTENSOR_DATA to a folder with the benchmark tensors")
+    monkeypatch.setenv("PYROTENSOR_DATA", str(folder))

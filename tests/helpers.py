@@ -1,0 +1,52 @@
+"""Planted tensors, and parts as a user would write them."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyro.distributions as dist
+
+import pyrotensor as pt
+
+MODES = ["user", "item", "day"]
+NOISE = 0.2
+
+
+def planted(shape=(14, 12, 6), rank=2, entries=1200, noise=NOISE, bias=0.5, signal=1.0, seed=0):
+    """A CP tensor plus biases: the noise-free `f`, a noisy `y`, and a yes/no `hit` with P = Phi(2 f)."""
+    rng = np.random.default_rng(seed)
+    index = [rng.integers(size, size=entries) for size in shape]
+    f = np.prod([rng.normal(size=(n, rank))[i] for n, i in zip(shape, index, strict=True)], axis=0).sum(1)
+    f = signal * f / f.std() + bias * sum(rng.normal(size=n)[i] for n, i in zip(shape, index, strict=True))
+    labels = {mode: [f"{mode}{k}" for k in i] for mode, i in zip([*MODES, "place"], index, strict=False)}
+    y, hit = f + noise * rng.normal(size=entries), 2 * f + rng.normal(size=entries) > 0
+    return pd.DataFrame(labels | {"f": f, "y": y, "hit": hit.astype(int)})
+
+
+def quick_fit(model, data, method=None, **options):
+    """A fit that is cut short on purpose."""
+    with warnings.catch_warnings(action="ignore", category=pt.FitWarning):
+        return pt.fit(model, data, method or pt.infer.CMM(sweeps=8), **options)
+
+
+def rmse(a, b):
+    return float(np.sqrt(np.mean((np.asarray(a) - np.asarray(b)) ** 2)))
+
+
+SHORT = {"cmm": pt.infer.CMM(sweeps=30), "ep": pt.infer.EP(sweeps=20), "svi": pt.infer.SVI(steps=400)}
+
+
+@dataclass(frozen=True)
+class Train(pt.Decomposition):
+    def predictor(self, data):
+        (a, b, c), r = data.modes, self.rank
+        u = self.sample_factor(data, a, (r,))
+        g = self.sample_factor(data, b, (r, r))
+        v = self.sample_factor(data, c, (r,))
+        return pt.contract("nr,nrs,ns->n", (u, data.index[a]), (g, data.index[b]), (v, data.index[c]))
+
+
+class Logistic(pt.likelihoods.Likelihood):
+    def distribution(self, predictor):
+        return dist.Bernoulli(logits=predictor)

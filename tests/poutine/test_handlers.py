@@ -1,0 +1,145 @@
+"""How the handlers behave as Pyro messengers, and what they refuse."""
+
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+
+import pyrotensor as pt
+
+HANDLERS = pytest.mark.parametrize("handler", [pt.poutine.cmm, pt.poutine.ep])
+
+
+def factorisation(i, j, y):
+    u = pyro.sample("u", dist.Normal(0.0, 1.0).expand([20, 3]).to_event(2))
+    v = pyro.sample("v", dist.Normal(0.0, 1.0).expand([15, 3]).to_event(2))
+    tau = pyro.sample("tau", dist.Gamma(1.0, 1.0))
+    f = pt.contract("nr,nr->n", (u, i), (v, j))
+    with pyro.plate("data", len(y)):
+        pyro.sample("y", dist.Normal(f, tau.rsqrt()), obs=y)
+    return f
+
+
+@pytest.fixture
+def matrix():
+    truth = torch.randn(20, 3) @ torch.randn(3, 15)
+    i, j = torch.randint(20, (900,)), torch.randint(15, (900,))
+    return truth, (i, j, truth[i, j] + 0.3 * torch.randn(900))
+
+
+@HANDLERS
+def test_a_users_factorisation_is_recovered_with_its_noise(handler, matrix):
+    truth, entries = matrix
+    beliefs = pt.Beliefs(seed=0)
+    sweep = handler(factorisation, beliefs)
+    for _ in range(30):
+        f = sweep(*entries)
+    product = beliefs["u"].mean @ beliefs["v"].mean.T
+    assert (product - truth).square().mean().sqrt() < 0.16
+    assert float(beliefs["tau"].mean) ** -0.5 == pytest.approx(0.3, rel=0.1)
+    assert beliefs["u"].covariance_matrix.shape == (20, 3, 3)
+    assert beliefs["u"].mean.dtype == torch.float32
+    torch.testing.assert_close(f.float(), product[entries[:2]])
+
+
+@HANDLERS
+def test_a_handler_is_a_messenger_and_leaves_the_global_state_alone(handler, matrix):
+    wrapped, entered, state = pt.Beliefs(seed=3), pt.Beliefs(seed=3), torch.get_rng_state()
+    handler(factorisation, wrapped)(*matrix[1])
+    with handler(None, entered) as messenger:
+        factorisation(*matrix[1])
+    assert isinstance(messenger, pyro.poutine.messenger.Messenger)
+    assert torch.equal(wrapped["u"].mean, entered["u"].mean)
+    assert torch.equal(state, torch.get_rng_state())
+    assert not list(pyro.get_param_store())
+
+
+@HANDLERS
+def test_a_conditioned_latent_is_data(handler, matrix):
+    v, (i, j, y) = torch.randn(15, 3), matrix[1]
+    beliefs = pt.Beliefs()
+    handler(pyro.condition(factorisation, {"v": v, "tau": torch.tensor(2.0)}), beliefs)(i, j, y)
+    x = v[j[i == 0]]
+    assert list(beliefs) == ["u"]
+    torch.testing.assert_close(
+        beliefs["u"].mean[0], torch.linalg.solve(torch.eye(3) + 2 * x.T @ x, 2 * x.T @ y[i == 0])
+    )
+
+
+def test_contract_is_einsum_with_gathered_tables():
+    u, g, x, i = torch.randn(5, 2), torch.randn(2, 3), torch.randn(7, 3), torch.randint(5, (7,))
+    torch.testing.assert_close(pt.contract("na,ab,nb->n", (u, i), g, x), ((u[i] @ g) * x).sum(1))
+    torch.testing.assert_close(pt.contract("na, na -> n", (u, i), (u, -i)), (u[i] * u[-i]).sum(1))
+    torch.testing.assert_close(pt.contract("na,ab->nb", (u, i), g), u[i] @ g)
+
+
+
+
+REFUSED = {
+    "plain torch": lambda u, v, i, j: (u[i] * v[j]).sum(1),
+    "transformed": lambda u, v, i, j: pt.contract("nr,nr->n", (u.exp(), i), (v, j)),
+    "sliced": lambda u, v, i, j: pt.contract("nr,nr->n", (u[:, :1], i), (v[:, :1], j)),
+    "twice in a term": lambda u, v, i, j: pt.contract("nr,nr->n", (u, i), (u, j)),
+    "two indexes": lambda u, v, i, j: pt.contract("nr->n", (u, i)) - pt.contract("nr->n", (u, j)),
+    "a product of sums": lambda u, v, i, j: pt.contract("nr->n", (u, i)) * pt.contract("nr->n", (v, j)),
+    "beside a term": lambda u, v, i, j: pt.contract("nr,nr->n", (u, i), (v, j)) + u[i, 0],
+    "across entries": lambda u, v, i, j: pt.contract("nr,nr->n", (u, i), (v, j)).cumsum(0),
+    "read into python": lambda u, v, i, j: pt.contract("nr->n", (v, j)) + u.sum().item(),
+    "a branch": lambda u, v, i, j: pt.contract("nr->n", (v, j)) * (1 if u.sum() > 0 else -1),
+}
+
+
+@HANDLERS
+@pytest.mark.parametrize("predictor", REFUSED.values(), ids=REFUSED)
+def test_any_other_use_of_a_latent_is_refused_by_name(handler, predictor):
+    def model(i, j, y):
+        u = pyro.sample("u", dist.Normal(0.0, 1.0).expand([4, 2]).to_event(2))
+        v = pyro.sample("v", dist.Normal(0.0, 1.0).expand([4, 2]).to_event(2))
+        with pyro.plate("data", len(y)):
+            pyro.sample("y", dist.Normal(predictor(u, v, i, j), 1.0), obs=y)
+
+    beliefs = pt.Beliefs()
+    with pytest.raises(pt.UnsupportedError, match="'[uv]'.*svi"):
+        handler(model, beliefs)(torch.randint(4, (30,)), torch.randint(4, (30,)), torch.randn(30))
+    assert not beliefs
+    assert not pyro.poutine.runtime._PYRO_STACK
+
+
+def _scale_as_a_latent():
+    return dist.Normal(0.0, pyro.sample("bad", dist.Gamma(1.0, 1.0))).expand([2])
+
+
+PRIORS = {
+    "laplace": lambda: dist.Normal(pyro.sample("bad", dist.Laplace(0.0, 1.0)), 1.0).expand([2]),
+    "a gamma scale": _scale_as_a_latent,
+    "a bent mean": lambda: dist.Normal(pyro.sample("bad", dist.Normal(0.0, 1.0)).tanh(), 1.0).expand([2]),
+}
+
+
+@HANDLERS
+@pytest.mark.parametrize("prior", PRIORS.values(), ids=PRIORS)
+def test_a_prior_with_no_message_rule_is_refused_by_name(handler, prior):
+    def model(x, y):
+        w = pyro.sample("w", prior().to_event(1))
+        pyro.sample("y", dist.Normal(pt.contract("nd,d->n", x, w), 1.0).to_event(1), obs=y)
+
+    with pytest.raises(pt.UnsupportedError, match="'bad'"):
+        handler(model, pt.Beliefs())(torch.randn(9, 2), torch.randn(9))
+
+
+@HANDLERS
+def test_a_factor_on_a_latent_is_not_ignored(handler, matrix):
+    def model(*entries):
+        pyro.factor("penalty", -factorisation(*entries).square().sum())
+
+    with pytest.raises(pt.UnsupportedError, match="'penalty'"):
+        handler(model, pt.Beliefs())(*matrix[1])
+
+
+@HANDLERS
+def test_bad_entries_are_named(handler, matrix):
+    i, j, y = matrix[1]
+    with pytest.raises(pt.DataError, match="'y', entry 4: nan"):
+        handler(factorisation, pt.Beliefs())(i, j, y.index_fill(0, torch.tensor(4), torch.nan))
+    with pytest.raises(pt.DataError, match="'u' has 20 rows"):
+        handler(factorisation, pt.Beliefs())(i + 1, j, y)
