@@ -10,6 +10,7 @@ from torch import Tensor
 from pyrotensor.ops.sites import Sites
 from pyrotensor.poutine.families import Belief
 from pyrotensor.poutine.linear import IndexCache
+from pyrotensor.poutine.momentum import Momentum
 
 
 @dataclass
@@ -21,6 +22,7 @@ class State:
     sites: dict[tuple[str, str], Sites] = field(default_factory=dict)
     surrogates: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
     indexes: IndexCache = field(default_factory=IndexCache)
+    momentum: Momentum = field(default_factory=Momentum)
     diagnostics: dict[str, float] = field(default_factory=dict)
     sweeps: int = 0
     dtype: torch.dtype = torch.float64

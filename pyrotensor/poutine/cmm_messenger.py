@@ -1,6 +1,9 @@
 """Conditional moment matching."""
 
+import math
+
 from pyrotensor.poutine.beliefs import State
+from pyrotensor.poutine.families import Belief
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.noise import AnyNoise
 from pyrotensor.poutine.surrogate import surrogate
@@ -17,25 +20,36 @@ class CMMMessenger(SweepMessenger):
     """
 
     def sweep(self, graph: Graph, state: State) -> dict[str, float]:
-        beliefs = state.beliefs
         state.sites.clear()  # any of EP's would no longer be part of the beliefs
-        predictors = {site: site.linear.predictor(beliefs) for site in graph.observed}
-        natural = {}
-        for site, predictor in predictors.items():
-            precision, shift = surrogate(site.noise, predictor, beliefs, caution=0.7**state.sweeps)
-            if isinstance(site.noise, AnyNoise):
-                last = state.surrogates.get(site.name)
-                if last is not None and last[1].shape == shift.shape:
-                    precision, shift = last[0].lerp(precision, STEP), last[1].lerp(shift, STEP)
-                state.surrogates[site.name] = precision, shift
-            natural[site] = precision, shift
+        if not any(isinstance(site.noise, AnyNoise) for site in graph.observed):
+            beliefs = state.momentum.ahead(state.beliefs)
+            elbo = _update(graph, beliefs, state)
+            if elbo >= state.diagnostics.get("elbo", -math.inf):
+                state.beliefs.update(beliefs)
+                return {"elbo": elbo}
+            state.momentum.restart()  # it overshot, and a plain sweep cannot
+        return {"elbo": _update(graph, state.beliefs, state)}
 
-        for name in graph.operands:
-            messages = [predictors[site].message(name, *natural[site]) for site in graph.readers(name)]
-            beliefs[name] = graph.combine(name, beliefs, messages)
-            for site in graph.readers(name):
-                predictors[site].replace(name, site.linear.block(name, beliefs[name]))
 
-        moments = {site: (predictor.mean(), predictor.variance()) for site, predictor in predictors.items()}
-        graph.update_parents(beliefs, moments)
-        return {"elbo": graph.elbo(beliefs, moments)}
+def _update(graph: Graph, beliefs: dict[str, Belief], state: State) -> float:
+    """Update each of `beliefs` in turn, and return the ELBO."""
+    predictors = {site: site.linear.predictor(beliefs) for site in graph.observed}
+    natural = {}
+    for site, predictor in predictors.items():
+        precision, shift = surrogate(site.noise, predictor, beliefs, caution=0.7**state.sweeps)
+        if isinstance(site.noise, AnyNoise):
+            last = state.surrogates.get(site.name)
+            if last is not None and last[1].shape == shift.shape:
+                precision, shift = last[0].lerp(precision, STEP), last[1].lerp(shift, STEP)
+            state.surrogates[site.name] = precision, shift
+        natural[site] = precision, shift
+
+    for name in graph.operands:
+        messages = [predictors[site].message(name, *natural[site]) for site in graph.readers(name)]
+        beliefs[name] = graph.combine(name, beliefs, messages)
+        for site in graph.readers(name):
+            predictors[site].replace(name, site.linear.block(name, beliefs[name]))
+
+    moments = {site: (predictor.mean(), predictor.variance()) for site, predictor in predictors.items()}
+    graph.update_parents(beliefs, moments)
+    return graph.elbo(beliefs, moments)

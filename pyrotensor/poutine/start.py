@@ -21,7 +21,7 @@ from pyrotensor.poutine.noise import GaussianNoise
 from pyrotensor.poutine.observed import Observed
 from pyrotensor.poutine.surrogate import surrogate
 
-K = dict(add=4, warm=10, conf=10.0, parents=True, pos=False, sc=1.0)
+K = dict(add=1, warm=10, conf=10.0, parents=True, pos=False, sc=1.0, pc=10.0)
 
 
 def start(graph: Graph, state: State) -> None:
@@ -111,7 +111,7 @@ def _confident(
     """The likelihood as a Gaussian in f. A noise yet to be learned has `confidence` times the values' precision."""
     noise = site.noise
     if not isinstance(noise, GaussianNoise) or not noise.parents:
-        return surrogate(noise, predictor, beliefs, caution=1.0)
+        return tuple(x * (K['pc'] if confidence > 1 else 1) for x in surrogate(noise, predictor, beliefs, caution=1.0))
     spread = float(noise.y.var(correction=0)) or float(noise.y.square().mean()) or 1.0
     precision = confidence / spread * noise.weight
     return precision, precision * noise.y

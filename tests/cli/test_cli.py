@@ -1,0 +1,99 @@
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import pyrotensor as pt
+from pyrotensor.cli import main
+
+FIT = "fit table.csv --modes user,item,day --value y --rank 2 --out new"
+
+
+@pytest.fixture
+def run(tmp_path, frame, posterior, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    frame.to_csv("table.csv", index=False)
+    posterior.save("model")
+    return lambda line: (main(line.split()), *capsys.readouterr())
+
+
+def test_fit_then_predict_gives_the_librarys_numbers(run, posterior, frame):
+    assert run(FIT)[:2] == (0, "")
+    status, out, err = run("predict new table.csv --level 0.5")
+    printed, expected = pd.read_csv(io.StringIO(out)), posterior.predict(frame, 0.5)
+    assert (status, err, list(printed)) == (0, "", [*frame, *expected])
+    pd.testing.assert_frame_equal(printed[list(frame)], frame)
+    assert_allclose(printed[list(expected)], expected, atol=1e-6)
+
+
+def test_a_fresh_process_predicts_the_same(run):
+    command = [sys.executable, "-m", "pyrotensor", "predict", "model", "table.csv"]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == run("predict model table.csv")[1]
+
+
+def test_a_toml_file_describes_the_model_and_flags_override_it(run):
+    Path("m.toml").write_text(
+        'type = "Tucker"\nrank = 9\ncore = "ARD"\n[factors.user]\ntype = "Gaussian"\nstd = 0.5\n'
+    )
+    assert run(f"{FIT} --value hit --model m.toml --rank 2,1,2 --likelihood probit --method ep")[0] == 0
+    factors = {"user": pt.priors.Gaussian(std=0.5)}
+    expected = pt.Tucker((2, 1, 2), core=pt.priors.ARD(), factors=factors, likelihood=pt.likelihoods.Probit())
+    assert (pt.load("new").model, pt.load("new").method) == (expected, "ep")
+
+
+def test_show_gives_the_noise_in_the_users_units(run, posterior):
+    status, out, _ = run("show model")
+    assert status == 0 and out.startswith(repr(posterior))
+    assert float(out.split("noise std: ")[1].split()[0]) == pytest.approx(0.2, rel=0.06)
+
+
+def test_formulas_stay_text_and_that_is_said_once(run):
+    Path("rows.csv").write_text("user,item,day,=note\n=1+1,item1,day1,-2.5\nuser1,item1,day1,@x\n")
+    _, out, err = run("predict model rows.csv")
+    assert [line.split(",")[:4] for line in out.splitlines()] == [
+        ["user", "item", "day", "'=note"],
+        ["'=1+1", "item1", "day1", "-2.5"],
+        ["user1", "item1", "day1", "'@x"],
+    ]
+    assert err.count("\n") == 1 and "--raw" in err
+    assert "'" not in "".join(run("predict model rows.csv --raw")[1:])
+
+
+def test_a_file_with_no_rows_gives_the_header(run):
+    Path("rows.csv").write_text("user,item,day\n")
+    assert run("predict model rows.csv") == (0, "user,item,day,mean,std,lower,upper,mean_std\n", "")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"{FIT} --modes user,itme", "'itme'; choose from 'user', 'item'"),
+        (f"{FIT} --model Tuker", "'Tucker'"),
+        (f"{FIT} --model nowhere.toml", "nowhere.toml"),
+        (f"{FIT} --method nust", "'cmm', 'ep', 'svi'"),
+        (f"{FIT} --likelihood logit", "'Probit'"),
+        (f"{FIT} --likelihood probit", "'y', line 2"),
+        (f"{FIT} --rank 0", "rank"),
+        (f"{FIT} --rank two", "--rank"),
+        (f"{FIT} --seed -1", "seed"),
+        (f"{FIT} --out nowhere/new", "cannot write"),
+        (f"{FIT} --out table.csv", "overwrite the input"),
+        (f"{FIT} --rnak 2", "--rank"),
+        ("fit table.csv --value y --out new", "modes"),
+        ("fit table.csv --modes user,item", "--out"),
+        ("predict table.csv model", "not a pyrotensor posterior"),
+        ("predict model nowhere.csv", "nowhere.csv"),
+        ("predict model table.csv --level 90", "level"),
+        ("show nowhere", "nowhere"),
+        ("fitt", "fitt"),
+    ],
+)
+def test_a_mistake_is_one_line_and_status_2(run, line, message):
+    status, out, err = run(line)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+    assert not Path("new").exists()
