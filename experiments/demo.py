@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from report import error_of_the_mean
 
 import pyrotensor as pt
 from pyrotensor.models import Biases
@@ -25,8 +25,8 @@ def plot(posterior: pt.Posterior, held_out: pd.DataFrame, cells: pd.DataFrame) -
     left.set(title="Held-out cells", xlabel="predicted delay (minutes)", ylabel="observed delay (minutes)")
     left.legend(loc="upper left")
 
-    carrier, dest, month = cells.groupby(MODES[:3])["hour"].count().xs(7, level="month", drop_level=False).idxmax()
-    day = cells.query("carrier == @carrier and dest == @dest and month == @month")
+    july = cells[cells["month"] == 7]
+    (carrier, dest), day = max(july.groupby(["carrier", "dest"]), key=lambda route: len(route[1]))
     curve = posterior.predict(day)
     right.fill_between(day["hour"], curve["lower"], curve["upper"], alpha=0.2, label="90% interval")
     right.plot(day["hour"], curve["mean"], label="prediction")
@@ -46,7 +46,7 @@ def main() -> None:
     print(posterior)
 
     print(f"\nError on {len(test):,} held-out cells (RMSE, minutes)")
-    print(f"  the mean      {np.sqrt(np.mean((test.values.numpy() - train.values.numpy().mean()) ** 2)):5.1f}")
+    print(f"  the mean      {error_of_the_mean(train, test):5.1f}")
     print(f"  biases alone  {pt.fit(Biases(), train).score(test)['rmse']:5.1f}")
     print(f"  CP(10)        {score['rmse']:5.1f}")
     print(f"The 90% intervals cover {score['coverage']:.1%} of them.\n")

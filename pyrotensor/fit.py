@@ -12,7 +12,9 @@ from pyrotensor.infer import CMM, EP, SVI
 from pyrotensor.infer.method import Method, run
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior import Posterior
-from pyrotensor.posterior.query import Fitted, Query, isolated, starting_point
+from pyrotensor.posterior.fitted import Fitted, starting_point
+from pyrotensor.posterior.isolation import isolated
+from pyrotensor.posterior.query import Query
 from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.linear import IndexCache

@@ -128,12 +128,16 @@ def test_init_is_a_start_for_any_method_on_other_labels_and_stays_unchanged(meth
 
 def test_init_is_no_prior_and_must_fit_the_model(posterior, data):
     again = pt.fit(pt.CP(2), data, init=posterior)
-    np.testing.assert_allclose(again.predict(data)["mean_std"], posterior.predict(data)["mean_std"], rtol=0.05)
+    np.testing.assert_allclose(
+        again.predict(data)["mean_std"], posterior.predict(data)["mean_std"], rtol=0.05
+    )
     with pytest.raises(pt.DataError, match="init's site 'factor_user'"):
         pt.fit(pt.CP(3), data, init=posterior)
 
 
-@BRIEF
+@pytest.mark.parametrize(
+    "method", [pt.infer.CMM(sweeps=3), pt.infer.EP(sweeps=3), pt.infer.SVI(steps=60)], ids=SHORT
+)
 @pytest.mark.parametrize("values", [[3.0], [0.0] * 5, [7.0] * 5, [1.0, 2.0]])
 def test_tiny_and_constant_tables_fit_with_a_rank_above_their_size(method, values):
     data = pt.Observations.from_coo([[k % 2, 0] for k in range(len(values))], values)
@@ -207,5 +211,7 @@ def test_the_progress_bar_goes_to_standard_error(data, capsys):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("method", ["cmm", "ep"])
 def test_a_gpu_gives_the_processors_predictions(method, data):
-    on_gpu, on_cpu = (quick_fit(pt.CP(2), data, SHORT[method], device=d).predict(data) for d in ("cuda", "cpu"))
+    on_gpu, on_cpu = (
+        quick_fit(pt.CP(2), data, SHORT[method], device=d).predict(data) for d in ("cuda", "cpu")
+    )
     np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-2)

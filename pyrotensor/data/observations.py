@@ -102,7 +102,8 @@ class Observations:
         indices, values = _as_array(indices), _as_array(values)
         if indices.ndim != 2 or values.shape != indices.shape[:1]:
             raise DataError(
-                f"expected indices (entries, modes) and values (entries,), not {indices.shape} and {values.shape}"
+                "expected indices (entries, modes) and values (entries,), "
+                f"not {indices.shape} and {values.shape}"
             )
         frame = pd.DataFrame(indices).add_prefix("mode")
         modes = list(frame.columns)
@@ -268,7 +269,7 @@ def from_columns(
 
 def _as_array(array: Any) -> np.ndarray:
     if isinstance(array, np.ma.MaskedArray):
-        return array.astype(np.float64).filled(np.nan)
+        return np.ma.filled(array.astype(np.float64), np.nan)
     try:
         return array.detach().cpu().numpy() if isinstance(array, Tensor) else np.asarray(array)
     except ValueError:

@@ -10,12 +10,13 @@ from pyrotensor.errors import DataError
 
 FOLDER_VARIABLE = "PYROTENSOR_DATA"
 _BCTT = "xuangu-fang/Bayesian-Continuous-Time-Tucker-Decomposition/55b3030dbc2c841a4a6c4b777d4a2241f15f4189"
+_SFTL = "xuangu-fang/Streaming-Factor-Trajectory-Learning/e2bafcd4ce424007ba3ad5d676f25dd91dae260c"
 _POST = "yishuaidu/POST/5f1398b20c03b4fdb947ce7a4cae78bd57772b99"
 SOURCES = {
     "alog": "xuangu-fang/Bayesian-streaming-sparse-tucker/e87dafbb0d951de43e4bfac7eb2e3bbfbd46840a/data/alog",
     "movielens": f"{_BCTT}/data/mvlens_small",
     "dblp-temporal": f"{_BCTT}/data/dblp",
-    "beijing": "xuangu-fang/Streaming-Factor-Trajectory-Learning/e2bafcd4ce424007ba3ad5d676f25dd91dae260c/data",
+    "beijing": f"{_SFTL}/data",
     "acc": f"{_POST}/code/ACC/tensor-data-large",
     "dblp-binary": f"{_POST}/code/DBLP/tensor-data-large",
 }

@@ -16,7 +16,8 @@ from pyrotensor.infer.method import Method, Program, Step
 from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.mean_field import belief_from, parameters
 
-K = dict(rate=0.05, window=100)
+STEP_SIZE = 0.05
+WINDOW = 100  # steps whose ELBOs are averaged
 BATCH_SIZE = 2**15
 HALVINGS = 4  # of the step size, after which a fit has converged
 
@@ -50,13 +51,11 @@ class SVI(Method):
     def _steps(self, program: Program, data: Any, beliefs: Beliefs) -> Iterator[Step]:
         elbo = self.elbo() if isinstance(self.elbo, type) else self.elbo or pyro.infer.Trace_ELBO()
         store, state = pyro.get_param_store(), beliefs._state
-        _guide_beliefs(
-            program, data
-        )  # creates the parameters, and refuses a guide that no posterior can hold
+        _guide_beliefs(program, data)  # creates the parameters, or refuses the guide
         for name, belief in state.beliefs.items():
-            for key, value in parameters(belief).items():
+            for key, tensor in parameters(belief).items():
                 if f"{name}.{key}" in store:
-                    store[f"{name}.{key}"] = value
+                    store[f"{name}.{key}"] = tensor
         optimiser = torch.optim.Adam(
             [value for _, value in store.named_parameters()], betas=(0.9, 0.99), fused=True
         )
@@ -74,7 +73,7 @@ class SVI(Method):
 
 
 class _Schedule:
-    """Halves the step size whenever a window's mean ELBO is no better than the last one's, within its noise."""
+    """Halves the step size whenever a window's mean ELBO beats the last one's by less than its noise."""
 
     def __init__(self, entries: int, steps: int | None) -> None:
         self.entries, self.steps = entries, steps
@@ -82,20 +81,18 @@ class _Schedule:
         self.plateaus = 0
 
     def step_size(self) -> float:
-        size = K["rate"] / 2 ** min(self.plateaus, HALVINGS + 2)
+        size = STEP_SIZE / 2 ** min(self.plateaus, HALVINGS + 2)
         if self.steps is None:
             return size
-        return min(
-            size, K["rate"] * 2 * (1 - len(self.elbos) / self.steps)
-        )  # the noise must be gone by the end
+        fading = STEP_SIZE * 2 * (1 - len(self.elbos) / self.steps)  # the noise must be gone by the end
+        return min(size, fading)
 
     def record(self, elbo: float) -> bool:
         self.elbos.append(elbo)
-        window = K["window"]
-        if len(self.elbos) % window == 0 and len(self.elbos) > window:
-            before, now = self.elbos[-2 * window : -window], self.elbos[-window:]
+        if len(self.elbos) % WINDOW == 0 and len(self.elbos) > WINDOW:
+            before, now = self.elbos[-2 * WINDOW : -WINDOW], self.elbos[-WINDOW:]
             if all(map(math.isfinite, before + now)):
-                noise = statistics.stdev(now) * (2 / window) ** 0.5
+                noise = statistics.stdev(now) * (2 / WINDOW) ** 0.5
                 self.plateaus += (
                     statistics.fmean(now) - statistics.fmean(before) < noise + 1e-3 * self.entries
                 )

@@ -27,7 +27,7 @@ class Likelihood(Declarative):
     """A subclass defines `distribution`. Fitting and prediction integrate over the predictor numerically."""
 
     def distribution(self, predictor: Tensor) -> Any:
-        """A Pyro distribution with one value for each of `predictor`'s. It may `pyro.sample` its parameters."""
+        """A Pyro distribution of a value for each of `predictor`'s. It may `pyro.sample` its parameters."""
         raise NotImplementedError(f"{type(self).__name__} must define distribution(predictor)")
 
     def _units(self, data: Observations, centre: bool) -> Units:

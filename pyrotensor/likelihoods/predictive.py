@@ -13,7 +13,7 @@ GRID = 512  # points at which a density with no cdf is summed
 
 
 class Predictive(Protocol):
-    """One distribution for each row. `mean_variance` is the part of `variance` that more data would remove."""
+    """One distribution for each row. `mean_variance` is the part of `variance` that more data removes."""
 
     mean: Tensor
     variance: Tensor
@@ -66,7 +66,7 @@ class Mixture:
         return torch.where(self.parts.support.check(value), function(value), outside)
 
     def _sum_density(self, probability: float, high: Tensor) -> Tensor:
-        """Sum the density over cells that are narrowest near the median predictor's mean, and grow outward."""
+        """Sum the density over cells that are narrowest near the centre, and grow outward."""
         median = len(self.weights) // 2
         centre = self.parts.mean.expand(len(self.weights), -1)[median].nan_to_num(0.0)
         discrete = self.parts.support.is_discrete

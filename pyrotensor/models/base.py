@@ -65,7 +65,7 @@ class Decomposition(Declarative):
         return prior.sample(factor_site(mode), (data.size[mode], *shape), data)
 
     def model(self, data: Observations, batch: Tensor | None = None) -> None:
-        """The Pyro model. `batch` holds the positions of a minibatch, whose density is scaled to the whole."""
+        """The Pyro model. `batch` holds the positions of a minibatch, which is scaled to the whole."""
         rows = data if batch is None else data._take(batch)
         distribution = self.likelihood.distribution(self._biased_predictor(rows))
         values = self.likelihood._encode(rows, self._units(data), distribution.support)
@@ -73,7 +73,7 @@ class Decomposition(Declarative):
             pyro.sample("y", distribution, obs=values)
 
     def guide(self, data: Observations, batch: Tensor | None = None) -> None:
-        """The Pyro guide: a Gaussian with full covariance for each block, a Gamma or a Wishart for each precision."""
+        """The Pyro guide: a full Gaussian for each block, and a Gamma or a Wishart for each precision."""
         mean_field(self.model, data)
 
     def _biased_predictor(self, data: Observations) -> Tensor:

@@ -19,7 +19,10 @@ CORE = priors.Gaussian()
 
 @dataclass(frozen=True)
 class Tucker(Decomposition):
-    """f = sum W[a, b, ...] u_1[i_1, a] u_2[i_2, b] ... `rank` is an int, or one per mode. `core` is W's prior."""
+    """f = sum W[a, b, ...] u_1[i_1, a] u_2[i_2, b] ...
+
+    `rank` is an int, or one for each mode. `core` is the prior of W.
+    """
 
     _: KW_ONLY
     core: priors.Prior = CORE

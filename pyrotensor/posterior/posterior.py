@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,9 @@ from pyrotensor.likelihoods.predictive import Predictive
 from pyrotensor.models import Decomposition
 from pyrotensor.models.base import Moments
 from pyrotensor.posterior import storage
-from pyrotensor.posterior.query import Fitted, Query, isolated
+from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.posterior.isolation import isolated
+from pyrotensor.posterior.query import Query
 from pyrotensor.posterior.scores import scores
 from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.priors.base import bias_site, factor_site
@@ -26,7 +28,7 @@ from pyrotensor.priors.base import bias_site, factor_site
 MAX_DENSE = 10**7  # cells
 _COLUMNS = ["mean", "std", "lower", "upper", "mean_std"]
 _CHUNK = 2**13  # rows whose predictive distributions are held at once
-Rows = pd.DataFrame | Observations
+Rows: TypeAlias = pd.DataFrame | Observations
 
 
 class Summary(NamedTuple):
@@ -35,7 +37,7 @@ class Summary(NamedTuple):
 
 
 class Posterior:
-    """The result of `pt.fit` or `pt.load`. `rows` is a DataFrame with the training columns, or `Observations`.
+    """The result of `pt.fit` or `pt.load`. `rows` is a frame with the training columns, or `Observations`.
 
     `method` names the inference method, `history` has a row for each sweep or step, and `converged`
     says whether the last one met the method's stopping rule.
@@ -135,7 +137,7 @@ class Posterior:
         )
 
     def core(self, times: Any = None) -> Summary:
-        """Arrays of Tucker's core or CP's weights, in the user's units. With `times`, time is the first axis."""
+        """Arrays of Tucker's core or CP's weights, in the user's units. `times` adds a first axis."""
         _, core = self._arranged()
         if core is None:
             raise DataError(f"{self.model!r} has no site named 'core'")

@@ -20,7 +20,7 @@ from pyrotensor.data.labels import as_index, from_json, to_json
 from pyrotensor.errors import DataError
 from pyrotensor.likelihoods.base import Units
 from pyrotensor.models import Decomposition
-from pyrotensor.posterior.query import Fitted
+from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.poutine.families import GaussianBelief, PrecisionBelief
 
 VERSION = 1

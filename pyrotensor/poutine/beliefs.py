@@ -15,7 +15,7 @@ from pyrotensor.poutine.momentum import Momentum
 
 @dataclass
 class State:
-    """The handlers' working memory. `sites` is keyed by observed site and latent, `surrogates` by observed site."""
+    """The handlers' working memory. `sites` is keyed by an observed site and a latent."""
 
     seed: int = 0
     beliefs: dict[str, Belief] = field(default_factory=dict)

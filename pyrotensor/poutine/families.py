@@ -1,7 +1,8 @@
 """The two families of belief: Gaussian blocks, and precisions. Both hold float64."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -107,3 +108,9 @@ class PrecisionBelief:
 
 
 Belief = GaussianBelief | PrecisionBelief
+
+
+def map_tensors(function: Callable[..., Tensor], *beliefs: Belief) -> Belief:
+    """The belief whose every tensor is `function` of the same tensor of each of `beliefs`."""
+    names = [field.name for field in fields(beliefs[0])]
+    return type(beliefs[0])(*(function(*(getattr(belief, name) for belief in beliefs)) for name in names))

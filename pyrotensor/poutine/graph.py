@@ -54,6 +54,12 @@ class Graph:
         """The observed sites whose predictors hold a latent."""
         return [site for site in self.observed if name in site.linear.indexes]
 
+    def prior(self, name: str, beliefs: Mapping[str, Belief]) -> Belief:
+        """A latent's belief before any data, given its parents' `beliefs`."""
+        if name in self.precisions:
+            return self.precisions[name]
+        return self.gaussians[name].combine(self.gaussians[name].message(beliefs))
+
     def combine(self, name: str, beliefs: Mapping[str, Belief], messages: list[Message]) -> GaussianBelief:
         """A Gaussian latent's belief: its prior, times its children's messages, times the data's."""
         prior = self.gaussians[name]
@@ -65,7 +71,7 @@ class Graph:
     def update_parents(
         self, beliefs: dict[str, Belief], moments: Moments, children: Sequence[str] | None = None
     ) -> None:
-        """Update the latents that no predictor holds, or the parents of `children`: means, then precisions."""
+        """Update the latents that no predictor holds, or only the parents of `children`."""
         wanted = self.latent.keys() if children is None else self._parents(children)
         for name in self.gaussians:
             if name in wanted and name not in self.operands:

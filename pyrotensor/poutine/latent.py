@@ -21,7 +21,7 @@ def is_gaussian(site: Site) -> bool:
 
 
 class GaussianPrior:
-    """N(loc, P^-1) on each event of `e` numbers. `loc` is a constant, or part of the Gaussian latent `parent`."""
+    """N(loc, P^-1) on each event of `e` numbers. `loc` is a constant, or part of the latent `parent`."""
 
     def __init__(self, site: Site, latent: Mapping[str, Site]) -> None:
         self.site, self.name = site, site.name

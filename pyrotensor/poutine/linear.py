@@ -51,7 +51,7 @@ def _add(a: Sum, b: Sum) -> Sum:
 
 @dataclass
 class IndexCache:
-    """Gives equal index tensors the same `Index`, from one run of a model to the next, so each is sorted once."""
+    """Gives equal index tensors the same `Index` in each run of a model, so each is sorted once."""
 
     previous: list[Index] = field(default_factory=list)
     current: list[Index] = field(default_factory=list)
@@ -63,26 +63,20 @@ class IndexCache:
         rows = torch.as_tensor(rows)
         if rows.dtype not in (torch.int64, torch.int32):
             raise unsupported(site, f"its index has the type {rows.dtype}, and not an integer one")
-        for index in self.current + self.previous:
-            if (
-                index.size == size
-                and index.rows.device == rows.device
-                and torch.equal(index.rows, rows.long())
-            ):
-                break
-        else:
-            if len(rows) and not -size <= rows.min() <= rows.max() < size:
-                raise DataError(
-                    f"site {site!r} has {size} rows, but its index spans {rows.min()} to {rows.max()}"
-                )
-            index = Index(rows.long() % size, size)
+        if len(rows) and not -size <= rows.min() <= rows.max() < size:
+            raise DataError(
+                f"site {site!r} has {size} rows, but its index spans {rows.min()} to {rows.max()}"
+            )
+        rows = rows.long() % size
+        known = (i for i in self.current + self.previous if i.size == size and i.rows.device == rows.device)
+        index = next((i for i in known if torch.equal(i.rows, rows)), None) or Index(rows, size)
         if index not in self.current:
             self.current.append(index)
         return index
 
 
 class Linear:
-    """A predictor for `count` entries, as terms over latent sites, each with its `indexes[name]`, and data."""
+    """A predictor for `count` entries: terms over data and latents, each read at `indexes[name]`."""
 
     def __init__(self, parts: Sum, like: Tensor, latent: Mapping[str, Site], cache: IndexCache) -> None:
         self.latent, self.count = latent, len(like)

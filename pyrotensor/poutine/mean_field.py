@@ -15,10 +15,14 @@ from pyrotensor.distributions import BlockNormal, Wishart
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.ops.gaussian import invert
 from pyrotensor.poutine.families import Belief, GaussianBelief, PrecisionBelief
+from pyrotensor.poutine.graph import Graph
+from pyrotensor.poutine.linear import IndexCache
 from pyrotensor.poutine.reader import ModelReader, Site
+from pyrotensor.poutine.start import aim
 from pyrotensor.poutine.tracing import replay, sites_of
 
-K = dict(scale=0.1, noise=10.0, init=1.0)
+NARROW = 0.1  # a starting belief's standard deviation, as a share of its prior's
+NOISE_PRECISION = 10.0  # at the start
 _READ: WeakKeyDictionary[Any, tuple[Any, ModelReader]] = WeakKeyDictionary()
 
 
@@ -94,7 +98,7 @@ def family(site: Site) -> str:
 
 
 def prior_belief(site: Site, beliefs: Mapping[str, Belief]) -> Belief:
-    """The belief with the moments of a site's prior, at its parents' means. A missing moment is taken as 1."""
+    """The belief with the moments of a site's prior, at its parents' means. A missing moment is 1."""
     values, fn, kind = {name: belief.mean for name, belief in beliefs.items()}, site.base, family(site)
     if kind == "matrix":
         df, scale = replay((fn.df, fn.covariance_matrix), values)
@@ -136,8 +140,9 @@ def _distribution(site: Site, param: Callable[..., Tensor]) -> Any:
 
 
 def _initial_beliefs(reader: ModelReader) -> dict[str, Belief]:
-    """Narrow beliefs at random positive means, and little noise: a vague start collapses to zero."""
+    """Narrow beliefs away from zero, and little noise: a vague start collapses."""
     beliefs: dict[str, Belief] = {}
+    aimed = _aimed_means(reader)
     noise = sites_of(
         [s.base.scale for s in reader.observed.values() if isinstance(s.base, torch.distributions.Normal)]
     )
@@ -148,19 +153,31 @@ def _initial_beliefs(reader: ModelReader) -> dict[str, Belief]:
         prior = prior_belief(site, beliefs)
         if isinstance(prior, GaussianBelief):
             std = prior.variance.sqrt().clamp(max=1)
-            mean = prior.mean + std * torch.rand_like(std) * K["init"] * (name in multiplied)
-            variance = (K["scale"] * std).square().reshape(prior.covariance.shape[:-1])
+            mean = aimed.get(name, prior.mean + std * torch.rand_like(std) * (name in multiplied))
+            variance = (NARROW * std).square().reshape(prior.covariance.shape[:-1])
             beliefs[name] = GaussianBelief(mean, variance.diag_embed())
         else:
             shape, mean = prior.shape + 50, prior.mean
             if name in noise:
-                mean = torch.full_like(mean, K["noise"])
+                mean = torch.full_like(mean, NOISE_PRECISION)
             elif name in multiplied:
                 mean = mean * (0.5 + torch.rand_like(mean))
             beliefs[name] = PrecisionBelief(
                 shape, shape[..., None, None] * invert(mean) if prior.is_matrix else shape / mean
             )
     return beliefs
+
+
+def _aimed_means(reader: ModelReader) -> dict[str, Tensor]:
+    """Means along the data's leading directions, for the factors of a model made of contractions."""
+    try:
+        graph = Graph(reader, IndexCache())
+    except UnsupportedError:
+        return {}
+    beliefs: dict[str, Belief] = {}
+    generator = torch.Generator().manual_seed(int(torch.randint(2**62, (), device="cpu")))
+    with torch.no_grad():
+        return {name: beliefs[name].mean + step for name, step in aim(graph, beliefs, generator).items()}
 
 
 def _copy(tensor: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pyrotensor.poutine.families import Belief, GaussianBelief
 
-K = dict(lag=3, top=1.0, mom=True, reset=0)
+LAG = 3  # sweep k goes on by k / (k + LAG) of the last step
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Momentum:
 
     def ahead(self, beliefs: Mapping[str, Belief]) -> dict[str, Belief]:
         """`beliefs`, with each Gaussian's mean moved on by a growing share of its last step."""
-        share, before = min(self.run / (self.run + K["lag"]), K["top"]) * K["mom"], self.means
+        share, before = self.run / (self.run + LAG), self.means
         gaussians = {name: b for name, b in beliefs.items() if isinstance(b, GaussianBelief)}
         self.means, self.run = {name: b.mean for name, b in gaussians.items()}, self.run + 1
         return dict(beliefs) | {
@@ -33,4 +33,4 @@ class Momentum:
         }
 
     def restart(self) -> None:
-        self.run = max(int(self.run * K["reset"]), 1)
+        self.run = 1

@@ -96,7 +96,8 @@ def _check_values(site: Site, fn: Any, y: Tensor, weight: Tensor) -> None:
 def _find_predictor(
     name: str, log_prob: Node, latent: Mapping[str, Site]
 ) -> tuple[Node | None, Sum, frozenset[str]]:
-    """The first sum of contractions through which all Gaussian latents reach the log density, and the rest."""
+    """The first sum of contractions that all Gaussian latents pass through, and the other parents."""
+    sums: list[tuple[Node | None, Sum]]
     sums = [(node, parts) for node in ancestors(log_prob) if (parts := as_sum(node)) is not None]
     stray: frozenset[str] = log_prob.sites
     for node, parts in sums or [(None, ({}, 0.0))]:

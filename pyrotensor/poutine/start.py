@@ -2,7 +2,8 @@
 
 A product of vague, zero-mean factors is a saddle, from which they would shrink to zero and stay there.
 So the additive terms are fitted first, the factors start along the leading directions of what those
-leave over, and a few sweeps of alternating least squares let them grow.
+leave over, and a few sweeps of alternating least squares let them grow. Few entries leave local optima
+and cost little, so they get several such starts.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -21,16 +22,37 @@ from pyrotensor.poutine.noise import GaussianNoise
 from pyrotensor.poutine.observed import Observed
 from pyrotensor.poutine.surrogate import surrogate
 
-K = dict(add=1, warm=10, conf=10.0, parents=True, pos=False, sc=1.0, pc=10.0)
+SWEEPS = 10  # of alternating least squares
+CONFIDENCE = 10.0  # how much more than is due those sweeps trust the data
+STARTS = 8  # at most, and no more than fit in the budget
+BUDGET = 40_000  # entries of all the starts together
+AGREEMENT = 0.02  # nats an entry, within which the best two starts have found the same optimum
 
 
 def start(graph: Graph, state: State) -> None:
     """Give a belief to each latent that has none."""
-    beliefs, new = state.beliefs, [name for name in graph.latent if name not in state.beliefs]
+    beliefs, generator = state.beliefs, torch.Generator().manual_seed(state.seed)
+    steps = aim(graph, beliefs, generator)
+    if not steps:
+        return
+    tried: list[tuple[float, dict[str, Belief]]] = []
+    entries = sum(site.linear.count for site in graph.observed)
+    for attempt in range(min(STARTS, BUDGET // max(entries, 1)) or 1):
+        own = {name: _shaken(step, generator) for name, step in steps.items()} if attempt else steps
+        moved = {name: _moved(beliefs[name], step) for name, step in own.items()}
+        tried.append(_warm_up(graph, beliefs | moved))
+        tried.sort(key=lambda trial: -trial[0])
+        if attempt and tried[0][0] - tried[1][0] < AGREEMENT:
+            break
+    beliefs.update(tried[0][1])
+
+
+def aim(graph: Graph, beliefs: dict[str, Belief], generator: torch.Generator) -> dict[str, Tensor]:
+    """Fill in `beliefs` from the priors, and return a first step from there for each new factor."""
+    new = [name for name in graph.latent if name not in beliefs]
     for name, site in graph.latent.items():
         if name in new:
-            prior = graph.gaussians.get(name)
-            beliefs[name] = graph.precisions[name] if prior is None else prior.combine(prior.message(beliefs))
+            beliefs[name] = graph.prior(name, beliefs)
         elif beliefs[name].mean.shape != site.shape:
             raise DataError(
                 f"site {name!r} has the shape {tuple(site.shape)}, but these beliefs hold "
@@ -38,25 +60,36 @@ def start(graph: Graph, state: State) -> None:
             )
     factors = [name for name in new if any(name in _factors(site) for site in graph.observed)]
     if not factors:
-        return
+        return {}
     additive = [name for name in reversed(graph.operands) if name in new and name not in factors]
     predictors = {site: _certain(site, beliefs) for site in graph.observed}
-    for _ in range(K["add"] if additive else 0):
-        _least_squares(graph, additive, predictors, beliefs, confidence=1.0)
-        graph.update_parents(beliefs, {}, children=additive)
+    _least_squares(graph, additive, predictors, beliefs, confidence=1.0)
+    graph.update_parents(beliefs, {}, children=additive)
+    return {
+        name: _direction(name, predictors, beliefs, generator) * beliefs[name].variance.sqrt()
+        for name in factors
+    }
 
-    generator = torch.Generator().manual_seed(state.seed)
-    for name in factors:
-        prior, direction = beliefs[name], _direction(name, predictors, beliefs, generator)
-        if K["pos"]: direction = _random(torch.rand, prior.mean, generator)
-        assert isinstance(prior, GaussianBelief)
-        beliefs[name] = replace(prior, mean=prior.mean + direction * prior.variance.sqrt() * K["sc"])
 
+def _warm_up(graph: Graph, beliefs: dict[str, Belief]) -> tuple[float, dict[str, Belief]]:
+    """The mean log likelihood of an entry after alternating least squares, and the beliefs."""
     predictors = {site: _certain(site, beliefs) for site in graph.observed}
-    for _ in range(K["warm"]):
-        _least_squares(graph, graph.operands, predictors, beliefs, K["conf"])
-    if K["parents"]:
-        graph.update_parents(beliefs, {s: (p.mean(), torch.zeros_like(p.offset)) for s, p in predictors.items()})
+    for _ in range(SWEEPS):
+        _least_squares(graph, graph.operands, predictors, beliefs, CONFIDENCE)
+    moments = {site: (p.mean(), torch.zeros_like(p.offset)) for site, p in predictors.items()}
+    graph.update_parents(beliefs, moments)
+    total = sum(float(site.noise.expected_log_density(*moments[site], beliefs)) for site in moments)
+    return total / max(sum(site.linear.count for site in moments), 1), beliefs
+
+
+def _moved(belief: Belief, step: Tensor) -> Belief:
+    assert isinstance(belief, GaussianBelief)
+    return replace(belief, mean=belief.mean + step)
+
+
+def _shaken(step: Tensor, generator: torch.Generator) -> Tensor:
+    """A step of the same size, partly in a random direction."""
+    return (step + step.square().mean().sqrt() * _random(torch.randn, step, generator)) / 2**0.5
 
 
 def _factors(site: Observed) -> list[str]:
@@ -70,7 +103,7 @@ def _direction(
     beliefs: Mapping[str, Belief],
     generator: torch.Generator,
 ) -> Tensor:
-    """Directions from the residuals for a table of rows, and random ones of either sign for a shared block."""
+    """Directions from the residuals for a table of rows, and random ones for a shared block."""
     site = next(site for site in predictors if name in _factors(site))
     indexes, mean = site.linear.indexes, beliefs[name].mean
     if (index := indexes[name]) is None:
@@ -108,10 +141,11 @@ def _certain(site: Observed, beliefs: Mapping[str, Belief]) -> Predictor:
 def _confident(
     site: Observed, predictor: Predictor, beliefs: Mapping[str, Belief], confidence: float
 ) -> tuple[Tensor, Tensor]:
-    """The likelihood as a Gaussian in f. A noise yet to be learned has `confidence` times the values' precision."""
+    """The likelihood as a Gaussian in f, to the power `confidence`. Unknown noise has the values' spread."""
     noise = site.noise
     if not isinstance(noise, GaussianNoise) or not noise.parents:
-        return tuple(x * (K['pc'] if confidence > 1 else 1) for x in surrogate(noise, predictor, beliefs, caution=1.0))
+        precision, shift = surrogate(noise, predictor, beliefs, caution=1.0)
+        return confidence * precision, confidence * shift
     spread = float(noise.y.var(correction=0)) or float(noise.y.square().mean()) or 1.0
     precision = confidence / spread * noise.weight
     return precision, precision * noise.y

@@ -23,7 +23,7 @@ _RESHAPES = {"reshape", "view", "flatten", "unflatten", "squeeze", "unsqueeze"}
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """`function(*args, **kwargs)`, with nodes in place of traced tensors. It depends on the latent `sites`."""
+    """`function(*args, **kwargs)`, with nodes for traced tensors. It depends on the latent `sites`."""
 
     op: str
     shape: torch.Size

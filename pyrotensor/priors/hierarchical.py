@@ -14,8 +14,6 @@ from pyrotensor.priors.base import Prior, mode_of, repeat
 from pyrotensor.priors.gamma import Gamma
 from pyrotensor.priors.gaussian import Gaussian
 
-K = dict(df=0.0, var=None, scatter=1.0)
-
 
 @dataclass(frozen=True)
 class Hierarchical(Prior):
@@ -34,11 +32,7 @@ class Hierarchical(Prior):
         rows, d = shape[0], math.prod(shape[1:])
         mean = Gaussian().sample(f"{name}.mean", (d,), data)
         identity = torch.eye(d, dtype=data.values.dtype, device=data.values.device)
-        df = d + K["df"]
-        scatter = K["scatter"] if K["var"] is None else K["var"] * df
-        precision = pyro.sample(
-            f"{name}.precision", Wishart(identity.new_tensor(df), scale_tril=identity / scatter**0.5)
-        )
+        precision = pyro.sample(f"{name}.precision", Wishart(identity.new_tensor(d), scale_tril=identity))
         prior = dist.MultivariateNormal(
             repeat(mean, (d,), (rows, d)), precision_matrix=precision.unsqueeze(-3)
         )

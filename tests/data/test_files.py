@@ -5,7 +5,9 @@ import pytest
 
 import pyrotensor as pt
 
-CLEAN = "user,item,day,rating\n007,São Paulo,2024-01-13,1.5\nNA,Oslo,2024-02-01,-2.25\n007,Oslo,2024-01-02,1200\n"
+CLEAN = (
+    "user,item,day,rating\n007,São Paulo,2024-01-13,1.5\nNA,Oslo,2024-02-01,-2.25\n007,Oslo,2024-01-02,1200\n"
+)
 EXPECTED = [
     ["007", "São Paulo", pd.Timestamp("2024-01-13"), 1.5],
     ["NA", "Oslo", pd.Timestamp("2024-02-01"), -2.25],

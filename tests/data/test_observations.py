@@ -133,7 +133,9 @@ def test_coordinates_keep_their_shape_and_stay_inside_it():
 def test_a_split_is_a_seeded_partition(data):
     train, test = data.split(test=0.25, seed=1)
     assert len(test) == len(data) // 4
-    pd.testing.assert_frame_equal(pd.concat([train.to_frame(), test.to_frame()]).sort_index(), data.to_frame())
+    pd.testing.assert_frame_equal(
+        pd.concat([train.to_frame(), test.to_frame()]).sort_index(), data.to_frame()
+    )
     assert same(test, data.split(test=0.25, seed=1)[1])
     assert not same(test, data.split(test=0.25, seed=2)[1])
 

@@ -53,7 +53,9 @@ def test_an_id_is_the_same_label_in_any_type_and_no_known_label_is_a_warning(fra
 
 def test_observations_are_matched_by_label_and_by_mode(posterior, frame):
     rows = frame[frame["item"] > "item4"]
-    assert_allclose(posterior.predict(pt.Observations.from_frame(rows, MODES[::-1], "y")), posterior.predict(rows))
+    assert_allclose(
+        posterior.predict(pt.Observations.from_frame(rows, MODES[::-1], "y")), posterior.predict(rows)
+    )
     with pytest.raises(pt.DataError, match="'day'"):
         posterior.predict(rows.drop(columns="day"))
 
@@ -92,7 +94,9 @@ def test_yes_no_scores_follow_their_definitions(frame):
     posterior = quick_fit(pt.CP(2, likelihood=pt.likelihoods.Probit()), data)
     p, hit = posterior.predict(frame)["mean"], frame["hit"] == 1
     score = posterior.score(frame.assign(hit=np.where(hit, 1, -1)))
-    assert score["auc"] == pytest.approx(scipy.stats.mannwhitneyu(p[hit], p[~hit])[0] / hit.sum() / (~hit).sum())
+    assert score["auc"] == pytest.approx(
+        scipy.stats.mannwhitneyu(p[hit], p[~hit])[0] / hit.sum() / (~hit).sum()
+    )
     assert score["nll"] == pytest.approx(-np.log(p.where(hit, 1 - p)).mean())
     assert set(posterior.sample(frame, 2).ravel()) == {0, 1}
 

@@ -73,8 +73,6 @@ def test_contract_is_einsum_with_gathered_tables():
     torch.testing.assert_close(pt.contract("na,ab->nb", (u, i), g), u[i] @ g)
 
 
-
-
 REFUSED = {
     "plain torch": lambda u, v, i, j: (u[i] * v[j]).sum(1),
     "transformed": lambda u, v, i, j: pt.contract("nr,nr->n", (u.exp(), i), (v, j)),
