@@ -1,6 +1,7 @@
 """How accurate are the defaults, on fold 0 of each benchmark? Arguments name the sets to run."""
 
 import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,4 +48,5 @@ def rows(name: str) -> Iterator[dict[str, Any]]:
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", ".* ignores the data's times")
     print_table(row for name in sys.argv[1:] or RUNS for row in rows(name))

@@ -78,7 +78,7 @@ class Query:
         return max(2**22 // numbers, 1)
 
     def collapsed(self) -> bool:
-        """Whether what products of latents add to the biases varies far less than they are uncertain."""
+        """Whether what products of latents add to the biases varies less than they are uncertain."""
         linear = self._linear()
         if linear is None or not linear.products():
             return False
@@ -92,7 +92,7 @@ class Query:
             }
             for name in tables:
                 added -= Predictor(products.terms, zero, blocks | averages | {name: blocks[name]}).mean()
-        return bool(added.var(correction=0) < 0.01 * products.variance().mean())
+        return bool(added.var(correction=0) < products.variance().mean())
 
     def _linear(self) -> Linear | None:
         parts = as_sum(self.predictor)

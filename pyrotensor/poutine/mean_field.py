@@ -14,11 +14,12 @@ from torch import Tensor
 from pyrotensor.distributions import BlockNormal, Wishart
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.ops.gaussian import invert
+from pyrotensor.poutine.beliefs import State
 from pyrotensor.poutine.families import Belief, GaussianBelief, PrecisionBelief
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.linear import IndexCache
 from pyrotensor.poutine.reader import ModelReader, Site
-from pyrotensor.poutine.start import aim
+from pyrotensor.poutine.start import start
 from pyrotensor.poutine.tracing import replay, sites_of
 
 NARROW = 0.1  # a starting belief's standard deviation, as a share of its prior's
@@ -33,12 +34,12 @@ def mean_field(model: Callable[[Any], None], data: Any) -> None:
             model(data)
         _READ[data] = model, reader
     reader = _READ[data][1]
-    start: dict[str, Belief] = {}
+    first: dict[str, Belief] = {}
 
     def initial(site: Site, key: str) -> Tensor:
-        if not start:
-            start.update(_initial_beliefs(reader))
-        return parameters(start[site.name])[key]
+        if not first:
+            first.update(_initial_beliefs(reader))
+        return parameters(first[site.name])[key]
 
     for name, site in reader.latent.items():
 
@@ -142,7 +143,7 @@ def _distribution(site: Site, param: Callable[..., Tensor]) -> Any:
 def _initial_beliefs(reader: ModelReader) -> dict[str, Belief]:
     """Narrow beliefs away from zero, and little noise: a vague start collapses."""
     beliefs: dict[str, Belief] = {}
-    aimed = _aimed_means(reader)
+    warmed = _warmed_means(reader)
     noise = sites_of(
         [s.base.scale for s in reader.observed.values() if isinstance(s.base, torch.distributions.Normal)]
     )
@@ -153,7 +154,7 @@ def _initial_beliefs(reader: ModelReader) -> dict[str, Belief]:
         prior = prior_belief(site, beliefs)
         if isinstance(prior, GaussianBelief):
             std = prior.variance.sqrt().clamp(max=1)
-            mean = aimed.get(name, prior.mean + std * torch.rand_like(std) * (name in multiplied))
+            mean = warmed.get(name, prior.mean + std * torch.rand_like(std) * (name in multiplied))
             variance = (NARROW * std).square().reshape(prior.covariance.shape[:-1])
             beliefs[name] = GaussianBelief(mean, variance.diag_embed())
         else:
@@ -168,16 +169,16 @@ def _initial_beliefs(reader: ModelReader) -> dict[str, Belief]:
     return beliefs
 
 
-def _aimed_means(reader: ModelReader) -> dict[str, Tensor]:
-    """Means along the data's leading directions, for the factors of a model made of contractions."""
+def _warmed_means(reader: ModelReader) -> dict[str, Tensor]:
+    """The means at which the handlers would start, for a model made of contractions."""
     try:
         graph = Graph(reader, IndexCache())
     except UnsupportedError:
         return {}
-    beliefs: dict[str, Belief] = {}
-    generator = torch.Generator().manual_seed(int(torch.randint(2**62, (), device="cpu")))
+    state = State(seed=int(torch.randint(2**62, (), device="cpu")))
     with torch.no_grad():
-        return {name: beliefs[name].mean + step for name, step in aim(graph, beliefs, generator).items()}
+        start(graph, state)
+    return {name: state.beliefs[name].mean for name in graph.operands}
 
 
 def _copy(tensor: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ AGREEMENT = 0.02  # nats an entry, within which the best two starts have found t
 def start(graph: Graph, state: State) -> None:
     """Give a belief to each latent that has none."""
     beliefs, generator = state.beliefs, torch.Generator().manual_seed(state.seed)
-    steps = aim(graph, beliefs, generator)
+    steps = _aim(graph, beliefs, generator)
     if not steps:
         return
     tried: list[tuple[float, dict[str, Belief]]] = []
@@ -47,7 +47,7 @@ def start(graph: Graph, state: State) -> None:
     beliefs.update(tried[0][1])
 
 
-def aim(graph: Graph, beliefs: dict[str, Belief], generator: torch.Generator) -> dict[str, Tensor]:
+def _aim(graph: Graph, beliefs: dict[str, Belief], generator: torch.Generator) -> dict[str, Tensor]:
     """Fill in `beliefs` from the priors, and return a first step from there for each new factor."""
     new = [name for name in graph.latent if name not in beliefs]
     for name, site in graph.latent.items():
