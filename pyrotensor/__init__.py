@@ -1,6 +1,6 @@
 """Bayesian tensor decompositions on Pyro: from a table to predictions with error bars."""
 
-from pyrotensor import datasets, infer, likelihoods, poutine, priors
+from pyrotensor import datasets, distributions, infer, likelihoods, poutine, priors, zoo
 from pyrotensor.data import Observations
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError
 from pyrotensor.fit import fit
@@ -21,10 +21,12 @@ __all__ = [
     "UnsupportedError",
     "contract",
     "datasets",
+    "distributions",
     "fit",
     "infer",
     "likelihoods",
     "load",
     "poutine",
     "priors",
+    "zoo",
 ]

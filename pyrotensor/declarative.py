@@ -75,9 +75,7 @@ class Declarative:
         """The inverse of `to_dict`. `classes` supplies your own decompositions, priors and likelihoods."""
         if not isinstance(description, Mapping) or not isinstance(description.get("type"), str):
             raise DataError('a description needs a type, such as type = "CP"')
-        room = next(
-            (c.__module__.split(".")[1] for c in cls.__mro__ if c.__module__.startswith("pyrotensor.")), ""
-        )
+        room = next(room for room in map(_room, cls.__mro__) if room != "user")
         built = _build(description, room, {_type_name(kind): kind for kind in classes})
         if not isinstance(built, cls):
             raise DataError(f"{built!r} is not a {cls.__name__}")
@@ -105,8 +103,12 @@ def find_type(name: str, room: str, theirs: Mapping[str, type]) -> type:
 
 def _type_name(kind: type) -> str:
     """Our classes go by their room and the user's by "user", so a user's `Gaussian` is not taken for ours."""
-    ours = kind.__module__.startswith("pyrotensor.")
-    return f"{kind.__module__.split('.')[1] if ours else 'user'}.{kind.__name__}"
+    return f"{_room(kind)}.{kind.__name__}"
+
+
+def _room(kind: type) -> str:
+    room = kind.__module__.split(".")[1] if kind.__module__.startswith("pyrotensor.") else "user"
+    return "models" if room == "zoo" else room
 
 
 def _freeze(value: Any) -> Any:

@@ -8,11 +8,12 @@ import torch
 
 from pyrotensor.data import Observations
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError, unknown
-from pyrotensor.infer import CMM, EP, SVI
+from pyrotensor.infer import ADF, CMM, EP, SVI
 from pyrotensor.infer.method import Method, run
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.fitted import Fitted, starting_point
+from pyrotensor.posterior.history import History
 from pyrotensor.posterior.isolation import isolated
 from pyrotensor.posterior.query import Query
 from pyrotensor.poutine.beliefs import Beliefs
@@ -22,7 +23,7 @@ from pyrotensor.poutine.mean_field import family
 from pyrotensor.poutine.noise import GaussianNoise
 from pyrotensor.poutine.reader import ModelReader
 
-METHODS: dict[str, type[Method]] = {method._name: method for method in (CMM, EP, SVI)}
+METHODS: dict[str, type[Method]] = {method._name: method for method in (CMM, EP, SVI, ADF)}
 
 
 def fit(
@@ -37,7 +38,7 @@ def fit(
 ) -> Posterior:
     """Fit `model` to `data`, and return the posterior.
 
-    `method` is "cmm", "ep" or "svi", or an object from `pt.infer` with its options. None picks the
+    `method` is "cmm", "ep", "svi" or "adf", or an object from `pt.infer` with its options. None picks the
     best for the model. `init` is an earlier posterior to start from; it is no prior, and stays as it
     is. `progress` shows a bar: by default on a terminal and in a notebook.
 
@@ -56,12 +57,13 @@ def fit(
     data = data if device is None else _on_device(data, device)
     with isolated(seed, data.values.device):
         reader = _read(model, data)
+        method = method or model._method
         options = METHODS[method]() if isinstance(method, str) else method or _best_method(reader)
-        beliefs = Beliefs(seed)
+        beliefs = Beliefs(int(seed))
         if init is not None:
             beliefs._state.beliefs = starting_point(init._fitted, reader, data)
         history, converged = run(options, model, data, beliefs, progress)
-        fitted = Fitted.of(model, data, beliefs._state.beliefs)
+        fitted = Fitted.of(model, data, beliefs._state, options)
         doubts = _doubts(
             fitted, data, yes_no=reader.observed["y"].fn.support is torch.distributions.constraints.boolean
         )
@@ -71,7 +73,7 @@ def fit(
         )
     for doubt in doubts:
         warnings.warn(doubt, FitWarning, stacklevel=2)
-    return Posterior(fitted, options._name, history, converged)
+    return Posterior(fitted, History(options._name, converged, len(history), history))
 
 
 def _on_device(data: Observations, device: Any) -> Observations:

@@ -7,14 +7,20 @@ from typing import Any
 
 import click
 
+from pyrotensor.cli.chunks import fit_chunks, read_chunks
 from pyrotensor.cli.describe import RANK, describe_model
 from pyrotensor.cli.output import summary, write_csv
 from pyrotensor.data import Observations
-from pyrotensor.data.files import read_table
+from pyrotensor.data.files import read_tables
+from pyrotensor.data.labels import ISO_DATE
 from pyrotensor.errors import DataError
 from pyrotensor.fit import METHODS
 from pyrotensor.fit import fit as fit_model
-from pyrotensor.posterior import load
+from pyrotensor.posterior import Posterior, load
+
+_DECIMAL = click.option(
+    "--decimal", type=click.Choice([".", ","]), help="The decimal mark, which settles 1,234."
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -35,13 +41,15 @@ def _spelling(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--modes", metavar="A,B", help="Two or more label columns. A .tns file needs none.")
 @click.option("--value", metavar="COLUMN", help="The values. Without it, each row is an event of value 1.")
 @click.option("--time", metavar="COLUMN", help="The times.")
-@click.option("--model", default="CP", metavar="NAME|FILE.toml", help="CP (the default), Tucker, or a file.")
+@click.option(
+    "--model", default="CP", metavar="NAME|FILE.toml", help="CP (the default), Tucker, POST, BASS, or a file."
+)
 @click.option("--rank", metavar="R", help=f"A number, or for Tucker one for each mode.  [default: {RANK}]")
 @click.option("--likelihood", metavar="NAME", help="Gaussian (the default), or Probit for yes/no values.")
 @click.option("--method", metavar="NAME", help=f"{', '.join(METHODS)}. By default, the best for the model.")
 @click.option("--seed", default=0, show_default=True)
 @click.option("--out", required=True, type=Path, metavar="MODEL", help="Where to save the posterior.")
-@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, which settles 1,234.")
+@_DECIMAL
 @_spelling
 def fit(
     file: str,
@@ -54,17 +62,37 @@ def fit(
     out: Path,
     **reading: Any,
 ) -> None:
-    """Fit a model to a CSV, TSV, Parquet or .tns FILE, and save the posterior."""
+    """Fit a model to a CSV, TSV, Parquet or .tns FILE, or to - for standard input, and save the posterior."""
     decomposition = describe_model(model, rank, likelihood)
-    if out.is_dir() or not os.access(out.parent, os.W_OK) or not out.parent.is_dir():
-        raise DataError(f"cannot write {out}: --out must be a file in a folder that you can write to")
-    if out.exists() and any(Path(given).exists() and out.samefile(given) for given in (file, model)):
-        raise DataError(f"--out would overwrite the input {out}")
+    _check_output(out, file, model)
     names = None if modes is None else [name.strip() for name in modes.split(",")]
-    data = Observations.read(file, names, **reading)
-    posterior = fit_model(decomposition, data, method and method.lower(), seed=seed)
-    posterior.save(out)
-    click.echo(f"{posterior}\n  saved: {out}", err=True)
+    method = method.lower() if method else decomposition._method
+    if method == "adf":
+        posterior = fit_chunks(decomposition, read_chunks(file, names, **reading), seed)
+    else:
+        posterior = fit_model(decomposition, Observations.read(file, names, **reading), method, seed=seed)
+    _save(posterior, out)
+
+
+@commands.command()
+@click.argument("model", type=Path)
+@click.argument("file")
+@click.option(
+    "--forget", default=0.0, metavar="SHARE", help="The share of the earlier evidence to drop first."
+)
+@click.option("--out", type=Path, metavar="MODEL", help="Where to save the result, in place of MODEL.")
+@_DECIMAL
+@_spelling
+def update(model: Path, file: str, forget: float, out: Path | None, **reading: Any) -> None:
+    """Take the rows of FILE, or of - for standard input, into a saved MODEL."""
+    posterior = load(model)
+    _check_output(out or model, file)
+    fitted = posterior._fitted
+    dated = [mode for mode, labels in fitted.labels.items() if ISO_DATE.fullmatch(str(labels[0]))]
+    for chunk in read_chunks(file, list(fitted.labels), fitted.value, None, dated=dated, **reading):
+        posterior.update(chunk, forget=forget)
+        forget = 0.0
+    _save(posterior, out or model)
 
 
 @commands.command()
@@ -76,7 +104,7 @@ def fit(
 def predict(model: str, file: str, level: float, raw: bool, dayfirst: bool | None, encoding: str) -> None:
     """Print FILE's rows as CSV, each followed by MODEL's mean, std, lower, upper and mean_std."""
     posterior = load(model)
-    table = read_table(file, list(posterior._fitted.labels), encoding)
+    (table,) = read_tables(file, list(posterior._fitted.labels), encoding)
     predictions = posterior.predict(table.parse(None, None, None, dayfirst), level)
     write_csv(table.cells, predictions, raw)
 
@@ -86,3 +114,15 @@ def predict(model: str, file: str, level: float, raw: bool, dayfirst: bool | Non
 def show(model: str) -> None:
     """Describe a saved MODEL."""
     click.echo(summary(load(model)))
+
+
+def _check_output(out: Path, *inputs: str) -> None:
+    if out.is_dir() or not os.access(out.parent, os.W_OK) or not out.parent.is_dir():
+        raise DataError(f"cannot write {out}: --out must be a file in a folder that you can write to")
+    if out.exists() and any(Path(given).exists() and out.samefile(given) for given in inputs):
+        raise DataError(f"--out would overwrite the input {out}")
+
+
+def _save(posterior: Posterior, out: Path) -> None:
+    posterior.save(out)
+    click.echo(f"{posterior}\n  saved: {out}", err=True)

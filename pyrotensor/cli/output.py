@@ -10,6 +10,7 @@ import pandas as pd
 
 from pyrotensor.likelihoods.gaussian import NOISE
 from pyrotensor.posterior import Posterior
+from pyrotensor.posterior.posterior import Selection
 
 # What a spreadsheet would run. A signed number is no formula.
 _FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[+-](?![\d.,]+(?:[eE][+-]?\d+)?\s*$))")
@@ -49,7 +50,9 @@ def summary(posterior: Posterior) -> str:
         spreads = (f"{mode} {posterior.bias(mode).mean.std(ddof=0):.4g}" for mode in fitted.labels)
         lines.append(f"  std of the biases: {', '.join(spreads)}")
     if posterior._arranged()[1] is not None:
-        core = posterior.core().mean
-        text = np.array2string(core, formatter={"float_kind": "{:.4g}".format}, prefix="  core: ")
+        core = posterior.core()
+        if isinstance(core, Selection):
+            lines.append(f"  selected: {core.selected.sum():,} of the core's {core.selected.size:,} numbers")
+        text = np.array2string(core.mean, formatter={"float_kind": "{:.4g}".format}, prefix="  core: ")
         lines.append(f"  core: {text}")
     return "\n".join(lines)

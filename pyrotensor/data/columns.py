@@ -1,5 +1,6 @@
 """A frame's columns as labels, values and times, or an error that names the column and the row."""
 
+import warnings
 from collections.abc import Hashable, Sequence
 from numbers import Number
 from typing import Any
@@ -81,6 +82,10 @@ def parse_times(column: pd.Series, decimal: str | None = None, dayfirst: bool | 
         except DataError:
             return parse_dates(column, dayfirst)
     return parse_numbers(column, decimal)
+
+
+def warn_of_missing(count: int, value: Hashable) -> None:
+    warnings.warn(f"left out {count:,} row(s) with no value in column {value!r}", stacklevel=3)
 
 
 def refuse(column: pd.Series, bad: Any, problem: str) -> None:

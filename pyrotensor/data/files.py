@@ -1,14 +1,18 @@
 """Reading a table from delimited text, Parquet or FROSTT's `.tns`."""
 
 import csv
+import io
 import itertools
 import unicodedata
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
+import click
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from pyrotensor.data.columns import parse_times, require_columns
 from pyrotensor.data.spelling import parse_labels, parse_numbers
@@ -28,7 +32,12 @@ class Table:
     delimiter: str | None
 
     def parse(
-        self, value: Hashable | None, time: Hashable | None, decimal: str | None, dayfirst: bool | None
+        self,
+        value: Hashable | None,
+        time: Hashable | None,
+        decimal: str | None,
+        dayfirst: bool | None,
+        dated: Container[Hashable] = (),
     ) -> pd.DataFrame:
         """The columns that were asked for, under those names, with text read as labels, numbers and times."""
         require_columns(self.cells, list(self.found.values()))
@@ -42,7 +51,11 @@ class Table:
         observed = slice(None) if value is None else columns[value].notna()
         for name in columns.keys() - {value}:
             cells = columns[name][observed]
-            parsed = parse_times(cells, decimal, dayfirst) if name == time else parse_labels(cells, dayfirst)
+            parsed = (
+                parse_times(cells, decimal, dayfirst)
+                if name == time
+                else parse_labels(cells, dayfirst, name in dated)
+            )
             columns[name] = parsed if len(parsed) == len(self.cells) else parsed.astype(object)
         return pd.DataFrame(columns, index=self.cells.index)
 
@@ -51,17 +64,21 @@ def is_tns(path: str | PathLike[str]) -> bool:
     return str(path).lower().endswith((".tns", ".tns.gz"))
 
 
-def read_table(path: str | PathLike[str], names: Sequence[Hashable], encoding: str = "utf-8-sig") -> Table:
-    """The table in a file that has the columns `names`, in any case. A `.tns` file's are in that order."""
+def read_tables(
+    path: str | PathLike[str], names: Sequence[Hashable], encoding: str = "utf-8-sig", rows: int | None = None
+) -> Iterator[Table]:
+    """A file that has the columns `names`, in any case, `rows` at a time. "-" is standard input.
+
+    A `.tns` file's columns are in the order of `names`.
+    """
     try:
         if is_tns(path):
-            return _read_tns(path, names, encoding)
-        if Path(path).suffix.lower() in (".parquet", ".pq"):
-            cells = pd.read_parquet(path)
-            cells = cells.reset_index() if set(cells.index.names) & set(names) else cells
-            return Table(cells, _match(names, list(cells.columns)), None)
-        with open(path, encoding=encoding, newline="") as lines:
-            return _read_delimited(lines, names)
+            yield from _read_tns(path, names, encoding, rows)
+        elif Path(path).suffix.lower() in (".parquet", ".pq"):
+            yield from _read_parquet(path, names, rows)
+        else:
+            with click.open_file(path, "rb") as file:
+                yield from _read_delimited(io.TextIOWrapper(file, encoding, newline=""), names, rows)
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
     except UnicodeError:
@@ -73,19 +90,44 @@ def read_table(path: str | PathLike[str], names: Sequence[Hashable], encoding: s
         raise DataError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _read_tns(path: str | PathLike[str], names: Sequence[Hashable], encoding: str) -> Table:
-    cells = pd.read_csv(
-        path, sep=r"\s+", header=None, comment="#", dtype=str, na_filter=False, encoding=encoding
-    )
-    width = cells.shape[1]
-    names = list(names) or [*(f"mode{k}" for k in range(width - 1)), "value"]
-    if width not in (len(names), len(names) + 1):
-        raise DataError(f"it has {width} columns, which is not one for each of {names}")
-    cells.columns, cells.index = [*names, "value"][:width], cells.index + 1
-    return Table(cells, {name: name for name in names}, " ")
+def _read_parquet(path: str | PathLike[str], names: Sequence[Hashable], rows: int | None) -> Iterator[Table]:
+    frames, done = [pd.read_parquet(path)] if rows is None else _parquet_batches(path, rows), 0
+    for cells in frames:
+        if rows is not None and isinstance(cells.index, pd.RangeIndex):
+            cells.index, done = pd.RangeIndex(done, done + len(cells)), done + len(cells)
+        cells = cells.reset_index() if set(cells.index.names) & set(names) else cells
+        yield Table(cells, _match(names, list(cells.columns)), None)
 
 
-def _read_delimited(lines: Iterable[str], names: Sequence[Hashable]) -> Table:
+def _parquet_batches(path: str | PathLike[str], rows: int) -> Iterator[pd.DataFrame]:
+    with pq.ParquetFile(path) as file:
+        yield from map(pa.RecordBatch.to_pandas, file.iter_batches(rows))
+
+
+def _read_tns(
+    path: str | PathLike[str], names: Sequence[Hashable], encoding: str, rows: int | None
+) -> Iterator[Table]:
+    with pd.read_csv(
+        path,
+        sep=r"\s+",
+        header=None,
+        comment="#",
+        dtype=str,
+        na_filter=False,
+        encoding=encoding,
+        iterator=True,
+        chunksize=rows,
+    ) as frames:
+        for cells in frames:
+            width = cells.shape[1]
+            names = list(names) or [*(f"mode{k}" for k in range(width - 1)), "value"]
+            if width not in (len(names), len(names) + 1):
+                raise DataError(f"it has {width} columns, which is not one for each of {names}")
+            cells.columns, cells.index = [*names, "value"][:width], cells.index + 1
+            yield Table(cells, {name: name for name in names}, " ")
+
+
+def _read_delimited(lines: Iterable[str], names: Sequence[Hashable], rows: int | None) -> Iterator[Table]:
     """The header is the first line that, split at some delimiter, holds all of `names`."""
     lines, wanted = iter(lines), {_folded(name) for name in names}
     best: list[str] = []
@@ -100,11 +142,12 @@ def _read_delimited(lines: Iterable[str], names: Sequence[Hashable]) -> Table:
             if wanted <= set(map(_folded, header)):
                 found = _match(names, header)
                 needed = 1 + max(header.index(str(own)) for own in found.values())
-                rows = dict(_rows(lines, delimiter, number, len(header), needed))
-                cells = pd.DataFrame(
-                    list(rows.values()), pd.Index(list(rows), name="line"), header, dtype=str
-                )
-                return Table(cells, found, delimiter)
+                body, full = _rows(lines, delimiter, number, len(header), needed), True
+                while full:
+                    part = dict(itertools.islice(body, rows))
+                    index, full = pd.Index(list(part), name="line"), len(part) == rows
+                    yield Table(pd.DataFrame(list(part.values()), index, header, dtype=str), found, delimiter)
+                return
             best = max(best, header, key=lambda cells: (len(wanted & set(map(_folded, cells))), len(cells)))
     if not any(best):
         raise DataError("the file is empty")

@@ -39,15 +39,40 @@ def locate(known: pd.Index, labels: pd.Index) -> np.ndarray:
     """Each label's position in `known`, or -1. 17, 17.0 and the text "17" find each other; so do dates."""
     if known.dtype == labels.dtype and known.dtype != object:
         return np.asarray(known.get_indexer(labels))
-    exact = {label: position for position, label in enumerate(known)}
-    found = np.array([exact.get(label, -1) for label in labels], dtype=np.int64)
-    if (found < 0).any():
-        # Two texts match only exactly: "1.1" and "1.10" may be different versions.
-        typed = {_meaning(label): position for label, position in exact.items() if not isinstance(label, str)}
-        every = {_meaning(label): position for label, position in exact.items()}
+    return Finder(known).find(labels)
+
+
+class Finder:
+    """Looks labels up as they are, and failing that, by what they mean."""
+
+    def __init__(self, labels: pd.Index) -> None:
+        self.labels: list[Hashable] = []
+        self._exact: dict[Hashable, int] = {}
+        self._typed: dict[Hashable, int] = {}
+        self._every: dict[Hashable, int] = {}
+        self._understood = 0
+        self.extend(labels)
+
+    def extend(self, labels: pd.Index) -> None:
+        new = labels.tolist()
+        self._exact.update((label, position) for position, label in enumerate(new, len(self.labels)))
+        self.labels += new
+
+    def find(self, labels: pd.Index) -> np.ndarray:
+        found = np.array([self._exact.get(label, -1) for label in labels.tolist()], dtype=np.int64)
+        if (found < 0).any():
+            self._understand()
         for k, label in zip(np.flatnonzero(found < 0), labels[found < 0], strict=True):
-            found[k] = (typed if isinstance(label, str) else every).get(_meaning(label), -1)
-    return found
+            # Two texts match only exactly: "1.1" and "1.10" may be different versions.
+            found[k] = (self._typed if isinstance(label, str) else self._every).get(_meaning(label), -1)
+        return found
+
+    def _understand(self) -> None:
+        for position, label in enumerate(self.labels[self._understood :], self._understood):
+            self._every[meaning := _meaning(label)] = position
+            if not isinstance(label, str):
+                self._typed[meaning] = position
+        self._understood = len(self.labels)
 
 
 def _meaning(label: Hashable) -> Hashable:

@@ -1,6 +1,5 @@
 """The observed entries of a tensor."""
 
-import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,10 +11,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pyrotensor.data import columns, files
+from pyrotensor.data import columns
 from pyrotensor.data.cells import draw_absent
 from pyrotensor.data.labels import as_index
+from pyrotensor.data.parts import read_parts
 from pyrotensor.data.spelling import bad_cell
+from pyrotensor.data.vocabulary import Vocabularies
 from pyrotensor.errors import DataError, require_count, require_positive, unknown
 
 MAX_LABELS = 10**8  # of a mode that `from_coo` numbers itself
@@ -31,12 +32,13 @@ class Observations:
 
     modes: tuple[Hashable, ...]
     index: dict[Hashable, Tensor]
-    labels: dict[Hashable, pd.Index]
+    labels: Mapping[Hashable, pd.Index]
     values: Tensor
     times: Tensor | None
     _value_name: Hashable
     _time_column: pd.Index | None  # the times as the user gave them, under the column's name
     _rows: pd.Index  # the entries' names in the user's table
+    _units: Any = None  # those of the stream that the entries are a batch of
 
     @classmethod
     def from_frame(
@@ -60,9 +62,7 @@ class Observations:
             )
         data = from_columns(frame[~missing] if missing.any() else frame, modes, values[~missing], value, time)
         if missing.any():
-            warnings.warn(
-                f"left out {missing.sum():,} row(s) with no value in column {value!r}", stacklevel=2
-            )
+            columns.warn_of_missing(int(missing.sum()), value)
         return data
 
     @classmethod
@@ -81,20 +81,8 @@ class Observations:
 
         A `.tns` file has no header: `modes` and `time` name its columns in order, and the last is the value.
         """
-        names: list[Hashable] = []
-        if files.is_tns(path):
-            value = "value" if value is None else value
-        if modes is not None or not files.is_tns(path):
-            names = columns.check_names(modes, value, time)
-            names.sort(key=lambda name: name == value)
-        table = files.read_table(path, names, encoding)
-        if modes is None:
-            *modes, value = table.found
-        if files.is_tns(path) and table.cells.shape[1] > len(table.found):
-            raise DataError(
-                f"{path} has {table.cells.shape[1] - 1} columns before its values, and modes names fewer"
-            )
-        return cls.from_frame(table.parse(value, time, decimal, dayfirst), modes, value, time)
+        (part,) = read_parts(path, modes, value, time, decimal=decimal, dayfirst=dayfirst, encoding=encoding)
+        return cls.from_frame(*part)
 
     @classmethod
     def from_coo(cls, indices: Any, values: Any, shape: Sequence[int] | None = None) -> "Observations":
@@ -158,7 +146,8 @@ class Observations:
     @property
     def size(self) -> dict[Hashable, int]:
         """The number of labels in each mode."""
-        return {mode: len(labels) for mode, labels in self.labels.items()}
+        labels = self.labels.of if isinstance(self.labels, Vocabularies) else self.labels
+        return {mode: len(own) for mode, own in labels.items()}
 
     def split(
         self, test: float = 0.2, seed: int = 0, by: Hashable | None = None

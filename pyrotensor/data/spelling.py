@@ -57,6 +57,20 @@ def parse_numbers(column: pd.Series, decimal: str | None = None, point_may_group
     return pd.Series(numbers[codes], index=column.index, name=column.name)
 
 
+def decimal_mark(column: pd.Series) -> str | None:
+    """The only decimal mark that fits all of a column's cells, if there is one."""
+    text = _distinct(column)[1].str.lower().str.replace("\u2212", "-")
+    marks = [m for m in ".," if (text.str.fullmatch(_number_pattern(m)) | text.isin(_MISSING)).all()]
+    return marks[0] if len(marks) == 1 else None
+
+
+def day_comes_first(column: pd.Series) -> bool | None:
+    """The order that a column's dates show, if they show one."""
+    cells = _distinct(column)[1]
+    first, second = _days_and_months(cells if all(map(_is_date, cells)) else cells[:0])
+    return True if (first > 12).any() else False if (second > 12).any() else None
+
+
 def parse_dates(column: pd.Series, dayfirst: bool | None = None) -> pd.Series:
     """Datetimes. The column as a whole decides whether the day or the month comes first."""
     codes, cells = _distinct(column)
@@ -67,8 +81,7 @@ def parse_dates(column: pd.Series, dayfirst: bool | None = None) -> pd.Series:
             raise bad_cell(column, position, problem.format(repr(cells[codes[position]])))
 
     refuse(cells == "", "the time is missing")
-    pairs = [(int(m[1]), int(m[3])) if (m := _DAY_MONTH.fullmatch(cell)) else (0, 0) for cell in cells]
-    first, second = np.array(pairs).reshape(-1, 2).T
+    first, second = _days_and_months(cells)
     if dayfirst is None:
         dayfirst = bool((first > 12).any())
         if not dayfirst and not (second > 12).any():
@@ -88,7 +101,7 @@ def parse_dates(column: pd.Series, dayfirst: bool | None = None) -> pd.Series:
     return pd.Series(times[codes], index=column.index, name=column.name)
 
 
-def parse_labels(column: pd.Series, dayfirst: bool | None = None) -> pd.Series:
+def parse_labels(column: pd.Series, dayfirst: bool | None = None, dated: bool = False) -> pd.Series:
     """A file's label column: numbers if nothing is lost that way, dates in ISO spelling, or the text."""
     codes, cells = _distinct(column)
     texts = cells.tolist()
@@ -102,9 +115,15 @@ def parse_labels(column: pd.Series, dayfirst: bool | None = None) -> pd.Series:
         try:
             return parse_dates(column, dayfirst).astype(str)
         except DataError:  # as text they still tell the rows apart
-            if dayfirst is not None:
+            if dayfirst is not None or dated:
                 raise
     return pd.Series(pd.Series(labels).array.take(codes), index=column.index, name=column.name)
+
+
+def _days_and_months(cells: pd.Series) -> np.ndarray:
+    """The first and the second number of each date such as 01/02/2024, and zeros for any other cell."""
+    pairs = [(int(m[1]), int(m[3])) if (m := _DAY_MONTH.fullmatch(cell)) else (0, 0) for cell in cells]
+    return np.array(pairs).reshape(-1, 2).T
 
 
 def _distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:

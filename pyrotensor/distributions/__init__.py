@@ -1,7 +1,6 @@
 """Distributions that Pyro lacks."""
 
-from pyrotensor.distributions.block_normal import BlockNormal
 from pyrotensor.distributions.probit import Probit
-from pyrotensor.distributions.wishart import Wishart
+from pyrotensor.distributions.spike_and_slab import SpikeAndSlab
 
-__all__ = ["BlockNormal", "Probit", "Wishart"]
+__all__ = ["Probit", "SpikeAndSlab"]

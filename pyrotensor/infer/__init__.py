@@ -1,7 +1,8 @@
 """The inference methods, as the objects that hold their options."""
 
+from pyrotensor.infer.adf import ADF
 from pyrotensor.infer.cmm import CMM
 from pyrotensor.infer.ep import EP
 from pyrotensor.infer.svi import SVI
 
-__all__ = ["CMM", "EP", "SVI"]
+__all__ = ["ADF", "CMM", "EP", "SVI"]

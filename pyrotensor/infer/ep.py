@@ -26,7 +26,7 @@ class EP(Method):
             require_count("sweeps", self.sweeps)
         check_damping(self.damping)
 
-    def _length(self) -> int | None:
+    def _length(self, entries: int) -> int | None:
         return self.sweeps
 
     def _steps(self, program: Program, data: Any, beliefs: Beliefs) -> Iterator[Step]:

@@ -18,6 +18,8 @@ class Program(Protocol):
 
     def guide(self, data: Any, batch: Any = None) -> None: ...
 
+    def _units(self, data: Any) -> Any: ...
+
 
 class Step(NamedTuple):
     figures: dict[str, float]
@@ -30,7 +32,7 @@ class Method:
     _unit: ClassVar[str] = "sweep"
     _most: ClassVar[int] = 1000  # of a fit that is left to stop by itself
 
-    def _length(self) -> int | None:
+    def _length(self, entries: int) -> int | None:
         """The number of steps that the user asked for."""
         raise NotImplementedError
 
@@ -39,14 +41,20 @@ class Method:
         raise NotImplementedError
 
 
+def plural(unit: str) -> str:
+    return unit + ("es" if unit.endswith("ch") else "s")
+
+
 def run(
     method: Method, program: Program, data: Any, beliefs: Beliefs, progress: bool | None
 ) -> tuple[pd.DataFrame, bool]:
     """The history, and whether the last step met the method's stopping rule."""
-    length, rows, began = method._length(), [], time.perf_counter()
+    length, rows, began = method._length(len(data)), [], time.perf_counter()
     steps: Any = method._steps(program, data, beliefs)
     hidden = None if progress is None else not progress  # None: shown on a terminal and in a notebook
-    with tqdm(total=length, desc=method._name, unit=f" {method._unit}s", disable=hidden, leave=False) as bar:
+    with tqdm(
+        total=length, desc=method._name, unit=f" {plural(method._unit)}", disable=hidden, leave=False
+    ) as bar:
         for figures, converged in steps:
             rows.append({"seconds": time.perf_counter() - began, **figures})
             bar.set_postfix(figures, refresh=False)

@@ -45,7 +45,7 @@ class SVI(Method):
                 f"elbo must be one of Pyro's, such as pyro.infer.TraceMeanField_ELBO(), not {self.elbo!r}"
             )
 
-    def _length(self) -> int | None:
+    def _length(self, entries: int) -> int | None:
         return self.steps
 
     def _steps(self, program: Program, data: Any, beliefs: Beliefs) -> Iterator[Step]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import pyro
 from torch import Tensor
@@ -25,6 +25,8 @@ class Units(NamedTuple):
 @dataclass(frozen=True)
 class Likelihood(Declarative):
     """A subclass defines `distribution`. Fitting and prediction integrate over the predictor numerically."""
+
+    _standardises: ClassVar[bool] = False
 
     def distribution(self, predictor: Tensor) -> Any:
         """A Pyro distribution of a value for each of `predictor`'s. It may `pyro.sample` its parameters."""

@@ -23,6 +23,7 @@ NOISE = "noise_precision"
 class Gaussian(Likelihood):
     """y ~ N(f, 1 / precision), on standardised values. `precision` is a Gamma prior, or a known number."""
 
+    _standardises = True
     precision: Gamma | float = Gamma(1.0, 0.01)
 
     def __post_init__(self) -> None:

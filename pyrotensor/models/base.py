@@ -1,9 +1,9 @@
 """What every decomposition shares: biases, the likelihood and the guide."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import pyro
 from torch import Tensor
@@ -21,7 +21,18 @@ from pyrotensor.priors.base import bias_site, factor_site, require_prior
 FACTORS = priors.Hierarchical()
 BIASES = priors.ARD()
 LIKELIHOOD = likelihoods.Gaussian()
-Moments = tuple[Tensor, Tensor]  # a mean and a standard deviation
+
+
+class Moments(NamedTuple):
+    """`probability` is that of not being 0, where the prior is sparse."""
+
+    mean: Tensor
+    std: Tensor
+    probability: Tensor | None = None
+
+    def map(self, function: Callable[..., Tensor]) -> "Moments":
+        probability = None if self.probability is None else function(self.probability)
+        return Moments(function(self.mean), function(self.std), probability)
 
 
 @dataclass(frozen=True)
@@ -32,6 +43,7 @@ class Decomposition(Declarative):
     for all entries and one for each label: True, False, or the prior of the labels' offsets.
     """
 
+    _method: ClassVar[str | None] = None  # a published system's own
     rank: Any
     _: KW_ONLY
     factors: priors.Prior | Mapping[Hashable, priors.Prior] = FACTORS
@@ -92,7 +104,7 @@ class Decomposition(Declarative):
         return f + contract(",n->n", offset, data.values.new_ones(()).expand(len(data)))
 
     def _units(self, data: Observations) -> Units:
-        return self.likelihood._units(data, centre=self.bias is not False)
+        return data._units or self.likelihood._units(data, centre=self.bias is not False)
 
     def _arrange(self, factors: list[Moments], core: Moments | None) -> tuple[list[Moments], Moments | None]:
         """The factors and the core as people read them, with what the data cannot identify fixed."""

@@ -35,9 +35,11 @@ class CP(Decomposition):
     def _arrange(self, factors: list[Moments], core: Moments | None) -> tuple[list[Moments], Moments | None]:
         """Columns of unit norm, by falling weight. A column's largest element is positive, but for the
         last mode's, which takes the sign that makes the weight positive."""
-        weight, std = core or (torch.ones_like(factors[0][0][0]), torch.zeros_like(factors[0][0][0]))
+        weight, std, on = core or Moments(
+            torch.ones_like(factors[0].mean[0]), torch.zeros_like(factors[0].mean[0])
+        )
         square, arranged = weight**2 + std**2, []
-        for k, (mean, std) in enumerate(factors):
+        for k, (mean, std, probability) in enumerate(factors):
             largest = mean.abs().amax(0)
             unit = torch.where(largest > 0, mean / largest, 1.0)  # a dead column can underflow
             unit = unit / unit.norm(dim=0)
@@ -48,7 +50,10 @@ class CP(Decomposition):
             length = (unit * mean).sum(0)
             weight, square = weight * length, square * (length**2 + (unit * std).square().sum(0))
             # An element of a unit vector cannot be less certain than 1.
-            arranged.append((unit, (std / length.abs()).clamp(max=1)))
+            arranged.append(Moments(unit, (std / length.abs()).clamp(max=1), probability))
         order = weight.argsort(descending=True, stable=True)
         std = (square - weight**2).clamp(min=0).sqrt()
-        return [(mean[:, order], std[:, order]) for mean, std in arranged], (weight[order], std[order])
+        *arranged, core = (
+            own.map(lambda part: part[..., order]) for own in [*arranged, Moments(weight, std, on)]
+        )
+        return arranged, core

@@ -19,10 +19,22 @@ class Message:
     def __add__(self, other: "Message") -> "Message":
         return Message(self.precision + other.precision, self.shift + other.shift)
 
+    def __mul__(self, power: Tensor | float) -> "Message":
+        """The function to a `power`: a number, or one for each row."""
+        power = torch.as_tensor(power, dtype=self.shift.dtype, device=self.shift.device).reshape(-1, 1)
+        return Message(self.precision * power[..., None], self.shift * power)
+
     def moments(self) -> tuple[Tensor, Tensor]:
         """The mean and the covariance of each row."""
         covariance = invert(self.precision)
         return matvec(covariance, self.shift), covariance
+
+
+def divide(mean: Tensor, covariance: Tensor, prior: Message) -> Message:
+    """The message that turns `prior` into the given rows. A direction in which a row is wider gets none."""
+    values, vectors = torch.linalg.eigh(invert(covariance) - prior.precision)
+    precision = (vectors * values.clamp(min=0)[..., None, :]) @ vectors.mT
+    return Message(precision, matvec(precision + prior.precision, mean) - prior.shift)
 
 
 def invert(matrix: Tensor) -> Tensor:

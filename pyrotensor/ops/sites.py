@@ -22,6 +22,12 @@ class Tilt(NamedTuple):
         """The mean and variance of f under the tilted distribution."""
         return mean + variance * self.alpha, (variance * (1 - variance * self.beta)).clamp(min=0)
 
+    def natural(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        """The precision and the shift of the Gaussian in f that has the likelihood's effect."""
+        beta = self.beta.clamp(min=0)
+        remaining = (1 - beta * variance).clamp(min=1e-15)
+        return beta / remaining, (self.alpha + beta * mean) / remaining
+
 
 @dataclass(frozen=True, eq=False)
 class Sites:
@@ -43,11 +49,7 @@ class Sites:
         if cavity.widening is not None:
             spread += _dot(gradient, cavity.widening).square()
         mean = cavity.mean if cavity.widening is not None else _entry_means(cavity)
-        beta = tilt.beta.clamp(min=0)
-        remaining = (1 - beta * spread).clamp(min=1e-15)
-        return cls(
-            gradient, beta / remaining, (tilt.alpha + beta * _dot(gradient, mean)) / remaining, cavity.index
-        )
+        return cls(gradient, *tilt.natural(_dot(gradient, mean), spread), cavity.index)
 
     def toward(self, new: "Sites", step: float) -> "Sites":
         """Damping. Blending the directions, and not the matrices, keeps each site at rank 1."""

@@ -1,7 +1,7 @@
 """The posterior that every method returns."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from os import PathLike
 from typing import Any, NamedTuple, TypeAlias
@@ -19,7 +19,10 @@ from pyrotensor.models import Decomposition
 from pyrotensor.models.base import Moments
 from pyrotensor.posterior import storage
 from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.posterior.fold_in import fold_in
+from pyrotensor.posterior.history import History
 from pyrotensor.posterior.isolation import isolated
+from pyrotensor.posterior.learner import Learner
 from pyrotensor.posterior.query import Query
 from pyrotensor.posterior.scores import scores
 from pyrotensor.poutine.beliefs import Beliefs
@@ -36,22 +39,40 @@ class Summary(NamedTuple):
     std: Any
 
 
+class Selection(NamedTuple):
+    """Under spike-and-slab: each number's `probability` of not being 0, and whether that is at least 1/2."""
+
+    mean: Any
+    std: Any
+    probability: Any
+    selected: Any
+
+
 class Posterior:
-    """The result of `pt.fit` or `pt.load`. `rows` is a frame with the training columns, or `Observations`.
+    """The result of `pt.fit` or `pt.load`. `rows` is a frame with the training columns, or `Observations`."""
 
-    `method` names the inference method, `history` has a row for each sweep or step, and `converged`
-    says whether the last one met the method's stopping rule.
-    """
-
-    def __init__(self, fitted: Fitted, method: str, history: pd.DataFrame, converged: bool) -> None:
-        self._fitted = fitted
-        self.method = method
-        self.history = history
-        self.converged = converged
+    def __init__(self, fitted: Fitted, history: History) -> None:
+        self._source: Fitted | Learner = fitted
+        self._history = history
 
     @property
     def model(self) -> Decomposition:
-        return self._fitted.model
+        return self._last.model
+
+    @property
+    def method(self) -> str:
+        """The name of the method that made the fit."""
+        return self._history.method
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """A row for each sweep or step of the fit, and for each batch of its updates."""
+        return self._history.frame
+
+    @property
+    def converged(self) -> bool:
+        """Whether the fit met its method's stopping rule."""
+        return self._history.converged
 
     @property
     def beliefs(self) -> Beliefs:
@@ -71,9 +92,7 @@ class Posterior:
 
     def score(self, rows: Rows) -> dict[str, float]:
         """`rmse`, `mae`, `nll` for one row, the `coverage` of 90% intervals, and `auc` for yes/no data."""
-        if not isinstance(rows, Observations):
-            rows = Observations.from_frame(rows, list(self._fitted.labels), self._fitted.value)
-        data, units = self._observations(rows)._to(self._fitted.device), self._fitted.units
+        data, units = self._with_values(rows)._to(self._fitted.device), self._fitted.units
         with isolated(0, self._fitted.device):
             support = self.model.likelihood.distribution(data.values[:1].mul(0)).support
         encoded = self.model.likelihood._encode(data, units, support)
@@ -119,48 +138,81 @@ class Posterior:
         units = self._fitted.units
         return Summary(units.offset + units.scale * mean.reshape(shape), units.scale * std.reshape(shape))
 
-    def factor(self, mode: Hashable) -> Summary:
+    def factor(self, mode: Hashable) -> Summary | Selection:
         """Frames with a row for each label. CP's columns have unit norm, and are sorted by `core()`."""
         labels = self._labels(mode)
         factors, _ = self._arranged()
         if mode not in factors:
             raise DataError(f"{self.model!r} has no factor for mode {mode!r}")
-        return Summary(*(pd.DataFrame(part.cpu().numpy(), labels, copy=True) for part in factors[mode]))
+        return _summary(factors[mode], 1.0, lambda part: pd.DataFrame(part, labels))
 
-    def bias(self, mode: Hashable) -> Summary:
+    def bias(self, mode: Hashable) -> Summary | Selection:
         """Series of each label's offset, in the user's units."""
         labels, moments = self._labels(mode), self._moments(bias_site(mode))
         if moments is None:
             raise DataError(f"{self.model!r} has no biases")
-        return Summary(
-            *(pd.Series(self._fitted.units.scale * part.cpu().numpy(), labels) for part in moments)
-        )
+        return _summary(moments, self._fitted.units.scale, lambda part: pd.Series(part, labels))
 
-    def core(self, times: Any = None) -> Summary:
+    def core(self, times: Any = None) -> Summary | Selection:
         """Arrays of Tucker's core or CP's weights, in the user's units. `times` adds a first axis."""
         _, core = self._arranged()
         if core is None:
             raise DataError(f"{self.model!r} has no site named 'core'")
-        parts = [self._fitted.units.scale * part.cpu().numpy() for part in core]
-        return Summary(*(part if times is None else np.repeat(part[None], len(times), 0) for part in parts))
+        shaped = np.asarray if times is None else lambda part: np.repeat(part[None], len(times), 0)
+        return _summary(core, self._fitted.units.scale, shaped)
+
+    def update(self, rows: Rows, *, forget: float = 0.0) -> None:
+        """Take in a new batch by `adf`, in place. New labels grow their mode.
+
+        `forget` is the share of the earlier evidence that goes first. A refused batch changes nothing.
+        """
+        data = self._with_values(rows)
+        if not isinstance(self._source, Learner):
+            self._source = Learner(self._source)
+        self._history.extend(self._source.update(data, forget))
+
+    def fold_in(self, rows: Rows) -> "Posterior":
+        """A new posterior that has learned, from `rows`, the labels that had no entry. All else is frozen."""
+        return Posterior(fold_in(self._fitted, self._with_values(rows)), self._history.copy())
+
+    def copy(self) -> "Posterior":
+        """A posterior that is updated apart from this one."""
+        return Posterior(self._fitted.copy(), self._history.copy())
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: Any) -> "Posterior":
+        return self.copy()
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file that `pt.load` reads. An earlier file at `path` is replaced whole, or not at all."""
-        storage.write(path, self._fitted, self.method, self.history, self.converged)
+        storage.write(path, self._fitted, self._history)
 
     def __repr__(self) -> str:
         fitted = self._fitted
         modes = " x ".join(f"{mode} ({len(labels):,})" for mode, labels in fitted.labels.items())
-        ended = "converged" if self.converged else "NOT converged"
         return (
             f"Posterior of {self.model!r}\n"
             f"  data: {fitted.entries:,} entries of {fitted.value}, {modes}\n"
-            f"  method: {self.method}, {ended} after {len(self.history):,} {self.history.index.name}s "
-            f"({self.history['seconds'].iloc[-1]:.1f} s)"
+            f"  method: {self._history}"
         )
 
+    @property
+    def _fitted(self) -> Fitted:
+        return self._source.fitted() if isinstance(self._source, Learner) else self._source
+
+    @property
+    def _last(self) -> Fitted:
+        """The fit at no cost, though its labels and beliefs may be those from before an update."""
+        return self._source.last if isinstance(self._source, Learner) else self._source
+
+    def _with_values(self, rows: Rows) -> Observations:
+        if not isinstance(rows, Observations):
+            rows = Observations.from_frame(rows, list(self._last.labels), self._last.value)
+        return self._observations(rows)
+
     def _observations(self, rows: Rows) -> Observations:
-        modes = list(self._fitted.labels)
+        modes = list(self._last.labels)
         if not isinstance(rows, Observations):
             columns.require_columns(rows, modes)
             return from_columns(rows, modes, np.zeros(len(rows)), self._fitted.value, None)
@@ -209,16 +261,26 @@ class Posterior:
 
     def _moments(self, site: str) -> Moments | None:
         belief = self._fitted.beliefs.get(site)
-        return None if belief is None else (belief.mean, belief.variance.sqrt())
+        if belief is None:
+            return None
+        return Moments(belief.mean, belief.variance.sqrt(), getattr(belief, "probability", None))
 
     def _arranged(self) -> tuple[dict[Hashable, Moments], Moments | None]:
         factors = {
-            mode: (moments[0].reshape(len(labels), -1), moments[1].reshape(len(labels), -1))
+            mode: moments.map(lambda part, labels=labels: part.reshape(len(labels), -1))
             for mode, labels in self._fitted.labels.items()
             if (moments := self._moments(factor_site(mode))) is not None
         }
         arranged, core = self.model._arrange(list(factors.values()), self._moments("core"))
         return dict(zip(factors, arranged, strict=True)), core
+
+
+def _summary(moments: Moments, scale: float, shaped: Callable[[np.ndarray], Any]) -> Summary | Selection:
+    mean, std = (shaped(scale * part.cpu().numpy()) for part in (moments.mean, moments.std))
+    if moments.probability is None:
+        return Summary(mean, std)
+    probability = shaped(moments.probability.cpu().numpy().copy())
+    return Selection(mean, std, probability, probability >= 0.5)
 
 
 def load(path: str | PathLike[str], classes: Iterable[type] = ()) -> Posterior:

@@ -17,10 +17,10 @@ from pyrotensor.ops.moments import Block
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.isolation import isolated
-from pyrotensor.poutine.families import Belief, map_tensors
+from pyrotensor.poutine.families import Belief, map_tensors, stacked
 from pyrotensor.poutine.linear import IndexCache, Linear, as_sum
 from pyrotensor.poutine.mean_field import prior_belief
-from pyrotensor.poutine.reader import ModelReader
+from pyrotensor.poutine.reader import ModelReader, Site
 from pyrotensor.poutine.tracing import replay, sites_of
 
 DRAWS = 512  # for the moments of a predictor that is not a sum of contractions
@@ -30,23 +30,13 @@ class Query:
     """The fitted model's predictor at `rows`. A label that the fit never saw gets a new row, at its prior."""
 
     def __init__(self, fitted: Fitted, rows: Observations) -> None:
-        self.fitted, self.rows = fitted, _relabel(rows, fitted.labels)._to(fitted.device)
+        self.fitted, self.rows = fitted, relabel(rows, fitted.labels, warn=True)._to(fitted.device)
         with ModelReader() as reader:
             self.predictor = fitted.model._biased_predictor(self.rows)
-        self.latent, self.beliefs = reader.latent, dict(fitted.beliefs)
-        self.new_rows: dict[str, Belief] = {}
-        for name, site in self.latent.items():
-            known = self.beliefs.get(name)
-            if (
-                known is None
-                or known.mean.shape[1:] != site.shape[1:]
-                or known.mean.shape[:1] > site.shape[:1]
-            ):
-                raise DataError(f"site {name!r} does not have the shape that it was fitted with")
-            if known.mean.shape != site.shape:
-                later = itemgetter(slice(len(known.mean), None))
-                self.new_rows[name] = map_tensors(later, prior_belief(site, self.beliefs))
-                self.beliefs[name] = map_tensors(lambda *parts: torch.cat(parts), known, self.new_rows[name])
+        self.latent, self.new_rows = reader.latent, new_rows(reader.latent, fitted.beliefs)
+        self.beliefs = fitted.beliefs | {
+            n: stacked(fitted.beliefs[n], new) for n, new in self.new_rows.items()
+        }
 
     def moments(self) -> tuple[Tensor, Tensor]:
         """The predictor's mean and variance: exact for a sum of contractions, and otherwise from draws."""
@@ -102,7 +92,20 @@ class Query:
             return None
 
 
-def _relabel(rows: Observations, known: Mapping[Hashable, pd.Index]) -> Observations:
+def new_rows(latent: Mapping[str, Site], beliefs: Mapping[str, Belief]) -> dict[str, Belief]:
+    """The priors of the rows that the sites have gained since `beliefs`."""
+    beliefs, new = dict(beliefs), {}
+    for name, site in latent.items():
+        known = beliefs.get(name)
+        if known is None or known.mean.shape[1:] != site.shape[1:] or known.mean.shape[:1] > site.shape[:1]:
+            raise DataError(f"site {name!r} does not have the shape that it was fitted with")
+        if known.mean.shape != site.shape:
+            new[name] = map_tensors(itemgetter(slice(len(known.mean), None)), prior_belief(site, beliefs))
+            beliefs[name] = stacked(known, new[name])
+    return new
+
+
+def relabel(rows: Observations, known: Mapping[Hashable, pd.Index], warn: bool = False) -> Observations:
     """`rows` indexed by the known labels, followed by any new ones."""
     index, labels = {}, {}
     for mode in known:
@@ -110,7 +113,7 @@ def _relabel(rows: Observations, known: Mapping[Hashable, pd.Index]) -> Observat
         own = rows.labels[mode][used.cpu().numpy()]
         position = locate(known[mode], own).copy()
         new = position < 0
-        if len(own) and new.all():
+        if warn and len(own) and new.all():
             examples = (
                 f"{own[:1].tolist()[0]!r}, where the fit had labels such as {known[mode][:1].tolist()[0]!r}"
             )

@@ -5,7 +5,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import asdict, fields, is_dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,28 +18,34 @@ from torch import Tensor
 
 from pyrotensor.data.labels import as_index, from_json, to_json
 from pyrotensor.errors import DataError
+from pyrotensor.infer import ADF
 from pyrotensor.likelihoods.base import Units
 from pyrotensor.models import Decomposition
+from pyrotensor.ops.ledger import Ledger, Page
 from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.poutine.families import GaussianBelief, PrecisionBelief
+from pyrotensor.posterior.history import History
+from pyrotensor.posterior.opening import Opening
+from pyrotensor.poutine.families import GaussianBelief, PrecisionBelief, SparseBelief
+from pyrotensor.poutine.stream import Stream
 
 VERSION = 1
 _KEY = "pyrotensor"
-_FAMILIES: dict[str, Any] = {"gaussian": GaussianBelief, "precision": PrecisionBelief}
+_COUNTERS = ("seed", "entries", "batches", "due", "clock")
+_FAMILIES: dict[str, Any] = {"gaussian": GaussianBelief, "precision": PrecisionBelief, "sparse": SparseBelief}
 
 
-def write(
-    path: str | PathLike[str], fitted: Fitted, method: str, history: pd.DataFrame, converged: bool
-) -> None:
-    families = {kind: name for name, kind in _FAMILIES.items()}
-    tensors = {
-        f"beliefs/{site}/{field.name}": getattr(belief, field.name)
-        .cpu()
-        .clone(memory_format=torch.contiguous_format)
-        for site, belief in fitted.beliefs.items()
-        for field in fields(belief)
-    }
-    tensors["history"] = torch.tensor(history.to_numpy(dtype=float)).contiguous()
+def write(path: str | PathLike[str], fitted: Fitted, history: History) -> None:
+    families, stream = {kind: name for name, kind in _FAMILIES.items()}, fitted.stream
+    groups: dict[str, Any] = {f"beliefs/{site}": belief for site, belief in fitted.beliefs.items()}
+    if fitted.opening is not None:
+        groups["opening"] = fitted.opening
+    if stream is not None:
+        groups |= {f"ledgers/{site}": ledger.page for site, ledger in stream.ledgers.items()}
+        groups |= {f"noise/{site}": evidence for site, evidence in stream.noise.items()}
+    tensors = {f"{key}/{name}": getattr(part, name) for key, part in groups.items() for name in _names(part)}
+    tensors |= {f"empty/{k}": empty for k, empty in enumerate(fitted.empty.values())}
+    tensors["history"] = torch.tensor(history.frame.to_numpy(dtype=float))
+    tensors = {key: own.cpu().clone(memory_format=torch.contiguous_format) for key, own in tensors.items()}
     # The header has a limit of 100 MB, which labels can exceed.
     labels = json.dumps([[to_json(label) for label in labels] for labels in fitted.labels.values()])
     tensors["labels"] = torch.frombuffer(bytearray(labels.encode()), dtype=torch.uint8)
@@ -51,15 +57,23 @@ def write(
         "units": fitted.units._asdict(),
         "entries": fitted.entries,
         "sites": {site: families[type(belief)] for site, belief in fitted.beliefs.items()},
-        "method": method,
-        "converged": converged,
-        "history": {"index": history.index.name, "columns": list(history.columns)},
+        "method": history.method,
+        "converged": history.converged,
+        "history": {
+            "index": history.frame.index.name,
+            "columns": list(history.frame),
+            "steps": history.steps,
+        },
+        "adf": asdict(fitted.options),
+        "stream": stream
+        and {key: getattr(stream, key) for key in _COUNTERS}
+        | {key: list(getattr(stream, key)) for key in ("ledgers", "beliefs", "noise")},
         "digest": _digest(tensors),
     }
     _write_atomically(Path(path), safetensors.torch.save(tensors, {_KEY: json.dumps(header)}))
 
 
-def read(path: str | PathLike[str], classes: Iterable[type]) -> tuple[Fitted, str, pd.DataFrame, bool]:
+def read(path: str | PathLike[str], classes: Iterable[type]) -> tuple[Fitted, History]:
     if not Path(path).is_file():
         raise DataError(f"cannot read {path}: there is no such file")
     try:
@@ -79,25 +93,40 @@ def read(path: str | PathLike[str], classes: Iterable[type]) -> tuple[Fitted, st
         raise DataError(f"{path} is not a pyrotensor posterior, or is cut short") from error
 
 
-def _unpack(
-    header: Any, tensors: dict[str, Tensor], classes: Iterable[type]
-) -> tuple[Fitted, str, pd.DataFrame, bool]:
+def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) -> tuple[Fitted, History]:
     labels = [as_index(map(from_json, labels)) for labels in json.loads(tensors["labels"].numpy().tobytes())]
-    beliefs = {
-        site: _FAMILIES[kind](*(tensors[f"beliefs/{site}/{field.name}"] for field in fields(_FAMILIES[kind])))
-        for site, kind in header["sites"].items()
-    }
+    modes = list(map(from_json, header["modes"]))
+
+    def build(kind: Any, key: str) -> Any:
+        return kind(*(tensors[f"{key}/{name}"] for name in _names(kind)))
+
+    beliefs = {site: build(_FAMILIES[kind], f"beliefs/{site}") for site, kind in header["sites"].items()}
+    stream = (own := header["stream"]) and Stream(
+        **{key: own[key] for key in _COUNTERS},
+        ledgers={site: Ledger(build(Page, f"ledgers/{site}")) for site in own["ledgers"]},
+        beliefs={site: beliefs[site] for site in own["beliefs"]},
+        noise={site: build(PrecisionBelief, f"noise/{site}") for site in own["noise"]},
+    )
     fitted = Fitted(
         model=Decomposition.from_dict(header["model"], classes),
-        labels=dict(zip(map(from_json, header["modes"]), labels, strict=True)),
+        labels=dict(zip(modes, labels, strict=True)),
         value=from_json(header["value"]),
         units=Units(**header["units"]),
         entries=header["entries"],
         beliefs=beliefs,
+        empty={mode: tensors[f"empty/{k}"] for k, mode in enumerate(modes)},
+        options=ADF(**header["adf"]),
+        stream=stream,
+        opening=build(Opening, "opening") if "opening/values" in tensors else None,
     )
     steps = pd.RangeIndex(1, len(tensors["history"]) + 1, name=header["history"]["index"])
-    history = pd.DataFrame(tensors["history"].numpy(), steps, header["history"]["columns"])
-    return fitted, header["method"], history, header["converged"]
+    frame = pd.DataFrame(tensors["history"].numpy(), steps, header["history"]["columns"])
+    return fitted, History(header["method"], header["converged"], header["history"]["steps"], frame)
+
+
+def _names(group: Any) -> list[str]:
+    """The fields of a dataclass or a named tuple of tensors."""
+    return [field.name for field in fields(group)] if is_dataclass(group) else list(group._fields)
 
 
 def _digest(tensors: dict[str, Tensor]) -> str:

@@ -10,11 +10,12 @@ With `fn=None`, each returns its `Messenger`, to use as a context manager or a d
 from collections.abc import Callable
 from typing import Any
 
+from pyrotensor.poutine.adf_messenger import ADFMessenger
 from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.cmm_messenger import CMMMessenger
 from pyrotensor.poutine.ep_messenger import DAMPING, EPMessenger
 
-__all__ = ["cmm", "ep"]
+__all__ = ["adf", "cmm", "ep"]
 
 
 def cmm(fn: Callable[..., Any] | None, beliefs: Beliefs) -> Any:
@@ -29,4 +30,14 @@ def ep(fn: Callable[..., Any] | None, beliefs: Beliefs, *, damping: float = DAMP
     `damping` is the share of each old site that stays.
     """
     messenger = EPMessenger(beliefs, damping)
+    return messenger if fn is None else messenger(fn)
+
+
+def adf(fn: Callable[..., Any] | None, beliefs: Beliefs, *, inner: str = "ep", forget: float = 0.0) -> Any:
+    """`fn`, such that each call takes a new batch into `beliefs`, by assumed density filtering.
+
+    `inner` is "ep" or "cmm", the sweeps within a batch. Each call drops the share `forget` of the
+    earlier batches' evidence. A table may gain rows from one call to the next.
+    """
+    messenger = ADFMessenger(beliefs, inner, forget)
     return messenger if fn is None else messenger(fn)

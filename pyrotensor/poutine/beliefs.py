@@ -8,14 +8,20 @@ import torch
 from torch import Tensor
 
 from pyrotensor.ops.sites import Sites
+from pyrotensor.poutine.block_prior import BlockPrior
 from pyrotensor.poutine.families import Belief
 from pyrotensor.poutine.linear import IndexCache
 from pyrotensor.poutine.momentum import Momentum
+from pyrotensor.poutine.stream import Stream
 
 
 @dataclass
 class State:
-    """The handlers' working memory. `sites` is keyed by an observed site and a latent."""
+    """The handlers' working memory. `sites` is keyed by an observed site and a latent.
+
+    While there is a `stream`, `beliefs` is filled in from it only when `settled` is called. `guess`
+    is where a stream should start.
+    """
 
     seed: int = 0
     beliefs: dict[str, Belief] = field(default_factory=dict)
@@ -25,7 +31,20 @@ class State:
     momentum: Momentum = field(default_factory=Momentum)
     diagnostics: dict[str, float] = field(default_factory=dict)
     sweeps: int = 0
+    entries: int = 0
     dtype: torch.dtype = torch.float64
+    stream: Stream | None = None
+    priors: Mapping[str, BlockPrior] | None = None  # of the stream's last batch, until it is settled
+    guess: dict[str, Belief] = field(default_factory=dict)
+
+    def follow(self, stream: Stream, priors: Mapping[str, BlockPrior]) -> None:
+        self.stream, self.priors = stream, priors
+        self.beliefs, self.sites, self.surrogates, self.momentum = {}, {}, {}, Momentum()
+
+    def settled(self) -> dict[str, Belief]:
+        if self.stream is not None and self.priors is not None:
+            self.beliefs, self.priors = self.stream.settle(self.priors), None
+        return self.beliefs
 
 
 class Beliefs(Mapping[str, Any]):
@@ -40,21 +59,24 @@ class Beliefs(Mapping[str, Any]):
 
     @property
     def diagnostics(self) -> dict[str, float]:
-        """The last sweep's figures: `elbo` under `cmm`, `log_loo` under `ep`."""
+        """The last sweep's figures: `elbo` under `cmm`, `log_loo` under `ep`.
+
+        Under `adf`, the last batch's `log_predictive` and `squared_error`, from before it was taken in.
+        """
         return dict(self._state.diagnostics)
 
     def __getitem__(self, name: str) -> Any:
-        return self._state.beliefs[name].distribution(self._state.dtype)
+        return self._state.settled()[name].distribution(self._state.dtype)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._state.beliefs
+        return name in self._state.settled()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._state.beliefs)
+        return iter(self._state.settled())
 
     def __len__(self) -> int:
-        return len(self._state.beliefs)
+        return len(self._state.settled())
 
     def __repr__(self) -> str:
-        shapes = ", ".join(f"{name!r}: {tuple(b.mean.shape)}" for name, b in self._state.beliefs.items())
+        shapes = ", ".join(f"{name!r}: {tuple(b.mean.shape)}" for name, b in self._state.settled().items())
         return f"Beliefs({{{shapes}}})"

@@ -23,15 +23,15 @@ class CMMMessenger(SweepMessenger):
         state.sites.clear()  # any of EP's would no longer be part of the beliefs
         if not any(isinstance(site.noise, AnyNoise) for site in graph.observed):
             beliefs = state.momentum.ahead(state.beliefs)
-            elbo = _update(graph, beliefs, state)
+            elbo = cmm_sweep(graph, beliefs, state)
             if elbo >= state.diagnostics.get("elbo", -math.inf):
                 state.beliefs.update(beliefs)
                 return {"elbo": elbo}
             state.momentum.restart()  # it overshot, and a plain sweep cannot
-        return {"elbo": _update(graph, state.beliefs, state)}
+        return {"elbo": cmm_sweep(graph, state.beliefs, state)}
 
 
-def _update(graph: Graph, beliefs: dict[str, Belief], state: State) -> float:
+def cmm_sweep(graph: Graph, beliefs: dict[str, Belief], state: State) -> float:
     """Update each of `beliefs` in turn, and return the ELBO."""
     predictors = {site: site.linear.predictor(beliefs) for site in graph.observed}
     natural = {}

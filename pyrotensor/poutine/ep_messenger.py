@@ -1,11 +1,14 @@
 """Expectation propagation."""
 
+from collections.abc import Container
+
 from pyrotensor.errors import DataError
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.sites import Sites
 from pyrotensor.poutine.beliefs import Beliefs, State
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.observed import Observed
+from pyrotensor.poutine.sparse_prior import SparsePrior
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
 
 DAMPING = 0.5
@@ -30,32 +33,54 @@ class EPMessenger(SweepMessenger):
         self.damping = damping
 
     def sweep(self, graph: Graph, state: State) -> dict[str, float]:
-        beliefs = state.beliefs
-        predictors = {site: site.linear.predictor(beliefs) for site in graph.observed}
-        for site, predictor in predictors.items():
-            for name in site.linear.indexes:
-                _divide_out(site, name, predictor, state)
+        return ep_sweep(graph, state, self.damping, sparse_cores(graph))
 
-        for name in graph.operands:
-            for site in graph.readers(name):
-                predictor = predictors[site]
-                tilt = site.noise.tilt(predictor.mean(), predictor.variance(), beliefs)
-                new = Sites.match(predictor.blocks[name], predictor.gradient(name), tilt)
-                old = state.sites.get((site.name, name))
-                state.sites[site.name, name] = new if old is None else old.toward(new, 1 - self.damping)
-            messages = [state.sites[site.name, name].message() for site in graph.readers(name)]
-            beliefs[name] = graph.combine(name, beliefs, messages)
-            for site in graph.readers(name):
-                _divide_out(site, name, predictors[site], state)
 
-        moments, log_loo = {}, 0.0
-        for site, predictor in predictors.items():
+def ep_sweep(
+    graph: Graph, state: State, damping: float, conditional: Container[str] = ()
+) -> dict[str, float]:
+    """Refit every site once. The latents in `conditional` take conditional moments in place of sites."""
+    beliefs = state.beliefs
+    predictors = {site: site.linear.predictor(beliefs) for site in graph.observed}
+    for site, predictor in predictors.items():
+        for name in site.linear.indexes:
+            _divide_out(site, name, predictor, state)
+
+    for name in graph.operands:
+        messages = []
+        for site in graph.readers(name):
+            predictor = predictors[site]
             mean, variance = predictor.mean(), predictor.variance()
             tilt = site.noise.tilt(mean, variance, beliefs)
-            moments[site] = tilt.moments(mean, variance)
-            log_loo += float(tilt.log_evidence.sum())
-        graph.update_parents(beliefs, moments)
-        return {"log_loo": log_loo}
+            if name in conditional:
+                messages.append(site.linear.predictor(beliefs).message(name, *tilt.natural(mean, variance)))
+                continue
+            new = Sites.match(predictor.blocks[name], predictor.gradient(name), tilt)
+            old = state.sites.get((site.name, name))
+            state.sites[site.name, name] = new if old is None else old.toward(new, 1 - damping)
+            messages.append(state.sites[site.name, name].message())
+        beliefs[name] = graph.combine(name, beliefs, messages)
+        for site in graph.readers(name):
+            _divide_out(site, name, predictors[site], state)
+
+    moments, log_loo = {}, 0.0
+    for site, predictor in predictors.items():
+        mean, variance = predictor.mean(), predictor.variance()
+        tilt = site.noise.tilt(mean, variance, beliefs)
+        moments[site] = tilt.moments(mean, variance)
+        log_loo += float(tilt.log_evidence.sum())
+    graph.update_parents(beliefs, moments)
+    return {"log_loo": log_loo}
+
+
+def sparse_cores(graph: Graph) -> list[str]:
+    """The blocks with a sparse prior that all entries share, and that multiply other latents.
+
+    A site sees only the mean of what multiplies a number. For a component that the data do not need,
+    that mean goes to 0, so the site would say nothing, and the number would never be switched off.
+    """
+    sparse = [name for name in graph.factors() if isinstance(graph.blocks[name], SparsePrior)]
+    return [name for name in sparse if not any(site.linear.indexes[name] for site in graph.readers(name))]
 
 
 def _divide_out(site: Observed, name: str, predictor: Predictor, state: State) -> None:

@@ -1,16 +1,18 @@
-"""The two families of belief: Gaussian blocks, and precisions. Both hold float64."""
+"""The families of belief: Gaussian blocks, and precisions. All hold float64."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from pyrotensor.distributions import BlockNormal, Wishart
+from pyrotensor.distributions.block_normal import BlockNormal
+from pyrotensor.distributions.wishart import Wishart
+from pyrotensor.errors import DataError
 from pyrotensor.ops.einsum import Index
 from pyrotensor.ops.gaussian import Message, invert, log_det
 from pyrotensor.ops.moments import Block
@@ -23,11 +25,11 @@ class GaussianBelief:
     mean: Tensor
     covariance: Tensor
 
-    @classmethod
-    def from_message(cls, message: Message, shape: torch.Size, block_dims: int) -> "GaussianBelief":
+    @staticmethod
+    def from_message(message: Message, shape: torch.Size, block_dims: int) -> "GaussianBelief":
         mean, covariance = message.moments()
         batch = shape[: len(shape) - block_dims]
-        return cls(mean.reshape(shape), covariance.reshape(*batch, *covariance.shape[1:]))
+        return GaussianBelief(mean.reshape(shape), covariance.reshape(*batch, *covariance.shape[1:]))
 
     @property
     def variance(self) -> Tensor:
@@ -49,6 +51,27 @@ class GaussianBelief:
         scale_tril = torch.linalg.cholesky(self.covariance).to(dtype)
         flat = dist.MultivariateNormal(mean.reshape(*batch, -1), scale_tril=scale_tril)
         return flat if len(block) == 1 else BlockNormal(flat, block)
+
+
+@dataclass(frozen=True, eq=False)
+class SparseBelief(GaussianBelief):
+    """Gaussian blocks in which each number has a `probability` of not being 0.
+
+    The prior of each number w stands in them as the site exp(site_shift w - site_precision w^2 / 2).
+    """
+
+    probability: Tensor
+    site_precision: Tensor
+    site_shift: Tensor
+
+    def sites(self) -> Message:
+        d = self.covariance.shape[-1]
+        return Message(self.site_precision.reshape(-1, d).diag_embed(), self.site_shift.reshape(-1, d))
+
+    def distribution(self, dtype: torch.dtype = torch.float64) -> Any:
+        gaussian = super().distribution(dtype)
+        gaussian.probability = self.probability.to(dtype, copy=True)
+        return gaussian
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,9 +131,22 @@ class PrecisionBelief:
 
 
 Belief = GaussianBelief | PrecisionBelief
+AnyBelief = TypeVar("AnyBelief", bound=Belief)
 
 
-def map_tensors(function: Callable[..., Tensor], *beliefs: Belief) -> Belief:
+def map_tensors(function: Callable[..., Tensor], *beliefs: AnyBelief) -> AnyBelief:
     """The belief whose every tensor is `function` of the same tensor of each of `beliefs`."""
     names = [field.name for field in fields(beliefs[0])]
     return type(beliefs[0])(*(function(*(getattr(belief, name) for belief in beliefs)) for name in names))
+
+
+def stacked(first: AnyBelief, *others: AnyBelief) -> AnyBelief:
+    """The rows of several beliefs, one after another."""
+    return map_tensors(lambda *parts: torch.cat(parts), first, *others)
+
+
+def other_shape(name: str, shape: torch.Size, held: torch.Size) -> DataError:
+    return DataError(
+        f"site {name!r} has the shape {tuple(shape)}, but these beliefs hold {tuple(held)}; "
+        "start a new pt.Beliefs()"
+    )

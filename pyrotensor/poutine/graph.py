@@ -8,12 +8,14 @@ from torch import Tensor
 
 from pyrotensor.errors import DataError
 from pyrotensor.ops.gaussian import Message
+from pyrotensor.poutine.block_prior import BlockPrior
 from pyrotensor.poutine.families import Belief, GaussianBelief, PrecisionBelief
 from pyrotensor.poutine.latent import GaussianPrior, is_gaussian
 from pyrotensor.poutine.linear import IndexCache
 from pyrotensor.poutine.observed import Observed, read_observed
 from pyrotensor.poutine.precision import is_precision, precision_prior
 from pyrotensor.poutine.reader import ModelReader
+from pyrotensor.poutine.sparse_prior import SparsePrior, is_sparse
 from pyrotensor.poutine.tracing import unsupported
 
 Moments = Mapping[Observed, tuple[Tensor, Tensor]]  # the mean and the variance of each site's predictor
@@ -24,7 +26,7 @@ class Graph:
 
     def __init__(self, reader: ModelReader, cache: IndexCache) -> None:
         self.latent = reader.latent
-        self.gaussians: dict[str, GaussianPrior] = {}
+        self.blocks: dict[str, BlockPrior] = {}
         self.precisions: dict[str, PrecisionBelief] = {}
         for name, site in self.latent.items():
             if (
@@ -34,11 +36,13 @@ class Graph:
                 or site.scale != 1
             ):
                 raise unsupported(name, "a latent site is subsampled, masked or scaled")
-            if not is_gaussian(site) and not is_precision(site):
+            if not (is_gaussian(site) or is_sparse(site) or is_precision(site)):
                 raise unsupported(name, f"its prior, {type(site.base).__name__}, has no message rule")
         for name, site in self.latent.items():
             if is_gaussian(site):
-                self.gaussians[name] = GaussianPrior(site, self.latent)
+                self.blocks[name] = GaussianPrior(site, self.latent)
+            elif is_sparse(site):
+                self.blocks[name] = SparsePrior(site)
             else:
                 self.precisions[name] = precision_prior(site)
         sites = (read_observed(site, self.latent, cache) for site in reader.observed.values())
@@ -47,48 +51,52 @@ class Graph:
             raise DataError("no observed site depends on a latent, so there is nothing to learn from")
         self.operands = [name for name in self.latent if self.readers(name)]
         for name in self.operands:
-            if name not in self.gaussians:
+            if name not in self.blocks:
                 raise unsupported(name, "it is an operand of pt.contract, but its prior is not Gaussian")
 
     def readers(self, name: str) -> list[Observed]:
         """The observed sites whose predictors hold a latent."""
         return [site for site in self.observed if name in site.linear.indexes]
 
+    @property
+    def entries(self) -> int:
+        return sum(site.linear.count for site in self.observed)
+
+    def factors(self) -> list[str]:
+        """The latents that multiply another one."""
+        return [name for name in self.operands if any(name in s.linear.factors() for s in self.observed)]
+
     def prior(self, name: str, beliefs: Mapping[str, Belief]) -> Belief:
         """A latent's belief before any data, given its parents' `beliefs`."""
         if name in self.precisions:
             return self.precisions[name]
-        return self.gaussians[name].combine(self.gaussians[name].message(beliefs))
+        return self.blocks[name].combine(None, beliefs)
+
+    def children(self, name: str) -> list[GaussianPrior]:
+        """The priors that depend on a latent."""
+        return [p for p in self.blocks.values() if isinstance(p, GaussianPrior) and name in p.parents]
 
     def combine(self, name: str, beliefs: Mapping[str, Belief], messages: list[Message]) -> GaussianBelief:
-        """A Gaussian latent's belief: its prior, times its children's messages, times the data's."""
-        prior = self.gaussians[name]
-        children = [
-            child.message_to_parent(beliefs) for child in self.gaussians.values() if child.parent == name
-        ]
-        return prior.combine(reduce(add, messages + children, prior.message(beliefs)))
+        """A block's belief: its prior, times its children's messages, times the data's."""
+        messages = messages + [child.message_to_parent(beliefs) for child in self.children(name)]
+        return self.blocks[name].combine(reduce(add, messages) if messages else None, beliefs)
 
     def update_parents(
         self, beliefs: dict[str, Belief], moments: Moments, children: Sequence[str] | None = None
     ) -> None:
         """Update the latents that no predictor holds, or only the parents of `children`."""
-        wanted = self.latent.keys() if children is None else self._parents(children)
-        for name in self.gaussians:
+        wanted = self.latent if children is None else {p for c in children for p in self.blocks[c].parents}
+        for name in self.blocks:
             if name in wanted and name not in self.operands:
                 beliefs[name] = self.combine(name, beliefs, [])
         for name in self.precisions:
             if name in wanted:
                 self.update_precision(name, beliefs, moments)
 
-    def _parents(self, children: Sequence[str]) -> set[str | None]:
-        priors = [self.gaussians[name] for name in children]
-        return {parent for prior in priors for parent in (prior.parent, *prior.precision.parents)}
-
     def update_precision(self, name: str, beliefs: dict[str, Belief], moments: Moments) -> None:
         messages = [
             child.precision.message(name, beliefs, *child.statistics(beliefs))
-            for child in self.gaussians.values()
-            if name in child.precision.parents
+            for child in self.children(name)
         ]
         messages += [
             site.noise.message(name, *moments[site], beliefs)
@@ -105,12 +113,8 @@ class Graph:
         """E[log p(data, latents)] + the entropy of the beliefs."""
         total = sum(site.noise.expected_log_density(*moments[site], beliefs) for site in self.observed)
         for name, belief in beliefs.items():
-            if isinstance(belief, GaussianBelief) and name in self.gaussians:
-                prior = self.gaussians[name]
-                total += (
-                    prior.precision.expected_log_density(beliefs, *prior.statistics(beliefs))
-                    + belief.entropy()
-                )
+            if name in self.blocks:
+                total -= self.blocks[name].divergence(beliefs)
             elif isinstance(belief, PrecisionBelief) and name in self.precisions:
                 total -= belief.divergence(self.precisions[name])
         return float(total)

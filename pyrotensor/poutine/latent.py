@@ -1,11 +1,14 @@
 """The prior of a Gaussian latent, and the messages that it sends to the latent and to its parents."""
 
 from collections.abc import Mapping
+from copy import copy
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from pyrotensor.ops.gaussian import Message, block_diagonal, diagonal_blocks, matvec
+from pyrotensor.poutine.block_prior import BlockPrior, take_rows
 from pyrotensor.poutine.families import Belief, GaussianBelief
 from pyrotensor.poutine.precision import Precision
 from pyrotensor.poutine.reader import Site
@@ -20,12 +23,11 @@ def is_gaussian(site: Site) -> bool:
     return isinstance(site.base, torch.distributions.Normal | torch.distributions.MultivariateNormal)
 
 
-class GaussianPrior:
+class GaussianPrior(BlockPrior):
     """N(loc, P^-1) on each event of `e` numbers. `loc` is a constant, or part of the latent `parent`."""
 
     def __init__(self, site: Site, latent: Mapping[str, Site]) -> None:
-        self.site, self.name = site, site.name
-        self.rows, self.d = site.blocks
+        super().__init__(site)
         self.e = site.base.event_shape.numel()
         self.events = site.shape[: len(site.shape) - len(site.base.event_shape)]
         self.precision = Precision(site.base)
@@ -39,6 +41,7 @@ class GaussianPrior:
         self.parent: str | None = None
         if isinstance(self.loc, Node):
             self.parent, self.parent_event = self._find_parent(latent)
+        self.parents = self.precision.parents | sites_of(self.loc)
 
     def message(self, beliefs: Mapping[str, Belief]) -> Message:
         """The prior of each block, averaged over the parents."""
@@ -47,9 +50,23 @@ class GaussianPrior:
         parts = precision.expand(*self.events, self.e, self.e).reshape(self.rows, -1, self.e, self.e)
         return Message(block_diagonal(parts), shift.reshape(self.rows, self.d))
 
-    def combine(self, message: Message) -> GaussianBelief:
-        """The belief, from the product of all the messages to this latent."""
-        return GaussianBelief.from_message(message, self.site.shape, self.site.block_dims)
+    def combine(self, evidence: Message | None, beliefs: Mapping[str, Belief]) -> GaussianBelief:
+        message = self.message(beliefs) if evidence is None else self.message(beliefs) + evidence
+        return GaussianBelief.from_message(message, self.shape, self.block_dims)
+
+    def divergence(self, beliefs: Mapping[str, Belief]) -> Tensor:
+        belief = beliefs[self.name]
+        assert isinstance(belief, GaussianBelief)
+        return -self.precision.expected_log_density(beliefs, *self.statistics(beliefs)) - belief.entropy()
+
+    def take(self, rows: Tensor) -> Self:
+        taken, dims = super().take(rows), len(self.shape)
+        taken.events = torch.Size([len(rows), *self.events[1:]])
+        taken.loc, taken.precision = take_rows(self.loc, rows, dims), copy(self.precision)
+        taken.precision.record = take_rows(self.precision.record, rows, dims + (not self.precision.is_scale))
+        if self.parent is not None:
+            taken.parent_event = take_rows(self.parent_event, rows, len(self.events))
+        return taken
 
     def message_to_parent(self, beliefs: Mapping[str, Belief]) -> Message:
         assert self.parent is not None

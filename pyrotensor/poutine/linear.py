@@ -96,6 +96,10 @@ class Linear:
         """The terms in which latents multiply each other."""
         return [term for term in self.terms if sum(name in self.indexes for name in term.axes) > 1]
 
+    def factors(self) -> list[str]:
+        """The latents that multiply another one."""
+        return [name for name in self.indexes if any(name in term.axes for term in self.products())]
+
     def _term(self, node: Node, coefficient: Any, like: Tensor, cache: IndexCache) -> Term:
         equation, *operands = node.args
         pairs = [

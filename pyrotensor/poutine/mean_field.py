@@ -1,6 +1,7 @@
 """A guide derived from a model's sites, in the families of the handlers' beliefs."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -11,14 +12,17 @@ import torch
 from pyro.distributions import constraints
 from torch import Tensor
 
-from pyrotensor.distributions import BlockNormal, Wishart
+from pyrotensor.distributions import SpikeAndSlab
+from pyrotensor.distributions.block_normal import BlockNormal
+from pyrotensor.distributions.wishart import Wishart
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.ops.gaussian import invert
 from pyrotensor.poutine.beliefs import State
-from pyrotensor.poutine.families import Belief, GaussianBelief, PrecisionBelief
+from pyrotensor.poutine.families import Belief, GaussianBelief, PrecisionBelief, SparseBelief
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.linear import IndexCache
 from pyrotensor.poutine.reader import ModelReader, Site
+from pyrotensor.poutine.sparse_prior import SparsePrior
 from pyrotensor.poutine.start import start
 from pyrotensor.poutine.tracing import replay, sites_of
 
@@ -56,6 +60,13 @@ def parameters(belief: Belief) -> dict[str, Tensor]:
         if not belief.is_matrix:
             return {"loc": belief.mean.clone(), "concentration": belief.shape.clone()}
         return {"loc_tril": torch.linalg.cholesky(belief.mean), "concentration": belief.shape.clone()}
+    if isinstance(belief, SparseBelief):
+        probability = belief.probability.clamp(0.01, 0.99)  # from where a gradient can still move it
+        loc = belief.mean / belief.probability.clamp(min=0.01)
+        std = (
+            (belief.variance / probability - (1 - probability) * loc**2).maximum(belief.variance / 10).sqrt()
+        )
+        return {"logits": probability.logit(), "loc": loc, "std": std}
     root = torch.linalg.cholesky(belief.covariance)
     scale = root.diagonal(dim1=-2, dim2=-1)
     mixing = (root / scale[..., None]).tril(-1) * root.shape[-1] ** 0.5
@@ -66,6 +77,8 @@ def belief_from(name: str, fn: Any) -> Belief:
     """A guide's distribution as a belief."""
     while isinstance(fn, torch.distributions.Independent):
         fn = fn.base_dist
+    if isinstance(fn, _SparseGuide):
+        return fn.belief()
     if isinstance(fn, torch.distributions.Wishart):
         return PrecisionBelief(_copy(fn.df) / 2, invert(_copy(fn.covariance_matrix)) / 2)
     if isinstance(fn, torch.distributions.Gamma):
@@ -78,7 +91,9 @@ def belief_from(name: str, fn: Any) -> Belief:
 
 
 def family(site: Site) -> str:
-    """ "real", "positive" or "matrix", from the support of a latent's prior."""
+    """ "real", "positive", "matrix" or "sparse", from the support of a latent's prior."""
+    if isinstance(site.base, SpikeAndSlab):
+        return "sparse"
     support = site.fn.support
     while isinstance(support, torch.distributions.constraints.independent):
         support = support.base_constraint
@@ -104,6 +119,8 @@ def prior_belief(site: Site, beliefs: Mapping[str, Belief]) -> Belief:
     if kind == "matrix":
         df, scale = replay((fn.df, fn.covariance_matrix), values)
         return PrecisionBelief((df / 2).expand(site.shape[:-2]), (invert(scale) / 2).expand(site.shape))
+    if kind == "sparse":
+        return SparsePrior(site).combine(None, {})
     try:
         mean, variance = (
             moment.detach().expand(site.shape) for moment in replay((fn.mean, fn.variance), values)
@@ -130,6 +147,8 @@ def _distribution(site: Site, param: Callable[..., Tensor]) -> Any:
         return Wishart(
             df, scale_tril=param("loc_tril", constraints.lower_cholesky) / df.sqrt()[..., None, None]
         )
+    if kind == "sparse":
+        return _SparseGuide(site, param("logits"), param("loc"), param("std", constraints.positive))
     loc, scale = param("loc"), param("scale", constraints.positive)
     if site.block_dims == 0:
         return dist.Normal(loc, scale[..., 0])
@@ -138,6 +157,24 @@ def _distribution(site: Site, param: Callable[..., Tensor]) -> Any:
     root = scale[..., None] * (param("mixing").tril(-1) / d**0.5 + torch.eye(d).to(scale))
     flat = dist.MultivariateNormal(loc.reshape(scale.shape), scale_tril=root)
     return flat if site.block_dims == 1 else BlockNormal(flat, site.shape[-site.block_dims :])
+
+
+class _SparseGuide(SpikeAndSlab):
+    """Each number has its own selector and slab."""
+
+    def __init__(self, site: Site, logits: Tensor, loc: Tensor, std: Tensor) -> None:
+        super().__init__(std=std, loc=loc, logits=logits)
+        self.site = site
+
+    def belief(self) -> SparseBelief:
+        """Its sites are the moments without the evidence, which is the slab divided by its prior."""
+        prior, batch = self.site.base, self.site.shape[: len(self.site.shape) - self.site.block_dims]
+        mean, variance = _copy(self.mean), _copy(self.variance).clamp(min=1e-12)
+        precision = _copy(self.std**-2 - prior.std**-2).clamp(min=0)
+        shift = _copy(self.loc / self.std**2 - prior.loc / prior.std**2)
+        own = (1 / variance - precision).maximum(_copy(prior.std) ** -2 / 100)
+        covariance = variance.reshape(*batch, -1).diag_embed()
+        return SparseBelief(mean, covariance, _copy(self.probability), own, mean * (own + precision) - shift)
 
 
 def _initial_beliefs(reader: ModelReader) -> dict[str, Belief]:
@@ -156,7 +193,9 @@ def _initial_beliefs(reader: ModelReader) -> dict[str, Belief]:
             std = prior.variance.sqrt().clamp(max=1)
             mean = warmed.get(name, prior.mean + std * torch.rand_like(std) * (name in multiplied))
             variance = (NARROW * std).square().reshape(prior.covariance.shape[:-1])
-            beliefs[name] = GaussianBelief(mean, variance.diag_embed())
+            beliefs[name] = replace(prior, mean=mean, covariance=variance.diag_embed())
+            if isinstance(belief := beliefs[name], SparseBelief):  # all on, or the factors would collapse
+                beliefs[name] = replace(belief, probability=torch.full_like(mean, 0.99))
         else:
             shape, mean = prior.shape + 50, prior.mean
             if name in noise:

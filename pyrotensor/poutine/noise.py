@@ -23,6 +23,10 @@ class GaussianNoise:
     def __init__(self, y: Tensor, weight: Tensor, precision: Precision) -> None:
         self.y, self.weight, self.precision, self.parents = y, weight, precision, precision.parents
 
+    def spread(self) -> float:
+        """The values' variance, or for equal values their square, or 1."""
+        return float(self.y.var(correction=0)) or float(self.y.square().mean()) or 1.0
+
     def natural(self, beliefs: Beliefs) -> tuple[Tensor, Tensor]:
         """The precision and the shift of the likelihood, as a Gaussian in f."""
         precision = self.precision.mean(beliefs)[..., 0, 0] * self.weight

@@ -12,11 +12,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pyrotensor.errors import DataError
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.spectral import SPARE, leading_vectors
 from pyrotensor.poutine.beliefs import State
-from pyrotensor.poutine.families import Belief, GaussianBelief
+from pyrotensor.poutine.families import Belief, GaussianBelief, other_shape
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.noise import GaussianNoise
 from pyrotensor.poutine.observed import Observed
@@ -36,8 +35,7 @@ def start(graph: Graph, state: State) -> None:
     if not steps:
         return
     tried: list[tuple[float, dict[str, Belief]]] = []
-    entries = sum(site.linear.count for site in graph.observed)
-    for attempt in range(min(STARTS, BUDGET // max(entries, 1)) or 1):
+    for attempt in range(min(STARTS, BUDGET // max(graph.entries, 1)) or 1):
         own = {name: _shaken(step, generator) for name, step in steps.items()} if attempt else steps
         moved = {name: _moved(beliefs[name], step) for name, step in own.items()}
         tried.append(_warm_up(graph, beliefs | moved))
@@ -54,11 +52,8 @@ def _aim(graph: Graph, beliefs: dict[str, Belief], generator: torch.Generator) -
         if name in new:
             beliefs[name] = graph.prior(name, beliefs)
         elif beliefs[name].mean.shape != site.shape:
-            raise DataError(
-                f"site {name!r} has the shape {tuple(site.shape)}, but these beliefs hold "
-                f"{tuple(beliefs[name].mean.shape)}; start a new pt.Beliefs()"
-            )
-    factors = [name for name in new if any(name in _factors(site) for site in graph.observed)]
+            raise other_shape(name, site.shape, beliefs[name].mean.shape)
+    factors = [name for name in graph.factors() if name in new]
     if not factors:
         return {}
     additive = [name for name in reversed(graph.operands) if name in new and name not in factors]
@@ -79,7 +74,7 @@ def _warm_up(graph: Graph, beliefs: dict[str, Belief]) -> tuple[float, dict[str,
     moments = {site: (p.mean(), torch.zeros_like(p.offset)) for site, p in predictors.items()}
     graph.update_parents(beliefs, moments)
     total = sum(float(site.noise.expected_log_density(*moments[site], beliefs)) for site in moments)
-    return total / max(sum(site.linear.count for site in moments), 1), beliefs
+    return total / max(graph.entries, 1), beliefs
 
 
 def _moved(belief: Belief, step: Tensor) -> Belief:
@@ -89,12 +84,7 @@ def _moved(belief: Belief, step: Tensor) -> Belief:
 
 def _shaken(step: Tensor, generator: torch.Generator) -> Tensor:
     """A step of the same size, partly in a random direction."""
-    return (step + step.square().mean().sqrt() * _random(torch.randn, step, generator)) / 2**0.5
-
-
-def _factors(site: Observed) -> list[str]:
-    """The latents that multiply another one in a site's predictor."""
-    return [name for name in site.linear.indexes if any(name in t.axes for t in site.linear.products())]
+    return (step + step.square().mean().sqrt() * random_like(torch.randn, step, generator)) / 2**0.5
 
 
 def _direction(
@@ -104,13 +94,15 @@ def _direction(
     generator: torch.Generator,
 ) -> Tensor:
     """Directions from the residuals for a table of rows, and random ones for a shared block."""
-    site = next(site for site in predictors if name in _factors(site))
+    site = next(site for site in predictors if name in site.linear.factors())
     indexes, mean = site.linear.indexes, beliefs[name].mean
     if (index := indexes[name]) is None:
-        return 2 * _random(torch.rand, mean, generator) - 1
+        return 2 * random_like(torch.rand, mean, generator) - 1
     precision, shift = surrogate(site.noise, predictors[site], beliefs, caution=1.0)
-    others = [other for factor in _factors(site) if (other := indexes[factor]) and other is not index]
-    guess = _random(torch.randn, mean.new_empty(index.size, mean.numel() // index.size + SPARE), generator)
+    others = [other for factor in site.linear.factors() if (other := indexes[factor]) and other is not index]
+    guess = random_like(
+        torch.randn, mean.new_empty(index.size, mean.numel() // index.size + SPARE), generator
+    )
     residuals = shift - precision * predictors[site].mean()
     return leading_vectors(index, others, residuals, guess).reshape(mean.shape)
 
@@ -146,11 +138,10 @@ def _confident(
     if not isinstance(noise, GaussianNoise) or not noise.parents:
         precision, shift = surrogate(noise, predictor, beliefs, caution=1.0)
         return confidence * precision, confidence * shift
-    spread = float(noise.y.var(correction=0)) or float(noise.y.square().mean()) or 1.0
-    precision = confidence / spread * noise.weight
+    precision = confidence / noise.spread() * noise.weight
     return precision, precision * noise.y
 
 
-def _random(draw: Callable[..., Tensor], like: Tensor, generator: torch.Generator) -> Tensor:
+def random_like(draw: Callable[..., Tensor], like: Tensor, generator: torch.Generator) -> Tensor:
     """Drawn on the host, so that a seed gives the same start on any device."""
     return draw(like.shape, generator=generator, dtype=torch.float64, device="cpu").to(like)

@@ -1,4 +1,4 @@
-"""What `cmm` and `ep` share: read the model while it runs, then update the beliefs once."""
+"""What the handlers share: read the model while it runs, then update the beliefs once."""
 
 from collections.abc import Callable
 from functools import reduce, wraps
@@ -14,7 +14,7 @@ from pyrotensor.poutine.tracing import replay, sites_of
 
 
 class SweepMessenger(ModelReader):
-    """A subclass defines `sweep`. Each run of the model is one sweep."""
+    """Each run of the model is one `update`. A subclass defines that, or the `sweep` within it."""
 
     def __init__(self, beliefs: Beliefs) -> None:
         if not isinstance(beliefs, Beliefs):
@@ -26,6 +26,13 @@ class SweepMessenger(ModelReader):
         """Update every belief once, and return the diagnostics."""
         raise NotImplementedError
 
+    def update(self, graph: Graph, state: State) -> dict[str, float]:
+        """The run holds all the data, so the beliefs are only where the sweep starts."""
+        state.settled()
+        state.stream, state.entries = None, graph.entries
+        start(graph, state)
+        return self.sweep(graph, state)
+
     def __call__(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         """`fn` under this handler. What it returns is computed at the beliefs' new means."""
 
@@ -33,7 +40,7 @@ class SweepMessenger(ModelReader):
         def swept(*args: Any, **kwargs: Any) -> Any:
             with self:
                 result = fn(*args, **kwargs)
-            return replay(result, {name: self.state.beliefs[name].mean for name in sites_of(result)})
+            return replay(result, {name: self.state.settled()[name].mean for name in sites_of(result)})
 
         return swept
 
@@ -46,7 +53,6 @@ class SweepMessenger(ModelReader):
             super().__exit__(*exception)
         if exception[0] is None:
             with torch.no_grad():
-                start(graph, self.state)
-                self.state.diagnostics = self.sweep(graph, self.state)
+                self.state.diagnostics = self.update(graph, self.state)
             self.state.sweeps += 1
             self.state.dtype = reduce(torch.promote_types, self.dtypes, torch.float32)

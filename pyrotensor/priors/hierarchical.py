@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
-from pyrotensor.distributions import Wishart
+from pyrotensor.distributions.wishart import Wishart
 from pyrotensor.priors.base import Prior, mode_of, repeat
 from pyrotensor.priors.gamma import Gamma
 from pyrotensor.priors.gaussian import Gaussian

@@ -2,7 +2,9 @@ import pyro.distributions as dist
 import scipy.stats
 import torch
 
-from pyrotensor.distributions import BlockNormal, Probit, Wishart
+from pyrotensor.distributions import Probit
+from pyrotensor.distributions.block_normal import BlockNormal
+from pyrotensor.distributions.wishart import Wishart
 
 
 def test_probit_stays_exact_in_the_tails(float64):

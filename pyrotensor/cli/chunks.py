@@ -1,0 +1,35 @@
+"""Streaming a file that may be larger than memory."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from pyrotensor.data import Observations
+from pyrotensor.data.parts import read_parts
+from pyrotensor.fit import fit
+from pyrotensor.models import Decomposition
+from pyrotensor.posterior import Posterior
+
+ROWS = 2**17  # held at once
+
+
+def read_chunks(*arguments: Any, **options: Any) -> Iterator[Observations]:
+    with tqdm(desc="adf", unit=" rows", unit_scale=True, disable=None, leave=False) as bar:
+        for part in read_parts(*arguments, rows=ROWS, **options):
+            yield Observations.from_frame(*part)
+            bar.update(len(part.frame))
+
+
+def fit_chunks(model: Decomposition, chunks: Iterator[Observations], seed: int) -> Posterior:
+    """Doubts about the first chunk's values stand only if it is the whole file."""
+    first = next(chunks)
+    with warnings.catch_warnings(record=True) as doubts:
+        posterior = fit(model, first, "adf", seed=seed, progress=False)
+    for chunk in chunks:
+        posterior.update(chunk)
+        doubts = [doubt for doubt in doubts if "ignores the data's times" in str(doubt.message)]
+    for doubt in doubts:
+        warnings.warn(doubt.message, stacklevel=2)
+    return posterior

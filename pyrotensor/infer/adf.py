@@ -1,0 +1,67 @@
+"""Assumed density filtering: one pass, batch by batch."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from pyrotensor import poutine
+from pyrotensor.errors import DataError, require_count
+from pyrotensor.infer.method import Method, Program, Step
+from pyrotensor.poutine.adf_messenger import check_options
+from pyrotensor.poutine.beliefs import Beliefs
+from pyrotensor.poutine.stream import Stream
+
+BATCH_SIZE = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class ADF(Method):
+    """Takes in each entry once, `batch_size` at a time, in a random order unless `shuffle` is False.
+
+    `inner` is "ep" or "cmm", the sweeps within a batch.
+    """
+
+    _name = "adf"
+    _unit = "batch"
+    batch_size: int | None = None
+    inner: str = "ep"
+    shuffle: bool = True
+
+    def __post_init__(self) -> None:
+        if self.batch_size is not None:
+            object.__setattr__(self, "batch_size", require_count("batch_size", self.batch_size))
+        check_options(self.inner)
+        if not isinstance(self.shuffle, bool):
+            raise DataError(f"shuffle must be True or False, not {self.shuffle!r}")
+
+    def _length(self, entries: int) -> int:
+        return -(-entries // (self.batch_size or BATCH_SIZE))
+
+    def _steps(self, program: Program, data: Any, beliefs: Beliefs) -> Iterator[Step]:
+        state = beliefs._state
+        state.guess, state.beliefs, state.stream = state.beliefs, {}, Stream(state.seed)
+        for figures in self._batches(program, replace(data, _units=program._units(data)), beliefs):
+            yield Step(figures, converged=figures["entries"] == len(data))
+
+    def _batches(
+        self, program: Program, data: Any, beliefs: Beliefs, forget: float = 0.0
+    ) -> Iterator[dict[str, float]]:
+        """Each batch's error before it is taken in, in the user's units, and the stream's entries after."""
+        stream, scale = beliefs._state.stream, data._units.scale
+        assert stream is not None
+        order = torch.arange(len(data))
+        if self.shuffle and self._length(len(data)) > 1:
+            order = torch.randperm(len(data), generator=stream.generator())
+        for positions in order.split(self.batch_size or BATCH_SIZE):
+            poutine.adf(program.model, beliefs, inner=self.inner, forget=forget)(data._take(positions))
+            sums, count, forget = beliefs.diagnostics, len(positions), 0.0
+            figures = {
+                "entries": float(stream.entries),
+                "nll": math.log(scale) - sums["log_predictive"] / count,
+            }
+            if "squared_error" in sums:
+                figures["rmse"] = scale * math.sqrt(sums["squared_error"] / count)
+            yield figures

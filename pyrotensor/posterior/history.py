@@ -1,0 +1,47 @@
+"""How a posterior came about."""
+
+from dataclasses import dataclass, field, replace
+
+import pandas as pd
+
+from pyrotensor.infer.method import plural
+
+
+@dataclass
+class History:
+    """The first `steps` rows are the fit's own, by `method`. Any others are the batches of updates."""
+
+    method: str
+    converged: bool
+    steps: int
+    _frame: pd.DataFrame
+    _pending: list[dict[str, float]] = field(default_factory=list)
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        if self._pending:
+            frame = pd.concat([self._frame, pd.DataFrame(self._pending)])
+            self._frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name=self._frame.index.name))
+            self._pending = []
+        return self._frame
+
+    def extend(self, rows: list[dict[str, float]]) -> None:
+        """`rows` count their seconds from the end of the earlier ones."""
+        before = self._pending[-1]["seconds"] if self._pending else float(self._frame["seconds"].iloc[-1])
+        self._pending += [row | {"seconds": before + row["seconds"]} for row in rows]
+
+    def copy(self) -> "History":
+        return replace(self, _frame=self.frame.copy(), _pending=[])
+
+    def __str__(self) -> str:
+        frame, unit = self.frame, self.frame.index.name
+        if self.method == "adf":
+            done = _counted(len(frame), unit)
+        else:
+            done = f"{'converged' if self.converged else 'NOT converged'} after {_counted(self.steps, unit)}"
+            done += f", then {_counted(len(frame) - self.steps, 'batch')} by adf" * (len(frame) > self.steps)
+        return f"{self.method}, {done} ({frame['seconds'].iloc[-1]:.1f} s)"
+
+
+def _counted(count: int, unit: str) -> str:
+    return f"{count:,} {unit if count == 1 else plural(unit)}"

@@ -1,0 +1,178 @@
+"""Assumed density filtering."""
+
+from dataclasses import dataclass, replace
+from operator import add, sub
+from typing import cast
+
+import torch
+
+from pyrotensor.errors import DataError, unknown
+from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.ledger import Page
+from pyrotensor.poutine import stream_start
+from pyrotensor.poutine.beliefs import Beliefs, State
+from pyrotensor.poutine.cmm_messenger import cmm_sweep
+from pyrotensor.poutine.ep_messenger import DAMPING, ep_sweep, sparse_cores
+from pyrotensor.poutine.families import Belief, PrecisionBelief, map_tensors
+from pyrotensor.poutine.graph import Graph
+from pyrotensor.poutine.narrowed import Batch
+from pyrotensor.poutine.noise import GaussianNoise
+from pyrotensor.poutine.start import start
+from pyrotensor.poutine.stream import Stream
+from pyrotensor.poutine.sweep_messenger import SweepMessenger
+
+SWEEPS = 15  # over one batch, at most
+TOLERANCE = 0.002  # nats, for each entry of the stream so far, and of up to ten times the batch
+RICH = 4  # entries for each row, from which a first batch is worth a warm-up
+
+
+def check_options(inner: str = "ep", forget: float = 0.0) -> None:
+    if inner not in ("ep", "cmm"):
+        raise unknown("inner method", inner, ("ep", "cmm"))
+    if isinstance(forget, bool) or not isinstance(forget, int | float) or not 0 <= forget < 1:
+        raise DataError(
+            f"forget is the share of the old evidence that goes, from 0 to below 1, not {forget!r}"
+        )
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What the sweeps over a batch end with."""
+
+    score: float
+    beliefs: dict[str, Belief]
+    evidence: dict[str, Message]
+
+
+class ADFMessenger(SweepMessenger):
+    """Each run of the model is a new batch: sweeps of `inner` over it, with the stream so far as the prior.
+
+    The product of the batch's sites then joins the stream, and the sites are forgotten.
+    """
+
+    def __init__(self, beliefs: Beliefs, inner: str = "ep", forget: float = 0.0) -> None:
+        check_options(inner, forget)
+        super().__init__(beliefs)
+        self.inner, self.forget = inner, forget
+
+    def update(self, graph: Graph, state: State) -> dict[str, float]:
+        if not graph.entries:
+            return {}
+        batch, stream = Batch(graph), state.stream or Stream(state.seed, entries=state.entries)
+        try:
+            with stream.atomic():
+                if not stream.ledgers and state.beliefs:
+                    stream.adopt(graph, batch, state.beliefs)
+                figures = self._take_in(graph, batch, stream, state.guess)
+        except torch.linalg.LinAlgError:
+            raise DataError("the batch's values are too large beside the earlier ones to take in") from None
+        state.follow(stream, graph.blocks)
+        return figures
+
+    def _take_in(
+        self, graph: Graph, batch: Batch, stream: Stream, guess: dict[str, Belief]
+    ) -> dict[str, float]:
+        generator, first = stream.generator(), not stream.beliefs and not stream.ledgers
+        stream.grow(graph, batch)
+        vague = dict(stream.beliefs)
+        if first:
+            stream.beliefs = stream_start.first_parents(graph, vague, generator)
+            stream.beliefs |= {n: guess[n] for n in vague if n in guess and graph.children(n)}
+        stream.forget(self.forget)
+        if batch.factors():  # early residuals say more of the fit's youth than of the noise
+            stream.forget_noise(1 - (stream.entries / (stream.entries + batch.entries)) ** 2)
+        batch.precisions |= {name: cast(PrecisionBelief, stream.beliefs[name]) for name in batch.noise}
+
+        whole = torch.zeros(1, dtype=torch.long, device=batch.observed[0].noise.y.device)
+        rows = {name: batch.rows.get(name, whole) for name in batch.operands}
+        pages = {name: stream.ledgers[name].page.take(rows[name]) for name in rows}
+        for name in batch.factors():
+            pages[name] = _started(name, pages[name], batch, stream, guess, generator)
+        beliefs = _before(batch, stream, pages, first)
+        figures = _test(batch, beliefs)
+        best = self._sweeps(batch, beliefs, figures["log_predictive"], stream.entries)
+        if first and not guess and batch.factors() and batch.entries >= RICH * max(map(len, rows.values())):
+            best = max(best, self._warmed(batch, stream, vague), key=lambda attempt: attempt.score)
+
+        if not all(belief.mean.isfinite().all() for belief in best.beliefs.values()):
+            raise torch.linalg.LinAlgError
+        for name, page in pages.items():
+            evidence = page.at(stream.clock) + best.evidence[name]
+            stream.ledgers[name].write(rows[name], page.holding(evidence, stream.clock))
+        for name in batch.noise:
+            gained = map_tensors(sub, best.beliefs[name], batch.precisions[name])
+            stream.noise[name] = map_tensors(add, stream.noise[name], gained)
+        stream.beliefs = {name: best.beliefs[name] for name in stream.beliefs}
+        stream.entries, stream.batches = stream.entries + batch.entries, stream.batches + 1
+        if stream.entries >= stream.due:
+            stream.learn_priors(graph, generator)
+        return figures
+
+    def _sweeps(self, batch: Batch, beliefs: dict[str, Belief], score: float, seen: int) -> Attempt:
+        """One sweep is enough where the batch's entries say little about each other."""
+        state = State(beliefs=beliefs)
+        tolerance = TOLERANCE * min(seen + batch.entries, 10 * batch.entries)
+        # On a stream, conditional moments would switch off much of a core with several axes while the
+        # rows are still vague. Its numbers share their rows, which keeps its sites informative.
+        weights = [name for name in sparse_cores(batch) if len(batch.latent[name].shape) == 1]
+        for sweep in range(SWEEPS):
+            last, state.sweeps = score, sweep
+            if self.inner == "ep":
+                score = ep_sweep(batch, state, DAMPING, weights)["log_loo"]
+            else:
+                score = cmm_sweep(batch, beliefs, state)
+            if abs(score - last) < tolerance:
+                break
+        return Attempt(score, beliefs, dict(batch.evidence))
+
+    def _warmed(self, batch: Batch, stream: Stream, vague: dict[str, Belief]) -> Attempt:
+        """From the start that `cmm` and `ep` use, which finds factors that have no mean."""
+        state = State(stream.seed, {name: b for name, b in vague.items() if name not in batch.operands})
+        start(batch, state)
+        return self._sweeps(batch, state.beliefs, -torch.inf, 0)
+
+
+def _started(
+    name: str, page: Page, batch: Batch, stream: Stream, guess: dict[str, Belief], generator: torch.Generator
+) -> Page:
+    """`page`, with a first step for each row of a factor that has had no entry yet."""
+    new, rows = page.written.isinf(), batch.rows.get(name)
+    if not new.any():
+        return page
+    bounds = stream_start.CORE_STEP if rows is None else stream_start.ROW_STEP
+    steps = stream_start.random_steps(page.start, bounds, generator)
+    if name in guess:
+        mean = guess[name].mean if rows is None else guess[name].mean[rows]
+        steps = steps / 100 + stream_start.steps_toward(mean, batch.blocks[name], stream.beliefs)
+    return page._replace(start=torch.where(new[:, None], steps, page.start))
+
+
+def _before(batch: Batch, stream: Stream, pages: dict[str, Page], first: bool) -> dict[str, Belief]:
+    """Put the stream's past into `batch`, and return the beliefs before it."""
+    beliefs = dict(stream.beliefs)
+    for name, page in pages.items():
+        batch.past[name] = stream.past(batch.blocks[name], page)
+        beliefs[name] = batch.blocks[name].combine(batch.past[name], beliefs)
+    for site in batch.observed if first else ():
+        if isinstance(site.noise, GaussianNoise) and len(site.noise.parents) == 1 and site.linear.terms:
+            (name,), wanted = site.noise.parents, stream_start.NOISE_PRECISION / site.noise.spread()
+            prior = batch.precisions[name]
+            beliefs[name] = replace(
+                prior, rate=prior.rate * site.noise.precision.mean(beliefs).mean() / wanted
+            )
+    return beliefs
+
+
+def _test(batch: Batch, beliefs: dict[str, Belief]) -> dict[str, float]:
+    """How well the stream so far predicts the batch, summed over its entries."""
+    figures = {"log_predictive": 0.0}
+    for site in batch.observed:
+        predictor = site.linear.predictor(beliefs)
+        mean = predictor.mean()
+        figures["log_predictive"] += float(
+            site.noise.tilt(mean, predictor.variance(), beliefs).log_evidence.sum()
+        )
+        if isinstance(site.noise, GaussianNoise):
+            squares = (site.noise.weight * (site.noise.y - mean).square()).sum()
+            figures["squared_error"] = figures.get("squared_error", 0.0) + float(squares)
+    return figures

@@ -1,0 +1,75 @@
+"""Where a stream starts. It cannot go back over its entries, so the first ones must not be wasted.
+
+A product of vague, zero-mean factors is a saddle, at which an entry says nothing about any of them.
+So each row of a factor has its prior's mean moved by a small step, mostly upward. Biases start held
+near zero: left free, they take the main effects, which are what lift the factors off the saddle.
+Learning their variance then releases them, with all the evidence that they have gathered.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from pyrotensor.ops.gaussian import Message, matvec
+from pyrotensor.poutine.block_prior import BlockPrior
+from pyrotensor.poutine.families import Belief, GaussianBelief, PrecisionBelief
+from pyrotensor.poutine.graph import Graph
+
+# Steps are uniform in these ranges, in standard deviations of the prior.
+ROW_STEP = (-0.1, 0.7)
+CORE_STEP = (-1.0, 1.0)
+MEAN_STEP = (0.2, 0.6)  # of a learned mean of rows
+# First precisions, as multiples of the prior's.
+FIXED_PRECISION = 8.0  # of a factor whose prior is not learned
+LEARNED_PRECISION = 4.0  # of one whose prior is
+BIAS_PRECISION = 100.0
+NOISE_PRECISION = 5.0  # as a multiple of one over the values' variance
+
+
+def random_steps(like: Tensor, bounds: tuple[float, float], generator: torch.Generator) -> Tensor:
+    """Drawn on the host, so that a seed gives the same start on any device."""
+    return (
+        torch.empty(like.shape, dtype=like.dtype, device="cpu")
+        .uniform_(*bounds, generator=generator)
+        .to(like)
+    )
+
+
+def steps_toward(mean: Tensor, prior: BlockPrior, parents: Mapping[str, Belief]) -> Tensor:
+    """The steps that start some rows at `mean`."""
+    belief = prior.combine(None, {name: parents[name] for name in prior.parents})
+    return ((mean - belief.mean) / belief.variance.sqrt()).reshape(prior.rows, prior.d)
+
+
+def start_message(steps: Tensor, prior: BlockPrior, parents: Mapping[str, Belief]) -> Message:
+    """The message that moves each row's prior by its step. A row without one keeps its prior.
+
+    A prior that is not learned is narrowed too. Otherwise the components that the data do not need
+    would keep its whole variance, and every interval would be too wide.
+    """
+    own = prior.message({name: parents[name] for name in prior.parents})
+    extra = steps.any(1).to(steps) * (0 if prior.parents else FIXED_PRECISION - 1)
+    moved = matvec(own.precision, steps * own.precision.diagonal(dim1=1, dim2=2).rsqrt())
+    narrowing = own * extra
+    return Message(narrowing.precision, narrowing.shift + (1 + extra[:, None]) * moved)
+
+
+def first_parents(
+    graph: Graph, priors: Mapping[str, Belief], generator: torch.Generator
+) -> dict[str, Belief]:
+    """The priors' parents before any is learned. With no product of latents, they are at their `priors`."""
+    beliefs, factors = dict(priors), graph.factors()
+    for name, prior in priors.items() if factors else ():
+        children = {child.name for child in graph.children(name)} & set(graph.operands)
+        of_factors = not children.isdisjoint(factors)
+        if children and isinstance(prior, PrecisionBelief):
+            d = prior.rate.shape[-1] if prior.is_matrix else 1  # a Wishart's mean grows with its size
+            beliefs[name] = replace(
+                prior, rate=prior.rate * d / (LEARNED_PRECISION if of_factors else BIAS_PRECISION)
+            )
+        elif of_factors and isinstance(prior, GaussianBelief):
+            step = random_steps(prior.mean, MEAN_STEP, generator) * prior.variance.sqrt()
+            beliefs[name] = replace(prior, mean=prior.mean + step)
+    return beliefs
