@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/python experiments/demo.py
 
 test: .venv/installed
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -20,6 +20,9 @@ experiments: .venv/installed
 	$(BIN)/python experiments/seeds.py
 	$(BIN)/python experiments/time_to_error.py
 	$(BIN)/python experiments/memory.py
+	$(BIN)/python experiments/stream_scores.py
+	$(BIN)/python experiments/stream_order.py
+	$(BIN)/python experiments/stream_cost.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
-from report import error_of_the_mean
+from report import error_of_the_mean, save
 
 import pyrotensor as pt
 from pyrotensor.models import Biases
@@ -54,9 +54,7 @@ def main() -> None:
     held_out = test.to_frame().join(posterior.predict(test))
     print(held_out.sample(6, random_state=0).round(1).to_string(index=False))
 
-    (ROOT / "out").mkdir(exist_ok=True)
-    plot(posterior, held_out, cells).savefig(ROOT / "out" / "flights.png", dpi=120)
-    print("\nSaved out/flights.png")
+    save(plot(posterior, held_out, cells), "flights")
 
 
 if __name__ == "__main__":

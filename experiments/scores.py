@@ -5,10 +5,9 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from report import error_of_the_mean, print_table
+from report import baselines, print_table
 
 import pyrotensor as pt
-from pyrotensor.models import Biases
 
 PROBIT = pt.likelihoods.Probit()
 RUNS = {
@@ -29,8 +28,7 @@ def rows(name: str) -> Iterator[dict[str, Any]]:
     train, test = pt.datasets.load(name)
     likelihood = RUNS[name][0][0].likelihood
     metric = "auc" if likelihood == PROBIT else "rmse"
-    mean = 0.5 if likelihood == PROBIT else error_of_the_mean(train, test)
-    biases = pt.fit(Biases(likelihood=likelihood), train).score(test)[metric]
+    trivial = baselines(train, test, likelihood)
     for model, method in RUNS[name]:
         posterior = pt.fit(model, train, method)
         score, history = posterior.score(test), posterior.history
@@ -39,8 +37,7 @@ def rows(name: str) -> Iterator[dict[str, Any]]:
             "model": f"{type(model).__name__}({model.rank})",
             "method": method,
             "RMSE or AUC": score[metric],
-            "the mean": mean,
-            "biases": biases,
+            **trivial,
             "coverage": "" if likelihood == PROBIT else f"{score['coverage']:.1%}",
             "sweeps or steps": len(history),
             "seconds": round(history["seconds"].iloc[-1]),

@@ -1,6 +1,6 @@
 """Bayesian tensor decompositions on Pyro: from a table to predictions with error bars."""
 
-from pyrotensor import datasets, distributions, infer, likelihoods, poutine, priors, zoo
+from pyrotensor import datasets, distributions, infer, likelihoods, plot, poutine, priors, zoo
 from pyrotensor.data import Observations
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError
 from pyrotensor.fit import fit
@@ -26,6 +26,7 @@ __all__ = [
     "infer",
     "likelihoods",
     "load",
+    "plot",
     "poutine",
     "priors",
     "zoo",

@@ -59,6 +59,7 @@ class ADF(Method):
             poutine.adf(program.model, beliefs, inner=self.inner, forget=forget)(data._take(positions))
             sums, count, forget = beliefs.diagnostics, len(positions), 0.0
             figures = {
+                "size": float(count),
                 "entries": float(stream.entries),
                 "nll": math.log(scale) - sums["log_predictive"] / count,
             }

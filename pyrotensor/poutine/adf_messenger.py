@@ -21,9 +21,10 @@ from pyrotensor.poutine.start import start
 from pyrotensor.poutine.stream import Stream
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
 
-SWEEPS = 15  # over one batch, at most
-TOLERANCE = 0.002  # nats, for each entry of the stream so far, and of up to ten times the batch
+SWEEPS = 20  # over one batch, at most
+TOLERANCE = 0.001  # nats, for each entry of the stream so far, and of up to ten times the batch
 RICH = 4  # entries for each row, from which a first batch is worth a warm-up
+MARGIN = 0.3  # nats an entry that a warm-up must gain, since it also fits the first batch's noise
 
 
 def check_options(inner: str = "ep", forget: float = 0.0) -> None:
@@ -92,7 +93,8 @@ class ADFMessenger(SweepMessenger):
         figures = _test(batch, beliefs)
         best = self._sweeps(batch, beliefs, figures["log_predictive"], stream.entries)
         if first and not guess and batch.factors() and batch.entries >= RICH * max(map(len, rows.values())):
-            best = max(best, self._warmed(batch, stream, vague), key=lambda attempt: attempt.score)
+            warmed = self._warmed(batch, stream, vague)
+            best = warmed if warmed.score > best.score + MARGIN * batch.entries else best
 
         if not all(belief.mean.isfinite().all() for belief in best.beliefs.values()):
             raise torch.linalg.LinAlgError

@@ -25,7 +25,7 @@ MEAN_STEP = (0.2, 0.6)  # of a learned mean of rows
 FIXED_PRECISION = 8.0  # of a factor whose prior is not learned
 LEARNED_PRECISION = 4.0  # of one whose prior is
 BIAS_PRECISION = 100.0
-NOISE_PRECISION = 5.0  # as a multiple of one over the values' variance
+NOISE_PRECISION = 10.0  # as a multiple of one over the values' variance
 
 
 def random_steps(like: Tensor, bounds: tuple[float, float], generator: torch.Generator) -> Tensor:

@@ -1,0 +1,52 @@
+"""What the plots share."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from pyrotensor.errors import unknown
+from pyrotensor.posterior import Posterior
+
+
+def subplots(columns: int = 1, width: float = 6.4, height: float = 4.2, **options: Any) -> tuple[Any, Any]:
+    """A figure and its list of axes."""
+    from matplotlib import pyplot  # here, because it would slow down every command
+
+    figure, axes = pyplot.subplots(
+        1, columns, figsize=(width, height), layout="constrained", squeeze=False, **options
+    )
+    return figure, list(axes[0])
+
+
+def plain(text: Any) -> str:
+    """A user's text, such that matplotlib sees no formula in it."""
+    return str(text).replace("$", r"\$")
+
+
+def unfold(
+    core: np.ndarray, posterior: Posterior, mode: Hashable | None
+) -> tuple[np.ndarray, list[str], str]:
+    """A core with a column for each component of `mode`, each row's name, and what those names mean."""
+    modes = list(posterior._last.labels)
+    mode = modes[-1] if mode is None else mode
+    if mode not in modes:
+        raise unknown("mode", mode, modes)
+    moved = np.moveaxis(core, modes.index(mode), -1)
+    names = [",".join(map(str, position)) for position in np.ndindex(moved.shape[:-1])]
+    others = ", ".join(plain(other) for other in modes if other != mode)
+    return moved.reshape(len(names), -1), names, f"components of {others}"
+
+
+def heat_map(axes: Any, core: np.ndarray, posterior: Posterior, **colours: Any) -> Any:
+    """CP's weights in a row, or Tucker's core with a row for each component of the last mode."""
+    if core.ndim == 1:
+        axes.set(xlabel="component", yticks=[])
+        axes.xaxis.get_major_locator().set_params(integer=True)
+        return axes.imshow(core[None], aspect="auto", **colours)
+    matrix, names, meaning = unfold(core, posterior, None)
+    step = -(-len(names) // 30)
+    axes.set_xticks(range(0, len(names), step), names[::step], rotation=90 * (core.ndim > 2))
+    axes.set(xlabel=meaning, ylabel=f"component of {plain(list(posterior._last.labels)[-1])}")
+    axes.yaxis.get_major_locator().set_params(integer=True)
+    return axes.imshow(matrix.T, aspect="auto", **colours)

@@ -1,0 +1,58 @@
+"""What a spike-and-slab core has selected."""
+
+import warnings
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from scipy.cluster.vq import kmeans2
+
+from pyrotensor.errors import DataError, require_count
+from pyrotensor.plot.canvas import heat_map, subplots, unfold
+from pyrotensor.posterior import Posterior
+from pyrotensor.posterior.posterior import Selection
+
+NAMED = 40  # points at most, or their names would hide them
+
+
+def selection(posterior: Posterior) -> Any:
+    """Each number of the core's probability of not being 0."""
+    core = _sparse_core(posterior)
+    figure, (axes,) = subplots(width=8, height=2 + 1.6 * (core.mean.ndim > 1))
+    image = heat_map(axes, core.probability, posterior, cmap="Blues", vmin=0, vmax=1)
+    figure.colorbar(image, label="probability")
+    axes.set_title(f"{core.selected.sum():,} of the core's {core.selected.size:,} numbers are selected")
+    return figure
+
+
+def core_clusters(posterior: Posterior, mode: Hashable | None = None, clusters: int = 3) -> Any:
+    """The selected core's fibres along `mode`, by default the last, on their two principal components.
+
+    A fibre is how one combination of the other modes' components acts on `mode`. Colours are k-means
+    `clusters` in that plane. Fibres with nothing selected are left out.
+    """
+    core, clusters = _sparse_core(posterior), require_count("clusters", clusters)
+    if core.mean.ndim < 2:
+        raise DataError("core_clusters needs a core with an axis for each mode, as Tucker's is")
+    fibres, names, meaning = unfold(core.mean * core.selected, posterior, mode)
+    kept = np.flatnonzero(fibres.any(1))
+    if not len(kept):
+        raise DataError("no number of the core is selected, so there is nothing to project")
+    left, lengths, _ = np.linalg.svd(fibres[kept] - fibres[kept].mean(0), full_matrices=False)
+    points = np.pad(left * lengths, ((0, 0), (0, 1)))[:, :2]
+    with warnings.catch_warnings(action="ignore"):  # a cluster may end up empty
+        distinct = len(np.unique(points, axis=0))
+        _, cluster = kmeans2(points, min(clusters, distinct), iter=50, minit="++", seed=0)
+    figure, (axes,) = subplots()
+    axes.scatter(*points.T, c=[f"C{k}" for k in cluster])
+    for fibre, point in zip(kept, points, strict=True) if len(kept) <= NAMED else ():
+        axes.annotate(names[fibre], point, (4, 4), textcoords="offset points", fontsize="x-small")
+    axes.set(xlabel="first principal component", ylabel="second principal component")
+    axes.set_title(f"The selected core, by {meaning}")
+    return figure
+
+
+def _sparse_core(posterior: Posterior) -> Selection:
+    if not isinstance(core := posterior.core(), Selection):
+        raise DataError(f"{posterior.model!r} selects nothing; give it core=pt.priors.SpikeAndSlab()")
+    return core
