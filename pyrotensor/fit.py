@@ -20,7 +20,6 @@ from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.linear import IndexCache
 from pyrotensor.poutine.mean_field import family
-from pyrotensor.poutine.noise import GaussianNoise
 from pyrotensor.poutine.reader import ModelReader
 
 METHODS: dict[str, type[Method]] = {method._name: method for method in (CMM, EP, SVI, ADF)}
@@ -101,7 +100,7 @@ def _best_method(reader: ModelReader) -> Method:
         graph = Graph(reader, IndexCache())
     except UnsupportedError:
         return SVI()
-    return CMM() if all(isinstance(site.noise, GaussianNoise) for site in graph.observed) else EP()
+    return CMM() if graph.is_gaussian else EP()
 
 
 def _doubts(fitted: Fitted, data: Observations, yes_no: bool) -> list[str]:

@@ -12,7 +12,7 @@ from pyrotensor.ops.ledger import Page
 from pyrotensor.poutine import stream_start
 from pyrotensor.poutine.beliefs import Beliefs, State
 from pyrotensor.poutine.cmm_messenger import cmm_sweep
-from pyrotensor.poutine.ep_messenger import DAMPING, ep_sweep, sparse_cores
+from pyrotensor.poutine.ep_messenger import DAMPING, ep_sweep
 from pyrotensor.poutine.families import Belief, PrecisionBelief, map_tensors
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.narrowed import Batch
@@ -24,7 +24,7 @@ from pyrotensor.poutine.sweep_messenger import SweepMessenger
 SWEEPS = 20  # over one batch, at most
 TOLERANCE = 0.001  # nats, for each entry of the stream so far, and of up to ten times the batch
 RICH = 4  # entries for each row, from which a first batch is worth a warm-up
-MARGIN = 0.3  # nats an entry that a warm-up must gain, since it also fits the first batch's noise
+MARGIN = 0.3  # nats an entry that a warm-up must gain where the noise is learned, which it makes too small
 
 
 def check_options(inner: str = "ep", forget: float = 0.0) -> None:
@@ -94,7 +94,8 @@ class ADFMessenger(SweepMessenger):
         best = self._sweeps(batch, beliefs, figures["log_predictive"], stream.entries)
         if first and not guess and batch.factors() and batch.entries >= RICH * max(map(len, rows.values())):
             warmed = self._warmed(batch, stream, vague)
-            best = warmed if warmed.score > best.score + MARGIN * batch.entries else best
+            margin = MARGIN * batch.entries if batch.noise else 0.0
+            best = warmed if warmed.score > best.score + margin else best
 
         if not all(belief.mean.isfinite().all() for belief in best.beliefs.values()):
             raise torch.linalg.LinAlgError
@@ -116,7 +117,7 @@ class ADFMessenger(SweepMessenger):
         tolerance = TOLERANCE * min(seen + batch.entries, 10 * batch.entries)
         # On a stream, conditional moments would switch off much of a core with several axes while the
         # rows are still vague. Its numbers share their rows, which keeps its sites informative.
-        weights = [name for name in sparse_cores(batch) if len(batch.latent[name].shape) == 1]
+        weights = batch.sparse_cores(axes=1)
         for sweep in range(SWEEPS):
             last, state.sweeps = score, sweep
             if self.inner == "ep":

@@ -1,7 +1,9 @@
 """Conditional moment matching."""
 
 import math
+from functools import partial
 
+from pyrotensor.poutine import pruning
 from pyrotensor.poutine.beliefs import State
 from pyrotensor.poutine.families import Belief
 from pyrotensor.poutine.graph import Graph
@@ -21,14 +23,18 @@ class CMMMessenger(SweepMessenger):
 
     def sweep(self, graph: Graph, state: State) -> dict[str, float]:
         state.sites.clear()  # any of EP's would no longer be part of the beliefs
-        if not any(isinstance(site.noise, AnyNoise) for site in graph.observed):
-            beliefs = state.momentum.ahead(state.beliefs)
-            elbo = cmm_sweep(graph, beliefs, state)
-            if elbo >= state.diagnostics.get("elbo", -math.inf):
-                state.beliefs.update(beliefs)
-                return {"elbo": elbo}
+        if not graph.is_gaussian:
+            return {"elbo": cmm_sweep(graph, state.beliefs, state)}
+        beliefs = state.momentum.ahead(state.beliefs)
+        elbo = cmm_sweep(graph, beliefs, state)
+        if elbo >= state.diagnostics.get("elbo", -math.inf):
+            state.beliefs.update(beliefs)
+        else:
             state.momentum.restart()  # it overshot, and a plain sweep cannot
-        return {"elbo": cmm_sweep(graph, state.beliefs, state)}
+            elbo = cmm_sweep(graph, state.beliefs, state)
+        if pruning.is_due(graph, state.sweeps):
+            elbo = pruning.prune(graph, state.beliefs, elbo, partial(cmm_sweep, state=state))
+        return {"elbo": elbo}
 
 
 def cmm_sweep(graph: Graph, beliefs: dict[str, Belief], state: State) -> float:

@@ -1,14 +1,16 @@
 """Expectation propagation."""
 
 from collections.abc import Container
+from functools import partial
 
 from pyrotensor.errors import DataError
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.sites import Sites
+from pyrotensor.poutine import pruning
 from pyrotensor.poutine.beliefs import Beliefs, State
+from pyrotensor.poutine.cmm_messenger import cmm_sweep
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.observed import Observed
-from pyrotensor.poutine.sparse_prior import SparsePrior
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
 
 DAMPING = 0.5
@@ -33,7 +35,14 @@ class EPMessenger(SweepMessenger):
         self.damping = damping
 
     def sweep(self, graph: Graph, state: State) -> dict[str, float]:
-        return ep_sweep(graph, state, self.damping, sparse_cores(graph))
+        if pruning.is_due(graph, state.sweeps):
+            sweep, beliefs = partial(cmm_sweep, state=state), dict(state.beliefs)
+            elbo = max(sweep(graph, beliefs) for _ in range(pruning.FREE))
+            if pruning.prune(graph, beliefs, elbo, sweep) > elbo:
+                state.beliefs, state.sites = beliefs, {}
+        # A site sees only the mean of what multiplies a number. For a component that the data do not need,
+        # that mean goes to 0, so the site would say nothing, and the number would never be switched off.
+        return ep_sweep(graph, state, self.damping, conditional=graph.sparse_cores())
 
 
 def ep_sweep(
@@ -71,16 +80,6 @@ def ep_sweep(
         log_loo += float(tilt.log_evidence.sum())
     graph.update_parents(beliefs, moments)
     return {"log_loo": log_loo}
-
-
-def sparse_cores(graph: Graph) -> list[str]:
-    """The blocks with a sparse prior that all entries share, and that multiply other latents.
-
-    A site sees only the mean of what multiplies a number. For a component that the data do not need,
-    that mean goes to 0, so the site would say nothing, and the number would never be switched off.
-    """
-    sparse = [name for name in graph.factors() if isinstance(graph.blocks[name], SparsePrior)]
-    return [name for name in sparse if not any(site.linear.indexes[name] for site in graph.readers(name))]
 
 
 def _divide_out(site: Observed, name: str, predictor: Predictor, state: State) -> None:

@@ -1,6 +1,7 @@
 """The factor graph of one run of a model, and the updates that every handler shares."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import reduce
 from operator import add
 
@@ -12,6 +13,7 @@ from pyrotensor.poutine.block_prior import BlockPrior
 from pyrotensor.poutine.families import Belief, GaussianBelief, PrecisionBelief
 from pyrotensor.poutine.latent import GaussianPrior, is_gaussian
 from pyrotensor.poutine.linear import IndexCache
+from pyrotensor.poutine.noise import GaussianNoise
 from pyrotensor.poutine.observed import Observed, read_observed
 from pyrotensor.poutine.precision import is_precision, precision_prior
 from pyrotensor.poutine.reader import ModelReader
@@ -28,6 +30,7 @@ class Graph:
         self.latent = reader.latent
         self.blocks: dict[str, BlockPrior] = {}
         self.precisions: dict[str, PrecisionBelief] = {}
+        self.past: dict[str, Message] = {}  # messages from outside the graph, such as earlier batches'
         for name, site in self.latent.items():
             if (
                 site.subsampled
@@ -62,9 +65,29 @@ class Graph:
     def entries(self) -> int:
         return sum(site.linear.count for site in self.observed)
 
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether all noise is."""
+        return all(isinstance(site.noise, GaussianNoise) for site in self.observed)
+
     def factors(self) -> list[str]:
         """The latents that multiply another one."""
         return [name for name in self.operands if any(name in s.linear.factors() for s in self.observed)]
+
+    def sparse_cores(self, axes: int | None = None) -> list[str]:
+        """The blocks with a sparse prior that all entries share, and that multiply other latents."""
+        return [
+            name
+            for name in self.factors()
+            if isinstance(self.blocks[name], SparsePrior)
+            and not any(site.linear.indexes[name] for site in self.readers(name))
+            and axes in (None, len(self.latent[name].shape))
+        ]
+
+    def given(self, past: Mapping[str, Message]) -> "Graph":
+        graph = copy(self)
+        graph.past = {**self.past, **past}
+        return graph
 
     def prior(self, name: str, beliefs: Mapping[str, Belief]) -> Belief:
         """A latent's belief before any data, given its parents' `beliefs`."""
@@ -79,6 +102,7 @@ class Graph:
     def combine(self, name: str, beliefs: Mapping[str, Belief], messages: list[Message]) -> GaussianBelief:
         """A block's belief: its prior, times its children's messages, times the data's."""
         messages = messages + [child.message_to_parent(beliefs) for child in self.children(name)]
+        messages += [self.past[name]] if name in self.past else []
         return self.blocks[name].combine(reduce(add, messages) if messages else None, beliefs)
 
     def update_parents(

@@ -25,10 +25,7 @@ class Narrowed(Graph):
         self.latent, self.precisions = graph.latent, dict(graph.precisions)
         self.blocks = {n: prior.take(rows[n]) if n in rows else prior for n, prior in graph.blocks.items()}
         self.observed, self.operands = [], graph.operands
-        self.past: dict[str, Message] = {}
-
-    def combine(self, name: str, beliefs: Mapping[str, Belief], messages: list[Message]) -> GaussianBelief:
-        return super().combine(name, beliefs, [*messages, self.past[name]] if name in self.past else messages)
+        self.past = {}
 
 
 class Batch(Narrowed):

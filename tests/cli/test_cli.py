@@ -97,3 +97,41 @@ def test_a_mistake_is_one_line_and_status_2(run, line, message):
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err
     assert not Path("new").exists()
+
+
+def test_update_takes_a_file_in_as_the_library_does(run, posterior, frame):
+    assert run("update model table.csv --forget 0.2 --out new")[:2] == (0, "")
+    assert pt.load("model").predict(frame).equals(posterior.predict(frame))
+    expected = posterior.copy()
+    expected.update(frame, forget=0.2)
+    assert run("update model table.csv --forget 0.2")[0] == 0
+    for name in ("model", "new"):
+        assert_allclose(pt.load(name).predict(frame), expected.predict(frame), atol=1e-6)
+
+
+def test_a_bad_row_in_a_late_chunk_leaves_the_model_as_it_was(run, frame, monkeypatch):
+    monkeypatch.setattr("pyrotensor.cli.chunks.ROWS", 500)
+    frame.assign(y=[*frame["y"][:-1], "oops"]).to_csv("bad.csv", index=False)
+    before = Path("model").read_bytes()
+    status, _, err = run("update model bad.csv")
+    assert (status, Path("model").read_bytes()) == (2, before)
+    assert "line 1201" in err and "oops" in err
+
+
+@pytest.mark.parametrize("source", ["table.csv", "-", "table.parquet"])
+def test_adf_reads_a_file_or_standard_input_in_chunks(run, frame, source, monkeypatch):
+    monkeypatch.setattr("pyrotensor.cli.chunks.ROWS", 500)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(Path("table.csv").read_bytes())))
+    frame.to_parquet("table.parquet")
+    assert run(f"{FIT.replace('table.csv', source)} --method adf")[0] == 0
+    expected = pt.fit(pt.CP(2), pt.Observations.from_frame(frame[:500], ["user", "item", "day"], "y"), "adf")
+    expected.update(frame[500:1000])
+    expected.update(frame[1000:])
+    assert_allclose(pt.load("new").predict(frame), expected.predict(frame), atol=1e-6)
+
+
+def test_a_chunk_keeps_the_decimal_mark_that_an_earlier_one_settled(run, monkeypatch):
+    monkeypatch.setattr("pyrotensor.cli.chunks.ROWS", 2)
+    Path("t.csv").write_text("a;b;y\nx;p;1,5\nx;q;1,25\nz;p;1,375\nz;q;1,125\n")
+    assert run("fit t.csv --modes a,b --value y --model POST --out new")[0] == 0
+    assert pt.load("new").to_dense().mean.max() < 3

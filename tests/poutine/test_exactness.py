@@ -175,3 +175,78 @@ def test_a_poisson_regression_is_close_to_brute_force(handler, intercept):
     covariance = w.T.cov(correction=0, aweights=mass)
     assert ((belief.mean - mass @ w).abs() < 0.05 * covariance.diag().sqrt()).all()
     assert_close(belief.covariance_matrix, covariance, rtol=0.1, atol=0)
+
+
+def streamed(model, x, y, sizes, **options):
+    beliefs = pt.Beliefs(seed=0)
+    take_in = pt.poutine.adf(model, beliefs, **options)
+    for batch in zip(x.split(sizes), y.split(sizes), strict=True):
+        take_in(*batch)
+    return beliefs
+
+
+@pytest.mark.parametrize("inner", ["ep", "cmm"])
+@pytest.mark.parametrize("sizes", [1, 7, 50, [1, 46, 3]], ids=str)
+def test_a_stream_is_exact_on_a_linear_regression_in_any_batching(inner, sizes):
+    x, y = torch.randn(50, 4), torch.randn(50)
+    beliefs = streamed(regression(lambda f: dist.Normal(f, 0.5), mean=0.3, std=2.0), x, y, sizes, inner=inner)
+    assert_close(moments(beliefs["w"]), closed_form(x, y, 4.0, 0.3, 2.0), rtol=0, atol=1e-6)
+
+
+def test_forgetting_discounts_each_earlier_batch_and_never_the_prior():
+    x, y = torch.randn(50, 4), torch.randn(50)
+    beliefs = streamed(regression(lambda f: dist.Normal(f, 0.5)), x, y, 10, forget=0.3)
+    age = (4 - torch.arange(50) // 10).double()
+    assert_close(moments(beliefs["w"]), closed_form(x, y, 4.0 * 0.7**age), rtol=0, atol=1e-6)
+
+
+def test_a_stream_goes_on_exactly_from_the_beliefs_of_another_handler():
+    x, y, model = torch.randn(50, 4), torch.randn(50), regression(lambda f: dist.Normal(f, 0.5))
+    beliefs = run(pt.poutine.cmm, model, x[:20], y[:20], sweeps=1)
+    pt.poutine.adf(model, beliefs)(x[20:], y[20:])
+    assert_close(moments(beliefs["w"]), closed_form(x, y, 4.0), rtol=0, atol=1e-6)
+
+
+def test_a_stream_of_one_probit_observation_equals_brute_force():
+    x, y = torch.tensor([[1.5, -0.7]]), torch.ones(1)
+    beliefs = streamed(regression(Probit), x, y, 1)
+    assert_close(moments(beliefs["w"]), brute_force(Probit, x, y), rtol=0, atol=1e-6)
+
+
+def test_a_stream_learns_the_noise():
+    def noise(f):
+        return dist.Normal(f, pyro.sample("tau", dist.Gamma(1.0, 1.0).expand([1])).rsqrt())
+
+    def model(x, y):
+        f = pt.contract("nd,d->n", x, pyro.sample("w", dist.Normal(0.0, 1.0).expand([3]).to_event(1)))
+        pyro.sample("y", noise(f).to_event(1), obs=y)
+
+    x = torch.randn(3000, 3)
+    beliefs = streamed(model, x, x.sum(1) + 0.5 * torch.randn(3000), 100)
+    assert float(beliefs["tau"].mean) == pytest.approx(4, rel=0.1)
+
+
+def every_subset(x, y, noise, probability):
+    """Each weight's probability of not being 0, and its mean, with slabs of variance 1."""
+    subsets = torch.cartesian_prod(*[torch.tensor([0.0, 1.0])] * x.shape[1])
+    kept = x * subsets[:, None]
+    marginal = dist.MultivariateNormal(0 * y, kept @ kept.mT + noise**2 * torch.eye(len(y)))
+    mass = (marginal.log_prob(y) + dist.Bernoulli(probability).log_prob(subsets).sum(1)).softmax(0)
+    return mass @ subsets, mass @ (kept.mT @ marginal.precision_matrix @ y)
+
+
+@pytest.mark.parametrize("how", ["ep", "cmm", "adf"])
+@pytest.mark.parametrize(("seed", "probability"), [(0, 0.5), (1, 0.5), (2, 0.2)])
+def test_spike_and_slab_is_close_to_enumerating_all_1024_subsets(how, seed, probability):
+    def model(x, y):
+        w = pyro.sample("w", pt.distributions.SpikeAndSlab(probability, 1.0).expand([10]).to_event(1))
+        pyro.sample("y", dist.Normal(pt.contract("nd,d->n", x, w), 1.0).to_event(1), obs=y)
+
+    torch.manual_seed(seed)
+    x = torch.randn(40, 10)
+    y = x[:, :4] @ torch.tensor([1.5, -0.8, 0.4, 0.25]) + torch.randn(40)
+    beliefs = streamed(model, x, y, 5) if how == "adf" else run(getattr(pt.poutine, how), model, x, y)
+    selected, mean = every_subset(x, y, 1.0, probability)
+    assert selected.min() < 0.2 and selected.max() > 0.99
+    assert_close(beliefs["w"].probability, selected, rtol=0, atol=0.06)
+    assert_close(beliefs["w"].mean, mean, rtol=0, atol=0.04)

@@ -1,0 +1,42 @@
+"""Switching off a component that sweeps alone would keep.
+
+Each of two components that share one's work, or one that fits the noise, is needed while the other
+blocks stay as they are. Only a few sweeps without it show that it is not.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import cast
+
+import torch
+
+from pyrotensor.ops.gaussian import Message
+from pyrotensor.poutine.families import Belief, SparseBelief
+from pyrotensor.poutine.graph import Graph
+
+EVERY = 10  # sweeps
+HELD_OFF, FREE = 6, 4  # sweeps of a trial
+
+
+def is_due(graph: Graph, sweeps: int) -> bool:
+    return (sweeps + 1) % EVERY == 0 and graph.is_gaussian and bool(graph.sparse_cores(axes=1))
+
+
+def prune(
+    graph: Graph, beliefs: dict[str, Belief], elbo: float, sweep: Callable[[Graph, dict[str, Belief]], float]
+) -> float:
+    """Drop the least certain of the selected weights for as long as that raises the ELBO, and return it."""
+    for name in graph.sparse_cores(axes=1):
+        while isinstance(belief := beliefs[name], SparseBelief) and (belief.probability >= 0.5).sum() > 1:
+            weakest = torch.where(
+                belief.probability < 0.5, torch.inf, belief.mean**2 / belief.variance
+            ).argmin()
+            pin = torch.zeros_like(belief.mean).index_fill(0, weakest, 1e6) / belief.variance
+            held = graph.given({name: Message(pin.diag()[None], 0 * pin[None])})
+            trial = beliefs | {name: replace(belief, mean=belief.mean.index_fill(0, weakest, 0.0))}
+            scores = [sweep(own, trial) for own in [held] * HELD_OFF + [graph] * FREE]
+            if scores[-1] <= elbo or cast(SparseBelief, trial[name]).probability[weakest] >= 0.5:
+                break
+            elbo = scores[-1]
+            beliefs.update(trial)
+    return elbo
