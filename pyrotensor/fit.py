@@ -7,15 +7,18 @@ import pyro
 import torch
 
 from pyrotensor.data import Observations
+from pyrotensor.data.timing import reads_times
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError, unknown
 from pyrotensor.infer import ADF, CMM, EP, SVI
 from pyrotensor.infer.method import Method, run
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior import Posterior
-from pyrotensor.posterior.fitted import Fitted, starting_point
+from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.isolation import isolated
 from pyrotensor.posterior.query import Query
+from pyrotensor.posterior.restart import starting_point
+from pyrotensor.posterior.rows import read_rows
 from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.linear import IndexCache
@@ -55,14 +58,14 @@ def fit(
         raise DataError(f"init must be an earlier posterior, not {type(init).__name__}")
     data = data if device is None else _on_device(data, device)
     with isolated(seed, data.values.device):
-        reader = _read(model, data)
+        reader, timed = _read(model, data)
         method = method or model._method
         options = METHODS[method]() if isinstance(method, str) else method or _best_method(reader)
         beliefs = Beliefs(int(seed))
         if init is not None:
-            beliefs._state.beliefs = starting_point(init._fitted, reader, data)
+            beliefs._state.beliefs = starting_point(init._fitted, model, reader, data)
         history, converged = run(options, model, data, beliefs, progress)
-        fitted = Fitted.of(model, data, beliefs._state, options)
+        fitted = Fitted.of(model, data, beliefs._state, options, timed)
         doubts = _doubts(
             fitted, data, yes_no=reader.observed["y"].fn.support is torch.distributions.constraints.boolean
         )
@@ -82,17 +85,17 @@ def _on_device(data: Observations, device: Any) -> Observations:
         raise DataError(f"cannot use the device {device!r}: {str(error).splitlines()[0]}") from None
 
 
-def _read(model: Decomposition, data: Observations) -> ModelReader:
-    """Run the model once, so that what no method can fit is refused before any work."""
+def _read(model: Decomposition, data: Observations) -> tuple[ModelReader, bool]:
+    """Run the model once, to refuse what no method can fit before any work, and to see if it reads times."""
     with ModelReader() as reader:
-        model.model(data)
+        timed = reads_times(model.model, data)
     for site in reader.latent.values():
         family(site)
     for name in pyro.get_param_store():
         raise UnsupportedError(
             f"site {name!r}: a posterior cannot keep a model's pyro.param; give it a prior"
         )
-    return reader
+    return reader, timed
 
 
 def _best_method(reader: ModelReader) -> Method:
@@ -105,14 +108,14 @@ def _best_method(reader: ModelReader) -> Method:
 
 def _doubts(fitted: Fitted, data: Observations, yes_no: bool) -> list[str]:
     doubts = []
-    if data.times is not None:
+    if data.times is not None and fitted.clock is None:
         doubts.append(
             f"{type(fitted.model).__name__} ignores the data's times, in column {data._time_name!r}"
         )
     if yes_no and bool((data.values == data.values[0]).all()):
         doubts.append("the yes/no data has one class only; with_negatives() adds zeros to a table of events")
     sample = data._take(torch.linspace(0, len(data) - 1, min(len(data), 20_000), dtype=torch.float64).long())
-    if Query(fitted, sample).collapsed():
+    if Query(fitted, read_rows(fitted, sample)).collapsed():
         doubts.append(
             "the factors have collapsed, and add less to the predictions than their own uncertainty: the "
             "data may have no interactions between modes, or too few entries a label to show them"

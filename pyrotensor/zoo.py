@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pyrotensor import priors
 from pyrotensor.models import CP, Tucker
 
-__all__ = ["BASS", "POST"]
+__all__ = ["BASS", "BCTT", "CTCP", "DDTCP", "DDTTD", "POST"]
 
-SPARSE = priors.SpikeAndSlab()
+SPARSE, PROCESS, SPLINE = priors.SpikeAndSlab(), priors.Matern(), priors.Spline()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,3 +34,41 @@ class BASS(Tucker):
     _method = "adf"
     bias: bool | priors.Prior = False
     core: priors.Prior = SPARSE
+
+
+@dataclass(frozen=True, kw_only=True)
+class BCTT(Tucker):
+    """Tucker with a core that follows a Gaussian process in time.
+
+    Fang, Narayan, Kirby and Zhe, "Bayesian Continuous-Time Tucker Decomposition", ICML 2022.
+    """
+
+    _method = "cmm"
+    bias: bool | priors.Prior = False
+    core: priors.Prior = PROCESS
+
+
+@dataclass(frozen=True, kw_only=True)
+class CTCP(CP):
+    """CP whose weights are splines in time. It is one of BCTT's baselines, as are the next two."""
+
+    bias: bool | priors.Prior = False
+    core: priors.Prior | None = SPLINE
+
+
+@dataclass(frozen=True, kw_only=True)
+class DDTCP(CP):
+    """CP with time cut into bins as one more mode, whose rows are autoregressive."""
+
+    _bin_rows = priors.Autoregressive()
+    bias: bool | priors.Prior = False
+    time_bins: int | None = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class DDTTD(Tucker):
+    """Tucker with time cut into bins as one more mode, whose rows are autoregressive."""
+
+    _bin_rows = priors.Autoregressive()
+    bias: bool | priors.Prior = False
+    time_bins: int | None = 50

@@ -34,6 +34,11 @@ def rmse(a, b):
     return float(np.sqrt(np.mean((np.asarray(a) - np.asarray(b)) ** 2)))
 
 
+def matern_kernel(left, right, nu, lengthscale, std):
+    x = (2 * nu) ** 0.5 * (left[:, None] - right).abs() / lengthscale
+    return std**2 * (-x).exp() * {0.5: 1, 1.5: 1 + x, 2.5: 1 + x + x**2 / 3}[nu]
+
+
 SHORT = {"cmm": pt.infer.CMM(sweeps=30), "ep": pt.infer.EP(sweeps=20), "svi": pt.infer.SVI(steps=400)}
 
 

@@ -40,9 +40,12 @@ def _spelling(command: Callable[..., None]) -> Callable[..., None]:
 @click.argument("file")
 @click.option("--modes", metavar="A,B", help="Two or more label columns. A .tns file needs none.")
 @click.option("--value", metavar="COLUMN", help="The values. Without it, each row is an event of value 1.")
-@click.option("--time", metavar="COLUMN", help="The times.")
+@click.option("--time", metavar="COLUMN", help="The times, as numbers or dates, for a model such as BCTT.")
 @click.option(
-    "--model", default="CP", metavar="NAME|FILE.toml", help="CP (the default), Tucker, POST, BASS, or a file."
+    "--model",
+    default="CP",
+    metavar="NAME|FILE.toml",
+    help="CP (the default), Tucker, POST, BASS, BCTT, or a file.",
 )
 @click.option("--rank", metavar="R", help=f"A number, or for Tucker one for each mode.  [default: {RANK}]")
 @click.option("--likelihood", metavar="NAME", help="Gaussian (the default), or Probit for yes/no values.")
@@ -89,7 +92,8 @@ def update(model: Path, file: str, forget: float, out: Path | None, **reading: A
     _check_output(out or model, file)
     fitted = posterior._fitted
     dated = [mode for mode, labels in fitted.labels.items() if ISO_DATE.fullmatch(str(labels[0]))]
-    for chunk in read_chunks(file, list(fitted.labels), fitted.value, None, dated=dated, **reading):
+    time = fitted.clock and fitted.clock.name
+    for chunk in read_chunks(file, list(fitted.labels), fitted.value, time, dated=dated, **reading):
         posterior.update(chunk, forget=forget)
         forget = 0.0
     _save(posterior, out or model)
@@ -100,12 +104,16 @@ def update(model: Path, file: str, forget: float, out: Path | None, **reading: A
 @click.argument("file")
 @click.option("--level", default=0.9, show_default=True, help="The probability of the interval.")
 @click.option("--raw", is_flag=True, help="Put no apostrophe before text that looks like a formula.")
+@_DECIMAL
 @_spelling
-def predict(model: str, file: str, level: float, raw: bool, dayfirst: bool | None, encoding: str) -> None:
+def predict(
+    model: str, file: str, level: float, raw: bool, decimal: str | None, dayfirst: bool | None, encoding: str
+) -> None:
     """Print FILE's rows as CSV, each followed by MODEL's mean, std, lower, upper and mean_std."""
     posterior = load(model)
-    (table,) = read_tables(file, list(posterior._fitted.labels), encoding)
-    predictions = posterior.predict(table.parse(None, None, None, dayfirst), level)
+    modes, clock = list(posterior._fitted.labels), posterior._fitted.clock
+    (table,) = read_tables(file, [*modes, clock.name] if clock else modes, encoding)
+    predictions = posterior.predict(table.parse(None, clock and clock.name, decimal, dayfirst), level)
     write_csv(table.cells, predictions, raw)
 
 

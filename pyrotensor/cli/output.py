@@ -10,7 +10,8 @@ import pandas as pd
 
 from pyrotensor.likelihoods.gaussian import NOISE
 from pyrotensor.posterior import Posterior
-from pyrotensor.posterior.posterior import Selection
+from pyrotensor.posterior.parts import Parts, Selection
+from pyrotensor.poutine.families import ChainBelief
 
 # What a spreadsheet would run. A signed number is no formula.
 _FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[+-](?![\d.,]+(?:[eE][+-]?\d+)?\s*$))")
@@ -45,11 +46,20 @@ def summary(posterior: Posterior) -> str:
     """The posterior's `repr`, then the sizes of the noise, the biases and the core, in the user's units."""
     fitted, lines = posterior._fitted, [repr(posterior)]
     if NOISE in fitted.beliefs:
-        lines.append(f"  noise std: {fitted.units.scale * float(fitted.beliefs[NOISE].mean) ** -0.5:.4g}")
+        noise, units = fitted.beliefs[NOISE].mean.rsqrt(), fitted.units
+        if units.table is None:
+            lines.append(f"  noise std: {units.scale * noise:.4g}")
+        else:
+            each = zip(fitted.labels[units.by], units.table[:, 1] * noise, strict=True)
+            lines.append(f"  noise std: {', '.join(f'{label} {std:.4g}' for label, std in each)}")
+    for site, belief in fitted.beliefs.items():
+        if isinstance(belief, ChainBelief) and fitted.clock is not None:
+            length = fitted.clock.show_length(float(belief.kernel[1]))
+            lines.append(f"  {site}: lengthscale {length}, std {belief.kernel[2]:.3g} (standardised)")
     if posterior.model.bias is not False:
         spreads = (f"{mode} {posterior.bias(mode).mean.std(ddof=0):.4g}" for mode in fitted.labels)
         lines.append(f"  std of the biases: {', '.join(spreads)}")
-    if posterior._arranged()[1] is not None:
+    if Parts(fitted).arranged()[1] is not None:
         core = posterior.core()
         if isinstance(core, Selection):
             lines.append(f"  selected: {core.selected.sum():,} of the core's {core.selected.size:,} numbers")

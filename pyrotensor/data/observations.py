@@ -1,7 +1,7 @@
 """The observed entries of a tensor."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from typing import Any
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from pyrotensor.data import columns
 from pyrotensor.data.cells import draw_absent
+from pyrotensor.data.clock import Clock
 from pyrotensor.data.labels import as_index
 from pyrotensor.data.parts import read_parts
 from pyrotensor.data.spelling import bad_cell
@@ -39,6 +40,9 @@ class Observations:
     _time_column: pd.Index | None  # the times as the user gave them, under the column's name
     _rows: pd.Index  # the entries' names in the user's table
     _units: Any = None  # those of the stream that the entries are a batch of
+    _clock: Clock | None = None  # likewise
+    _whole: tuple["Observations", Tensor] | None = None  # what a minibatch was taken from, and where
+    _derived: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @classmethod
     def from_frame(
@@ -226,6 +230,18 @@ class Observations:
             _time_column=None if self._time_column is None else self._time_column[on_host],
             _rows=self._rows[on_host],
         )
+
+    def _own_clock(self) -> Clock | None:
+        if self._clock is not None or self.times is None:
+            return self._clock
+        return Clock.of(self._time_column, float(self.times.min()), float(self.times.max()))
+
+    def _as_stream(self, units: Any) -> "Observations":
+        """The same entries, such that any batch of them keeps the whole's units and range of time."""
+        return replace(self, _units=units, _clock=self._own_clock())
+
+    def _batch(self, positions: Tensor) -> "Observations":
+        return replace(self._take(positions), _whole=(self, positions))
 
     def _to(self, device: Any) -> "Observations":
         index = {mode: index.to(device) for mode, index in self.index.items()}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from pyrotensor.errors import DataError, require_count
 from pyrotensor.infer.method import Method, Program, Step
 from pyrotensor.poutine.adf_messenger import check_options
 from pyrotensor.poutine.beliefs import Beliefs
+from pyrotensor.poutine.families import ChainBelief
 from pyrotensor.poutine.stream import Stream
 
 BATCH_SIZE = 4096
@@ -43,17 +44,20 @@ class ADF(Method):
     def _steps(self, program: Program, data: Any, beliefs: Beliefs) -> Iterator[Step]:
         state = beliefs._state
         state.guess, state.beliefs, state.stream = state.beliefs, {}, Stream(state.seed)
-        for figures in self._batches(program, replace(data, _units=program._units(data)), beliefs):
+        for figures in self._batches(program, data._as_stream(program._units(data)), beliefs):
             yield Step(figures, converged=figures["entries"] == len(data))
 
     def _batches(
         self, program: Program, data: Any, beliefs: Beliefs, forget: float = 0.0
     ) -> Iterator[dict[str, float]]:
         """Each batch's error before it is taken in, in the user's units, and the stream's entries after."""
-        stream, scale = beliefs._state.stream, data._units.scale
+        stream, scale = beliefs._state.stream, data._units.common_scale
         assert stream is not None
         order = torch.arange(len(data))
-        if self.shuffle and self._length(len(data)) > 1:
+        if stream.tracks or any(isinstance(own, ChainBelief) for own in beliefs._state.beliefs.values()):
+            # A chain filters on at no cost for its past only where the times are in order.
+            order = data.times.argsort(stable=True).cpu()
+        elif self.shuffle and self._length(len(data)) > 1:
             order = torch.randperm(len(data), generator=stream.generator())
         for positions in order.split(self.batch_size or BATCH_SIZE):
             poutine.adf(program.model, beliefs, inner=self.inner, forget=forget)(data._take(positions))

@@ -1,7 +1,7 @@
 """Gaussian noise."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
-from pyrotensor.errors import DataError, require_positive
-from pyrotensor.likelihoods.base import Likelihood, Units
+from pyrotensor.errors import DataError, require_positive, unknown
+from pyrotensor.likelihoods.base import Likelihood
 from pyrotensor.likelihoods.predictive import Predictive
+from pyrotensor.likelihoods.units import Units
 from pyrotensor.poutine.families import Belief, PrecisionBelief
 from pyrotensor.priors.gamma import Gamma
 
@@ -21,10 +22,14 @@ NOISE = "noise_precision"
 
 @dataclass(frozen=True)
 class Gaussian(Likelihood):
-    """y ~ N(f, 1 / precision), on standardised values. `precision` is a Gamma prior, or a known number."""
+    """y ~ N(f, 1 / precision), on standardised values. `precision` is a Gamma prior, or a known number.
+
+    `by` a mode gives each of its labels its own offset, scale and noise, for values in mixed units.
+    """
 
     _standardises = True
     precision: Gamma | float = Gamma(1.0, 0.01)
+    by: Hashable | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -38,23 +43,34 @@ class Gaussian(Likelihood):
             return dist.Normal(predictor, self.precision._sample_like(NOISE, (), predictor).rsqrt())
         return dist.Normal(predictor, self.precision**-0.5)
 
+    def _distribution(self, predictor: Tensor, data: Observations) -> Any:
+        if self.by is not None and self.by not in data.modes:
+            raise unknown("mode", self.by, data.modes)
+        if self.by is None or not isinstance(self.precision, Gamma):
+            return self.distribution(predictor)
+        each = self.precision.sample(NOISE, (data.size[self.by],), data).rsqrt()[..., data.index[self.by]]
+        return dist.Normal(predictor, each.squeeze(-2) if each.dim() > 1 else each)
+
     def _units(self, data: Observations, centre: bool) -> Units:
         mean, std = data._moments
-        if not centre:
+        if not centre and self.by is None:
             return Units(0.0, math.hypot(mean, std) or 1.0)
-        return Units(mean, std if std > 1e-14 * abs(mean) else abs(mean) or 1.0)
+        return Units(mean, std if std > 1e-14 * abs(mean) else abs(mean) or 1.0, self.by).extended(data)
 
-    def _predictive(self, mean: Tensor, variance: Tensor, beliefs: Mapping[str, Belief]) -> Predictive:
+    def _predictive(
+        self, mean: Tensor, variance: Tensor, beliefs: Mapping[str, Belief], data: Observations
+    ) -> Predictive:
         if not isinstance(self.precision, Gamma):
             return _Normal(mean, variance, 1 / self.precision)
         noise = beliefs[NOISE]
         assert isinstance(noise, PrecisionBelief)
         # E[1 / precision], which exists from a shape of 1 up.
-        return _Normal(mean, variance, float(noise.rate / torch.maximum(noise.shape - 1, noise.shape / 3)))
+        spread = noise.rate / torch.maximum(noise.shape - 1, noise.shape / 3)
+        return _Normal(mean, variance, spread if self.by is None else spread[data.index[self.by]])
 
 
 class _Normal:
-    def __init__(self, mean: Tensor, mean_variance: Tensor, noise: float) -> None:
+    def __init__(self, mean: Tensor, mean_variance: Tensor, noise: Tensor | float) -> None:
         self.mean, self.mean_variance, self.variance = mean, mean_variance, mean_variance + noise
         self.normal = dist.Normal(mean, self.variance.sqrt())
 

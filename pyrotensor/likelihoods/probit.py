@@ -8,6 +8,7 @@ from scipy.special import owens_t
 from torch import Tensor
 
 from pyrotensor import distributions
+from pyrotensor.data import Observations
 from pyrotensor.likelihoods.base import Likelihood
 from pyrotensor.likelihoods.predictive import Predictive
 from pyrotensor.poutine.families import Belief
@@ -20,7 +21,9 @@ class Probit(Likelihood):
     def distribution(self, predictor: Tensor) -> Any:
         return distributions.Probit(predictor)
 
-    def _predictive(self, mean: Tensor, variance: Tensor, beliefs: Mapping[str, Belief]) -> Predictive:
+    def _predictive(
+        self, mean: Tensor, variance: Tensor, beliefs: Mapping[str, Belief], data: Observations
+    ) -> Predictive:
         return _YesNo(mean, variance)
 
 

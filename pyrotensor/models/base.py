@@ -10,13 +10,16 @@ from torch import Tensor
 
 from pyrotensor import likelihoods, priors
 from pyrotensor.data import Observations
+from pyrotensor.data.timing import binned
 from pyrotensor.declarative import Declarative
 from pyrotensor.errors import DataError, require_count, unknown
-from pyrotensor.likelihoods.base import Units
+from pyrotensor.likelihoods.gaussian import NOISE
+from pyrotensor.likelihoods.units import Units
 from pyrotensor.poutine.effects import contract
 from pyrotensor.poutine.mean_field import mean_field
 from pyrotensor.poutine.reader import check_size
-from pyrotensor.priors.base import bias_site, factor_site, require_prior
+from pyrotensor.priors.base import bias_site, factor_site, mode_of, require_prior
+from pyrotensor.priors.matern import SERIES
 
 FACTORS = priors.Hierarchical()
 BIASES = priors.ARD()
@@ -41,13 +44,17 @@ class Decomposition(Declarative):
 
     `factors` is the prior of the labels' rows, or a dict of priors by mode. `bias` adds one offset
     for all entries and one for each label: True, False, or the prior of the labels' offsets.
+    `series` adds a process over time for each combination of labels. `time_bins` makes time one more mode.
     """
 
     _method: ClassVar[str | None] = None  # a published system's own
+    _bin_rows: ClassVar[priors.Prior | None] = None  # a published system's prior of the time bins' rows
     rank: Any
     _: KW_ONLY
     factors: priors.Prior | Mapping[Hashable, priors.Prior] = FACTORS
     bias: bool | priors.Prior = True
+    series: priors.Matern | None = None
+    time_bins: int | None = None
     likelihood: likelihoods.Likelihood = LIKELIHOOD
 
     def __post_init__(self) -> None:
@@ -59,6 +66,10 @@ class Decomposition(Declarative):
             require_prior("factors", prior)
         if not isinstance(self.bias, bool):
             require_prior("bias, unless True or False,", self.bias)
+        if not isinstance(self.series, priors.Matern | None):
+            raise DataError(f"series must be a pt.priors.Matern(), not {self.series!r}")
+        if self.time_bins is not None:
+            require_count("time_bins", self.time_bins)
         if not isinstance(self.likelihood, likelihoods.Likelihood):
             raise DataError(
                 f"likelihood must be one such as pt.likelihoods.Probit(), not {self.likelihood!r}"
@@ -68,18 +79,18 @@ class Decomposition(Declarative):
         """f for each entry, without biases: `sample_factor` for each mode, then `pt.contract`."""
         raise NotImplementedError(f"{type(self).__name__} must define predictor(data)")
 
-    def sample_factor(self, data: Observations, mode: Hashable, shape: tuple[int, ...]) -> Tensor:
+    def sample_factor(self, data: Observations, mode: Hashable, shape: tuple[int, ...]) -> Any:
         """A block of `shape` for each label of `mode`, from the prior that the user chose."""
         if mode not in data.modes:
             raise unknown("mode", mode, data.modes)
-        prior = self.factors.get(mode, FACTORS) if isinstance(self.factors, Mapping) else self.factors
+        prior = self._factor_prior(mode, binned=mode == data._time_name)
         check_size(factor_site(mode), data.size[mode], math.prod(shape))
         return prior.sample(factor_site(mode), (data.size[mode], *shape), data)
 
     def model(self, data: Observations, batch: Tensor | None = None) -> None:
         """The Pyro model. `batch` holds the positions of a minibatch, which is scaled to the whole."""
-        rows = data if batch is None else data._take(batch)
-        distribution = self.likelihood.distribution(self._biased_predictor(rows))
+        rows = data if batch is None else data._batch(batch)
+        distribution = self.likelihood._distribution(self._biased_predictor(rows), rows)
         values = self.likelihood._encode(rows, self._units(data), distribution.support)
         with pyro.plate("data", len(data), subsample=batch, device=data.values.device):
             pyro.sample("y", distribution, obs=values)
@@ -89,23 +100,39 @@ class Decomposition(Declarative):
         mean_field(self.model, data)
 
     def _biased_predictor(self, data: Observations) -> Tensor:
+        rows = data if self.time_bins is None else binned(data, self.time_bins)
         for mode in self.factors if isinstance(self.factors, Mapping) else ():
-            if mode not in data.modes:
-                raise unknown("mode", mode, data.modes)
-        f = self.predictor(data)
-        if self.bias is False:
-            return f
-        prior = BIASES if self.bias is True else self.bias
-        for mode in data.modes:
-            f = f + contract(
-                "n->n", (prior.sample(bias_site(mode), (data.size[mode],), data), data.index[mode])
-            )
-        offset = priors.Gaussian(std=10.0).sample("offset", (), data)
-        return f + contract(",n->n", offset, data.values.new_ones(()).expand(len(data)))
+            if mode not in rows.modes:
+                raise unknown("mode", mode, rows.modes)
+        f, ones = self.predictor(rows), data.values.new_ones(()).expand(len(data))
+        if self.bias is not False:
+            for mode, size in rows.size.items():
+                offsets = self._bias_prior.sample(bias_site(mode), (size,), rows)
+                f = f + contract("n->n", (offsets, rows.index[mode]))
+            f = f + contract(",n->n", priors.Gaussian(std=10.0).sample("offset", (), data), ones)
+        return f if self.series is None else f + contract("->n", self.series.sample(SERIES, (), data))
+
+    def _factor_prior(self, mode: Hashable, binned: bool) -> priors.Prior:
+        if isinstance(self.factors, Mapping) and mode in self.factors:
+            return self.factors[mode]
+        usual = FACTORS if isinstance(self.factors, Mapping) else self.factors
+        return (binned and self._bin_rows) or usual
+
+    @property
+    def _bias_prior(self) -> priors.Prior:
+        return BIASES if isinstance(self.bias, bool) else self.bias
+
+    def _modes_of(self, site: str, data: Observations) -> tuple[Hashable, ...]:
+        """The modes whose labels a site's rows, or its trajectories, belong to."""
+        mode = getattr(self.likelihood, "by", None) if site == NOISE else mode_of(site, data)
+        return data.modes if site == SERIES else () if mode is None else (mode,)
 
     def _units(self, data: Observations) -> Units:
         return data._units or self.likelihood._units(data, centre=self.bias is not False)
 
     def _arrange(self, factors: list[Moments], core: Moments | None) -> tuple[list[Moments], Moments | None]:
-        """The factors and the core as people read them, with what the data cannot identify fixed."""
+        """The factors and the core as people read them, with what the data cannot identify fixed.
+
+        Each has a first axis of times, or of 1 if it is constant. The first time settles signs and order.
+        """
         return factors, core

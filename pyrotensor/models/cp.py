@@ -36,22 +36,22 @@ class CP(Decomposition):
         """Columns of unit norm, by falling weight. A column's largest element is positive, but for the
         last mode's, which takes the sign that makes the weight positive."""
         weight, std, on = core or Moments(
-            torch.ones_like(factors[0].mean[0]), torch.zeros_like(factors[0].mean[0])
+            torch.ones_like(factors[0].mean[:1, 0]), torch.zeros_like(factors[0].mean[:1, 0])
         )
         square, arranged = weight**2 + std**2, []
         for k, (mean, std, probability) in enumerate(factors):
-            largest = mean.abs().amax(0)
+            largest = mean.abs().amax(1, keepdim=True)
             unit = torch.where(largest > 0, mean / largest, 1.0)  # a dead column can underflow
-            unit = unit / unit.norm(dim=0)
-            negative = (
-                weight < 0 if k == len(factors) - 1 else unit.gather(0, unit.abs().argmax(0)[None])[0] < 0
+            unit = unit / unit.norm(dim=1, keepdim=True)
+            leading = (
+                weight[0] if k == len(factors) - 1 else unit[0].gather(0, unit[0].abs().argmax(0)[None])[0]
             )
-            unit = torch.where(negative, -unit, unit)
-            length = (unit * mean).sum(0)
-            weight, square = weight * length, square * (length**2 + (unit * std).square().sum(0))
+            unit = torch.where(leading < 0, -unit, unit)
+            length = (unit * mean).sum(1)
+            weight, square = weight * length, square * (length**2 + (unit * std).square().sum(1))
             # An element of a unit vector cannot be less certain than 1.
-            arranged.append(Moments(unit, (std / length.abs()).clamp(max=1), probability))
-        order = weight.argsort(descending=True, stable=True)
+            arranged.append(Moments(unit, (std / length[:, None].abs()).clamp(max=1), probability))
+        order = weight[0].argsort(descending=True, stable=True)
         std = (square - weight**2).clamp(min=0).sqrt()
         *arranged, core = (
             own.map(lambda part: part[..., order]) for own in [*arranged, Moments(weight, std, on)]

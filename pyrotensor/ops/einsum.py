@@ -16,6 +16,8 @@ from torch import Tensor
 
 CHUNK = 2**18  # numbers in a chunk's widest array
 SORT_ABOVE = 2**17  # numbers in a table of sums; a smaller one stays in the cache in any order
+GROUP_ABOVE = 2**17  # numbers that the entries of one row would gather, on average
+WIDE = 64  # numbers in a row, from which gathering it costs more than sorting out the other operands
 
 
 class Index:
@@ -30,6 +32,11 @@ class Index:
     def order(self) -> "Index":
         """The entries, sorted by their row."""
         return Index(self.rows.argsort(stable=True), len(self.rows))
+
+    @cached_property
+    def groups(self) -> tuple[Tensor, ...]:
+        """Each row's entries."""
+        return self.order.rows.split(self.rows.bincount(minlength=self.size).tolist())
 
     def sort(self, other: "Index | None") -> "Index":
         """`other` with its entries in `order`. None stands for a table with one row per entry."""
@@ -63,10 +70,26 @@ class Operand:
             chunk.view(len(v), v.shape[1], v.shape[1]).addcmul_(v[:, :, None], v[:, None, :])
         return chunk
 
+    def within(self, index: Index, row: int) -> "Operand":
+        """For the entries of one row of `index`, which all share that row of a table."""
+        entries = index.groups[row]
+        if "n" not in self.axes:
+            return self
+        if self.index is None:
+            return Operand(self.table[entries], self.axes)
+        if self.index is index and not self.outer:
+            return Operand(self.table[row], self.axes[1:])
+        own = Index(self.index.rows[entries], self.index.size)
+        return Operand(self.table, self.axes, own, tuple(vectors[entries] for vectors in self.outer))
+
 
 def per_entry(operands: Sequence[Operand], out: str, count: int) -> Tensor:
     """The contraction for each of `count` entries, of shape (count, *out)."""
     result = operands[0].table.new_empty(count, *_shape(operands, out))
+    if wide := _wide(operands, count):
+        for row, group in enumerate(wide.groups):
+            result[group] = per_entry([op.within(wide, row) for op in operands], out, len(group))
+        return result
     for entries, chunk in _chunks(operands, "n" + out, count):
         result[entries] = chunk
     return result
@@ -79,12 +102,27 @@ def per_row(operands: Sequence[Operand], out: str, count: int, index: Index | No
         for _, chunk in _chunks(operands, out, count):
             result += chunk
         return result
+    if wide := _wide([*operands, Operand(result, "n" + out, index)], count):
+        for row, group in enumerate(wide.groups):
+            own = [op.within(wide, row) for op in operands]
+            if wide is index:
+                result[row] = per_row(own, out, len(group), None)[0]
+            else:
+                result += per_row(own, out, len(group), Index(index.rows[group], index.size))
+        return result
     if result.numel() > SORT_ABOVE and not any(operand.outer for operand in operands):
         operands = [replace(op, index=index.sort(op.index)) if "n" in op.axes else op for op in operands]
         index = index.sort(index)
     for entries, chunk in _chunks(operands, "n" + out, count):
         result.index_add_(0, index.rows[entries], chunk)
     return result
+
+
+def _wide(operands: Sequence[Operand], count: int) -> Index | None:
+    """The index of a table with a few large rows, such as a core at each of a few times."""
+    tables = [(op.table[0].numel(), op.index) for op in operands if op.index and not op.outer]
+    width, index = max(tables, key=lambda table: table[0], default=(0, None))
+    return index if index and width >= WIDE and count * width > GROUP_ABOVE * index.size else None
 
 
 def _shape(operands: Sequence[Operand], axes: str) -> list[int]:

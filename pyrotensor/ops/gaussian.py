@@ -24,6 +24,14 @@ class Message:
         power = torch.as_tensor(power, dtype=self.shift.dtype, device=self.shift.device).reshape(-1, 1)
         return Message(self.precision * power[..., None], self.shift * power)
 
+    def take(self, rows: Tensor) -> "Message":
+        return Message(self.precision[rows], self.shift[rows])
+
+    def placed(self, rows: Tensor, count: int) -> "Message":
+        """A message to `count` rows, in which `rows` get these, and the others none."""
+        parts = self.precision, self.shift
+        return Message(*(part.new_zeros(count, *part.shape[1:]).index_add_(0, rows, part) for part in parts))
+
     def moments(self) -> tuple[Tensor, Tensor]:
         """The mean and the covariance of each row."""
         covariance = invert(self.precision)

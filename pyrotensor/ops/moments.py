@@ -116,13 +116,14 @@ def pair_operands(
 def pair_summands(term: Term, other: Term, blocks: Mapping[str, Block]) -> Iterator[list[Operand]]:
     """Products that sum to E[term * other].
 
-    A cavity of a block that all entries share has the second moment V + m m' + w w'. Taking the
+    A cavity of a matrix, or of a block that all entries share, has the second moment V + m m' + w w'. Taking the
     three apart avoids a d x d matrix per entry, which for a Tucker core would be most of the work.
     """
     for name in shared(term, other, blocks):
         block = blocks[name]
-        if block.widening is not None and block.index is None:
-            centred = replace(block, mean=torch.zeros_like(block.mean[:1]), widening=None)
+        if block.widening is not None and (block.index is None or len(term.letters(name)) > 1):
+            assert block.covariance is not None
+            centred = Block(torch.zeros_like(block.covariance[:, 0]), block.covariance, block.index)
             for part in (centred, Block(block.mean), Block(block.widening)):
                 yield from pair_summands(term, other, {**blocks, name: part})
             return

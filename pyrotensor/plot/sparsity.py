@@ -10,7 +10,7 @@ from scipy.cluster.vq import kmeans2
 from pyrotensor.errors import DataError, require_count
 from pyrotensor.plot.canvas import heat_map, subplots, unfold
 from pyrotensor.posterior import Posterior
-from pyrotensor.posterior.posterior import Selection
+from pyrotensor.posterior.parts import Selection
 
 NAMED = 40  # points at most, or their names would hide them
 

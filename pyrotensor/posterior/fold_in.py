@@ -1,7 +1,9 @@
 """Learning new labels, with all else frozen."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
+from operator import sub
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -11,15 +13,16 @@ from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.ledger import Page
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.isolation import isolated
-from pyrotensor.posterior.query import new_rows, relabel
+from pyrotensor.posterior.query import extended, new_rows
+from pyrotensor.posterior.rows import relabel
 from pyrotensor.poutine.beliefs import State
 from pyrotensor.poutine.cmm_messenger import cmm_sweep
-from pyrotensor.poutine.families import Belief, GaussianBelief, map_tensors, stacked
+from pyrotensor.poutine.families import AnyBelief, Belief, ChainBelief, GaussianBelief, map_tensors
 from pyrotensor.poutine.graph import Graph, Moments
 from pyrotensor.poutine.linear import IndexCache
 from pyrotensor.poutine.narrowed import Batch
 from pyrotensor.poutine.reader import ModelReader
-from pyrotensor.priors.base import mode_of
+from pyrotensor.poutine.track import Track, smoothed
 
 SWEEPS = 100  # at most
 TOLERANCE = 1e-6  # nats an entry
@@ -31,51 +34,82 @@ class _Frozen(Batch):
     free: dict[str, Tensor]
 
     def combine(self, name: str, beliefs: Mapping[str, Belief], messages: list[Message]) -> GaussianBelief:
-        old = beliefs[name]
-        assert isinstance(old, GaussianBelief)
+        old = cast(GaussianBelief, beliefs[name])
         if name not in self.free:
             return old
-        free, new = self.free[name], super().combine(name, beliefs, messages)
-        return map_tensors(lambda a, b: a.index_put((free,), b[free]), old, new)
+        new = super().combine(name, beliefs, messages)
+        if name in self.chains:
+            old, new = (GaussianBelief(own.mean, own.covariance) for own in (old, new))
+        return self._thawed(name, old, new)
 
-    def update_parents(
-        self, beliefs: dict[str, Belief], moments: Moments, children: Sequence[str] | None = None
-    ) -> None:
-        pass
+    def update_precision(self, name: str, beliefs: dict[str, Belief], moments: Moments) -> None:
+        if name in self.free:
+            old = beliefs[name]
+            super().update_precision(name, beliefs, moments)
+            beliefs[name] = self._thawed(name, old, beliefs[name])
+
+    def _thawed(self, name: str, old: AnyBelief, new: AnyBelief) -> AnyBelief:
+        return map_tensors(lambda a, b: a.index_put((self.free[name],), b[self.free[name]]), old, new)
 
 
 def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
     """A copy that has learned the labels with no entry so far, by sweeps of `cmm` over `rows`."""
-    data = replace(relabel(rows, fitted.labels), _units=fitted.units)._to(fitted.device)
-    fitted = replace(fitted.copy(), labels=dict(data.labels), opening=None)
+    data = relabel(rows, fitted.labels)._to(fitted.device)
+    data = replace(data, _units=fitted.units.extended(data))
+    fitted = fitted.copy()
     with isolated(0, fitted.device), torch.no_grad():
         with ModelReader() as reader:
             fitted.model.model(data)
-        beliefs = dict(fitted.beliefs)
-        beliefs |= {n: stacked(beliefs[n], new) for n, new in new_rows(reader.latent, beliefs).items()}
+        beliefs = extended(reader.latent, fitted.beliefs, new_rows(reader.latent, fitted.beliefs))
         batch = _Frozen(Graph(reader, IndexCache()))
-        batch.free = {name: _is_new(name, own, fitted, data) for name, own in batch.rows.items()}
+        batch.free = _free(batch, fitted, data)
         learned = _sweeps(batch, beliefs)
-    for name, own in batch.rows.items():
-        free = batch.free[name]
-        beliefs[name] = map_tensors(
-            lambda a, b, own=own, free=free: a.index_put((own[free],), b[free]), beliefs[name], learned[name]
-        )
-        if fitted.stream is not None:
-            ledger, evidence = fitted.stream.ledgers[name], batch.evidence[name]
-            ledger.resize(len(beliefs[name].mean))
-            page = Page.of(evidence, fitted.stream.clock)
-            ledger.write(own[free], page.take(free.nonzero()[:, 0]))
-            ledger.mark()
+        for name in batch.free:
+            beliefs[name] = _kept(name, batch, learned[name], beliefs[name], fitted)
     fitted.mark_seen(data)
-    return replace(fitted, beliefs=beliefs)
+    return replace(fitted, beliefs=beliefs, labels=dict(data.labels), units=data._units, opening=None)
 
 
-def _is_new(name: str, rows: Tensor, fitted: Fitted, data: Observations) -> Tensor:
-    new = rows >= len(fitted.beliefs[name].mean)
-    if (mode := mode_of(name, data)) is not None:
-        new |= torch.isin(rows, fitted.empty[mode].nonzero()[:, 0].to(rows))
-    return new
+def _free(batch: Batch, fitted: Fitted, data: Observations) -> dict[str, Tensor]:
+    """For each site with rows or knots, which of the batch's belong to a new label."""
+    free = {}
+    for name, site in batch.latent.items():
+        modes = fitted.model._modes_of(name, data)
+        if name in batch.chains:
+            labels = batch.chains[name].knots.labels
+        elif name in batch.rows or modes:
+            labels = batch.rows.get(name, torch.arange(site.shape[0], device=fitted.device))[:, None]
+        else:
+            continue
+        free[name] = (labels >= len(fitted.beliefs[name].mean)).any(1) & (name in batch.rows)
+        for own, mode in zip(labels.T, modes, strict=False):
+            empty = fitted.empty[mode].nonzero()[:, 0].to(own)
+            free[name] |= torch.isin(own, empty) | (own >= len(fitted.labels[mode]))
+    return free
+
+
+def _kept(name: str, batch: _Frozen, learned: Belief, before: Belief, fitted: Fitted) -> Belief:
+    """A site's whole belief after the batch, which also goes into the fit's stream."""
+    free, stream, old = batch.free[name], fitted.stream, fitted.beliefs[name]
+    if isinstance(old, ChainBelief):
+        piece = batch.chains[name].knots[free], batch.evidence[name].take(free)
+        whole = smoothed(old.distribution().prior, ((old.knots, old.sites()), piece)) if free.any() else old
+        if stream is not None:
+            stream.tracks[name] = Track.of(whole)
+        return whole
+    if name in batch.noise:
+        if stream is not None:
+            stream.beliefs[name], stream.noise[name] = (
+                learned,
+                map_tensors(sub, learned, batch.precisions[name]),
+            )
+        return learned
+    rows = batch.rows[name][free]
+    if stream is not None:
+        stream.ledgers[name].resize(len(before.mean))
+        stream.ledgers[name].write(rows, Page.of(batch.evidence[name].take(free), stream.clock))
+        stream.ledgers[name].mark()
+    return map_tensors(lambda a, b: a.index_put((rows,), b[free]), before, learned)
 
 
 def _sweeps(batch: _Frozen, beliefs: Mapping[str, Belief]) -> dict[str, Belief]:

@@ -46,7 +46,8 @@ class Learner:
         for mode, vocabulary in self.labels.of.items():
             used, local = rows.index[mode].cpu().unique(return_inverse=True)
             index[mode] = torch.from_numpy(vocabulary.number(rows.labels[mode][used.numpy()]))[local]
-        return replace(rows, index=index, labels=self.labels, _units=self.last.units)._to(self.device)
+        data = replace(rows, index=index, labels=self.labels)._to(self.device)
+        return replace(data, _units=self.last.units.extended(data))
 
     def _take_in(self, data: Observations, forget: float) -> list[dict[str, float]]:
         began, last, beliefs = time.perf_counter(), self.last, Beliefs()
@@ -62,6 +63,13 @@ class Learner:
             batches = last.options._batches(last.model, data, beliefs, forget)
             history = [{"seconds": time.perf_counter() - began, **figures} for figures in batches]
         last.mark_seen(data)
-        self.last = replace(last, units=data._units, entries=stream.entries, stream=stream, opening=opening)
+        self.last = replace(
+            last,
+            units=data._units,
+            entries=stream.entries,
+            stream=stream,
+            opening=opening,
+            latest=last.seen_until(data),
+        )
         self.state, self.behind = beliefs._state, True
         return history

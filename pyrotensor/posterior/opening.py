@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
-from pyrotensor.likelihoods.base import Units
+from pyrotensor.likelihoods.units import Units
 
 FEW = 100  # entries
 MOST = 2**18  # entries of one value

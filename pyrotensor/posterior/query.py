@@ -1,23 +1,20 @@
 """Running a fitted model on other rows: the moments of its predictor, and draws of it."""
 
-import warnings
-from collections.abc import Hashable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from operator import itemgetter
 
-import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
-from pyrotensor.data.labels import as_index, locate
 from pyrotensor.errors import DataError, UnsupportedError
 from pyrotensor.ops.moments import Block
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.isolation import isolated
-from pyrotensor.poutine.families import Belief, map_tensors, stacked
+from pyrotensor.posterior.rows import relabel
+from pyrotensor.poutine.chain_prior import is_chain
+from pyrotensor.poutine.families import Belief, ChainBelief, map_tensors, stacked
 from pyrotensor.poutine.linear import IndexCache, Linear, as_sum
 from pyrotensor.poutine.mean_field import prior_belief
 from pyrotensor.poutine.reader import ModelReader, Site
@@ -27,16 +24,18 @@ DRAWS = 512  # for the moments of a predictor that is not a sum of contractions
 
 
 class Query:
-    """The fitted model's predictor at `rows`. A label that the fit never saw gets a new row, at its prior."""
+    """The fitted model's predictor at `rows`. A label that the fit never saw gets a new row, at its prior.
+
+    A chain's belief is taken at the rows' own times.
+    """
 
     def __init__(self, fitted: Fitted, rows: Observations) -> None:
         self.fitted, self.rows = fitted, relabel(rows, fitted.labels, warn=True)._to(fitted.device)
         with ModelReader() as reader:
             self.predictor = fitted.model._biased_predictor(self.rows)
+            fitted.model.likelihood._distribution(self.predictor, self.rows)
         self.latent, self.new_rows = reader.latent, new_rows(reader.latent, fitted.beliefs)
-        self.beliefs = fitted.beliefs | {
-            n: stacked(fitted.beliefs[n], new) for n, new in self.new_rows.items()
-        }
+        self.beliefs = extended(self.latent, fitted.beliefs, self.new_rows)
 
     def moments(self) -> tuple[Tensor, Tensor]:
         """The predictor's mean and variance: exact for a sum of contractions, and otherwise from draws."""
@@ -53,9 +52,13 @@ class Query:
 
     def draw(self, count: int) -> tuple[Tensor, dict[str, Tensor]]:
         """Joint draws of the predictor, (count, rows), and of every latent."""
-        values = {
-            name: belief.distribution().sample((count,)) for name, belief in self.fitted.beliefs.items()
-        }
+        values = {}
+        for name, belief in self.fitted.beliefs.items():
+            if isinstance(belief, ChainBelief):
+                chain, rows = belief.distribution().reaching(self.latent[name].base.knots)
+                values[name] = chain.sample((count,))[:, rows]
+            else:
+                values[name] = belief.distribution().sample((count,))
         for name, belief in self.new_rows.items():
             values[name] = torch.cat([values[name], belief.distribution().sample((count,))], dim=1)
         needed = {name: values[name] for name in sites_of(self.predictor)}
@@ -64,8 +67,10 @@ class Query:
     def draws_at_once(self) -> int:
         """How many draws fit in about 100 MB."""
         widest = max(site.blocks[1] for site in self.latent.values())
-        numbers = len(self.rows) * widest + sum(belief.mean.numel() for belief in self.beliefs.values())
-        return max(2**22 // numbers, 1)
+        numbers = len(self.rows) * widest + sum(
+            belief.mean.numel() for belief in [*self.beliefs.values(), *self.fitted.beliefs.values()]
+        )
+        return max(2**23 // numbers, 1)
 
     def collapsed(self) -> bool:
         """Whether what products of latents add to the biases varies less than they are uncertain."""
@@ -97,6 +102,8 @@ def new_rows(latent: Mapping[str, Site], beliefs: Mapping[str, Belief]) -> dict[
     beliefs, new = dict(beliefs), {}
     for name, site in latent.items():
         known = beliefs.get(name)
+        if isinstance(known, ChainBelief) and is_chain(site):
+            continue
         if known is None or known.mean.shape[1:] != site.shape[1:] or known.mean.shape[:1] > site.shape[:1]:
             raise DataError(f"site {name!r} does not have the shape that it was fitted with")
         if known.mean.shape != site.shape:
@@ -105,22 +112,15 @@ def new_rows(latent: Mapping[str, Site], beliefs: Mapping[str, Belief]) -> dict[
     return new
 
 
-def relabel(rows: Observations, known: Mapping[Hashable, pd.Index], warn: bool = False) -> Observations:
-    """`rows` indexed by the known labels, followed by any new ones."""
-    index, labels = {}, {}
-    for mode in known:
-        used, local = rows.index[mode].unique(return_inverse=True)
-        own = rows.labels[mode][used.cpu().numpy()]
-        position = locate(known[mode], own).copy()
-        new = position < 0
-        if warn and len(own) and new.all():
-            examples = (
-                f"{own[:1].tolist()[0]!r}, where the fit had labels such as {known[mode][:1].tolist()[0]!r}"
-            )
-            warnings.warn(
-                f"no label in column {mode!r} is known, so each gets the prior: {examples}", stacklevel=2
-            )
-        position[new] = len(known[mode]) + np.arange(new.sum())
-        labels[mode] = as_index([*known[mode], *own[new]]) if new.any() else known[mode]
-        index[mode] = torch.tensor(position, device=local.device)[local]
-    return replace(rows, modes=tuple(known), index=index, labels=labels)
+def extended(
+    latent: Mapping[str, Site], beliefs: Mapping[str, Belief], new: Mapping[str, Belief]
+) -> dict[str, Belief]:
+    """`beliefs` with the `new` rows, and with each chain at the knots of its site in `latent`."""
+    return {
+        name: own.at(latent[name].base.knots)
+        if isinstance(own, ChainBelief)
+        else stacked(own, new[name])
+        if name in new
+        else own
+        for name, own in beliefs.items()
+    }

@@ -16,22 +16,36 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from pyrotensor.data.clock import Clock
 from pyrotensor.data.labels import as_index, from_json, to_json
 from pyrotensor.errors import DataError
 from pyrotensor.infer import ADF
-from pyrotensor.likelihoods.base import Units
+from pyrotensor.likelihoods.units import Units
 from pyrotensor.models import Decomposition
 from pyrotensor.ops.ledger import Ledger, Page
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.opening import Opening
-from pyrotensor.poutine.families import GaussianBelief, PrecisionBelief, SparseBelief
+from pyrotensor.poutine.families import (
+    ChainBelief,
+    GaussianBelief,
+    PointBelief,
+    PrecisionBelief,
+    SparseBelief,
+)
 from pyrotensor.poutine.stream import Stream
+from pyrotensor.poutine.track import Track
 
 VERSION = 1
 _KEY = "pyrotensor"
 _COUNTERS = ("seed", "entries", "batches", "due", "clock")
-_FAMILIES: dict[str, Any] = {"gaussian": GaussianBelief, "precision": PrecisionBelief, "sparse": SparseBelief}
+_FAMILIES: dict[str, Any] = {
+    "gaussian": GaussianBelief,
+    "precision": PrecisionBelief,
+    "sparse": SparseBelief,
+    "chain": ChainBelief,
+    "point": PointBelief,
+}
 
 
 def write(path: str | PathLike[str], fitted: Fitted, history: History) -> None:
@@ -44,6 +58,8 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History) -> None:
         groups |= {f"noise/{site}": evidence for site, evidence in stream.noise.items()}
     tensors = {f"{key}/{name}": getattr(part, name) for key, part in groups.items() for name in _names(part)}
     tensors |= {f"empty/{k}": empty for k, empty in enumerate(fitted.empty.values())}
+    if fitted.units.table is not None:
+        tensors["units"] = fitted.units.table
     tensors["history"] = torch.tensor(history.frame.to_numpy(dtype=float))
     tensors = {key: own.cpu().clone(memory_format=torch.contiguous_format) for key, own in tensors.items()}
     # The header has a limit of 100 MB, which labels can exceed.
@@ -54,7 +70,9 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History) -> None:
         "model": fitted.model.to_dict(),
         "modes": [to_json(mode) for mode in fitted.labels],
         "value": to_json(fitted.value),
-        "units": fitted.units._asdict(),
+        "units": {"offset": fitted.units.offset, "scale": fitted.units.scale, "by": to_json(fitted.units.by)},
+        "clock": fitted.clock and vars(fitted.clock) | {"name": to_json(fitted.clock.name)},
+        "latest": fitted.latest,
         "entries": fitted.entries,
         "sites": {site: families[type(belief)] for site, belief in fitted.beliefs.items()},
         "method": history.method,
@@ -106,18 +124,25 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
         ledgers={site: Ledger(build(Page, f"ledgers/{site}")) for site in own["ledgers"]},
         beliefs={site: beliefs[site] for site in own["beliefs"]},
         noise={site: build(PrecisionBelief, f"noise/{site}") for site in own["noise"]},
+        tracks={
+            site: Track.of(belief) for site, belief in beliefs.items() if isinstance(belief, ChainBelief)
+        },
     )
     fitted = Fitted(
         model=Decomposition.from_dict(header["model"], classes),
         labels=dict(zip(modes, labels, strict=True)),
         value=from_json(header["value"]),
-        units=Units(**header["units"]),
+        units=Units(
+            **header["units"] | {"by": from_json(header["units"]["by"]), "table": tensors.get("units")}
+        ),
         entries=header["entries"],
         beliefs=beliefs,
         empty={mode: tensors[f"empty/{k}"] for k, mode in enumerate(modes)},
         options=ADF(**header["adf"]),
         stream=stream,
         opening=build(Opening, "opening") if "opening/values" in tensors else None,
+        clock=(own := header["clock"]) and Clock(**own | {"name": from_json(own["name"])}),
+        latest=header["latest"],
     )
     steps = pd.RangeIndex(1, len(tensors["history"]) + 1, name=header["history"]["index"])
     frame = pd.DataFrame(tensors["history"].numpy(), steps, header["history"]["columns"])

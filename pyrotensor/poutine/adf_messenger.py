@@ -20,6 +20,7 @@ from pyrotensor.poutine.noise import GaussianNoise
 from pyrotensor.poutine.start import start
 from pyrotensor.poutine.stream import Stream
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
+from pyrotensor.poutine.track import Continued
 
 SWEEPS = 20  # over one batch, at most
 TOLERANCE = 0.001  # nats, for each entry of the stream so far, and of up to ten times the batch
@@ -62,7 +63,7 @@ class ADFMessenger(SweepMessenger):
         batch, stream = Batch(graph), state.stream or Stream(state.seed, entries=state.entries)
         try:
             with stream.atomic():
-                if not stream.ledgers and state.beliefs:
+                if not stream.ledgers and not stream.tracks and state.beliefs:
                     stream.adopt(graph, batch, state.beliefs)
                 figures = self._take_in(graph, batch, stream, state.guess)
         except torch.linalg.LinAlgError:
@@ -73,7 +74,7 @@ class ADFMessenger(SweepMessenger):
     def _take_in(
         self, graph: Graph, batch: Batch, stream: Stream, guess: dict[str, Belief]
     ) -> dict[str, float]:
-        generator, first = stream.generator(), not stream.beliefs and not stream.ledgers
+        generator, first = stream.generator(), not (stream.beliefs or stream.ledgers or stream.tracks)
         stream.grow(graph, batch)
         vague = dict(stream.beliefs)
         if first:
@@ -85,11 +86,15 @@ class ADFMessenger(SweepMessenger):
         batch.precisions |= {name: cast(PrecisionBelief, stream.beliefs[name]) for name in batch.noise}
 
         whole = torch.zeros(1, dtype=torch.long, device=batch.observed[0].noise.y.device)
-        rows = {name: batch.rows.get(name, whole) for name in batch.operands}
+        chains = {name: Continued(prior, stream.tracks[name]) for name, prior in graph.chains.items()}
+        batch.blocks |= chains
+        rows = {name: batch.rows.get(name, whole) for name in batch.operands if name not in chains}
         pages = {name: stream.ledgers[name].page.take(rows[name]) for name in rows}
-        for name in batch.factors():
+        for name in (name for name in batch.factors() if name not in chains):
             pages[name] = _started(name, pages[name], batch, stream, guess, generator)
-        beliefs = _before(batch, stream, pages, first)
+        beliefs = _before(batch, stream, pages, first) | {
+            name: own.combine(None, {}) for name, own in chains.items()
+        }
         figures = _test(batch, beliefs)
         best = self._sweeps(batch, beliefs, figures["log_predictive"], stream.entries)
         if first and not guess and batch.factors() and batch.entries >= RICH * max(map(len, rows.values())):
@@ -102,6 +107,7 @@ class ADFMessenger(SweepMessenger):
         for name, page in pages.items():
             evidence = page.at(stream.clock) + best.evidence[name]
             stream.ledgers[name].write(rows[name], page.holding(evidence, stream.clock))
+        stream.tracks |= {name: chain.after(best.evidence[name]) for name, chain in chains.items()}
         for name in batch.noise:
             gained = map_tensors(sub, best.beliefs[name], batch.precisions[name])
             stream.noise[name] = map_tensors(add, stream.noise[name], gained)

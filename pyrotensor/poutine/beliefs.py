@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyrotensor.ops.sites import Sites
 from pyrotensor.poutine.block_prior import BlockPrior
+from pyrotensor.poutine.chain_prior import Climb
 from pyrotensor.poutine.families import Belief
 from pyrotensor.poutine.linear import IndexCache
 from pyrotensor.poutine.momentum import Momentum
@@ -29,6 +30,7 @@ class State:
     surrogates: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
     indexes: IndexCache = field(default_factory=IndexCache)
     momentum: Momentum = field(default_factory=Momentum)
+    climb: Climb = field(default_factory=Climb)
     diagnostics: dict[str, float] = field(default_factory=dict)
     sweeps: int = 0
     entries: int = 0

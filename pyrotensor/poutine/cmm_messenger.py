@@ -23,14 +23,17 @@ class CMMMessenger(SweepMessenger):
 
     def sweep(self, graph: Graph, state: State) -> dict[str, float]:
         state.sites.clear()  # any of EP's would no longer be part of the beliefs
+        points = state.climb.ahead(graph.chains, graph.points, state.beliefs)
         if not graph.is_gaussian:
+            state.beliefs.update(points)
             return {"elbo": cmm_sweep(graph, state.beliefs, state)}
-        beliefs = state.momentum.ahead(state.beliefs)
+        beliefs = state.momentum.ahead(state.beliefs) | points
         elbo = cmm_sweep(graph, beliefs, state)
         if elbo >= state.diagnostics.get("elbo", -math.inf):
             state.beliefs.update(beliefs)
         else:
             state.momentum.restart()  # it overshot, and a plain sweep cannot
+            state.climb.slow_down()
             elbo = cmm_sweep(graph, state.beliefs, state)
         if pruning.is_due(graph, state.sweeps):
             elbo = pruning.prune(graph, state.beliefs, elbo, partial(cmm_sweep, state=state))

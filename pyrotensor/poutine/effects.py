@@ -1,12 +1,15 @@
 """`contract`, the effect through which a model tells the handlers which blocks meet in which entries."""
 
 from functools import reduce
+from typing import Any
 
 import torch
 from pyro.poutine.runtime import effectful
 from torch import Tensor
 
-Operand = Tensor | tuple[Tensor, Tensor]
+from pyrotensor.poutine.varying import Varying, spell_out
+
+Operand = Tensor | Varying | tuple[Tensor | Varying, Tensor]
 
 
 def contract(equation: str, *operands: Operand) -> Tensor:
@@ -18,10 +21,10 @@ def contract(equation: str, *operands: Operand) -> Tensor:
     block, and so is a latent operand with no index. Axes in front of an operand's subscripts are
     taken as Pyro's batch axes, such as vectorised particles.
     """
-    return _effect(equation.replace(" ", ""), *operands)
+    return _effect(*spell_out(equation.replace(" ", ""), operands))
 
 
-def evaluate(equation: str, *operands: Operand) -> Tensor:
+def evaluate(equation: str, *operands: Any) -> Tensor:
     """The value of `contract`."""
     inputs, arrow, output = equation.partition("->")
     subscripts = inputs.split(",")
@@ -48,7 +51,7 @@ def evaluate(equation: str, *operands: Operand) -> Tensor:
     return torch.einsum(equation, *tensors)
 
 
-def _gather(operand: Operand, axes: str | None) -> Tensor:
+def _gather(operand: Tensor | tuple[Tensor, Tensor], axes: str | None) -> Tensor:
     if isinstance(operand, Tensor):
         return operand
     table, index = operand[0], torch.as_tensor(operand[1])

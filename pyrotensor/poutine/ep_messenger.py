@@ -40,6 +40,7 @@ class EPMessenger(SweepMessenger):
             elbo = max(sweep(graph, beliefs) for _ in range(pruning.FREE))
             if pruning.prune(graph, beliefs, elbo, sweep) > elbo:
                 state.beliefs, state.sites = beliefs, {}
+        state.beliefs.update(state.climb.ahead(graph.chains, graph.points, state.beliefs))
         # A site sees only the mean of what multiplies a number. For a component that the data do not need,
         # that mean goes to 0, so the site would say nothing, and the number would never be switched off.
         return ep_sweep(graph, state, self.damping, conditional=graph.sparse_cores())

@@ -1,8 +1,8 @@
-"""The families of belief: Gaussian blocks, and precisions. All hold float64."""
+"""The families of belief: Gaussian blocks, precisions and points. All hold float64."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -11,10 +11,13 @@ import torch
 from torch import Tensor
 
 from pyrotensor.distributions.block_normal import BlockNormal
+from pyrotensor.distributions.matern import MaternChain
+from pyrotensor.distributions.smoothed_chain import SmoothedChain
 from pyrotensor.distributions.wishart import Wishart
 from pyrotensor.errors import DataError
 from pyrotensor.ops.einsum import Index
 from pyrotensor.ops.gaussian import Message, invert, log_det
+from pyrotensor.ops.knots import Knots, merged
 from pyrotensor.ops.moments import Block
 
 
@@ -75,6 +78,76 @@ class SparseBelief(GaussianBelief):
 
 
 @dataclass(frozen=True, eq=False)
+class ChainBelief(GaussianBelief):
+    """The blocks at the knots of a `SmoothedChain`, and all that defines it.
+
+    `kernel` is nu, the lengthscale and the std. `slope` and `log_evidence` are the chain's.
+    """
+
+    labels: Tensor
+    times: Tensor
+    site_precision: Tensor
+    site_shift: Tensor
+    kernel: Tensor
+    slope: Tensor
+    log_evidence: Tensor
+
+    @staticmethod
+    def of(chain: SmoothedChain) -> "ChainBelief":
+        prior, sites = chain.prior, chain.sites
+        kernel = torch.stack([prior.std.new_tensor(prior.nu), prior.lengthscale, prior.std])
+        parts = prior.knots.labels, prior.knots.times, sites.precision, sites.shift, kernel
+        return ChainBelief(chain.mean, chain.covariance_matrix, *parts, chain.slope(), chain.log_evidence)
+
+    @staticmethod
+    def before_data(prior: MaternChain) -> "ChainBelief":
+        variance = prior.variance.reshape(len(prior.knots), -1)
+        kernel = torch.stack([prior.std.new_tensor(prior.nu), prior.lengthscale, prior.std])
+        parts = prior.knots.labels, prior.knots.times, 0 * variance.diag_embed(), 0 * variance, kernel
+        return ChainBelief(prior.mean, variance.diag_embed(), *parts, 0 * kernel[1:], 0 * kernel[0])
+
+    @property
+    def knots(self) -> Knots:
+        return Knots(self.labels, self.times)
+
+    def sites(self) -> Message:
+        return Message(self.site_precision, self.site_shift)
+
+    def distribution(self, dtype: torch.dtype = torch.float64) -> SmoothedChain:
+        """It stays in float64, which the filter needs."""
+        nu, lengthscale, std = self.kernel
+        prior = MaternChain(self.knots, self.mean.shape[1:], float(nu), lengthscale, std)
+        return SmoothedChain(prior, self.sites())
+
+    def at(self, knots: Knots) -> "ChainBelief":
+        """The blocks, and the sites, at other knots."""
+        both, (_, rows) = merged(self.knots, knots)
+        whole = self
+        if len(both) > len(self.times):
+            chain, rows = self.distribution().reaching(knots)
+            whole = ChainBelief.of(chain)
+        by_knot = "mean", "covariance", "labels", "times", "site_precision", "site_shift"
+        return replace(whole, **{name: getattr(whole, name)[rows] for name in by_knot})
+
+
+@dataclass(frozen=True, eq=False)
+class PointBelief:
+    """One positive value, such as a lengthscale: the mode of the posterior of its log."""
+
+    mean: Tensor
+
+    @property
+    def variance(self) -> Tensor:
+        return torch.zeros_like(self.mean)
+
+    def block(self, index: Index | None, block_dims: int) -> Block:
+        return Block(self.mean.reshape(1, -1), None, index)
+
+    def distribution(self, dtype: torch.dtype = torch.float64) -> Any:
+        return dist.Delta(self.mean.to(dtype, copy=True))
+
+
+@dataclass(frozen=True, eq=False)
 class PrecisionBelief:
     """A Wishart, with density |P|^(shape - (d + 1) / 2) exp(-trace(rate P)), or a Gamma, its 1 x 1 case.
 
@@ -130,7 +203,7 @@ class PrecisionBelief:
         return self.shape[..., None] - torch.arange(d).to(self.shape) / 2
 
 
-Belief = GaussianBelief | PrecisionBelief
+Belief = GaussianBelief | PrecisionBelief | PointBelief
 AnyBelief = TypeVar("AnyBelief", bound=Belief)
 
 

@@ -10,13 +10,14 @@ from torch import Tensor
 from pyrotensor.errors import DataError
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.poutine.block_prior import BlockPrior
+from pyrotensor.poutine.chain_prior import ChainPrior, first_point, is_chain, point_log_prior
 from pyrotensor.poutine.families import Belief, GaussianBelief, PrecisionBelief
 from pyrotensor.poutine.latent import GaussianPrior, is_gaussian
 from pyrotensor.poutine.linear import IndexCache
 from pyrotensor.poutine.noise import GaussianNoise
 from pyrotensor.poutine.observed import Observed, read_observed
 from pyrotensor.poutine.precision import is_precision, precision_prior
-from pyrotensor.poutine.reader import ModelReader
+from pyrotensor.poutine.reader import ModelReader, Site
 from pyrotensor.poutine.sparse_prior import SparsePrior, is_sparse
 from pyrotensor.poutine.tracing import unsupported
 
@@ -39,14 +40,18 @@ class Graph:
                 or site.scale != 1
             ):
                 raise unsupported(name, "a latent site is subsampled, masked or scaled")
-            if not (is_gaussian(site) or is_sparse(site) or is_precision(site)):
+            if not (
+                is_gaussian(site) or is_sparse(site) or is_chain(site) or is_precision(site) or site.is_point
+            ):
                 raise unsupported(name, f"its prior, {type(site.base).__name__}, has no message rule")
         for name, site in self.latent.items():
             if is_gaussian(site):
                 self.blocks[name] = GaussianPrior(site, self.latent)
             elif is_sparse(site):
                 self.blocks[name] = SparsePrior(site)
-            else:
+            elif is_chain(site):
+                self.blocks[name] = ChainPrior(site)
+            elif not site.is_point:
                 self.precisions[name] = precision_prior(site)
         sites = (read_observed(site, self.latent, cache) for site in reader.observed.values())
         self.observed = [site for site in sites if site is not None]
@@ -69,6 +74,14 @@ class Graph:
     def is_gaussian(self) -> bool:
         """Whether all noise is."""
         return all(isinstance(site.noise, GaussianNoise) for site in self.observed)
+
+    @property
+    def chains(self) -> dict[str, ChainPrior]:
+        return {name: prior for name, prior in self.blocks.items() if isinstance(prior, ChainPrior)}
+
+    @property
+    def points(self) -> dict[str, Site]:
+        return {name: site for name, site in self.latent.items() if site.is_point}
 
     def factors(self) -> list[str]:
         """The latents that multiply another one."""
@@ -93,6 +106,8 @@ class Graph:
         """A latent's belief before any data, given its parents' `beliefs`."""
         if name in self.precisions:
             return self.precisions[name]
+        if name in self.points:
+            return first_point(self.latent[name])
         return self.blocks[name].combine(None, beliefs)
 
     def children(self, name: str) -> list[GaussianPrior]:
@@ -141,4 +156,4 @@ class Graph:
                 total -= self.blocks[name].divergence(beliefs)
             elif isinstance(belief, PrecisionBelief) and name in self.precisions:
                 total -= belief.divergence(self.precisions[name])
-        return float(total)
+        return float(total + sum(point_log_prior(site, beliefs[n].mean) for n, site in self.points.items()))

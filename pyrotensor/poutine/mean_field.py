@@ -14,11 +14,21 @@ from torch import Tensor
 
 from pyrotensor.distributions import SpikeAndSlab
 from pyrotensor.distributions.block_normal import BlockNormal
+from pyrotensor.distributions.smoothed_chain import SmoothedChain
 from pyrotensor.distributions.wishart import Wishart
 from pyrotensor.errors import UnsupportedError
-from pyrotensor.ops.gaussian import invert
+from pyrotensor.ops.gaussian import Message, invert, matvec
 from pyrotensor.poutine.beliefs import State
-from pyrotensor.poutine.families import Belief, GaussianBelief, PrecisionBelief, SparseBelief
+from pyrotensor.poutine.chain_prior import chain_at, first_point, is_chain
+from pyrotensor.poutine.families import (
+    Belief,
+    ChainBelief,
+    GaussianBelief,
+    PointBelief,
+    PrecisionBelief,
+    SparseBelief,
+    map_tensors,
+)
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.linear import IndexCache
 from pyrotensor.poutine.reader import ModelReader, Site
@@ -39,6 +49,7 @@ def mean_field(model: Callable[[Any], None], data: Any) -> None:
         _READ[data] = model, reader
     reader = _READ[data][1]
     first: dict[str, Belief] = {}
+    points: dict[str, Tensor] = {}
 
     def initial(site: Site, key: str) -> Tensor:
         if not first:
@@ -50,12 +61,14 @@ def mean_field(model: Callable[[Any], None], data: Any) -> None:
         def param(key: str, constraint: Any = constraints.real, site: Site = site) -> Tensor:
             return pyro.param(f"{site.name}.{key}", partial(initial, site, key), constraint=constraint)
 
-        fn = _distribution(site, param)
+        fn = _distribution(site, param, points)
         pyro.sample(name, fn.to_event(len(site.shape) - fn.event_dim))
 
 
 def parameters(belief: Belief) -> dict[str, Tensor]:
     """The guide's parameters at which it equals a belief."""
+    if isinstance(belief, PointBelief):
+        return {"loc": belief.mean.clone()}
     if isinstance(belief, PrecisionBelief):
         if not belief.is_matrix:
             return {"loc": belief.mean.clone(), "concentration": belief.shape.clone()}
@@ -67,10 +80,16 @@ def parameters(belief: Belief) -> dict[str, Tensor]:
             (belief.variance / probability - (1 - probability) * loc**2).maximum(belief.variance / 10).sqrt()
         )
         return {"logits": probability.logit(), "loc": loc, "std": std}
-    root = torch.linalg.cholesky(belief.covariance)
+    loc, matrix = belief.mean, belief.covariance
+    if isinstance(belief, ChainBelief):  # its sites, as observations `loc` with a precision of full rank
+        diagonal = belief.site_precision.diagonal(dim1=1, dim2=2)
+        floor = 0.01 * diagonal.mean(1, keepdim=True) + 1e-6 / belief.kernel[2] ** 2
+        matrix = belief.site_precision + floor.expand_as(diagonal).diag_embed()
+        loc = matvec(invert(matrix), belief.site_shift + floor * belief.block().mean)
+    root = torch.linalg.cholesky(matrix)
     scale = root.diagonal(dim1=-2, dim2=-1)
     mixing = (root / scale[..., None]).tril(-1) * root.shape[-1] ** 0.5
-    return {"loc": belief.mean.clone(), "scale": scale.clone(), "mixing": mixing}
+    return {"loc": loc.clone(), "scale": scale.clone(), "mixing": mixing}
 
 
 def belief_from(name: str, fn: Any) -> Belief:
@@ -79,6 +98,10 @@ def belief_from(name: str, fn: Any) -> Belief:
         fn = fn.base_dist
     if isinstance(fn, _SparseGuide):
         return fn.belief()
+    if isinstance(fn, SmoothedChain):
+        return map_tensors(Tensor.detach, ChainBelief.of(fn))
+    if isinstance(fn, dist.Delta):
+        return PointBelief(_copy(fn.v))
     if isinstance(fn, torch.distributions.Wishart):
         return PrecisionBelief(_copy(fn.df) / 2, invert(_copy(fn.covariance_matrix)) / 2)
     if isinstance(fn, torch.distributions.Gamma):
@@ -91,7 +114,9 @@ def belief_from(name: str, fn: Any) -> Belief:
 
 
 def family(site: Site) -> str:
-    """ "real", "positive", "matrix" or "sparse", from the support of a latent's prior."""
+    """ "real", "positive", "matrix", "sparse", "chain" or "point", from a latent's prior."""
+    if site.is_point or is_chain(site):
+        return "point" if site.is_point else "chain"
     if isinstance(site.base, SpikeAndSlab):
         return "sparse"
     support = site.fn.support
@@ -119,6 +144,10 @@ def prior_belief(site: Site, beliefs: Mapping[str, Belief]) -> Belief:
     if kind == "matrix":
         df, scale = replay((fn.df, fn.covariance_matrix), values)
         return PrecisionBelief((df / 2).expand(site.shape[:-2]), (invert(scale) / 2).expand(site.shape))
+    if kind == "point":
+        return first_point(site)
+    if kind == "chain":
+        return ChainBelief.before_data(chain_at(site, values))
     if kind == "sparse":
         return SparsePrior(site).combine(None, {})
     try:
@@ -137,8 +166,11 @@ def prior_belief(site: Site, beliefs: Mapping[str, Belief]) -> Belief:
     return GaussianBelief(mean.nan_to_num(0.0), variance.reshape(*batch, d).diag_embed())
 
 
-def _distribution(site: Site, param: Callable[..., Tensor]) -> Any:
+def _distribution(site: Site, param: Callable[..., Tensor], points: dict[str, Tensor]) -> Any:
     kind = family(site)
+    if kind == "point":
+        value = points[site.name] = param("loc", constraints.positive)
+        return dist.Delta(value, -value.log())
     if kind == "positive":
         concentration = param("concentration", constraints.positive)
         return dist.Gamma(concentration, concentration / param("loc", constraints.positive))
@@ -150,11 +182,14 @@ def _distribution(site: Site, param: Callable[..., Tensor]) -> Any:
     if kind == "sparse":
         return _SparseGuide(site, param("logits"), param("loc"), param("std", constraints.positive))
     loc, scale = param("loc"), param("scale", constraints.positive)
-    if site.block_dims == 0:
+    if site.block_dims == 0 and kind != "chain":
         return dist.Normal(loc, scale[..., 0])
     # Relative to `scale` and to the block's size, a step in `mixing` means the same for every block.
     d = site.blocks[1]
     root = scale[..., None] * (param("mixing").tril(-1) / d**0.5 + torch.eye(d).to(scale))
+    if kind == "chain":
+        precision = root @ root.mT
+        return SmoothedChain(chain_at(site, points), Message(precision, matvec(precision, loc)))
     flat = dist.MultivariateNormal(loc.reshape(scale.shape), scale_tril=root)
     return flat if site.block_dims == 1 else BlockNormal(flat, site.shape[-site.block_dims :])
 
@@ -180,7 +215,7 @@ class _SparseGuide(SpikeAndSlab):
 def _initial_beliefs(reader: ModelReader) -> dict[str, Belief]:
     """Narrow beliefs away from zero, and little noise: a vague start collapses."""
     beliefs: dict[str, Belief] = {}
-    warmed = _warmed_means(reader)
+    warmed = _warmed(reader)
     noise = sites_of(
         [s.base.scale for s in reader.observed.values() if isinstance(s.base, torch.distributions.Normal)]
     )
@@ -189,9 +224,12 @@ def _initial_beliefs(reader: ModelReader) -> dict[str, Belief]:
     )
     for name, site in reader.latent.items():
         prior = prior_belief(site, beliefs)
-        if isinstance(prior, GaussianBelief):
+        if isinstance(prior, ChainBelief | PointBelief):
+            beliefs[name] = warmed.get(name, prior)
+        elif isinstance(prior, GaussianBelief):
             std = prior.variance.sqrt().clamp(max=1)
-            mean = warmed.get(name, prior.mean + std * torch.rand_like(std) * (name in multiplied))
+            step = std * torch.rand_like(std) * (name in multiplied)
+            mean = warmed[name].mean if name in warmed else prior.mean + step
             variance = (NARROW * std).square().reshape(prior.covariance.shape[:-1])
             beliefs[name] = replace(prior, mean=mean, covariance=variance.diag_embed())
             if isinstance(belief := beliefs[name], SparseBelief):  # all on, or the factors would collapse
@@ -208,8 +246,8 @@ def _initial_beliefs(reader: ModelReader) -> dict[str, Belief]:
     return beliefs
 
 
-def _warmed_means(reader: ModelReader) -> dict[str, Tensor]:
-    """The means at which the handlers would start, for a model made of contractions."""
+def _warmed(reader: ModelReader) -> dict[str, Belief]:
+    """The beliefs at which the handlers would start, for a model made of contractions."""
     try:
         graph = Graph(reader, IndexCache())
     except UnsupportedError:
@@ -217,7 +255,7 @@ def _warmed_means(reader: ModelReader) -> dict[str, Tensor]:
     state = State(seed=int(torch.randint(2**62, (), device="cpu")))
     with torch.no_grad():
         start(graph, state)
-    return {name: state.beliefs[name].mean for name in graph.operands}
+    return {name: state.beliefs[name] for name in [*graph.operands, *graph.points]}
 
 
 def _copy(tensor: Tensor) -> Tensor:

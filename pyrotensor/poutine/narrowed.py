@@ -69,7 +69,7 @@ def _rows_read(graph: Graph) -> dict[str, Tensor]:
     """For each table, the distinct rows that the observed sites read, in order."""
     found: dict[tuple[Index, ...], Tensor] = {}
     rows = {}
-    for name in graph.operands:
+    for name in (name for name in graph.operands if name not in graph.chains):
         if indexes := tuple(i for site in graph.readers(name) if (i := site.linear.indexes[name])):
             if indexes not in found:
                 found[indexes] = torch.cat([index.rows for index in indexes]).unique()
@@ -81,7 +81,7 @@ def _renumbered(site: Observed, rows: Mapping[str, Tensor], done: dict[tuple[Ind
     linear = copy(site.linear)
     linear.indexes = dict(linear.indexes)
     for name, index in site.linear.indexes.items():
-        if index is not None:
+        if index is not None and name in rows:
             if (key := (index, id(rows[name]))) not in done:
                 done[key] = Index(torch.searchsorted(rows[name], index.rows), len(rows[name]))
             linear.indexes[name] = done[key]

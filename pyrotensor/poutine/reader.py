@@ -13,6 +13,7 @@ from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
+from pyrotensor.distributions.matern import MaternChain
 from pyrotensor.errors import DataError
 from pyrotensor.poutine import effects
 from pyrotensor.poutine.tracing import reshaped_site, sites_of, trace, trace_latent
@@ -32,6 +33,7 @@ class Site:
     mask: Any
     subsampled: bool
     block_dims: int = 0
+    is_point: bool = False  # a chain's lengthscale or std
 
     @property
     def shape(self) -> torch.Size:
@@ -88,6 +90,10 @@ class ModelReader(Messenger):
         if isinstance(site.base, torch.distributions.MultivariateNormal):
             for vector in {name, *sites_of(site.base.loc)} & self.latent.keys():
                 self._group(vector, 1)
+        if isinstance(site.base, MaternChain) and name in self.latent:
+            self._group(name, site.base.event_dim - 1)
+            for parent in sites_of([site.base.lengthscale, site.base.std]):
+                self.latent[parent].is_point = True
 
     def _pyro_contract(self, msg: dict[str, Any]) -> None:
         equation, *operands = msg["args"]

@@ -12,6 +12,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from pyrotensor.ops.einsum import Index
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.spectral import SPARE, leading_vectors
 from pyrotensor.poutine.beliefs import State
@@ -36,7 +37,11 @@ def start(graph: Graph, state: State) -> None:
         return
     tried: list[tuple[float, dict[str, Belief]]] = []
     for attempt in range(min(STARTS, BUDGET // max(graph.entries, 1)) or 1):
-        own = {name: _shaken(step, generator) for name, step in steps.items()} if attempt else steps
+        own = (
+            {name: _shaken(graph, name, step, generator) for name, step in steps.items()}
+            if attempt
+            else steps
+        )
         moved = {name: _moved(beliefs[name], step) for name, step in own.items()}
         tried.append(_warm_up(graph, beliefs | moved))
         tried.sort(key=lambda trial: -trial[0])
@@ -56,12 +61,15 @@ def _aim(graph: Graph, beliefs: dict[str, Belief], generator: torch.Generator) -
     factors = [name for name in graph.factors() if name in new]
     if not factors:
         return {}
-    additive = [name for name in reversed(graph.operands) if name in new and name not in factors]
+    # A chain would take the factors' share of the signal too.
+    additive = [
+        n for n in reversed(graph.operands) if n in new and n not in factors and n not in graph.chains
+    ]
     predictors = {site: _certain(site, beliefs) for site in graph.observed}
     _least_squares(graph, additive, predictors, beliefs, confidence=1.0)
     graph.update_parents(beliefs, {}, children=additive)
     return {
-        name: _direction(name, predictors, beliefs, generator) * beliefs[name].variance.sqrt()
+        name: _direction(graph, name, predictors, beliefs, generator) * beliefs[name].variance.sqrt()
         for name in factors
     }
 
@@ -82,29 +90,45 @@ def _moved(belief: Belief, step: Tensor) -> Belief:
     return replace(belief, mean=belief.mean + step)
 
 
-def _shaken(step: Tensor, generator: torch.Generator) -> Tensor:
+def _shaken(graph: Graph, name: str, step: Tensor, generator: torch.Generator) -> Tensor:
     """A step of the same size, partly in a random direction."""
-    return (step + step.square().mean().sqrt() * random_like(torch.randn, step, generator)) / 2**0.5
+    noise = random_like(torch.randn, step, generator)
+    noise = noise[graph.chains[name].knots.trajectory] if name in graph.chains else noise
+    return (step + step.square().mean().sqrt() * noise) / 2**0.5
 
 
 def _direction(
+    graph: Graph,
     name: str,
     predictors: Mapping[Observed, Predictor],
     beliefs: Mapping[str, Belief],
     generator: torch.Generator,
 ) -> Tensor:
-    """Directions from the residuals for a table of rows, and random ones for a shared block."""
-    site = next(site for site in predictors if name in site.linear.factors())
-    indexes, mean = site.linear.indexes, beliefs[name].mean
-    if (index := indexes[name]) is None:
-        return 2 * random_like(torch.rand, mean, generator) - 1
+    """Directions from the residuals for a table of rows, and random ones for a shared block.
+
+    A trajectory starts constant, like one row.
+    """
+    site, mean = next(site for site in predictors if name in site.linear.factors()), beliefs[name].mean
+    indexes = {own: _timeless(graph, own, site.linear.indexes[own]) for own in site.linear.factors()}
+    if (index := indexes.pop(name)) is None:
+        return (
+            2 * random_like(torch.rand, mean[:1] if name in graph.chains else mean, generator) - 1
+        ).expand_as(mean)
     precision, shift = surrogate(site.noise, predictors[site], beliefs, caution=1.0)
-    others = [other for factor in site.linear.factors() if (other := indexes[factor]) and other is not index]
-    guess = random_like(
-        torch.randn, mean.new_empty(index.size, mean.numel() // index.size + SPARE), generator
+    others = [other for other in indexes.values() if other and other is not index]
+    guess = random_like(torch.randn, mean.new_empty(index.size, mean[0].numel() + SPARE), generator)
+    vectors = leading_vectors(index, others, shift - precision * predictors[site].mean(), guess)
+    return (vectors[graph.chains[name].knots.trajectory] if name in graph.chains else vectors).reshape(
+        mean.shape
     )
-    residuals = shift - precision * predictors[site].mean()
-    return leading_vectors(index, others, residuals, guess).reshape(mean.shape)
+
+
+def _timeless(graph: Graph, name: str, index: Index | None) -> Index | None:
+    """For a chain, the trajectory that each entry reads, or None where there is only one."""
+    if index is None or name not in graph.chains:
+        return index
+    trajectory = graph.chains[name].knots.trajectory
+    return Index(trajectory[index.rows], int(trajectory[-1]) + 1) if trajectory[-1] else None
 
 
 def _least_squares(

@@ -15,6 +15,7 @@ from pyrotensor.ops.ledger import Ledger, Page
 from pyrotensor.poutine.block_prior import BlockPrior
 from pyrotensor.poutine.families import (
     Belief,
+    ChainBelief,
     PrecisionBelief,
     map_tensors,
     other_shape,
@@ -23,6 +24,8 @@ from pyrotensor.poutine.families import (
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.narrowed import Batch, Narrowed
 from pyrotensor.poutine.stream_start import start_message
+from pyrotensor.poutine.tracing import unsupported
+from pyrotensor.poutine.track import Track
 
 SAMPLE = 4096  # rows of a table from which its prior is learned
 ROUNDS = 2  # of updating those rows and then their prior
@@ -32,9 +35,9 @@ ROUNDS = 2  # of updating those rows and then their prior
 class Stream:
     """A row's belief is its prior as it now stands, times its row of `ledgers`, so a batch touches no other.
 
-    `beliefs` has all latents but the tables. `noise` is the part of a noise precision's belief that
-    came from the entries. Evidence fades as the `clock` runs. The priors are next learned when
-    `entries` reaches `due`.
+    `beliefs` has all latents but the tables and the chains, which are in `tracks`. `noise` is the part of a
+    noise precision's belief that came from the entries. Evidence fades as the `clock` runs. The priors are
+    next learned when `entries` reaches `due`.
     """
 
     seed: int = 0
@@ -45,6 +48,7 @@ class Stream:
     ledgers: dict[str, Ledger] = field(default_factory=dict)
     beliefs: dict[str, Belief] = field(default_factory=dict)
     noise: dict[str, Belief] = field(default_factory=dict)
+    tracks: dict[str, Track] = field(default_factory=dict)
     _atomic: bool = False
 
     def generator(self) -> torch.Generator:
@@ -54,7 +58,13 @@ class Stream:
 
     def copy(self) -> "Stream":
         ledgers = {name: Ledger(Page(*map(torch.clone, own.page))) for name, own in self.ledgers.items()}
-        return replace(self, ledgers=ledgers, beliefs=dict(self.beliefs), noise=dict(self.noise))
+        return replace(
+            self,
+            ledgers=ledgers,
+            beliefs=dict(self.beliefs),
+            noise=dict(self.noise),
+            tracks=dict(self.tracks),
+        )
 
     @contextmanager
     def atomic(self) -> Iterator[None]:
@@ -77,7 +87,10 @@ class Stream:
 
     def adopt(self, graph: Graph, batch: Batch, beliefs: Mapping[str, Belief]) -> None:
         """Go on from another method's beliefs, by dividing the priors out of them."""
-        held = {name: belief for name, belief in beliefs.items() if name in graph.latent}
+        self.tracks = {name: Track.of(own) for name, own in beliefs.items() if isinstance(own, ChainBelief)}
+        held = {
+            name: own for name, own in beliefs.items() if name in graph.latent and name not in self.tracks
+        }
         rows = {n: torch.arange(len(held[n].mean)).to(batch.rows[n]) for n in batch.rows if n in held}
         self.beliefs = {name: belief for name, belief in held.items() if name not in rows}
         for name, belief in held.items():
@@ -99,6 +112,13 @@ class Stream:
         """Make room for the latents, and the rows of latents, that are new in this run of the model."""
         like = graph.observed[0].noise.y
         for name, site in graph.latent.items():
+            if name in graph.chains:
+                if name not in self.tracks:
+                    reason = (
+                        "a stream can only go on with a chain in time that was fitted before, as update does"
+                    )
+                    raise unsupported(name, reason, "adf")
+                continue
             if name in graph.operands:
                 rows, d = site.blocks
                 ledger = self.ledgers.setdefault(name, Ledger(Page.blank(0, d, like)))
@@ -131,7 +151,7 @@ class Stream:
 
     def learn_priors(self, graph: Graph, generator: torch.Generator) -> None:
         """Update the priors' parents from a sample of the rows seen. It is rare enough to cost little."""
-        children = [name for name in graph.operands if graph.blocks[name].parents]
+        children = [name for name in self.ledgers if name in graph.operands and graph.blocks[name].parents]
         rows = {}
         for name in (name for name in children if name not in self.beliefs):
             rows[name] = self.ledgers[name].page.written.isfinite().nonzero()[:, 0]
@@ -162,11 +182,12 @@ class Stream:
 
     def settle(self, priors: Mapping[str, BlockPrior]) -> dict[str, Belief]:
         """Every latent's belief, at a cost that follows the tables' rows."""
-        return self.beliefs | {
+        tables = {
             name: prior.combine(self.past(prior, self.ledgers[name].page), self.beliefs)
             for name, prior in priors.items()
-            if name not in self.beliefs
+            if name not in self.beliefs and name not in self.tracks
         }
+        return self.beliefs | tables | {name: track.belief for name, track in self.tracks.items()}
 
 
 def _with_ancestors(graph: Graph, names: list[str]) -> list[str]:

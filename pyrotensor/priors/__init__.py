@@ -1,10 +1,23 @@
 """Priors, for a decomposition's `factors=`, `core=` and `bias=`, and for precisions."""
 
 from pyrotensor.priors.ard import ARD
+from pyrotensor.priors.autoregressive import Autoregressive
 from pyrotensor.priors.base import Prior
 from pyrotensor.priors.gamma import Gamma
 from pyrotensor.priors.gaussian import Gaussian
 from pyrotensor.priors.hierarchical import Hierarchical
+from pyrotensor.priors.matern import Matern
 from pyrotensor.priors.spike_and_slab import SpikeAndSlab
+from pyrotensor.priors.spline import Spline
 
-__all__ = ["ARD", "Gamma", "Gaussian", "Hierarchical", "Prior", "SpikeAndSlab"]
+__all__ = [
+    "ARD",
+    "Autoregressive",
+    "Gamma",
+    "Gaussian",
+    "Hierarchical",
+    "Matern",
+    "Prior",
+    "SpikeAndSlab",
+    "Spline",
+]

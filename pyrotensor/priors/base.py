@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
@@ -14,9 +15,18 @@ from pyrotensor.errors import DataError
 class Prior(Declarative):
     """A subclass is a frozen dataclass that defines `sample`."""
 
-    def sample(self, name: str, shape: tuple[int, ...], data: Observations) -> Tensor:
+    def sample(self, name: str, shape: tuple[int, ...], data: Observations) -> Any:
         """A tensor of `shape`, drawn by `pyro.sample(name, ...)`. Sites of its own are named `name.*`."""
         raise NotImplementedError(f"{type(self).__name__} must define sample(name, shape, data)")
+
+
+@dataclass(frozen=True)
+class OverTime(Prior):
+    """A prior under which a tensor varies with time. `sample` returns a `Varying`."""
+
+    def _moments(self, belief: Any, name: str, data: Observations) -> tuple[Tensor, Tensor]:
+        """The mean and the variance of the block that each entry of `data` reads."""
+        raise NotImplementedError
 
 
 def factor_site(mode: Hashable) -> str:

@@ -83,7 +83,10 @@ def test_a_predictive_mixture_agrees_with_monte_carlo(given, float64):
 
 def test_the_probits_predictions_equal_the_mixtures(float64):
     mean, variance = torch.tensor([-1.0, 0.5, 2.0]), torch.tensor([0.01, 0.3, 2.0])
-    exact, mixture = pt.likelihoods.Probit()._predictive(mean, variance, {}), Mixture(Probit, mean, variance)
+    exact, mixture = (
+        pt.likelihoods.Probit()._predictive(mean, variance, {}, None),
+        Mixture(Probit, mean, variance),
+    )
     for name in ("mean", "variance", "mean_variance"):
         torch.testing.assert_close(getattr(exact, name), getattr(mixture, name))
 

@@ -103,7 +103,7 @@ def test_new_labels_grow_their_mode_and_are_learned():
 def test_forgetting_follows_a_change():
     shifted = {"y": lambda rows: rows["y"] + (rows["user"] == "user3"), "f": lambda rows: rows["f"] + 1}
     future, test = FUTURE.assign(**shifted), TEST.assign(**shifted).query("user == 'user3'")
-    errors = [error(feed(fit(), future, 300, forget=share), test) for share in (0.0, 0.5)]
+    errors = [error(feed(fit(method=SHORT["cmm"]), future, 300, forget=share), test) for share in (0.0, 0.5)]
     assert errors[1] < min(NOISE, errors[0] / 2)
 
 

@@ -1,0 +1,57 @@
+"""What kind of time a table has, and the range that it covers."""
+
+import datetime as dt
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyrotensor.errors import DataError
+
+
+@dataclass(frozen=True)
+class Clock:
+    """`start` and `end` are numbers, or seconds. `zone` is only for showing datetimes."""
+
+    name: Hashable
+    kind: str
+    zone: str | None
+    start: float
+    end: float
+
+    @classmethod
+    def of(cls, column: pd.Index, start: float, end: float) -> "Clock":
+        zone = getattr(column, "tz", None)
+        named = zone and (getattr(zone, "key", None) or getattr(zone, "zone", None) or "UTC")
+        return cls(column.name, _kind(column), named, start, end)
+
+    @property
+    def span(self) -> float:
+        return self.end - self.start or 1.0
+
+    def check(self, column: pd.Index) -> None:
+        if len(column) and _kind(column) != self.kind:
+            raise DataError(
+                f"the fit's times, in column {self.name!r}, are {self.kind}; these are {_kind(column)}"
+            )
+
+    def show(self, times: Any) -> pd.Index:
+        """Times as the user knows them."""
+        times = np.asarray(times, dtype=float)
+        if self.kind == "numbers":
+            return pd.Index(times, name=self.name)
+        elapsed = pd.TimedeltaIndex((1e6 * times).round().astype("timedelta64[us]"), name=self.name)
+        return elapsed if self.kind == "durations" else pd.Timestamp(0, tz=self.zone).as_unit("us") + elapsed
+
+    def show_length(self, length: float) -> str:
+        return (
+            f"{length:.4g}" if self.kind == "numbers" else str(dt.timedelta(seconds=float(f"{length:.4g}")))
+        )
+
+
+def _kind(column: pd.Index) -> str:
+    if isinstance(column, pd.DatetimeIndex):
+        return "datetimes with no time zone" if column.tz is None else "datetimes with a time zone"
+    return "durations" if isinstance(column, pd.TimedeltaIndex) else "numbers"

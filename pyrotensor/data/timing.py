@@ -1,0 +1,85 @@
+"""The times of some observations, as models over time read them. Each result is computed once."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import fields, replace
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pyrotensor.data.clock import Clock
+from pyrotensor.data.observations import Observations
+from pyrotensor.errors import DataError
+from pyrotensor.ops.knots import Knots
+
+
+def times_of(data: Observations, reader: object) -> Tensor:
+    if data.times is None:
+        raise _no_times(reader)
+    return data.times
+
+
+def clock_of(data: Observations) -> Clock:
+    """That of the fit, if `data` are further rows for one, and otherwise their own."""
+    if data._whole is not None:
+        return clock_of(data._whole[0])
+    if (clock := data._own_clock()) is None:
+        raise _no_times("the model")
+    return clock
+
+
+def progress(data: Observations, reader: object) -> Tensor:
+    """Each entry's time, from 0 at the fit's first to 1 at its last. One outside gets the nearer end."""
+    times, clock = times_of(data, reader), clock_of(data)
+    return ((times - clock.start) / clock.span).clamp(0, 1)
+
+
+def knots_of(data: Observations, modes: tuple[Hashable, ...], reader: object) -> tuple[Knots, Tensor]:
+    """The distinct times of each combination of labels of `modes`, and each entry's knot."""
+    if data._whole is not None:
+        knots, rows = knots_of(data._whole[0], modes, reader)
+        return knots, rows[data._whole[1]]
+    times = times_of(data, reader)
+    if modes not in data._derived:
+        labels = [data.index[mode][:, None] for mode in modes]
+        nothing = torch.zeros(len(times), 0, dtype=torch.long, device=times.device)
+        data._derived[modes] = Knots(torch.cat([nothing, *labels], 1), times).distinct()
+    return data._derived[modes]
+
+
+def binned(data: Observations, bins: int) -> Observations:
+    """`data` with one more mode, named as the time column is: equal bins, labelled by their start."""
+    if data._whole is not None:
+        return binned(data._whole[0], bins)._batch(data._whole[1])
+    index = (progress(data, "time_bins") * bins + 1e-9).long().clamp(max=bins - 1)
+    if bins not in data._derived:
+        clock = clock_of(data)
+        data._derived[bins] = replace(
+            data,
+            modes=(*data.modes, clock.name),
+            index=data.index | {clock.name: index},
+            labels={**data.labels, clock.name: bin_labels(clock, bins)},
+        )
+    return data._derived[bins]
+
+
+def bin_labels(clock: Clock, bins: int) -> pd.Index:
+    return clock.show([clock.start + clock.span * k / bins for k in range(bins)])
+
+
+def reads_times(program: Callable[[Observations], object], data: Observations) -> bool:
+    """Run `program` on `data`, and tell whether it looked at their times."""
+    looks = []
+
+    class Watched(Observations):
+        def __getattribute__(self, name: str) -> Any:
+            looks.append(name)
+            return super().__getattribute__(name)
+
+    program(Watched(**{field.name: getattr(data, field.name) for field in fields(data) if field.init}))
+    return "times" in looks
+
+
+def _no_times(reader: object) -> DataError:
+    return DataError(f"{reader} needs times, and the data have none: name their column with time=, or --time")

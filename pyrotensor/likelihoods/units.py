@@ -1,0 +1,51 @@
+"""Between a user's values and the standardised ones that a model sees."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyrotensor.data import Observations
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """A user's value is `offset` + `scale` x the value that the model sees.
+
+    Each label of the mode `by` has its own two numbers instead, in a row of `table`, unless it has had no
+    entry: its row is then NaN, or missing.
+    """
+
+    offset: float = 0.0
+    scale: float = 1.0
+    by: Hashable | None = None
+    table: Tensor | None = None
+
+    def of(self, data: Observations) -> tuple[Any, Any]:
+        """The offset and the scale: numbers, or one of each for every entry."""
+        if self.table is None:
+            return self.offset, self.scale
+        own = self._rows(data)[data.index[self.by]]
+        return own[:, 0].nan_to_num(self.offset), own[:, 1].nan_to_num(self.scale)
+
+    @property
+    def common_scale(self) -> float:
+        """What puts a bias, the core or an error into the user's units, where there is only one unit."""
+        return self.scale if self.table is None else 1.0
+
+    def extended(self, data: Observations) -> "Units":
+        """With rows from `data` for the labels that have none."""
+        if self.by is None:
+            return self
+        known, index = self._rows(data), data.index[self.by]
+        count = index.bincount(minlength=len(known))
+        mean = known.new_zeros(len(known)).index_add_(0, index, data.values) / count
+        std = (torch.zeros_like(mean).index_add_(0, index, (data.values - mean[index]) ** 2) / count).sqrt()
+        scale = torch.where(std > 1e-14 * mean.abs(), std, torch.where(mean == 0, 1.0, mean.abs()))
+        return replace(self, table=torch.where(known.isnan(), torch.stack([mean, scale], 1), known))
+
+    def _rows(self, data: Observations) -> Tensor:
+        table = data.values.new_empty(0, 2) if self.table is None else self.table.to(data.values)
+        return torch.cat([table, table.new_full((max(data.size[self.by] - len(table), 0), 2), torch.nan)])

@@ -1,0 +1,68 @@
+"""The times at which some trajectories are held."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Knots:
+    """`labels`, (K, modes), say which trajectory each of `times` is on. With no modes there is only one.
+
+    Sorted by their labels and then their times, the trajectories follow each other in one long chain.
+    """
+
+    labels: Tensor
+    times: Tensor
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, rows: Tensor) -> "Knots":
+        return Knots(self.labels[rows], self.times[rows])
+
+    def distinct(self) -> tuple["Knots", Tensor]:
+        """The distinct knots in order, and each knot's position among them."""
+        position = ranks([*self.labels.T, self.times])
+        chosen = position.new_empty(int(position.max()) + 1)
+        chosen[position] = torch.arange(len(self), device=position.device)
+        return self[chosen], position
+
+    @cached_property
+    def gaps(self) -> Tensor:
+        """The time since the knot before, which is infinite for a trajectory's first."""
+        first = self.labels.diff(dim=0).any(1)
+        return torch.cat(
+            [self.times.new_full((1,), torch.inf), self.times.diff().masked_fill(first, torch.inf)]
+        )
+
+    @cached_property
+    def trajectory(self) -> Tensor:
+        """The number of each knot's trajectory."""
+        return self.gaps.isinf().cumsum(0) - 1
+
+    def shares_trajectory(self, other: "Knots") -> Tensor:
+        """Whether each knot is on a trajectory that `other` has too."""
+        both = joined(self, other)
+        number = ranks([*both.labels.T, torch.zeros_like(both.times)])
+        return torch.isin(number[: len(self)], number[len(self) :])
+
+
+def joined(*parts: Knots) -> Knots:
+    return Knots(torch.cat([part.labels for part in parts]), torch.cat([part.times for part in parts]))
+
+
+def merged(*parts: Knots) -> tuple[Knots, tuple[Tensor, ...]]:
+    """The distinct knots of all parts in order, and where each part's went."""
+    knots, position = joined(*parts).distinct()
+    return knots, position.split([len(part) for part in parts])
+
+
+def ranks(columns: list[Tensor]) -> Tensor:
+    """Each row's position among the distinct rows, in dictionary order."""
+    rank = columns[0].unique(return_inverse=True)[1]
+    for column in columns[1:]:
+        rank = (rank * len(column) + column.unique(return_inverse=True)[1]).unique(return_inverse=True)[1]
+    return rank

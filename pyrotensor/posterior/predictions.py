@@ -1,0 +1,91 @@
+"""What a fit says about some rows, in the user's units."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pyrotensor.data import Observations
+from pyrotensor.errors import DataError
+from pyrotensor.likelihoods.predictive import Predictive
+from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.posterior.isolation import isolated
+from pyrotensor.posterior.query import Query
+from pyrotensor.posterior.scores import scores
+
+_COLUMNS = ["mean", "std", "lower", "upper", "mean_std"]
+_CHUNK = 2**13  # rows whose predictive distributions are held at once
+
+
+class Predictions:
+    """For at least one row."""
+
+    def __init__(self, fitted: Fitted, data: Observations) -> None:
+        self.fitted, self.likelihood = fitted, fitted.model.likelihood
+        with isolated(0, fitted.device):
+            self.query = Query(fitted, data)
+        self.rows = self.query.rows
+        self.offset, self.scale = (
+            np.asarray(torch.as_tensor(own, dtype=torch.float64).cpu()) for own in fitted.units.of(self.rows)
+        )
+
+    def table(self, level: float, values: Tensor | None = None) -> tuple[pd.DataFrame, np.ndarray]:
+        """The frame that `predict` returns, and the log density of the encoded `values`."""
+        table, log_prob = np.empty((len(_COLUMNS), len(self.rows))), np.zeros(len(self.rows))
+        for chunk, p in self._predictives():
+            bounds = p.quantile((1 - level) / 2), p.quantile((1 + level) / 2)
+            table[:, chunk] = torch.stack([p.mean, p.variance.sqrt(), *bounds, p.mean_variance.sqrt()]).cpu()
+            if values is not None:
+                log_prob[chunk] = p.log_prob(values[chunk]).cpu()
+        table *= self.scale
+        table[[0, 2, 3]] += self.offset
+        return pd.DataFrame(table.T, self.rows._rows, _COLUMNS), log_prob - np.log(self.scale)
+
+    def scores(self) -> dict[str, float]:
+        with isolated(0, self.fitted.device):
+            support = self.likelihood._distribution(torch.zeros_like(self.rows.values), self.rows).support
+        encoded = self.likelihood._encode(self.rows, self.fitted.units, support)
+        predictions, log_prob = self.table(0.9, encoded)
+        yes_no = support is torch.distributions.constraints.boolean
+        return scores(predictions, (encoded if yes_no else self.rows.values).cpu().numpy(), log_prob, yes_no)
+
+    def means(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's mean, and the std of that mean."""
+        mean, std = np.empty((2, len(self.rows)))
+        for chunk, predictive in self._predictives():
+            mean[chunk], std[chunk] = predictive.mean.cpu(), predictive.mean_variance.sqrt().cpu()
+        return self.offset + self.scale * mean, self.scale * std
+
+    def draws(self, count: int, noisy: bool, seed: int) -> np.ndarray:
+        result, at_once = np.empty((count, len(self.rows))), self.query.draws_at_once()
+        with isolated(seed, self.fitted.device):
+            for start in range(0, count, at_once):
+                predictors, latents = self.query.draw(min(at_once, count - start))
+                for k, predictor in enumerate(predictors):
+                    given = self.likelihood._given(
+                        predictor, {n: own[k] for n, own in latents.items()}, self.rows
+                    )
+                    result[start + k] = (given.sample() if noisy else given.mean).cpu().numpy()
+        return self.offset + self.scale * result
+
+    def _predictives(self) -> Iterator[tuple[slice, Predictive]]:
+        with isolated(0, self.fitted.device):
+            mean, variance = self.query.moments()
+        for start in range(0, len(self.rows), _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            rows = self.rows._take(np.arange(start, start + len(mean[chunk])))
+            with isolated(0, self.fitted.device):
+                predictive = self.likelihood._predictive(
+                    mean[chunk], variance[chunk], self.query.beliefs, rows
+                )
+            yield chunk, predictive
+
+
+def predict(fitted: Fitted, data: Observations, level: float) -> pd.DataFrame:
+    if not isinstance(level, float) or not 0 < level < 1:
+        raise DataError(f"level is a probability between 0 and 1, not {level!r}")
+    if not len(data):
+        return pd.DataFrame(np.empty((0, len(_COLUMNS))), data._rows, _COLUMNS)
+    return Predictions(fitted, data).table(level)[0]

@@ -1,0 +1,59 @@
+"""Starting a fit from an earlier one."""
+
+from dataclasses import fields, replace
+
+import torch
+from torch import Tensor
+
+from pyrotensor.data import Observations
+from pyrotensor.data.labels import locate
+from pyrotensor.errors import DataError
+from pyrotensor.models import Decomposition
+from pyrotensor.ops.knots import Knots
+from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.poutine.families import Belief, ChainBelief, map_tensors
+from pyrotensor.poutine.mean_field import prior_belief
+from pyrotensor.poutine.reader import ModelReader
+
+
+def starting_point(
+    init: Fitted, model: Decomposition, reader: ModelReader, data: Observations
+) -> dict[str, Belief]:
+    """An earlier fit's beliefs, for the sites that `reader` saw, with rows matched to `data` by label."""
+    if list(init.labels) != list(data.modes):
+        raise DataError(f"init was fitted on the modes {list(init.labels)}, not on {list(data.modes)}")
+    if init.clock is not None and data.times is not None:
+        init.clock.check(data._time_column)
+    device, sources = data.values.device, {}
+    for mode, known in init.labels.items():  # each label's row in init's, which are followed by the prior's
+        position = torch.tensor(locate(known, data.labels[mode]), device=device)
+        sources[mode] = torch.where(
+            position < 0, torch.arange(len(position)).to(position) + len(known), position
+        )
+    priors: dict[str, Belief] = {}
+    beliefs = {}
+    for name, site in reader.latent.items():
+        prior = priors[name] = prior_belief(site, priors)
+        if name not in init.beliefs:
+            continue
+        belief = map_tensors(lambda part: part.to(device), init.beliefs[name])
+        own = [sources[mode] for mode in model._modes_of(name, data)]
+        first = int(bool(own) or isinstance(prior, ChainBelief))  # the labels and the times may differ
+        shapes = [[getattr(b, field.name).shape[first:] for field in fields(b)] for b in (belief, prior)]
+        if type(belief) is not type(prior) or shapes[0] != shapes[1]:
+            if "." in name:  # a prior's own site, where the prior has changed
+                continue
+            raise DataError(
+                f"init's site {name!r} has the shape {tuple(belief.mean.shape)}, and not {tuple(site.shape)}"
+            )
+        beliefs[name] = priors[name] = _matched(belief, prior, own)
+    return beliefs
+
+
+def _matched(belief: Belief, prior: Belief, sources: list[Tensor]) -> Belief:
+    if isinstance(belief, ChainBelief) and isinstance(prior, ChainBelief):
+        labels = prior.labels.clone()
+        for k, source in enumerate(sources):
+            labels[:, k] = source[labels[:, k]]
+        return replace(belief.at(Knots(labels, prior.times)), labels=prior.labels)
+    return map_tensors(lambda *parts: torch.cat(parts)[sources[0]], belief, prior) if sources else belief

@@ -1,0 +1,71 @@
+"""What a prior over time returns, so that a decomposition need not know about time."""
+
+import re
+import string
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyrotensor.errors import UnsupportedError
+
+
+@dataclass(frozen=True, eq=False)
+class Varying:
+    """A core, or a mode's rows, whose value at entry n is `table[rows[n]]`, summed against `basis[n]`.
+
+    Either step may be None. It stands in `pt.contract` where the constant tensor would: a mode's
+    rows go with that mode's `index`.
+    """
+
+    name: str
+    table: Tensor
+    index: Tensor | None
+    rows: Tensor | None
+    basis: Tensor | None = None
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        raise self.misused()
+
+    def __getitem__(self, index: Any) -> Any:
+        raise self.misused()
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        raise UnsupportedError(
+            f"a latent that varies with time goes into pt.contract, not {function.__name__}"
+        )
+
+    def misused(self) -> UnsupportedError:
+        how = "as it is" if self.index is None else "with its own mode's data.index"
+        return UnsupportedError(f"site {self.name!r} varies with time, so it goes into pt.contract, {how}")
+
+
+def spell_out(equation: str, operands: Sequence[Any]) -> tuple[Any, ...]:
+    """The same contraction's equation and operands, with tensors and indexes in place of each `Varying`."""
+    pairs = [operand if isinstance(operand, tuple | list) else (operand, None) for operand in operands]
+    if not any(isinstance(table, Varying) for table, _ in pairs):
+        return equation, *operands
+    if not re.fullmatch(r"[a-zA-Z,]*->[a-zA-Z]+", equation):
+        raise UnsupportedError(f"with a prior over time, contract({equation!r}) must name its entries' axis")
+    inputs, output = equation.split("->")
+    spare = (letter for letter in string.ascii_letters if letter not in equation)
+    entry, spelt = output[0], []
+    for axes, operand, (own, index) in zip(inputs.split(","), operands, pairs, strict=True):
+        if not isinstance(own, Varying):
+            spelt.append((axes, operand))
+            continue
+        if index is not own.index and (
+            index is None or own.index is None or not torch.equal(index, own.index)
+        ):
+            raise own.misused()
+        axes = axes if index is None else axes[1:]
+        if own.basis is not None:
+            axes = next(spare) + axes
+            spelt.append((entry + axes[0], own.basis))
+        spelt.append((axes, own.table) if own.rows is None else (entry + axes, (own.table, own.rows)))
+    return ",".join(axes for axes, _ in spelt) + "->" + output, *(operand for _, operand in spelt)
