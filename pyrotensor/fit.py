@@ -25,6 +25,7 @@ from pyrotensor.poutine.linear import IndexCache
 from pyrotensor.poutine.mean_field import family
 from pyrotensor.poutine.reader import ModelReader
 
+OUTLYING = 5  # standard deviations
 METHODS: dict[str, type[Method]] = {method._name: method for method in (CMM, EP, SVI, ADF)}
 
 
@@ -103,7 +104,13 @@ def _best_method(reader: ModelReader) -> Method:
         graph = Graph(reader, IndexCache())
     except UnsupportedError:
         return SVI()
-    return CMM() if graph.is_gaussian else EP()
+    return CMM() if graph.is_gaussian and not any(_has_outliers(site.noise.y) for site in graph.observed) else EP()
+
+
+def _has_outliers(values: torch.Tensor) -> bool:
+    """Whether most of the variance is in a few far values, to which `cmm` would bend the factors."""
+    squares = (values - values.mean()).square()
+    return bool(squares[squares > OUTLYING**2 * squares.mean()].sum() > squares.sum() / 2)
 
 
 def _doubts(fitted: Fitted, data: Observations, yes_no: bool) -> list[str]:

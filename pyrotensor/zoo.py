@@ -43,7 +43,6 @@ class BCTT(Tucker):
     Fang, Narayan, Kirby and Zhe, "Bayesian Continuous-Time Tucker Decomposition", ICML 2022.
     """
 
-    _method = "cmm"
     bias: bool | priors.Prior = False
     core: priors.Prior = PROCESS
 

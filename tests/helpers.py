@@ -24,6 +24,17 @@ def planted(shape=(14, 12, 6), rank=2, entries=1200, noise=NOISE, bias=0.5, sign
     return pd.DataFrame(labels | {"f": f, "y": y, "hit": hit.astype(int)})
 
 
+def simulated(entries=2000, noise=0.1, size=50, cycles=1, seed=0):
+    """The BCTT paper's simulation: two clusters of rows in each mode, and sines and cosines in a 2 x 2 core."""
+    rng = np.random.default_rng(seed)
+    side = np.where(np.arange(size) < size // 2, 1, -1)[:, None]
+    u, v = (side * centre + 0.1**0.5 * rng.normal(size=(size, 2)) for centre in ([-1, 1], [1, 1]))
+    i, j, t = rng.integers(size, size=entries), rng.integers(size, size=entries), rng.random(entries)
+    sin, cos = np.sin(2 * np.pi * cycles * t), np.cos(2 * np.pi * cycles * t)
+    f = np.einsum("na,abn,nb->n", u[i], np.array([[sin, cos], [sin * cos, sin**2 * cos]]), v[j])
+    return pd.DataFrame({"user": i, "item": j, "t": t, "f": f, "y": f + noise * rng.normal(size=entries)})
+
+
 def quick_fit(model, data, method=None, **options):
     """A fit that is cut short on purpose."""
     with warnings.catch_warnings(action="ignore", category=pt.FitWarning):

@@ -7,7 +7,7 @@ from typing import Any
 from pyrotensor import poutine
 from pyrotensor.errors import require_count
 from pyrotensor.infer.method import Method, Program, Step
-from pyrotensor.infer.stopping import levelled_off
+from pyrotensor.infer.stopping import levelled_off, only_wavering
 from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.ep_messenger import DAMPING, check_damping
 
@@ -34,4 +34,4 @@ class EP(Method):
         while True:
             sweep(data)
             scores.append(beliefs.diagnostics["log_loo"])
-            yield Step(beliefs.diagnostics, levelled_off(scores, len(data)))
+            yield Step(beliefs.diagnostics, levelled_off(scores, len(data)) or only_wavering(scores, len(data)))

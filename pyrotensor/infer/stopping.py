@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 TOLERANCE = 1e-3  # nats an entry
 
 
@@ -13,3 +15,12 @@ def levelled_off(scores: Sequence[float], entries: int) -> bool:
     window = max(10, len(scores) // 5)
     recent = scores[-window - 1 :]
     return len(scores) > window and max(recent) - min(recent) < TOLERANCE * entries
+
+
+def only_wavering(scores: Sequence[float], entries: int) -> bool:
+    """Whether the last ten sweeps have no trend beyond their own small jitter, which outliers keep up in EP."""
+    if len(scores) <= 10:
+        return False
+    recent = np.array(scores[-10:])
+    jitter = np.sqrt(np.mean(np.diff(recent, 2) ** 2))
+    return bool(abs(recent[5:].mean() - recent[:5].mean()) < jitter < 10 * TOLERANCE * entries)

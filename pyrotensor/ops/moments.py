@@ -116,8 +116,8 @@ def pair_operands(
 def pair_summands(term: Term, other: Term, blocks: Mapping[str, Block]) -> Iterator[list[Operand]]:
     """Products that sum to E[term * other].
 
-    A cavity of a matrix, or of a block that all entries share, has the second moment V + m m' + w w'. Taking the
-    three apart avoids a d x d matrix per entry, which for a Tucker core would be most of the work.
+    A cavity of a matrix, or of a block that all entries share, has the second moment V + m m' + w w'.
+    Taking the three apart avoids a d x d matrix per entry, which for a Tucker core would be most of the work.
     """
     for name in shared(term, other, blocks):
         block = blocks[name]
