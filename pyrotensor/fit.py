@@ -104,7 +104,11 @@ def _best_method(reader: ModelReader) -> Method:
         graph = Graph(reader, IndexCache())
     except UnsupportedError:
         return SVI()
-    return CMM() if graph.is_gaussian and not any(_has_outliers(site.noise.y) for site in graph.observed) else EP()
+    return (
+        CMM()
+        if graph.is_gaussian and not any(_has_outliers(site.noise.y) for site in graph.observed)
+        else EP()
+    )
 
 
 def _has_outliers(values: torch.Tensor) -> bool:

@@ -25,7 +25,7 @@ def planted(shape=(14, 12, 6), rank=2, entries=1200, noise=NOISE, bias=0.5, sign
 
 
 def simulated(entries=2000, noise=0.1, size=50, cycles=1, seed=0):
-    """The BCTT paper's simulation: two clusters of rows in each mode, and sines and cosines in a 2 x 2 core."""
+    """The BCTT paper's simulation: two clusters of rows a mode, and sines and cosines in a 2 x 2 core."""
     rng = np.random.default_rng(seed)
     side = np.where(np.arange(size) < size // 2, 1, -1)[:, None]
     u, v = (side * centre + 0.1**0.5 * rng.normal(size=(size, 2)) for centre in ([-1, 1], [1, 1]))

@@ -215,3 +215,8 @@ def test_a_gpu_gives_the_processors_predictions(method, data):
         quick_fit(pt.CP(2), data, SHORT[method], device=d).predict(data) for d in ("cuda", "cpu")
     )
     np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-2)
+
+
+def test_values_with_far_outliers_get_ep_by_default(frame):
+    rows = frame[:300].assign(y=lambda own: own["y"].mask(own.index < 2, 100.0))
+    assert pt.fit(pt.CP(1), pt.Observations.from_frame(rows, MODES, "y")).method == "ep"

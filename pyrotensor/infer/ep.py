@@ -34,4 +34,6 @@ class EP(Method):
         while True:
             sweep(data)
             scores.append(beliefs.diagnostics["log_loo"])
-            yield Step(beliefs.diagnostics, levelled_off(scores, len(data)) or only_wavering(scores, len(data)))
+            yield Step(
+                beliefs.diagnostics, levelled_off(scores, len(data)) or only_wavering(scores, len(data))
+            )

@@ -18,7 +18,7 @@ def levelled_off(scores: Sequence[float], entries: int) -> bool:
 
 
 def only_wavering(scores: Sequence[float], entries: int) -> bool:
-    """Whether the last ten sweeps have no trend beyond their own small jitter, which outliers keep up in EP."""
+    """Whether the last ten sweeps have no trend beyond their own small jitter, which outliers keep up."""
     if len(scores) <= 10:
         return False
     recent = np.array(scores[-10:])

@@ -1,6 +1,7 @@
 """Plots of a posterior. Each function returns a matplotlib figure."""
 
+from pyrotensor.plot.dynamics import core_over_time, core_structure, series
 from pyrotensor.plot.sparsity import core_clusters, selection
 from pyrotensor.plot.stream import running_error
 
-__all__ = ["core_clusters", "running_error", "selection"]
+__all__ = ["core_clusters", "core_over_time", "core_structure", "running_error", "selection", "series"]

@@ -90,11 +90,16 @@ class ADFMessenger(SweepMessenger):
         batch.blocks |= chains
         rows = {name: batch.rows.get(name, whole) for name in batch.operands if name not in chains}
         pages = {name: stream.ledgers[name].page.take(rows[name]) for name in rows}
-        beliefs = _before(batch, stream, pages, first) | {n: own.combine(None, {}) for n, own in chains.items()}
+        beliefs = _before(batch, stream, pages, first) | {
+            n: own.combine(None, {}) for n, own in chains.items()
+        }
         figures = _test(batch, beliefs)
         starting = [name for name in batch.factors() if name in pages and pages[name].written.isinf().any()]
         started = {name: _started(name, pages[name], batch, stream, guess, generator) for name in starting}
-        pages, beliefs = pages | started, beliefs | {n: own for n, own in _before(batch, stream, started, False).items() if n in started}
+        pages, beliefs = (
+            pages | started,
+            beliefs | {n: own for n, own in _before(batch, stream, started, False).items() if n in started},
+        )
         best = self._sweeps(batch, beliefs, figures["log_predictive"], stream.entries)
         if first and not guess and batch.factors() and batch.entries >= RICH * max(map(len, rows.values())):
             warmed = self._warmed(batch, stream, vague)

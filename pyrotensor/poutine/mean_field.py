@@ -19,6 +19,7 @@ from pyrotensor.distributions.wishart import Wishart
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.ops.gaussian import Message, invert, matvec
 from pyrotensor.poutine.beliefs import State
+from pyrotensor.poutine.cmm_messenger import cmm_sweep
 from pyrotensor.poutine.chain_prior import chain_at, first_point, is_chain
 from pyrotensor.poutine.families import (
     Belief,
@@ -224,8 +225,13 @@ def _initial_beliefs(reader: ModelReader) -> dict[str, Belief]:
     )
     for name, site in reader.latent.items():
         prior = prior_belief(site, beliefs)
-        if isinstance(prior, ChainBelief | PointBelief):
+        if isinstance(prior, PointBelief):
             beliefs[name] = warmed.get(name, prior)
+        elif isinstance(prior, ChainBelief):
+            precision = invert(prior.covariance)
+            level = prior.variance.sqrt() * torch.rand_like(prior.mean[0]) * (name in multiplied)
+            shift = matvec(precision, level.reshape(prior.site_shift.shape))
+            beliefs[name] = warmed.get(name, replace(prior, site_precision=precision, site_shift=shift))
         elif isinstance(prior, GaussianBelief):
             std = prior.variance.sqrt().clamp(max=1)
             step = std * torch.rand_like(std) * (name in multiplied)
@@ -255,6 +261,8 @@ def _warmed(reader: ModelReader) -> dict[str, Belief]:
     state = State(seed=int(torch.randint(2**62, (), device="cpu")))
     with torch.no_grad():
         start(graph, state)
+        for _ in range(3 if graph.chains else 0):  # a chain's guide is its sites, which the start may leave empty
+            cmm_sweep(graph, state.beliefs, state)
     return {name: state.beliefs[name] for name in [*graph.operands, *graph.points]}
 
 

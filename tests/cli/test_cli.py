@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import pyrotensor as pt
 from pyrotensor.cli import main
+from tests.helpers import rmse, simulated
 
 FIT = "fit table.csv --modes user,item,day --value y --rank 2 --out new"
 
@@ -135,3 +136,16 @@ def test_a_chunk_keeps_the_decimal_mark_that_an_earlier_one_settled(run, monkeyp
     Path("t.csv").write_text("a;b;y\nx;p;1,5\nx;q;1,25\nz;p;1,375\nz;q;1,125\n")
     assert run("fit t.csv --modes a,b --value y --model POST --out new")[0] == 0
     assert pt.load("new").to_dense().mean.max() < 3
+
+
+def test_a_model_over_time_reads_dates_in_every_command(run):
+    rows = simulated(500, size=4).sort_values("t")
+    rows["t"] = pd.Timestamp("2024-01-01") + pd.to_timedelta((rows["t"] * 300).round(), "D")
+    rows[:400].to_csv("early.csv", index=False, date_format="%d.%m.%Y")
+    rows[400:].to_csv("late.csv", index=False)
+    assert run("fit early.csv --modes user,item --value y --time t --model bctt --rank 2 --out new")[0] == 0
+    assert run("update new late.csv")[0] == 0
+    printed = pd.read_csv(io.StringIO(run("predict new late.csv")[1]))
+    assert rmse(printed["mean"], printed["f"]) < 0.1
+    assert "lengthscale" in run("show new")[1] and str(rows["t"].max()) in run("show new")[1]
+    assert run("predict new table.csv")[0] == 2

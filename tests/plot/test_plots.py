@@ -2,11 +2,12 @@ import io
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import pyrotensor as pt
-from tests.helpers import quick_fit
+from tests.helpers import quick_fit, simulated
 
 ODD = "_$\\nonsense{$"
 
@@ -46,8 +47,41 @@ def test_the_projection_keeps_the_most_variance_that_a_plane_can(bass):
 
 
 @pytest.mark.parametrize(
-    ("plot", "message"), [(pt.plot.running_error, "by adf or update"), (pt.plot.selection, "SpikeAndSlab")]
+    ("plot", "message"),
+    [
+        (pt.plot.running_error, "by adf or update"),
+        (pt.plot.selection, "SpikeAndSlab"),
+        (pt.plot.core_over_time, "BCTT"),
+    ],
 )
 def test_a_posterior_that_lacks_the_part_is_refused(posterior, plot, message):
     with pytest.raises(pt.DataError, match=message):
         plot(posterior)
+
+
+@pytest.fixture(scope="module", params=["numbers", "datetimes"])
+def timed(request):
+    rows = simulated(400, size=6).rename(columns={"t": ODD}).replace({"user": {0: ODD}})
+    if request.param == "datetimes":
+        rows[ODD] = pd.Timestamp("2024-01-01", tz="Asia/Tokyo") + pd.to_timedelta(
+            (rows[ODD] * 5000).round(), "h"
+        )
+    return rows, quick_fit(pt.zoo.BCTT(2), pt.Observations.from_frame(rows, ["user", "item"], "y", ODD))
+
+
+def test_the_curves_and_the_panels_are_the_core(timed):
+    rows, posterior = timed
+    times = rows[ODD].drop_duplicates().sort_values()[::100]
+    core = posterior.core(times).mean
+    for line in drawn(pt.plot.core_over_time(posterior, times, elements=3)).lines:
+        assert_allclose(line.get_ydata(), core[:, *map(int, line.get_label().split(","))])
+    assert_allclose(drawn(pt.plot.core_structure(posterior, times)).images[0].get_array(), core[0].T)
+
+
+def test_a_series_shows_its_own_rows_and_goes_on_past_them(timed):
+    rows, posterior = timed
+    axes = drawn(pt.plot.series(posterior, {"user": ODD, "item": 1}, rows))
+    assert_allclose(axes.collections[1].get_offsets()[:, 1], rows.query("user == @ODD and item == 1")["y"])
+    assert max(axes.lines[0].get_xdata()) > rows[ODD].max()
+    with pytest.raises(pt.DataError, match="unknown label of 'item' 77"):
+        pt.plot.series(posterior, {"user": ODD, "item": 77})
