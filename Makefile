@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+EXPERIMENTS := scores seeds time_to_error memory stream_scores stream_order stream_cost \
+	time_scores time_series time_cost
 
 .PHONY: demo test lint experiments
 
@@ -16,13 +18,8 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 experiments: .venv/installed
-	$(BIN)/python experiments/scores.py
-	$(BIN)/python experiments/seeds.py
-	$(BIN)/python experiments/time_to_error.py
-	$(BIN)/python experiments/memory.py
-	$(BIN)/python experiments/stream_scores.py
-	$(BIN)/python experiments/stream_order.py
-	$(BIN)/python experiments/stream_cost.py
+	$(BIN)/pip install --quiet --editable '.[peers]'
+	for name in $(EXPERIMENTS); do $(BIN)/python experiments/$$name.py || exit 1; done
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

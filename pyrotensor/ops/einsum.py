@@ -3,88 +3,31 @@
 The letter ``n`` is always the entry's axis, and comes first wherever it appears.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import opt_einsum
 import torch
 from torch import Tensor
 
+from pyrotensor.ops.operands import Index, Operand
+
 CHUNK = 2**18  # numbers in a chunk's widest array
 SORT_ABOVE = 2**17  # numbers in a table of sums; a smaller one stays in the cache in any order
 GROUP_ABOVE = 2**17  # numbers that the entries of one row would gather, on average
+FEW_PAIRS = 4  # entries a pair of rows, from which they share the work
+MANY = 2**13  # entries, from which finding those pairs pays
 WIDE = 64  # numbers in a row, from which gathering it costs more than sorting out the other operands
-
-
-class Index:
-    """Which of a table's `size` rows each entry reads. It remembers how to sort the entries by row."""
-
-    def __init__(self, rows: Tensor, size: int) -> None:
-        self.rows = rows
-        self.size = size
-        self._sorted: WeakKeyDictionary[Index, Index] = WeakKeyDictionary()
-
-    @cached_property
-    def order(self) -> "Index":
-        """The entries, sorted by their row."""
-        return Index(self.rows.argsort(stable=True), len(self.rows))
-
-    @cached_property
-    def groups(self) -> tuple[Tensor, ...]:
-        """Each row's entries."""
-        return self.order.rows.split(self.rows.bincount(minlength=self.size).tolist())
-
-    def sort(self, other: "Index | None") -> "Index":
-        """`other` with its entries in `order`. None stands for a table with one row per entry."""
-        if other is None:
-            return self.order
-        if other not in self._sorted:
-            self._sorted[other] = Index(other.rows[self.order.rows], other.size)
-        return self._sorted[other]
-
-
-@dataclass(frozen=True)
-class Operand:
-    """`table[index]` with the subscripts `axes`, gathered one chunk at a time.
-
-    Each of `outer` holds a vector v per entry, whose v v' is added to that entry's matrix.
-    """
-
-    table: Tensor
-    axes: str
-    index: Index | None = None
-    outer: tuple[Tensor, ...] = ()
-
-    def take(self, entries: slice) -> Tensor:
-        if not self.axes.startswith("n"):
-            return self.table
-        if self.index is None:
-            return self.table[entries]
-        chunk = self.table.index_select(0, self.index.rows[entries])
-        for vectors in self.outer:
-            v = vectors[entries]
-            chunk.view(len(v), v.shape[1], v.shape[1]).addcmul_(v[:, :, None], v[:, None, :])
-        return chunk
-
-    def within(self, index: Index, row: int) -> "Operand":
-        """For the entries of one row of `index`, which all share that row of a table."""
-        entries = index.groups[row]
-        if "n" not in self.axes:
-            return self
-        if self.index is None:
-            return Operand(self.table[entries], self.axes)
-        if self.index is index and not self.outer:
-            return Operand(self.table[row], self.axes[1:])
-        own = Index(self.index.rows[entries], self.index.size)
-        return Operand(self.table, self.axes, own, tuple(vectors[entries] for vectors in self.outer))
 
 
 def per_entry(operands: Sequence[Operand], out: str, count: int) -> Tensor:
     """The contraction for each of `count` entries, of shape (count, *out)."""
+    if pair := _pair(operands, count):
+        return per_entry(_on_pairs(operands, out, *pair), out, count)
     result = operands[0].table.new_empty(count, *_shape(operands, out))
     if wide := _wide(operands, count):
         for row, group in enumerate(wide.groups):
@@ -102,7 +45,16 @@ def per_row(operands: Sequence[Operand], out: str, count: int, index: Index | No
         for _, chunk in _chunks(operands, out, count):
             result += chunk
         return result
-    if wide := _wide([*operands, Operand(result, "n" + out, index)], count):
+    everything = [*operands, Operand(result, "n" + out, index)]
+    if pair := _pair(everything, count):
+        if index not in pair:
+            return per_row(_on_pairs(operands, out, *pair), out, count, index)
+        other = pair[1] if index is pair[0] else pair[0]
+        inner, outer, kept = _split(operands, out, index, other, inward=True)
+        joint, rows, _ = index.pairs(other)
+        sums = Operand(per_row(outer, kept, count, joint), "n" + kept)
+        return per_row([*inner, sums], out, joint.size, rows)
+    if wide := _wide(everything, count):
         for row, group in enumerate(wide.groups):
             own = [op.within(wide, row) for op in operands]
             if wide is index:
@@ -116,6 +68,48 @@ def per_row(operands: Sequence[Operand], out: str, count: int, index: Index | No
     for entries, chunk in _chunks(operands, "n" + out, count):
         result.index_add_(0, index.rows[entries], chunk)
     return result
+
+
+def _pair(operands: Sequence[Operand], count: int) -> tuple[Index, Index] | None:
+    """The indexes of a table of matrices and of another table, if many entries read the same two rows.
+
+    In a table of events, for one, a user's entries come in bursts at the same time.
+    """
+    tables = [op for op in operands if op.index and not op.outer] if count >= MANY else []
+    pairs = [
+        (wide.index, other.index)
+        for wide, other in itertools.permutations(tables, 2)
+        if wide.index and other.index and wide.index is not other.index
+        if len(wide.axes) > 2 and set(other.axes) < set(wide.axes) and len(other.axes) > 1
+    ]
+    best = min(pairs, key=lambda pair: pair[0].pairs(pair[1])[0].size, default=None)
+    shared = best and FEW_PAIRS * best[0].pairs(best[1])[0].size <= count
+    return best if shared and any(op.index not in (best or ()) for op in operands if "n" in op.axes) else None
+
+
+def _split(
+    operands: Sequence[Operand], out: str, first: Index, second: Index, inward: bool
+) -> tuple[list[Operand], list[Operand], str]:
+    """The operands that a pair of rows settles, on the distinct pairs; the rest; and the axes between them.
+
+    `inward` sums the rest over each pair's entries, and otherwise the pair's go out to the entries.
+    """
+    _, own, other = first.pairs(second)
+    inner, outer = [], []
+    for op in operands:
+        if "n" not in op.axes or (op.index in (first, second) and not op.outer):
+            inner.append(replace(op, index={first: own, second: other, None: None}[op.index]))
+        else:
+            outer.append(op)
+    source, target = (outer, inner) if inward else (inner, outer)
+    kept = {a for op in source for a in op.axes} & {*out, *(a for op in target for a in op.axes)}
+    return inner, outer, "".join(sorted(kept - {"n"}))
+
+
+def _on_pairs(operands: Sequence[Operand], out: str, first: Index, second: Index) -> list[Operand]:
+    inner, outer, kept = _split(operands, out, first, second, inward=False)
+    joint = first.pairs(second)[0]
+    return [Operand(per_entry(inner, kept, joint.size), "n" + kept, joint), *outer]
 
 
 def _wide(operands: Sequence[Operand], count: int) -> Index | None:
@@ -167,7 +161,16 @@ def _plan(equation: str, sizes: tuple[tuple[str, int], ...]) -> tuple[Any, int]:
     def contract(*chunks: Tensor) -> Tensor:
         stack = list(chunks)
         for positions, pair in steps:
-            stack.append(torch.einsum(pair, *[stack.pop(position) for position in positions]))
+            stack.append(_einsum(pair, *[stack.pop(position) for position in positions]))
         return stack[0]
 
     return contract, max(CHUNK // width, 32)
+
+
+def _einsum(equation: str, *tensors: Tensor) -> Tensor:
+    """A dot product for each entry is several times faster this way than as tiny matrix products."""
+    inputs, output = equation.split("->")
+    if output == "n" and len(tensors) == 2 and len(set(inputs.split(","))) == 1 and inputs[0] == "n":
+        product = (tensors[0] * tensors[1]).reshape(len(tensors[0]), -1)
+        return product @ product.new_ones(product.shape[1])
+    return torch.einsum(equation, *tensors)

@@ -5,13 +5,14 @@ x' = (A[k] kron I) x + offset[k] + N(0, noise[k]), and weighs it by the site exp
 may be singular. Means and shifts have a last axis of columns, which are smoothed side by side.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pyrotensor.ops.scan import Elements, affine, scan
+from pyrotensor.ops.scan import Elements, scan
 
 SEGMENT = 12  # steps that are filtered one after another, in all segments at once
 
@@ -35,6 +36,7 @@ class Filtered(NamedTuple):
     remaining: Tensor  # (I + L C)^-1
     alpha: Tensor  # d log Z / dm, for the site's integral Z
     beta: Tensor  # -d2 log Z / dm2
+    segments: Elements = ()  # of a whole chain, for the smoother
 
 
 class Smoothed(NamedTuple):
@@ -60,35 +62,47 @@ def steps(transition: Tensor, noise: Tensor, precision: Tensor, shift: Tensor) -
 def kalman_filter(chain: Steps) -> Filtered:
     """A scan over the segments gives the state before each, and then all are filtered at once."""
     count, n, columns = chain.offset.shape
-    length = min(count, SEGMENT)
-    padded = (pad(part, (0, 0, 0, 0, 0, -count % length)).unflatten(0, (-1, length)) for part in chain)
-    abreast = [Steps(*parts) for parts in zip(*(part.unbind(1) for part in padded), strict=True)]
+    abreast = [Steps(*parts) for parts in _abreast(*chain)]
     mean, covariance = chain.noise.new_zeros(1, n, columns), chain.noise.new_zeros(1, n, n)
-    if count > length:
-        _, means, covariances, _, _ = scan(_compose, tuple(part[:-1] for part in _segments(abreast)))
+    segments = _segments(abreast) if count > SEGMENT else ()
+    if segments:
+        _, means, covariances, _, _ = scan(_compose, tuple(part[:-1] for part in segments))
         mean, covariance = torch.cat([mean, means]), torch.cat([covariance, covariances])
     results = []
     for step in abreast:
         results.append(_filter_step(mean, covariance, step))
-        mean, covariance = results[-1].mean, results[-1].covariance
-    return Filtered(*(torch.stack(parts, 1).flatten(0, 1)[:count] for parts in zip(*results, strict=True)))
+        mean, covariance = results[-1][:2]
+    return Filtered._make([*_in_line(results, count), segments])
 
 
 def rts_smoother(chain: Steps, filtered: Filtered) -> Smoothed:
     """In Bryson and Frazier's form, which inverts no covariance, however small a step's noise is."""
-    d, n = chain.precision.shape[-1], chain.noise.shape[-1]
-    values = filtered.covariance[:, :d]
-    # The transpose of d(filtered mean) / d(predicted mean).
-    top = torch.cat([filtered.remaining, -chain.precision @ values[..., d:]], -1)
-    passed = torch.cat([top, torch.eye(n).to(top)[d:].expand(len(top), -1, -1)], 1)
-    following = chain.transition.roll(-1, 0)
-    own = pad(filtered.alpha, (0, 0, 0, n - d)), pad(filtered.beta, (0, n - d, 0, n - d))
-    backward = scan(affine, tuple(part.flip(0) for part in (_move(following, passed.mT).mT, *own)))
-    alpha, beta = (part.flip(0) for part in backward[1:])
-    mean = filtered.mean + filtered.covariance @ _move(following.mT, alpha.roll(-1, 0))
-    reach = _move(following, values.mT)
-    covariance = values[..., :d] - reach.mT @ beta.roll(-1, 0) @ reach
-    return Smoothed(mean, (covariance + covariance.mT) / 2, alpha, beta)
+    (count, n, columns), d = chain.offset.shape, chain.precision.shape[-1]
+    alpha, beta = chain.noise.new_zeros(1, n, columns), chain.noise.new_zeros(1, n, n)
+    if filtered.segments:  # all later segments are one site on a segment's last state
+        later = scan(lambda a, b: _compose(b, a), tuple(part[1:].flip(0) for part in filtered.segments))
+        shift, precision = later[3].flip(0), later[4].flip(0)
+        mean, covariance = (part[SEGMENT - 1 : -1 : SEGMENT] for part in filtered[:2])
+        remaining = torch.linalg.inv(torch.eye(n).to(mean).baddbmm(precision, covariance))
+        alpha = torch.cat([remaining @ (shift - precision @ mean), alpha])
+        beta = torch.cat([remaining @ precision, beta])
+    results, parts = (
+        [],
+        (filtered.mean, filtered.covariance, filtered.remaining, filtered.alpha, filtered.beta),
+    )
+    for transition, precision, mean, covariance, remaining, own_alpha, own_beta in reversed(
+        _abreast(chain.transition, chain.precision, *parts)
+    ):
+        values = covariance[:, :d].contiguous()
+        mean, covariance = mean.baddbmm(covariance, alpha), values[..., :d] - values @ beta @ values.mT
+        # Back through the site: d(filtered mean) / d(predicted mean) has these columns, and then I's.
+        back = torch.cat([remaining, -precision @ values[..., d:]], -1)
+        alpha, top = torch.cat([own_alpha.baddbmm(back, alpha), alpha[:, d:]], 1), back @ beta
+        corner, side = own_beta.baddbmm(top, back.mT), top[..., d:]
+        beta = _symmetric(torch.cat([corner, side], -1), beta[:, d:, d:])
+        results.append((mean, (covariance + covariance.mT) / 2, alpha, beta))
+        alpha, beta = _move(transition.mT, alpha), _move_twice(transition.mT, beta)
+    return Smoothed(*_in_line(results[::-1], count))
 
 
 def log_evidence(chain: Steps, filtered: Filtered) -> Tensor:
@@ -114,20 +128,38 @@ def _move(transition: Tensor, matrix: Tensor) -> Tensor:
     return (transition @ matrix.reshape(len(matrix), transition.shape[-1], -1)).reshape(matrix.shape)
 
 
-def _filter_step(mean: Tensor, covariance: Tensor, step: Steps) -> Filtered:
+def _move_twice(transition: Tensor, symmetric: Tensor) -> Tensor:
+    return _move(transition, _move(transition, symmetric).mT)
+
+
+def _symmetric(top: Tensor, corner: Tensor) -> Tensor:
+    """The matrix with these first rows, and this last block of its diagonal."""
+    return torch.cat([top, torch.cat([top[..., top.shape[1] :].mT, corner], -1)], 1)
+
+
+def _abreast(*parts: Tensor) -> list[Elements]:
+    """The first step of every segment, then the second, and so on. The last segment is padded with zeros."""
+    length = min(len(parts[0]), SEGMENT)
+    padded = (pad(part, (0, 0, 0, 0, 0, -len(part) % length)).unflatten(0, (-1, length)) for part in parts)
+    return list(zip(*(part.unbind(1) for part in padded), strict=True))
+
+
+def _in_line(abreast: Sequence[Elements], count: int) -> list[Tensor]:
+    return [torch.stack(parts, 1).flatten(0, 1)[:count] for parts in zip(*abreast, strict=True)]
+
+
+def _filter_step(mean: Tensor, covariance: Tensor, step: Steps) -> Elements:
+    """The fields of `Filtered`."""
     d = step.precision.shape[-1]
     mean = _move(step.transition, mean) + step.offset
-    covariance = _move(step.transition, _move(step.transition, covariance).mT) + step.noise
+    covariance = _move_twice(step.transition, covariance) + step.noise
     values, predicted = covariance[:, :d], mean[:, :d]
     spread = torch.eye(d).to(mean).baddbmm(step.precision, values[..., :d])
     remaining = spread.reciprocal() if d == 1 else torch.linalg.inv(spread)
     alpha, beta = remaining @ (step.shift - step.precision @ predicted), remaining @ step.precision
     top = remaining.mT @ values  # no subtraction, so the values' variances stay positive
     rest = covariance[:, d:, d:] - values[..., d:].mT @ beta @ values[..., d:]
-    covariance = torch.cat([top, torch.cat([top[..., d:].mT, rest], -1)], 1)
-    return Filtered(
-        mean.baddbmm(values.mT, alpha), (covariance + covariance.mT) / 2, predicted, remaining, alpha, beta
-    )
+    return mean.baddbmm(values.mT, alpha), _symmetric(top, rest), predicted, remaining, alpha, beta
 
 
 def _segments(abreast: list[Steps]) -> Elements:

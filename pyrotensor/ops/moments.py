@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from pyrotensor.ops.einsum import Index, Operand
+from pyrotensor.ops.operands import Index, Operand
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +57,10 @@ class Block:
     def second_moment(self, axes: str, shape: list[int], packed: str) -> Operand:
         """E[x x'] over `axes`: the block's letters, then their doubles unless they are packed."""
         assert self.covariance is not None
-        if self.widening is not None:
-            table = self.covariance.reshape(-1, *shape)
-            return Operand(table, "n" + axes, self.index, (self.mean, self.widening))
         kept = "".join(axis for axis in axes if axis.islower() or axis.lower() not in packed)
+        if self.widening is not None:
+            table = pack(self.covariance.reshape(-1, *shape), axes, packed)
+            return Operand(table, "n" + kept, self.index, (self.mean, self.widening))
         key = (axes, kept, *shape)
         if key not in self._second_moments:
             moment = torch.addcmul(self.covariance, self.mean[:, :, None], self.mean[:, None, :])
@@ -139,10 +139,14 @@ def packable(term: Term, blocks: Mapping[str, Block]) -> str:
     letters = ""
     for letter in term.sizes:
         holders = [name for name in term.axes if letter in term.letters(name)]
+        matrices = sum(len(term.letters(name)) > 1 for name in holders)
+        # Packing a cavity costs something for each entry, which only a core pays back.
         tables = all(
-            blocks[name].covariance is not None and blocks[name].widening is None for name in holders
+            blocks[name].covariance is not None
+            and (blocks[name].widening is None or (matrices and term.letters(name) == letter))
+            for name in holders
         )
-        if tables and sum(len(term.letters(name)) > 1 for name in holders) <= 1:
+        if tables and matrices <= 1:
             letters += letter
     return letters
 

@@ -6,7 +6,7 @@ from itertools import combinations_with_replacement
 import torch
 from torch import Tensor
 
-from pyrotensor.ops.einsum import Operand, per_entry, per_row
+from pyrotensor.ops.einsum import per_entry, per_row
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.moments import (
     Block,
@@ -18,6 +18,7 @@ from pyrotensor.ops.moments import (
     shared,
     unpack,
 )
+from pyrotensor.ops.operands import Operand
 
 
 class Predictor:

@@ -21,10 +21,8 @@ def scan(compose: Callable[[Elements, Elements], Elements], elements: Elements) 
 
 
 def affine(earlier: Elements, later: Elements) -> Elements:
-    """Composes the maps x -> F x + b, given as (F, b), or with X -> F X F' + C too, as (F, b, C)."""
-    matrix = later[0]
-    spread = (later[2].baddbmm(matrix @ earlier[2], matrix.mT),) if len(later) > 2 else ()
-    return matrix @ earlier[0], later[1].baddbmm(matrix, earlier[1]), *spread
+    """Composes the maps x -> F x + b, given as (F, b)."""
+    return later[0] @ earlier[0], later[1].baddbmm(later[0], earlier[1])
 
 
 def _cut(elements: Elements, part: slice) -> Elements:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyrotensor.ops.einsum import Index, Operand, per_entry, per_row
+from pyrotensor.ops.einsum import per_entry, per_row
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.moments import Block
+from pyrotensor.ops.operands import Index, Operand
 
 
 class Tilt(NamedTuple):

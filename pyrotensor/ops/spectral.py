@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pyrotensor.ops.einsum import Index
+from pyrotensor.ops.operands import Index
 
 ITERATIONS = 20
 SPARE = 4  # vectors beyond those asked for, which speed up the iteration

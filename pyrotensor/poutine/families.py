@@ -15,10 +15,10 @@ from pyrotensor.distributions.matern import MaternChain
 from pyrotensor.distributions.smoothed_chain import SmoothedChain
 from pyrotensor.distributions.wishart import Wishart
 from pyrotensor.errors import DataError
-from pyrotensor.ops.einsum import Index
 from pyrotensor.ops.gaussian import Message, invert, log_det
 from pyrotensor.ops.knots import Knots, merged
 from pyrotensor.ops.moments import Block
+from pyrotensor.ops.operands import Index
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from pyrotensor.errors import DataError
-from pyrotensor.ops.einsum import Index
 from pyrotensor.ops.moments import Block, Term
+from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.poutine.families import Belief
 from pyrotensor.poutine.reader import Site, subscript_sizes

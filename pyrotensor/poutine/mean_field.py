@@ -19,8 +19,8 @@ from pyrotensor.distributions.wishart import Wishart
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.ops.gaussian import Message, invert, matvec
 from pyrotensor.poutine.beliefs import State
-from pyrotensor.poutine.cmm_messenger import cmm_sweep
 from pyrotensor.poutine.chain_prior import chain_at, first_point, is_chain
+from pyrotensor.poutine.cmm_messenger import cmm_sweep
 from pyrotensor.poutine.families import (
     Belief,
     ChainBelief,
@@ -261,7 +261,9 @@ def _warmed(reader: ModelReader) -> dict[str, Belief]:
     state = State(seed=int(torch.randint(2**62, (), device="cpu")))
     with torch.no_grad():
         start(graph, state)
-        for _ in range(3 if graph.chains else 0):  # a chain's guide is its sites, which the start may leave empty
+        for _ in range(
+            3 if graph.chains else 0
+        ):  # a chain's guide is its sites, which the start may leave empty
             cmm_sweep(graph, state.beliefs, state)
     return {name: state.beliefs[name] for name in [*graph.operands, *graph.points]}
 

@@ -9,8 +9,8 @@ from operator import add
 import torch
 from torch import Tensor
 
-from pyrotensor.ops.einsum import Index
 from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.operands import Index
 from pyrotensor.poutine.families import Belief, GaussianBelief
 from pyrotensor.poutine.graph import Graph, Moments
 from pyrotensor.poutine.latent import GaussianPrior

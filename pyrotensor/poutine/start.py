@@ -12,7 +12,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pyrotensor.ops.einsum import Index
+from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.spectral import SPARE, leading_vectors
 from pyrotensor.poutine.beliefs import State

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from pyrotensor.ops import einsum
-from pyrotensor.ops.einsum import Index
 from pyrotensor.ops.moments import Block, Term
+from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Predictor
 
 ENTRIES, ROWS = 9, 4
@@ -15,6 +15,7 @@ SUMS = {
     "matrix": [{"u": "na", "v": "na"}],
     "cp": [{"u": "nb", "v": "nb", "w": "nb", "core": "b"}],
     "tucker": [{"core": "abc", "u": "na", "v": "nb", "w": "nc"}],
+    "core in time": [{"core": "nab", "u": "na", "v": "nb"}],
     "train": [{"u": "na", "g": "nab", "v": "nb"}],
     "ring": [{"f": "nab", "g": "nbc", "h": "nca"}],
     "two matrices": [{"f": "nab", "g": "nba"}],
@@ -125,3 +126,20 @@ def test_a_cavity_has_the_moments_of_a_table_with_a_row_for_each_entry(terms, fl
     fast, slow = (Predictor(predictor.terms, predictor.offset, blocks) for blocks in (cavities, tables))
     torch.testing.assert_close(fast.mean(), slow.mean())
     torch.testing.assert_close(fast.variance(), slow.variance())
+
+
+@CASES
+@pytest.mark.parametrize(
+    "limits", [{"MANY": 0, "FEW_PAIRS": 1.01}, {"WIDE": 2, "GROUP_ABOVE": 0}], ids=["pairs", "groups"]
+)
+def test_sharing_work_between_entries_changes_nothing(terms, limits, float64, monkeypatch):
+    def results():
+        torch.manual_seed(0)
+        predictor, weights = build(terms), torch.rand(ENTRIES)
+        random = [name for name, block in predictor.blocks.items() if block.covariance is not None]
+        return predictor.variance(), [vars(predictor.message(name, weights, weights)) for name in random]
+
+    expected = results()
+    for name, value in limits.items():
+        monkeypatch.setattr(einsum, name, value)
+    torch.testing.assert_close(results(), expected)

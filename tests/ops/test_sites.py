@@ -1,8 +1,8 @@
 import torch
 
-from pyrotensor.ops.einsum import Index
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.moments import Block
+from pyrotensor.ops.operands import Index
 from pyrotensor.ops.sites import Sites
 
 

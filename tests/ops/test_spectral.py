@@ -1,6 +1,6 @@
 import torch
 
-from pyrotensor.ops.einsum import Index
+from pyrotensor.ops.operands import Index
 from pyrotensor.ops.spectral import SPARE, leading_vectors
 
 

@@ -1,0 +1,85 @@
+"""Tables, and which of their rows each entry reads."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+
+class Index:
+    """Which of a table's `size` rows each entry reads. It remembers how to sort the entries by row."""
+
+    def __init__(self, rows: Tensor, size: int) -> None:
+        self.rows = rows
+        self.size = size
+        self._sorted: WeakKeyDictionary[Index, Index] = WeakKeyDictionary()
+        self._pairs: WeakKeyDictionary[Index, tuple[Index, Index, Index]] = WeakKeyDictionary()
+
+    @cached_property
+    def order(self) -> "Index":
+        """The entries, sorted by their row."""
+        return Index(self.rows.argsort(stable=True), len(self.rows))
+
+    @cached_property
+    def groups(self) -> tuple[Tensor, ...]:
+        """Each row's entries."""
+        return self.order.rows.split(self.rows.bincount(minlength=self.size).tolist())
+
+    def pairs(self, other: "Index") -> tuple["Index", "Index", "Index"]:
+        """Each entry's number among the distinct pairs of rows, and each pair's row here and in `other`."""
+        if other not in self._pairs:
+            codes, rows = (self.rows * other.size + other.rows).unique(return_inverse=True)
+            own, others = Index(codes // other.size, self.size), Index(codes % other.size, other.size)
+            self._pairs[other] = Index(rows, len(codes)), own, others
+        return self._pairs[other]
+
+    def sort(self, other: "Index | None") -> "Index":
+        """`other` with its entries in `order`. None stands for a table with one row per entry."""
+        if other is None:
+            return self.order
+        if other not in self._sorted:
+            self._sorted[other] = Index(other.rows[self.order.rows], other.size)
+        return self._sorted[other]
+
+
+@dataclass(frozen=True)
+class Operand:
+    """`table[index]` with the subscripts `axes`, gathered one chunk at a time.
+
+    Each of `outer` holds a vector v per entry, whose v v' is added to that entry's matrix, or to its
+    upper triangle where a row has only one axis.
+    """
+
+    table: Tensor
+    axes: str
+    index: Index | None = None
+    outer: tuple[Tensor, ...] = ()
+
+    def take(self, entries: slice) -> Tensor:
+        if not self.axes.startswith("n"):
+            return self.table
+        if self.index is None:
+            return self.table[entries]
+        chunk = self.table.index_select(0, self.index.rows[entries])
+        for vectors in self.outer:
+            v = vectors[entries]
+            if chunk.dim() == 2:
+                row, column = torch.triu_indices(v.shape[1], v.shape[1], device=v.device)
+                chunk.addcmul_(v.index_select(1, row), v.index_select(1, column))
+            else:
+                chunk.view(len(v), v.shape[1], v.shape[1]).addcmul_(v[:, :, None], v[:, None, :])
+        return chunk
+
+    def within(self, index: Index, row: int) -> "Operand":
+        """For the entries of one row of `index`, which all share that row of a table."""
+        entries = index.groups[row]
+        if "n" not in self.axes:
+            return self
+        if self.index is None:
+            return Operand(self.table[entries], self.axes)
+        if self.index is index and not self.outer:
+            return Operand(self.table[row], self.axes[1:])
+        own = Index(self.index.rows[entries], self.index.size)
+        return Operand(self.table, self.axes, own, tuple(vectors[entries] for vectors in self.outer))
