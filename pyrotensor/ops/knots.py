@@ -38,6 +38,10 @@ class Knots:
             [self.times.new_full((1,), torch.inf), self.times.diff().masked_fill(first, torch.inf)]
         )
 
+    @property
+    def span(self) -> float:
+        return float(self.times.max() - self.times.min())
+
     @cached_property
     def trajectory(self) -> Tensor:
         """The number of each knot's trajectory."""

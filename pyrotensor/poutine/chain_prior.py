@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +16,7 @@ from pyrotensor.poutine.reader import Site
 from pyrotensor.poutine.tracing import replay, reshaped_site, sites_of, unsupported
 
 FIRST_STEP, LEAST_STEP, MOST_STEP = 0.3, 0.004, 0.6  # in the log of a lengthscale or a std
+SURVEY_AT, SURVEYED = 3, 5  # the step at which distant lengthscales are tried, and how many
 
 
 def is_chain(site: Site) -> bool:
@@ -55,6 +57,22 @@ class ChainPrior(BlockPrior):
             return ChainBelief.before_data(self.chain(beliefs))
         return ChainBelief.of(SmoothedChain(self.chain(beliefs), evidence))
 
+    def survey(self, beliefs: Mapping[str, Belief]) -> dict[str, Belief]:
+        """The lengthscale of most evidence, among this one and some from the knots' gap to their span.
+
+        A trend and a short cycle each have a peak, and a climb sees only the nearer.
+        """
+        name, belief, gaps = self.kernel[0], beliefs[self.name], self.knots.gaps
+        if name is None or not isinstance(belief, ChainBelief) or gaps.isinf().all():
+            return {}
+        gap, span = float(gaps[gaps.isfinite()].median()), self.knots.span
+        best = belief.log_evidence, beliefs[name].mean
+        for value in belief.kernel.new_tensor(np.geomspace(2 * gap, span / 2, SURVEYED)):
+            if abs((value / belief.kernel[1]).log()) > 1:
+                chain = SmoothedChain(self.chain({**beliefs, name: PointBelief(value)}), belief.sites())
+                best = max(best, (chain.log_evidence, value))
+        return {} if best[1] is beliefs[name].mean else {name: PointBelief(best[1])}
+
     def divergence(self, beliefs: Mapping[str, Belief]) -> Tensor:
         """The belief is the prior times its sites over their integral, so the prior cancels."""
         belief = beliefs[self.name]
@@ -72,6 +90,7 @@ class Climb:
     """
 
     steps: dict[str, float] = field(default_factory=dict)
+    count: int = 0
 
     def ahead(
         self, chains: Mapping[str, ChainPrior], points: Mapping[str, Site], beliefs: Mapping[str, Belief]
@@ -88,6 +107,9 @@ class Climb:
             size = FIRST_STEP if last is None else abs(last) * (1.3 if last * sign > 0 else 0.5)
             self.steps[name] = sign * min(max(size, LEAST_STEP), MOST_STEP)
             moved[name] = PointBelief((log.detach() + self.steps[name]).exp())
+        self.count += 1
+        for prior in chains.values() if self.count == SURVEY_AT else ():
+            moved |= prior.survey(beliefs)
         return moved
 
     def slow_down(self) -> None:

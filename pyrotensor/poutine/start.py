@@ -3,7 +3,8 @@
 A product of vague, zero-mean factors is a saddle, from which they would shrink to zero and stay there.
 So the additive terms are fitted first, the factors start along the leading directions of what those
 leave over, and a few sweeps of alternating least squares let them grow. Few entries leave local optima
-and cost little, so they get several such starts.
+and cost little, so they get several such starts. Factors that vary with time start nearly constant,
+and again with a short lengthscale if that leaves much unexplained.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +17,7 @@ from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.spectral import SPARE, leading_vectors
 from pyrotensor.poutine.beliefs import State
-from pyrotensor.poutine.families import Belief, GaussianBelief, other_shape
+from pyrotensor.poutine.families import Belief, GaussianBelief, PointBelief, other_shape
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.noise import GaussianNoise
 from pyrotensor.poutine.observed import Observed
@@ -27,6 +28,9 @@ CONFIDENCE = 10.0  # how much more than is due those sweeps trust the data
 STARTS = 8  # at most, and no more than fit in the budget
 BUDGET = 40_000  # entries of all the starts together
 AGREEMENT = 0.02  # nats an entry, within which the best two starts have found the same optimum
+LONG = 4.0  # a lengthscale, in spans of time
+UNEXPLAINED = 0.1  # of the values' mean square, from which a short lengthscale is tried
+MARGIN = 0.3  # nats an entry that it must gain, since it fits more of the noise too
 
 
 def start(graph: Graph, state: State) -> None:
@@ -35,19 +39,40 @@ def start(graph: Graph, state: State) -> None:
     steps = _aim(graph, beliefs, generator)
     if not steps:
         return
+    chains = [prior for name, prior in graph.chains.items() if name in steps and prior.knots.span]
+    long: dict[str, Belief] = {
+        name: PointBelief(torch.full_like(beliefs[name].mean, LONG * prior.knots.span))
+        for prior in chains
+        if (name := prior.kernel[0])
+    }
+    score, best = _best_start(graph, beliefs | long, steps, generator)
+    if long and any(_unexplained(site, best) > UNEXPLAINED for site in graph.observed):
+        short = _best_start(graph, beliefs, steps, generator)
+        best = short[1] if short[0] > score + MARGIN else best
+    beliefs.update(best)
+
+
+def _best_start(
+    graph: Graph, beliefs: dict[str, Belief], steps: Mapping[str, Tensor], generator: torch.Generator
+) -> tuple[float, dict[str, Belief]]:
     tried: list[tuple[float, dict[str, Belief]]] = []
     for attempt in range(min(STARTS, BUDGET // max(graph.entries, 1)) or 1):
-        own = (
-            {name: _shaken(graph, name, step, generator) for name, step in steps.items()}
-            if attempt
-            else steps
-        )
+        own = {
+            name: _shaken(graph, name, step, generator) if attempt else step for name, step in steps.items()
+        }
         moved = {name: _moved(beliefs[name], step) for name, step in own.items()}
         tried.append(_warm_up(graph, beliefs | moved))
         tried.sort(key=lambda trial: -trial[0])
         if attempt and tried[0][0] - tried[1][0] < AGREEMENT:
             break
-    beliefs.update(tried[0][1])
+    return tried[0]
+
+
+def _unexplained(site: Observed, beliefs: Mapping[str, Belief]) -> float:
+    """The share of the values' mean square, or 1 where they are not on the predictor's scale."""
+    if not isinstance(site.noise, GaussianNoise):
+        return 1.0
+    return float((site.noise.y - _certain(site, beliefs).mean()).square().sum() / site.noise.y.square().sum())
 
 
 def _aim(graph: Graph, beliefs: dict[str, Belief], generator: torch.Generator) -> dict[str, Tensor]:

@@ -54,10 +54,9 @@ class Matern(OverTime):
         if isinstance(self.lengthscale, pd.Timedelta) and clock.kind == "numbers":
             raise DataError(f"the times in column {clock.name!r} are numbers, so the lengthscale must be one")
         _check_size(name, len(knots), math.prod(block) * round(self.nu + 0.5))
-        # A product starts smooth, which lets its factors form. A sum starts small, and halfway, in ratio,
-        # between the gap of a trajectory's knots and the whole span.
+        # Halfway, in ratio, between the gap of a trajectory's knots and the whole span.
+        typical = clock.span * ((int(knots.trajectory[-1]) + 1) / len(knots)) ** 0.5
         additive = name in (SERIES, bias_site(mode))
-        typical = clock.span * (((int(knots.trajectory[-1]) + 1) / len(knots)) ** 0.5 if additive else 1 / 3)
         lengthscale = _given_or_learned(f"{name}.lengthscale", self._lengthscale, typical, 2.0, data)
         std = _given_or_learned(f"{name}.std", self.std, 0.2 if additive else 1.0, 1.0, data)
         table = pyro.sample(name, MaternChain(knots, block, self.nu, lengthscale, std))
