@@ -22,8 +22,8 @@ from pyrotensor.posterior.rows import read_rows
 from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.linear import IndexCache
-from pyrotensor.poutine.mean_field import family
 from pyrotensor.poutine.reader import ModelReader
+from pyrotensor.poutine.site_beliefs import family
 
 OUTLYING = 5  # standard deviations
 METHODS: dict[str, type[Method]] = {method._name: method for method in (CMM, EP, SVI, ADF)}

@@ -16,8 +16,8 @@ from pyrotensor.posterior.rows import relabel
 from pyrotensor.poutine.chain_prior import is_chain
 from pyrotensor.poutine.families import Belief, ChainBelief, map_tensors, stacked
 from pyrotensor.poutine.linear import IndexCache, Linear, as_sum
-from pyrotensor.poutine.mean_field import prior_belief
 from pyrotensor.poutine.reader import ModelReader, Site
+from pyrotensor.poutine.site_beliefs import prior_belief
 from pyrotensor.poutine.tracing import replay, sites_of
 
 DRAWS = 512  # for the moments of a predictor that is not a sum of contractions

@@ -12,8 +12,8 @@ from pyrotensor.models import Decomposition
 from pyrotensor.ops.knots import Knots
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.poutine.families import Belief, ChainBelief, map_tensors
-from pyrotensor.poutine.mean_field import prior_belief
 from pyrotensor.poutine.reader import ModelReader
+from pyrotensor.poutine.site_beliefs import prior_belief
 
 
 def starting_point(

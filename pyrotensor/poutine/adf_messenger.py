@@ -1,6 +1,6 @@
 """Assumed density filtering."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import add, sub
 from typing import cast
 
@@ -90,16 +90,15 @@ class ADFMessenger(SweepMessenger):
         batch.blocks |= chains
         rows = {name: batch.rows.get(name, whole) for name in batch.operands if name not in chains}
         pages = {name: stream.ledgers[name].page.take(rows[name]) for name in rows}
-        beliefs = _before(batch, stream, pages, first) | {
-            n: own.combine(None, {}) for n, own in chains.items()
-        }
+        beliefs = dict(stream.beliefs) | {name: chain.combine(None, {}) for name, chain in chains.items()}
+        _recall(batch, stream, pages, beliefs)
+        if first:
+            beliefs |= stream_start.first_noise(batch, beliefs)
         figures = _test(batch, beliefs)
         starting = [name for name in batch.factors() if name in pages and pages[name].written.isinf().any()]
-        started = {name: _started(name, pages[name], batch, stream, guess, generator) for name in starting}
-        pages, beliefs = (
-            pages | started,
-            beliefs | {n: own for n, own in _before(batch, stream, started, False).items() if n in started},
-        )
+        pages |= {name: _started(name, pages[name], batch, stream, guess, generator) for name in starting}
+        _recall(batch, stream, {name: pages[name] for name in starting}, beliefs)
+
         best = self._sweeps(batch, beliefs, figures["log_predictive"], stream.entries)
         if first and not guess and batch.factors() and batch.entries >= RICH * max(map(len, rows.values())):
             warmed = self._warmed(batch, stream, vague)
@@ -158,20 +157,11 @@ def _started(
     return page._replace(start=torch.where(new[:, None], steps, page.start))
 
 
-def _before(batch: Batch, stream: Stream, pages: dict[str, Page], first: bool) -> dict[str, Belief]:
-    """Put the stream's past into `batch`, and return the beliefs before it."""
-    beliefs = dict(stream.beliefs)
+def _recall(batch: Batch, stream: Stream, pages: dict[str, Page], beliefs: dict[str, Belief]) -> None:
+    """Put the stream's past into `batch`, and the beliefs that it gives into `beliefs`."""
     for name, page in pages.items():
         batch.past[name] = stream.past(batch.blocks[name], page)
-        beliefs[name] = batch.blocks[name].combine(batch.past[name], beliefs)
-    for site in batch.observed if first else ():
-        if isinstance(site.noise, GaussianNoise) and len(site.noise.parents) == 1 and site.linear.terms:
-            (name,), wanted = site.noise.parents, stream_start.NOISE_PRECISION / site.noise.spread()
-            prior = batch.precisions[name]
-            beliefs[name] = replace(
-                prior, rate=prior.rate * site.noise.precision.mean(beliefs).mean() / wanted
-            )
-    return beliefs
+        beliefs[name] = batch.blocks[name].combine(batch.past[name], stream.beliefs)
 
 
 def _test(batch: Batch, beliefs: dict[str, Belief]) -> dict[str, float]:

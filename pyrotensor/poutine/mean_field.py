@@ -1,7 +1,6 @@
 """A guide derived from a model's sites, in the families of the handlers' beliefs."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -18,9 +17,7 @@ from pyrotensor.distributions.smoothed_chain import SmoothedChain
 from pyrotensor.distributions.wishart import Wishart
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.ops.gaussian import Message, invert, matvec
-from pyrotensor.poutine.beliefs import State
-from pyrotensor.poutine.chain_prior import chain_at, first_point, is_chain
-from pyrotensor.poutine.cmm_messenger import cmm_sweep
+from pyrotensor.poutine.chain_prior import chain_at
 from pyrotensor.poutine.families import (
     Belief,
     ChainBelief,
@@ -30,15 +27,10 @@ from pyrotensor.poutine.families import (
     SparseBelief,
     map_tensors,
 )
-from pyrotensor.poutine.graph import Graph
-from pyrotensor.poutine.linear import IndexCache
+from pyrotensor.poutine.guide_start import initial_beliefs
 from pyrotensor.poutine.reader import ModelReader, Site
-from pyrotensor.poutine.sparse_prior import SparsePrior
-from pyrotensor.poutine.start import start
-from pyrotensor.poutine.tracing import replay, sites_of
+from pyrotensor.poutine.site_beliefs import family
 
-NARROW = 0.1  # a starting belief's standard deviation, as a share of its prior's
-NOISE_PRECISION = 10.0  # at the start
 _READ: WeakKeyDictionary[Any, tuple[Any, ModelReader]] = WeakKeyDictionary()
 
 
@@ -54,7 +46,7 @@ def mean_field(model: Callable[[Any], None], data: Any) -> None:
 
     def initial(site: Site, key: str) -> Tensor:
         if not first:
-            first.update(_initial_beliefs(reader))
+            first.update(initial_beliefs(reader))
         return parameters(first[site.name])[key]
 
     for name, site in reader.latent.items():
@@ -114,59 +106,6 @@ def belief_from(name: str, fn: Any) -> Belief:
     raise UnsupportedError(f"site {name!r}: a posterior cannot hold the guide's {type(fn).__name__}")
 
 
-def family(site: Site) -> str:
-    """ "real", "positive", "matrix", "sparse", "chain" or "point", from a latent's prior."""
-    if site.is_point or is_chain(site):
-        return "point" if site.is_point else "chain"
-    if isinstance(site.base, SpikeAndSlab):
-        return "sparse"
-    support = site.fn.support
-    while isinstance(support, torch.distributions.constraints.independent):
-        support = support.base_constraint
-    if isinstance(site.base, torch.distributions.Wishart):
-        return "matrix"
-    if support is constraints.real:
-        return "real"
-    if (
-        not support.is_discrete
-        and getattr(support, "lower_bound", None) == 0
-        and not hasattr(support, "upper_bound")
-    ):
-        return "positive"
-    raise UnsupportedError(
-        f"site {site.name!r}: no method can fit a {type(site.base).__name__} prior. "
-        "Sample a real or a positive latent, and transform it"
-    )
-
-
-def prior_belief(site: Site, beliefs: Mapping[str, Belief]) -> Belief:
-    """The belief with the moments of a site's prior, at its parents' means. A missing moment is 1."""
-    values, fn, kind = {name: belief.mean for name, belief in beliefs.items()}, site.base, family(site)
-    if kind == "matrix":
-        df, scale = replay((fn.df, fn.covariance_matrix), values)
-        return PrecisionBelief((df / 2).expand(site.shape[:-2]), (invert(scale) / 2).expand(site.shape))
-    if kind == "point":
-        return first_point(site)
-    if kind == "chain":
-        return ChainBelief.before_data(chain_at(site, values))
-    if kind == "sparse":
-        return SparsePrior(site).combine(None, {})
-    try:
-        mean, variance = (
-            moment.detach().expand(site.shape) for moment in replay((fn.mean, fn.variance), values)
-        )
-    except NotImplementedError:
-        mean = variance = torch.full(site.shape, torch.nan, dtype=torch.float64, device=site.value.device)
-    variance = variance.nan_to_num(1.0, posinf=1.0)
-    if kind == "positive":
-        mean = mean.nan_to_num(1.0, posinf=1.0)
-        return PrecisionBelief(mean**2 / variance, mean / variance)
-    batch, d = site.shape[: len(site.shape) - site.block_dims], site.blocks[1]
-    if isinstance(fn, torch.distributions.MultivariateNormal) and fn.event_shape[0] == d:
-        return GaussianBelief(mean, replay(fn.covariance_matrix, values).detach().expand(*batch, d, d))
-    return GaussianBelief(mean.nan_to_num(0.0), variance.reshape(*batch, d).diag_embed())
-
-
 def _distribution(site: Site, param: Callable[..., Tensor], points: dict[str, Tensor]) -> Any:
     kind = family(site)
     if kind == "point":
@@ -211,61 +150,6 @@ class _SparseGuide(SpikeAndSlab):
         own = (1 / variance - precision).maximum(_copy(prior.std) ** -2 / 100)
         covariance = variance.reshape(*batch, -1).diag_embed()
         return SparseBelief(mean, covariance, _copy(self.probability), own, mean * (own + precision) - shift)
-
-
-def _initial_beliefs(reader: ModelReader) -> dict[str, Belief]:
-    """Narrow beliefs away from zero, and little noise: a vague start collapses."""
-    beliefs: dict[str, Belief] = {}
-    warmed = _warmed(reader)
-    noise = sites_of(
-        [s.base.scale for s in reader.observed.values() if isinstance(s.base, torch.distributions.Normal)]
-    )
-    multiplied = (
-        sites_of([list(vars(site.base).values()) for site in reader.observed.values()]) - reader.additive
-    )
-    for name, site in reader.latent.items():
-        prior = prior_belief(site, beliefs)
-        if isinstance(prior, PointBelief):
-            beliefs[name] = warmed.get(name, prior)
-        elif isinstance(prior, ChainBelief):
-            precision = invert(prior.covariance)
-            level = prior.variance.sqrt() * torch.rand_like(prior.mean[0]) * (name in multiplied)
-            shift = matvec(precision, level.reshape(prior.site_shift.shape))
-            beliefs[name] = warmed.get(name, replace(prior, site_precision=precision, site_shift=shift))
-        elif isinstance(prior, GaussianBelief):
-            std = prior.variance.sqrt().clamp(max=1)
-            step = std * torch.rand_like(std) * (name in multiplied)
-            mean = warmed[name].mean if name in warmed else prior.mean + step
-            variance = (NARROW * std).square().reshape(prior.covariance.shape[:-1])
-            beliefs[name] = replace(prior, mean=mean, covariance=variance.diag_embed())
-            if isinstance(belief := beliefs[name], SparseBelief):  # all on, or the factors would collapse
-                beliefs[name] = replace(belief, probability=torch.full_like(mean, 0.99))
-        else:
-            shape, mean = prior.shape + 50, prior.mean
-            if name in noise:
-                mean = torch.full_like(mean, NOISE_PRECISION)
-            elif name in multiplied:
-                mean = mean * (0.5 + torch.rand_like(mean))
-            beliefs[name] = PrecisionBelief(
-                shape, shape[..., None, None] * invert(mean) if prior.is_matrix else shape / mean
-            )
-    return beliefs
-
-
-def _warmed(reader: ModelReader) -> dict[str, Belief]:
-    """The beliefs at which the handlers would start, for a model made of contractions."""
-    try:
-        graph = Graph(reader, IndexCache())
-    except UnsupportedError:
-        return {}
-    state = State(seed=int(torch.randint(2**62, (), device="cpu")))
-    with torch.no_grad():
-        start(graph, state)
-        for _ in range(
-            3 if graph.chains else 0
-        ):  # a chain's guide is its sites, which the start may leave empty
-            cmm_sweep(graph, state.beliefs, state)
-    return {name: state.beliefs[name] for name in [*graph.operands, *graph.points]}
 
 
 def _copy(tensor: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from pyrotensor.ops.gaussian import Message, matvec
 from pyrotensor.poutine.block_prior import BlockPrior
 from pyrotensor.poutine.families import Belief, GaussianBelief, PrecisionBelief
 from pyrotensor.poutine.graph import Graph
+from pyrotensor.poutine.noise import GaussianNoise
 
 # Steps are uniform in these ranges, in standard deviations of the prior.
 ROW_STEP = (-0.1, 0.7)
@@ -73,3 +74,14 @@ def first_parents(
             step = random_steps(prior.mean, MEAN_STEP, generator) * prior.variance.sqrt()
             beliefs[name] = replace(prior, mean=prior.mean + step)
     return beliefs
+
+
+def first_noise(graph: Graph, beliefs: Mapping[str, Belief]) -> dict[str, Belief]:
+    """Each learned noise, at a small share of the values' variance."""
+    noise: dict[str, Belief] = {}
+    for site in graph.observed:
+        if isinstance(site.noise, GaussianNoise) and len(site.noise.parents) == 1 and site.linear.terms:
+            (name,), wanted = site.noise.parents, NOISE_PRECISION / site.noise.spread()
+            prior, now = graph.precisions[name], site.noise.precision.mean(beliefs).mean()
+            noise[name] = replace(prior, rate=prior.rate * now / wanted)
+    return noise

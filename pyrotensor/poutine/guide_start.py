@@ -1,0 +1,82 @@
+"""Where a guide starts."""
+
+from dataclasses import replace
+
+import torch
+
+from pyrotensor.errors import UnsupportedError
+from pyrotensor.ops.gaussian import invert, matvec
+from pyrotensor.poutine.beliefs import State
+from pyrotensor.poutine.cmm_messenger import cmm_sweep
+from pyrotensor.poutine.families import (
+    Belief,
+    ChainBelief,
+    GaussianBelief,
+    PointBelief,
+    PrecisionBelief,
+    SparseBelief,
+)
+from pyrotensor.poutine.graph import Graph
+from pyrotensor.poutine.linear import IndexCache
+from pyrotensor.poutine.reader import ModelReader
+from pyrotensor.poutine.site_beliefs import prior_belief
+from pyrotensor.poutine.start import start
+from pyrotensor.poutine.tracing import sites_of
+
+NARROW = 0.1  # a starting belief's standard deviation, as a share of its prior's
+NOISE_PRECISION = 10.0  # at the start
+
+
+def initial_beliefs(reader: ModelReader) -> dict[str, Belief]:
+    """Narrow beliefs away from zero, and little noise: a vague start collapses."""
+    beliefs: dict[str, Belief] = {}
+    warmed = _warmed(reader)
+    noise = sites_of(
+        [s.base.scale for s in reader.observed.values() if isinstance(s.base, torch.distributions.Normal)]
+    )
+    multiplied = (
+        sites_of([list(vars(site.base).values()) for site in reader.observed.values()]) - reader.additive
+    )
+    for name, site in reader.latent.items():
+        prior = prior_belief(site, beliefs)
+        if isinstance(prior, PointBelief):
+            beliefs[name] = warmed.get(name, prior)
+        elif isinstance(prior, ChainBelief):
+            precision = invert(prior.covariance)
+            level = prior.variance.sqrt() * torch.rand_like(prior.mean[0]) * (name in multiplied)
+            shift = matvec(precision, level.reshape(prior.site_shift.shape))
+            beliefs[name] = warmed.get(name, replace(prior, site_precision=precision, site_shift=shift))
+        elif isinstance(prior, GaussianBelief):
+            std = prior.variance.sqrt().clamp(max=1)
+            step = std * torch.rand_like(std) * (name in multiplied)
+            mean = warmed[name].mean if name in warmed else prior.mean + step
+            variance = (NARROW * std).square().reshape(prior.covariance.shape[:-1])
+            beliefs[name] = replace(prior, mean=mean, covariance=variance.diag_embed())
+            if isinstance(belief := beliefs[name], SparseBelief):  # all on, or the factors would collapse
+                beliefs[name] = replace(belief, probability=torch.full_like(mean, 0.99))
+        else:
+            shape, mean = prior.shape + 50, prior.mean
+            if name in noise:
+                mean = torch.full_like(mean, NOISE_PRECISION)
+            elif name in multiplied:
+                mean = mean * (0.5 + torch.rand_like(mean))
+            beliefs[name] = PrecisionBelief(
+                shape, shape[..., None, None] * invert(mean) if prior.is_matrix else shape / mean
+            )
+    return beliefs
+
+
+def _warmed(reader: ModelReader) -> dict[str, Belief]:
+    """The beliefs at which the handlers would start, for a model made of contractions."""
+    try:
+        graph = Graph(reader, IndexCache())
+    except UnsupportedError:
+        return {}
+    state = State(seed=int(torch.randint(2**62, (), device="cpu")))
+    with torch.no_grad():
+        start(graph, state)
+        for _ in range(
+            3 if graph.chains else 0
+        ):  # a chain's guide is its sites, which the start may leave empty
+            cmm_sweep(graph, state.beliefs, state)
+    return {name: state.beliefs[name] for name in [*graph.operands, *graph.points]}
