@@ -49,7 +49,9 @@ def scored(model: pt.Decomposition | None, train: pt.Observations, test: pt.Obse
         misses = test.values - train.values.mean()
         return {"rmse": float(misses.square().mean().sqrt()), "mae": float(misses.abs().mean()), "seconds": 0}
     posterior = pt.fit(model, train)
-    return posterior.score(test) | {"seconds": posterior.history["seconds"].iloc[-1]}
+    score = posterior.score(test) | {"seconds": posterior.history["seconds"].iloc[-1]}
+    print(f"{model!r}, {posterior.method}: {score['rmse']:.3f} in {score['seconds']:.0f} s", file=sys.stderr)
+    return score
 
 
 def rows(data: str) -> Iterator[dict[str, Any]]:

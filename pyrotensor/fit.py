@@ -20,12 +20,13 @@ from pyrotensor.posterior.query import Query
 from pyrotensor.posterior.restart import starting_point
 from pyrotensor.posterior.rows import read_rows
 from pyrotensor.poutine.beliefs import Beliefs
+from pyrotensor.poutine.families import ChainBelief
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.linear import IndexCache
 from pyrotensor.poutine.reader import ModelReader
 from pyrotensor.poutine.site_beliefs import family
 
-OUTLYING = 5  # standard deviations
+KURTOSIS = 25  # a Gaussian's is 3
 METHODS: dict[str, type[Method]] = {method._name: method for method in (CMM, EP, SVI, ADF)}
 
 
@@ -112,9 +113,9 @@ def _best_method(reader: ModelReader) -> Method:
 
 
 def _has_outliers(values: torch.Tensor) -> bool:
-    """Whether most of the variance is in a few far values, to which `cmm` would bend the factors."""
+    """Whether a few values are so far out that `cmm` would bend the factors to them."""
     squares = (values - values.mean()).square()
-    return bool(squares[squares > OUTLYING**2 * squares.mean()].sum() > squares.sum() / 2)
+    return bool(squares.square().mean() > KURTOSIS * squares.mean() ** 2)
 
 
 def _doubts(fitted: Fitted, data: Observations, yes_no: bool) -> list[str]:
@@ -122,6 +123,12 @@ def _doubts(fitted: Fitted, data: Observations, yes_no: bool) -> list[str]:
     if data.times is not None and fitted.clock is None:
         doubts.append(
             f"{type(fitted.model).__name__} ignores the data's times, in column {data._time_name!r}"
+        )
+    chains = {name for name, belief in fitted.beliefs.items() if isinstance(belief, ChainBelief)}
+    given = chains and not any(f"{name}.lengthscale" in fitted.beliefs for name in chains)
+    if fitted.clock is not None and fitted.clock.start == fitted.clock.end and not given:
+        doubts.append(
+            "the data have only one time, which shows no rate of change; give a lengthscale, or more times"
         )
     if yes_no and bool((data.values == data.values[0]).all()):
         doubts.append("the yes/no data has one class only; with_negatives() adds zeros to a table of events")

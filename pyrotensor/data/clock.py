@@ -24,7 +24,8 @@ class Clock:
     @classmethod
     def of(cls, column: pd.Index, start: float, end: float) -> "Clock":
         zone = getattr(column, "tz", None)
-        named = zone and (getattr(zone, "key", None) or getattr(zone, "zone", None) or "UTC")
+        offset = str(zone) if isinstance(zone, dt.timezone) and zone.tzname(None)[:3] == "UTC" else "UTC"
+        named = zone and (getattr(zone, "key", None) or getattr(zone, "zone", None) or offset)
         return cls(column.name, _kind(column), named, start, end)
 
     @property
@@ -46,9 +47,11 @@ class Clock:
         return elapsed if self.kind == "durations" else pd.Timestamp(0, tz=self.zone).as_unit("us") + elapsed
 
     def show_length(self, length: float) -> str:
-        return (
-            f"{length:.4g}" if self.kind == "numbers" else str(dt.timedelta(seconds=float(f"{length:.4g}")))
-        )
+        if self.kind == "numbers":
+            return f"{length:.4g}"
+        units = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
+        unit = next((unit for unit, seconds in units.items() if length >= seconds), "seconds")
+        return f"{length / units[unit]:.4g} {unit}"
 
 
 def _kind(column: pd.Index) -> str:

@@ -59,6 +59,7 @@ def read_values(column: pd.Series) -> np.ndarray:
 def read_times(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """The times as float64, datetimes in seconds since 1970, and the times as the user knows them."""
     refuse(column, column.isna(), "the time is missing")
+    column = column.infer_objects()
     if column.dtype.kind in "biuf" or all(isinstance(time, Number) for time in column.iloc[:1]):
         numbers = read_values(column)
         return numbers, pd.Index(numbers)
@@ -69,7 +70,7 @@ def read_times(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     if column.dtype.kind != "M":
         return read_times(parse_times(column))
     stamps = pd.DatetimeIndex(column)
-    return (stamps - pd.Timestamp(0, tz=stamps.tz)).total_seconds().to_numpy(), stamps
+    return (stamps - pd.Timestamp(0, tz=stamps.tz).as_unit(stamps.unit)).total_seconds().to_numpy(), stamps
 
 
 def parse_times(column: pd.Series, decimal: str | None = None, dayfirst: bool | None = None) -> pd.Series:

@@ -36,14 +36,17 @@ class Units:
         return self.scale if self.table is None else 1.0
 
     def extended(self, data: Observations) -> "Units":
-        """With rows from `data` for the labels that have none."""
+        """With rows from `data` for the labels that have none.
+
+        One value shows no scale, and gets a wide one: too wide a scale does less harm than too narrow a one.
+        """
         if self.by is None:
             return self
         known, index = self._rows(data), data.index[self.by]
         count = index.bincount(minlength=len(known))
         mean = known.new_zeros(len(known)).index_add_(0, index, data.values) / count
         std = (torch.zeros_like(mean).index_add_(0, index, (data.values - mean[index]) ** 2) / count).sqrt()
-        scale = torch.where(std > 1e-14 * mean.abs(), std, torch.where(mean == 0, 1.0, mean.abs()))
+        scale = torch.where(std > 1e-14 * mean.abs(), std, mean.abs().clamp(min=self.scale))
         return replace(self, table=torch.where(known.isnan(), torch.stack([mean, scale], 1), known))
 
     def _rows(self, data: Observations) -> Tensor:

@@ -1,5 +1,6 @@
 """How a fit changes with time."""
 
+import re
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -48,7 +49,7 @@ def core_structure(posterior: Posterior, times: Any = None) -> Any:
     figure, panels = subplots(len(times), width=1.5 + 3 * len(times), height=3.4, sharey=True)
     for axes, core, time in zip(panels, cores, times, strict=True):
         image = heat_map(axes, core, posterior, cmap="RdBu_r", vmin=-abs(cores).max(), vmax=abs(cores).max())
-        shown = f"{time:g}" if isinstance(time, float) else time.round("s")
+        shown = f"{time:g}" if isinstance(time, float) else re.sub(r"\.\d+", "", str(time))
         axes.set_title(f"{plain(times.name)} = {shown}", fontsize="medium")
         axes.label_outer()
     figure.colorbar(image, ax=panels)
@@ -71,10 +72,10 @@ def series(
         if locate(fitted.labels[mode], as_index([label]))[0] < 0:
             raise unknown(f"label of {mode!r}", label, fitted.labels[mode][:20].tolist())
     seen, values = _rows_of(posterior, labels, data)
-    latest = fitted.latest or 0.0
-    end = seen.max(initial=latest + FORECAST * (latest - clock.start or 1.0))
+    first, latest = fitted.seen
+    end = seen.max(initial=latest + FORECAST * (latest - first or 1.0))
     curve = (
-        clock.show(np.linspace(clock.start, end, POINTS))
+        clock.show(np.linspace(first, end, POINTS))
         if times is None
         else _times(posterior, times, 0).sort_values()
     )
@@ -110,11 +111,10 @@ def _clock(posterior: Posterior) -> Clock:
 
 def _times(posterior: Posterior, times: Any, count: int) -> pd.Index:
     clock, fitted = _clock(posterior), posterior._last
-    return clock.show(
-        np.linspace(clock.start, fitted.latest or 0.0, count)
-        if times is None
-        else read_times(fitted, times).cpu()
-    )
+    shown = clock.show(np.linspace(*fitted.seen, count) if times is None else read_times(fitted, times).cpu())
+    if not len(shown):
+        raise DataError("times is empty, so there is nothing to plot")
+    return shown
 
 
 def _rows_of(

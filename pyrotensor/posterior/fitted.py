@@ -26,7 +26,7 @@ class Fitted:
 
     `empty` marks the labels that have had no entry, of those that the first fit was given. `stream` is
     what `adf` remembers, and `options` how it takes in a batch. Updates change `empty` and `stream` in place.
-    A model that reads times has a `clock`, and `latest` is the last time that it has seen.
+    A model that reads times has a `clock`, and `seen` is the first and the last time that it has seen.
     """
 
     model: Decomposition
@@ -40,7 +40,7 @@ class Fitted:
     stream: Stream | None
     opening: Opening | None
     clock: Clock | None
-    latest: float | None
+    seen: tuple[float, float]
 
     @classmethod
     def of(
@@ -61,7 +61,7 @@ class Fitted:
             if model.likelihood._standardises and not timed and units.by is None
             else None,
             clock=clock,
-            latest=None if clock is None else clock.end,
+            seen=(0.0, 0.0) if clock is None else (clock.start, clock.end),
         )
 
     @property
@@ -77,7 +77,7 @@ class Fitted:
             index = data.index[mode].cpu()
             empty[index[index < len(empty)]] = False
 
-    def seen_until(self, data: Observations) -> float | None:
-        return (
-            None if self.latest is None or data.times is None else max(self.latest, float(data.times.max()))
-        )
+    def seen_with(self, data: Observations) -> tuple[float, float]:
+        if self.clock is None or data.times is None:
+            return self.seen
+        return min(self.seen[0], float(data.times.min())), max(self.seen[1], float(data.times.max()))

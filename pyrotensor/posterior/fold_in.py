@@ -16,7 +16,7 @@ from pyrotensor.posterior.isolation import isolated
 from pyrotensor.posterior.query import extended, new_rows
 from pyrotensor.posterior.rows import relabel
 from pyrotensor.poutine.beliefs import State
-from pyrotensor.poutine.cmm_messenger import cmm_sweep
+from pyrotensor.poutine.cmm_sweep import cmm_sweep
 from pyrotensor.poutine.families import AnyBelief, Belief, ChainBelief, GaussianBelief, map_tensors
 from pyrotensor.poutine.graph import Graph, Moments
 from pyrotensor.poutine.linear import IndexCache

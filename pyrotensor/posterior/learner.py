@@ -1,18 +1,22 @@
 """A fit that goes on, at a cost that follows each batch alone."""
 
 import time
+import warnings
 from dataclasses import replace
 
 import torch
 
 from pyrotensor.data import Observations
 from pyrotensor.data.vocabulary import Vocabularies
+from pyrotensor.errors import FitWarning
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.isolation import isolated
 from pyrotensor.posterior.opening import Opening
 from pyrotensor.poutine.adf_messenger import check_options
 from pyrotensor.poutine.beliefs import Beliefs, State
 from pyrotensor.poutine.stream import Stream
+
+FAR = 30.0  # standardised units
 
 
 class Learner:
@@ -59,6 +63,8 @@ class Learner:
             if last.opening.misled(last.units, units):
                 data, stream = replace(everything, _units=units), Stream(stream.seed)
                 beliefs._state = State(stream=stream)
+        if last.model.likelihood._standardises:
+            _check_units(data)
         with isolated(0, self.device), stream.atomic():
             batches = last.options._batches(last.model, data, beliefs, forget)
             history = [{"seconds": time.perf_counter() - began, **figures} for figures in batches]
@@ -69,7 +75,18 @@ class Learner:
             entries=stream.entries,
             stream=stream,
             opening=opening,
-            latest=last.seen_until(data),
+            seen=last.seen_with(data),
         )
         self.state, self.behind = beliefs._state, True
         return history
+
+
+def _check_units(data: Observations) -> None:
+    offset, scale = data._units.of(data)
+    if (((data.values - offset) / scale).abs() > FAR).double().mean() > 0.1:
+        warnings.warn(
+            "many of these values are far outside the units that the first rows set, so the priors do not "
+            "suit them: fit again, on more rows",
+            FitWarning,
+            stacklevel=5,
+        )

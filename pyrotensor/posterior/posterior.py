@@ -87,7 +87,7 @@ class Posterior:
             raise DataError(
                 f"the tensor has {math.prod(shape):,} cells, and to_dense stops at {MAX_DENSE:,}; use predict"
             )
-        latest = torch.tensor([self._fitted.latest or 0.0], dtype=torch.float64, device=self._fitted.device)
+        latest = torch.tensor(self._fitted.seen[1:], dtype=torch.float64, device=self._fitted.device)
         mean, std = Predictions(self._fitted, grid(self._fitted, labels, latest)).means()
         return Summary(mean.reshape(shape), std.reshape(shape))
 
@@ -139,7 +139,7 @@ class Posterior:
         fitted = self._fitted
         modes = " x ".join(f"{mode} ({len(labels):,})" for mode, labels in fitted.labels.items())
         if fitted.clock is not None:
-            first, last = fitted.clock.show([fitted.clock.start, fitted.latest])
+            first, last = fitted.clock.show(fitted.seen)
             modes += f", over {fitted.clock.name} from {first} to {last}"
         return (
             f"Posterior of {self.model!r}\n"

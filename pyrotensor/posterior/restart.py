@@ -8,6 +8,7 @@ from torch import Tensor
 from pyrotensor.data import Observations
 from pyrotensor.data.labels import locate
 from pyrotensor.errors import DataError
+from pyrotensor.likelihoods.gaussian import NOISE
 from pyrotensor.models import Decomposition
 from pyrotensor.ops.knots import Knots
 from pyrotensor.posterior.fitted import Fitted
@@ -40,8 +41,8 @@ def starting_point(
         own = [sources[mode] for mode in model._modes_of(name, data)]
         first = int(bool(own) or isinstance(prior, ChainBelief))  # the labels and the times may differ
         shapes = [[getattr(b, field.name).shape[first:] for field in fields(b)] for b in (belief, prior)]
-        if type(belief) is not type(prior) or shapes[0] != shapes[1]:
-            if "." in name:  # a prior's own site, where the prior has changed
+        if type(belief) is not type(prior) or shapes[0] != shapes[1] or belief.mean.dim() != prior.mean.dim():
+            if "." in name or name == NOISE:  # the prior or the likelihood has changed
                 continue
             raise DataError(
                 f"init's site {name!r} has the shape {tuple(belief.mean.shape)}, and not {tuple(site.shape)}"

@@ -42,6 +42,8 @@ def read_rows(fitted: Fitted, rows: Rows, with_values: bool = False) -> Observat
 
 def read_times(fitted: Fitted, times: Any) -> Tensor:
     """One time or several, of the kind that the fit had."""
+    if np.ndim(times) > 1:
+        raise DataError(f"times must be one time or a list of them, not an array of shape {np.shape(times)}")
     column = pd.Series(
         [times] if np.ndim(times) == 0 else np.asarray(times) if torch.is_tensor(times) else times
     )

@@ -72,7 +72,7 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History) -> None:
         "value": to_json(fitted.value),
         "units": {"offset": fitted.units.offset, "scale": fitted.units.scale, "by": to_json(fitted.units.by)},
         "clock": fitted.clock and vars(fitted.clock) | {"name": to_json(fitted.clock.name)},
-        "latest": fitted.latest,
+        "seen": fitted.seen,
         "entries": fitted.entries,
         "sites": {site: families[type(belief)] for site, belief in fitted.beliefs.items()},
         "method": history.method,
@@ -142,7 +142,7 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
         stream=stream,
         opening=build(Opening, "opening") if "opening/values" in tensors else None,
         clock=(own := header["clock"]) and Clock(**own | {"name": from_json(own["name"])}),
-        latest=header["latest"],
+        seen=tuple(header["seen"]),
     )
     steps = pd.RangeIndex(1, len(tensors["history"]) + 1, name=header["history"]["index"])
     frame = pd.DataFrame(tensors["history"].numpy(), steps, header["history"]["columns"])

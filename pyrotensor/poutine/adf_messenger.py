@@ -11,7 +11,7 @@ from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.ledger import Page
 from pyrotensor.poutine import stream_start
 from pyrotensor.poutine.beliefs import Beliefs, State
-from pyrotensor.poutine.cmm_messenger import cmm_sweep
+from pyrotensor.poutine.cmm_sweep import cmm_sweep
 from pyrotensor.poutine.ep_messenger import DAMPING, ep_sweep
 from pyrotensor.poutine.families import Belief, PrecisionBelief, map_tensors
 from pyrotensor.poutine.graph import Graph

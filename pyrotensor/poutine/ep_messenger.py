@@ -1,14 +1,13 @@
 """Expectation propagation."""
 
 from collections.abc import Container
-from functools import partial
 
 from pyrotensor.errors import DataError
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.sites import Sites
 from pyrotensor.poutine import pruning
 from pyrotensor.poutine.beliefs import Beliefs, State
-from pyrotensor.poutine.cmm_messenger import cmm_sweep
+from pyrotensor.poutine.cmm_sweep import cmm_sweep
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.observed import Observed
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
@@ -36,9 +35,9 @@ class EPMessenger(SweepMessenger):
 
     def sweep(self, graph: Graph, state: State) -> dict[str, float]:
         if pruning.is_due(graph, state.sweeps):
-            sweep, beliefs = partial(cmm_sweep, state=state), dict(state.beliefs)
-            elbo = max(sweep(graph, beliefs) for _ in range(pruning.FREE))
-            if pruning.prune(graph, beliefs, elbo, sweep) > elbo:
+            beliefs = dict(state.beliefs)
+            elbo = max(cmm_sweep(graph, beliefs, state) for _ in range(pruning.FREE))
+            if pruning.prune(graph, beliefs, elbo, state) > elbo:
                 state.beliefs, state.sites = beliefs, {}
         state.beliefs.update(state.climb.ahead(graph.chains, graph.points, state.beliefs))
         # A site sees only the mean of what multiplies a number. For a component that the data do not need,

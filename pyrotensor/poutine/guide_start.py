@@ -7,7 +7,7 @@ import torch
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.ops.gaussian import invert, matvec
 from pyrotensor.poutine.beliefs import State
-from pyrotensor.poutine.cmm_messenger import cmm_sweep
+from pyrotensor.poutine.cmm_sweep import cmm_sweep
 from pyrotensor.poutine.families import (
     Belief,
     ChainBelief,

@@ -4,13 +4,14 @@ Each of two components that share one's work, or one that fits the noise, is nee
 blocks stay as they are. Only a few sweeps without it show that it is not.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
 
 import torch
 
 from pyrotensor.ops.gaussian import Message
+from pyrotensor.poutine.beliefs import State
+from pyrotensor.poutine.cmm_sweep import cmm_sweep
 from pyrotensor.poutine.families import Belief, SparseBelief
 from pyrotensor.poutine.graph import Graph
 
@@ -22,9 +23,7 @@ def is_due(graph: Graph, sweeps: int) -> bool:
     return (sweeps + 1) % EVERY == 0 and graph.is_gaussian and bool(graph.sparse_cores(axes=1))
 
 
-def prune(
-    graph: Graph, beliefs: dict[str, Belief], elbo: float, sweep: Callable[[Graph, dict[str, Belief]], float]
-) -> float:
+def prune(graph: Graph, beliefs: dict[str, Belief], elbo: float, state: State) -> float:
     """Drop the least certain of the selected weights for as long as that raises the ELBO, and return it."""
     for name in graph.sparse_cores(axes=1):
         while isinstance(belief := beliefs[name], SparseBelief) and (belief.probability >= 0.5).sum() > 1:
@@ -34,7 +33,7 @@ def prune(
             pin = torch.zeros_like(belief.mean).index_fill(0, weakest, 1e6) / belief.variance
             held = graph.given({name: Message(pin.diag()[None], 0 * pin[None])})
             trial = beliefs | {name: replace(belief, mean=belief.mean.index_fill(0, weakest, 0.0))}
-            scores = [sweep(own, trial) for own in [held] * HELD_OFF + [graph] * FREE]
+            scores = [cmm_sweep(own, trial, state) for own in [held] * HELD_OFF + [graph] * FREE]
             if scores[-1] <= elbo or cast(SparseBelief, trial[name]).probability[weakest] >= 0.5:
                 break
             elbo = scores[-1]

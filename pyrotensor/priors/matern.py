@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyro
 import pyro.distributions as dist
@@ -34,7 +35,11 @@ class Matern(OverTime):
     std: float | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.lengthscale, str | dt.timedelta) or "timedelta64" in str(type(self.lengthscale)):
+        if isinstance(self.lengthscale, str) and not self.lengthscale.strip()[-1:].isalpha():
+            raise DataError(
+                f"lengthscale {self.lengthscale!r} is text with no unit; write a number, or '7 days'"
+            )
+        if isinstance(self.lengthscale, str | dt.timedelta | np.timedelta64):
             try:
                 object.__setattr__(self, "lengthscale", pd.Timedelta(self.lengthscale))
             except ValueError:
@@ -52,7 +57,9 @@ class Matern(OverTime):
         mode, (knots, rows) = mode_of(name, data), self._knots(name, data)
         block, clock = shape if mode is None else shape[1:], timing.clock_of(data)
         if isinstance(self.lengthscale, pd.Timedelta) and clock.kind == "numbers":
-            raise DataError(f"the times in column {clock.name!r} are numbers, so the lengthscale must be one")
+            raise DataError(
+                f"the times in column {clock.name!r} are numbers, so the lengthscale cannot be a duration"
+            )
         _check_size(name, len(knots), math.prod(block) * round(self.nu + 0.5))
         # Halfway, in ratio, between the gap of a trajectory's knots and the whole span.
         typical = clock.span * ((int(knots.trajectory[-1]) + 1) / len(knots)) ** 0.5

@@ -50,3 +50,16 @@ def test_a_misspelt_mode_is_refused():
             pt.CP(1, likelihood=pt.likelihoods.Gaussian(by="dya")),
             pt.Observations.from_frame(ROWS, MODES, "y"),
         )
+
+
+def test_a_new_labels_lone_first_value_near_zero_does_not_shrink_its_scale():
+    posterior, new = fit(ROWS[DAY < 5], SHORT["cmm"]), ROWS[DAY == 5]
+    for rows in (new[:1].assign(y=1e-4), new[1:300]):
+        posterior.update(rows)
+    assert posterior.score(new[300:])["rmse"] < 1.4 * 0.6
+
+
+def test_a_fit_with_one_noise_is_a_start():
+    data = pt.Observations.from_frame(ROWS, MODES, "y")
+    posterior = quick_fit(pt.CP(3, likelihood=BY_DAY), data, init=quick_fit(pt.CP(3), data))
+    assert posterior.score(ROWS)["rmse"] < 0.5

@@ -320,6 +320,7 @@ def test_an_autoregression_has_the_density_of_its_steps():
         (lambda: pt.fit(BCTT(2), observed(TRAIN), "adf"), pt.UnsupportedError, "'core'.*cmm, ep and svi can"),
         (lambda: pt.fit(pt.zoo.DDTCP(2), observed(TRAIN), "cmm"), pt.UnsupportedError, "'factor_t'.*svi can"),
         (lambda: pt.fit(BCTT(40), observed(TRAIN)), pt.DataError, "GiB"),
+        (lambda: pt.priors.Matern(lengthscale="7"), pt.DataError, "no unit"),
         (lambda: pt.priors.Matern(nu=2), pt.DataError, "choose from 0.5, 1.5, 2.5"),
         (lambda: pt.priors.Matern(lengthscale=-1), pt.DataError, "lengthscale"),
         (lambda: pt.CP(2, series=SPLINE), pt.DataError, "series must be"),
@@ -333,3 +334,21 @@ def test_what_cannot_work_is_refused(attempt, error_type, message):
 def test_rows_with_no_time_are_refused(bctt):
     with pytest.raises(pt.DataError, match="unknown column 't'"):
         bctt.predict(TEST.drop(columns="t"))
+
+
+def test_one_time_alone_is_warned_of():
+    with pytest.warns(pt.FitWarning) as warned:
+        pt.fit(BCTT(1), observed(TRAIN[:50].assign(t=3.0)), pt.infer.CMM(sweeps=2))
+    assert any("only one time" in str(warning.message) for warning in warned)
+
+
+def test_an_update_far_outside_the_first_units_is_warned_of(bctt):
+    with pytest.warns(pt.FitWarning, match="far outside the units"):
+        bctt.copy().update(TEST.assign(y=1000 * TEST["y"]))
+
+
+@pytest.mark.parametrize("zone", ["+09:00", "Europe/Berlin"])
+def test_times_in_any_century_keep_their_zone(zone):
+    times = pd.Series(np.datetime64("2500-01-01", "s") + (1e6 * TRAIN["t"]).to_numpy().astype("m8[s]"))
+    rows = TRAIN.assign(t=times.dt.tz_localize(zone))
+    assert f"from {rows['t'].min()} to {rows['t'].max()}" in repr(quick_fit(BCTT(1), observed(rows)))
