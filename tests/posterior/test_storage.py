@@ -36,6 +36,13 @@ def test_a_file_of_each_released_format_predicts_as_it_did(name):
     pd.testing.assert_frame_equal(predictions, rows[list(predictions)], rtol=1e-9)
 
 
+@pytest.mark.parametrize("name", sorted(file.stem for file in SAVED.glob("*.safetensors")))
+def test_a_file_of_each_released_format_takes_in_more_rows(name):
+    rows, posterior = pd.read_csv(SAVED / f"{name}.csv"), pt.load(SAVED / f"{name}.safetensors")
+    posterior.update(rows.assign(y=rows["upper"], hit=1))
+    assert (posterior.predict(rows)["mean"] > rows["mean"]).mean() > 0.5
+
+
 def test_the_current_format_has_such_a_file():
     assert list(SAVED.glob(f"v{pt.posterior.storage.VERSION}-*.safetensors"))
 
