@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+import unicodedata
 import uuid
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
@@ -38,7 +39,9 @@ def factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
 def locate(known: pd.Index, labels: pd.Index) -> np.ndarray:
     """Each label's position in `known`, or -1. 17, 17.0 and the text "17" find each other; so do dates."""
     if known.dtype == labels.dtype and known.dtype != object:
-        return np.asarray(known.get_indexer(labels))
+        found = np.asarray(known.get_indexer(labels))
+        if (found >= 0).all() or not pd.api.types.is_string_dtype(known):
+            return found
     return Finder(known).find(labels)
 
 
@@ -50,6 +53,7 @@ class Finder:
         self._exact: dict[Hashable, int] = {}
         self._typed: dict[Hashable, int] = {}
         self._every: dict[Hashable, int] = {}
+        self._texts: dict[str, int] = {}
         self._understood = 0
         self.extend(labels)
 
@@ -63,16 +67,27 @@ class Finder:
         if (found < 0).any():
             self._understand()
         for k, label in zip(np.flatnonzero(found < 0), labels[found < 0], strict=True):
-            # Two texts match only exactly: "1.1" and "1.10" may be different versions.
-            found[k] = (self._typed if isinstance(label, str) else self._every).get(_meaning(label), -1)
+            if isinstance(
+                label, str
+            ):  # two texts must look alike: "1.1" and "1.10" may be different versions
+                found[k] = self._texts.get(_look(label), self._typed.get(_meaning(label), -1))
+            else:
+                found[k] = self._every.get(_meaning(label), -1)
         return found
 
     def _understand(self) -> None:
         for position, label in enumerate(self.labels[self._understood :], self._understood):
             self._every[meaning := _meaning(label)] = position
-            if not isinstance(label, str):
+            if isinstance(label, str):
+                self._texts[_look(label)] = position
+            else:
                 self._typed[meaning] = position
         self._understood = len(self.labels)
+
+
+def _look(text: str) -> str:
+    """Without the differences that no reader sees: how an accent is stored, and no-break spaces."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
 def _meaning(label: Hashable) -> Hashable:

@@ -168,3 +168,13 @@ def test_a_model_that_adf_cannot_interpret_is_refused_and_left_as_it_was():
     with pytest.raises(pt.UnsupportedError, match="svi can"):
         posterior.update(FUTURE)
     assert np.array_equal(posterior.beliefs["factor_user"].mean, before)
+
+
+@pytest.mark.parametrize("spelling", ["Sa\u0303o Paulo", "São\xa0Paulo"])
+def test_a_label_that_looks_the_same_is_the_same(spelling):
+    posterior = fit(PAST.replace("user3", "São Paulo"))
+    assert posterior.predict(TEST.replace("user3", spelling)).equals(
+        posterior.predict(TEST.replace("user3", "São Paulo"))
+    )
+    posterior.update(FUTURE.replace("user3", spelling))
+    assert len(posterior.bias("user").mean) == 14
