@@ -3,6 +3,8 @@
 Each size runs in a process of its own, on one thread. SMURFF comes with the extra `peers`.
 """
 
+import contextlib
+import io
 import time
 import warnings
 from collections.abc import Iterator
@@ -73,7 +75,8 @@ def against_smurff() -> Iterator[dict[str, object]]:
     )
     sampler.addTrainAndTest(*matrices, smurff.AdaptiveNoise())
     began = time.perf_counter()
-    error, theirs = smurff.calc_rmse(sampler.run()), time.perf_counter() - began
+    with contextlib.redirect_stderr(io.StringIO()):  # its progress bar
+        error, theirs = smurff.calc_rmse(sampler.run()), time.perf_counter() - began
     runs = {"SMURFF, rank 10, 100 sweeps": (error, theirs)}
     warm_up()
     for name, method in {"to convergence": None, "10 sweeps": pt.infer.CMM(sweeps=10)}.items():

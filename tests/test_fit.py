@@ -219,4 +219,4 @@ def test_a_gpu_gives_the_processors_predictions(method, data):
 
 def test_values_with_far_outliers_get_ep_by_default(frame):
     rows = frame[:300].assign(y=lambda own: own["y"].mask(own.index < 2, 100.0))
-    assert pt.fit(pt.CP(1), pt.Observations.from_frame(rows, MODES, "y")).method == "ep"
+    assert pt.fit(Biases(), observations(rows)).method == "ep"

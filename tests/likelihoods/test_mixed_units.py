@@ -30,7 +30,7 @@ def test_each_labels_units_change_only_its_own_predictions_units(bias, tmp_path)
     assert mixed.score(MIXED)["nll"] == pytest.approx(plain.score(ROWS)["nll"] + np.log(SCALE).mean())
 
 
-@pytest.mark.parametrize("method", [*SHORT.values(), "adf"], ids=repr)
+@pytest.mark.parametrize("method", [SHORT["cmm"], SHORT["ep"], pt.infer.SVI(steps=250), "adf"], ids=repr)
 def test_each_label_has_its_own_noise(method):
     std = fit(MIXED, method).predict(ROWS)["std"] / SCALE
     assert_allclose((std / NOISE).groupby(DAY).mean()[1:], 1, atol=0.3)

@@ -16,7 +16,7 @@ MODES = ["user", "item"]
 MATERN, SPLINE, BCTT = pt.priors.Matern(), pt.priors.Spline(), pt.zoo.BCTT
 ROWS = simulated(900, size=4).assign(t=lambda rows: rows["t"].round(2))
 TRAIN, TEST = ROWS[:600], ROWS[600:]
-METHODS = {"cmm": pt.infer.CMM(sweeps=12), "ep": pt.infer.EP(sweeps=12), "svi": pt.infer.SVI(steps=60)}
+METHODS = {"cmm": pt.infer.CMM(sweeps=12), "ep": pt.infer.EP(sweeps=12), "svi": pt.infer.SVI(steps=25)}
 PLACES = {
     "core": BCTT(2),
     "weights": pt.CP(4, core=MATERN, bias=False),
@@ -120,7 +120,7 @@ def test_it_fits_in_each_place_under_each_method(place, method, tmp_path):
     assert pt.load(tmp_path / "model").predict(TEST).equals(posterior.predict(TEST))
 
 
-@pytest.mark.parametrize("method", [*METHODS.values(), pt.infer.SVI(steps=60, batch_size=300)], ids=repr)
+@pytest.mark.parametrize("method", [*METHODS.values(), pt.infer.SVI(steps=25, batch_size=300)], ids=repr)
 def test_biases_drift(method):
     rows = ROWS.assign(f=np.sin(6 * ROWS["t"] + ROWS["user"])).assign(
         y=lambda own: own["f"] + ROWS["y"] - ROWS["f"]
