@@ -135,7 +135,7 @@ def _doubts(fitted: Fitted, data: Observations, yes_no: bool) -> list[str]:
     sample = data._take(torch.linspace(0, len(data) - 1, min(len(data), 20_000), dtype=torch.float64).long())
     if Query(fitted, read_rows(fitted, sample)).collapsed():
         doubts.append(
-            "the factors have collapsed, and add far less to the predictions than their own uncertainty: the "
+            "the factors have collapsed, and add less to the predictions than their own uncertainty: the "
             "data may have no interactions between modes, or too few entries a label to show them"
         )
     return doubts

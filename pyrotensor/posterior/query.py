@@ -73,7 +73,7 @@ class Query:
         return max(2**23 // numbers, 1)
 
     def collapsed(self) -> bool:
-        """Whether what products of latents add to the biases varies far less than they are uncertain."""
+        """Whether what products of latents add to the biases varies by less than half their uncertainty."""
         linear = self._linear()
         if linear is None or not linear.products():
             return False
@@ -87,7 +87,7 @@ class Query:
             }
             for name in tables:
                 added -= Predictor(products.terms, zero, blocks | averages | {name: blocks[name]}).mean()
-        return bool(added.var(correction=0) < products.variance().mean() / 10)
+        return bool(added.var(correction=0) < products.variance().mean() / 2)
 
     def _linear(self) -> Linear | None:
         parts = as_sum(self.predictor)
