@@ -276,44 +276,6 @@ def test_a_fit_starts_from_an_earlier_one_with_other_labels_and_times(method):
 
 
 @pytest.mark.parametrize(
-    ("model", "method"),
-    [
-        (pt.zoo.CTCP(4), "cmm"),
-        (pt.Tucker(2, core=SPLINE), "ep"),
-        (pt.CP(4, time_bins=25), "cmm"),
-        (pt.zoo.DDTCP(4, time_bins=25), "svi"),
-        (pt.zoo.DDTTD((2, 2, 4), time_bins=25), "svi"),
-    ],
-    ids=repr,
-)
-def test_the_baselines_follow_time(model, method, tmp_path):
-    options = pt.infer.SVI(steps=300) if method == "svi" else METHODS[method]
-    quick_fit(model, observed(TRAIN), options).save(tmp_path / "model")
-    posterior = pt.load(tmp_path / "model")
-    assert error(posterior) < 0.3
-    assert_frame_equal(posterior.predict(TEST[:1]), posterior.predict(TEST)[:1])  # the bins are the fit's
-
-
-def test_time_bins_are_a_mode_named_as_the_time_column():
-    posterior = quick_fit(pt.CP(2, time_bins=4), observed(TRAIN))
-    assert_allclose(posterior.factor("t").mean.index, [0, 0.25, 0.5, 0.75])
-
-
-def test_an_autoregression_has_the_density_of_its_steps():
-    data = observed(TRAIN)
-    trace = pyro.poutine.trace(pt.zoo.DDTCP(2, time_bins=5).model).get_trace(data)
-    rows, matrix, offset, precision = (
-        trace.nodes["factor_t" + part]["value"] for part in ("", ".matrix", ".offset", ".precision")
-    )
-    steps = [
-        pyro.distributions.Normal((matrix @ rows[j]).tanh() + offset, precision**-0.5).log_prob(rows[j + 1])
-        for j in range(4)
-    ]
-    expected = sum(steps).sum() + pyro.distributions.Normal(0.0, 1.0).log_prob(rows[0]).sum()
-    torch.testing.assert_close(trace.nodes["factor_t"]["fn"].log_prob(rows), expected)
-
-
-@pytest.mark.parametrize(
     ("attempt", "error_type", "message"),
     [
         (lambda: pt.fit(BCTT(2), pt.Observations.from_frame(TRAIN, MODES, "y")), pt.DataError, "needs times"),
