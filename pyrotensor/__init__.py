@@ -4,10 +4,10 @@ from pyrotensor import datasets, distributions, infer, likelihoods, plot, poutin
 from pyrotensor.data import Observations
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError
 from pyrotensor.fit import fit
-from pyrotensor.models import CP, Decomposition, Tucker
+from pyrotensor.models import CP, Decomposition, Neural, NeuralKernel, Tucker
 from pyrotensor.posterior import Posterior, load
 from pyrotensor.poutine.beliefs import Beliefs
-from pyrotensor.poutine.effects import contract
+from pyrotensor.poutine.effects import contract, entrywise
 
 __all__ = [
     "CP",
@@ -15,6 +15,8 @@ __all__ = [
     "DataError",
     "Decomposition",
     "FitWarning",
+    "Neural",
+    "NeuralKernel",
     "Observations",
     "Posterior",
     "Tucker",
@@ -22,6 +24,7 @@ __all__ = [
     "contract",
     "datasets",
     "distributions",
+    "entrywise",
     "fit",
     "infer",
     "likelihoods",

@@ -6,9 +6,9 @@ The rows have the package's default prior. `factors=pt.priors.Gaussian()` gives 
 from dataclasses import dataclass
 
 from pyrotensor import priors
-from pyrotensor.models import CP, Tucker
+from pyrotensor.models import CP, Neural, NeuralKernel, Tucker
 
-__all__ = ["BASS", "BCTT", "CTCP", "DDTCP", "DDTTD", "POST"]
+__all__ = ["BASS", "BCTT", "CTCP", "CTGP", "DDTCP", "DDTGP", "DDTTD", "DTGP", "POND", "POST", "SBDT"]
 
 SPARSE, PROCESS, SPLINE = priors.SpikeAndSlab(), priors.Matern(), priors.Spline()
 
@@ -37,6 +37,30 @@ class BASS(Tucker):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SBDT(Neural):
+    """A network with sparse weights, on a stream.
+
+    Fang, Wang, Pan, Liu and Zhe, "Streaming Bayesian Deep Tensor Factorization", ICML 2021.
+    """
+
+    _method = "adf"
+    bias: bool | priors.Prior = False
+    weights: priors.Prior = SPARSE
+
+
+@dataclass(frozen=True, kw_only=True)
+class POND(NeuralKernel):
+    """A Gaussian process whose kernel holds a convolutional network.
+
+    Tillinghast, Fang, Zhang and Zhe, "Probabilistic Neural-Kernel Tensor Decomposition", ICDM 2020.
+    """
+
+    _method = "svi"
+    bias: bool | priors.Prior = False
+    network: str | None = "convolutional"
+
+
+@dataclass(frozen=True, kw_only=True)
 class BCTT(Tucker):
     """Tucker with a core that follows a Gaussian process in time.
 
@@ -49,7 +73,7 @@ class BCTT(Tucker):
 
 @dataclass(frozen=True, kw_only=True)
 class CTCP(CP):
-    """CP whose weights are splines in time. It is one of BCTT's baselines, as are the next two."""
+    """CP whose weights are splines in time. It is one of BCTT's baselines, as are the rest."""
 
     bias: bool | priors.Prior = False
     core: priors.Prior | None = SPLINE
@@ -71,3 +95,28 @@ class DDTTD(Tucker):
     _bin_rows = priors.Autoregressive()
     bias: bool | priors.Prior = False
     time_bins: int | None = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class CTGP(NeuralKernel):
+    """A Gaussian process over the rows and the time."""
+
+    bias: bool | priors.Prior = False
+    network: str | None = None
+    time: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class DTGP(NeuralKernel):
+    """A Gaussian process over the rows, with time cut into bins as one more mode."""
+
+    bias: bool | priors.Prior = False
+    network: str | None = None
+    time_bins: int | None = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class DDTGP(DTGP):
+    """The same, where the bins' rows are autoregressive."""
+
+    _bin_rows = priors.Autoregressive()

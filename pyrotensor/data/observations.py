@@ -234,7 +234,11 @@ class Observations:
     def _own_clock(self) -> Clock | None:
         if self._clock is not None or self.times is None:
             return self._clock
-        return Clock.of(self._time_column, float(self.times.min()), float(self.times.max()))
+        if Clock not in self._derived:
+            self._derived[Clock] = Clock.of(
+                self._time_column, float(self.times.min()), float(self.times.max())
+            )
+        return self._derived[Clock]
 
     def _as_stream(self, units: Any) -> "Observations":
         """The same entries, such that any batch of them keeps the whole's units and range of time."""

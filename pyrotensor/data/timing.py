@@ -29,10 +29,15 @@ def clock_of(data: Observations) -> Clock:
     return clock
 
 
-def progress(data: Observations, reader: object) -> Tensor:
-    """Each entry's time, from 0 at the fit's first to 1 at its last. One outside gets the nearer end."""
+def elapsed(data: Observations, reader: object) -> Tensor:
+    """Each entry's time, from 0 at the fit's first to 1 at its last."""
     times, clock = times_of(data, reader), clock_of(data)
-    return ((times - clock.start) / clock.span).clamp(0, 1)
+    return (times - clock.start) / clock.span
+
+
+def progress(data: Observations, reader: object) -> Tensor:
+    """`elapsed`, where a time outside the fit's gets the nearer end."""
+    return elapsed(data, reader).clamp(0, 1)
 
 
 def knots_of(data: Observations, modes: tuple[Hashable, ...], reader: object) -> tuple[Knots, Tensor]:
@@ -52,9 +57,9 @@ def binned(data: Observations, bins: int) -> Observations:
     """`data` with one more mode, named as the time column is: equal bins, labelled by their start."""
     if data._whole is not None:
         return binned(data._whole[0], bins)._batch(data._whole[1])
-    index = (progress(data, "time_bins") * bins + 1e-9).long().clamp(max=bins - 1)
+    times_of(data, "time_bins")
     if bins not in data._derived:
-        clock = clock_of(data)
+        clock, index = clock_of(data), (progress(data, "time_bins") * bins + 1e-9).long().clamp(max=bins - 1)
         data._derived[bins] = replace(
             data,
             modes=(*data.modes, clock.name),

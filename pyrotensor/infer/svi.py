@@ -15,10 +15,11 @@ from pyrotensor.errors import DataError, require_count
 from pyrotensor.infer.method import Method, Program, Step
 from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.mean_field import belief_from, parameters
+from pyrotensor.poutine.reader import ModelReader
 
 STEP_SIZE = 0.05
 WINDOW = 100  # steps whose ELBOs are averaged
-BATCH_SIZE = 2**15
+BATCH_SIZE, CURVED_BATCH_SIZE = 2**15, 2**10
 HALVINGS = 4  # of the step size, after which a fit has converged
 
 
@@ -61,7 +62,9 @@ class SVI(Method):
         )
         schedule = _Schedule(len(data), self.steps)
         try:
-            for batch in _batches(len(data), self.batch_size or BATCH_SIZE, data.values.device):
+            for batch in _batches(
+                len(data), self.batch_size or _batch_size(program, data), data.values.device
+            ):
                 optimiser.zero_grad()
                 value = -float(elbo.loss_and_grads(program.model, program.guide, data, batch))
                 optimiser.param_groups[0]["lr"] = step_size = schedule.step_size()
@@ -99,6 +102,14 @@ class _Schedule:
         return self.plateaus > HALVINGS
 
 
+def _batch_size(program: Program, data: Any) -> int:
+    """An entry of a function costs about as much as two rows of the guide, which each step draws in full."""
+    with pyro.poutine.block(), ModelReader() as reader:
+        program.model(data)
+    rows = sum(data.size.values())
+    return min(max(rows // 2, CURVED_BATCH_SIZE), BATCH_SIZE) if reader.curved else BATCH_SIZE
+
+
 def _batches(count: int, size: int, device: torch.device) -> Iterator[Tensor | None]:
     """Positions of entries, each once an epoch. None is all of them."""
     if size >= count:
@@ -109,4 +120,7 @@ def _batches(count: int, size: int, device: torch.device) -> Iterator[Tensor | N
 
 def _guide_beliefs(program: Program, data: Any) -> dict[str, Any]:
     trace = pyro.poutine.util.prune_subsample_sites(pyro.poutine.trace(program.guide).get_trace(data))
-    return {name: belief_from(name, trace.nodes[name]["fn"]) for name in trace.stochastic_nodes}
+    sites = (trace.nodes[name] for name in trace.stochastic_nodes)
+    return {
+        own["name"]: belief_from(own["name"], own["fn"]) for own in sites if not own["infer"].get("fresh")
+    }

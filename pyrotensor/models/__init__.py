@@ -3,6 +3,8 @@
 from pyrotensor.models.base import Decomposition
 from pyrotensor.models.biases import Biases
 from pyrotensor.models.cp import CP
+from pyrotensor.models.neural import Neural
+from pyrotensor.models.neural_kernel import NeuralKernel
 from pyrotensor.models.tucker import Tucker
 
-__all__ = ["CP", "Biases", "Decomposition", "Tucker"]
+__all__ = ["CP", "Biases", "Decomposition", "Neural", "NeuralKernel", "Tucker"]

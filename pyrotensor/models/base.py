@@ -97,7 +97,7 @@ class Decomposition(Declarative):
 
     def guide(self, data: Observations, batch: Tensor | None = None) -> None:
         """The Pyro guide: a full Gaussian for each block, and a Gamma or a Wishart for each precision."""
-        mean_field(self.model, data)
+        mean_field(self.model, data, batch)
 
     def _biased_predictor(self, data: Observations) -> Tensor:
         rows = data if self.time_bins is None else binned(data, self.time_bins)

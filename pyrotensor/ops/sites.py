@@ -46,11 +46,10 @@ class Sites:
         Where the likelihood would widen the cavity (beta < 0), only the mean is matched. No site's
         precision is then negative, so every belief and every cavity is proper.
         """
-        spread = _dot(gradient, _covariance_times(cavity, gradient))
+        spread = dot(gradient, covariance_times(cavity, gradient))
         if cavity.widening is not None:
-            spread += _dot(gradient, cavity.widening).square()
-        mean = cavity.mean if cavity.widening is not None else _entry_means(cavity)
-        return cls(gradient, *tilt.natural(_dot(gradient, mean), spread), cavity.index)
+            spread += dot(gradient, cavity.widening).square()
+        return cls(gradient, *tilt.natural(dot(gradient, entry_means(cavity)), spread), cavity.index)
 
     def toward(self, new: "Sites", step: float) -> "Sites":
         """Damping. Blending the directions, and not the matrices, keeps each site at rank 1."""
@@ -72,24 +71,26 @@ class Sites:
 
     def cavity(self, belief: Block) -> Block:
         """`belief` with each entry's own site divided out, by the Sherman-Morrison formula."""
-        mean, pull = _entry_means(belief), _covariance_times(belief, self.direction)
-        remaining = (1 - self.precision * _dot(self.direction, pull)).clamp(min=1e-15)
-        step = (self.precision * _dot(self.direction, mean) - self.shift) / remaining
+        mean, pull = entry_means(belief), covariance_times(belief, self.direction)
+        remaining = (1 - self.precision * dot(self.direction, pull)).clamp(min=1e-15)
+        step = (self.precision * dot(self.direction, mean) - self.shift) / remaining
         mean = torch.addcmul(mean, pull, step[:, None])
         return Block(
             mean, belief.covariance, belief.index, pull.mul_((self.precision / remaining).sqrt()[:, None])
         )
 
 
-def _dot(left: Tensor, right: Tensor) -> Tensor:
+def dot(left: Tensor, right: Tensor) -> Tensor:
     return (left * right) @ left.new_ones(left.shape[1])
 
 
-def _entry_means(block: Block) -> Tensor:
-    return block.mean if block.index is None else block.mean.index_select(0, block.index.rows)
+def entry_means(block: Block) -> Tensor:
+    if block.index is None or block.widening is not None:
+        return block.mean
+    return block.mean.index_select(0, block.index.rows)
 
 
-def _covariance_times(block: Block, vectors: Tensor) -> Tensor:
+def covariance_times(block: Block, vectors: Tensor) -> Tensor:
     """V g for each entry, where V is the covariance of the entry's row."""
     assert block.covariance is not None
     if block.index is None:

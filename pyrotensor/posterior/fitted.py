@@ -41,6 +41,7 @@ class Fitted:
     opening: Opening | None
     clock: Clock | None
     seen: tuple[float, float]
+    method: str
 
     @classmethod
     def of(
@@ -62,7 +63,13 @@ class Fitted:
             else None,
             clock=clock,
             seen=(0.0, 0.0) if clock is None else (clock.start, clock.end),
+            method=method._name,
         )
+
+    @property
+    def linearised(self) -> bool:
+        """Whether the beliefs were last fitted by handlers, for which `entrywise` is its tangent plane."""
+        return self.method != "svi" or self.stream is not None
 
     @property
     def device(self) -> torch.device:

@@ -13,7 +13,7 @@ from pyrotensor.errors import DataError, unknown
 from pyrotensor.models.base import Moments
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.rows import grid, read_times
-from pyrotensor.priors.base import OverTime, bias_site, factor_site
+from pyrotensor.priors.base import OverTime, bias_site, factor_site, weights_site
 
 
 class Summary(NamedTuple):
@@ -61,6 +61,15 @@ class Parts:
         if core is None:
             raise DataError(f"{self.model!r} has no site named 'core'")
         return self._summary(core, self.fitted.units.common_scale, np.asarray)
+
+    def weights(self) -> list[Summary | Selection]:
+        prior = getattr(self.model, "weights", None)
+        layers: list[Summary | Selection] = []
+        while (moments := self._moments(weights_site(len(layers)), prior)) is not None:
+            layers.append(self._summary(moments, 1.0, np.asarray))
+        if not layers:
+            raise DataError(f"{self.model!r} has no network")
+        return layers
 
     def arranged(self) -> tuple[dict[Hashable, Moments], Moments | None]:
         factors = {}

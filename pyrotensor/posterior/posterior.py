@@ -106,6 +106,10 @@ class Posterior:
         """Arrays of Tucker's core or CP's weights, in the user's units. `times` adds a first axis."""
         return Parts(self._fitted, times).core()
 
+    def weights(self) -> list[Summary | Selection]:
+        """Arrays for each layer of a network, (outputs, inputs + 1). The last column holds the intercepts."""
+        return Parts(self._fitted).weights()
+
     def update(self, rows: Rows, *, forget: float = 0.0) -> None:
         """Take in a new batch by `adf`, in place. New labels grow their mode.
 

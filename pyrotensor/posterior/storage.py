@@ -143,6 +143,7 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
         opening=build(Opening, "opening") if "opening/values" in tensors else None,
         clock=(own := header["clock"]) and Clock(**own | {"name": from_json(own["name"])}),
         seen=tuple(header["seen"]),
+        method=header["method"],
     )
     steps = pd.RangeIndex(1, len(tensors["history"]) + 1, name=header["history"]["index"])
     frame = pd.DataFrame(tensors["history"].numpy(), steps, header["history"]["columns"])

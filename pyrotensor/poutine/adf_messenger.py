@@ -85,10 +85,16 @@ class ADFMessenger(SweepMessenger):
             stream.forget_noise(1 - (stream.entries / (stream.entries + batch.entries)) ** 2)
         batch.precisions |= {name: cast(PrecisionBelief, stream.beliefs[name]) for name in batch.noise}
 
-        whole = torch.zeros(1, dtype=torch.long, device=batch.observed[0].noise.y.device)
+        device = batch.observed[0].noise.y.device
         chains = {name: Continued(prior, stream.tracks[name]) for name, prior in graph.chains.items()}
         batch.blocks |= chains
-        rows = {name: batch.rows.get(name, whole) for name in batch.operands if name not in chains}
+        rows = {
+            name: batch.rows[name]
+            if name in batch.rows
+            else torch.arange(batch.blocks[name].rows, device=device)
+            for name in batch.operands
+            if name not in chains
+        }
         pages = {name: stream.ledgers[name].page.take(rows[name]) for name in rows}
         beliefs = dict(stream.beliefs) | {name: chain.combine(None, {}) for name, chain in chains.items()}
         _recall(batch, stream, pages, beliefs)
@@ -100,7 +106,8 @@ class ADFMessenger(SweepMessenger):
         _recall(batch, stream, {name: pages[name] for name in starting}, beliefs)
 
         best = self._sweeps(batch, beliefs, figures["log_predictive"], stream.entries)
-        if first and not guess and batch.factors() and batch.entries >= RICH * max(map(len, rows.values())):
+        rich = batch.is_multilinear and batch.entries >= RICH * max(map(len, rows.values()), default=0)
+        if first and not guess and batch.factors() and rich:
             warmed = self._warmed(batch, stream, vague)
             margin = MARGIN * batch.entries if batch.noise else 0.0
             best = warmed if warmed.score > best.score + margin else best
@@ -127,7 +134,8 @@ class ADFMessenger(SweepMessenger):
         # On a stream, conditional moments would switch off much of a core with several axes while the
         # rows are still vague. Its numbers share their rows, which keeps its sites informative.
         weights = batch.sparse_cores(axes=1)
-        for sweep in range(SWEEPS):
+        # A network's sweeps cost more, and its batches get them in proportion to their share of the stream.
+        for sweep in range(-(-SWEEPS * batch.entries // (seen + batch.entries)) if batch.wide else SWEEPS):
             last, state.sweeps = score, sweep
             if self.inner == "ep":
                 score = ep_sweep(batch, state, DAMPING, weights)["log_loo"]
@@ -149,6 +157,11 @@ def _started(
 ) -> Page:
     """`page`, with a first step for each row of a factor that has had no entry yet."""
     new, rows = page.written.isinf(), batch.rows.get(name)
+    if rows is None and any(name in own.names for site in batch.observed for own in site.linear.curves):
+        mean = guess[name].mean if name in guess else None
+        return page.holding(
+            stream_start.weights_message(batch.blocks[name], stream.beliefs, mean, generator), stream.clock
+        )
     bounds = stream_start.CORE_STEP if rows is None else stream_start.ROW_STEP
     steps = stream_start.random_steps(page.start, bounds, generator)
     if name in guess:

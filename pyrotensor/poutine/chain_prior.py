@@ -30,7 +30,7 @@ def chain_at(site: Site, values: Mapping[str, Tensor]) -> MaternChain:
 
 
 def first_point(site: Site) -> PointBelief:
-    return PointBelief(site.base.icdf(site.base.mean.new_tensor(0.5)).detach().double())
+    return PointBelief(site.base.icdf(site.base.mean.new_tensor(0.5)).detach().double().expand(site.shape))
 
 
 def point_log_prior(site: Site, value: Tensor) -> Tensor:

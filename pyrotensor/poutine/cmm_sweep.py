@@ -1,10 +1,14 @@
 """One plain sweep of conditional moment matching, which the other handlers and the start use too."""
 
+from typing import cast
+
+from pyrotensor.ops.linearised import Linearised
 from pyrotensor.poutine.beliefs import State
 from pyrotensor.poutine.families import Belief
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.noise import AnyNoise
 from pyrotensor.poutine.surrogate import surrogate
+from pyrotensor.poutine.wide import update_wide
 
 STEP = 0.6  # the weight of a new surrogate against the last one, for a likelihood that is not Gaussian
 
@@ -22,7 +26,13 @@ def cmm_sweep(graph: Graph, beliefs: dict[str, Belief], state: State) -> float:
             state.surrogates[site.name] = precision, shift
         natural[site] = precision, shift
 
-    for name in graph.operands:
+    if graph.wide:
+        pulls = {}
+        for site in (site for site in graph.observed if site.linear.wide):
+            (precision, shift), own = natural[site], cast(Linearised, predictors[site])
+            pulls[site] = own, shift - precision * own.mean(), precision.expand_as(shift)
+        update_wide(graph, pulls, beliefs, STEP)
+    for name in (name for name in graph.operands if name not in graph.wide):
         messages = [predictors[site].message(name, *natural[site]) for site in graph.readers(name)]
         beliefs[name] = graph.combine(name, beliefs, messages)
         for site in graph.readers(name):

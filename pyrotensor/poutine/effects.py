@@ -1,15 +1,18 @@
-"""`contract`, the effect through which a model tells the handlers which blocks meet in which entries."""
+"""The effects through which a model tells the handlers which blocks meet in which entries."""
 
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import torch
-from pyro.poutine.runtime import effectful
+from pyro.poutine.runtime import effectful, get_plates
 from torch import Tensor
 
-from pyrotensor.poutine.varying import Varying, spell_out
+from pyrotensor.errors import DataError
+from pyrotensor.poutine.varying import Varying, as_pairs, spell_out, spell_out_function
 
 Operand = Tensor | Varying | tuple[Tensor | Varying, Tensor]
+_OWN_ROWS = "Data with a row for each entry go in as (x, torch.arange(len(x)))"
 
 
 def contract(equation: str, *operands: Operand) -> Tensor:
@@ -21,7 +24,62 @@ def contract(equation: str, *operands: Operand) -> Tensor:
     block, and so is a latent operand with no index. Axes in front of an operand's subscripts are
     taken as Pyro's batch axes, such as vectorised particles.
     """
-    return _effect(*spell_out(equation.replace(" ", ""), operands))
+    return _contract(*spell_out(equation.replace(" ", ""), operands))
+
+
+def entrywise(function: Callable[..., Tensor], *operands: Operand) -> Tensor:
+    """`function` of one entry's operands, for every entry. It returns one number, and `torch.vmap` runs it.
+
+    >>> f = entrywise(lambda a, b, w: w @ (a * b).tanh(), (u, i), (v, j), w)  # doctest: +SKIP
+
+    A pair `(table, index)` gives entry n the row `table[index[n]]`, and any other operand is shared. Our
+    handlers replace the function by its tangent plane.
+    """
+    return _entrywise(*spell_out_function(function, operands))
+
+
+def apply(function: Callable[..., Tensor], *operands: Any) -> Tensor:
+    """The value of `entrywise`. Operands may start with the axes of Pyro's vectorised particles."""
+    pairs = as_pairs(operands)
+    sizes = {frame.dim: frame.size for frame in get_plates() if frame.vectorized and frame.dim < -1}
+    batch = tuple(sizes.get(dim, 1) for dim in range(min(sizes, default=0), 0))
+    axes = [0 if batch and table.shape[: len(batch)] == batch else None for table, _ in pairs]
+
+    def particle(*tables: Tensor) -> Tensor:
+        return _each_entry(function, list(zip(tables, (index for _, index in pairs), strict=True)))
+
+    if 0 not in axes:
+        return _each_entry(function, pairs)
+    flat = [
+        t if axis is None else t.flatten(0, len(batch) - 1) for (t, _), axis in zip(pairs, axes, strict=True)
+    ]
+    return torch.vmap(particle, tuple(axes))(*flat).reshape(*batch[:-1], -1)
+
+
+def entry_count(pairs: list[Any]) -> int:
+    shapes = {tuple(torch.as_tensor(index).shape) for _, index in pairs if index is not None}
+    if len(shapes) != 1 or len(min(shapes)) != 1:
+        raise DataError(
+            "entrywise needs operands (table, index) whose indexes each have one label for every entry, and "
+            f"got the shapes {sorted(shapes)}. {_OWN_ROWS}"
+        )
+    return int(min(shapes)[0])
+
+
+def one_number(value: Any) -> Tensor:
+    if not isinstance(value, Tensor) or value.numel() != 1:
+        got = f"the shape {tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)
+        raise DataError(f"entrywise's function must give one number for an entry, not {got}. {_OWN_ROWS}")
+    return value.reshape(())
+
+
+def _each_entry(function: Callable[..., Tensor], pairs: list[Any]) -> Tensor:
+    entry_count(pairs)
+    tensors = [table if index is None else _gather((table, index), None) for table, index in pairs]
+    dtype = reduce(torch.promote_types, [tensor.dtype for tensor in tensors])
+    tensors = [tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in tensors]
+    axes = tuple(None if index is None else 0 for _, index in pairs)
+    return torch.vmap(lambda *own: one_number(function(*own)), axes)(*tensors)
 
 
 def evaluate(equation: str, *operands: Any) -> Tensor:
@@ -61,4 +119,5 @@ def _gather(operand: Tensor | tuple[Tensor, Tensor], axes: str | None) -> Tensor
     return table[(slice(None),) * batch_dims + (index,)]
 
 
-_effect = effectful(evaluate, type="contract")
+_contract = effectful(evaluate, type="contract")
+_entrywise = effectful(apply, type="entrywise")

@@ -1,8 +1,10 @@
 """Expectation propagation."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
+from typing import cast
 
 from pyrotensor.errors import DataError
+from pyrotensor.ops.linearised import Linearised
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.sites import Sites
 from pyrotensor.poutine import pruning
@@ -11,6 +13,7 @@ from pyrotensor.poutine.cmm_sweep import cmm_sweep
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.observed import Observed
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
+from pyrotensor.poutine.wide import update_wide
 
 DAMPING = 0.5
 
@@ -55,7 +58,11 @@ def ep_sweep(
         for name in site.linear.indexes:
             _divide_out(site, name, predictor, state)
 
-    for name in graph.operands:
+    if graph.wide:
+        _refit_wide(
+            graph, {s: cast(Linearised, p) for s, p in predictors.items() if s.linear.wide}, state, damping
+        )
+    for name in (name for name in graph.operands if name not in graph.wide):
         messages = []
         for site in graph.readers(name):
             predictor = predictors[site]
@@ -80,6 +87,25 @@ def ep_sweep(
         log_loo += float(tilt.log_evidence.sum())
     graph.update_parents(beliefs, moments)
     return {"log_loo": log_loo}
+
+
+def _refit_wide(
+    graph: Graph, predictors: Mapping[Observed, Linearised], state: State, damping: float
+) -> None:
+    """An entry has moved its own f by its slope alpha times the variance, which the cavity takes back."""
+    pulls = {}
+    for site, predictor in predictors.items():
+        if (last := state.slopes.get(site.name)) is not None and len(last) == predictor.count:
+            predictor.undone = -last * predictor.wide_variance()
+        tilt = site.noise.tilt(predictor.mean(), predictor.variance(), state.beliefs)
+        pulls[site] = predictor, tilt.alpha, tilt.beta.clamp(min=0)
+    before = {name: state.beliefs[name].mean for name in graph.wide}
+    jacobians = {site: predictor.tangent.wide for site, predictor in predictors.items()}
+    update_wide(graph, pulls, state.beliefs, 1 - damping if state.slopes else 1.0)
+    for site, (predictor, alpha, beta) in pulls.items():
+        moved = sum(own.times(state.beliefs[n].mean - before[n]) for n, own in jacobians[site].items())
+        state.slopes[site.name] = alpha - beta * moved
+        predictor.undone = -state.slopes[site.name] * predictor.wide_variance()
 
 
 def _divide_out(site: Observed, name: str, predictor: Predictor, state: State) -> None:

@@ -32,6 +32,8 @@ class Graph:
         self.blocks: dict[str, BlockPrior] = {}
         self.precisions: dict[str, PrecisionBelief] = {}
         self.past: dict[str, Message] = {}  # messages from outside the graph, such as earlier batches'
+        for name in reader.fresh:
+            raise unsupported(name, "it is drawn afresh for each entry")
         for name, site in self.latent.items():
             if (
                 site.subsampled
@@ -60,7 +62,7 @@ class Graph:
         self.operands = [name for name in self.latent if self.readers(name)]
         for name in self.operands:
             if name not in self.blocks:
-                raise unsupported(name, "it is an operand of pt.contract, but its prior is not Gaussian")
+                raise unsupported(name, "it is in a predictor, but its prior is not Gaussian")
 
     def readers(self, name: str) -> list[Observed]:
         """The observed sites whose predictors hold a latent."""
@@ -83,6 +85,15 @@ class Graph:
     def points(self) -> dict[str, Site]:
         return {name: site for name, site in self.latent.items() if site.is_point}
 
+    @property
+    def wide(self) -> list[str]:
+        """The latents, such as a network's weights, whose many independent numbers all entries share."""
+        return [name for name in self.operands if any(name in site.linear.wide for site in self.observed)]
+
+    @property
+    def is_multilinear(self) -> bool:
+        return not any(site.linear.curves for site in self.observed)
+
     def factors(self) -> list[str]:
         """The latents that multiply another one."""
         return [name for name in self.operands if any(name in s.linear.factors() for s in self.observed)]
@@ -93,7 +104,7 @@ class Graph:
             name
             for name in self.factors()
             if isinstance(self.blocks[name], SparsePrior)
-            and not any(site.linear.indexes[name] for site in self.readers(name))
+            and not any(site.linear.indexes[name] or site.linear.curves for site in self.readers(name))
             and axes in (None, len(self.latent[name].shape))
         ]
 
@@ -114,11 +125,18 @@ class Graph:
         """The priors that depend on a latent."""
         return [p for p in self.blocks.values() if isinstance(p, GaussianPrior) and name in p.parents]
 
+    def before_data(self, name: str, beliefs: Mapping[str, Belief]) -> Message:
+        """The Gaussian that a block's data multiply."""
+        return reduce(add, self._beside(name, beliefs), self.blocks[name].message(beliefs))
+
     def combine(self, name: str, beliefs: Mapping[str, Belief], messages: list[Message]) -> GaussianBelief:
         """A block's belief: its prior, times its children's messages, times the data's."""
-        messages = messages + [child.message_to_parent(beliefs) for child in self.children(name)]
-        messages += [self.past[name]] if name in self.past else []
+        messages = messages + self._beside(name, beliefs)
         return self.blocks[name].combine(reduce(add, messages) if messages else None, beliefs)
+
+    def _beside(self, name: str, beliefs: Mapping[str, Belief]) -> list[Message]:
+        messages = [child.message_to_parent(beliefs) for child in self.children(name)]
+        return [*messages, self.past[name]] if name in self.past else messages
 
     def update_parents(
         self, beliefs: dict[str, Belief], moments: Moments, children: Sequence[str] | None = None

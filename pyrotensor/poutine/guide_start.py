@@ -24,6 +24,7 @@ from pyrotensor.poutine.start import start
 from pyrotensor.poutine.tracing import sites_of
 
 NARROW = 0.1  # a starting belief's standard deviation, as a share of its prior's
+POINT_STEP = 0.5  # of a real point from its prior's mean, in standard deviations
 NOISE_PRECISION = 10.0  # at the start
 
 
@@ -39,7 +40,11 @@ def initial_beliefs(reader: ModelReader) -> dict[str, Belief]:
     )
     for name, site in reader.latent.items():
         prior = prior_belief(site, beliefs)
-        if isinstance(prior, PointBelief):
+        if isinstance(prior, PointBelief) and isinstance(site.base, torch.distributions.Normal):
+            beliefs[name] = PointBelief(
+                prior.mean + POINT_STEP * site.base.scale * torch.randn_like(prior.mean)
+            )
+        elif isinstance(prior, PointBelief):
             beliefs[name] = warmed.get(name, prior)
         elif isinstance(prior, ChainBelief):
             precision = invert(prior.covariance)
@@ -48,7 +53,11 @@ def initial_beliefs(reader: ModelReader) -> dict[str, Belief]:
             beliefs[name] = warmed.get(name, replace(prior, site_precision=precision, site_shift=shift))
         elif isinstance(prior, GaussianBelief):
             std = prior.variance.sqrt().clamp(max=1)
-            step = std * torch.rand_like(std) * (name in multiplied)
+            step = std * (
+                torch.randn_like(std)
+                if name in reader.curved
+                else torch.rand_like(std) * (name in multiplied)
+            )
             mean = warmed[name].mean if name in warmed else prior.mean + step
             variance = (NARROW * std).square().reshape(prior.covariance.shape[:-1])
             beliefs[name] = replace(prior, mean=mean, covariance=variance.diag_embed())

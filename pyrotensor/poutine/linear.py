@@ -1,20 +1,26 @@
-"""Reading a predictor's record as a sum of contractions."""
+"""Reading a predictor's record as a sum of contractions, and of functions of each entry's operands."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pyrotensor.errors import DataError
+from pyrotensor.ops.linearised import Curve, Linearised, Tangent
 from pyrotensor.ops.moments import Block, Term
 from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Predictor
+from pyrotensor.poutine.effects import entry_count
 from pyrotensor.poutine.families import Belief
 from pyrotensor.poutine.reader import Site, subscript_sizes
 from pyrotensor.poutine.tracing import Node, reshaped_site, sites_of, unbroadcast, unsupported
+from pyrotensor.poutine.varying import as_pairs
 
+EFFECTS = ("contract", "entrywise")
+PROBED = 32  # entries, at which a function is tried for a saddle
 _LETTERS = "abcdefghijklmopqrstuvwxyz"  # n is the entry's
 Sum = tuple[dict[Node, Any], Any]  # each contraction's coefficient, and a constant
 
@@ -24,7 +30,7 @@ def as_sum(value: Any) -> Sum | None:
     node = unbroadcast(value)
     if not isinstance(node, Node):
         return {}, node.double() if isinstance(node, Tensor) else node
-    if node.op == "contract":
+    if node.op in EFFECTS:
         return {node: 1.0}, 0.0
     parts = [] if node.kwargs or node.op == "sample" else [as_sum(arg) for arg in node.args]
     match node.op, parts:
@@ -47,6 +53,13 @@ def _scale(a: Sum, factor: Any) -> Sum:
 
 def _add(a: Sum, b: Sum) -> Sum:
     return {node: a[0].get(node, 0.0) + b[0].get(node, 0.0) for node in a[0] | b[0]}, a[1] + b[1]
+
+
+def _pairs(node: Node) -> list[Any]:
+    pairs = as_pairs(node.args[1:])
+    if sites_of([index for _, index in pairs]):
+        raise unsupported(node.sites, "an index depends on a latent")
+    return pairs
 
 
 @dataclass
@@ -83,11 +96,21 @@ class Linear:
         self.indexes: dict[str, Index | None] = {}
         self.data: dict[str, Block] = {}
         self.offset = self._per_entry(parts[1], like, sites_of(list(parts[0]))).expand(self.count)
-        self.terms = [self._term(node, coefficient, like, cache) for node, coefficient in parts[0].items()]
+        self.terms = [self._term(n, own, like, cache) for n, own in parts[0].items() if n.op == "contract"]
+        self.curves = [self._curve(n, own, like, cache) for n, own in parts[0].items() if n.op != "contract"]
+        self.wide = [name for name, index in self.indexes.items() if not index and latent[name].blocks[0] > 1]
+        read = [name for own in self.curves for name in own.names] + [
+            n for term in self.terms for n in term.axes
+        ]
+        for name in self.wide:
+            if read.count(name) > 1:
+                raise unsupported(name, "it is a large shared operand, and the predictor reads it twice")
 
     def predictor(self, beliefs: Mapping[str, Belief]) -> Predictor:
-        blocks = {name: self.block(name, beliefs[name]) for name in self.indexes}
-        return Predictor(self.terms, self.offset, blocks | self.data)
+        blocks = {name: self.block(name, beliefs[name]) for name in self.indexes} | self.data
+        if self.curves:
+            return Linearised(self.terms, self.curves, self.offset, blocks)
+        return Predictor(self.terms, self.offset, blocks)
 
     def block(self, name: str, belief: Belief) -> Block:
         return belief.block(self.indexes[name], self.latent[name].block_dims)
@@ -97,16 +120,58 @@ class Linear:
         return [term for term in self.terms if sum(name in self.indexes for name in term.axes) > 1]
 
     def factors(self) -> list[str]:
-        """The latents that multiply another one."""
-        return [name for name in self.indexes if any(name in term.axes for term in self.products())]
+        """The latents that multiply another one, or whose function is flat at zero as a product is."""
+        multiplied = {name for term in self.products() for name in term.axes} | self._at_a_saddle
+        return [name for name in self.indexes if name in multiplied]
+
+    @cached_property
+    def _at_a_saddle(self) -> set[str]:
+        count, generator = min(self.count, PROBED), torch.Generator().manual_seed(0)
+
+        def sloped(curve: Curve, size: float) -> set[str]:
+            blocks = {}
+            for name, shape in zip(curve.names, curve.shapes, strict=True):
+                if name in self.data:
+                    own = self.data[name]
+                    blocks[name] = replace(
+                        own, index=own.index and Index(own.index.rows[:count], own.index.size)
+                    )
+                    continue
+                rows, d = (shape.numel(), 1) if name in self.wide else (1, shape.numel())
+                mean = size * torch.randn(rows, d, generator=generator, dtype=torch.float64, device="cpu")
+                blocks[name] = Block(mean.to(self.offset), self.offset.new_zeros(rows, 1, 1))
+            tangent = Tangent([replace(curve, weights=self.offset.new_ones(()))], blocks, count)
+            slopes = tangent.slopes | {
+                n: own.left[:, :, None] * own.right[:, None] for n, own in tangent.wide.items()
+            }
+            return {name for name, slope in slopes.items() if slope.nan_to_num().any()}
+
+        return {
+            name for own in self.curves if count and sloped(own, 1.0) - sloped(own, 0.0) for name in own.names
+        }
+
+    def _curve(self, node: Node, coefficient: Any, like: Tensor, cache: IndexCache) -> Curve:
+        function, pairs = node.args[0], _pairs(node)
+        if entry_count(pairs) != self.count:
+            raise unsupported(node.sites, f"entrywise must give one value for each of {self.count} entries")
+        names = []
+        for table, rows in pairs:
+            where = sites_of(table) or node.sites
+            index = None if rows is None else cache.get(rows, table.shape[0], min(where))
+            own = "" if index is None else "n"
+            if isinstance(table, Node):
+                names.append(self._latent_operand(table, index, own, {}))
+            else:
+                names.append(self._data_operand(table, index, own, where))
+                if not table.is_floating_point():
+                    self.data[names[-1]] = replace(
+                        self.data[names[-1]], mean=self.data[names[-1]].mean.to(table)
+                    )
+        shapes = [table.shape[rows is not None :] for table, rows in pairs]
+        return Curve(function, names, shapes, self._per_entry(coefficient, like, node.sites))
 
     def _term(self, node: Node, coefficient: Any, like: Tensor, cache: IndexCache) -> Term:
-        equation, *operands = node.args
-        pairs = [
-            tuple(operand) if isinstance(operand, tuple | list) else (operand, None) for operand in operands
-        ]
-        if sites_of([index for _, index in pairs]):
-            raise unsupported(node.sites, "an index depends on a latent")
+        equation, pairs = node.args[0], _pairs(node)
         sizes = subscript_sizes(equation, pairs)
         entry = equation[-1]
         if sizes.pop(entry) != self.count or len(sizes) > len(_LETTERS):
@@ -137,9 +202,9 @@ class Linear:
 
     def _latent_operand(self, table: Node, index: Index | None, own: str, taken: Mapping[str, str]) -> str:
         name = reshaped_site(table)
-        if name is None:
+        if name is None or name not in self.latent:
             raise unsupported(
-                table.sites, f"it goes through {table.op!r} before pt.contract, which needs it as it is"
+                table.sites, f"it goes through {table.op!r} before pt.contract or pt.entrywise, and must not"
             )
         if name in taken:
             raise unsupported(name, "it appears twice in one term")
@@ -149,7 +214,7 @@ class Linear:
             )
         if self.indexes.setdefault(name, index) is not index:
             raise unsupported(name, "one predictor reads it through two different indexes")
-        if self.latent[name].blocks[0] != (index.size if index else 1):
+        if index and self.latent[name].blocks[0] != index.size:
             raise unsupported(name, "it is indexed, but its prior or another term ties its rows together")
         return name
 

@@ -28,13 +28,14 @@ from pyrotensor.poutine.families import (
     map_tensors,
 )
 from pyrotensor.poutine.guide_start import initial_beliefs
+from pyrotensor.poutine.marks import fresh_noise
 from pyrotensor.poutine.reader import ModelReader, Site
 from pyrotensor.poutine.site_beliefs import family
 
 _READ: WeakKeyDictionary[Any, tuple[Any, ModelReader]] = WeakKeyDictionary()
 
 
-def mean_field(model: Callable[[Any], None], data: Any) -> None:
+def mean_field(model: Callable[[Any], None], data: Any, batch: Tensor | None) -> None:
     """Sample each latent of `model(data)` from its own distribution, whose parameters are `name.*`."""
     if data not in _READ or _READ[data][0] != model:
         with pyro.poutine.block(), ModelReader() as reader:
@@ -56,6 +57,8 @@ def mean_field(model: Callable[[Any], None], data: Any) -> None:
 
         fn = _distribution(site, param, points)
         pyro.sample(name, fn.to_event(len(site.shape) - fn.event_dim))
+    for name in sorted(reader.fresh):
+        fresh_noise(name, data.values if batch is None else data.values[batch])
 
 
 def parameters(belief: Belief) -> dict[str, Tensor]:
@@ -108,6 +111,8 @@ def belief_from(name: str, fn: Any) -> Belief:
 
 def _distribution(site: Site, param: Callable[..., Tensor], points: dict[str, Tensor]) -> Any:
     kind = family(site)
+    if kind == "point" and site.base.support is constraints.real:
+        return dist.Delta(param("loc"))
     if kind == "point":
         value = points[site.name] = param("loc", constraints.positive)
         return dist.Delta(value, -value.log())

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.errors import DataError
-from pyrotensor.poutine.linear import IndexCache, Linear, Sum, as_sum
+from pyrotensor.poutine.linear import EFFECTS, IndexCache, Linear, Sum, as_sum
 from pyrotensor.poutine.noise import AnyNoise, GaussianNoise
 from pyrotensor.poutine.precision import Precision, is_precision
 from pyrotensor.poutine.reader import Site
@@ -104,10 +104,12 @@ def _find_predictor(
         others = [other for other in ancestors(log_prob, cut=node) if other is not node]
         parents = sites_of([other for other in others if other.op == "sample"])
         around = frozenset(p for p in parents if not is_precision(latent[p]) or hasattr(latent[p].base, "df"))
-        if not around and all(other.op != "contract" for other in others):
+        if not around and all(other.op not in EFFECTS for other in others):
             return node, parts, parents
         stray = min(stray, around or stray, key=len)
-    raise unsupported(stray, f"used in {name!r} other than through one sum of pt.contract terms")
+    raise unsupported(
+        stray, f"used in {name!r} other than through one sum of pt.contract and pt.entrywise terms"
+    )
 
 
 def _check_entrywise(name: str, noise: AnyNoise, latent: Mapping[str, Site]) -> None:

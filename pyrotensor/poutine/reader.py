@@ -14,11 +14,13 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from pyrotensor.distributions.matern import MaternChain
-from pyrotensor.errors import DataError
+from pyrotensor.errors import DataError, UnsupportedError
 from pyrotensor.poutine import effects
 from pyrotensor.poutine.tracing import reshaped_site, sites_of, trace, trace_latent
+from pyrotensor.poutine.varying import as_pairs
 
 MAX_BLOCK = 4096  # numbers in one Gaussian block
+WIDE = 128  # numbers, above which those of a function's shared operand are independent
 MAX_COVARIANCE = 2**29  # numbers in all the covariance matrices of one site
 
 
@@ -33,7 +35,7 @@ class Site:
     mask: Any
     subsampled: bool
     block_dims: int = 0
-    is_point: bool = False  # a chain's lengthscale or std
+    is_point: bool = False  # its belief is one value, as a lengthscale's is
 
     @property
     def shape(self) -> torch.Size:
@@ -60,6 +62,8 @@ class ModelReader(Messenger):
     def __enter__(self) -> "ModelReader":
         self.latent: dict[str, Site] = {}
         self.observed: dict[str, Site] = {}
+        self.fresh: set[str] = set()  # sites of `fresh_noise`, which have no belief
+        self.curved: set[str] = set()  # operands of `entrywise`
         self.dtypes: set[torch.dtype] = set()
         self.additive: set[str] = set()  # latents that are the only one in a contraction
         super().__enter__()
@@ -80,12 +84,16 @@ class ModelReader(Messenger):
         sites = self.latent if msg["value"] is None else self.observed
         if msg["value"] is None:
             msg["value"], msg["done"] = trace_latent(name, _placeholder(fn)), True
+            if msg["infer"].get("fresh"):
+                self.fresh.add(name)
+                return
         subsampled = any(
             frame.size != frame.full_size for frame in msg["cond_indep_stack"] if frame.vectorized
         )
         site = sites[name] = Site(
             name, fn, torch.as_tensor(msg["value"]), msg["scale"], msg["mask"], subsampled
         )
+        site.is_point = bool(msg["infer"].get("point"))
         self.dtypes.add(site.value.dtype)
         if isinstance(site.base, torch.distributions.MultivariateNormal):
             for vector in {name, *sites_of(site.base.loc)} & self.latent.keys():
@@ -100,18 +108,49 @@ class ModelReader(Messenger):
         entry = equation[-1]
         if not sites_of(operands) or not re.fullmatch(r"[a-zA-Z,]*->[a-zA-Z]", equation):
             return
-        pairs = [(operand, None) if isinstance(operand, Tensor) else tuple(operand) for operand in operands]
+        pairs = as_pairs(operands)
         count = subscript_sizes(equation, pairs)[entry]
         for table, index in pairs:
             if (name := reshaped_site(table)) is not None:
                 self._group(name, self.latent[name].value.dim() - (index is not None))
         if len(involved := sites_of(operands)) == 1:
             self.additive |= involved
-        dtype = reduce(torch.promote_types, [table.dtype for table, _ in pairs])
+        self._stand_in(msg, effects.evaluate, count)
+
+    def _pyro_entrywise(self, msg: dict[str, Any]) -> None:
+        function, *operands = msg["args"]
+        pairs = as_pairs(operands)
+        count = effects.entry_count(pairs)
+        with torch._C.DisableTorchFunctionSubclass():
+            dtype = reduce(torch.promote_types, [table.dtype for table, _ in pairs])
+            ones = [
+                torch.ones(
+                    table.shape[index is not None :],
+                    dtype=dtype if table.is_floating_point() else table.dtype,
+                    device=table.device,
+                )
+                for table, index in pairs
+            ]
+        if hidden := sites_of(effects.one_number(function(*ones))):
+            raise UnsupportedError(
+                f"site {min(hidden)!r}: a function in pt.entrywise must get it as an operand"
+            )
+        for table, index in pairs:
+            if (name := reshaped_site(table)) is not None and name in self.latent:
+                site = self.latent[name]
+                if index is not None or site.block_dims or site.shape.numel() <= WIDE:
+                    self._group(name, len(site.shape) - (index is not None))
+        if involved := sites_of(operands):
+            self.curved |= involved
+            self._stand_in(msg, effects.apply, count)
+
+    def _stand_in(self, msg: dict[str, Any], function: Any, count: int) -> None:
+        tables = [table for table, _ in as_pairs(msg["args"][1:])]
+        dtype = reduce(torch.promote_types, [table.dtype for table in tables])
         self.dtypes.add(dtype)
         # NaN, so that a value which escapes the record cannot pass for data.
-        placeholder = torch.full((), math.nan, dtype=dtype, device=pairs[0][0].device).expand(count)
-        msg["value"], msg["done"] = trace(placeholder, "contract", effects.evaluate, msg["args"], {}), True
+        placeholder = torch.full((), math.nan, dtype=dtype, device=tables[0].device).expand(count)
+        msg["value"], msg["done"] = trace(placeholder, msg["type"], function, msg["args"], {}), True
 
     def _group(self, name: str, block_dims: int) -> None:
         site = self.latent[name]

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.ops.predictor import Predictor
+from pyrotensor.poutine import stream_start
 from pyrotensor.poutine.beliefs import State
 from pyrotensor.poutine.cmm_sweep import cmm_sweep
 from pyrotensor.poutine.directions import direction, shaken
@@ -49,6 +50,9 @@ def start(graph: Graph, state: State) -> None:
             raise other_shape(name, site.shape, beliefs[name].mean.shape)
     factors = [name for name in graph.factors() if name in new]
     if not factors:
+        return
+    if not graph.is_multilinear:
+        beliefs.update(_scattered(graph, beliefs, factors, generator))
         return
     # A chain would take the factors' share of the signal too.
     additive = [n for n in reversed(graph.operands) if n in new and n not in [*factors, *graph.chains]]
@@ -99,6 +103,21 @@ def _warmed(
         if attempt and tried[0][0] - tried[1][0] < AGREEMENT:
             break
     return tried[0][1]
+
+
+def _scattered(
+    graph: Graph, beliefs: dict[str, Belief], factors: Sequence[str], generator: torch.Generator
+) -> dict[str, Belief]:
+    """Least squares on a function's tangent would overshoot, so its operands only take a first step."""
+    beliefs = stream_start.first_parents(graph, beliefs, generator)
+    for name in graph.operands:
+        beliefs[name] = graph.prior(name, beliefs)
+    predictors = {site: _certain(site, beliefs) for site in graph.observed}
+    for name in factors:
+        table = any(site.linear.indexes[name] for site in graph.readers(name))
+        step = direction(graph, name, predictors, beliefs, generator) * (0.5 if table else 1.7)
+        beliefs[name] = _moved(beliefs[name], step * beliefs[name].variance.sqrt())
+    return beliefs | stream_start.first_noise(graph, beliefs)
 
 
 def _elbo_soon(graph: Graph, beliefs: dict[str, Belief]) -> float:

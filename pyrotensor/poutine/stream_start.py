@@ -21,6 +21,7 @@ from pyrotensor.poutine.noise import GaussianNoise
 # Steps are uniform in these ranges, in standard deviations of the prior.
 ROW_STEP = (-0.1, 0.7)
 CORE_STEP = (-1.0, 1.0)
+WEIGHT_STEP = (-1.7, 1.7)  # of a function's shared operand
 MEAN_STEP = (0.2, 0.6)  # of a learned mean of rows
 # First precisions, as multiples of the prior's.
 FIXED_PRECISION = 8.0  # of a factor whose prior is not learned
@@ -57,6 +58,20 @@ def start_message(steps: Tensor, prior: BlockPrior, parents: Mapping[str, Belief
     return Message(narrowing.precision, narrowing.shift + (1 + extra[:, None]) * moved)
 
 
+def weights_message(
+    prior: BlockPrior, parents: Mapping[str, Belief], mean: Tensor | None, generator: torch.Generator
+) -> Message:
+    """What moves a function's shared operand to `mean`, or with None at random, and does not narrow it."""
+    own = prior.message({name: parents[name] for name in prior.parents})
+    steps = (
+        random_steps(own.shift, WEIGHT_STEP, generator)
+        if mean is None
+        else steps_toward(mean, prior, parents)
+    )
+    moved = matvec(own.precision, steps * own.precision.diagonal(dim1=1, dim2=2).rsqrt())
+    return Message(torch.zeros_like(own.precision), moved)
+
+
 def first_parents(
     graph: Graph, priors: Mapping[str, Belief], generator: torch.Generator
 ) -> dict[str, Belief]:
@@ -80,7 +95,7 @@ def first_noise(graph: Graph, beliefs: Mapping[str, Belief]) -> dict[str, Belief
     """Each learned noise, at a small share of the values' variance."""
     noise: dict[str, Belief] = {}
     for site in graph.observed:
-        if isinstance(site.noise, GaussianNoise) and len(site.noise.parents) == 1 and site.linear.terms:
+        if isinstance(site.noise, GaussianNoise) and len(site.noise.parents) == 1 and site.linear.indexes:
             (name,), wanted = site.noise.parents, NOISE_PRECISION / site.noise.spread()
             prior, now = graph.precisions[name], site.noise.precision.mean(beliefs).mean()
             noise[name] = replace(prior, rate=prior.rate * now / wanted)

@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +16,8 @@ from pyrotensor.errors import UnsupportedError
 class Varying:
     """A core, or a mode's rows, whose value at entry n is `table[rows[n]]`, summed against `basis[n]`.
 
-    Either step may be None. It stands in `pt.contract` where the constant tensor would: a mode's
-    rows go with that mode's `index`.
+    Either step may be None. It stands in `pt.contract` or `pt.entrywise` where the constant tensor
+    would: a mode's rows go with that mode's `index`.
     """
 
     name: str
@@ -44,10 +44,21 @@ class Varying:
         how = "as it is" if self.index is None else "with its own mode's data.index"
         return UnsupportedError(f"site {self.name!r} varies with time, so it goes into pt.contract, {how}")
 
+    def check_index(self, index: Tensor | None) -> None:
+        if index is not self.index and (
+            index is None or self.index is None or not torch.equal(index, self.index)
+        ):
+            raise self.misused()
+
+
+def as_pairs(operands: Sequence[Any]) -> list[Any]:
+    """Each operand as a table, and its index or None."""
+    return [tuple(own) if isinstance(own, tuple | list) else (own, None) for own in operands]
+
 
 def spell_out(equation: str, operands: Sequence[Any]) -> tuple[Any, ...]:
     """The same contraction's equation and operands, with tensors and indexes in place of each `Varying`."""
-    pairs = [operand if isinstance(operand, tuple | list) else (operand, None) for operand in operands]
+    pairs = as_pairs(operands)
     if not any(isinstance(table, Varying) for table, _ in pairs):
         return equation, *operands
     if not re.fullmatch(r"[a-zA-Z,]*->[a-zA-Z]+", equation):
@@ -59,13 +70,32 @@ def spell_out(equation: str, operands: Sequence[Any]) -> tuple[Any, ...]:
         if not isinstance(own, Varying):
             spelt.append((axes, operand))
             continue
-        if index is not own.index and (
-            index is None or own.index is None or not torch.equal(index, own.index)
-        ):
-            raise own.misused()
+        own.check_index(index)
         axes = axes if index is None else axes[1:]
         if own.basis is not None:
             axes = next(spare) + axes
             spelt.append((entry + axes[0], own.basis))
         spelt.append((axes, own.table) if own.rows is None else (entry + axes, (own.table, own.rows)))
     return ",".join(axes for axes, _ in spelt) + "->" + output, *(operand for _, operand in spelt)
+
+
+def spell_out_function(function: Callable[..., Tensor], operands: Sequence[Any]) -> tuple[Any, ...]:
+    """The same for a function of one entry's operands. It gets each `Varying` at the entry's time."""
+    spelt, bases = list(operands), {}
+    for k, (own, index) in enumerate(as_pairs(operands)):
+        if isinstance(own, Varying):
+            own.check_index(index)
+            spelt[k] = own.table if own.rows is None else (own.table, own.rows)
+            if own.basis is not None:
+                bases[k] = len(spelt)
+                spelt.append((own.basis, torch.arange(len(own.basis), device=own.basis.device)))
+
+    def summed(*own: Tensor) -> Tensor:
+        return function(
+            *(
+                own[bases[k]].inner(x.movedim(0, -1)) if k in bases else x
+                for k, x in enumerate(own[: len(operands)])
+            )
+        )
+
+    return summed if bases else function, *spelt

@@ -37,6 +37,10 @@ def bias_site(mode: Hashable) -> str:
     return f"bias_{mode}"
 
 
+def weights_site(layer: int) -> str:
+    return f"weights_{layer}"
+
+
 def mode_of(name: str, data: Observations) -> Hashable | None:
     """The mode whose labels are the rows of a site. None for a site such as the core."""
     return next((mode for mode in data.modes if name in (factor_site(mode), bias_site(mode))), None)

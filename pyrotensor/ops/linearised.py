@@ -1,0 +1,137 @@
+"""A predictor that adds functions of Gaussian blocks to a sum of contractions, each as its tangent plane."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.jacobian import Jacobian, linearise
+from pyrotensor.ops.moments import Block, Term
+from pyrotensor.ops.predictor import Predictor
+from pyrotensor.ops.sites import Sites, covariance_times, dot, entry_means
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """`weights` x `function` of the named blocks, where an entry's operand k has the shape `shapes[k]`."""
+
+    function: Callable[..., Tensor]
+    names: Sequence[str]
+    shapes: Sequence[torch.Size]
+    weights: Tensor
+
+
+def is_wide(block: Block) -> bool:
+    """Whether every entry reads all its rows, each of which is one independent number."""
+    return block.index is None and block.covariance is not None and len(block.covariance) > 1
+
+
+class Tangent:
+    """The sum of some curves at the blocks' means, and its Jacobian in each random block."""
+
+    def __init__(self, curves: Sequence[Curve], blocks: Mapping[str, Block], count: int) -> None:
+        self.value = torch.zeros_like(curves[0].weights).expand(count)
+        self.slopes: dict[str, Tensor] = {}
+        self.wide: dict[str, Jacobian] = {}
+        for curve in curves:
+            own = [blocks[name] for name in curve.names]
+            each = [b.index is not None or (b.covariance is not None and not is_wide(b)) for b in own]
+            operands = [
+                entry_means(block).expand(count, -1).reshape(count, *shape)
+                if split
+                else block.mean.reshape(shape)
+                for block, shape, split in zip(own, curve.shapes, each, strict=True)
+            ]
+            wanted = [k for k, block in enumerate(own) if block.covariance is not None]
+            values, jacobians = linearise(curve.function, operands, each, wanted)
+            self.value = self.value + curve.weights * values
+            for k, jacobian in jacobians.items():
+                name, weights = curve.names[k], curve.weights.reshape(-1, 1)
+                if is_wide(own[k]):
+                    self.wide[name] = Jacobian(weights * jacobian.left, jacobian.right)
+                else:
+                    self.slopes[name] = weights * jacobian.right + self.slopes.get(name, 0)
+
+    @cached_property
+    def squares(self) -> dict[str, Jacobian]:
+        return {name: jacobian.squared() for name, jacobian in self.wide.items()}
+
+
+class Linearised(Predictor):
+    """f = offset + `terms` + `curves`. A curve is taken as linear, around each entry's own means.
+
+    `undone` is added to the mean. It makes a cavity of the wide blocks, which keep no site for each entry.
+    """
+
+    def __init__(
+        self, terms: Sequence[Term], curves: Sequence[Curve], offset: Tensor, blocks: Mapping[str, Block]
+    ) -> None:
+        super().__init__(terms, offset, blocks)
+        self.curves, self.undone = curves, torch.zeros_like(offset)
+        self._tangent: Tangent | None = None
+        self._spreads: dict[str, Tensor] = {}  # what each block adds to the variance
+
+    @property
+    def tangent(self) -> Tangent:
+        if self._tangent is None:
+            self._tangent, self._spreads = Tangent(self.curves, self.blocks, self.count), {}
+        return self._tangent
+
+    def replace(self, name: str, block: Block) -> None:
+        """A network's tangent is costly and changes little with one row, so rows move along the old one."""
+        old, tangent = self.blocks[name], self._tangent
+        super().replace(name, block)
+        self._spreads = {
+            own: spread for own, spread in self._spreads.items() if own != name and not self._in_terms(own)
+        }
+        if tangent is not None and name in tangent.slopes and tangent.wide:
+            tangent.value = tangent.value + dot(tangent.slopes[name], entry_means(block) - entry_means(old))
+        elif any(name in curve.names for curve in self.curves):
+            self._tangent = None
+
+    def mean(self) -> Tensor:
+        return super().mean() + self.tangent.value + self.undone
+
+    def variance(self) -> Tensor:
+        spreads = map(self._spread, [*self.tangent.slopes, *self.tangent.wide])
+        return sum(spreads, super().variance()).clamp(min=0)
+
+    def wide_variance(self) -> Tensor:
+        return sum(map(self._spread, self.tangent.wide), torch.zeros_like(self.offset))
+
+    def gradient(self, name: str) -> Tensor:
+        return self.tangent.slopes.get(name, 0) + self._contracted(name)  # type: ignore[return-value]
+
+    def message(self, name: str, precision: Tensor, shift: Tensor) -> Message:
+        """A block of a curve gets the message of f's tangent, which makes a Gauss-Newton step."""
+        if name not in self.tangent.slopes:
+            return super().message(name, precision, shift - precision * self.tangent.value)
+        block, gradient = self.blocks[name], self.gradient(name)
+        rest = self.mean() - dot(gradient, entry_means(block))
+        return Sites(gradient, precision.expand(self.count), shift - precision * rest, block.index).message()
+
+    def _spread(self, name: str) -> Tensor:
+        """g'V g for a block's slope g, plus twice its covariance with the contractions that hold the block."""
+        block = self.blocks[name]
+        if name in self._spreads:
+            return self._spreads[name]
+        if name in self.tangent.wide:
+            spread = self.tangent.squares[name].times(cast(Tensor, block.covariance))
+        else:
+            slope = self.tangent.slopes[name]
+            both = slope + 2 * self._contracted(name)
+            spread = dot(both, covariance_times(block, slope))
+            if block.widening is not None:
+                spread += dot(both, block.widening) * dot(slope, block.widening)
+        self._spreads[name] = spread
+        return spread
+
+    def _contracted(self, name: str) -> Tensor | float:
+        return super().gradient(name) if self._in_terms(name) else 0.0
+
+    def _in_terms(self, name: str) -> bool:
+        return any(name in term.axes for term in self.terms)
