@@ -24,6 +24,15 @@ def planted(shape=(14, 12, 6), rank=2, entries=1200, noise=NOISE, bias=0.5, sign
     return pd.DataFrame(labels | {"f": f, "y": y, "hit": hit.astype(int)})
 
 
+def bent(entries=2500, size=12, noise=0.1, seed=0):
+    """A tensor of one number a label, which no CP of rank 1 is close to: f = cos(u + v + w)."""
+    rng = np.random.default_rng(seed)
+    index = rng.integers(size, size=(3, entries))
+    f = np.cos(sum(np.linspace(-1, 1.6, size)[rng.permutation(size)][i] for i in index))
+    y, hit = f + noise * rng.normal(size=entries), 4 * f + rng.normal(size=entries) > 0
+    return pd.DataFrame(dict(zip(MODES, index, strict=True)) | {"f": f, "y": y, "hit": hit.astype(int)})
+
+
 def simulated(entries=2000, noise=0.1, size=50, cycles=1, seed=0):
     """The BCTT paper's simulation: two clusters of rows a mode, and sines and cosines in a 2 x 2 core."""
     rng = np.random.default_rng(seed)

@@ -45,7 +45,7 @@ def _spelling(command: Callable[..., None]) -> Callable[..., None]:
     "--model",
     default="CP",
     metavar="NAME|FILE.toml",
-    help="CP (the default), Tucker, POST, BASS, BCTT, or a file.",
+    help="CP (the default), Tucker, Neural, NeuralKernel, a preset such as POST or SBDT, or a file.",
 )
 @click.option("--rank", metavar="R", help=f"A number, or for Tucker one for each mode.  [default: {RANK}]")
 @click.option("--likelihood", metavar="NAME", help="Gaussian (the default), or Probit for yes/no values.")

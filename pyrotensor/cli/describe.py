@@ -8,7 +8,14 @@ from pyrotensor.errors import DataError
 from pyrotensor.models import Decomposition
 
 RANK = 5
-_PARTS = ("factors", "core", "bias", "series", "likelihood")  # a bare name stands for {type = name}
+_PARTS = (
+    "factors",
+    "core",
+    "weights",
+    "bias",
+    "series",
+    "likelihood",
+)  # a bare name stands for {type = name}
 
 
 def describe_model(model: str, rank: str | None, likelihood: str | None) -> Decomposition:

@@ -12,6 +12,7 @@ from pyrotensor.likelihoods.gaussian import NOISE
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.parts import Parts, Selection
 from pyrotensor.poutine.families import ChainBelief
+from pyrotensor.priors.base import weights_site
 
 # What a spreadsheet would run. A signed number is no formula.
 _FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[+-](?![\d.,]+(?:[eE][+-]?\d+)?\s*$))")
@@ -65,4 +66,9 @@ def summary(posterior: Posterior) -> str:
             lines.append(f"  selected: {core.selected.sum():,} of the core's {core.selected.size:,} numbers")
         text = np.array2string(core.mean, formatter={"float_kind": "{:.4g}".format}, prefix="  core: ")
         lines.append(f"  core: {text}")
+    if weights_site(0) in fitted.beliefs:
+        layers = posterior.weights()
+        lines.append(f"  layers: {', '.join(' x '.join(map(str, own.mean.shape)) for own in layers)}")
+        if selected := [own.selected.ravel() for own in layers if isinstance(own, Selection)]:
+            lines.append(f"  switched off: {1 - np.concatenate(selected).mean():.0%} of the weights")
     return "\n".join(lines)

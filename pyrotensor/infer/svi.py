@@ -19,7 +19,7 @@ from pyrotensor.poutine.reader import ModelReader
 
 STEP_SIZE = 0.05
 WINDOW = 100  # steps whose ELBOs are averaged
-BATCH_SIZE, CURVED_BATCH_SIZE = 2**15, 2**10
+BATCH_SIZE, CURVED_BATCH_SIZE = 2**15, 2**11
 HALVINGS = 4  # of the step size, after which a fit has converged
 
 

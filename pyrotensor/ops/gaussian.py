@@ -1,5 +1,6 @@
 """Gaussians in natural parameters, for a table of independent rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -50,6 +51,22 @@ def invert(matrix: Tensor) -> Tensor:
     if matrix.shape[-1] == 1:
         return matrix.reciprocal()
     return torch.cholesky_inverse(torch.linalg.cholesky(matrix)).mT.contiguous()
+
+
+def conjugate_gradients(
+    times: Callable[[Tensor], Tensor], target: Tensor, diagonal: Tensor, steps: int
+) -> Tensor:
+    """Some steps from zero toward the x with `times(x)` = `target`, preconditioned by the `diagonal`."""
+    solution, residual = torch.zeros_like(target), target
+    direction = residual / diagonal
+    size = residual @ direction
+    for _ in range(steps):
+        image = times(direction)
+        length = (size / (direction @ image)).nan_to_num(0.0)
+        solution, residual = solution + length * direction, residual - length * image
+        last, size = size, residual @ (residual / diagonal)
+        direction = residual / diagonal + (size / last).nan_to_num(0.0) * direction
+    return solution
 
 
 def log_det(matrix: Tensor) -> Tensor:

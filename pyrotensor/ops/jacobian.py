@@ -12,6 +12,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from pyrotensor.errors import DataError
+
+MAX_DENSE = 2**28  # numbers in the gradients of one shared operand
 _PRODUCTS = {"matmul", "__matmul__", "mv", "linear"}
 
 
@@ -30,6 +33,9 @@ class Jacobian:
     def weighted_sum(self, weights: Tensor) -> Tensor:
         """J' weights."""
         return ((self.left * weights[:, None]).T @ self.right).flatten()
+
+    def dense(self) -> Tensor:
+        return (self.left[:, :, None] * self.right[:, None]).flatten(1)
 
     def squared(self) -> "Jacobian":
         return Jacobian(self.left.square(), self.right.square())
@@ -91,6 +97,11 @@ def _linearise(
         own = operands[k].detach()
         if k in tapped:
             leaves[k], operands[k] = own.new_zeros(()).expand(count, len(own)).requires_grad_(), own
+        elif not each[k] and count * own.numel() > MAX_DENSE:
+            raise DataError(
+                f"the gradients of {count:,} entries in an operand of {own.numel():,} numbers would need "
+                f"over {MAX_DENSE * 8 // 2**30} GiB: use it only as matrix @ vector, or take batches"
+            )
         else:
             leaves[k] = operands[k] = (own if each[k] else own.expand(count, *own.shape)).requires_grad_()
             each[k] = True

@@ -1,6 +1,6 @@
 """A predictor that adds functions of Gaussian blocks to a sum of contractions, each as its tangent plane."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
@@ -24,6 +24,32 @@ class Curve:
     shapes: Sequence[torch.Size]
     weights: Tensor
 
+    def operands(
+        self, blocks: Mapping[str, Block], count: int, own_rows: Container[str] = ()
+    ) -> tuple[list[Tensor], list[bool]]:
+        """The blocks' means, and for each whether every entry has its own."""
+        own = [blocks[name] for name in self.names]
+        each = [
+            b.index is not None or b.widening is not None or name in own_rows
+            for name, b in zip(self.names, own, strict=True)
+        ]
+        return [
+            entry_means(block).expand(count, -1).reshape(count, *shape)
+            if split
+            else block.mean.reshape(shape)
+            for block, shape, split in zip(own, self.shapes, each, strict=True)
+        ], each
+
+    def values(self, blocks: Mapping[str, Block], count: int, moves: Mapping[str, Tensor]) -> Tensor:
+        """At the blocks' means, where each entry's own row of some has first moved by its row of `moves`."""
+        operands, each = self.operands(blocks, count, moves)
+        moved = [
+            x + moves[name].reshape(x.shape) if name in moves else x
+            for name, x in zip(self.names, operands, strict=True)
+        ]
+        values = torch.vmap(self.function, tuple(0 if own else None for own in each))(*moved)
+        return self.weights * values.reshape(count)
+
 
 def is_wide(block: Block) -> bool:
     """Whether every entry reads all its rows, each of which is one independent number."""
@@ -38,14 +64,7 @@ class Tangent:
         self.slopes: dict[str, Tensor] = {}
         self.wide: dict[str, Jacobian] = {}
         for curve in curves:
-            own = [blocks[name] for name in curve.names]
-            each = [b.index is not None or (b.covariance is not None and not is_wide(b)) for b in own]
-            operands = [
-                entry_means(block).expand(count, -1).reshape(count, *shape)
-                if split
-                else block.mean.reshape(shape)
-                for block, shape, split in zip(own, curve.shapes, each, strict=True)
-            ]
+            own, (operands, each) = [blocks[name] for name in curve.names], curve.operands(blocks, count)
             wanted = [k for k, block in enumerate(own) if block.covariance is not None]
             values, jacobians = linearise(curve.function, operands, each, wanted)
             self.value = self.value + curve.weights * values
@@ -54,7 +73,7 @@ class Tangent:
                 if is_wide(own[k]):
                     self.wide[name] = Jacobian(weights * jacobian.left, jacobian.right)
                 else:
-                    self.slopes[name] = weights * jacobian.right + self.slopes.get(name, 0)
+                    self.slopes[name] = weights * jacobian.dense() + self.slopes.get(name, 0)
 
     @cached_property
     def squares(self) -> dict[str, Jacobian]:
@@ -72,6 +91,7 @@ class Linearised(Predictor):
     ) -> None:
         super().__init__(terms, offset, blocks)
         self.curves, self.undone = curves, torch.zeros_like(offset)
+        self.keeps_tangent = False  # when a row moves, which saves time where the moves are small
         self._tangent: Tangent | None = None
         self._spreads: dict[str, Tensor] = {}  # what each block adds to the variance
 
@@ -82,13 +102,12 @@ class Linearised(Predictor):
         return self._tangent
 
     def replace(self, name: str, block: Block) -> None:
-        """A network's tangent is costly and changes little with one row, so rows move along the old one."""
         old, tangent = self.blocks[name], self._tangent
         super().replace(name, block)
         self._spreads = {
             own: spread for own, spread in self._spreads.items() if own != name and not self._in_terms(own)
         }
-        if tangent is not None and name in tangent.slopes and tangent.wide:
+        if tangent is not None and name in tangent.slopes and self.keeps_tangent:
             tangent.value = tangent.value + dot(tangent.slopes[name], entry_means(block) - entry_means(old))
         elif any(name in curve.names for curve in self.curves):
             self._tangent = None
@@ -114,8 +133,14 @@ class Linearised(Predictor):
         rest = self.mean() - dot(gradient, entry_means(block))
         return Sites(gradient, precision.expand(self.count), shift - precision * rest, block.index).message()
 
+    def miss(self, name: str, moves: Tensor) -> tuple[Tensor, Tensor]:
+        """If each entry's row of a block moves: the tangent's rise, and how far the curves end from it."""
+        rise = dot(self.tangent.slopes[name], moves)
+        ends = sum(curve.values(self.blocks, self.count, {name: moves}) for curve in self.curves)
+        return rise, ends - self.tangent.value - rise
+
     def _spread(self, name: str) -> Tensor:
-        """g'V g for a block's slope g, plus twice its covariance with the contractions that hold the block."""
+        """g'V g for a block's slope g, and twice its covariance with the contractions that hold it."""
         block = self.blocks[name]
         if name in self._spreads:
             return self._spreads[name]

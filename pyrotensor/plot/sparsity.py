@@ -1,4 +1,4 @@
-"""What a spike-and-slab core has selected."""
+"""What spike-and-slab has selected, in a core or a network."""
 
 import warnings
 from collections.abc import Hashable
@@ -49,6 +49,28 @@ def core_clusters(posterior: Posterior, mode: Hashable | None = None, clusters: 
         axes.annotate(names[fibre], point, (4, 4), textcoords="offset points", fontsize="x-small")
     axes.set(xlabel="first principal component", ylabel="second principal component")
     axes.set_title(f"The selected core, by {meaning}")
+    return figure
+
+
+def weights(posterior: Posterior) -> Any:
+    """Each layer of a network, with a row for each output. Weights that are switched off are grey."""
+    layers = posterior.weights()
+    shown = [
+        np.ma.masked_where(~own.selected if isinstance(own, Selection) else False, own.mean) for own in layers
+    ]
+    limit = np.quantile(np.abs(np.concatenate([own.mean.ravel() for own in layers])), 0.99)
+    figure, row = subplots(len(layers), width=3.2 * len(layers) + 1, height=3.8)
+    for k, (axes, layer) in enumerate(zip(row, shown, strict=True)):
+        image = axes.imshow(
+            layer, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="none"
+        )
+        off = f": {layer.mask.mean():.0%} off" if isinstance(layers[k], Selection) else ""
+        axes.set(
+            title=f"layer {k}{off}", xlabel="input, then the intercept", ylabel="output", facecolor="0.6"
+        )
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+    figure.colorbar(image, ax=row, label="mean weight", extend="both")
     return figure
 
 

@@ -18,6 +18,7 @@ from pyrotensor.posterior.history import History
 from pyrotensor.posterior.learner import Learner
 from pyrotensor.posterior.parts import Parts, Selection, Summary
 from pyrotensor.posterior.predictions import Predictions, predict
+from pyrotensor.posterior.ranking import top
 from pyrotensor.posterior.rows import Rows, grid, read_rows
 from pyrotensor.poutine.beliefs import Beliefs
 
@@ -78,6 +79,24 @@ class Posterior:
         if not len(data):
             return np.empty((draws, 0))
         return Predictions(self._fitted, data).draws(draws, of == "observation", seed)
+
+    def top(
+        self,
+        rows: Rows,
+        mode: Hashable,
+        k: int = 10,
+        *,
+        by: str = "mean",
+        level: float = 0.9,
+        exclude: Rows | None = None,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """For each row of the other modes' labels, the `k` labels of `mode` with the highest `score`.
+
+        `by` makes that the "mean", the "upper" end of the mean's central interval of `level`, or for
+        "thompson" the mean under one draw from the posterior. `exclude` is a table of cells to leave out.
+        """
+        return top(self._fitted, rows, mode, k, by, level, exclude, seed)
 
     def to_dense(self) -> Summary:
         """Every cell's `mean` at the latest time, and the `std` of that mean, with an axis for each mode."""

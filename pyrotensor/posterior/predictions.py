@@ -1,6 +1,7 @@
 """What a fit says about some rows, in the user's units."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -22,10 +23,10 @@ _CHUNK = 2**13  # rows whose predictive distributions are held at once
 class Predictions:
     """For at least one row."""
 
-    def __init__(self, fitted: Fitted, data: Observations) -> None:
+    def __init__(self, fitted: Fitted, data: Observations, warn: bool = True) -> None:
         self.fitted, self.likelihood = fitted, fitted.model.likelihood
         with isolated(0, fitted.device):
-            self.query = Query(fitted, data)
+            self.query = Query(fitted, data, warn)
         self.rows = self.query.rows
         self.offset, self.scale = (
             np.asarray(torch.as_tensor(own, dtype=torch.float64).cpu()) for own in fitted.units.of(self.rows)
@@ -58,6 +59,16 @@ class Predictions:
             mean[chunk], std[chunk] = predictive.mean.cpu(), predictive.mean_variance.sqrt().cpu()
         return self.offset + self.scale * mean, self.scale * std
 
+    def upper(self, reach: float) -> np.ndarray:
+        """The highest mean that a predictor `reach` standard deviations from its own would give."""
+        (mean, variance), parameters = self._moments, {n: own.mean for n, own in self.query.beliefs.items()}
+        with isolated(0, self.fitted.device):
+            low, high = (
+                self.likelihood._given(mean + side * variance.sqrt(), parameters, self.rows).mean
+                for side in (-reach, reach)
+            )
+        return self.offset + self.scale * torch.maximum(low, high).cpu().numpy()
+
     def draws(self, count: int, noisy: bool, seed: int) -> np.ndarray:
         result, at_once = np.empty((count, len(self.rows))), self.query.draws_at_once()
         with isolated(seed, self.fitted.device):
@@ -70,9 +81,13 @@ class Predictions:
                     result[start + k] = (given.sample() if noisy else given.mean).cpu().numpy()
         return self.offset + self.scale * result
 
-    def _predictives(self) -> Iterator[tuple[slice, Predictive]]:
+    @cached_property
+    def _moments(self) -> tuple[Tensor, Tensor]:
         with isolated(0, self.fitted.device):
-            mean, variance = self.query.moments()
+            return self.query.moments()
+
+    def _predictives(self) -> Iterator[tuple[slice, Predictive]]:
+        mean, variance = self._moments
         for start in range(0, len(self.rows), _CHUNK):
             chunk = slice(start, start + _CHUNK)
             rows = self.rows._take(np.arange(start, start + len(mean[chunk])))
@@ -83,9 +98,14 @@ class Predictions:
             yield chunk, predictive
 
 
-def predict(fitted: Fitted, data: Observations, level: float) -> pd.DataFrame:
+def check_level(level: float) -> float:
     if not isinstance(level, float) or not 0 < level < 1:
         raise DataError(f"level is a probability between 0 and 1, not {level!r}")
+    return level
+
+
+def predict(fitted: Fitted, data: Observations, level: float) -> pd.DataFrame:
+    check_level(level)
     if not len(data):
         return pd.DataFrame(np.empty((0, len(_COLUMNS))), data._rows, _COLUMNS)
     return Predictions(fitted, data).table(level)[0]

@@ -22,7 +22,7 @@ from pyrotensor.poutine.stream import Stream
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
 from pyrotensor.poutine.track import Continued
 
-SWEEPS = 20  # over one batch, at most
+SWEEPS, WIDE_SWEEPS = 20, 8  # over one batch, at most
 TOLERANCE = 0.001  # nats, for each entry of the stream so far, and of up to ten times the batch
 RICH = 4  # entries for each row, from which a first batch is worth a warm-up
 MARGIN = 0.3  # nats an entry that a warm-up must gain where the noise is learned, which it makes too small
@@ -106,7 +106,7 @@ class ADFMessenger(SweepMessenger):
         _recall(batch, stream, {name: pages[name] for name in starting}, beliefs)
 
         best = self._sweeps(batch, beliefs, figures["log_predictive"], stream.entries)
-        rich = batch.is_multilinear and batch.entries >= RICH * max(map(len, rows.values()), default=0)
+        rich = batch.entries >= RICH * max(map(len, batch.rows.values()), default=1)
         if first and not guess and batch.factors() and rich:
             warmed = self._warmed(batch, stream, vague)
             margin = MARGIN * batch.entries if batch.noise else 0.0
@@ -129,13 +129,14 @@ class ADFMessenger(SweepMessenger):
 
     def _sweeps(self, batch: Batch, beliefs: dict[str, Belief], score: float, seen: int) -> Attempt:
         """One sweep is enough where the batch's entries say little about each other."""
-        state = State(beliefs=beliefs)
         tolerance = TOLERANCE * min(seen + batch.entries, 10 * batch.entries)
         # On a stream, conditional moments would switch off much of a core with several axes while the
         # rows are still vague. Its numbers share their rows, which keeps its sites informative.
         weights = batch.sparse_cores(axes=1)
         # A network's sweeps cost more, and its batches get them in proportion to their share of the stream.
-        for sweep in range(-(-SWEEPS * batch.entries // (seen + batch.entries)) if batch.wide else SWEEPS):
+        most = -(-WIDE_SWEEPS * batch.entries // (seen + batch.entries)) if batch.wide else SWEEPS
+        state = State(beliefs=beliefs, late=most == 1)
+        for sweep in range(most):
             last, state.sweeps = score, sweep
             if self.inner == "ep":
                 score = ep_sweep(batch, state, DAMPING, weights)["log_loo"]

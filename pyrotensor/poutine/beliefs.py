@@ -34,6 +34,7 @@ class State:
     climb: Climb = field(default_factory=Climb)
     diagnostics: dict[str, float] = field(default_factory=dict)
     sweeps: int = 0
+    late: bool = False  # the entries are a small share of a stream
     entries: int = 0
     dtype: torch.dtype = torch.float64
     stream: Stream | None = None

@@ -34,6 +34,10 @@ class BlockPrior:
         """KL(belief || prior), averaged over the parents."""
         raise NotImplementedError
 
+    def steady(self) -> Self:
+        """This prior, such that `combine` keeps its present `message`."""
+        return self
+
     def take(self, rows: Tensor) -> Self:
         """The prior of some rows of a table."""
         taken = copy(self)

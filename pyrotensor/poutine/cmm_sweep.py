@@ -1,14 +1,20 @@
 """One plain sweep of conditional moment matching, which the other handlers and the start use too."""
 
+from collections.abc import Mapping, Sequence
 from typing import cast
 
+from torch import Tensor
+
 from pyrotensor.ops.linearised import Linearised
+from pyrotensor.ops.predictor import Predictor
 from pyrotensor.poutine.beliefs import State
 from pyrotensor.poutine.families import Belief
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.noise import AnyNoise
+from pyrotensor.poutine.observed import Observed
 from pyrotensor.poutine.surrogate import surrogate
-from pyrotensor.poutine.wide import update_wide
+from pyrotensor.poutine.trust import combine_within_reach
+from pyrotensor.poutine.wide import Pull, update_wide
 
 STEP = 0.6  # the weight of a new surrogate against the last one, for a likelihood that is not Gaussian
 
@@ -26,18 +32,31 @@ def cmm_sweep(graph: Graph, beliefs: dict[str, Belief], state: State) -> float:
             state.surrogates[site.name] = precision, shift
         natural[site] = precision, shift
 
-    if graph.wide:
-        pulls = {}
-        for site in (site for site in graph.observed if site.linear.wide):
-            (precision, shift), own = natural[site], cast(Linearised, predictors[site])
-            pulls[site] = own, shift - precision * own.mean(), precision.expand_as(shift)
-        update_wide(graph, pulls, beliefs, STEP)
-    for name in (name for name in graph.operands if name not in graph.wide):
-        messages = [predictors[site].message(name, *natural[site]) for site in graph.readers(name)]
-        beliefs[name] = graph.combine(name, beliefs, messages)
-        for site in graph.readers(name):
-            predictors[site].replace(name, site.linear.block(name, beliefs[name]))
-
+    visit(graph, graph.operands, predictors, natural, beliefs)
     moments = {site: (predictor.mean(), predictor.variance()) for site, predictor in predictors.items()}
     graph.update_parents(beliefs, moments)
     return graph.elbo(beliefs, moments)
+
+
+def visit(
+    graph: Graph,
+    names: Sequence[str],
+    predictors: Mapping[Observed, Predictor],
+    natural: Mapping[Observed, tuple[Tensor, Tensor]],
+    beliefs: dict[str, Belief],
+    certain: bool = False,
+) -> None:
+    """Update `names` in turn, from each site's precision and shift in f. `certain` hides their variances."""
+    if wide := set(names) & set(graph.wide):
+        pulls = {}
+        for site in (site for site in graph.observed if site.linear.wide):
+            (precision, shift), own = natural[site], cast(Linearised, predictors[site])
+            pulls[site] = Pull(own, shift - precision * own.mean(), precision.expand_as(shift))
+        update_wide(graph, pulls, beliefs, 1.0)
+    for name in (name for name in names if name not in wide):
+        messages = [predictors[site].message(name, *natural[site]) for site in graph.readers(name)]
+        weights = {predictors[site]: natural[site][0] for site in graph.readers(name)}
+        beliefs[name] = combine_within_reach(graph, name, beliefs, messages, weights)
+        for site in graph.readers(name):
+            block = site.linear.block(name, beliefs[name])
+            predictors[site].replace(name, block.certain() if certain else block)

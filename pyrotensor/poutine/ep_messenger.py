@@ -13,7 +13,8 @@ from pyrotensor.poutine.cmm_sweep import cmm_sweep
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.observed import Observed
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
-from pyrotensor.poutine.wide import update_wide
+from pyrotensor.poutine.trust import combine_within_reach
+from pyrotensor.poutine.wide import Pull, update_wide
 
 DAMPING = 0.5
 
@@ -63,11 +64,12 @@ def ep_sweep(
             graph, {s: cast(Linearised, p) for s, p in predictors.items() if s.linear.wide}, state, damping
         )
     for name in (name for name in graph.operands if name not in graph.wide):
-        messages = []
+        messages, weights = [], {}
         for site in graph.readers(name):
             predictor = predictors[site]
             mean, variance = predictor.mean(), predictor.variance()
             tilt = site.noise.tilt(mean, variance, beliefs)
+            weights[predictor] = tilt.beta.clamp(min=0)
             if name in conditional:
                 messages.append(site.linear.predictor(beliefs).message(name, *tilt.natural(mean, variance)))
                 continue
@@ -75,7 +77,7 @@ def ep_sweep(
             old = state.sites.get((site.name, name))
             state.sites[site.name, name] = new if old is None else old.toward(new, 1 - damping)
             messages.append(state.sites[site.name, name].message())
-        beliefs[name] = graph.combine(name, beliefs, messages)
+        beliefs[name] = combine_within_reach(graph, name, beliefs, messages, weights)
         for site in graph.readers(name):
             _divide_out(site, name, predictors[site], state)
 
@@ -95,10 +97,11 @@ def _refit_wide(
     """An entry has moved its own f by its slope alpha times the variance, which the cavity takes back."""
     pulls = {}
     for site, predictor in predictors.items():
+        predictor.keeps_tangent = state.late
         if (last := state.slopes.get(site.name)) is not None and len(last) == predictor.count:
             predictor.undone = -last * predictor.wide_variance()
         tilt = site.noise.tilt(predictor.mean(), predictor.variance(), state.beliefs)
-        pulls[site] = predictor, tilt.alpha, tilt.beta.clamp(min=0)
+        pulls[site] = Pull(predictor, tilt.alpha, tilt.beta.clamp(min=0))
     before = {name: state.beliefs[name].mean for name in graph.wide}
     jacobians = {site: predictor.tangent.wide for site, predictor in predictors.items()}
     update_wide(graph, pulls, state.beliefs, 1 - damping if state.slopes else 1.0)

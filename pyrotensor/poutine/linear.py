@@ -103,8 +103,8 @@ class Linear:
             n for term in self.terms for n in term.axes
         ]
         for name in self.wide:
-            if read.count(name) > 1:
-                raise unsupported(name, "it is a large shared operand, and the predictor reads it twice")
+            if read.count(name) > 1 or latent[name].block_dims:
+                raise unsupported(name, "it is a large shared operand, and is read in another place too")
 
     def predictor(self, beliefs: Mapping[str, Belief]) -> Predictor:
         blocks = {name: self.block(name, beliefs[name]) for name in self.indexes} | self.data
@@ -126,29 +126,22 @@ class Linear:
 
     @cached_property
     def _at_a_saddle(self) -> set[str]:
-        count, generator = min(self.count, PROBED), torch.Generator().manual_seed(0)
+        flat = (own for own in self.curves if self.count and self._sloped(own, 1.0) - self._sloped(own, 0.0))
+        return {name for curve in flat for name in curve.names}
 
-        def sloped(curve: Curve, size: float) -> set[str]:
-            blocks = {}
-            for name, shape in zip(curve.names, curve.shapes, strict=True):
-                if name in self.data:
-                    own = self.data[name]
-                    blocks[name] = replace(
-                        own, index=own.index and Index(own.index.rows[:count], own.index.size)
-                    )
-                    continue
-                rows, d = (shape.numel(), 1) if name in self.wide else (1, shape.numel())
-                mean = size * torch.randn(rows, d, generator=generator, dtype=torch.float64, device="cpu")
-                blocks[name] = Block(mean.to(self.offset), self.offset.new_zeros(rows, 1, 1))
-            tangent = Tangent([replace(curve, weights=self.offset.new_ones(()))], blocks, count)
-            slopes = tangent.slopes | {
-                n: own.left[:, :, None] * own.right[:, None] for n, own in tangent.wide.items()
-            }
-            return {name for name, slope in slopes.items() if slope.nan_to_num().any()}
-
-        return {
-            name for own in self.curves if count and sloped(own, 1.0) - sloped(own, 0.0) for name in own.names
-        }
+    def _sloped(self, curve: Curve, size: float) -> set[str]:
+        """The latents in which a few entries have a slope, where all are random numbers of that `size`."""
+        count, generator, blocks = min(self.count, PROBED), torch.Generator().manual_seed(0), {}
+        for name, shape in zip(curve.names, curve.shapes, strict=True):
+            index = self.data[name].index if name in self.data else self.indexes[name]
+            if name in self.data:
+                blocks[name] = replace(self.data[name], index=index and Index(index.rows[:count], index.size))
+            else:
+                mean = torch.randn(1, shape.numel(), generator=generator, dtype=torch.float64, device="cpu")
+                first = index and Index(torch.zeros_like(index.rows[:count]), 1)
+                blocks[name] = Block(size * mean.to(self.offset), self.offset.new_zeros(1, 1, 1), first)
+        slopes = Tangent([replace(curve, weights=self.offset.new_ones(()))], blocks, count).slopes
+        return {name for name, slope in slopes.items() if slope.nan_to_num().any()}
 
     def _curve(self, node: Node, coefficient: Any, like: Tensor, cache: IndexCache) -> Curve:
         function, pairs = node.args[0], _pairs(node)

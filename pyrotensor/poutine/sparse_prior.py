@@ -30,7 +30,7 @@ class SparsePrior(BlockPrior):
         super().__init__(site)
         if sites_of(list(vars(site.base).values())):
             raise unsupported(site.name, f"its {type(site.base).__name__} prior depends on another latent")
-        self.fn = copy(site.base)
+        self.fn, self.going_on = copy(site.base), GOING_ON
         for key in self.fn.arg_constraints:
             setattr(self.fn, key, unbroadcast(getattr(self.fn, key)).double())
 
@@ -44,7 +44,7 @@ class SparsePrior(BlockPrior):
         belief = self._last(beliefs)
         precision, shift = belief.site_precision, belief.site_shift
         bounds = [1 / (self.fn.variance * ratio) for ratio in (WIDEST, NARROWEST)]
-        for _ in range(GOING_ON if belief is beliefs.get(self.name) else FROM_SCRATCH):
+        for _ in range(self.going_on if belief is beliefs.get(self.name) else FROM_SCRATCH):
             sites = Message(precision.reshape(-1, self.d).diag_embed(), shift.reshape(-1, self.d))
             gaussian = GaussianBelief.from_message(evidence + sites, self.shape, self.block_dims)
             cavity = _cavity(gaussian, precision, shift)
@@ -66,6 +66,11 @@ class SparsePrior(BlockPrior):
         log_gaussian = ((2 * torch.pi * variance).log() + mean**2 / variance) / 2
         log_tilted = self.fn.tilted(*_cavity(belief, belief.site_precision, belief.site_shift)).log_evidence
         return -(log_site + log_tilted - log_gaussian).sum() - belief.entropy()
+
+    def steady(self) -> Self:
+        steady = copy(self)
+        steady.going_on = 1
+        return steady
 
     def take(self, rows: Tensor) -> Self:
         taken = super().take(rows)

@@ -18,9 +18,9 @@ import torch
 from torch import Tensor
 
 from pyrotensor.ops.predictor import Predictor
-from pyrotensor.poutine import stream_start
 from pyrotensor.poutine.beliefs import State
-from pyrotensor.poutine.cmm_sweep import cmm_sweep
+from pyrotensor.poutine.cmm_sweep import cmm_sweep, visit
+from pyrotensor.poutine.descent import descend
 from pyrotensor.poutine.directions import direction, shaken
 from pyrotensor.poutine.families import Belief, GaussianBelief, PointBelief, other_shape
 from pyrotensor.poutine.graph import Graph
@@ -50,9 +50,6 @@ def start(graph: Graph, state: State) -> None:
             raise other_shape(name, site.shape, beliefs[name].mean.shape)
     factors = [name for name in graph.factors() if name in new]
     if not factors:
-        return
-    if not graph.is_multilinear:
-        beliefs.update(_scattered(graph, beliefs, factors, generator))
         return
     # A chain would take the factors' share of the signal too.
     additive = [n for n in reversed(graph.operands) if n in new and n not in [*factors, *graph.chains]]
@@ -93,7 +90,7 @@ def _warmed(
         n: direction(graph, n, predictors, beliefs, generator) * beliefs[n].variance.sqrt() for n in factors
     }
     tried: list[tuple[float, dict[str, Belief]]] = []
-    for attempt in range(min(STARTS, BUDGET // max(graph.entries, 1)) or 1):
+    for attempt in range(min(STARTS if graph.is_multilinear else 1, BUDGET // max(graph.entries, 1)) or 1):
         own = {
             name: shaken(graph, name, step, generator) if attempt else step for name, step in steps.items()
         }
@@ -103,21 +100,6 @@ def _warmed(
         if attempt and tried[0][0] - tried[1][0] < AGREEMENT:
             break
     return tried[0][1]
-
-
-def _scattered(
-    graph: Graph, beliefs: dict[str, Belief], factors: Sequence[str], generator: torch.Generator
-) -> dict[str, Belief]:
-    """Least squares on a function's tangent would overshoot, so its operands only take a first step."""
-    beliefs = stream_start.first_parents(graph, beliefs, generator)
-    for name in graph.operands:
-        beliefs[name] = graph.prior(name, beliefs)
-    predictors = {site: _certain(site, beliefs) for site in graph.observed}
-    for name in factors:
-        table = any(site.linear.indexes[name] for site in graph.readers(name))
-        step = direction(graph, name, predictors, beliefs, generator) * (0.5 if table else 1.7)
-        beliefs[name] = _moved(beliefs[name], step * beliefs[name].variance.sqrt())
-    return beliefs | stream_start.first_noise(graph, beliefs)
 
 
 def _elbo_soon(graph: Graph, beliefs: dict[str, Belief]) -> float:
@@ -138,7 +120,12 @@ def _warm_up(
 ) -> tuple[float, dict[str, Belief]]:
     """The mean log likelihood of an entry after alternating least squares, and the beliefs."""
     predictors = {site: _certain(site, beliefs) for site in graph.observed}
-    for _ in range(SWEEPS):
+    if not graph.is_multilinear:
+        descend(
+            graph, {site: _confident(site, p, beliefs, CONFIDENCE) for site, p in predictors.items()}, beliefs
+        )
+        predictors = {site: _certain(site, beliefs) for site in graph.observed}
+    for _ in range(SWEEPS if graph.is_multilinear else 1):
         _least_squares(graph, names, predictors, beliefs, CONFIDENCE)
     moments = {site: (p.mean(), torch.zeros_like(p.offset)) for site, p in predictors.items()}
     graph.update_parents(beliefs, moments)
@@ -160,11 +147,7 @@ def _least_squares(
 ) -> None:
     """One sweep over `names` in which every other block is taken as certain."""
     natural = {site: _confident(site, p, beliefs, confidence) for site, p in predictors.items()}
-    for name in names:
-        messages = [predictors[site].message(name, *natural[site]) for site in graph.readers(name)]
-        beliefs[name] = graph.combine(name, beliefs, messages)
-        for site in graph.readers(name):
-            predictors[site].replace(name, site.linear.block(name, beliefs[name]).certain())
+    visit(graph, names, predictors, natural, beliefs, certain=True)
 
 
 def _certain(site: Observed, beliefs: Mapping[str, Belief]) -> Predictor:

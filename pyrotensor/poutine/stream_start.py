@@ -21,7 +21,7 @@ from pyrotensor.poutine.noise import GaussianNoise
 # Steps are uniform in these ranges, in standard deviations of the prior.
 ROW_STEP = (-0.1, 0.7)
 CORE_STEP = (-1.0, 1.0)
-WEIGHT_STEP = (-1.7, 1.7)  # of a function's shared operand
+WEIGHT_STEP = (-0.8, 0.8)  # of a function's shared operand
 MEAN_STEP = (0.2, 0.6)  # of a learned mean of rows
 # First precisions, as multiples of the prior's.
 FIXED_PRECISION = 8.0  # of a factor whose prior is not learned

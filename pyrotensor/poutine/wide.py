@@ -4,72 +4,101 @@ Entries that each moved them alone would all claim the same residual. So their m
 step on f's tangent, by conjugate gradients, and only the precisions are sums over entries.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from copy import copy
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.gaussian import Message, conjugate_gradients
+from pyrotensor.ops.jacobian import Jacobian
 from pyrotensor.ops.linearised import Linearised
 from pyrotensor.poutine.families import Belief
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.observed import Observed
 
-ITERATIONS = 5  # of conjugate gradients
+ITERATIONS = 3  # of conjugate gradients; more fit a stream's first batches too closely
+HALVINGS = 5  # of a step that makes things worse
 
-Pull = tuple[Linearised, Tensor, Tensor]  # a predictor, and each entry's slope and curvature in f
+
+class Pull(NamedTuple):
+    """The slope of each entry's log likelihood in f, and minus its second derivative."""
+
+    predictor: Linearised
+    slope: Tensor
+    curvature: Tensor
+
+
+class _Weights:
+    """All the wide latents as one vector, with the Jacobian J of all entries' f in it."""
+
+    def __init__(self, graph: Graph, pulls: Iterable[Pull]) -> None:
+        self.names, self.pulls = graph.wide, list(pulls)
+        self.sizes = [graph.blocks[name].rows for name in self.names]
+
+    def joined(self, part: Callable[[str], Tensor]) -> Tensor:
+        return torch.cat([part(name).flatten() for name in self.names])
+
+    def split(self, vector: Tensor) -> dict[str, Tensor]:
+        return dict(zip(self.names, vector.split(self.sizes), strict=True))
+
+    def summed(self, each: Callable[[Pull], tuple[Mapping[str, Jacobian], Tensor]]) -> Tensor:
+        """J' weights, for the Jacobians and the weights that `each` gives."""
+        total = self.pulls[0].slope.new_zeros(sum(self.sizes))
+        for jacobians, weights in map(each, self.pulls):
+            for name, jacobian in jacobians.items():
+                self.split(total)[name].add_(jacobian.weighted_sum(weights))
+        return total
+
+    def curvature_times(self, vector: Tensor) -> Tensor:
+        def each(pull: Pull) -> tuple[Mapping[str, Jacobian], Tensor]:
+            jacobians = pull.predictor.tangent.wide
+            return jacobians, pull.curvature * sum(own.times(parts[name]) for name, own in jacobians.items())
+
+        parts = self.split(vector)
+        return self.summed(each)
 
 
 def update_wide(
     graph: Graph, pulls: Mapping[Observed, Pull], beliefs: dict[str, Belief], step: float
 ) -> None:
-    """Solve (prior precision + J' curvature J) move = J' slope + the prior's slope. Go `step` of the way."""
-    names = graph.wide
-    means = {name: beliefs[name].mean.flatten() for name in names}
-    priors = {name: graph.before_data(name, beliefs) for name in names}
-    sizes, held = (
-        [len(mean) for mean in means.values()],
-        torch.cat([p.precision.flatten() for p in priors.values()]),
-    )
-    mean, shift = torch.cat(list(means.values())), torch.cat([p.shift.flatten() for p in priors.values()])
+    """Go `step` of the way to the maximum of the prior times the entries' tangent likelihoods."""
+    weights = _Weights(graph, pulls.values())
+    mean = weights.joined(lambda name: beliefs[name].mean)
+    gained = weights.summed(lambda pull: (pull.predictor.tangent.squares, pull.curvature))
 
-    def summed(weights: Callable[[Pull], Tensor], squared: bool = False) -> Tensor:
-        total = torch.zeros_like(mean)
-        parts = dict(zip(names, total.split(sizes), strict=True))
-        for pull in pulls.values():
-            own = weights(pull)
-            for name, jacobian in (pull[0].tangent.squares if squared else pull[0].tangent.wide).items():
-                parts[name] += jacobian.weighted_sum(own)
-        return total
+    def prior() -> tuple[Tensor, Tensor]:
+        own = {name: graph.before_data(name, beliefs) for name in weights.names}
+        return weights.joined(lambda name: own[name].precision), weights.joined(lambda name: own[name].shift)
+
+    def move_to(target: Tensor, graph: Graph) -> None:
+        precisions, shifts = weights.split(gained), weights.split((held + gained) * target - shift)
+        for name in weights.names:
+            message = Message(precisions[name][:, None, None], shifts[name][:, None])
+            beliefs[name] = graph.combine(name, beliefs, [message])
+
+    # A sparse prior moves each number as if it were alone. It goes first, so the step can make up for it.
+    held, shift = prior()
+    move_to(mean, graph)
+    (held, shift), steady = prior(), copy(graph)
+    steady.blocks = graph.blocks | {name: graph.blocks[name].steady() for name in weights.names}
 
     def hessian_times(vector: Tensor) -> Tensor:
-        parts = dict(zip(names, vector.split(sizes), strict=True))
-        return held * vector + summed(
-            lambda pull: pull[2] * sum(own.times(parts[name]) for name, own in pull[0].tangent.wide.items())
-        )
+        return held * vector + weights.curvature_times(vector)
 
-    gained = summed(lambda pull: pull[2], squared=True)
-    mean = mean + step * _solve(
-        hessian_times, summed(lambda pull: pull[1]) + shift - held * mean, held + gained
-    )
-    for name, precision, own in zip(
-        names, gained.split(sizes), ((held + gained) * mean - shift).split(sizes), strict=True
-    ):
-        beliefs[name] = graph.combine(name, beliefs, [Message(precision[:, None, None], own[:, None])])
-    for site, (predictor, *_) in pulls.items():
-        for name in site.linear.wide:
-            predictor.replace(name, site.linear.block(name, beliefs[name]))
-
-
-def _solve(times: Callable[[Tensor], Tensor], target: Tensor, diagonal: Tensor) -> Tensor:
-    """A few steps of conjugate gradients from zero, with `diagonal` as the preconditioner."""
-    solution, residual = torch.zeros_like(target), target
-    direction = residual / diagonal
-    size = residual @ direction
-    for _ in range(ITERATIONS):
-        image = times(direction)
-        length = (size / (direction @ image)).nan_to_num(0.0)
-        solution, residual = solution + length * direction, residual - length * image
-        last, size = size, residual @ (residual / diagonal)
-        direction = residual / diagonal + (size / last).nan_to_num(0.0) * direction
-    return solution
+    move = weights.joined(lambda name: beliefs[name].mean) - mean
+    slope = weights.summed(lambda pull: (pull.predictor.tangent.wide, pull.slope)) + shift - held * mean
+    move += step * conjugate_gradients(hessian_times, slope - hessian_times(move), held + gained, ITERATIONS)
+    before = {site: pull.predictor.mean() for site, pull in pulls.items()}
+    for _ in range(HALVINGS):
+        move_to(mean + move, steady)
+        gain = move @ (shift - held * (mean + move / 2))
+        for site, pull in pulls.items():
+            for name in site.linear.wide:
+                pull.predictor.replace(name, site.linear.block(name, beliefs[name]))
+            rise = pull.predictor.mean() - before[site]
+            gain += rise @ (pull.slope - pull.curvature * rise / 2)
+        if gain >= 0:
+            break
+        move = move / 2  # f has bent away from its tangent

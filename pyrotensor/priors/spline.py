@@ -46,7 +46,10 @@ class Spline(OverTime):
         mode, basis = mode_of(name, data), self._basis(data)
         count, shape = basis.shape[1], belief.mean.shape[1 + (mode is not None) :]
         mean = belief.mean.reshape(-1, count, shape.numel())
-        covariance = belief.covariance.reshape(*mean.shape, *mean.shape[1:]).diagonal(dim1=2, dim2=4)
+        if belief.covariance.shape[-1] == 1:  # a network's weights are independent
+            covariance = belief.variance.reshape(mean.shape).mT.diag_embed(dim1=1, dim2=2)
+        else:
+            covariance = belief.covariance.reshape(*mean.shape, *mean.shape[1:]).diagonal(dim1=2, dim2=4)
         rows = slice(None) if mode is None else data.index[mode]
         mean = torch.einsum("nb,nbx->nx", basis, mean[rows])
         variance = torch.einsum("nb,nbcx,nc->nx", basis, covariance[rows], basis)

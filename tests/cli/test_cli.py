@@ -149,3 +149,10 @@ def test_a_model_over_time_reads_dates_in_every_command(run):
     assert rmse(printed["mean"], printed["f"]) < 0.1
     assert "lengthscale" in run("show new")[1] and str(rows["t"].max()) in run("show new")[1]
     assert run("predict new table.csv")[0] == 2
+
+
+def test_a_network_is_fitted_updated_and_shown(run):
+    Path("m.toml").write_text('type = "Neural"\nwidths = [9]\nweights = "SpikeAndSlab"\n')
+    assert run(f"{FIT} --model m.toml --method adf")[0] == run("update new table.csv")[0] == 0
+    selected = [layer.selected.sum() for layer in pt.load("new").weights()]
+    assert f"layers: 9 x 7, 1 x 10\n  switched off: {1 - sum(selected) / 73:.0%}" in run("show new")[1]

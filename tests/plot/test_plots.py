@@ -85,3 +85,17 @@ def test_a_series_shows_its_own_rows_and_goes_on_past_them(timed):
     assert max(axes.lines[0].get_xdata()) > rows[ODD].max()
     with pytest.raises(pt.DataError, match="unknown label of 'item' 77"):
         pt.plot.series(posterior, {"user": ODD, "item": 77})
+
+
+def test_the_candidates_are_the_predictions_with_the_best_named(bass):
+    row = pd.DataFrame({"user": ["user1"], "item": "item2"})
+    axes, top = drawn(pt.plot.candidates(bass, row, ODD, k=1)), bass.top(row, ODD, 6, by="upper")
+    assert_allclose(axes.collections[0].get_offsets(), top[["mean", "mean_std"]])
+    assert {text.get_text() for text in axes.texts} == {top[ODD].iloc[0], bass.top(row, ODD, 1)[ODD].item()}
+
+
+def test_the_weights_that_are_off_are_hidden(data):
+    posterior = quick_fit(pt.zoo.SBDT(2, widths=(30,)), data, "adf")
+    shown, layer = drawn(pt.plot.weights(posterior)).images[0].get_array(), posterior.weights()[0]
+    assert 0 < layer.selected.mean() < 1
+    assert_allclose(shown.filled(0), layer.mean * layer.selected)
