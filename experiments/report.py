@@ -12,6 +12,11 @@ from pyrotensor.models import Biases
 OUT = Path(__file__).parents[1] / "out"
 
 
+def chosen(options: Any) -> list[Any]:
+    """Those that the command line names, or all of them if it names none."""
+    return [option for option in options if str(option) in sys.argv] or list(options)
+
+
 def error_of_the_mean(train: pt.Observations, test: pt.Observations) -> float:
     return float((test.values - train.values.mean()).square().mean().sqrt())
 

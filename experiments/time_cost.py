@@ -3,8 +3,6 @@
 Each size runs in a process of its own, on one thread. SMURFF comes with the extra `peers`.
 """
 
-import contextlib
-import io
 import time
 import warnings
 from collections.abc import Iterator
@@ -12,9 +10,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
-import smurff
 import torch
+from peers import smurff_session
 from report import peak_gigabytes, print_table
 
 import pyrotensor as pt
@@ -63,21 +60,8 @@ def growth() -> Iterator[dict[str, str]]:
 
 def against_smurff() -> Iterator[dict[str, object]]:
     train, test = pt.datasets.load("movielens")
-    matrices = [
-        scipy.sparse.coo_matrix(
-            ((own.values - train.values.mean()).numpy(), [index.numpy() for index in own.index.values()]),
-            tuple(train.size.values()),
-        )
-        for own in (train, test)
-    ]
-    sampler = smurff.TrainSession(
-        ["normal"] * 2, num_latent=10, burnin=50, nsamples=50, num_threads=1, seed=0
-    )
-    sampler.addTrainAndTest(*matrices, smurff.AdaptiveNoise())
-    began = time.perf_counter()
-    with contextlib.redirect_stderr(io.StringIO()):  # its progress bar
-        error, theirs = smurff.calc_rmse(sampler.run()), time.perf_counter() - began
-    runs = {"SMURFF, rank 10, 100 sweeps": (error, theirs)}
+    runs = {"SMURFF, rank 10, 100 sweeps": smurff_session(train, test, rank=10, sweeps=100)}
+    theirs = runs["SMURFF, rank 10, 100 sweeps"][1]
     warm_up()
     for name, method in {"to convergence": None, "10 sweeps": pt.infer.CMM(sweeps=10)}.items():
         with warnings.catch_warnings(action="ignore"):

@@ -1,6 +1,7 @@
 """BCTT and its baselines beside the BCTT paper's table: the mean of five folds, with the defaults.
 
-Arguments choose data sets, models and ranks, as in `movielens BCTT CTCP 3`. With none it runs for hours.
+Arguments choose data sets, models and ranks, as in `movielens BCTT CTCP 3`. `fold0` keeps to one fold. With none
+it runs for hours.
 """
 
 import sys
@@ -9,16 +10,19 @@ from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
-from report import print_table
+from report import chosen, print_table
 
 import pyrotensor as pt
 from pyrotensor.models import Biases
-from pyrotensor.zoo import BCTT, CTCP, DDTCP, DDTTD
+from pyrotensor.zoo import BCTT, CTCP, CTGP, DDTCP, DDTGP, DDTTD, DTGP
 
 MODELS = {
     "BCTT": BCTT,
     "BCTT+bias": lambda rank: BCTT(rank, bias=True),
     "CTCP": CTCP,
+    "CTGP": CTGP,
+    "DTGP": DTGP,
+    "DDTGP": DDTGP,
     "DDTCP": DDTCP,
     "DDTTD": DDTTD,
 }
@@ -27,21 +31,23 @@ PAPER_RMSE = {
     "movielens": {
         "BCTT": (0.922, 0.895),
         "CTCP": (1.113, 1.165),
+        "CTGP": (0.949, 0.965),
+        "DTGP": (0.963, 0.949),
+        "DDTGP": (0.957, 0.948),
         "DDTCP": (1.022, 1.141),
         "DDTTD": (1.059, 0.944),
     },
     "dblp-temporal": {
         "BCTT": (0.214, 0.202),
         "CTCP": (0.240, 0.263),
+        "CTGP": (0.227, 0.227),
+        "DTGP": (0.227, 0.225),
+        "DDTGP": (0.225, 0.220),
         "DDTCP": (0.245, 0.282),
         "DDTTD": (0.232, 0.312),
     },
 }
 PAPER_MAE = {"movielens": {"BCTT": (0.698, 0.679)}, "dblp-temporal": {"BCTT": (0.084, 0.080)}}
-
-
-def chosen(options: Any) -> list[Any]:
-    return [option for option in options if str(option) in sys.argv] or list(options)
 
 
 def scored(model: pt.Decomposition | None, train: pt.Observations, test: pt.Observations) -> dict[str, float]:
@@ -55,7 +61,7 @@ def scored(model: pt.Decomposition | None, train: pt.Observations, test: pt.Obse
 
 
 def rows(data: str) -> Iterator[dict[str, Any]]:
-    folds = [pt.datasets.load(data, fold) for fold in range(5)]
+    folds = [pt.datasets.load(data, fold) for fold in range(1 if "fold0" in sys.argv else 5)]
     runs = [("the mean", "", None), ("biases", "", Biases())]
     runs += [(name, rank, MODELS[name](rank)) for name in chosen(MODELS) for rank in chosen((3, 7))]
     for name, rank, model in runs:

@@ -12,6 +12,7 @@ from pyrotensor.ops.ledger import Page
 from pyrotensor.poutine import stream_start
 from pyrotensor.poutine.beliefs import Beliefs, State
 from pyrotensor.poutine.cmm_sweep import cmm_sweep
+from pyrotensor.poutine.descent import mode_is_sound
 from pyrotensor.poutine.ep_messenger import DAMPING, ep_sweep
 from pyrotensor.poutine.families import Belief, PrecisionBelief, map_tensors
 from pyrotensor.poutine.graph import Graph
@@ -107,6 +108,7 @@ class ADFMessenger(SweepMessenger):
 
         best = self._sweeps(batch, beliefs, figures["log_predictive"], stream.entries)
         rich = batch.entries >= RICH * max(map(len, batch.rows.values()), default=1)
+        rich = rich and (batch.is_multilinear or mode_is_sound(batch.latent, batch.entries))
         if first and not guess and batch.factors() and rich:
             warmed = self._warmed(batch, stream, vague)
             margin = MARGIN * batch.entries if batch.noise else 0.0

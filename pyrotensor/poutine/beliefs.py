@@ -28,7 +28,7 @@ class State:
     beliefs: dict[str, Belief] = field(default_factory=dict)
     sites: dict[tuple[str, str], Sites] = field(default_factory=dict)
     surrogates: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
-    slopes: dict[str, Tensor] = field(default_factory=dict)
+    undone: dict[str, Tensor] = field(default_factory=dict)
     indexes: IndexCache = field(default_factory=IndexCache)
     momentum: Momentum = field(default_factory=Momentum)
     climb: Climb = field(default_factory=Climb)
@@ -43,7 +43,7 @@ class State:
 
     def follow(self, stream: Stream, priors: Mapping[str, BlockPrior]) -> None:
         self.stream, self.priors = stream, priors
-        self.beliefs, self.sites, self.surrogates, self.slopes, self.momentum = {}, {}, {}, {}, Momentum()
+        self.beliefs, self.sites, self.surrogates, self.undone, self.momentum = {}, {}, {}, {}, Momentum()
 
     def settled(self) -> dict[str, Belief]:
         if self.stream is not None and self.priors is not None:

@@ -12,9 +12,18 @@ from pyrotensor.ops.predictor import Predictor
 from pyrotensor.poutine.families import Belief, GaussianBelief
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.observed import Observed
+from pyrotensor.poutine.reader import Site
 
+RICH = 6  # entries for each number in the tables
 STEPS = 200  # at most
 BUDGET = 2_000_000  # entries of all the steps together
+
+
+def mode_is_sound(latent: Mapping[str, Site], entries: int) -> bool:
+    """Whether the entries are enough for the tables' numbers. With fewer, the mode overfits for good."""
+    return entries >= RICH * sum(
+        own.shape.numel() for own in latent.values() if own.block_dims and own.blocks[0] > 1
+    )
 
 
 def descend(

@@ -3,6 +3,8 @@
 from collections.abc import Container, Mapping
 from typing import cast
 
+from torch import Tensor
+
 from pyrotensor.errors import DataError
 from pyrotensor.ops.linearised import Linearised
 from pyrotensor.ops.predictor import Predictor
@@ -94,21 +96,19 @@ def ep_sweep(
 def _refit_wide(
     graph: Graph, predictors: Mapping[Observed, Linearised], state: State, damping: float
 ) -> None:
-    """An entry has moved its own f by its slope alpha times the variance, which the cavity takes back."""
-    pulls = {}
+    """An entry has moved its own f by its slope times the weights' variance, which its cavity takes back."""
+    pulls, step = {}, 1 - damping if state.undone else 1.0
     for site, predictor in predictors.items():
         predictor.keeps_tangent = state.late
-        if (last := state.slopes.get(site.name)) is not None and len(last) == predictor.count:
-            predictor.undone = -last * predictor.wide_variance()
+        if len(last := state.undone.get(site.name, ())) == predictor.count:
+            predictor.undone = cast(Tensor, last)
         tilt = site.noise.tilt(predictor.mean(), predictor.variance(), state.beliefs)
         pulls[site] = Pull(predictor, tilt.alpha, tilt.beta.clamp(min=0))
-    before = {name: state.beliefs[name].mean for name in graph.wide}
-    jacobians = {site: predictor.tangent.wide for site, predictor in predictors.items()}
-    update_wide(graph, pulls, state.beliefs, 1 - damping if state.slopes else 1.0)
+    before = {site: (predictor.mean(), predictor.wide_variance()) for site, predictor in predictors.items()}
+    update_wide(graph, pulls, state.beliefs, step)
     for site, (predictor, alpha, beta) in pulls.items():
-        moved = sum(own.times(state.beliefs[n].mean - before[n]) for n, own in jacobians[site].items())
-        state.slopes[site.name] = alpha - beta * moved
-        predictor.undone = -state.slopes[site.name] * predictor.wide_variance()
+        mean, variance = before[site]
+        predictor.undone = state.undone[site.name] = (beta * (predictor.mean() - mean) - alpha) * variance
 
 
 def _divide_out(site: Observed, name: str, predictor: Predictor, state: State) -> None:

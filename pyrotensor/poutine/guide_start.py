@@ -1,13 +1,18 @@
 """Where a guide starts."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
+import pyro
 import torch
 
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.ops.gaussian import invert, matvec
 from pyrotensor.poutine.beliefs import State
+from pyrotensor.poutine.chain_prior import first_point, is_chain
 from pyrotensor.poutine.cmm_sweep import cmm_sweep
+from pyrotensor.poutine.descent import mode_is_sound
 from pyrotensor.poutine.families import (
     Belief,
     ChainBelief,
@@ -25,13 +30,14 @@ from pyrotensor.poutine.tracing import sites_of
 
 NARROW = 0.1  # a starting belief's standard deviation, as a share of its prior's
 POINT_STEP = 0.5  # of a real point from its prior's mean, in standard deviations
+SAMPLE = 30_000  # entries, on which functions warm up
 NOISE_PRECISION = 10.0  # at the start
 
 
-def initial_beliefs(reader: ModelReader) -> dict[str, Belief]:
+def initial_beliefs(model: Callable[[Any], None], data: Any, reader: ModelReader) -> dict[str, Belief]:
     """Narrow beliefs away from zero, and little noise: a vague start collapses."""
     beliefs: dict[str, Belief] = {}
-    warmed = _warmed(reader)
+    warmed = _warmed_functions(model, data, reader) if reader.curved else _warmed(reader)
     noise = sites_of(
         [s.base.scale for s in reader.observed.values() if isinstance(s.base, torch.distributions.Normal)]
     )
@@ -40,11 +46,7 @@ def initial_beliefs(reader: ModelReader) -> dict[str, Belief]:
     )
     for name, site in reader.latent.items():
         prior = prior_belief(site, beliefs)
-        if isinstance(prior, PointBelief) and isinstance(site.base, torch.distributions.Normal):
-            beliefs[name] = PointBelief(
-                prior.mean + POINT_STEP * site.base.scale * torch.randn_like(prior.mean)
-            )
-        elif isinstance(prior, PointBelief):
+        if isinstance(prior, PointBelief):
             beliefs[name] = warmed.get(name, prior)
         elif isinstance(prior, ChainBelief):
             precision = invert(prior.covariance)
@@ -75,8 +77,24 @@ def initial_beliefs(reader: ModelReader) -> dict[str, Belief]:
     return beliefs
 
 
+def _warmed_functions(model: Callable[[Any], None], data: Any, reader: ModelReader) -> dict[str, Belief]:
+    """The handlers' start on a sample of the entries, with the points fixed and with no fresh noise."""
+    points = {name: first_point(site).mean for name, site in reader.latent.items() if site.is_point}
+    for name, value in points.items():
+        if isinstance(prior := reader.latent[name].base, torch.distributions.Normal):
+            points[name] = value + POINT_STEP * prior.scale * torch.randn_like(value)
+    beliefs: dict[str, Belief] = {name: PointBelief(value) for name, value in points.items()}
+    if not mode_is_sound(reader.latent, min(len(data), SAMPLE)):
+        return beliefs
+    if len(data) > SAMPLE and not any(map(is_chain, reader.latent.values())):
+        data = data._take(torch.randperm(len(data))[:SAMPLE])
+    with pyro.poutine.block(), ModelReader() as fixed:
+        pyro.condition(model, points | dict.fromkeys(reader.fresh, 0 * data.values))(data)
+    return beliefs | _warmed(fixed)
+
+
 def _warmed(reader: ModelReader) -> dict[str, Belief]:
-    """The beliefs at which the handlers would start, for a model made of contractions."""
+    """The beliefs at which the handlers would start, for a model that they interpret."""
     try:
         graph = Graph(reader, IndexCache())
     except UnsupportedError:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from pyrotensor.distributions import SpikeAndSlab
 from pyrotensor.distributions.block_normal import BlockNormal
+from pyrotensor.distributions.row_normal import RowNormal
 from pyrotensor.distributions.smoothed_chain import SmoothedChain
 from pyrotensor.distributions.wishart import Wishart
 from pyrotensor.errors import UnsupportedError
@@ -47,7 +48,7 @@ def mean_field(model: Callable[[Any], None], data: Any, batch: Tensor | None) ->
 
     def initial(site: Site, key: str) -> Tensor:
         if not first:
-            first.update(initial_beliefs(reader))
+            first.update(initial_beliefs(model, data, reader))
         return parameters(first[site.name])[key]
 
     for name, site in reader.latent.items():
@@ -131,11 +132,12 @@ def _distribution(site: Site, param: Callable[..., Tensor], points: dict[str, Te
         return dist.Normal(loc, scale[..., 0])
     # Relative to `scale` and to the block's size, a step in `mixing` means the same for every block.
     d = site.blocks[1]
-    root = scale[..., None] * (param("mixing").tril(-1) / d**0.5 + torch.eye(d).to(scale))
+    below = scale.new_full((d, d), d**-0.5).tril(-1)
+    root = scale[..., None] * torch.addcmul(torch.eye(d).to(scale), param("mixing"), below)
     if kind == "chain":
         precision = root @ root.mT
         return SmoothedChain(chain_at(site, points), Message(precision, matvec(precision, loc)))
-    flat = dist.MultivariateNormal(loc.reshape(scale.shape), scale_tril=root)
+    flat = RowNormal(loc.reshape(scale.shape), scale_tril=root)
     return flat if site.block_dims == 1 else BlockNormal(flat, site.shape[-site.block_dims :])
 
 

@@ -20,7 +20,7 @@ from pyrotensor.poutine.tracing import reshaped_site, sites_of, trace, trace_lat
 from pyrotensor.poutine.varying import as_pairs
 
 MAX_BLOCK = 4096  # numbers in one Gaussian block
-WIDE = 128  # numbers, above which those of a function's shared operand are independent
+WIDE = 128  # numbers in a function's shared operands, above which each is independent
 MAX_COVARIANCE = 2**29  # numbers in all the covariance matrices of one site
 
 
@@ -135,11 +135,16 @@ class ModelReader(Messenger):
             raise UnsupportedError(
                 f"site {min(hidden)!r}: a function in pt.entrywise must get it as an operand"
             )
-        for table, index in pairs:
-            if (name := reshaped_site(table)) is not None and name in self.latent:
-                site = self.latent[name]
-                if index is not None or site.block_dims or site.shape.numel() <= WIDE:
-                    self._group(name, len(site.shape) - (index is not None))
+        sites = [
+            (self.latent[name], index)
+            for table, index in pairs
+            if (name := reshaped_site(table)) in self.latent
+        ]
+        shared = [site for site, index in sites if index is None and not (site.block_dims or site.is_point)]
+        wide = {site.name for site in shared} if sum(site.shape.numel() for site in shared) > WIDE else set()
+        for site, index in sites:
+            if site.name not in wide and not site.is_point:
+                self._group(site.name, len(site.shape) - (index is not None))
         if involved := sites_of(operands):
             self.curved |= involved
             self._stand_in(msg, effects.apply, count)

@@ -20,7 +20,7 @@ from torch import Tensor
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.poutine.beliefs import State
 from pyrotensor.poutine.cmm_sweep import cmm_sweep, visit
-from pyrotensor.poutine.descent import descend
+from pyrotensor.poutine.descent import descend, mode_is_sound
 from pyrotensor.poutine.directions import direction, shaken
 from pyrotensor.poutine.families import Belief, GaussianBelief, PointBelief, other_shape
 from pyrotensor.poutine.graph import Graph
@@ -120,7 +120,7 @@ def _warm_up(
 ) -> tuple[float, dict[str, Belief]]:
     """The mean log likelihood of an entry after alternating least squares, and the beliefs."""
     predictors = {site: _certain(site, beliefs) for site in graph.observed}
-    if not graph.is_multilinear:
+    if not graph.is_multilinear and mode_is_sound(graph.latent, graph.entries):
         descend(
             graph, {site: _confident(site, p, beliefs, CONFIDENCE) for site, p in predictors.items()}, beliefs
         )

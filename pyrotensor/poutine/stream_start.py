@@ -28,6 +28,7 @@ FIXED_PRECISION = 8.0  # of a factor whose prior is not learned
 LEARNED_PRECISION = 4.0  # of one whose prior is
 BIAS_PRECISION = 100.0
 NOISE_PRECISION = 10.0  # as a multiple of one over the values' variance
+WIDE_NOISE_PRECISION = 3.0  # under which a network's first steps stay near its tangent
 
 
 def random_steps(like: Tensor, bounds: tuple[float, float], generator: torch.Generator) -> Tensor:
@@ -96,7 +97,8 @@ def first_noise(graph: Graph, beliefs: Mapping[str, Belief]) -> dict[str, Belief
     noise: dict[str, Belief] = {}
     for site in graph.observed:
         if isinstance(site.noise, GaussianNoise) and len(site.noise.parents) == 1 and site.linear.indexes:
-            (name,), wanted = site.noise.parents, NOISE_PRECISION / site.noise.spread()
+            (name,) = site.noise.parents
+            wanted = (WIDE_NOISE_PRECISION if site.linear.wide else NOISE_PRECISION) / site.noise.spread()
             prior, now = graph.precisions[name], site.noise.precision.mean(beliefs).mean()
             noise[name] = replace(prior, rate=prior.rate * now / wanted)
     return noise

@@ -87,9 +87,10 @@ def update_wide(
     def hessian_times(vector: Tensor) -> Tensor:
         return held * vector + weights.curvature_times(vector)
 
-    move = weights.joined(lambda name: beliefs[name].mean) - mean
+    forced = weights.joined(lambda name: beliefs[name].mean) - mean
     slope = weights.summed(lambda pull: (pull.predictor.tangent.wide, pull.slope)) + shift - held * mean
-    move += step * conjugate_gradients(hessian_times, slope - hessian_times(move), held + gained, ITERATIONS)
+    left = slope - hessian_times(forced)
+    move = forced + step * conjugate_gradients(hessian_times, left, held + gained, ITERATIONS)
     before = {site: pull.predictor.mean() for site, pull in pulls.items()}
     for _ in range(HALVINGS):
         move_to(mean + move, steady)
@@ -99,6 +100,6 @@ def update_wide(
                 pull.predictor.replace(name, site.linear.block(name, beliefs[name]))
             rise = pull.predictor.mean() - before[site]
             gain += rise @ (pull.slope - pull.curvature * rise / 2)
-        if gain >= 0:
+        if gain >= forced @ (slope + left) / 2:
             break
-        move = move / 2  # f has bent away from its tangent
+        move = (forced + move) / 2  # f has bent away from its tangent
