@@ -1,7 +1,7 @@
 """BCTT and its baselines beside the BCTT paper's table: the mean of five folds, with the defaults.
 
-Arguments choose data sets, models and ranks, as in `movielens BCTT CTCP 3`. `fold0` keeps to one fold. With none
-it runs for hours.
+Arguments choose data sets, models and ranks, as in `movielens BCTT CTCP 3`, and `fold0` keeps to one fold.
+With none it runs for hours.
 """
 
 import sys

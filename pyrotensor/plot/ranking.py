@@ -1,7 +1,10 @@
 """The choice between a high mean and a high uncertainty."""
 
+import textwrap
 from collections.abc import Hashable
 from typing import Any
+
+import numpy as np
 
 from pyrotensor.errors import DataError, require_count
 from pyrotensor.plot.canvas import plain, subplots
@@ -22,17 +25,15 @@ def candidates(
             f"candidates draws one row's labels, and got {len(row)} row(s) with {len(table)} labels"
         )
     labels, (mean, std) = table.iloc[:, :-3][mode].tolist(), table.iloc[:, -2:].to_numpy().T
-    exploit, explore = (-mean).argsort(kind="stable")[:k], slice(k)
+    exploit, explore = (-mean).argsort(kind="stable")[:k], np.arange(len(labels))[:k]
     figure, (axes,) = subplots()
     axes.scatter(mean, std, s=12, color="0.7")
-    axes.scatter(mean[exploit], std[exploit], s=24, color="C0", label="the highest means")
-    axes.scatter(
-        mean[explore], std[explore], s=90, facecolor="none", color="C1", label="the highest upper bounds"
-    )
-    for n in {*exploit, *range(len(labels))[explore]}:
-        axes.annotate(
-            plain(labels[n]), (mean[n], std[n]), (6, 4), textcoords="offset points", fontsize="small"
-        )
+    for best, name, style in (
+        (exploit, "means", {"s": 24, "color": "C0"}),
+        (explore, "upper bounds", {"s": 90, "facecolor": "none", "color": "C1"}),
+    ):
+        names = textwrap.fill(f"the highest {name}: {', '.join(str(labels[n]) for n in best)}", 80)
+        axes.scatter(mean[best], std[best], label=plain(names), **style)
     context = table.iloc[:1, :-3].drop(columns=[mode])
     given = ", ".join(f"{name} {column.iloc[0]}" for name, column in context.items())
     axes.set(
@@ -40,6 +41,5 @@ def candidates(
         ylabel="std of that mean",
         title=plain(f"Each {mode}, for {given}"),
     )
-    axes.margins(0.1)
-    axes.legend()
+    figure.legend(loc="outside lower left", frameon=False)
     return figure

@@ -166,7 +166,7 @@ def _started(
             stream_start.weights_message(batch.blocks[name], stream.beliefs, mean, generator), stream.clock
         )
     bounds = stream_start.CORE_STEP if rows is None else stream_start.ROW_STEP
-    steps = stream_start.random_steps(page.start, bounds, generator)
+    steps = stream_start.random_steps(page.start, bounds, generator) * (not batch.wide)
     if name in guess:
         mean = guess[name].mean if rows is None else guess[name].mean[rows]
         steps = steps / 100 + stream_start.steps_toward(mean, batch.blocks[name], stream.beliefs)

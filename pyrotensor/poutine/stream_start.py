@@ -4,6 +4,8 @@ A product of vague, zero-mean factors is a saddle, at which an entry says nothin
 So each row of a factor has its prior's mean moved by a small step, mostly upward. Biases start held
 near zero: left free, they take the main effects, which are what lift the factors off the saddle.
 Learning their variance then releases them, with all the evidence that they have gathered.
+
+A network's random weights already tell its rows apart, so those take no step of their own, and stay wider.
 """
 
 from collections.abc import Mapping
@@ -21,14 +23,14 @@ from pyrotensor.poutine.noise import GaussianNoise
 # Steps are uniform in these ranges, in standard deviations of the prior.
 ROW_STEP = (-0.1, 0.7)
 CORE_STEP = (-1.0, 1.0)
-WEIGHT_STEP = (-0.8, 0.8)  # of a function's shared operand
-MEAN_STEP = (0.2, 0.6)  # of a learned mean of rows
+WEIGHT_STEP = (-1.2, 1.2)  # of a function's shared operand
+MEAN_STEP, NETWORK_MEAN_STEP = (0.2, 0.6), (0.8, 1.2)  # of a learned mean of rows
 # First precisions, as multiples of the prior's.
 FIXED_PRECISION = 8.0  # of a factor whose prior is not learned
-LEARNED_PRECISION = 4.0  # of one whose prior is
+LEARNED_PRECISION, NETWORK_PRECISION = 4.0, 1.5  # of one whose prior is
 BIAS_PRECISION = 100.0
 NOISE_PRECISION = 10.0  # as a multiple of one over the values' variance
-WIDE_NOISE_PRECISION = 3.0  # under which a network's first steps stay near its tangent
+NETWORK_NOISE_PRECISION = 3.0  # under which a network's first steps stay near its tangent
 
 
 def random_steps(like: Tensor, bounds: tuple[float, float], generator: torch.Generator) -> Tensor:
@@ -78,16 +80,19 @@ def first_parents(
 ) -> dict[str, Belief]:
     """The priors' parents before any is learned. With no product of latents, they are at their `priors`."""
     beliefs, factors = dict(priors), graph.factors()
+    bounds, precision = (
+        (NETWORK_MEAN_STEP, NETWORK_PRECISION) if graph.wide else (MEAN_STEP, LEARNED_PRECISION)
+    )
     for name, prior in priors.items() if factors else ():
-        children = {child.name for child in graph.children(name)} & set(graph.operands)
+        children = {child.name for child in graph.children(name)} & set(graph.operands) - set(graph.wide)
         of_factors = not children.isdisjoint(factors)
         if children and isinstance(prior, PrecisionBelief):
             d = prior.rate.shape[-1] if prior.is_matrix else 1  # a Wishart's mean grows with its size
             beliefs[name] = replace(
-                prior, rate=prior.rate * d / (LEARNED_PRECISION if of_factors else BIAS_PRECISION)
+                prior, rate=prior.rate * d / (precision if of_factors else BIAS_PRECISION)
             )
         elif of_factors and isinstance(prior, GaussianBelief):
-            step = random_steps(prior.mean, MEAN_STEP, generator) * prior.variance.sqrt()
+            step = random_steps(prior.mean, bounds, generator) * prior.variance.sqrt()
             beliefs[name] = replace(prior, mean=prior.mean + step)
     return beliefs
 
@@ -98,7 +103,7 @@ def first_noise(graph: Graph, beliefs: Mapping[str, Belief]) -> dict[str, Belief
     for site in graph.observed:
         if isinstance(site.noise, GaussianNoise) and len(site.noise.parents) == 1 and site.linear.indexes:
             (name,) = site.noise.parents
-            wanted = (WIDE_NOISE_PRECISION if site.linear.wide else NOISE_PRECISION) / site.noise.spread()
+            wanted = (NETWORK_NOISE_PRECISION if site.linear.wide else NOISE_PRECISION) / site.noise.spread()
             prior, now = graph.precisions[name], site.noise.precision.mean(beliefs).mean()
             noise[name] = replace(prior, rate=prior.rate * now / wanted)
     return noise

@@ -181,9 +181,10 @@ def test_any_prior_goes_on_the_weights(prior, method):
 
 
 def test_a_network_goes_on_with_new_rows_and_new_labels():
-    late = TRAIN["user"] == 3
+    unusual = TRAIN.groupby("user")["f"].mean().idxmin()
+    late = TRAIN["user"] == unusual
     posterior = quick_fit(SBDT(2), observed(TRAIN[~late]), pt.infer.ADF(batch_size=500))
-    theirs, others = TEST[TEST["user"] == 3], TEST[TEST["user"] != 3]
+    theirs, others = TEST[TEST["user"] == unusual], TEST[TEST["user"] != unusual]
     folded = posterior.fold_in(TRAIN[late])
     assert_allclose(folded.predict(others), posterior.predict(others))
     with pytest.warns(UserWarning, match="no label"):

@@ -31,6 +31,6 @@ def test_it_equals_a_loop_over_the_entries(function, factored):
 
 
 def test_gradients_too_large_to_hold_are_refused():
-    x, w = torch.zeros(()).expand(10**6, 1), torch.zeros(40, 40)
+    x, w = torch.zeros(()).expand(10**6, 1), torch.zeros(1600)
     with pytest.raises(pt.DataError, match="GiB"):
         jacobian.linearise(lambda x, w: (x * w).sum(), [x, w], [True, False], [1])

@@ -91,7 +91,8 @@ def test_the_candidates_are_the_predictions_with_the_best_named(bass):
     row = pd.DataFrame({"user": ["user1"], "item": "item2"})
     axes, top = drawn(pt.plot.candidates(bass, row, ODD, k=1)), bass.top(row, ODD, 6, by="upper")
     assert_allclose(axes.collections[0].get_offsets(), top[["mean", "mean_std"]])
-    assert {text.get_text() for text in axes.texts} == {top[ODD].iloc[0], bass.top(row, ODD, 1)[ODD].item()}
+    named = [text.get_text().split(": ")[1] for text in axes.figure.legends[0].get_texts()]
+    assert named == [bass.top(row, ODD, 1)[ODD].item(), top[ODD].iloc[0]]
 
 
 def test_the_weights_that_are_off_are_hidden(data):
