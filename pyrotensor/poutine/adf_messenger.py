@@ -1,5 +1,6 @@
 """Assumed density filtering."""
 
+import math
 from dataclasses import dataclass
 from operator import add, sub
 from typing import cast
@@ -23,7 +24,7 @@ from pyrotensor.poutine.stream import Stream
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
 from pyrotensor.poutine.track import Continued
 
-SWEEPS, WIDE_SWEEPS = 20, 8  # over one batch, at most
+SWEEPS = 20  # over one batch, at most
 TOLERANCE = 0.001  # nats, for each entry of the stream so far, and of up to ten times the batch
 RICH = 4  # entries for each row, from which a first batch is worth a warm-up
 MARGIN = 0.3  # nats an entry that a warm-up must gain where the noise is learned, which it makes too small
@@ -135,8 +136,7 @@ class ADFMessenger(SweepMessenger):
         # On a stream, conditional moments would switch off much of a core with several axes while the
         # rows are still vague. Its numbers share their rows, which keeps its sites informative.
         weights = batch.sparse_cores(axes=1)
-        # A network's sweeps cost more, and its batches get them in proportion to their share of the stream.
-        most = -(-WIDE_SWEEPS * batch.entries // (seen + batch.entries)) if batch.wide else SWEEPS
+        most = _network_sweeps(batch, seen) if batch.wide else SWEEPS
         state = State(beliefs=beliefs, late=most == 1)
         for sweep in range(most):
             last, state.sweeps = score, sweep
@@ -155,15 +155,24 @@ class ADFMessenger(SweepMessenger):
         return self._sweeps(batch, state.beliefs, -torch.inf, 0)
 
 
+def _network_sweeps(batch: Batch, seen: int) -> int:
+    """A network overfits rows with few entries, and a small share of the stream moves it little."""
+    per_row = batch.entries / max(sum(map(len, batch.rows.values())), 1)
+    return math.ceil(min(2 * per_row + 1, SWEEPS) * batch.entries / (seen + batch.entries))
+
+
 def _started(
     name: str, page: Page, batch: Batch, stream: Stream, guess: dict[str, Belief], generator: torch.Generator
 ) -> Page:
     """`page`, with a first step for each row of a factor that has had no entry yet."""
     new, rows = page.written.isinf(), batch.rows.get(name)
     if rows is None and any(name in own.names for site in batch.observed for own in site.linear.curves):
-        mean = guess[name].mean if name in guess else None
+        bounds = stream_start.WEIGHT_STEP if batch.is_gaussian else stream_start.LINKED_WEIGHT_STEP
+        steps = stream_start.random_steps(page.start, bounds, generator)
+        if name in guess:
+            steps = stream_start.steps_toward(guess[name].mean, batch.blocks[name], stream.beliefs)
         return page.holding(
-            stream_start.weights_message(batch.blocks[name], stream.beliefs, mean, generator), stream.clock
+            stream_start.shift_message(steps, batch.blocks[name], stream.beliefs), stream.clock
         )
     bounds = stream_start.CORE_STEP if rows is None else stream_start.ROW_STEP
     steps = stream_start.random_steps(page.start, bounds, generator) * (not batch.wide)

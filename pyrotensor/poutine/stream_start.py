@@ -23,11 +23,12 @@ from pyrotensor.poutine.noise import GaussianNoise
 # Steps are uniform in these ranges, in standard deviations of the prior.
 ROW_STEP = (-0.1, 0.7)
 CORE_STEP = (-1.0, 1.0)
-WEIGHT_STEP = (-1.2, 1.2)  # of a function's shared operand
-MEAN_STEP, NETWORK_MEAN_STEP = (0.2, 0.6), (0.8, 1.2)  # of a learned mean of rows
+WEIGHT_STEP = (-0.9, 0.9)  # of a function's shared operand
+LINKED_WEIGHT_STEP = (-2.0, 2.0)  # behind a link such as the probit, where f must span several units
+MEAN_STEP, NETWORK_MEAN_STEP = (0.2, 0.6), (1.0, 1.5)  # of a learned mean of rows
 # First precisions, as multiples of the prior's.
 FIXED_PRECISION = 8.0  # of a factor whose prior is not learned
-LEARNED_PRECISION, NETWORK_PRECISION = 4.0, 1.5  # of one whose prior is
+LEARNED_PRECISION, NETWORK_PRECISION = 4.0, 1.0  # of one whose prior is
 BIAS_PRECISION = 100.0
 NOISE_PRECISION = 10.0  # as a multiple of one over the values' variance
 NETWORK_NOISE_PRECISION = 3.0  # under which a network's first steps stay near its tangent
@@ -61,18 +62,10 @@ def start_message(steps: Tensor, prior: BlockPrior, parents: Mapping[str, Belief
     return Message(narrowing.precision, narrowing.shift + (1 + extra[:, None]) * moved)
 
 
-def weights_message(
-    prior: BlockPrior, parents: Mapping[str, Belief], mean: Tensor | None, generator: torch.Generator
-) -> Message:
-    """What moves a function's shared operand to `mean`, or with None at random, and does not narrow it."""
-    own = prior.message({name: parents[name] for name in prior.parents})
-    steps = (
-        random_steps(own.shift, WEIGHT_STEP, generator)
-        if mean is None
-        else steps_toward(mean, prior, parents)
-    )
-    moved = matvec(own.precision, steps * own.precision.diagonal(dim1=1, dim2=2).rsqrt())
-    return Message(torch.zeros_like(own.precision), moved)
+def shift_message(steps: Tensor, prior: BlockPrior, parents: Mapping[str, Belief]) -> Message:
+    """The message that moves each row's prior by its step, and does not narrow it."""
+    precision = prior.message({name: parents[name] for name in prior.parents}).precision
+    return Message(0 * precision, matvec(precision, steps * precision.diagonal(dim1=1, dim2=2).rsqrt()))
 
 
 def first_parents(

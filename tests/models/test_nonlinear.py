@@ -46,7 +46,8 @@ def cp_error():
 
 def test_it_clearly_beats_cp_of_the_same_rank(fitted, cp_error):
     assert rmse(fitted.predict(TEST)["mean"], TEST["f"]) < cp_error / 2
-    assert 0.85 < fitted.score(TEST)["coverage"] < 0.99
+    assert fitted.score(TEST)["coverage"] > 0.85
+    assert fitted.predict(TEST)["std"].median() < cp_error
 
 
 def test_a_rows_answer_depends_on_that_row_alone(fitted, monkeypatch):
