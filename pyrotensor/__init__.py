@@ -4,7 +4,7 @@ from pyrotensor import datasets, distributions, infer, likelihoods, plot, poutin
 from pyrotensor.data import Observations
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError
 from pyrotensor.fit import fit
-from pyrotensor.models import CP, Decomposition, Neural, NeuralKernel, Tucker
+from pyrotensor.models import CP, Decomposition, Density, LatentClass, Neural, NeuralKernel, Tucker
 from pyrotensor.posterior import Posterior, load
 from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.effects import contract, entrywise
@@ -14,7 +14,9 @@ __all__ = [
     "Beliefs",
     "DataError",
     "Decomposition",
+    "Density",
     "FitWarning",
+    "LatentClass",
     "Neural",
     "NeuralKernel",
     "Observations",

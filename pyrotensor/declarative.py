@@ -40,7 +40,7 @@ class Declarative:
 
     def __init_subclass__(cls) -> None:
         cls.__repr__ = cls.__dict__.get("__repr__", Declarative.__repr__)  # type: ignore[method-assign]
-        if cls.__module__.startswith("pyrotensor.") and not cls.__module__.endswith(".base"):
+        if cls.__module__.startswith("pyrotensor.") and not cls.__module__.endswith((".base", ".joint")):
             _OURS[_type_name(cls)] = cls
 
     def __post_init__(self) -> None:

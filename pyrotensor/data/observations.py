@@ -159,10 +159,13 @@ class Observations:
         """(train, test), which both keep all the labels.
 
         `test` is the share of rows to hold out, at random. `by` a mode holds out that share of its
-        labels, whole. `by` the time column holds out the latest rows.
+        labels, whole. `by` the time column holds out the latest rows. `by` the value column holds out
+        that share of each count's events.
         """
         if not 0 < test < 1:
             raise DataError(f"test is a share between 0 and 1, not {test!r}")
+        if by is not None and by == self._value_name:
+            return self._thinned(test, seed)
         if self.times is not None and by is not None and by == self._time_name:
             times = self.times.cpu().numpy()
             held = times >= np.sort(times)[-max(round(test * len(self)), 1)]
@@ -172,7 +175,9 @@ class Observations:
             held = np.isin(group, groups[: max(round(test * len(groups)), 1)])
         else:
             raise unknown(
-                "column to split by", by, [*self.modes, *([] if self.times is None else [self._time_name])]
+                "column to split by",
+                by,
+                [*self.modes, self._value_name, *([] if self.times is None else [self._time_name])],
             )
         if held.all():
             raise DataError(f"holding out {test:.0%} of {len(self)} row(s) leaves nothing to train on")
@@ -251,6 +256,18 @@ class Observations:
         index = {mode: index.to(device) for mode, index in self.index.items()}
         times = None if self.times is None else self.times.to(device)
         return replace(self, index=index, values=self.values.to(device), times=times)
+
+    def _require_counts(self) -> None:
+        self._refuse(
+            (self.values < 0) | (self.values % 1 != 0), "is not a count, which is a whole number from 0"
+        )
+
+    def _thinned(self, test: float, seed: int) -> tuple["Observations", "Observations"]:
+        self._require_counts()
+        held = np.random.default_rng(seed).binomial(self.values.cpu().numpy().astype(np.int64), test)
+        return replace(self, values=self.values - self.values.new_tensor(held)), replace(
+            self, values=self.values.new_tensor(held)
+        )
 
     def _refuse(self, bad: Tensor, problem: str) -> None:
         """Raise the error for the first entry whose value is `bad`."""

@@ -2,7 +2,8 @@
 
 from pyrotensor.infer.adf import ADF
 from pyrotensor.infer.cmm import CMM
+from pyrotensor.infer.em import EM
 from pyrotensor.infer.ep import EP
 from pyrotensor.infer.svi import SVI
 
-__all__ = ["ADF", "CMM", "EP", "SVI"]
+__all__ = ["ADF", "CMM", "EM", "EP", "SVI"]

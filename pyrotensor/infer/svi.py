@@ -11,9 +11,10 @@ import pyro
 import torch
 from torch import Tensor
 
-from pyrotensor.errors import DataError, require_count
+from pyrotensor.errors import DataError, UnsupportedError, require_count
 from pyrotensor.infer.method import Method, Program, Step
 from pyrotensor.poutine.beliefs import Beliefs
+from pyrotensor.poutine.class_graph import is_hidden_class
 from pyrotensor.poutine.mean_field import belief_from, parameters
 from pyrotensor.poutine.reader import ModelReader
 
@@ -50,7 +51,9 @@ class SVI(Method):
         return self.steps
 
     def _steps(self, program: Program, data: Any, beliefs: Beliefs) -> Iterator[Step]:
-        elbo = self.elbo() if isinstance(self.elbo, type) else self.elbo or pyro.infer.Trace_ELBO()
+        with pyro.poutine.block(), ModelReader() as reader:
+            program.model(data)
+        elbo = _elbo(self.elbo() if isinstance(self.elbo, type) else self.elbo, reader)
         store, state = pyro.get_param_store(), beliefs._state
         _guide_beliefs(program, data)  # creates the parameters, or refuses the guide
         for name, belief in state.beliefs.items():
@@ -63,7 +66,7 @@ class SVI(Method):
         schedule = _Schedule(len(data), self.steps)
         try:
             for batch in _batches(
-                len(data), self.batch_size or _batch_size(program, data), data.values.device
+                len(data), self.batch_size or _batch_size(reader, data), data.values.device
             ):
                 optimiser.zero_grad()
                 value = -float(elbo.loss_and_grads(program.model, program.guide, data, batch))
@@ -102,10 +105,16 @@ class _Schedule:
         return self.plateaus > HALVINGS
 
 
-def _batch_size(program: Program, data: Any) -> int:
+def _elbo(given: Any, reader: ModelReader) -> Any:
+    for site in filter(is_hidden_class, reader.latent.values()):
+        if not isinstance(given, pyro.infer.TraceEnum_ELBO | None):
+            raise UnsupportedError(f"site {site.name!r} is enumerated, which needs pyro.infer.TraceEnum_ELBO")
+        return given or pyro.infer.TraceEnum_ELBO(max_plate_nesting=1)
+    return given or pyro.infer.Trace_ELBO()
+
+
+def _batch_size(reader: ModelReader, data: Any) -> int:
     """An entry of a function costs about as much as two rows of the guide, which each step draws in full."""
-    with pyro.poutine.block(), ModelReader() as reader:
-        program.model(data)
     rows = sum(data.size.values())
     return min(max(rows // 2, CURVED_BATCH_SIZE), BATCH_SIZE) if reader.curved else BATCH_SIZE
 

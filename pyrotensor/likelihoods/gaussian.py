@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
-from pyrotensor.errors import DataError, require_positive, unknown
+from pyrotensor.errors import unknown
 from pyrotensor.likelihoods.base import Likelihood
 from pyrotensor.likelihoods.predictive import Predictive
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.poutine.families import Belief, PrecisionBelief
-from pyrotensor.priors.gamma import Gamma
+from pyrotensor.priors.gamma import Gamma, given_or_sampled, require_gamma_or_number
 
 NOISE = "noise_precision"
 
@@ -33,15 +33,10 @@ class Gaussian(Likelihood):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.precision, Gamma | int | float):
-            raise DataError(f"precision must be a pt.priors.Gamma or a number, not {self.precision!r}")
-        if not isinstance(self.precision, Gamma):
-            require_positive("precision", self.precision)
+        require_gamma_or_number("precision", self.precision)
 
     def distribution(self, predictor: Tensor) -> Any:
-        if isinstance(self.precision, Gamma):
-            return dist.Normal(predictor, self.precision._sample_like(NOISE, (), predictor).rsqrt())
-        return dist.Normal(predictor, self.precision**-0.5)
+        return dist.Normal(predictor, given_or_sampled(NOISE, self.precision, predictor).rsqrt())
 
     def _distribution(self, predictor: Tensor, data: Observations) -> Any:
         if self.by is not None and self.by not in data.modes:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyrotensor.ops import quadrature
 
+TOLERANCE = 1e-9  # of a quantile's distance from the mean
 GRID = 512  # points at which a density with no cdf is summed
 
 
@@ -53,11 +54,15 @@ class Mixture:
             self._cdf(centre)
         except NotImplementedError:
             return self._sum_density(probability, high)
-        for _ in range(64):
-            middle = (low + high) / 2
-            reached = self._cdf(middle) >= probability
+        if support.is_discrete:
+            low, high = (low.ceil() - 1).clamp(min=-1), high.ceil()
+        for _ in range(200):
+            middle = ((low + high) / 2).floor() if support.is_discrete else (low + high) / 2
+            reached = (self._cdf(middle) >= probability) & (middle > low)
             low, high = torch.where(reached, low, middle), torch.where(reached, middle, high)
-        return high.round() if support.is_discrete else high
+            if (high - low <= (1 if support.is_discrete else 0) + TOLERANCE * (high - centre).abs()).all():
+                break
+        return high
 
     def _cdf(self, value: Tensor) -> Tensor:
         return self.weights @ self._inside(self.parts.cdf, value, outside=(value > self.mean).to(value))

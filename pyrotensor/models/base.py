@@ -99,6 +99,14 @@ class Decomposition(Declarative):
         """The Pyro guide: a full Gaussian for each block, and a Gamma or a Wishart for each precision."""
         mean_field(self.model, data, batch)
 
+    def _prepared(self, data: Any) -> Observations:
+        """What `pt.fit` was given, as the programs take it."""
+        if not isinstance(data, Observations):
+            raise DataError(
+                f"data must be Observations, as from pt.Observations.from_frame, not {type(data).__name__}"
+            )
+        return data
+
     def _biased_predictor(self, data: Observations) -> Tensor:
         rows = data if self.time_bins is None else binned(data, self.time_bins)
         for mode in self.factors if isinstance(self.factors, Mapping) else ():

@@ -1,62 +1,28 @@
 """The posterior that every method returns."""
 
 import math
-from collections.abc import Hashable, Iterable
-from os import PathLike
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
+from pyrotensor.data import Observations
 from pyrotensor.errors import DataError, require_count, unknown
-from pyrotensor.models import Decomposition
-from pyrotensor.posterior import storage
-from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.fold_in import fold_in
-from pyrotensor.posterior.history import History
 from pyrotensor.posterior.learner import Learner
 from pyrotensor.posterior.parts import Parts, Selection, Summary
-from pyrotensor.posterior.predictions import Predictions, predict
+from pyrotensor.posterior.predictions import COLUMNS, Predictions, check_level
 from pyrotensor.posterior.ranking import top
+from pyrotensor.posterior.result import Result
 from pyrotensor.posterior.rows import Rows, grid, read_rows
-from pyrotensor.poutine.beliefs import Beliefs
 
 MAX_DENSE = 10**7  # cells
 
 
-class Posterior:
+class Posterior(Result):
     """The result of `pt.fit` or `pt.load`. `rows` is a frame with the training columns, or `Observations`."""
-
-    def __init__(self, fitted: Fitted, history: History) -> None:
-        self._source: Fitted | Learner = fitted
-        self._history = history
-
-    @property
-    def model(self) -> Decomposition:
-        return self._last.model
-
-    @property
-    def method(self) -> str:
-        """The name of the method that made the fit."""
-        return self._history.method
-
-    @property
-    def history(self) -> pd.DataFrame:
-        """A row for each sweep or step of the fit, and for each batch of its updates."""
-        return self._history.frame
-
-    @property
-    def converged(self) -> bool:
-        """Whether the fit met its method's stopping rule."""
-        return self._history.converged
-
-    @property
-    def beliefs(self) -> Beliefs:
-        """Each latent site's distribution, on the scale of the standardised values."""
-        beliefs = Beliefs()
-        beliefs._state.beliefs = dict(self._fitted.beliefs)
-        return beliefs
 
     def predict(self, rows: Rows, level: float = 0.9) -> pd.DataFrame:
         """A frame on the rows' index, in the user's units.
@@ -65,11 +31,14 @@ class Posterior:
         `level` from `lower` to `upper`, describe a new observation. `mean_std` is the uncertainty of
         the mean itself.
         """
-        return predict(self._fitted, read_rows(self._fitted, rows), level)
+        data, level = read_rows(self._fitted, rows), check_level(level)
+        if not len(data):
+            return pd.DataFrame(np.empty((0, len(COLUMNS))), data._rows, COLUMNS)
+        return self._predictions(data).table(level)[0]
 
     def score(self, rows: Rows) -> dict[str, float]:
         """`rmse`, `mae`, `nll` for one row, the `coverage` of 90% intervals, and `auc` for yes/no data."""
-        return Predictions(self._fitted, read_rows(self._fitted, rows, with_values=True)).scores()
+        return self._predictions(read_rows(self._fitted, rows, with_values=True)).scores()
 
     def sample(self, rows: Rows, draws: int, of: str = "observation", seed: int = 0) -> np.ndarray:
         """Joint draws, (draws, rows). `of="mean"` leaves the noise out."""
@@ -78,7 +47,7 @@ class Posterior:
         data, draws = read_rows(self._fitted, rows), require_count("draws", draws)
         if not len(data):
             return np.empty((draws, 0))
-        return Predictions(self._fitted, data).draws(draws, of == "observation", seed)
+        return self._predictions(data).draws(draws, of == "observation", seed)
 
     def top(
         self,
@@ -96,7 +65,7 @@ class Posterior:
         `by` makes that the "mean", the "upper" end of the mean's central interval of `level`, or for
         "thompson" the mean under one draw from the posterior. `exclude` is a table of cells to leave out.
         """
-        return top(self._fitted, rows, mode, k, by, level, exclude, seed)
+        return top(self._fitted, self._predictions, rows, mode, k, by, level, exclude, seed)
 
     def to_dense(self) -> Summary:
         """Every cell's `mean` at the latest time, and the `std` of that mean, with an axis for each mode."""
@@ -107,7 +76,7 @@ class Posterior:
                 f"the tensor has {math.prod(shape):,} cells, and to_dense stops at {MAX_DENSE:,}; use predict"
             )
         latest = torch.tensor(self._fitted.seen[1:], dtype=torch.float64, device=self._fitted.device)
-        mean, std = Predictions(self._fitted, grid(self._fitted, labels, latest)).means()
+        mean, std = self._predictions(grid(self._fitted, labels, latest)).means()
         return Summary(mean.reshape(shape), std.reshape(shape))
 
     def factor(self, mode: Hashable, times: Any = None) -> Summary | Selection:
@@ -145,41 +114,13 @@ class Posterior:
             fold_in(self._fitted, read_rows(self._last, rows, with_values=True)), self._history.copy()
         )
 
-    def copy(self) -> "Posterior":
-        """A posterior that is updated apart from this one."""
-        return Posterior(self._fitted.copy(), self._history.copy())
-
-    __copy__ = copy
-
-    def __deepcopy__(self, memo: Any) -> "Posterior":
-        return self.copy()
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write one file that `pt.load` reads. An earlier file at `path` is replaced whole, or not at all."""
-        storage.write(path, self._fitted, self._history)
-
-    def __repr__(self) -> str:
+    def _data(self) -> str:
         fitted = self._fitted
         modes = " x ".join(f"{mode} ({len(labels):,})" for mode, labels in fitted.labels.items())
         if fitted.clock is not None:
             first, last = fitted.clock.show(fitted.seen)
             modes += f", over {fitted.clock.name} from {first} to {last}"
-        return (
-            f"Posterior of {self.model!r}\n"
-            f"  data: {fitted.entries:,} entries of {fitted.value}, {modes}\n"
-            f"  method: {self._history}"
-        )
+        return f"{fitted.entries:,} entries of {fitted.value}, {modes}"
 
-    @property
-    def _fitted(self) -> Fitted:
-        return self._source.fitted() if isinstance(self._source, Learner) else self._source
-
-    @property
-    def _last(self) -> Fitted:
-        """The fit at no cost, though its labels and beliefs may be those from before an update."""
-        return self._source.last if isinstance(self._source, Learner) else self._source
-
-
-def load(path: str | PathLike[str], classes: Iterable[type] = ()) -> Posterior:
-    """Read a saved posterior. `classes` supplies your own decompositions, priors and likelihoods."""
-    return Posterior(*storage.read(path, classes))
+    def _predictions(self, data: Observations, warn: bool = True) -> Any:
+        return Predictions(self._fitted, data, warn)

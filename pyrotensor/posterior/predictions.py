@@ -16,7 +16,7 @@ from pyrotensor.posterior.isolation import isolated
 from pyrotensor.posterior.query import Query
 from pyrotensor.posterior.scores import scores
 
-_COLUMNS = ["mean", "std", "lower", "upper", "mean_std"]
+COLUMNS = ["mean", "std", "lower", "upper", "mean_std"]
 _CHUNK = 2**13  # rows whose predictive distributions are held at once
 
 
@@ -34,7 +34,7 @@ class Predictions:
 
     def table(self, level: float, values: Tensor | None = None) -> tuple[pd.DataFrame, np.ndarray]:
         """The frame that `predict` returns, and the log density of the encoded `values`."""
-        table, log_prob = np.empty((len(_COLUMNS), len(self.rows))), np.zeros(len(self.rows))
+        table, log_prob = np.empty((len(COLUMNS), len(self.rows))), np.zeros(len(self.rows))
         for chunk, p in self._predictives():
             bounds = p.quantile((1 - level) / 2), p.quantile((1 + level) / 2)
             table[:, chunk] = torch.stack([p.mean, p.variance.sqrt(), *bounds, p.mean_variance.sqrt()]).cpu()
@@ -42,7 +42,7 @@ class Predictions:
                 log_prob[chunk] = p.log_prob(values[chunk]).cpu()
         table *= self.scale
         table[[0, 2, 3]] += self.offset
-        return pd.DataFrame(table.T, self.rows._rows, _COLUMNS), log_prob - np.log(self.scale)
+        return pd.DataFrame(table.T, self.rows._rows, COLUMNS), log_prob - np.log(self.scale)
 
     def scores(self) -> dict[str, float]:
         with isolated(0, self.fitted.device):
@@ -102,10 +102,3 @@ def check_level(level: float) -> float:
     if not isinstance(level, float) or not 0 < level < 1:
         raise DataError(f"level is a probability between 0 and 1, not {level!r}")
     return level
-
-
-def predict(fitted: Fitted, data: Observations, level: float) -> pd.DataFrame:
-    check_level(level)
-    if not len(data):
-        return pd.DataFrame(np.empty((0, len(_COLUMNS))), data._rows, _COLUMNS)
-    return Predictions(fitted, data).table(level)[0]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
+from pyrotensor.data.counts import cell_numbers
 from pyrotensor.errors import DataError, UnsupportedError
 from pyrotensor.ops.gaussian import matvec
 from pyrotensor.ops.moments import Block
@@ -163,11 +164,8 @@ class Query:
 
 
 def _cell_numbers(rows: Observations) -> Tensor:
-    columns = [
-        *rows.index.values(),
-        *([] if rows.times is None else [rows.times.unique(return_inverse=True)[1]]),
-    ]
-    return torch.stack(columns, 1).unique(dim=0, return_inverse=True)[1]
+    times = [] if rows.times is None else [rows.times.unique(return_inverse=True)[1]]
+    return cell_numbers([*rows.index.values(), *times])
 
 
 def _in_step(belief: Belief, count: int) -> Tensor:

@@ -1,6 +1,6 @@
 """The labels of a mode that promise the most, given the other modes' labels."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from statistics import NormalDist
 
@@ -20,7 +20,15 @@ CELLS = 2**18  # held at once
 
 
 def top(
-    fitted: Fitted, rows: Rows, mode: Hashable, k: int, by: str, level: float, exclude: Rows | None, seed: int
+    fitted: Fitted,
+    predict: Callable[..., Predictions],
+    rows: Rows,
+    mode: Hashable,
+    k: int,
+    by: str,
+    level: float,
+    exclude: Rows | None,
+    seed: int,
 ) -> pd.DataFrame:
     if mode not in fitted.labels:
         raise unknown("mode", mode, fitted.labels)
@@ -34,7 +42,7 @@ def top(
     for chunk in torch.arange(len(contexts)).split(max(CELLS // size, 1)) if len(contexts) else ():
         cells = contexts._take(chunk.repeat_interleave(size))
         cells = replace(cells, index=cells.index | {mode: torch.arange(size).repeat(len(chunk))})
-        predictions = Predictions(fitted, cells, warn=False)
+        predictions = predict(cells, warn=False)
         mean, std = predictions.means()
         score = (
             predictions.draws(1, False, seed)[0]

@@ -1,5 +1,6 @@
 """Starting a fit from an earlier one."""
 
+from collections.abc import Hashable
 from dataclasses import fields, replace
 
 import torch
@@ -7,14 +8,17 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.data.labels import locate
-from pyrotensor.errors import DataError
+from pyrotensor.errors import DataError, UnsupportedError
 from pyrotensor.likelihoods.gaussian import NOISE
-from pyrotensor.models import Decomposition
+from pyrotensor.models import Decomposition, LatentClass
+from pyrotensor.models.joint import Joint
 from pyrotensor.ops.knots import Knots
+from pyrotensor.posterior.class_predictions import concentration
 from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.poutine.families import Belief, ChainBelief, map_tensors
+from pyrotensor.poutine.families import Belief, ChainBelief, DirichletBelief, map_tensors
 from pyrotensor.poutine.reader import ModelReader
 from pyrotensor.poutine.site_beliefs import prior_belief
+from pyrotensor.priors.base import factor_site
 
 
 def starting_point(
@@ -23,6 +27,10 @@ def starting_point(
     """An earlier fit's beliefs, for the sites that `reader` saw, with rows matched to `data` by label."""
     if list(init.labels) != list(data.modes):
         raise DataError(f"init was fitted on the modes {list(init.labels)}, not on {list(data.modes)}")
+    if any(isinstance(own, Joint) for own in (model, init.model)) and not all(
+        isinstance(own, LatentClass) for own in (model, init.model)
+    ):
+        raise UnsupportedError(f"{model!r} cannot start from a fit of {init.model!r}")
     if init.clock is not None and data.times is not None:
         init.clock.check(data._time_column)
     device, sources = data.values.device, {}
@@ -31,6 +39,8 @@ def starting_point(
         sources[mode] = torch.where(
             position < 0, torch.arange(len(position)).to(position) + len(known), position
         )
+    if isinstance(model, LatentClass):
+        return _profiles(init, model, sources)
     priors: dict[str, Belief] = {}
     beliefs = {}
     for name, site in reader.latent.items():
@@ -49,6 +59,16 @@ def starting_point(
             )
         beliefs[name] = priors[name] = _matched(belief, prior, own)
     return beliefs
+
+
+def _profiles(init: Fitted, model: LatentClass, sources: dict[Hashable, Tensor]) -> dict[str, Belief]:
+    if init.model.rank != model.rank:
+        raise DataError(f"init has {init.model.rank} classes, and not {model.rank}")
+    tables = {"core": concentration(init, "core")}
+    for mode, source in sources.items():  # raised to the prior, a label that init ruled out can come back
+        table = torch.nn.functional.pad(concentration(init, factor_site(mode)), (0, len(source)))
+        tables[factor_site(mode)] = table.to(source.device)[:, source].clamp(min=model.concentration)
+    return {name: DirichletBelief(table.to(source.device)) for name, table in tables.items()}
 
 
 def _matched(belief: Belief, prior: Belief, sources: list[Tensor]) -> Belief:

@@ -28,6 +28,7 @@ from pyrotensor.posterior.history import History
 from pyrotensor.posterior.opening import Opening
 from pyrotensor.poutine.families import (
     ChainBelief,
+    DirichletBelief,
     GaussianBelief,
     PointBelief,
     PrecisionBelief,
@@ -45,6 +46,7 @@ _FAMILIES: dict[str, Any] = {
     "sparse": SparseBelief,
     "chain": ChainBelief,
     "point": PointBelief,
+    "dirichlet": DirichletBelief,
 }
 
 

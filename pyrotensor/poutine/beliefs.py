@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyrotensor.ops.classes import Ascent
 from pyrotensor.ops.sites import Sites
 from pyrotensor.poutine.block_prior import BlockPrior
 from pyrotensor.poutine.chain_prior import Climb
@@ -31,6 +32,7 @@ class State:
     undone: dict[str, Tensor] = field(default_factory=dict)
     indexes: IndexCache = field(default_factory=IndexCache)
     momentum: Momentum = field(default_factory=Momentum)
+    ascent: Ascent | None = None
     climb: Climb = field(default_factory=Climb)
     diagnostics: dict[str, float] = field(default_factory=dict)
     sweeps: int = 0

@@ -4,6 +4,7 @@ import math
 
 from pyrotensor.poutine import pruning
 from pyrotensor.poutine.beliefs import State
+from pyrotensor.poutine.class_graph import ClassGraph, has_classes
 from pyrotensor.poutine.cmm_sweep import cmm_sweep
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
@@ -15,6 +16,15 @@ class CMMMessenger(SweepMessenger):
     No message depends on a cavity, so only sums over entries are kept. With Gaussian noise this is
     coordinate ascent on the mean-field ELBO, which therefore never falls.
     """
+
+    def read(self) -> Graph | ClassGraph:
+        return ClassGraph(self) if has_classes(self) else super().read()
+
+    def update(self, graph: Graph | ClassGraph, state: State) -> dict[str, float]:
+        """In a mixture, each entry sends its Dirichlet tables its share of each class."""
+        if isinstance(graph, ClassGraph):
+            return {"elbo": graph.sweep(state, bayesian=True)}
+        return super().update(graph, state)
 
     def sweep(self, graph: Graph, state: State) -> dict[str, float]:
         state.sites.clear()  # any of EP's would no longer be part of the beliefs

@@ -1,4 +1,4 @@
-"""The families of belief: Gaussian blocks, precisions and points. All hold float64."""
+"""The families of belief: Gaussian blocks, precisions, points and probabilities. All hold float64."""
 
 import math
 from collections.abc import Callable
@@ -203,7 +203,28 @@ class PrecisionBelief:
         return self.shape[..., None] - torch.arange(d).to(self.shape) / 2
 
 
-Belief = GaussianBelief | PrecisionBelief | PointBelief
+@dataclass(frozen=True, eq=False)
+class DirichletBelief:
+    """Probabilities that sum to 1 along the last axis."""
+
+    concentration: Tensor
+
+    @property
+    def mean(self) -> Tensor:
+        return self.concentration / self.concentration.sum(-1, keepdim=True)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean * (1 - self.mean) / (self.concentration.sum(-1, keepdim=True) + 1)
+
+    def block(self, index: Index | None, block_dims: int) -> Block:
+        raise NotImplementedError("no predictor holds a Dirichlet")
+
+    def distribution(self, dtype: torch.dtype = torch.float64) -> Any:
+        return dist.Dirichlet(self.concentration.to(dtype, copy=True))
+
+
+Belief = GaussianBelief | PrecisionBelief | PointBelief | DirichletBelief
 AnyBelief = TypeVar("AnyBelief", bound=Belief)
 
 

@@ -65,7 +65,7 @@ def initial_beliefs(model: Callable[[Any], None], data: Any, reader: ModelReader
             beliefs[name] = replace(prior, mean=mean, covariance=variance.diag_embed())
             if isinstance(belief := beliefs[name], SparseBelief):  # all on, or the factors would collapse
                 beliefs[name] = replace(belief, probability=torch.full_like(mean, 0.99))
-        else:
+        elif isinstance(prior, PrecisionBelief):
             shape, mean = prior.shape + 50, prior.mean
             if name in noise:
                 mean = torch.full_like(mean, NOISE_PRECISION)

@@ -22,6 +22,7 @@ from pyrotensor.poutine.chain_prior import chain_at
 from pyrotensor.poutine.families import (
     Belief,
     ChainBelief,
+    DirichletBelief,
     GaussianBelief,
     PointBelief,
     PrecisionBelief,
@@ -64,6 +65,8 @@ def mean_field(model: Callable[[Any], None], data: Any, batch: Tensor | None) ->
 
 def parameters(belief: Belief) -> dict[str, Tensor]:
     """The guide's parameters at which it equals a belief."""
+    if isinstance(belief, DirichletBelief):
+        return {"concentration": belief.concentration.clamp(min=0.01)}
     if isinstance(belief, PointBelief):
         return {"loc": belief.mean.clone()}
     if isinstance(belief, PrecisionBelief):
@@ -97,6 +100,8 @@ def belief_from(name: str, fn: Any) -> Belief:
         return fn.belief()
     if isinstance(fn, SmoothedChain):
         return map_tensors(Tensor.detach, ChainBelief.of(fn))
+    if isinstance(fn, torch.distributions.Dirichlet):
+        return DirichletBelief(_copy(fn.concentration))
     if isinstance(fn, dist.Delta):
         return PointBelief(_copy(fn.v))
     if isinstance(fn, torch.distributions.Wishart):

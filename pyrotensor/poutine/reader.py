@@ -197,6 +197,8 @@ def _placeholder(fn: Any) -> Tensor:
         base = base.base_dist
     like = next((value for value in vars(base).values() if isinstance(value, Tensor)), torch.ones(()))
     one = torch.ones((), dtype=like.dtype, device=like.device)
+    if isinstance(base, torch.distributions.Categorical):
+        return torch.zeros((), dtype=torch.long, device=like.device).expand(fn.shape())
     if isinstance(base, torch.distributions.Wishart):
         return one.expand(fn.shape()[-1]).diag().expand(fn.shape())
     return one.expand(fn.shape())

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from pyrotensor.poutine.beliefs import Beliefs, State
+from pyrotensor.poutine.class_graph import no_classes
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.reader import ModelReader
 from pyrotensor.poutine.start import start
@@ -26,7 +27,13 @@ class SweepMessenger(ModelReader):
         """Update every belief once, and return the diagnostics."""
         raise NotImplementedError
 
-    def update(self, graph: Graph, state: State) -> dict[str, float]:
+    def read(self) -> Any:
+        """The graph of the run that has just ended."""
+        no_classes(self, type(self).__name__.removesuffix("Messenger").lower())
+        self.state.indexes.next_run()
+        return Graph(self, self.state.indexes)
+
+    def update(self, graph: Any, state: State) -> dict[str, float]:
         """The run holds all the data, so the beliefs are only where the sweep starts."""
         state.settled()
         state.stream, state.entries = None, graph.entries
@@ -47,8 +54,7 @@ class SweepMessenger(ModelReader):
     def __exit__(self, *exception: Any) -> None:
         try:
             if exception[0] is None:
-                self.state.indexes.next_run()
-                graph = Graph(self, self.state.indexes)
+                graph = self.read()
         finally:
             super().__exit__(*exception)
         if exception[0] is None:

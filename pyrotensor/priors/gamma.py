@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
-from pyrotensor.errors import require_positive
+from pyrotensor.errors import DataError, require_positive
 from pyrotensor.priors.base import Prior
 
 
@@ -33,3 +33,16 @@ class Gamma(Prior):
     def _sample_like(self, name: str, shape: tuple[int, ...], like: Tensor) -> Tensor:
         concentration, rate = torch.tensor([self.shape, self.rate], dtype=like.dtype, device=like.device)
         return pyro.sample(name, dist.Gamma(concentration, rate).expand(shape).to_event(len(shape)))
+
+
+def require_gamma_or_number(name: str, value: object) -> None:
+    if not isinstance(value, Gamma | int | float):
+        raise DataError(f"{name} must be a pt.priors.Gamma or a number, not {value!r}")
+    if not isinstance(value, Gamma):
+        require_positive(name, value)
+
+
+def given_or_sampled(name: str, value: Gamma | float, like: Tensor) -> Tensor:
+    if isinstance(value, Gamma):
+        return value._sample_like(name, (), like)
+    return torch.tensor(value, dtype=like.dtype, device=like.device)

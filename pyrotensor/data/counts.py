@@ -1,0 +1,34 @@
+"""Entries as counts of events."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pyrotensor.data.observations import Observations
+from pyrotensor.errors import DataError
+
+
+def cell_numbers(columns: list[Tensor]) -> Tensor:
+    """A number from 0 for each distinct combination. It cannot overflow, however large the shape is."""
+    numbers = torch.zeros_like(columns[0])
+    for column in columns:
+        numbers = (numbers * (int(column.max()) + 1) + column).unique(return_inverse=True)[1]
+    return numbers
+
+
+def counted(data: Observations) -> Observations:
+    """One entry for each cell whose counts add up to more than 0."""
+    if "counted" not in data._derived:
+        data._require_counts()
+        if not data.values.any():
+            raise DataError(f"every count in column {data._value_name!r} is 0")
+        kept = data._take(data.values.nonzero()[:, 0])
+        numbers = cell_numbers(list(kept.index.values()))
+        _, first = np.unique(numbers.cpu().numpy(), return_index=True)
+        counts = kept.values.new_zeros(len(first)).index_add_(0, numbers, kept.values)
+        cells = replace(kept._take(first), values=counts, _rows=pd.RangeIndex(len(first)))
+        data._derived["counted"] = cells._derived["counted"] = cells
+    return data._derived["counted"]

@@ -1,0 +1,37 @@
+"""Expectation maximisation, for the maximum likelihood of a mixture."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pyrotensor.errors import require_count
+from pyrotensor.infer.method import Method, Program, Step
+from pyrotensor.infer.stopping import levelled_off
+from pyrotensor.poutine.beliefs import Beliefs
+from pyrotensor.poutine.class_graph import STARTS
+from pyrotensor.poutine.em_messenger import EMMessenger
+
+
+@dataclass(frozen=True, kw_only=True)
+class EM(Method):
+    """Runs exactly `sweeps` sweeps, or with None until it converges, from the best of `restarts` starts."""
+
+    _name = "em"
+    sweeps: int | None = None
+    restarts: int = STARTS
+
+    def __post_init__(self) -> None:
+        if self.sweeps is not None:
+            require_count("sweeps", self.sweeps)
+        require_count("restarts", self.restarts)
+
+    def _length(self, entries: int) -> int | None:
+        return self.sweeps
+
+    def _steps(self, program: Program, data: Any, beliefs: Beliefs) -> Iterator[Step]:
+        sweep, scores, state = EMMessenger(beliefs, self.restarts)(program.model), [], beliefs._state
+        while True:
+            sweep(data)
+            scores.append(beliefs.diagnostics["log_likelihood"])
+            fixed = state.ascent is not None and state.ascent.is_fixed
+            yield Step(beliefs.diagnostics, fixed or levelled_off(scores, len(data)))

@@ -1,0 +1,27 @@
+"""Counts that vary more than a Poisson's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from pyrotensor.distributions import cumulative
+from pyrotensor.likelihoods.base import Likelihood
+from pyrotensor.likelihoods.poisson import MAX_LOG_MEAN
+from pyrotensor.priors.gamma import Gamma, given_or_sampled, require_gamma_or_number
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Likelihood):
+    """y has the mean m = exp(f), and the variance m + m^2 / `concentration`: a Gamma prior, or a number."""
+
+    concentration: Gamma | float = Gamma(1.0, 0.1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_gamma_or_number("concentration", self.concentration)
+
+    def distribution(self, predictor: Tensor) -> Any:
+        concentration = given_or_sampled("noise_concentration", self.concentration, predictor)
+        logits = predictor.clamp(max=MAX_LOG_MEAN) - concentration.log()
+        return cumulative.NegativeBinomial(concentration, logits=logits)

@@ -1,0 +1,125 @@
+"""A density as a sum of products of basis expansions."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
+
+import pandas as pd
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro.distributions import constraints
+from torch import Tensor
+
+from pyrotensor.data import Observations
+from pyrotensor.data.samples import Samples, read_samples
+from pyrotensor.errors import DataError, require_count, unknown
+from pyrotensor.likelihoods.units import Units
+from pyrotensor.models.joint import Joint
+from pyrotensor.ops import coefficients
+from pyrotensor.ops.basis import BASES
+from pyrotensor.ops.gaussian import invert
+from pyrotensor.priors.base import factor_site
+
+PRIOR_STD = 3.0  # of a coefficient; a uniform density's first is 1
+MAX_SIZE, MAX_DESIGN = 256, 2**28  # basis functions a column, and their values at all the samples
+_LAST: list[Any] = []  # the model and the frame that the programs were last called with, and its samples
+
+
+class Pilot(NamedTuple):
+    """A least-squares fit, which sets the squared error's `weight`, and the guide's origin and units."""
+
+    design: Tensor
+    factors: Tensor
+    weight: float
+    roots: Tensor
+
+
+@dataclass(frozen=True)
+class Density(Joint):
+    """p(x, y, ...) = sum C[i, j, ...] psi_i(x) psi_j(y) ..., where C has a CP decomposition of `rank`.
+
+    Each column has `size` functions psi of a `basis`: "legendre", "cosine" or "hermite". `bounds` is one
+    (low, high) pair or a dict of them by column. Those left out are taken from the data.
+    """
+
+    _: KW_ONLY
+    basis: str = "legendre"
+    size: int = 12
+    bounds: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.basis not in list(BASES):
+            raise unknown("basis", self.basis, BASES)
+        if require_count("size", self.size) > MAX_SIZE:
+            raise DataError(f"size is at most {MAX_SIZE}, not {self.size}")
+        for pair in self.bounds.values() if isinstance(self.bounds, Mapping) else [self.bounds]:
+            numbers = (
+                isinstance(pair, tuple) and len(pair) == 2 and all(isinstance(x, int | float) for x in pair)
+            )
+            if pair is not None and not (numbers and -math.inf < pair[0] < pair[1] < math.inf):
+                raise DataError(f"bounds are a finite (low, high), or a dict of them by column, not {pair!r}")
+
+    def model(self, data: Any, batch: Tensor | None = None) -> None:
+        """The Pyro model. It has no likelihood: a factor scores |C - the mean of psi x psi ...|^2."""
+        samples, pilot = self._piloted(data)
+        prior = dist.Normal(torch.zeros_like(pilot.factors[0]), PRIOR_STD).to_event(2)
+        factors = torch.stack([pyro.sample(factor_site(column), prior) for column in samples.modes], dim=-3)
+        inner = coefficients.expansion(
+            pilot.design if batch is None else pilot.design[:, batch], factors
+        ).mean(-1)
+        pyro.factor("error", -pilot.weight * (coefficients.squared_norm(factors) - 2 * inner) / 2)
+
+    def guide(self, data: Any, batch: Tensor | None = None) -> None:
+        """The Pyro guide: a Gaussian for each basis function's row of each factor."""
+        samples, pilot = self._piloted(data)
+        for column, origin, root in zip(samples.modes, pilot.factors, pilot.roots, strict=True):
+            name = factor_site(column)
+            step = pyro.param(f"{name}.step", torch.zeros_like(origin))
+            spread = pyro.param(f"{name}.spread", torch.ones_like(origin[0]), constraint=constraints.positive)
+            pyro.sample(
+                name,
+                dist.MultivariateNormal(origin + step @ root.T / 4, scale_tril=root * spread).to_event(1),
+            )
+
+    def _prepared(self, data: Any) -> Samples:
+        if isinstance(data, Samples):
+            return data
+        if isinstance(data, pd.DataFrame) and data.size * max(self.size, self.rank) > MAX_DESIGN:
+            raise DataError(
+                f"{data.size:,} values would need over 2 GiB in {self!r}: take a sample of the rows"
+            )
+        samples = read_samples(data, self.bounds, self.size)
+        if len(samples) < self.rank:
+            raise DataError(f"the table has {len(samples)} row(s), which is fewer than the rank")
+        return samples
+
+    def _piloted(self, data: Any) -> tuple[Samples, Pilot]:
+        if not isinstance(data, Samples):
+            if not (_LAST and _LAST[0] == self and _LAST[1].equals(data)):
+                samples = self._prepared(data)
+                _LAST[:] = self, data.copy(), samples
+            data = _LAST[2]
+        if self not in data._derived:
+            data._derived[self] = self._pilot(data.points)
+        return data, data._derived[self]
+
+    def _pilot(self, points: Tensor) -> Pilot:
+        """The samples' noise grows with the density, for which a typical one stands: E[p^2] / E[p]."""
+        design = BASES[self.basis](points.T, self.size)
+        factors = coefficients.least_squares(points, design, self.rank, 1 / (len(points) * PRIOR_STD**2))
+        values = coefficients.expansion(design, factors)
+        weight, prior = (
+            float(values.sum() / values.square().mean()),
+            torch.eye(self.rank).to(points) / PRIOR_STD**2,
+        )
+        hessians = torch.stack(
+            [weight * coefficients.others_gram(factors, k) + prior for k in range(len(factors))]
+        )
+        return Pilot(design, factors, weight, torch.linalg.cholesky(invert(hessians)))
+
+    def _units(self, data: Observations) -> Units:
+        """Its table has each column's bounds."""
+        return Units(table=self._prepared(data).bounds)

@@ -1,0 +1,70 @@
+"""Counts as draws from a mixture, in which the modes are independent given a hidden class."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+from torch import Tensor
+
+from pyrotensor.data import Observations
+from pyrotensor.data.counts import counted
+from pyrotensor.distributions.chosen import Chosen
+from pyrotensor.errors import DataError, require_positive
+from pyrotensor.likelihoods.units import Units
+from pyrotensor.models.joint import Joint
+from pyrotensor.poutine.class_guide import dirichlet_guide
+from pyrotensor.priors.base import factor_site
+
+MAX_SHARES = 2**29  # cells or labels, times classes
+
+
+@dataclass(frozen=True)
+class LatentClass(Joint):
+    """p(i, j, ...) = sum_r w[r] u_1[r, i] u_2[r, j] ..., and a cell's value is how often it was drawn.
+
+    A cell that is absent has the count 0. Each class's profile of a mode has a Dirichlet prior that is as
+    much as `concentration` events for each label. That of the weights w is uniform.
+    """
+
+    _: KW_ONLY
+    concentration: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive("concentration", self.concentration)
+
+    def model(self, data: Observations, batch: Tensor | None = None) -> None:
+        """The Pyro model. An entry stands for as many events as its value says."""
+        cells, ones = counted(data), data.values.new_ones
+        weights = pyro.sample("core", dist.Dirichlet(ones(self.rank)))
+        profiles = {
+            mode: pyro.sample(
+                factor_site(mode), dist.Dirichlet(self.concentration * ones(self.rank, size)).to_event(1)
+            )
+            for mode, size in data.size.items()
+        }
+        rows = cells if batch is None else cells._take(batch)
+        with (
+            pyro.plate("data", len(cells), subsample=batch, device=data.values.device),
+            pyro.poutine.scale(scale=rows.values),
+        ):
+            hidden = pyro.sample("class", dist.Categorical(weights), infer={"enumerate": "parallel"})
+            for mode, profile in profiles.items():
+                pyro.sample(f"label_{mode}", Chosen(profile, hidden), obs=rows.index[mode])
+
+    def guide(self, data: Observations, batch: Tensor | None = None) -> None:
+        """The Pyro guide: a Dirichlet for each table. `TraceEnum_ELBO` sums the class out."""
+        dirichlet_guide(self.model, data, ["core", *map(factor_site, data.modes)])
+
+    def _prepared(self, data: Any) -> Observations:
+        cells = counted(super()._prepared(data))
+        if (shares := self.rank * max(len(cells), sum(cells.size.values()))) > MAX_SHARES:
+            raise DataError(
+                f"{self!r} would need {shares * 8 / 2**30:,.1f} GiB, and the limit is 4: lower the rank"
+            )
+        return cells
+
+    def _units(self, data: Observations) -> Units:
+        """A cell's probability times this scale is its expected count."""
+        return Units(0.0, float(data.values.sum()))

@@ -1,0 +1,97 @@
+"""The posterior of `pt.LatentClass`."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from pyrotensor.data import Observations, columns
+from pyrotensor.data.observations import from_columns
+from pyrotensor.errors import DataError, UnsupportedError, unknown
+from pyrotensor.posterior.class_predictions import ClassPredictions, concentration
+from pyrotensor.posterior.parts import Summary
+from pyrotensor.posterior.posterior import Posterior
+from pyrotensor.posterior.rows import Rows, read_rows
+from pyrotensor.poutine.families import DirichletBelief
+from pyrotensor.priors.base import factor_site
+
+
+class ClassPosterior(Posterior):
+    """Predictions are of a cell's count, in a table with as many events as the fit had.
+
+    Classes are numbered by falling weight.
+    """
+
+    def log_prob(self, rows: Rows) -> pd.Series:
+        """The log probability that one event falls in each row's cell."""
+        data = read_rows(self._fitted, rows)
+        return pd.Series(self._log_joint(data).logsumexp(1).cpu().numpy(), data._rows, name="log_prob")
+
+    def score(self, rows: Rows) -> dict[str, float]:
+        """The `log_likelihood` of the rows' events, and `nll` for one event. With no count, a row is one."""
+        if isinstance(rows, pd.DataFrame) and self._fitted.value not in rows.columns:
+            rows = Observations.from_frame(rows, list(self._fitted.labels))
+        data = read_rows(self._fitted, rows, with_values=True)
+        data._require_counts()
+        total, events = (
+            float(self.log_prob(data).to_numpy() @ data.values.cpu().numpy()),
+            float(data.values.sum()),
+        )
+        return {"log_likelihood": total, "nll": -total / events if events else float("nan")}
+
+    def responsibilities(self, rows: Rows) -> pd.DataFrame:
+        """Each class's probability, given each row's labels. A mode that the rows lack is summed out."""
+        data = self._partial(rows)
+        return pd.DataFrame(self._log_joint(data).softmax(1).cpu().numpy(), data._rows)
+
+    def conditional(self, mode: Hashable, given: Rows) -> pd.DataFrame:
+        """A column for each label of `mode`: its probability, given each row's labels of any other modes."""
+        profiles, data = self.factor(mode).mean, self._partial(given, without=mode)
+        return pd.DataFrame(self._log_joint(data).softmax(1).cpu().numpy(), data._rows) @ profiles.T
+
+    def factor(self, mode: Hashable, times: Any = None) -> Summary:
+        """Frames with a row for each label. Each column is a class's profile, and its mean sums to 1."""
+        if mode not in self._fitted.labels:
+            raise unknown("mode", mode, self._fitted.labels)
+        labels = self._fitted.labels[mode].rename(mode)
+        return Summary(*(pd.DataFrame(part.T, labels) for part in self._moments(factor_site(mode), times)))
+
+    def core(self, times: Any = None) -> Summary:
+        """Arrays of the class weights, whose mean sums to 1."""
+        return self._moments("core", times)
+
+    def update(self, rows: Rows, *, forget: float = 0.0) -> None:
+        raise _no_stream()
+
+    def fold_in(self, rows: Rows) -> Posterior:
+        raise _no_stream()
+
+    def _moments(self, site: str, times: Any) -> Summary:
+        if times is not None:
+            raise DataError(f"{self.model!r} does not vary with time")
+        belief = DirichletBelief(concentration(self._fitted, site))
+        return Summary(belief.mean.cpu().numpy(), belief.variance.sqrt().cpu().numpy())
+
+    def _partial(self, rows: Rows, without: Any = ()) -> Observations:
+        frame = rows.to_frame() if isinstance(rows, Observations) else rows
+        others = [mode for mode in self._fitted.labels if mode != without]
+        modes = [mode for mode in others if mode in getattr(frame, "columns", ())] or others
+        columns.require_columns(frame, modes)
+        return from_columns(frame, modes, np.zeros(len(frame)), self._fitted.value, None)
+
+    def _log_joint(self, data: Observations) -> Tensor:
+        return self._predictions(data).log_joint()
+
+    def _data(self) -> str:
+        return f"{self._fitted.units.scale:,.0f} events in {super()._data()}"
+
+    def _predictions(self, data: Observations, warn: bool = True) -> ClassPredictions:
+        return ClassPredictions(self._fitted, data, warn)
+
+
+def _no_stream() -> UnsupportedError:
+    return UnsupportedError(
+        "site 'class': adf cannot interpret a hidden class. Fit all the rows again, with init="
+    )

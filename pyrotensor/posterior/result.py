@@ -1,0 +1,73 @@
+"""What every fit has, whatever it is a fit of."""
+
+from os import PathLike
+from typing import Any, Self
+
+import pandas as pd
+
+from pyrotensor.models import Decomposition
+from pyrotensor.posterior import storage
+from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.posterior.history import History
+from pyrotensor.posterior.learner import Learner
+from pyrotensor.poutine.beliefs import Beliefs
+
+
+class Result:
+    def __init__(self, fitted: Fitted, history: History) -> None:
+        self._source: Fitted | Learner = fitted
+        self._history = history
+
+    @property
+    def model(self) -> Decomposition:
+        return self._last.model
+
+    @property
+    def method(self) -> str:
+        """The name of the method that made the fit."""
+        return self._history.method
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """A row for each sweep or step of the fit, and for each batch of its updates."""
+        return self._history.frame
+
+    @property
+    def converged(self) -> bool:
+        """Whether the fit met its method's stopping rule."""
+        return self._history.converged
+
+    @property
+    def beliefs(self) -> Beliefs:
+        """Each latent site's distribution, on the scale of the standardised values."""
+        beliefs = Beliefs()
+        beliefs._state.beliefs = dict(self._fitted.beliefs)
+        return beliefs
+
+    def copy(self) -> Self:
+        """A posterior that is updated apart from this one."""
+        return type(self)(self._fitted.copy(), self._history.copy())
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self.copy()
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one file that `pt.load` reads. An earlier file at `path` is replaced whole, or not at all."""
+        storage.write(path, self._fitted, self._history)
+
+    def __repr__(self) -> str:
+        return f"Posterior of {self.model!r}\n  data: {self._data()}\n  method: {self._history}"
+
+    def _data(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def _fitted(self) -> Fitted:
+        return self._source.fitted() if isinstance(self._source, Learner) else self._source
+
+    @property
+    def _last(self) -> Fitted:
+        """The fit at no cost, though its labels and beliefs may be those from before an update."""
+        return self._source.last if isinstance(self._source, Learner) else self._source

@@ -1,0 +1,35 @@
+"""The guide of a mixture: a Dirichlet for each table. The classes are left to be enumerated."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro.distributions import constraints
+from torch import Tensor
+
+from pyrotensor.poutine.beliefs import State
+from pyrotensor.poutine.class_graph import ClassGraph
+from pyrotensor.poutine.reader import ModelReader
+
+
+def dirichlet_guide(model: Callable[[Any], None], data: Any, names: list[str]) -> None:
+    """Each site's parameter is `name.concentration`, and starts at the best of several random starts."""
+
+    @cache
+    def first() -> dict[str, Any]:
+        with pyro.poutine.block(), ModelReader() as reader:
+            model(data)
+        state = State(seed=int(torch.randint(2**62, (), device="cpu")))
+        ClassGraph(reader).sweep(state, bayesian=True)
+        return state.beliefs
+
+    for name in names:
+
+        def initial(name: str = name) -> Tensor:
+            return first()[name].concentration.contiguous()
+
+        concentration = pyro.param(f"{name}.concentration", initial, constraint=constraints.positive)
+        pyro.sample(name, dist.Dirichlet(concentration).to_event())
