@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 EXPERIMENTS := scores seeds time_to_error memory stream_scores stream_order stream_cost \
-	time_scores time_series time_cost nonlinear_scores nonlinear_cost exploring
+	time_scores time_series time_cost nonlinear_scores nonlinear_cost exploring counts densities
 
 .PHONY: demo test lint experiments
 

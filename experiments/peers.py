@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 import pandas as pd
+import pyttb
 import scipy.sparse
 import smurff
 
@@ -38,3 +39,16 @@ def smurff_session(
         predictions = sampler.run()
     seconds = time.perf_counter() - began
     return smurff.calc_rmse(predictions), seconds
+
+
+def cp_apr(data: pt.Observations, rank: int, seed: int) -> tuple[float, float]:
+    """The negative log likelihood of an event, and the seconds, with pyttb's defaults."""
+    cells, counts = np.stack([own.numpy() for own in data.index.values()], 1), data.values.numpy()
+    tensor = pyttb.sptensor(cells, counts[:, None], tuple(data.size.values()))
+    np.random.seed(seed)
+    began = time.perf_counter()
+    fit = pyttb.cp_apr(tensor, rank, printitn=0)[0]
+    seconds, factors = time.perf_counter() - began, fit.factor_matrices
+    rates = np.prod([factor[index] for factor, index in zip(factors, cells.T, strict=True)], 0) @ fit.weights
+    total = np.prod([factor.sum(0) for factor in factors], 0) @ fit.weights
+    return float(-counts @ np.log(rates / total) / counts.sum()), seconds

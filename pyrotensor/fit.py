@@ -12,6 +12,7 @@ from pyrotensor.errors import DataError, FitWarning, UnsupportedError, unknown
 from pyrotensor.infer import ADF, CMM, EM, EP, SVI
 from pyrotensor.infer.method import Method, run
 from pyrotensor.models import Decomposition, LatentClass
+from pyrotensor.models.joint import Joint
 from pyrotensor.posterior.doubts import doubts_about
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
@@ -86,7 +87,9 @@ def _on_device(data: Observations, device: Any) -> Observations:
 def _read(model: Decomposition, data: Observations) -> tuple[ModelReader, bool]:
     """Run the model once, to refuse what no method can fit before any work, and to see if it reads times."""
     with ModelReader() as reader:
-        timed = reads_times(model.model, data)
+        if isinstance(model, Joint):
+            model.model(data)
+        timed = not isinstance(model, Joint) and reads_times(model.model, data)
     for site in () if isinstance(model, LatentClass) else reader.latent.values():
         family(site)
     for name in pyro.get_param_store():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pyro.distributions as dist
+import scipy.stats
 
 import pyrotensor as pt
 
@@ -75,3 +76,16 @@ class Train(pt.Decomposition):
 class Logistic(pt.likelihoods.Likelihood):
     def distribution(self, predictor):
         return dist.Bernoulli(logits=predictor)
+
+
+BETAS = [(2, 8), (8, 2), (6, 6)]
+
+
+def beta_mixture(rows, columns, seed=0):
+    """Draws from a mixture of three products of Betas, and its density at each."""
+    rng, weights = np.random.default_rng(seed), [0.5, 0.3, 0.2]
+    shapes = np.array([[BETAS[(r + k) % 3] for k in range(columns)] for r in range(3)])
+    own = shapes[rng.choice(3, rows, p=weights)]
+    x = rng.beta(own[..., 0], own[..., 1])
+    density = scipy.stats.beta.pdf(x[:, None], shapes[..., 0], shapes[..., 1]).prod(2) @ weights
+    return pd.DataFrame(x).add_prefix("x"), density

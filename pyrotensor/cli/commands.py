@@ -13,9 +13,11 @@ from pyrotensor.cli.output import summary, write_csv
 from pyrotensor.data import Observations
 from pyrotensor.data.files import read_tables
 from pyrotensor.data.labels import ISO_DATE
-from pyrotensor.errors import DataError
+from pyrotensor.errors import DataError, UnsupportedError
 from pyrotensor.fit import METHODS
 from pyrotensor.fit import fit as fit_model
+from pyrotensor.models import Density
+from pyrotensor.models.joint import Joint
 from pyrotensor.posterior import Posterior, load
 
 _DECIMAL = click.option(
@@ -38,17 +40,25 @@ def _spelling(command: Callable[..., None]) -> Callable[..., None]:
 
 @commands.command()
 @click.argument("file")
-@click.option("--modes", metavar="A,B", help="Two or more label columns. A .tns file needs none.")
+@click.option(
+    "--modes",
+    metavar="A,B",
+    help="Two or more label columns, or a density's columns. A .tns file needs none.",
+)
 @click.option("--value", metavar="COLUMN", help="The values. Without it, each row is an event of value 1.")
 @click.option("--time", metavar="COLUMN", help="The times, as numbers or dates, for a model such as BCTT.")
 @click.option(
     "--model",
     default="CP",
     metavar="NAME|FILE.toml",
-    help="CP (the default), Tucker, Neural, NeuralKernel, a preset such as POST or SBDT, or a file.",
+    help="CP (the default), Tucker, Neural, NeuralKernel, LatentClass, Density, a preset, or a file.",
 )
 @click.option("--rank", metavar="R", help=f"A number, or for Tucker one for each mode.  [default: {RANK}]")
-@click.option("--likelihood", metavar="NAME", help="Gaussian (the default), or Probit for yes/no values.")
+@click.option(
+    "--likelihood",
+    metavar="NAME",
+    help="Gaussian (the default), Probit, Poisson, NegativeBinomial or StudentT.",
+)
 @click.option("--method", metavar="NAME", help=f"{', '.join(METHODS)}. By default, the best for the model.")
 @click.option("--seed", default=0, show_default=True)
 @click.option("--out", required=True, type=Path, metavar="MODEL", help="Where to save the posterior.")
@@ -70,7 +80,9 @@ def fit(
     _check_output(out, file, model)
     names = None if modes is None else [name.strip() for name in modes.split(",")]
     method = method.lower() if method else decomposition._method
-    if method == "adf":
+    if isinstance(decomposition, Density):
+        posterior = fit_model(decomposition, _read_columns(file, names, **reading), method, seed=seed)
+    elif method == "adf":
         posterior = fit_chunks(decomposition, read_chunks(file, names, **reading), seed)
     else:
         posterior = fit_model(decomposition, Observations.read(file, names, **reading), method, seed=seed)
@@ -89,6 +101,8 @@ def fit(
 def update(model: Path, file: str, forget: float, out: Path | None, **reading: Any) -> None:
     """Take the rows of FILE, or of - for standard input, into a saved MODEL."""
     posterior = load(model)
+    if isinstance(posterior.model, Joint):
+        raise UnsupportedError(f"{posterior.model!r} takes no update: fit it again, on all the rows")
     _check_output(out or model, file)
     fitted = posterior._fitted
     dated = [mode for mode, labels in fitted.labels.items() if ISO_DATE.fullmatch(str(labels[0]))]
@@ -113,8 +127,11 @@ def predict(
     posterior = load(model)
     modes, clock = list(posterior._fitted.labels), posterior._fitted.clock
     (table,) = read_tables(file, [*modes, clock.name] if clock else modes, encoding)
-    predictions = posterior.predict(table.parse(None, clock and clock.name, decimal, dayfirst), level)
-    write_csv(table.cells, predictions, raw)
+    continuous = isinstance(posterior.model, Density)
+    rows = (
+        table.numbers(decimal) if continuous else table.parse(None, clock and clock.name, decimal, dayfirst)
+    )
+    write_csv(table.cells, posterior.predict(rows, level), raw)
 
 
 @commands.command()
@@ -122,6 +139,17 @@ def predict(
 def show(model: str) -> None:
     """Describe a saved MODEL."""
     click.echo(summary(load(model)))
+
+
+def _read_columns(
+    file: str, names: list[str] | None, decimal: str | None, encoding: str, **others: Any
+) -> Any:
+    if names is None or others["value"] or others["time"]:
+        raise DataError("a density takes its columns in --modes, and no --value or --time")
+    if len(set(names)) < len(names):
+        raise DataError(f"--modes names a column twice: {', '.join(names)}")
+    (table,) = read_tables(file, names, encoding)
+    return table.numbers(decimal)
 
 
 def _check_output(out: Path, *inputs: str) -> None:

@@ -9,7 +9,10 @@ import numpy as np
 import pandas as pd
 
 from pyrotensor.likelihoods.gaussian import NOISE
+from pyrotensor.likelihoods.student_t import LEAST_DF, StudentT
 from pyrotensor.posterior import Posterior
+from pyrotensor.posterior.class_posterior import ClassPosterior
+from pyrotensor.posterior.density_posterior import DensityPosterior
 from pyrotensor.posterior.parts import Parts, Selection
 from pyrotensor.poutine.families import ChainBelief
 from pyrotensor.priors.base import weights_site
@@ -46,10 +49,29 @@ def write_csv(cells: pd.DataFrame, predictions: pd.DataFrame, raw: bool) -> None
 def summary(posterior: Posterior) -> str:
     """The posterior's `repr`, then the sizes of the noise, the biases and the core, in the user's units."""
     fitted, lines = posterior._fitted, [repr(posterior)]
+    if isinstance(posterior, DensityPosterior):
+        mean, covariance = posterior.moments()
+        lines += [
+            f"  {name}: mean {own:.4g}, std {covariance[name][name] ** 0.5:.4g}" for name, own in mean.items()
+        ]
+        return "\n".join([*lines, f"  mass below zero: {posterior.negative_mass:.3f}"])
+    if isinstance(posterior, ClassPosterior):
+        likeliest = {mode: posterior.factor(mode).mean.idxmax() for mode in fitted.labels}
+        for k, weight in enumerate(posterior.core().mean):
+            labels = ", ".join(f"{mode} {own[k]}" for mode, own in likeliest.items())
+            lines.append(f"  class {k}: {weight:.1%}, most often {labels}")
+        return "\n".join(lines)
+    for site, name, least in (
+        ("noise_df", "degrees of freedom", LEAST_DF),
+        ("noise_concentration", "concentration", 0),
+    ):
+        if site in fitted.beliefs:
+            lines.append(f"  {name}: {least + fitted.beliefs[site].mean:.4g}")
     if NOISE in fitted.beliefs:
         noise, units = fitted.beliefs[NOISE].mean.rsqrt(), fitted.units
         if units.table is None:
-            lines.append(f"  noise std: {units.scale * noise:.4g}")
+            size = "scale" if isinstance(fitted.model.likelihood, StudentT) else "std"
+            lines.append(f"  noise {size}: {units.scale * noise:.4g}")
         else:
             each = zip(fitted.labels[units.by], units.table[:, 1] * noise, strict=True)
             lines.append(f"  noise std: {', '.join(f'{label} {std:.4g}' for label, std in each)}")

@@ -59,6 +59,14 @@ class Table:
             columns[name] = parsed if len(parsed) == len(self.cells) else parsed.astype(object)
         return pd.DataFrame(columns, index=self.cells.index)
 
+    def numbers(self, decimal: str | None) -> pd.DataFrame:
+        """The columns that were asked for, all as numbers."""
+        parsed = (
+            Table(self.cells, {name: own}, self.delimiter).parse(name, None, decimal, None)
+            for name, own in self.found.items()
+        )
+        return pd.concat(parsed, axis=1)
+
 
 def is_tns(path: str | PathLike[str]) -> bool:
     return str(path).lower().endswith((".tns", ".tns.gz"))

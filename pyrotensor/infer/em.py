@@ -8,7 +8,6 @@ from pyrotensor.errors import require_count
 from pyrotensor.infer.method import Method, Program, Step
 from pyrotensor.infer.stopping import levelled_off
 from pyrotensor.poutine.beliefs import Beliefs
-from pyrotensor.poutine.class_graph import STARTS
 from pyrotensor.poutine.em_messenger import EMMessenger
 
 
@@ -18,12 +17,12 @@ class EM(Method):
 
     _name = "em"
     sweeps: int | None = None
-    restarts: int = STARTS
+    restarts: int | None = None
 
     def __post_init__(self) -> None:
-        if self.sweeps is not None:
-            require_count("sweeps", self.sweeps)
-        require_count("restarts", self.restarts)
+        for name in ("sweeps", "restarts"):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name))
 
     def _length(self, entries: int) -> int | None:
         return self.sweeps

@@ -11,24 +11,25 @@ import pyro
 import torch
 from torch import Tensor
 
-from pyrotensor.errors import DataError, UnsupportedError, require_count
+from pyrotensor.errors import DataError, require_count
 from pyrotensor.infer.method import Method, Program, Step
 from pyrotensor.poutine.beliefs import Beliefs
-from pyrotensor.poutine.class_graph import is_hidden_class
+from pyrotensor.poutine.class_graph import has_classes
 from pyrotensor.poutine.mean_field import belief_from, parameters
 from pyrotensor.poutine.reader import ModelReader
 
 STEP_SIZE = 0.05
 WINDOW = 100  # steps whose ELBOs are averaged
 BATCH_SIZE, CURVED_BATCH_SIZE = 2**15, 2**11
+LOCAL = ("fresh", "enumerate")  # the marks of sites that belong to single entries
 HALVINGS = 4  # of the step size, after which a fit has converged
 
 
 @dataclass(frozen=True, kw_only=True)
 class SVI(Method):
-    """Adam on `elbo`, which is `pyro.infer.Trace_ELBO()` unless given, for `steps` or until it converges.
+    """Adam on `elbo`, for `steps` or until it converges. A step sees `batch_size` entries.
 
-    A step sees `batch_size` entries: by default all of them, up to 32,768.
+    By default, `elbo` is `pyro.infer.Trace_ELBO()`, or `TraceEnum_ELBO` where there are hidden classes.
     """
 
     _name = "svi"
@@ -53,7 +54,7 @@ class SVI(Method):
     def _steps(self, program: Program, data: Any, beliefs: Beliefs) -> Iterator[Step]:
         with pyro.poutine.block(), ModelReader() as reader:
             program.model(data)
-        elbo = _elbo(self.elbo() if isinstance(self.elbo, type) else self.elbo, reader)
+        elbo = _elbo(self.elbo, reader)
         store, state = pyro.get_param_store(), beliefs._state
         _guide_beliefs(program, data)  # creates the parameters, or refuses the guide
         for name, belief in state.beliefs.items():
@@ -106,11 +107,8 @@ class _Schedule:
 
 
 def _elbo(given: Any, reader: ModelReader) -> Any:
-    for site in filter(is_hidden_class, reader.latent.values()):
-        if not isinstance(given, pyro.infer.TraceEnum_ELBO | None):
-            raise UnsupportedError(f"site {site.name!r} is enumerated, which needs pyro.infer.TraceEnum_ELBO")
-        return given or pyro.infer.TraceEnum_ELBO(max_plate_nesting=1)
-    return given or pyro.infer.Trace_ELBO()
+    usual = pyro.infer.TraceEnum_ELBO(max_plate_nesting=1) if has_classes(reader) else pyro.infer.Trace_ELBO()
+    return (given() if isinstance(given, type) else given) or usual
 
 
 def _batch_size(reader: ModelReader, data: Any) -> int:
@@ -131,5 +129,7 @@ def _guide_beliefs(program: Program, data: Any) -> dict[str, Any]:
     trace = pyro.poutine.util.prune_subsample_sites(pyro.poutine.trace(program.guide).get_trace(data))
     sites = (trace.nodes[name] for name in trace.stochastic_nodes)
     return {
-        own["name"]: belief_from(own["name"], own["fn"]) for own in sites if not own["infer"].get("fresh")
+        own["name"]: belief_from(own["name"], own["fn"])
+        for own in sites
+        if own["infer"].keys().isdisjoint(LOCAL)
     }

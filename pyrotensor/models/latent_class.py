@@ -1,5 +1,7 @@
 """Counts as draws from a mixture, in which the modes are independent given a hidden class."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -19,6 +21,18 @@ from pyrotensor.priors.base import factor_site
 MAX_SHARES = 2**29  # cells or labels, times classes
 
 
+@contextmanager
+def _events(data: Observations, batch: Tensor | None) -> Iterator[Observations]:
+    """The plate of the cells that are not zero, each of which stands for as many events as its count."""
+    cells = counted(data)
+    rows = cells if batch is None else cells._take(batch)
+    with (
+        pyro.plate("data", len(cells), subsample=batch, device=data.values.device),
+        pyro.poutine.scale(scale=rows.values),
+    ):
+        yield rows
+
+
 @dataclass(frozen=True)
 class LatentClass(Joint):
     """p(i, j, ...) = sum_r w[r] u_1[r, i] u_2[r, j] ..., and a cell's value is how often it was drawn.
@@ -35,8 +49,8 @@ class LatentClass(Joint):
         require_positive("concentration", self.concentration)
 
     def model(self, data: Observations, batch: Tensor | None = None) -> None:
-        """The Pyro model. An entry stands for as many events as its value says."""
-        cells, ones = counted(data), data.values.new_ones
+        """The Pyro model."""
+        ones = data.values.new_ones
         weights = pyro.sample("core", dist.Dirichlet(ones(self.rank)))
         profiles = {
             mode: pyro.sample(
@@ -44,18 +58,21 @@ class LatentClass(Joint):
             )
             for mode, size in data.size.items()
         }
-        rows = cells if batch is None else cells._take(batch)
-        with (
-            pyro.plate("data", len(cells), subsample=batch, device=data.values.device),
-            pyro.poutine.scale(scale=rows.values),
-        ):
-            hidden = pyro.sample("class", dist.Categorical(weights), infer={"enumerate": "parallel"})
+        with _events(data, batch) as rows:
+            hidden = pyro.sample("class", dist.Categorical(weights))
             for mode, profile in profiles.items():
                 pyro.sample(f"label_{mode}", Chosen(profile, hidden), obs=rows.index[mode])
 
     def guide(self, data: Observations, batch: Tensor | None = None) -> None:
-        """The Pyro guide: a Dirichlet for each table. `TraceEnum_ELBO` sums the class out."""
-        dirichlet_guide(self.model, data, ["core", *map(factor_site, data.modes)])
+        """The Pyro guide: a Dirichlet for each table, and given those, each class's exact probability."""
+        weights, *profiles = dirichlet_guide(self.model, data, ["core", *map(factor_site, data.modes)])
+        with _events(data, batch) as rows:
+            logits = weights.log()[..., None] + sum(
+                profile.log()[..., rows.index[mode]]
+                for mode, profile in zip(data.modes, profiles, strict=True)
+            )
+            logits = logits.detach().mT.reshape(*weights.shape[:-2], len(rows), self.rank)
+            pyro.sample("class", dist.Categorical(logits=logits), infer={"enumerate": "parallel"})
 
     def _prepared(self, data: Any) -> Observations:
         cells = counted(super()._prepared(data))

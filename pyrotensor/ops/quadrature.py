@@ -13,6 +13,7 @@ from torch import Tensor
 from pyrotensor.ops.sites import Tilt
 
 LogDensity = Callable[[Tensor], Tensor]
+AT_ONCE = 2**16  # values of f
 MIN_VARIANCE = 1e-8  # the formulas below divide by the variance
 
 
@@ -65,7 +66,6 @@ def tilt(log_density: LogDensity, mean: Tensor, variance: Tensor) -> Tilt:
 
 
 def _evaluate(log_density: LogDensity, centre: Tensor, std: Tensor, nodes: Tensor) -> Tensor:
-    values = centre.new_empty(len(nodes), len(centre))
-    for row, node in enumerate(nodes):
-        values[row] = log_density(centre + std * node)
+    at_once = max(AT_ONCE // max(len(centre), 1), 1)
+    values = torch.vmap(log_density, chunk_size=at_once)(centre + std * nodes[:, None]).contiguous()
     return values.nan_to_num_(nan=-1e300, neginf=-1e300)

@@ -1,5 +1,7 @@
 """Plots of a posterior. Each function returns a matplotlib figure."""
 
+from pyrotensor.plot.classes import profiles
+from pyrotensor.plot.density import marginal
 from pyrotensor.plot.dynamics import core_over_time, core_structure, series
 from pyrotensor.plot.ranking import candidates
 from pyrotensor.plot.sparsity import core_clusters, selection, weights
@@ -10,6 +12,8 @@ __all__ = [
     "core_clusters",
     "core_over_time",
     "core_structure",
+    "marginal",
+    "profiles",
     "running_error",
     "selection",
     "series",

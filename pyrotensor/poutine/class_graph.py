@@ -13,7 +13,7 @@ from pyrotensor.poutine.families import DirichletBelief, other_shape
 from pyrotensor.poutine.reader import ModelReader, Site
 from pyrotensor.poutine.tracing import Node, reshaped_site, sites_of, unbroadcast, unsupported
 
-STARTS = 16
+STARTS, BUDGET = 16, 2**23  # at most, and no more than fit in these cells times classes
 
 
 def is_hidden_class(site: Site) -> bool:
@@ -62,11 +62,12 @@ class ClassGraph:
             if not 0 <= labels.min() <= labels.max() < prior.shape[1]:
                 raise DataError(f"site {site.name!r} has a label outside 0 to {prior.shape[1] - 1}")
 
-    def sweep(self, state: State, bayesian: bool, starts: int = STARTS) -> float:
+    def sweep(self, state: State, bayesian: bool, starts: int | None = None) -> float:
         """One step of EM, or of its variational form, and the log likelihood or the ELBO."""
         ascent, priors = state.ascent, self.priors if bayesian else None
         if ascent is None or not self._continues(ascent, priors):
             cells = Cells(self.labels, [prior.shape[1] for prior in self.priors[1:]], self.counts)
+            starts = starts or min(STARTS, BUDGET // (len(self.counts) * len(self.priors[0]))) or 1
             tables = self._held(state) or best_start(
                 cells, len(self.priors[0]), priors, starts, torch.Generator().manual_seed(state.seed)
             )

@@ -1,4 +1,4 @@
-"""The guide of a mixture: a Dirichlet for each table. The classes are left to be enumerated."""
+"""The guide of a mixture's tables."""
 
 from collections.abc import Callable
 from functools import cache
@@ -15,7 +15,7 @@ from pyrotensor.poutine.class_graph import ClassGraph
 from pyrotensor.poutine.reader import ModelReader
 
 
-def dirichlet_guide(model: Callable[[Any], None], data: Any, names: list[str]) -> None:
+def dirichlet_guide(model: Callable[[Any], None], data: Any, names: list[str]) -> list[Tensor]:
     """Each site's parameter is `name.concentration`, and starts at the best of several random starts."""
 
     @cache
@@ -26,10 +26,12 @@ def dirichlet_guide(model: Callable[[Any], None], data: Any, names: list[str]) -
         ClassGraph(reader).sweep(state, bayesian=True)
         return state.beliefs
 
-    for name in names:
+    def sample(name: str) -> Tensor:
+        concentration = pyro.param(
+            f"{name}.concentration",
+            lambda: first()[name].concentration.contiguous(),
+            constraint=constraints.positive,
+        )
+        return pyro.sample(name, dist.Dirichlet(concentration).to_event())
 
-        def initial(name: str = name) -> Tensor:
-            return first()[name].concentration.contiguous()
-
-        concentration = pyro.param(f"{name}.concentration", initial, constraint=constraints.positive)
-        pyro.sample(name, dist.Dirichlet(concentration).to_event())
+    return [sample(name) for name in names]

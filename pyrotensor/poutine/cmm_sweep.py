@@ -51,7 +51,7 @@ def visit(
         pulls = {}
         for site in (site for site in graph.observed if site.linear.wide):
             (precision, shift), own = natural[site], cast(Linearised, predictors[site])
-            pulls[site] = Pull(own, shift - precision * own.mean(), precision.expand_as(shift))
+            pulls[site] = Pull(own, shift - precision * own.mean(), *[precision.expand_as(shift)] * 2)
         update_wide(graph, pulls, beliefs, 1.0)
     for name in (name for name in names if name not in wide):
         messages = [predictors[site].message(name, *natural[site]) for site in graph.readers(name)]

@@ -1,14 +1,14 @@
 """Expectation maximisation."""
 
 from pyrotensor.poutine.beliefs import Beliefs, State
-from pyrotensor.poutine.class_graph import STARTS, ClassGraph, has_classes, needs_classes
+from pyrotensor.poutine.class_graph import ClassGraph, has_classes, needs_classes
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
 
 
 class EMMessenger(SweepMessenger):
     """`cmm`'s messages to a mixture, with no prior and with each table taken as certain."""
 
-    def __init__(self, beliefs: Beliefs, starts: int = STARTS) -> None:
+    def __init__(self, beliefs: Beliefs, starts: int | None = None) -> None:
         super().__init__(beliefs)
         self.starts = starts
 

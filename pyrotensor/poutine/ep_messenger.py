@@ -12,6 +12,7 @@ from pyrotensor.ops.sites import Sites
 from pyrotensor.poutine import pruning
 from pyrotensor.poutine.beliefs import Beliefs, State
 from pyrotensor.poutine.cmm_sweep import cmm_sweep
+from pyrotensor.poutine.descent import mode_is_sound
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.observed import Observed
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
@@ -103,10 +104,15 @@ def _refit_wide(
         if len(last := state.undone.get(site.name, ())) == predictor.count:
             predictor.undone = cast(Tensor, last)
         tilt = site.noise.tilt(predictor.mean(), predictor.variance(), state.beliefs)
-        pulls[site] = Pull(predictor, tilt.alpha, tilt.beta.clamp(min=0))
+        # Counting the weights' own variance as noise keeps them free to move, until the rows are well known.
+        beta, own = (
+            tilt.beta.clamp(min=0),
+            predictor.wide_variance() * mode_is_sound(graph.latent, graph.entries),
+        )
+        pulls[site] = Pull(predictor, tilt.alpha, beta, beta / (1 - beta * own).clamp(min=1e-6))
     before = {site: (predictor.mean(), predictor.wide_variance()) for site, predictor in predictors.items()}
     update_wide(graph, pulls, state.beliefs, step)
-    for site, (predictor, alpha, beta) in pulls.items():
+    for site, (predictor, alpha, beta, _) in pulls.items():
         mean, variance = before[site]
         predictor.undone = state.undone[site.name] = (beta * (predictor.mean() - mean) - alpha) * variance
 

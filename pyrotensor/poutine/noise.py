@@ -106,7 +106,7 @@ class AnyNoise:
                     curvature += weight * torch.autograd.grad(first.sum(), t)[0]
         t = t.detach()
         # The floor keeps both parts positive, and a step short, where the density is not concave.
-        shape = torch.maximum(-(t**2) * curvature, 2 * t * slope).clamp(min=0)
+        shape = torch.maximum(-(t**2) * curvature, 2 * t * slope.abs())
         return shape, shape / t - slope
 
     def expected_log_density(self, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> Tensor:

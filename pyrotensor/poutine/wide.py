@@ -23,11 +23,12 @@ HALVINGS = 5  # of a step that makes things worse
 
 
 class Pull(NamedTuple):
-    """The slope of each entry's log likelihood in f, and minus its second derivative."""
+    """Each entry's log likelihood in f: its slope, minus its second derivative, and the precision kept."""
 
     predictor: Linearised
     slope: Tensor
     curvature: Tensor
+    precision: Tensor
 
 
 class _Weights:
@@ -66,7 +67,7 @@ def update_wide(
     """Go `step` of the way to the maximum of the prior times the entries' tangent likelihoods."""
     weights = _Weights(graph, pulls.values())
     mean = weights.joined(lambda name: beliefs[name].mean)
-    gained = weights.summed(lambda pull: (pull.predictor.tangent.squares, pull.curvature))
+    gained = weights.summed(lambda pull: (pull.predictor.tangent.squares, pull.precision))
 
     def prior() -> tuple[Tensor, Tensor]:
         own = {name: graph.before_data(name, beliefs) for name in weights.names}

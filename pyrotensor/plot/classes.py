@@ -1,0 +1,34 @@
+"""What each latent class is made of."""
+
+from typing import Any
+
+import numpy as np
+
+from pyrotensor.errors import DataError, require_count
+from pyrotensor.plot.canvas import plain, subplots
+from pyrotensor.posterior.class_posterior import ClassPosterior
+
+
+def profiles(posterior: Any, labels: int = 25) -> Any:
+    """For each mode, a row of probabilities for each class. A large mode shows its `labels` most telling."""
+    if not isinstance(posterior, ClassPosterior):
+        raise DataError("profiles draws the posterior of a pt.LatentClass")
+    weights, tables = posterior.core().mean, {}
+    for mode in posterior._last.labels:
+        table = posterior.factor(mode).mean
+        places = (
+            table.rank(ascending=False, method="first").min(axis=1).to_numpy()
+        )  # each class gets its turn
+        tables[mode] = table.iloc[np.sort(places.argsort(kind="stable")[: require_count("labels", labels)])]
+    widths = [len(table) + 2 for table in tables.values()]
+    figure, row = subplots(
+        len(tables), 2.5 + 0.16 * sum(widths), 2.2 + 0.25 * len(weights), sharey=True, width_ratios=widths
+    )
+    for axes, (mode, table) in zip(row, tables.items(), strict=True):
+        image = axes.imshow(table.T, cmap="Blues", vmin=0, aspect="auto")
+        axes.set_xticks(range(len(table)), map(plain, table.index), rotation=90, fontsize="small")
+        size = len(posterior._last.labels[mode])
+        axes.set_title(plain(mode) + f" ({len(table)} of {size:,})" * (len(table) < size))
+        figure.colorbar(image, ax=axes, location="bottom", label="probability", aspect=len(table) + 2)
+    row[0].set_yticks(range(len(weights)), [f"class {k}: {weight:.0%}" for k, weight in enumerate(weights)])
+    return figure
