@@ -1,9 +1,9 @@
 """A density as a sum of products of basis expansions."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 import pyro
@@ -19,21 +19,11 @@ from pyrotensor.likelihoods.units import Units
 from pyrotensor.models.joint import Joint
 from pyrotensor.ops import coefficients
 from pyrotensor.ops.basis import BASES
-from pyrotensor.ops.gaussian import invert
+from pyrotensor.ops.gaussian import matvec
 from pyrotensor.priors.base import factor_site
 
-PRIOR_STD = 3.0  # of a coefficient; a uniform density's first is 1
 MAX_SIZE, MAX_DESIGN = 256, 2**28  # basis functions a column, and their values at all the samples
 _LAST: list[Any] = []  # the model and the frame that the programs were last called with, and its samples
-
-
-class Pilot(NamedTuple):
-    """A least-squares fit, which sets the squared error's `weight`, and the guide's origin and units."""
-
-    design: Tensor
-    factors: Tensor
-    weight: float
-    roots: Tensor
 
 
 @dataclass(frozen=True)
@@ -64,25 +54,24 @@ class Density(Joint):
 
     def model(self, data: Any, batch: Tensor | None = None) -> None:
         """The Pyro model. It has no likelihood: a factor scores |C - the mean of psi x psi ...|^2."""
-        samples, pilot = self._piloted(data)
-        prior = dist.Normal(torch.zeros_like(pilot.factors[0]), PRIOR_STD).to_event(2)
-        factors = torch.stack([pyro.sample(factor_site(column), prior) for column in samples.modes], dim=-3)
-        inner = coefficients.expansion(
-            pilot.design if batch is None else pilot.design[:, batch], factors
-        ).mean(-1)
+        columns, design, pilot = self._piloted(data)
+        priors = (dist.Normal(0.0, own.rsqrt()[:, None].expand(-1, self.rank)) for own in pilot.precisions)
+        draws = [
+            pyro.sample(factor_site(name), own.to_event(2)) for name, own in zip(columns, priors, strict=True)
+        ]
+        factors = torch.stack(draws, dim=-3)
+        inner = coefficients.expansion(design if batch is None else design[:, batch], factors).mean(-1)
         pyro.factor("error", -pilot.weight * (coefficients.squared_norm(factors) - 2 * inner) / 2)
 
     def guide(self, data: Any, batch: Tensor | None = None) -> None:
-        """The Pyro guide: a Gaussian for each basis function's row of each factor."""
-        samples, pilot = self._piloted(data)
-        for column, origin, root in zip(samples.modes, pilot.factors, pilot.roots, strict=True):
-            name = factor_site(column)
+        """The Pyro guide: a Gaussian for each basis function's row, in the units of the pilot's own."""
+        columns, _, pilot = self._piloted(data)
+        roots = torch.linalg.cholesky(pilot.covariances)
+        for name, origin, root in zip(map(factor_site, columns), pilot.factors, roots, strict=True):
             step = pyro.param(f"{name}.step", torch.zeros_like(origin))
             spread = pyro.param(f"{name}.spread", torch.ones_like(origin[0]), constraint=constraints.positive)
-            pyro.sample(
-                name,
-                dist.MultivariateNormal(origin + step @ root.T / 4, scale_tril=root * spread).to_event(1),
-            )
+            rows = dist.MultivariateNormal(origin + matvec(root, step) / 4, scale_tril=root * spread)
+            pyro.sample(name, rows.to_event(1))
 
     def _prepared(self, data: Any) -> Samples:
         if isinstance(data, Samples):
@@ -96,29 +85,21 @@ class Density(Joint):
             raise DataError(f"the table has {len(samples)} row(s), which is fewer than the rank")
         return samples
 
-    def _piloted(self, data: Any) -> tuple[Samples, Pilot]:
+    def _piloted(self, data: Any) -> tuple[tuple[Hashable, ...], Tensor, coefficients.Fit]:
+        """The columns, the basis at the samples, and a least-squares fit that sets the model's scales."""
         if not isinstance(data, Samples):
             if not (_LAST and _LAST[0] == self and _LAST[1].equals(data)):
                 samples = self._prepared(data)
                 _LAST[:] = self, data.copy(), samples
             data = _LAST[2]
         if self not in data._derived:
-            data._derived[self] = self._pilot(data.points)
-        return data, data._derived[self]
-
-    def _pilot(self, points: Tensor) -> Pilot:
-        """The samples' noise grows with the density, for which a typical one stands: E[p^2] / E[p]."""
-        design = BASES[self.basis](points.T, self.size)
-        factors = coefficients.least_squares(points, design, self.rank, 1 / (len(points) * PRIOR_STD**2))
-        values = coefficients.expansion(design, factors)
-        weight, prior = (
-            float(values.sum() / values.square().mean()),
-            torch.eye(self.rank).to(points) / PRIOR_STD**2,
-        )
-        hessians = torch.stack(
-            [weight * coefficients.others_gram(factors, k) + prior for k in range(len(factors))]
-        )
-        return Pilot(design, factors, weight, torch.linalg.cholesky(invert(hessians)))
+            design = BASES[self.basis](data.points.T, self.size)
+            data._derived[self] = (
+                data.modes,
+                design,
+                coefficients.least_squares(data.points, design, self.rank),
+            )
+        return data._derived[self]
 
     def _units(self, data: Observations) -> Units:
         """Its table has each column's bounds."""

@@ -3,28 +3,21 @@
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from pyrotensor import priors
 from pyrotensor.data import Observations
-from pyrotensor.poutine.marks import sample_point
 from pyrotensor.priors.base import weights_site
 
 CHANNELS = 5
 Layers = list[tuple[int, int]]  # the inputs and the outputs of each
 
 
-def sample_weights(prior: priors.Prior | None, layers: Layers, data: Observations) -> list[Tensor]:
-    """A matrix for each layer, (outputs, inputs and then the intercept). With no prior they are points."""
-    shapes = {weights_site(k): (out, size + 1) for k, (size, out) in enumerate(layers)}
-    if prior is None:
-        return [
-            sample_point(name, dist.Normal(data.values.new_zeros(own), 2.0)) for name, own in shapes.items()
-        ]
-    return [prior.sample(name, shape, data) for name, shape in shapes.items()]
+def sample_weights(prior: priors.Prior, layers: Layers, data: Observations) -> list[Tensor]:
+    """A matrix for each layer, with a row for each output. Its last column holds the intercepts."""
+    return [prior.sample(weights_site(k), (out, size + 1), data) for k, (size, out) in enumerate(layers)]
 
 
 def layer(weights: Tensor, inputs: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ from pyrotensor.priors.base import require_prior
 
 NETWORKS = ("dense", "convolutional", None)
 WIDTHS = (50, 10)  # of the dense network
+WEIGHTS = priors.Gaussian()
 
 
 @dataclass(frozen=True)
@@ -27,22 +28,20 @@ class NeuralKernel(Decomposition):
     """f is a Gaussian process, whose kernel is an RBF on a `network`'s features of the entry's rows.
 
     With no network the rows are the features. `time` adds the entry's time to them. The process is
-    summarised by its values at `inducing` learned inputs. The network's weights are points, unless
-    `weights` gives them a prior.
+    summarised by its values at `inducing` learned inputs. `weights` is the prior of the network's weights.
     """
 
     _: KW_ONLY
     network: str | None = "dense"
     inducing: int = 100
     time: bool = False
-    weights: priors.Prior | None = None
+    weights: priors.Prior = WEIGHTS
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_count("NeuralKernel's rank", self.rank)
         check_size("inducing", 1, require_count("inducing", self.inducing))
-        if self.weights is not None:
-            require_prior("weights", self.weights)
+        require_prior("weights", self.weights)
         if self.network not in NETWORKS:
             raise unknown("network", self.network, NETWORKS)
         if not isinstance(self.time, bool):

@@ -4,12 +4,17 @@
 """
 
 import warnings
+from typing import NamedTuple
 
 import torch
 from scipy.cluster.vq import kmeans2
 from torch import Tensor
 
+from pyrotensor.ops.gaussian import invert, matvec
+
 SWEEPS, TOLERANCE = 200, 1e-6  # of alternating least squares
+LEARNING = 10  # further sweeps, which learn the priors
+VAGUE = 0.1  # the least precision of a coefficient; a uniform density's first is 1
 CLUSTERINGS, CLUSTERED = 5, 5000  # tried, and the samples in each
 
 
@@ -30,28 +35,55 @@ def _product(parts: tuple[Tensor, ...]) -> Tensor:
     return parts[0] * _product(parts[1:]) if len(parts) > 1 else parts[0]
 
 
-def others_gram(factors: Tensor, k: int) -> Tensor:
-    """The Hessian of half the squared norm in each row of column k's factor."""
-    others = torch.cat([factors[:k], factors[k + 1 :]])
-    return (others.mT @ others).prod(0)
+class Fit(NamedTuple):
+    """The posterior's mode under the squared error times `weight` / 2, and a Gaussian prior on each row.
+
+    `precisions` (columns, size) are those priors'. `covariances` are the rows', each given the other columns.
+    """
+
+    factors: Tensor
+    weight: float
+    precisions: Tensor
+    covariances: Tensor
 
 
-def least_squares(points: Tensor, design: Tensor, rank: int, ridge: float) -> Tensor:
-    """Factors, by alternating least squares from k-means clusters of the `points`."""
-    count, members = len(points), _clusters(points, rank)
+def least_squares(points: Tensor, design: Tensor, rank: int) -> Fit:
+    """Alternating least squares from k-means clusters of the `points`, and then again with learned priors.
+
+    The samples' noise grows with the density p, for which a typical value stands: E[p^2] / E[p].
+    """
+    count, members, identity = len(points), _clusters(points, rank), torch.eye(rank).to(design)
     shares = members.mean(0).clamp(min=1 / count)
     factors = design.mT @ members / (count * shares) * shares ** (1 / len(design))
-    values, identity, loss = design @ factors, torch.eye(rank).to(design), torch.inf
-    for _ in range(SWEEPS):
+    precisions, covariances = torch.full_like(factors[..., 0], VAGUE), factors.new_empty(*factors.shape, rank)
+
+    def sweep(weight: float) -> Tensor:
+        values = design @ factors
         for k in range(len(design)):
             target = design[k].T @ torch.cat([values[:k], values[k + 1 :]]).prod(0) / count
-            factors[k] = torch.linalg.solve(others_gram(factors, k) + ridge * identity, target.T).T
+            others = torch.cat([factors[:k], factors[k + 1 :]])
+            covariances[k] = invert(
+                weight * (others.mT @ others).prod(0) + precisions[k, :, None, None] * identity
+            )
+            factors[k] = matvec(covariances[k], weight * target)
             values[k] = design[k] @ factors[k]
-        last, loss = loss, float(squared_norm(factors) - 2 * values.prod(0).sum(1).mean())
+        norms = factors.norm(dim=1, keepdim=True).clamp(min=1e-30)
+        factors.mul_(norms.log().mean(0).exp() / norms)
+        return values.prod(0).sum(1)
+
+    loss = torch.inf
+    for _ in range(SWEEPS):
+        density = sweep(count)
+        last, loss = loss, float(squared_norm(factors) - 2 * density.mean())
         if last - loss < TOLERANCE * abs(loss):
             break
-    norms = factors.norm(dim=1, keepdim=True).clamp(min=1e-30)
-    return factors / norms * norms.log().mean(0).exp()
+    weight = float(density.sum() / density.square().mean())
+    for _ in range(LEARNING):  # MacKay's rule switches off a basis function that holds only noise
+        sweep(weight)
+        determined = rank - precisions * covariances.diagonal(dim1=-2, dim2=-1).sum(-1)
+        precisions = (determined / factors.square().sum(-1)).nan_to_num(VAGUE).clamp(VAGUE, 1e3 * count)
+    sweep(weight)
+    return Fit(factors, weight, precisions, covariances)
 
 
 def _clusters(points: Tensor, rank: int) -> Tensor:

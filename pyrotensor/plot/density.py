@@ -18,7 +18,7 @@ def marginal(posterior: Any, columns: Any, data: pd.DataFrame | None = None) -> 
     if not isinstance(posterior, Marginal):
         raise DataError("marginal draws the posterior of a pt.Density")
     density = posterior.marginal(columns)
-    names, ticks = density.columns, [np.linspace(*pair, POINTS) for pair in density.bounds.to_numpy()]
+    names, ticks = density.columns, [np.linspace(a, b, POINTS) for a, b in density.bounds.to_numpy()]
     if len(names) > 2:
         raise DataError(f"marginal draws one or two columns, not {len(names)}")
     grid = pd.MultiIndex.from_product(ticks, names=names).to_frame(index=False)

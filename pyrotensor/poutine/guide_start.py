@@ -6,6 +6,7 @@ from typing import Any
 
 import pyro
 import torch
+from torch import Tensor
 
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.ops.gaussian import invert, matvec
@@ -55,11 +56,7 @@ def initial_beliefs(model: Callable[[Any], None], data: Any, reader: ModelReader
             beliefs[name] = warmed.get(name, replace(prior, site_precision=precision, site_shift=shift))
         elif isinstance(prior, GaussianBelief):
             std = prior.variance.sqrt().clamp(max=1)
-            step = std * (
-                torch.randn_like(std)
-                if name in reader.curved
-                else torch.rand_like(std) * (name in multiplied)
-            )
+            step = std * _first_step(name, reader, name in multiplied, std)
             mean = warmed[name].mean if name in warmed else prior.mean + step
             variance = (NARROW * std).square().reshape(prior.covariance.shape[:-1])
             beliefs[name] = replace(prior, mean=mean, covariance=variance.diag_embed())
@@ -75,6 +72,13 @@ def initial_beliefs(model: Callable[[Any], None], data: Any, reader: ModelReader
                 shape, shape[..., None, None] * invert(mean) if prior.is_matrix else shape / mean
             )
     return beliefs
+
+
+def _first_step(name: str, reader: ModelReader, multiplied: bool, like: Tensor) -> Tensor:
+    """In standard deviations. A function starts smooth, because its shared vectors start near zero."""
+    if name in reader.curved:
+        return torch.randn_like(like) * (NARROW if like.dim() == 1 else 1)
+    return torch.rand_like(like) * multiplied
 
 
 def _warmed_functions(model: Callable[[Any], None], data: Any, reader: ModelReader) -> dict[str, Belief]:

@@ -156,3 +156,25 @@ def test_a_network_is_fitted_updated_and_shown(run):
     assert run(f"{FIT} --model m.toml --method adf")[0] == run("update new table.csv")[0] == 0
     selected = [layer.selected.sum() for layer in pt.load("new").weights()]
     assert f"layers: 9 x 7, 1 x 10\n  switched off: {1 - sum(selected) / 73:.0%}" in run("show new")[1]
+
+
+def test_latent_classes_take_one_event_a_row(run):
+    assert run("fit table.csv --modes user,item --model LatentClass --rank 2 --method em --out new")[0] == 0
+    printed = pd.read_csv(io.StringIO(run("predict new table.csv")[1])).drop_duplicates(["user", "item"])
+    assert printed["mean"].sum() == pytest.approx(1200, rel=0.01)
+    assert "class 1: " in run("show new")[1]
+    assert run("update new table.csv")[0] == 2
+
+
+def test_a_density_reads_its_columns_as_numbers(run, frame):
+    frame[["f", "y"]].to_csv("commas.csv", sep=";", decimal=",", index=False)
+    assert run("fit commas.csv --modes F,y --model Density --rank 2 --out new")[0] == 0
+    printed = pd.read_csv(io.StringIO(run("predict new table.csv")[1]))
+    assert_allclose(printed["mean"], pt.load("new").pdf(frame.rename(columns={"f": "F"})))
+    assert float(run("show new")[1].split("y: mean ")[1].split(",")[0]) == pytest.approx(
+        frame["y"].mean(), abs=0.2
+    )
+    assert run("fit table.csv --modes f,user --model Density --out new")[::2] == (
+        2,
+        "error: column 'user', line 2: 'user11' is not a number\n",
+    )

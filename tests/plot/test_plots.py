@@ -100,3 +100,19 @@ def test_the_weights_that_are_off_are_hidden(data):
     shown, layer = drawn(pt.plot.weights(posterior)).images[0].get_array(), posterior.weights()[0]
     assert 0 < layer.selected.mean() < 1
     assert_allclose(shown.filled(0), layer.mean * layer.selected)
+
+
+def test_the_profiles_are_the_factors_and_a_large_mode_is_cut(frame):
+    data = pt.Observations.from_frame(frame.rename(columns={"day": ODD}).replace("day1", ODD), [ODD, "user"])
+    posterior = quick_fit(pt.LatentClass(2), data)
+    figure = pt.plot.profiles(posterior, labels=6)
+    assert_allclose(drawn(figure).images[0].get_array().T, posterior.factor(ODD).mean)
+    assert figure.axes[1].get_title() == "user (6 of 14)"
+
+
+def test_a_marginal_is_drawn_in_one_and_in_two_dimensions(frame):
+    rows = frame[["f", "y"]].rename(columns={"f": ODD})
+    posterior = quick_fit(pt.Density(2), rows, pt.infer.SVI(steps=2))
+    x, heights = drawn(pt.plot.marginal(posterior, ODD, rows)).lines[0].get_data()
+    assert_allclose(heights, posterior.marginal(ODD).pdf(pd.DataFrame({ODD: x})))
+    assert drawn(pt.plot.marginal(posterior, ["y", ODD], rows)).get_xlabel() == "y"
