@@ -18,7 +18,7 @@ MARGIN = 10  # a bound lies as far outside the most extreme value as this many v
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Samples(Observations):
-    """Each column is a mode, whose labels number its basis functions. The entries have no index.
+    """Each column is a mode, whose labels number its basis functions. The `index` means nothing.
 
     `points` is (samples, columns), on the scale where each column's `bounds` are -1 and 1.
     """
@@ -65,7 +65,7 @@ def read_samples(frame: Any, bounds: Any, size: int) -> Samples:
         dtype=torch.float64,
     )
     labels, ones = dict.fromkeys(names, pd.RangeIndex(size)), pairs.new_ones(len(points))
-    index = dict.fromkeys(names, torch.zeros(0, dtype=torch.long))
+    index = dict.fromkeys(names, torch.zeros((), dtype=torch.long).expand(len(points)))
     scaled = rescaled(torch.from_numpy(points), pairs)
     return Samples(
         tuple(names), index, labels, ones, None, "density", None, frame.index, points=scaled, bounds=pairs

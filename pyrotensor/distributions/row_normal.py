@@ -16,6 +16,8 @@ class RowNormal(dist.MultivariateNormal):
         return RowNormal(self.loc.expand(*batch_shape, -1), scale_tril=self._unbroadcasted_scale_tril)
 
     def rsample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
+        if sample_shape:
+            return super().rsample(sample_shape)
         noise = self.loc.new_empty(self._extended_shape(sample_shape)).normal_()
         self._last = self.loc + (self._unbroadcasted_scale_tril * noise[..., None, :]).sum(-1), noise
         return self._last[0]

@@ -15,6 +15,7 @@ from pyrotensor.errors import DataError, require_count
 from pyrotensor.infer.method import Method, Program, Step
 from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.class_graph import has_classes
+from pyrotensor.poutine.local_draws import LocalDraws
 from pyrotensor.poutine.mean_field import belief_from, parameters
 from pyrotensor.poutine.reader import ModelReader
 
@@ -70,7 +71,8 @@ class SVI(Method):
                 len(data), self.batch_size or _batch_size(reader, data), data.values.device
             ):
                 optimiser.zero_grad()
-                value = -float(elbo.loss_and_grads(program.model, program.guide, data, batch))
+                with LocalDraws():
+                    value = -float(elbo.loss_and_grads(program.model, program.guide, data, batch))
                 optimiser.param_groups[0]["lr"] = step_size = schedule.step_size()
                 if math.isfinite(value):
                     optimiser.step()

@@ -65,7 +65,8 @@ def test_the_factors_are_those_of_the_explicit_tensor(fitted):
 def test_it_has_half_the_error_of_a_kernel_estimate_and_its_bands_hold(fitted):
     band, kernel = fitted.predict(FRESH), scipy.stats.gaussian_kde(ROWS.T)(FRESH.T)
     assert np.linalg.norm(band["mean"] - TRUTH) < np.linalg.norm(kernel - TRUTH) / 2
-    assert 0.75 < ((band["lower"] <= TRUTH) & (band["upper"] >= TRUTH)).mean() < 0.99
+    assert ((band["lower"] <= TRUTH) & (band["upper"] >= TRUTH)).mean() > 0.85
+    assert np.linalg.norm(band["mean_std"]) < 3 * np.linalg.norm(band["mean"] - TRUTH)
     assert_allclose(np.exp(fitted.log_prob(FRESH)), band["mean"])
 
 
