@@ -1,8 +1,9 @@
 """Published systems, each with no biases and with its paper's method as the default.
 
-The rows have the package's default prior. `factors=pt.priors.Gaussian()` gives them the papers' fixed one.
+Except in POND, the rows have the package's default prior. `factors=pt.priors.Gaussian()` is the papers' own.
 """
 
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 from pyrotensor import priors
@@ -11,6 +12,7 @@ from pyrotensor.models import CP, Neural, NeuralKernel, Tucker
 __all__ = ["BASS", "BCTT", "CTCP", "CTGP", "DDTCP", "DDTGP", "DDTTD", "DTGP", "POND", "POST", "SBDT"]
 
 SPARSE, PROCESS, SPLINE = priors.SpikeAndSlab(), priors.Matern(), priors.Spline()
+WIDE = priors.Gaussian(std=2.0)  # under a learned prior, POND overfits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +58,7 @@ class POND(NeuralKernel):
     """
 
     _method = "svi"
+    factors: priors.Prior | Mapping[Hashable, priors.Prior] = WIDE
     bias: bool | priors.Prior = False
     network: str | None = "convolutional"
 

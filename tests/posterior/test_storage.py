@@ -11,7 +11,7 @@ import torch
 import pyrotensor as pt
 from tests.helpers import MODES, Logistic, Train, quick_fit
 
-SAVED = Path(__file__).with_name("saved")
+SAVED = Path(__file__).with_name("saved")  # a file named "whole" holds a model that takes no update
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_a_file_of_each_released_format_predicts_as_it_did(name):
     pd.testing.assert_frame_equal(predictions, rows[list(predictions)], rtol=1e-9)
 
 
-@pytest.mark.parametrize("name", sorted(file.stem for file in SAVED.glob("*.safetensors")))
+@pytest.mark.parametrize("name", sorted(f.stem for f in SAVED.glob("*.safetensors") if "whole" not in f.stem))
 def test_a_file_of_each_released_format_takes_in_more_rows(name):
     rows, posterior = pd.read_csv(SAVED / f"{name}.csv"), pt.load(SAVED / f"{name}.safetensors")
     posterior.update(rows.assign(y=rows["upper"], hit=1))

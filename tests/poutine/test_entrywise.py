@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 import pyrotensor as pt
 from pyrotensor.distributions import Probit
+from pyrotensor.poutine.local_draws import LocalDraws
 from tests.helpers import rmse
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -130,3 +131,23 @@ def test_a_misuse_is_refused(predictor, error, message):
     i = torch.randint(4, (N,))
     with pytest.raises(error, match=message):
         run(pt.poutine.ep, lambda u, w: predictor(u, w, i), torch.randn(N), {"u": (4, 2), "w": (2,)})
+
+
+def test_local_draws_keep_the_elbo_and_remove_most_of_its_noise():
+    x, y = torch.randn(N, 3) + 1, torch.randn(N) + 5
+
+    def model():
+        w = pyro.sample("w", dist.MultivariateNormal(torch.zeros(3), 4 * torch.eye(3)))
+        pyro.sample("y", dist.Normal(pt.entrywise(torch.dot, (x, EACH), w), 1.0).to_event(1), obs=y)
+
+    def guide():
+        pyro.sample("w", dist.MultivariateNormal(torch.ones(3), torch.eye(3) / 4))
+
+    def losses():
+        return torch.tensor([pyro.infer.Trace_ELBO().loss(model, guide) for _ in range(200)])
+
+    plain = losses()
+    with LocalDraws():
+        shared = losses()
+    assert abs(shared.mean() - plain.mean()) < 4 * plain.std() / 200**0.5
+    assert shared.std() < plain.std() / 4
