@@ -106,11 +106,8 @@ def _best_method(reader: ModelReader) -> Method:
         graph = Graph(reader, IndexCache())
     except UnsupportedError:
         return SVI()
-    return (
-        CMM()
-        if graph.is_gaussian and not any(_has_outliers(site.noise.y) for site in graph.observed)
-        else EP()
-    )
+    outliers = graph.is_gaussian and any(_has_outliers(site.noise.y) for site in graph.observed)
+    return EP() if outliers or graph.is_yes_no else CMM()
 
 
 def _has_outliers(values: torch.Tensor) -> bool:

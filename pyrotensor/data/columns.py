@@ -34,6 +34,14 @@ def require_columns(frame: Any, names: Sequence[Hashable]) -> None:
             raise DataError(f"the table has two columns named {name!r}")
 
 
+def present(frame: pd.DataFrame, names: Sequence[Hashable]) -> list[Hashable]:
+    """The optional columns that the frame has. One that differs only in case or spaces is a mistake."""
+    loose = {str(own).strip().casefold() for own in frame.columns if own not in names}
+    wanted = [name for name in names if name in frame.columns or str(name).strip().casefold() in loose]
+    require_columns(frame, wanted)
+    return wanted
+
+
 def read_labels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """Each row's position among the column's distinct labels, and those labels."""
     refuse(column, column.isna(), "the label is missing")

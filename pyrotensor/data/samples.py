@@ -81,4 +81,7 @@ def _bounds(column: pd.Series, values: np.ndarray, given: Any) -> tuple[float, f
     ordered, inner = np.sort(values), min(MARGIN, (len(values) - 1) // 2)
     if ordered[0] == ordered[-1]:
         raise DataError(f"column {column.name!r} has one value only, so it has no density; leave it out")
-    return 2 * ordered[0] - ordered[inner], 2 * ordered[-1] - ordered[-1 - inner]
+    most = (ordered[-1] - ordered[0]) / 10
+    return ordered[0] - min(ordered[inner] - ordered[0], most), ordered[-1] + min(
+        ordered[-1] - ordered[-1 - inner], most
+    )

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
+from statistics import NormalDist
 from typing import Any, Protocol
 
 import torch
@@ -10,6 +12,7 @@ from torch import Tensor
 from pyrotensor.ops import quadrature
 
 TOLERANCE = 1e-9  # of a quantile's distance from the mean
+NODES = 71  # of the predictor
 GRID = 512  # points at which a density with no cdf is summed
 
 
@@ -30,11 +33,11 @@ class Mixture:
 
     def __init__(self, given: Callable[[Tensor], Any], mean: Tensor, variance: Tensor) -> None:
         self.given, self.predictor = given, (mean, variance)
-        nodes = torch.linspace(-7, 7, 71, dtype=mean.dtype, device=mean.device)
+        nodes = torch.linspace(-7, 7, NODES, dtype=mean.dtype, device=mean.device)
         self.weights = (-(nodes**2) / 2).softmax(0)
         self.parts = given(mean + variance.sqrt() * nodes[:, None])
-        means, variances = (getattr(self.parts, name).expand(len(nodes), -1) for name in ("mean", "variance"))
-        self.mean = self.weights @ means
+        means, variances = (getattr(self.parts, name).expand(NODES, -1) for name in ("mean", "variance"))
+        self.mean, self.rising = self.weights @ means, means[NODES // 2 + 1] >= means[NODES // 2]
         self.mean_variance = self.weights @ (means - self.mean).square()
         self.variance = self.mean_variance + self.weights @ variances
 
@@ -54,15 +57,28 @@ class Mixture:
             self._cdf(centre)
         except NotImplementedError:
             return self._sum_density(probability, high)
+        crowded = self._crowded(NormalDist().inv_cdf(probability))
         if support.is_discrete:
             low, high = (low.ceil() - 1).clamp(min=-1), high.ceil()
         for _ in range(200):
             middle = ((low + high) / 2).floor() if support.is_discrete else (low + high) / 2
-            reached = (self._cdf(middle) >= probability) & (middle > low)
+            reached = (crowded._cdf(middle) >= probability) & (middle > low)
             low, high = torch.where(reached, low, middle), torch.where(reached, middle, high)
             if (high - low <= (1 if support.is_discrete else 0) + TOLERANCE * (high - centre).abs()).all():
                 break
         return high
+
+    def _crowded(self, z: float) -> "Mixture":
+        """The same, with its nodes close together near `z`. Sharp noise would make steps in the cdf there."""
+        spacing, (mean, variance), crowded = (
+            torch.linspace(-6, 6, NODES).to(self.mean),
+            self.predictor,
+            copy(self),
+        )
+        nodes = z + spacing.sinh() / 20
+        crowded.weights = (spacing.cosh().log() - nodes**2 / 2).softmax(0)
+        crowded.parts = self.given(mean + torch.where(self.rising, 1, -1) * variance.sqrt() * nodes[:, None])
+        return crowded
 
     def _cdf(self, value: Tensor) -> Tensor:
         return self.weights @ self._inside(self.parts.cdf, value, outside=(value > self.mean).to(value))

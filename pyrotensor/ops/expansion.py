@@ -8,9 +8,9 @@ from torch import Tensor
 
 from pyrotensor.ops.basis import Basis, integrals
 
-FLOOR = 1e-3  # the share of the envelope that is added everywhere, so that no log is minus infinity
+FLOOR = 0.01  # the share of the envelope that is added everywhere, so that no log is minus infinity
 GRID = 4096  # cells of an axis, from which draws are taken
-PROBES = 2**16  # draws that measure the mass below zero
+PROBES = 2**16  # draws, by which the dips are measured
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +34,16 @@ class Expansion:
         return Expansion(self.basis, self.factors[kept], self.weights * self._integrals[others, 0].prod(0))
 
     def moments(self) -> tuple[Tensor, Tensor]:
-        """The mean and the covariance of p itself."""
+        """`pdf`'s mean and covariance: p's own, which are contractions, and the rest from the probes."""
         columns = torch.arange(len(self.factors), device=self.factors.device)
         once = torch.eye(len(columns)).to(columns)
         mean, second = (
             self._integrals[columns, own].prod(-2) @ self.weights for own in (once, once[:, None] + once)
         )
-        return mean, second - mean.outer(mean)
+        points, terms, volumes = self._probes
+        rest = volumes * (self._raised(terms) - terms.sum(1))
+        mean = (mean + rest @ points) / (1 + rest.sum())
+        return mean, (second + (rest * points.T) @ points) / (1 + rest.sum()) - mean.outer(mean)
 
     def terms(self, design: Tensor) -> Tensor:
         """Each component at each point, from the basis's values there, (columns, points, size)."""
@@ -50,15 +53,13 @@ class Expansion:
         return self.basis(points.T, self.factors.shape[1])
 
     def pdf(self, points: Tensor) -> Tensor:
-        """p where it is positive, plus the floor, scaled to integrate to 1."""
-        scale = 1 + self.negative_mass + FLOOR * self._masses.sum()
-        return _raised(self.terms(self.design(points))) / scale
+        """The density that is nearest to p, max(p - level, 0), mixed with a little of the envelope."""
+        return self._raised(self.terms(self.design(points)))
 
     @cached_property
     def negative_mass(self) -> float:
-        """The integral of p's part below zero, by importance sampling from the envelope."""
-        terms = self.terms(self.design(self._from_envelope(PROBES, torch.Generator().manual_seed(0))))
-        return float(((-terms.sum(1)).clamp(min=0) / terms.abs().sum(1)).nanmean() * self._masses.sum())
+        _, terms, volumes = self._probes
+        return float(volumes @ (-terms.sum(1)).clamp(min=0))
 
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
         """Draws from `pdf`, by rejection from the envelope."""
@@ -67,11 +68,30 @@ class Expansion:
             points = self._from_envelope(min(4 * count + 64, PROBES), generator)
             terms = self.terms(self.design(points))
             kept.append(
-                points[
-                    self._uniform(len(points), generator) * (1 + FLOOR) * terms.abs().sum(1) < _raised(terms)
-                ]
+                points[self._uniform(len(points), generator) * terms.abs().sum(1) < self._raised(terms)]
             )
         return torch.cat(kept)[:count]
+
+    def _raised(self, terms: Tensor) -> Tensor:
+        cut = (terms.sum(1) - self._level).clamp(min=0)
+        return (1 - FLOOR) * cut + FLOOR * terms.abs().sum(1) / self._masses.sum()
+
+    @cached_property
+    def _probes(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Draws from the envelope, their terms, and the volume that each stands for."""
+        points = self._from_envelope(PROBES, torch.Generator().manual_seed(0))
+        terms = torch.cat([self.terms(self.design(own)) for own in points.split(2**13)])
+        return points, terms, (self._masses.sum() / PROBES / terms.abs().sum(1)).nan_to_num(posinf=0.0)
+
+    @cached_property
+    def _level(self) -> Tensor:
+        """Lowering p by this much loses the mass that cutting off its dips gains."""
+        _, terms, volumes = self._probes
+        heights, order = terms.sum(1).clamp(min=0).sort()
+        above = volumes[order].flip(0).cumsum(0).flip(0)
+        lost = (heights.diff(prepend=heights[:1] * 0) * above).cumsum(0)
+        k = torch.searchsorted(lost, self.negative_mass).clamp(max=PROBES - 1)
+        return (heights[k] - (lost[k] - self.negative_mass) / above[k]).clamp(min=0)
 
     @cached_property
     def _integrals(self) -> Tensor:
@@ -101,7 +121,3 @@ class Expansion:
 
     def _uniform(self, count: int, generator: torch.Generator) -> Tensor:
         return torch.rand(count, generator=generator, dtype=torch.float64, device="cpu").to(self.factors)
-
-
-def _raised(terms: Tensor) -> Tensor:
-    return terms.sum(1).clamp(min=0) + FLOOR * terms.abs().sum(1)

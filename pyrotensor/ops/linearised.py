@@ -8,6 +8,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from pyrotensor.errors import DataError
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.jacobian import Jacobian, linearise
 from pyrotensor.ops.moments import Block, Term
@@ -99,6 +100,9 @@ class Linearised(Predictor):
     def tangent(self) -> Tangent:
         if self._tangent is None:
             self._tangent, self._spreads = Tangent(self.curves, self.blocks, self.count), {}
+            if not all(own.isfinite().all() for own in [self._tangent.value, *self._tangent.slopes.values()]):
+                names = ", ".join(map(repr, [*self._tangent.slopes, *self._tangent.wide]))
+                raise DataError(f"the function of {names} has no finite value or slope at their means")
         return self._tangent
 
     def replace(self, name: str, block: Block) -> None:

@@ -31,7 +31,7 @@ class ClassPosterior(Posterior):
 
     def score(self, rows: Rows) -> dict[str, float]:
         """The `log_likelihood` of the rows' events, and `nll` for one event. With no count, a row is one."""
-        if isinstance(rows, pd.DataFrame) and self._fitted.value not in rows.columns:
+        if isinstance(rows, pd.DataFrame) and not columns.present(rows, [self._fitted.value]):
             rows = Observations.from_frame(rows, list(self._fitted.labels))
         data = read_rows(self._fitted, rows, with_values=True)
         data._require_counts()
@@ -77,7 +77,7 @@ class ClassPosterior(Posterior):
     def _partial(self, rows: Rows, without: Any = ()) -> Observations:
         frame = rows.to_frame() if isinstance(rows, Observations) else rows
         others = [mode for mode in self._fitted.labels if mode != without]
-        modes = [mode for mode in others if mode in getattr(frame, "columns", ())] or others
+        modes = (isinstance(frame, pd.DataFrame) and columns.present(frame, others)) or others
         columns.require_columns(frame, modes)
         return from_columns(frame, modes, np.zeros(len(frame)), self._fitted.value, None)
 

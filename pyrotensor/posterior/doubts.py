@@ -11,7 +11,7 @@ from pyrotensor.posterior.rows import read_rows
 from pyrotensor.poutine.families import ChainBelief
 from pyrotensor.poutine.reader import ModelReader
 
-NEGATIVE_MASS = 0.15
+NEGATIVE_MASS = 0.1
 
 
 def doubts_about(posterior: Result, data: Observations, reader: ModelReader) -> list[str]:

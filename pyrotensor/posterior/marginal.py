@@ -51,12 +51,13 @@ class Marginal:
 
     def pdf(self, rows: pd.DataFrame) -> pd.Series:
         """The density at each row. It is nowhere negative, and integrates to 1."""
-        values = torch.cat([self._expansion.pdf(points) for points in self._chunks(rows)]) / self._volume
-        return pd.Series(values.cpu().numpy(), rows.index, name="pdf")
+        return np.exp(self.log_prob(rows)).rename("pdf")
 
     def log_prob(self, rows: pd.DataFrame) -> pd.Series:
-        with np.errstate(divide="ignore"):
-            return np.log(self.pdf(rows)).rename("log_prob")
+        logs = (
+            torch.cat([self._expansion.pdf(points) for points in self._chunks(rows)]).log() - self._log_volume
+        )
+        return pd.Series(logs.cpu().numpy(), rows.index, name="log_prob")
 
     def score(self, rows: pd.DataFrame) -> dict[str, float]:
         """The rows' `log_likelihood`, and `nll` for one row."""
@@ -72,7 +73,7 @@ class Marginal:
         for design in map(self._expansion.design, self._chunks(rows)):
             values = torch.stack([draw.terms(design).sum(1) for draw in draws])
             parts.append((values - values.mean(0)).square().mean(0).sqrt())
-        std = (torch.cat(parts) / self._volume).cpu().numpy()
+        std = (torch.cat(parts).log() - self._log_volume).exp().cpu().numpy()
         band = {"lower": (mean - reach * std).clip(min=0), "upper": mean + reach * std}
         return pd.DataFrame({"mean": mean, **band, "mean_std": std}, rows.index)
 
@@ -91,7 +92,7 @@ class Marginal:
         return Marginal(self._fit, names)
 
     def moments(self) -> Moments:
-        """The `mean` and the `covariance`, of the expansion before any dip is cut off."""
+        """The `mean` and the `covariance` of `pdf`."""
         (mean, covariance), half = self._expansion.moments(), self._bounds.diff()[:, 0] / 2
         return Moments(
             pd.Series(self._in_units(mean), self.columns),
@@ -112,8 +113,8 @@ class Marginal:
         return self._of(torch.stack([belief.mean for belief in self._beliefs]))
 
     @property
-    def _volume(self) -> Tensor:
-        return self._bounds.diff().prod()
+    def _log_volume(self) -> Tensor:
+        return self._bounds.diff().log().sum()
 
     def _of(self, factors: Tensor) -> Expansion:
         return Expansion.normalised(BASES[cast(Density, self._fit.model).basis], factors).marginal(self._kept)

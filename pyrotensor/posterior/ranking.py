@@ -75,8 +75,7 @@ def _named_cells(exclude: Rows, contexts: Observations, mode: Hashable) -> pd.Mu
         raise DataError(
             f"exclude must be a table of cells, with a column {mode!r} and any of the other modes"
         )
-    modes, positions = [own for own in contexts.modes if own in frame.columns], []
-    columns.require_columns(frame, modes)
+    modes, positions = columns.present(frame, contexts.modes), []
     for own in modes:
         codes, labels = columns.read_labels(frame[own])
         positions.append(locate(contexts.labels[own], labels)[codes])

@@ -10,7 +10,7 @@ from pyrotensor.data import Observations
 from pyrotensor.data.labels import locate
 from pyrotensor.errors import DataError, UnsupportedError
 from pyrotensor.likelihoods.gaussian import NOISE
-from pyrotensor.models import Decomposition, LatentClass
+from pyrotensor.models import Decomposition, Density, LatentClass
 from pyrotensor.models.joint import Joint
 from pyrotensor.ops.knots import Knots
 from pyrotensor.posterior.class_predictions import concentration
@@ -27,6 +27,8 @@ def starting_point(
     """An earlier fit's beliefs, for the sites that `reader` saw, with rows matched to `data` by label."""
     if list(init.labels) != list(data.modes):
         raise DataError(f"init was fitted on the modes {list(init.labels)}, not on {list(data.modes)}")
+    if isinstance(model, Density):
+        raise UnsupportedError("a density takes no init: it starts from its own least-squares fit")
     if any(isinstance(own, Joint) for own in (model, init.model)) and not all(
         isinstance(own, LatentClass) for own in (model, init.model)
     ):

@@ -105,10 +105,8 @@ def _refit_wide(
             predictor.undone = cast(Tensor, last)
         tilt = site.noise.tilt(predictor.mean(), predictor.variance(), state.beliefs)
         # Counting the weights' own variance as noise keeps them free to move, until the rows are well known.
-        beta, own = (
-            tilt.beta.clamp(min=0),
-            predictor.wide_variance() * mode_is_sound(graph.latent, graph.entries),
-        )
+        beta = tilt.beta.clamp(min=0)
+        own = predictor.wide_variance() * mode_is_sound(graph.latent, graph.entries)
         pulls[site] = Pull(predictor, tilt.alpha, beta, beta / (1 - beta * own).clamp(min=1e-6))
     before = {site: (predictor.mean(), predictor.wide_variance()) for site, predictor in predictors.items()}
     update_wide(graph, pulls, state.beliefs, step)

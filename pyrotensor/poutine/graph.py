@@ -78,6 +78,12 @@ class Graph:
         return all(isinstance(site.noise, GaussianNoise) for site in self.observed)
 
     @property
+    def is_yes_no(self) -> bool:
+        return not self.is_gaussian and all(
+            bool((s.noise.y.square() == s.noise.y).all()) for s in self.observed
+        )
+
+    @property
     def chains(self) -> dict[str, ChainPrior]:
         return {name: prior for name, prior in self.blocks.items() if isinstance(prior, ChainPrior)}
 

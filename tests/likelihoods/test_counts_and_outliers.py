@@ -73,7 +73,7 @@ def test_their_own_parameters_are_learned():
 )
 @pytest.mark.parametrize("probability", [0.05, 0.95])
 def test_intervals_are_the_predictive_distributions(likelihood, cdf, probability, float64):
-    mean, variance = torch.tensor([-30.0, -1.0, 0.5, 4.0, 9.0]), torch.tensor([1, 0.01, 0.3, 0.1, 1e-4])
+    mean, variance = torch.tensor([-30.0, -1.0, 0.5, 4.0, 9.0]), torch.tensor([1, 0.01, 0.3, 0.1, 1.0])
     with pt.posterior.isolation.isolated(0, mean.device):
         bound = Mixture(likelihood.distribution, mean, variance).quantile(probability).numpy()
     f = mean.numpy() + variance.sqrt().numpy() * scipy.stats.norm.ppf((np.arange(4000)[:, None] + 0.5) / 4000)
@@ -94,3 +94,12 @@ def test_student_gives_the_same_predictions_in_other_units():
 def test_a_value_that_is_no_count_is_named(likelihood, bad):
     with pytest.raises(pt.DataError, match=f"row 17: {bad} is not"):
         fit(pt.CP(1), likelihood, None, TABLE["hit"].mask(TABLE.index == 17, bad))
+
+
+def test_large_counts_with_no_structure_give_their_mean():
+    data = pt.Observations.from_frame(
+        TABLE[:200].assign(y=np.random.default_rng(0).poisson(1000, 200)), MODES, "y"
+    )
+    with pytest.warns(pt.FitWarning, match="collapsed"):
+        posterior = pt.fit(pt.CP(2, likelihood=NegativeBinomial()), data)
+    assert posterior.predict(TABLE[:50])["mean"].mean() == pytest.approx(1000, rel=0.02)

@@ -79,6 +79,7 @@ def test_it_integrates_to_one_even_where_the_expansion_dips(basis):
     assert posterior.negative_mass > 0.01
     assert (pdf.min() >= 0, pdf.sum() * volume) == (True, pytest.approx(1, abs=0.005))
     assert_allclose(posterior.sample(20_000).mean(), pdf @ cells * volume, rtol=0.01)
+    assert_allclose(posterior.moments().covariance, np.cov(cells.T, aweights=pdf), rtol=0.05)
     assert_allclose(posterior.sample(20_000).cov(), np.cov(cells.T, aweights=pdf), rtol=0.05)
 
 
@@ -90,7 +91,7 @@ def test_marginals_and_moments_are_the_integrals(fitted):
     assert_allclose(pair.pdf(own) * area, mass.groupby([cells["x2"], cells["x0"]]).sum(), atol=1e-4)
     assert_allclose(fitted.moments().mean, mass @ cells, atol=0.005)
     assert_allclose(fitted.moments().covariance, ROWS.cov(), atol=0.004)
-    assert_allclose(pair.marginal("x0").moments().mean, fitted.moments().mean[["x0"]])
+    assert_allclose(pair.marginal("x0").moments().mean, fitted.moments().mean[["x0"]], atol=0.003)
 
 
 def test_other_units_give_the_same_density():
@@ -148,3 +149,11 @@ def test_a_mistake_is_named(options, rows, message):
 def test_another_method_is_refused(method):
     with pytest.raises(pt.UnsupportedError, match="svi"):
         pt.fit(pt.Density(2), ROWS[:200], method)
+
+
+def test_a_far_outlier_is_warned_of_and_leaves_the_moments_those_of_the_draws():
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(1000, 2)))
+    rows.iloc[0, 1] = 15
+    with pytest.warns(pt.FitWarning, match="below zero"):
+        posterior = pt.fit(pt.Density(2), rows)
+    assert_allclose(np.diag(posterior.moments().covariance), posterior.sample(50_000).var(), rtol=0.15)

@@ -84,6 +84,7 @@ def test_no_rows_give_the_usual_columns(posterior):
         ({"k": 0}, "k must"),
         ({"rows": ASKED[["user"]]}, "'day'"),
         ({"exclude": ASKED}, "column 'item'"),
+        ({"exclude": pd.DataFrame({"User": ["user3"], "item": "item1"})}, "unknown column 'user'"),
     ],
 )
 def test_a_mistake_is_named(posterior, options, message):

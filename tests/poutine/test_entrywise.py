@@ -120,6 +120,11 @@ REFUSED = {
         pt.UnsupportedError,
         "'u'.*svi",
     ),
+    "not a number": (
+        lambda u, w, i: pt.entrywise(lambda a: a.sqrt().sum(), (u, i)),
+        pt.DataError,
+        "'u'.*finite",
+    ),
     "a vector": (lambda u, w, i: pt.entrywise(torch.mul, (u, i), w), pt.DataError, "one number"),
     "no index": (lambda u, w, i: pt.entrywise(torch.mv, torch.ones(N, 2), w), pt.DataError, "torch.arange"),
     "two lengths": (lambda u, w, i: pt.entrywise(torch.dot, (u, i), (u, i[1:])), pt.DataError, "199"),
