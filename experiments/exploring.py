@@ -71,7 +71,6 @@ if __name__ == "__main__":
     figure, grid = plt.subplots(2, 2, figsize=(9, 6.5), sharex=True, sharey="row", layout="constrained")
     for row, column in zip(grid, means, strict=True):
         for axes, name in zip(row, MODELS, strict=True):
-            means.loc[name, column].unstack("rule").plot(
-                ax=axes, title=name, ylabel=column, legend=axes is grid[0, 0]
-            )
+            means.loc[name, column].unstack("rule").plot(ax=axes, title=name, ylabel=column, legend=False)
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=len(RULES))
     save(figure, "exploring")

@@ -17,8 +17,8 @@ def surrogate(
     """Exact for Gaussian noise. Otherwise precision = -E[d2 log p] and shift = precision E[f] + E[d log p].
 
     Far from the answer that Newton step can overshoot by any amount, as with a large count. A
-    `caution` of 1 raises each entry's precision until its own step loses no likelihood. An entry
-    whose density is not concave always gets that safe precision.
+    `caution` of 1 raises each entry's precision until its own step gains what it promises. An
+    entry whose density is not concave always gets that safe precision.
     """
     if isinstance(noise, GaussianNoise):
         return noise.natural(beliefs)
@@ -26,7 +26,7 @@ def surrogate(
     _, slope, curvature = expected_derivatives(log_density, mean, predictor.variance())
     safe, here = torch.maximum(curvature, slope.abs() / 1e3).clamp(min=1e-12), log_density(mean)
     for _ in range(30):
-        overshoots = ~(log_density(mean + slope / safe) >= here - 1)
+        overshoots = ~(log_density(mean + slope / safe) >= here + slope**2 / safe / 2 - 1)
         if not overshoots.any():
             break
         safe = torch.where(overshoots, 2 * safe, safe)

@@ -103,3 +103,13 @@ def test_large_counts_with_no_structure_give_their_mean():
     with pytest.warns(pt.FitWarning, match="collapsed"):
         posterior = pt.fit(pt.CP(2, likelihood=NegativeBinomial()), data)
     assert posterior.predict(TABLE[:50])["mean"].mean() == pytest.approx(1000, rel=0.02)
+
+
+def test_the_start_does_not_overshoot_on_overdispersed_counts():
+    table = planted(entries=1600, signal=0.7, bias=0.3)
+    counts = np.random.default_rng(0).negative_binomial(4, 4 / (4 + np.exp(table["f"] + 1.5)))
+    posterior = quick_fit(
+        pt.CP(2, likelihood=NegativeBinomial()),
+        pt.Observations.from_frame(table.assign(y=counts), MODES, "y"),
+    )
+    assert rmse(np.log(posterior.predict(table[:300])["mean"]), table["f"][:300] + 1.5) < 0.2
