@@ -65,11 +65,9 @@ class SVI(Method):
         optimiser = torch.optim.Adam(
             [value for _, value in store.named_parameters()], betas=(0.9, 0.99), fused=True
         )
-        schedule = _Schedule(len(data), self.steps)
+        schedule, size = _Schedule(len(data), self.steps), self.batch_size or _batch_size(reader, data)
         try:
-            for batch in _batches(
-                len(data), self.batch_size or _batch_size(reader, data), data.values.device
-            ):
+            for batch in _batches(len(data), size, data.values.device):
                 optimiser.zero_grad()
                 with LocalDraws():
                     value = -float(elbo.loss_and_grads(program.model, program.guide, data, batch))

@@ -75,6 +75,11 @@ class Fitted:
     def device(self) -> torch.device:
         return next(iter(self.beliefs.values())).mean.device
 
+    @property
+    def latest(self) -> Tensor:
+        """The last time seen, as a tensor of one."""
+        return torch.tensor(self.seen[1:], dtype=torch.float64, device=self.device)
+
     def copy(self) -> "Fitted":
         empty = {mode: own.clone() for mode, own in self.empty.items()}
         return replace(self, empty=empty, stream=self.stream and self.stream.copy())

@@ -35,8 +35,7 @@ class Parts:
 
     def __init__(self, fitted: Fitted, times: Any = None) -> None:
         self.fitted, self.model, self.labels, self.asked = fitted, fitted.model, dict(fitted.labels), times
-        latest = torch.tensor(fitted.seen[1:], dtype=torch.float64, device=fitted.device)
-        self.times = latest if times is None else torch.cat([latest, read_times(fitted, times)])
+        self.times = fitted.latest if times is None else torch.cat([fitted.latest, read_times(fitted, times)])
         if fitted.clock is not None and self.model.time_bins is not None:
             self.labels[fitted.clock.name] = bin_labels(fitted.clock, self.model.time_bins)
 

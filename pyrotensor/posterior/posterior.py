@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from pyrotensor.data import Observations
 from pyrotensor.errors import DataError, require_count, unknown
@@ -75,8 +74,7 @@ class Posterior(Result):
             raise DataError(
                 f"the tensor has {math.prod(shape):,} cells, and to_dense stops at {MAX_DENSE:,}; use predict"
             )
-        latest = torch.tensor(self._fitted.seen[1:], dtype=torch.float64, device=self._fitted.device)
-        mean, std = self._predictions(grid(self._fitted, labels, latest)).means()
+        mean, std = self._predictions(grid(self._fitted, labels, self._fitted.latest)).means()
         return Summary(mean.reshape(shape), std.reshape(shape))
 
     def factor(self, mode: Hashable, times: Any = None) -> Summary | Selection:

@@ -95,14 +95,12 @@ class ChainBelief(GaussianBelief):
     @staticmethod
     def of(chain: SmoothedChain) -> "ChainBelief":
         prior, sites = chain.prior, chain.sites
-        kernel = torch.stack([prior.std.new_tensor(prior.nu), prior.lengthscale, prior.std])
-        parts = prior.knots.labels, prior.knots.times, sites.precision, sites.shift, kernel
+        parts = prior.knots.labels, prior.knots.times, sites.precision, sites.shift, _kernel(prior)
         return ChainBelief(chain.mean, chain.covariance_matrix, *parts, chain.slope(), chain.log_evidence)
 
     @staticmethod
     def before_data(prior: MaternChain) -> "ChainBelief":
-        variance = prior.variance.reshape(len(prior.knots), -1)
-        kernel = torch.stack([prior.std.new_tensor(prior.nu), prior.lengthscale, prior.std])
+        variance, kernel = prior.variance.reshape(len(prior.knots), -1), _kernel(prior)
         parts = prior.knots.labels, prior.knots.times, 0 * variance.diag_embed(), 0 * variance, kernel
         return ChainBelief(prior.mean, variance.diag_embed(), *parts, 0 * kernel[1:], 0 * kernel[0])
 
@@ -130,9 +128,13 @@ class ChainBelief(GaussianBelief):
         return replace(whole, **{name: getattr(whole, name)[rows] for name in by_knot})
 
 
+def _kernel(prior: MaternChain) -> Tensor:
+    return torch.stack([prior.std.new_tensor(prior.nu), prior.lengthscale, prior.std])
+
+
 @dataclass(frozen=True, eq=False)
 class PointBelief:
-    """One positive value, such as a lengthscale: the mode of the posterior of its log."""
+    """One value: the posterior's mode, or for a positive one such as a lengthscale, that of its log."""
 
     mean: Tensor
 

@@ -1,8 +1,10 @@
 """Reading a predictor's record as a sum of contractions, and of functions of each entry's operands."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import torch
@@ -99,11 +101,9 @@ class Linear:
         self.terms = [self._term(n, own, like, cache) for n, own in parts[0].items() if n.op == "contract"]
         self.curves = [self._curve(n, own, like, cache) for n, own in parts[0].items() if n.op != "contract"]
         self.wide = [name for name, index in self.indexes.items() if not index and latent[name].blocks[0] > 1]
-        read = [name for own in self.curves for name in own.names] + [
-            n for term in self.terms for n in term.axes
-        ]
+        read = Counter(chain(*(curve.names for curve in self.curves), *(term.axes for term in self.terms)))
         for name in self.wide:
-            if read.count(name) > 1 or latent[name].block_dims:
+            if read[name] > 1 or latent[name].block_dims:
                 raise unsupported(name, "it is a large shared operand, and is read in another place too")
 
     def predictor(self, beliefs: Mapping[str, Belief]) -> Predictor:
@@ -155,11 +155,7 @@ class Linear:
             if isinstance(table, Node):
                 names.append(self._latent_operand(table, index, own, {}))
             else:
-                names.append(self._data_operand(table, index, own, where))
-                if not table.is_floating_point():
-                    self.data[names[-1]] = replace(
-                        self.data[names[-1]], mean=self.data[names[-1]].mean.to(table)
-                    )
+                names.append(self._data_operand(table, index, own, where, exact=True))
         shapes = [table.shape[rows is not None :] for table, rows in pairs]
         return Curve(function, names, shapes, self._per_entry(coefficient, like, node.sites))
 
@@ -211,15 +207,17 @@ class Linear:
             raise unsupported(name, "it is indexed, but its prior or another term ties its rows together")
         return name
 
-    def _data_operand(self, table: Tensor, index: Index | None, own: str, where: frozenset[str]) -> str:
+    def _data_operand(
+        self, table: Tensor, index: Index | None, own: str, where: frozenset[str], exact: bool = False
+    ) -> str:
+        """`exact` keeps integers and booleans as they are, for a function that indexes by them."""
         if not torch.isfinite(table).all():
             raise DataError(
                 f"the data that multiply {', '.join(map(repr, sorted(where)))} hold NaN or infinity"
             )
         name = f"\0data {len(self.data)}"
-        self.data[name] = Block(
-            table.detach().double().reshape(len(table) if "n" in own else 1, -1), None, index
-        )
+        table = table.detach() if exact and not table.is_floating_point() else table.detach().double()
+        self.data[name] = Block(table.reshape(len(table) if "n" in own else 1, -1), None, index)
         return name
 
     def _per_entry(self, constant: Any, like: Tensor, where: frozenset[str]) -> Tensor:

@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import pyro
@@ -16,7 +16,7 @@ from torch import Tensor
 from pyrotensor.distributions.matern import MaternChain
 from pyrotensor.errors import DataError, UnsupportedError
 from pyrotensor.poutine import effects
-from pyrotensor.poutine.tracing import reshaped_site, sites_of, trace, trace_latent
+from pyrotensor.poutine.tracing import InDouble, reshaped_site, sites_of, trace, trace_latent
 from pyrotensor.poutine.varying import as_pairs
 
 MAX_BLOCK = 4096  # numbers in one Gaussian block
@@ -121,17 +121,9 @@ class ModelReader(Messenger):
         function, *operands = msg["args"]
         pairs = as_pairs(operands)
         count = effects.entry_count(pairs)
-        with torch._C.DisableTorchFunctionSubclass():
-            dtype = reduce(torch.promote_types, [table.dtype for table, _ in pairs])
-            ones = [
-                torch.ones(
-                    table.shape[index is not None :],
-                    dtype=dtype if table.is_floating_point() else table.dtype,
-                    device=table.device,
-                )
-                for table, index in pairs
-            ]
-        if hidden := sites_of(effects.one_number(function(*ones))):
+        if hidden := sites_of(
+            effects.one_number(InDouble.call(function, *(_one_entry(*pair) for pair in pairs)))
+        ):
             raise UnsupportedError(
                 f"site {min(hidden)!r}: a function in pt.entrywise must get it as an operand"
             )
@@ -147,6 +139,8 @@ class ModelReader(Messenger):
                 self._group(site.name, len(site.shape) - (index is not None))
         if involved := sites_of(operands):
             self.curved |= involved
+            if any(table.dtype == torch.float32 for table, _ in pairs):
+                msg["args"] = partial(InDouble.call, function), *operands
             self._stand_in(msg, effects.apply, count)
 
     def _stand_in(self, msg: dict[str, Any], function: Any, count: int) -> None:
@@ -188,6 +182,10 @@ def check_size(name: str, rows: int, d: int) -> None:
             f"{rows * d * d * 8 / 2**30:,.1f} GiB. The limits are {MAX_BLOCK:,} numbers a block and "
             f"{MAX_COVARIANCE * 8 // 2**30} GiB a site: lower the rank"
         )
+
+
+def _one_entry(table: Tensor, index: Tensor | None) -> Tensor:
+    return torch.ones(table.shape[index is not None :], dtype=table.dtype, device=table.device)
 
 
 def _placeholder(fn: Any) -> Tensor:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from pyrotensor.errors import UnsupportedError
 
@@ -176,8 +177,21 @@ def unsupported(sites: Any, reason: str, method: str | None = None) -> Unsupport
     return UnsupportedError(f"{where}: {reason}. {unable} cannot interpret that; {able} can")
 
 
+class InDouble(TorchFunctionMode):
+    """Handlers compute in float64, and a user's function may hold constants of its own in float32."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*_map(_double, args), **_map(_double, kwargs or {}))
+
+    @classmethod
+    def call(cls, function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
+        with cls():
+            return function(*operands)
+
+
 def _double(value: Any) -> Any:
-    return value.double() if isinstance(value, Tensor) and value.is_floating_point() else value
+    narrow = isinstance(value, Tensor) and value.is_floating_point() and value.dtype != torch.float64
+    return value.double() if narrow else value
 
 
 def _map(function: Callable[[Any], Any], tree: Any) -> Any:

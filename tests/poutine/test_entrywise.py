@@ -71,9 +71,7 @@ def test_many_shared_numbers_get_the_exact_mean_though_the_entries_are_correlate
     belief = run(handler, predictor, y, {"w": (12, 12)}, sweeps=60)["w"]
     covariance = (torch.eye(144) + 4 * x.T @ x).inverse()
     assert_close(belief.mean.flatten(), covariance @ (4 * x.T @ y), atol=0.01, rtol=0)
-    ratio = belief.variance.flatten() / covariance.diag()
-    mean_field = 1 / (1 + 4 * x.square().sum(0)) / covariance.diag()
-    assert abs(ratio.mean() - (1 if handler is pt.poutine.ep else mean_field.mean())) < 0.15
+    assert_close(belief.variance.flatten(), 1 / (1 + 4 * x.square().sum(0)))
 
 
 @pytest.mark.parametrize("handler", [pt.poutine.ep, pt.poutine.adf])
@@ -156,3 +154,18 @@ def test_local_draws_keep_the_elbo_and_remove_most_of_its_noise():
         shared = losses()
     assert abs(shared.mean() - plain.mean()) < 4 * plain.std() / 200**0.5
     assert shared.std() < plain.std() / 4
+
+
+@HANDLERS
+def test_a_model_in_float32_may_hold_constants_and_index_by_data(handler):
+    torch.set_default_dtype(torch.float32)
+    x, mixing, k, y = torch.randn(N, 15), torch.randn(15, 15) / 4, torch.randint(10, (N,)), torch.randn(N)
+
+    def mapped(w):
+        return pt.entrywise(lambda x, k, w: (w @ (mixing @ x)).gather(0, k[None]), (x, EACH), (k, EACH), w)
+
+    found = run(handler, mapped, y, {"w": (10, 15)}, sweeps=40)["w"].mean
+    expected = run(
+        pt.poutine.cmm, lambda w: pt.contract("nd,nd->n", x @ mixing.T, (w, k)), y, {"w": (10, 15)}
+    )["w"].mean
+    assert rmse(found, expected) < (0.5 if handler is pt.poutine.adf else 0.05) * expected.std()
