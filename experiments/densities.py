@@ -50,20 +50,20 @@ def betas() -> Iterator[dict[str, Any]]:
 
 
 def bands() -> Iterator[dict[str, Any]]:
-    """A resample's fit is the guide's start, which is the least-squares one."""
+    """The quartiles of `mean_std` over the bootstrap's. A resample's fit is the guide's start, the pilot."""
     for columns in (3, 6):
         (train, _), (test, truth) = mixture(columns, ROWS, 0), mixture(columns, FRESH, 1)
         model, start = pt.Density(3, bounds=(0, 1)), pt.infer.SVI(steps=1)
-        band = pt.fit(model, train).predict(test)
+        fitted = pt.fit(model, train)
         resamples = (train.sample(frac=1, replace=True, random_state=seed) for seed in range(RESAMPLES))
-        spread = np.std([pt.fit(model, own, start).pdf(test) for own in resamples], axis=0, ddof=1)
+        refits, band = [pt.fit(model, own, start) for own in resamples], fitted.predict(test)
+        row: dict[str, Any] = {"columns": columns}
+        for name, kept in (("the joint density", list(train)), ("one column", [0])):
+            spread = np.std([own.marginal(kept).pdf(test) for own in refits], axis=0, ddof=1)
+            ratios = fitted.marginal(kept).predict(test)["mean_std"] / spread
+            row[name] = ", ".join(f"{own:.2f}" for own in np.quantile(ratios, [0.25, 0.5, 0.75]))
         held = ((band["lower"] <= truth) & (truth <= band["upper"])).mean()
-        quartiles = np.quantile(band["mean_std"] / spread, [0.25, 0.5, 0.75])
-        yield {
-            "columns": columns,
-            "mean_std / the bootstrap's, quartiles": ", ".join(f"{own:.2f}" for own in quartiles),
-            "90% bands that hold the truth": f"{held:.0%}",
-        }
+        yield row | {"90% bands that hold the truth": f"{held:.0%}"}
 
 
 def weather() -> Iterator[dict[str, Any]]:

@@ -61,6 +61,13 @@ class Expansion:
         _, terms, volumes = self._probes
         return float(volumes @ (-terms.sum(1)).clamp(min=0))
 
+    @cached_property
+    def typical(self) -> Tensor:
+        """E[p^2] / E[p], which the noise of a coefficient's sample mean is proportional to."""
+        _, terms, volumes = self._probes
+        heights = terms.sum(1).clamp(min=0)
+        return volumes @ heights**3 / (volumes @ heights**2)
+
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
         """Draws from `pdf`, by rejection from the envelope."""
         kept: list[Tensor] = []

@@ -70,10 +70,12 @@ class Predictions:
         return self.offset + self.scale * torch.maximum(low, high).cpu().numpy()
 
     def draws(self, count: int, noisy: bool, seed: int) -> np.ndarray:
-        result, at_once = np.empty((count, len(self.rows))), self.query.draws_at_once()
+        result, at_once = np.empty((count, len(self.rows))), self.query.draws.at_once()
         with isolated(seed, self.fitted.device):
             for start in range(0, count, at_once):
-                predictors, latents = self.query.draw(min(at_once, count - start))
+                predictors, latents = self.query.draws.joint(
+                    self.query.predictor, min(at_once, count - start)
+                )
                 for k, predictor in enumerate(predictors):
                     given = self.likelihood._given(
                         predictor, {n: own[k] for n, own in latents.items()}, self.rows
