@@ -73,13 +73,13 @@ class Marginal:
         for design in map(self._expansion.design, self._chunks(rows)):
             values = torch.stack([draw.terms(design).sum(1) for draw in draws])
             parts.append((values - values.mean(0)).square().mean(0).sqrt())
-        # The model has the whole density's noise everywhere. A marginal is flatter, and has less.
+        # A marginal's noise lies between its own typical density and the joint's, which the model assumes.
         share = (
             self._expansion.typical / Marginal(self._fit, list(self._fit.labels))._expansion.typical
             if len(self._kept) < len(self._beliefs)
             else 1.0
         )
-        std = ((share**0.5 * torch.cat(parts)).log() - self._log_volume).exp().cpu().numpy()
+        std = ((share**0.25 * torch.cat(parts)).log() - self._log_volume).exp().cpu().numpy()
         band = {"lower": (mean - reach * std).clip(min=0), "upper": mean + reach * std}
         return pd.DataFrame({"mean": mean, **band, "mean_std": std}, rows.index)
 

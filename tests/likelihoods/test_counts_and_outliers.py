@@ -24,7 +24,7 @@ RUNS = [
     (pt.CP(1), SVI),
     (pt.Tucker(1), pt.infer.EP(sweeps=10)),
     (pt.Neural(1, widths=(12, 12)), "adf"),
-    (pt.NeuralKernel(1, inducing=12, network=None), SVI),
+    (pt.NeuralKernel(1, inducing=12, network=None), pt.infer.SVI(steps=250)),
 ]
 
 

@@ -33,7 +33,7 @@ def test_a_repr_is_the_call_without_its_defaults():
 @pytest.mark.parametrize(
     ("description", "message"),
     [
-        ({"type": "Tuker", "rank": 2}, "'Tuker'; choose from .*'CP', 'Tucker'"),
+        ({"type": "Tuker", "rank": 2}, "'Tuker'; choose from .*'CP', .*'Tucker'"),
         ({"type": "CP", "rnak": 2}, "'rnak'; choose from 'rank'"),
         ({"type": "CP"}, "needs 'rank'"),
         ({"type": "CP", "rank": 2, "factors": {"type": "Probit"}}, "unknown prior 'Probit'"),

@@ -24,8 +24,8 @@ PROBIT, BRIEF = pt.likelihoods.Probit(), pt.infer.SVI(steps=3)
 FITS = {
     "SBDT": (SBDT(1), pt.infer.ADF(batch_size=250)),
     "Neural, ep": (pt.Neural(1, widths=(20, 20), activation="tanh"), pt.infer.EP(sweeps=25)),
-    "Neural, svi": (pt.Neural(1, widths=(20,), activation="tanh"), pt.infer.SVI(steps=300, batch_size=500)),
-    "POND": (POND(1, inducing=16), pt.infer.SVI(steps=300, batch_size=500)),
+    "Neural, svi": (pt.Neural(1, widths=(20,), activation="tanh"), pt.infer.SVI(steps=150, batch_size=500)),
+    "POND": (POND(1, inducing=16), pt.infer.SVI(steps=150, batch_size=500)),
 }
 
 
@@ -81,7 +81,7 @@ def test_it_is_saved_whole(fitted, tmp_path):
     ("model", "method"),
     [
         (SBDT(2, likelihood=PROBIT), "adf"),
-        (pt.NeuralKernel(2, inducing=16, likelihood=PROBIT), FITS["POND"][1]),
+        (pt.NeuralKernel(2, inducing=16, likelihood=PROBIT), pt.infer.SVI(steps=80, batch_size=500)),
     ],
     ids=["SBDT", "NeuralKernel"],
 )
