@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyro.distributions as dist
 import scipy.stats
+from pyro.infer import Trace_ELBO, TraceMeanField_ELBO
 
 import pyrotensor as pt
 
@@ -49,6 +50,15 @@ def quick_fit(model, data, method=None, **options):
     """A fit that is cut short on purpose."""
     with warnings.catch_warnings(action="ignore", category=pt.FitWarning):
         return pt.fit(model, data, method or pt.infer.CMM(sweeps=8), **options)
+
+
+def losses_of_pyros_elbos(m, data, particles):
+    elbos = [
+        Trace_ELBO(num_particles=particles),
+        Trace_ELBO(num_particles=particles, vectorize_particles=True, max_plate_nesting=1),
+        TraceMeanField_ELBO(num_particles=particles),
+    ]
+    return [elbo.loss(m.model, m.guide, data) for elbo in elbos]
 
 
 def rmse(a, b):

@@ -4,19 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 from pyrotensor.data.observations import Observations
 from pyrotensor.errors import DataError
-
-
-def cell_numbers(columns: list[Tensor]) -> Tensor:
-    """A number from 0 for each distinct combination. It cannot overflow, however large the shape is."""
-    numbers = torch.zeros_like(columns[0])
-    for column in columns:
-        numbers = (numbers * (int(column.max()) + 1) + column).unique(return_inverse=True)[1]
-    return numbers
+from pyrotensor.ops.operands import cell_numbers
 
 
 def counted(data: Observations) -> Observations:

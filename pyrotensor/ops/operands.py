@@ -8,6 +8,14 @@ import torch
 from torch import Tensor
 
 
+def cell_numbers(columns: list[Tensor]) -> Tensor:
+    """A number from 0 for each distinct combination. It cannot overflow, however large the shape is."""
+    numbers = torch.zeros_like(columns[0])
+    for column in columns:
+        numbers = (numbers * (int(column.max()) + 1) + column).unique(return_inverse=True)[1]
+    return numbers
+
+
 class Index:
     """Which of a table's `size` rows each entry reads. It remembers how to sort the entries by row."""
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pyrotensor.ops.operands import Index
+from pyrotensor.ops.operands import Index, cell_numbers
 
 ITERATIONS = 20
 SPARE = 4  # vectors beyond those asked for, which speed up the iteration
@@ -18,9 +18,8 @@ def leading_vectors(index: Index, others: Sequence[Index], values: Tensor, guess
     `guess` is random, (rows, k + SPARE). With few entries, the leading vectors of M M' show only which
     rows are busy. So outliers are clipped, busy rows and columns count less, and the diagonal is left out.
     """
-    rows, columns = index.rows, torch.zeros_like(index.rows)
-    for other in others:
-        columns = (columns * other.size + other.rows).unique(return_inverse=True)[1]
+    rows = index.rows
+    columns = cell_numbers([other.rows for other in others] or [torch.zeros_like(rows)])
     values = (values / values.square().mean().sqrt()).nan_to_num(0.0).clamp(-3, 3)
     weighted = values * _damping(rows, values) * _damping(columns, values)
     # A column with one entry adds to the diagonal alone.

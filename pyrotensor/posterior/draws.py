@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
-from pyrotensor.data.counts import cell_numbers
 from pyrotensor.ops.gaussian import matvec
+from pyrotensor.ops.operands import cell_numbers
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.isolation import isolated
 from pyrotensor.poutine.families import Belief, ChainBelief, GaussianBelief, map_tensors

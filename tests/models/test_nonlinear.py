@@ -10,13 +10,13 @@ import pyro.distributions as dist
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from pyro.infer import Predictive, Trace_ELBO, TraceMeanField_ELBO
+from pyro.infer import Predictive, Trace_ELBO
 from torch.testing import assert_close
 
 import pyrotensor as pt
 from pyrotensor.models import networks
 from pyrotensor.zoo import CTGP, DDTGP, DTGP, POND, SBDT
-from tests.helpers import MODES, bent, planted, quick_fit, rmse, simulated
+from tests.helpers import MODES, bent, losses_of_pyros_elbos, planted, quick_fit, rmse, simulated
 
 TABLE = bent(3000)
 TRAIN, TEST = TABLE[:2500], TABLE[2500:]
@@ -153,12 +153,7 @@ def test_with_an_inducing_point_at_every_input_the_process_is_exact(float64):
 @pytest.mark.parametrize("m", [pt.Neural(2, widths=(40,)), POND(2, inducing=8)], ids=repr)
 def test_the_pair_works_with_pyros_own_tools(m):
     data = observed(TRAIN[:100])
-    elbos = [
-        Trace_ELBO(num_particles=30),
-        Trace_ELBO(num_particles=30, vectorize_particles=True, max_plate_nesting=1),
-        TraceMeanField_ELBO(num_particles=30),
-    ]
-    losses = [elbo.loss(m.model, m.guide, data) for elbo in elbos]
+    losses = losses_of_pyros_elbos(m, data, 30)
     assert max(losses) < 1.1 * min(losses)
     assert Predictive(m.model, guide=m.guide, num_samples=3)(data)["y"].shape == (3, 100)
 

@@ -4,10 +4,10 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-from pyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, TraceMeanField_ELBO
+from pyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO
 
 import pyrotensor as pt
-from tests.helpers import MODES, NOISE, Train, planted, rmse
+from tests.helpers import MODES, NOISE, Train, losses_of_pyros_elbos, planted, rmse
 
 MODELS = [
     pt.CP(2),
@@ -44,12 +44,7 @@ def test_the_predictors_are_the_textbook_sums(data):
 
 @EACH
 def test_pyros_elbos_agree_on_the_pair(m, data):
-    elbos = [
-        Trace_ELBO(num_particles=60),
-        Trace_ELBO(num_particles=60, vectorize_particles=True, max_plate_nesting=1),
-        TraceMeanField_ELBO(num_particles=60),
-    ]
-    losses = [elbo.loss(m.model, m.guide, data) for elbo in elbos]
+    losses = losses_of_pyros_elbos(m, data, 60)
     assert max(losses) < 1.1 * min(losses)
 
 
