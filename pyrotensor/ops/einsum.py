@@ -14,6 +14,7 @@ import opt_einsum
 import torch
 from torch import Tensor
 
+from pyrotensor.ops import kernels
 from pyrotensor.ops.operands import Index, Operand
 
 CHUNK = 2**18  # numbers in a chunk's widest array
@@ -21,6 +22,8 @@ SORT_ABOVE = 2**17  # numbers in a table of sums; a smaller one stays in the cac
 GROUP_ABOVE = 2**17  # numbers that the entries of one row would gather, on average
 FEW_PAIRS = 4  # entries a pair of rows, from which they share the work
 MANY = 2**13  # entries, from which finding those pairs pays
+FEW_ROWS = 4  # entries a row, from which a core is contracted with the rows first
+MOST_PEELED = 2**24  # numbers in the table that this gives
 WIDE = 64  # numbers in a row, from which gathering it costs more than sorting out the other operands
 
 
@@ -28,7 +31,11 @@ def per_entry(operands: Sequence[Operand], out: str, count: int) -> Tensor:
     """The contraction for each of `count` entries, of shape (count, *out)."""
     if pair := _pair(operands, count):
         return per_entry(_on_pairs(operands, out, *pair), out, count)
-    result = operands[0].table.new_empty(count, *_shape(operands, out))
+    if peeled := _peeled(operands, out, count):
+        return per_entry(peeled, out, count)
+    result = kernels.zeros(operands[0].table, count, *_shape(operands, out))
+    if kernels.add_contraction(result, operands, out, count, None):
+        return result
     if wide := _wide(operands, count):
         for row, group in enumerate(wide.groups):
             result[group] = per_entry([op.within(wide, row) for op in operands], out, len(group))
@@ -42,9 +49,16 @@ def per_row(operands: Sequence[Operand], out: str, count: int, index: Index | No
     """The contraction summed over each row's entries, of shape (rows, *out). No index is one row."""
     result = operands[0].table.new_zeros(index.size if index else 1, *_shape(operands, out))
     if index is None:
+        if len(out) > 1 and (first := _first(operands, out, "", count)):
+            rest, kept = [op for op in operands if op is not first], out.replace(first.axes[1], "")
+            by_row = per_row(rest, kept, count, first.index)
+            return torch.einsum(f"{first.axes},n{kept}->{out}", first.table, by_row)[None]
         for _, chunk in _chunks(operands, out, count):
             result += chunk
         return result
+    if not any("n" in op.axes for op in operands):
+        each = per_row(operands, out, 1, None)
+        return index.counts.to(each).reshape(-1, *[1] * len(out)) * each
     everything = [*operands, Operand(result, "n" + out, index)]
     if pair := _pair(everything, count):
         if index not in pair:
@@ -54,6 +68,10 @@ def per_row(operands: Sequence[Operand], out: str, count: int, index: Index | No
         joint, rows, _ = index.pairs(other)
         sums = Operand(per_row(outer, kept, count, joint), "n" + kept)
         return per_row([*inner, sums], out, joint.size, rows)
+    if peeled := _peeled(operands, out, count):
+        return per_row(peeled, out, count, index)
+    if kernels.add_contraction(result, operands, out, count, index):
+        return result
     if wide := _wide(everything, count):
         for row, group in enumerate(wide.groups):
             own = [op.within(wide, row) for op in operands]
@@ -68,6 +86,35 @@ def per_row(operands: Sequence[Operand], out: str, count: int, index: Index | No
     for entries, chunk in _chunks(operands, "n" + out, count):
         result.index_add_(0, index.rows[entries], chunk)
     return result
+
+
+def _first(operands: Sequence[Operand], axes: str, taken: str, count: int) -> Operand | None:
+    """The shortest table of vectors that alone meets one of a core's `axes`, if its rows are much read."""
+    tables = [op for op in operands if "n" in op.axes]
+    if count < MANY or len(tables) < 2 or not set(axes) <= {a for op in operands for a in op.axes}:
+        return None
+    met, size = taken + "".join(op.axes for op in tables), math.prod(_shape(operands, axes))
+    fitting = (
+        op
+        for op in tables
+        if op.index and not op.outer and len(op.axes) == 2 and op.axes[1] in axes
+        if met.count(op.axes[1]) == 1 and FEW_ROWS * len(op.table) <= count
+        if len(op.table) * size <= MOST_PEELED * op.table.shape[1]
+    )
+    return min(fitting, key=lambda op: len(op.table), default=None)
+
+
+def _peeled(operands: Sequence[Operand], out: str, count: int) -> list[Operand] | None:
+    """The operands with a core contracted against one table, once for each row and not for each entry."""
+    cores = [op for op in operands if "n" not in op.axes and len(op.axes) > 1]
+    if len(cores) != 1 or not (first := _first(operands, cores[0].axes, out, count)):
+        return None
+    inner = [op for op in operands if "n" not in op.axes and set(op.axes) <= set(cores[0].axes)]
+    kept = "".join(sorted(cores[0].axes.replace(first.axes[1], ""), key=lambda axis: axis in out))
+    core = torch.einsum(",".join(op.axes for op in inner) + "->" + cores[0].axes, *(op.table for op in inner))
+    table = torch.einsum(f"{first.axes},{cores[0].axes}->n{kept}", first.table, core)
+    rest = (op for op in operands if all(op is not own for own in (first, *inner)))
+    return [Operand(table, "n" + kept, first.index), *rest]
 
 
 def _pair(operands: Sequence[Operand], count: int) -> tuple[Index, Index] | None:

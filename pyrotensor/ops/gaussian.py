@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pyrotensor.ops import kernels
+
 
 @dataclass(frozen=True, eq=False)
 class Message:
@@ -38,6 +40,17 @@ class Message:
         covariance = invert(self.precision)
         return matvec(covariance, self.shift), covariance
 
+    def draw(self, noise: Tensor) -> Tensor:
+        """Each row's mean plus a root of its covariance times its row of `noise`."""
+        if noise.shape[-1] == 1:
+            return self.shift / self.precision[..., 0] + noise * self.precision[..., 0].rsqrt()
+        if kernels.suits(self.precision):
+            return kernels.on_matrices("solutions", self.precision, self.shift, noise.contiguous().clone())
+        root, solve = cholesky(self.precision), torch.linalg.solve_triangular
+        return solve(root.mT, solve(root, self.shift[..., None], upper=False) + noise[..., None], upper=True)[
+            ..., 0
+        ]
+
 
 def divide(mean: Tensor, covariance: Tensor, prior: Message) -> Message:
     """The message that turns `prior` into the given rows. A direction in which a row is wider gets none."""
@@ -46,11 +59,21 @@ def divide(mean: Tensor, covariance: Tensor, prior: Message) -> Message:
     return Message(precision, matvec(precision + prior.precision, mean) - prior.shift)
 
 
+def cholesky(matrix: Tensor) -> Tensor:
+    """On a GPU, a matrix that is not positive definite gives NaN. An error would make the host wait."""
+    if matrix.is_cpu:
+        return torch.linalg.cholesky(matrix)
+    root, failed = torch.linalg.cholesky_ex(matrix)
+    return root.masked_fill(failed[..., None, None] > 0, torch.nan)
+
+
 def invert(matrix: Tensor) -> Tensor:
     """The inverse of each positive definite matrix."""
     if matrix.shape[-1] == 1:
         return matrix.reciprocal()
-    return torch.cholesky_inverse(torch.linalg.cholesky(matrix)).mT.contiguous()
+    if kernels.suits(matrix):
+        return kernels.on_matrices("inverses", matrix, matrix.new_empty(matrix.shape))
+    return torch.cholesky_inverse(cholesky(matrix)).mT.contiguous()
 
 
 def conjugate_gradients(
@@ -73,11 +96,15 @@ def log_det(matrix: Tensor) -> Tensor:
     """The log determinant of each positive definite matrix."""
     if matrix.shape[-1] == 1:
         return matrix[..., 0, 0].log()
-    return 2 * torch.linalg.cholesky(matrix).diagonal(dim1=-2, dim2=-1).log().sum(-1)
+    if kernels.suits(matrix):
+        return 2 * kernels.on_matrices("diagonals", matrix, matrix.new_empty(matrix.shape[:-1])).log().sum(-1)
+    return 2 * cholesky(matrix).diagonal(dim1=-2, dim2=-1).log().sum(-1)
 
 
 def matvec(matrix: Tensor, vector: Tensor) -> Tensor:
-    return torch.einsum("...ij,...j->...i", matrix, vector)
+    if matrix.shape[-1] == 1:
+        return matrix[..., 0] * vector
+    return (matrix @ vector[..., None])[..., 0]
 
 
 def block_diagonal(parts: Tensor) -> Tensor:

@@ -7,11 +7,12 @@ axis but the entry's doubled (a and A), over the second moments of the blocks th
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 
-from pyrotensor.ops.operands import Index, Operand
+from pyrotensor.ops.operands import Index, Operand, columns, triangle
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +109,7 @@ def pair_operands(
     like = next(iter(blocks.values())).mean
     for letter in packed:
         if letter not in out:  # each entry off the diagonal stands for two
-            row, column = torch.triu_indices(term.sizes[letter], term.sizes[letter], device=like.device)
+            row, column = triangle(term.sizes[letter], like.device)
             operands.append(Operand((row != column).to(like) + 1, letter))
     return operands + _ones(operands, out, out_shape, like), out
 
@@ -157,10 +158,10 @@ def pack(moment: Tensor, axes: str, packed: str) -> Tensor:
     for letter in (letter for letter in packed if letter in axes):
         at, size = axes.index(letter), moment.shape[axes.index(letter)]
         flat = moment.movedim(axes.index(letter.upper()), at + 1).flatten(at, at + 1)
-        row, column = torch.triu_indices(size, size, device=moment.device)
-        moment = flat.index_select(at, row * size + column)
+        row, column = triangle(size, moment.device)
+        moment = columns(flat, at, row * size + column)
         if flat.dim() > 2:  # a vector's second moment is symmetric already
-            moment = (moment + flat.index_select(at, column * size + row)) / 2
+            moment = (moment + columns(flat, at, column * size + row)) / 2
         axes = axes.replace(letter.upper(), "")
     return moment
 
@@ -170,18 +171,24 @@ def unpack(sums: Tensor, out: str, term: Term, name: str, packed: str) -> Tensor
     letters, axes = term.letters(name), "n" + out
     for letter in (letter for letter in letters if letter in packed):
         at, size = axes.index(letter), term.sizes[letter]
-        row, column = torch.triu_indices(size, size, device=sums.device)
-        position = row.new_empty(size, size)
-        position[row, column] = position[column, row] = torch.arange(len(row), device=sums.device)
-        sums = sums.index_select(at, position.flatten()).unflatten(at, (size, size))
+        sums = columns(sums, at, _positions(size, sums.device)).unflatten(at, (size, size))
         axes = axes.replace(letter, letter + letter.upper())
     doubles = "".join(
         sorted((axis for axis in axes if axis.isupper()), key=lambda a: letters.find(a.lower()))
     )
-    if packed:
+    if packed and axes != f"n{letters}{doubles}":
         sums = torch.einsum(f"{axes}->n{letters}{doubles}", sums)
     d = math.prod(term.shape(name))
     return sums.reshape(-1, d, d)
+
+
+@lru_cache
+def _positions(size: int, device: torch.device) -> Tensor:
+    """Where each number of a symmetric matrix is in its upper triangle."""
+    row, column = triangle(size, device)
+    position = row.new_empty(size, size)
+    position[row, column] = position[column, row] = torch.arange(len(row), device=device)
+    return position.flatten()
 
 
 def _packed_size(size: int) -> int:

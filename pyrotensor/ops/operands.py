@@ -1,7 +1,7 @@
 """Tables, and which of their rows each entry reads."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from weakref import WeakKeyDictionary
 
 import torch
@@ -14,6 +14,19 @@ def cell_numbers(columns: list[Tensor]) -> Tensor:
     for column in columns:
         numbers = (numbers * (int(column.max()) + 1) + column).unique(return_inverse=True)[1]
     return numbers
+
+
+@lru_cache
+def triangle(size: int, device: torch.device) -> tuple[Tensor, ...]:
+    """The rows and the columns of a matrix's upper triangle."""
+    return torch.triu_indices(size, size, device=device).unbind()
+
+
+def columns(table: Tensor, axis: int, chosen: Tensor) -> Tensor:
+    """`index_select`, which on a last axis is several times slower than this."""
+    if axis < table.dim() - 1:
+        return table.index_select(axis, chosen)
+    return table.gather(axis, chosen.expand(*table.shape[:-1], -1))
 
 
 class Index:
@@ -31,9 +44,16 @@ class Index:
         return Index(self.rows.argsort(stable=True), len(self.rows))
 
     @cached_property
+    def counts(self) -> Tensor:
+        """How many entries each row has."""
+        return self.rows.new_zeros(self.size).index_add_(
+            0, self.rows, self.rows.new_ones(()).expand_as(self.rows)
+        )
+
+    @cached_property
     def groups(self) -> tuple[Tensor, ...]:
         """Each row's entries."""
-        return self.order.rows.split(self.rows.bincount(minlength=self.size).tolist())
+        return self.order.rows.split(self.counts.tolist())
 
     def pairs(self, other: "Index") -> tuple["Index", "Index", "Index"]:
         """Each entry's number among the distinct pairs of rows, and each pair's row here and in `other`."""
@@ -74,8 +94,8 @@ class Operand:
         for vectors in self.outer:
             v = vectors[entries]
             if chunk.dim() == 2:
-                row, column = torch.triu_indices(v.shape[1], v.shape[1], device=v.device)
-                chunk.addcmul_(v.index_select(1, row), v.index_select(1, column))
+                row, column = triangle(v.shape[1], v.device)
+                chunk.addcmul_(columns(v, 1, row), columns(v, 1, column))
             else:
                 chunk.view(len(v), v.shape[1], v.shape[1]).addcmul_(v[:, :, None], v[:, None, :])
         return chunk

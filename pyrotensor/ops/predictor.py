@@ -1,11 +1,14 @@
 """A sum of contractions of Gaussian blocks: its moments, and what its entries say about one block."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from itertools import combinations_with_replacement
+from operator import add
 
 import torch
 from torch import Tensor
 
+from pyrotensor.ops import kernels
 from pyrotensor.ops.einsum import per_entry, per_row
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.moments import (
@@ -44,14 +47,11 @@ class Predictor:
 
     def mean(self) -> Tensor:
         """E[f], per entry."""
-        total = self.offset.clone()
-        for term in self.terms:
-            total += self._mean(term)
-        return total
+        return self._sum(self.terms)
 
     def variance(self) -> Tensor:
         """Var[f], per entry. It is exact."""
-        total = torch.zeros_like(self.offset)
+        total = kernels.zeros(self.offset, self.count)
         for term, other in combinations_with_replacement(self.terms, 2):
             if shared(term, other, self.blocks):
                 total.add_(self._covariance(term, other), alpha=1 if term is other else 2)
@@ -76,31 +76,31 @@ class Predictor:
         """
         block = self.blocks[name]
         rows, d = block.mean.shape
-        message = Message(block.mean.new_zeros(rows, d, d), block.mean.new_zeros(rows, d))
+        precisions, shifts, same = [], [], precision.numel() == 1
 
         def weighted_sum(operands: list[Operand], out: str) -> Tensor:
-            if precision.numel() == 1:
+            if same:
                 return per_row(operands, out, self.count, block.index).mul_(precision.reshape(()))
             return per_row([*operands, Operand(precision, "n")], out, self.count, block.index)
 
         for term in (term for term in self.terms if name in term.axes):
-            independent = self.offset.clone()
-            for other in self.terms:
-                if not shared(term, other, self.blocks):
-                    independent += self._mean(other)
-                    continue
+            related = [other for other in self.terms if shared(term, other, self.blocks)]
+            for other in related:
                 packed = packable(term, self.blocks) if other is term else ""
                 operands, out = pair_operands(term, other, self.blocks, name, packed)
                 if name in other.axes:
-                    message.precision.add_(unpack(weighted_sum(operands, out), out, term, name, packed))
+                    precisions.append(unpack(weighted_sum(operands, out), out, term, name, packed))
                 else:
-                    message.shift.sub_(weighted_sum(operands, out).reshape(rows, d))
-            residual = Operand(torch.addcmul(shift, precision, independent, value=-1), "n")
-            operands = [*mean_operands(term, self.blocks, name), residual]
-            message.shift.add_(
-                per_row(operands, term.letters(name), self.count, block.index).reshape(rows, d)
-            )
-        return message
+                    shifts.append(-weighted_sum(operands, out).reshape(rows, d))
+            rest = self._sum([other for other in self.terms if other not in related])
+            residual = torch.addcmul(shift, precision, rest, value=-1, out=rest)
+            operands = [*mean_operands(term, self.blocks, name), Operand(residual, "n")]
+            shifts.append(per_row(operands, term.letters(name), self.count, block.index).reshape(rows, d))
+        return Message(reduce(add, precisions), reduce(add, shifts))
+
+    def _sum(self, terms: Sequence[Term]) -> Tensor:
+        """The offset plus the means of some terms, in a tensor of its own."""
+        return kernels.total([self.offset, *map(self._mean, terms)])
 
     def _mean(self, term: Term) -> Tensor:
         if term not in self._means:
@@ -109,8 +109,7 @@ class Predictor:
 
     def _covariance(self, term: Term, other: Term) -> Tensor:
         if (term, other) not in self._covariances:
-            total = -self._mean(term) * self._mean(other)
-            for operands in pair_summands(term, other, self.blocks):
-                total += per_entry(operands, "", self.count)
-            self._covariances[term, other] = total
+            products = (per_entry(own, "", self.count) for own in pair_summands(term, other, self.blocks))
+            total = reduce(Tensor.add_, products)
+            self._covariances[term, other] = total.addcmul_(self._mean(term), self._mean(other), value=-1)
         return self._covariances[term, other]

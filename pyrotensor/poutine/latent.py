@@ -1,7 +1,6 @@
 """The prior of a Gaussian latent, and the messages that it sends to the latent and to its parents."""
 
 from collections.abc import Mapping
-from copy import copy
 from typing import Self
 
 import torch
@@ -62,8 +61,7 @@ class GaussianPrior(BlockPrior):
     def take(self, rows: Tensor) -> Self:
         taken, dims = super().take(rows), len(self.shape)
         taken.events = torch.Size([len(rows), *self.events[1:]])
-        taken.loc, taken.precision = take_rows(self.loc, rows, dims), copy(self.precision)
-        taken.precision.record = take_rows(self.precision.record, rows, dims + (not self.precision.is_scale))
+        taken.loc, taken.precision = take_rows(self.loc, rows, dims), self.precision.take(rows, dims)
         if self.parent is not None:
             taken.parent_event = take_rows(self.parent_event, rows, len(self.events))
         return taken
@@ -72,8 +70,11 @@ class GaussianPrior(BlockPrior):
         assert self.parent is not None
         parent, e = beliefs[self.parent].block(None, 0), self.e
         rows, d = parent.mean.shape
-        precision = self.precision.mean(beliefs)
-        shift = matvec(precision, beliefs[self.name].mean.reshape(*self.events, e))
+        precision, means = self.precision.mean(beliefs), beliefs[self.name].mean.reshape(*self.events, e)
+        if self._is_shared(precision) and d == e and rows == 1:
+            precision = precision.reshape(1, e, e)
+            return Message(self.events.numel() * precision, means.reshape(-1, e).sum(0) @ precision)
+        shift = matvec(precision, means)
         # Events that share a location are summed first.
         sent, shape = [], self.parent_event.shape
         for part, tail in ((precision.expand(*self.events, e, e), (e, e)), (shift, (e,))):
@@ -86,14 +87,23 @@ class GaussianPrior(BlockPrior):
     def statistics(self, beliefs: Mapping[str, Belief]) -> tuple[Tensor, Tensor]:
         """The count of events and E[(x - loc)(x - loc)'], each summed to the precision's shape."""
         deviation = beliefs[self.name].mean.reshape(*self.events, self.e) - self._loc(beliefs)
-        scatter = self._event_covariances(beliefs[self.name]).reshape(*self.events, self.e, self.e)
-        scatter = torch.addcmul(scatter, deviation[..., :, None], deviation[..., None, :])
-        if self.parent is not None:
-            scatter += self._event_covariances(beliefs[self.parent])[self.parent_event]
-        shape = self.precision.mean(beliefs).shape
-        return scatter.new_full(shape[:-2], self.events.numel() / shape[:-2].numel()), scatter.sum_to_size(
-            shape
-        )
+        scatter, precision = self._event_covariances(beliefs[self.name]), self.precision.mean(beliefs)
+        above = self._event_covariances(beliefs[self.parent])[self.parent_event] if self.parent else None
+        shape, count = precision.shape, self.events.numel() / precision.shape[:-2].numel()
+        if self._is_shared(precision):
+            flat = deviation.reshape(-1, self.e)
+            scatter = scatter.sum(0).addmm_(flat.T, flat).reshape(shape)
+            above = above if above is None else count * above.reshape(shape)
+        else:
+            scatter = scatter.reshape(*self.events, self.e, self.e)
+            scatter = torch.addcmul(scatter, deviation[..., :, None], deviation[..., None, :])
+        return scatter.new_full(shape[:-2], count), (
+            scatter if above is None else scatter + above
+        ).sum_to_size(shape)
+
+    def _is_shared(self, precision: Tensor) -> bool:
+        """Whether all events have one precision and at most one parent, so that sums can be taken first."""
+        return precision.numel() == self.e**2 and (self.parent is None or self.parent_event.numel() == 1)
 
     def _loc(self, beliefs: Mapping[str, Belief]) -> Tensor:
         return self._by_event(

@@ -78,13 +78,15 @@ class IndexCache:
         rows = torch.as_tensor(rows)
         if rows.dtype not in (torch.int64, torch.int32):
             raise unsupported(site, f"its index has the type {rows.dtype}, and not an integer one")
-        if len(rows) and not -size <= rows.min() <= rows.max() < size:
-            raise DataError(
-                f"site {site!r} has {size} rows, but its index spans {rows.min()} to {rows.max()}"
-            )
-        rows = rows.long() % size
-        known = (i for i in self.current + self.previous if i.size == size and i.rows.device == rows.device)
-        index = next((i for i in known if torch.equal(i.rows, rows)), None) or Index(rows, size)
+        known = [i for i in self.current + self.previous if i.size == size and i.rows.device == rows.device]
+        index = next((i for i in known if torch.equal(i.rows, rows.long())), None)
+        if index is None:
+            least, most = map(int, rows.aminmax()) if len(rows) else (0, -1)
+            if least < -size or most >= size:
+                raise DataError(f"site {site!r} has {size} rows, but its index spans {least} to {most}")
+            if least < 0:
+                return self.get(rows.long() % size, size, site)
+            index = Index(rows.to(torch.int64, copy=True), size)
         if index not in self.current:
             self.current.append(index)
         return index

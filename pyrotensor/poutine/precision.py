@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from copy import copy
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from pyrotensor.ops.gaussian import invert, log_det
+from pyrotensor.poutine.block_prior import take_rows
 from pyrotensor.poutine.families import Belief, PrecisionBelief
 from pyrotensor.poutine.reader import Site
 from pyrotensor.poutine.tracing import replay, sites_of, unbroadcast, unsupported
@@ -43,8 +45,11 @@ class Precision:
         self.is_scale = isinstance(fn, torch.distributions.Normal)
         self.record = unbroadcast(fn.scale if self.is_scale else fn.precision_matrix)
         self.parents = sites_of(self.record)
+        self._own_shape: torch.Size | None = None  # where P is its one parent, in another shape
 
     def at(self, values: Values) -> Tensor:
+        if self._own_shape is not None:
+            return values[min(self.parents)].reshape(self._own_shape)
         value = replay(self.record, values)
         return value.pow(-2)[..., None, None] if self.is_scale else value
 
@@ -58,6 +63,8 @@ class Precision:
         first, second = ({name: _probe(latent[name], seed) for name in self.parents} for seed in (1, 2))
         for name in self.parents:
             a, b = first[name], second[name]
+            if len(self.parents) == 1 and self._is_itself(latent[name], a):
+                return True
             matrix = isinstance(latent[name].base, torch.distributions.Wishart)
             at_a, at_b, at_sum = (self.at({**first, name: value}) for value in (a, b, a + b))
             if not torch.allclose(at_sum, at_a + at_b, rtol=1e-6, atol=1e-9 * float(at_sum.abs().max())):
@@ -78,14 +85,16 @@ class Precision:
         self, parent: str, beliefs: Mapping[str, Belief], count: Tensor, scatter: Tensor
     ) -> tuple[Tensor, Tensor]:
         """What to add to a parent's shape and rate. Both are derivatives of the log density."""
+        belief = cast(PrecisionBelief, beliefs[parent])
+        if self._own_shape is not None:
+            return (count / 2).reshape(belief.shape.shape), (scatter / 2).reshape(belief.rate.shape)
         values = self._means(beliefs)
         with torch.enable_grad():
             t = values[parent] = values[parent].clone().requires_grad_()
             precision = self.at(values)
             (slope,) = torch.autograd.grad((count * log_det(precision)).sum() / 2, t, retain_graph=True)
             (rate,) = torch.autograd.grad((precision * scatter).sum() / 2, t)
-        belief = beliefs[parent]
-        if isinstance(belief, PrecisionBelief) and belief.is_matrix:
+        if belief.is_matrix:
             return (slope * t.detach()).sum((-1, -2)) / t.shape[-1], (rate + rate.mT) / 2
         return slope * t.detach(), rate
 
@@ -95,6 +104,22 @@ class Precision:
         }
         normaliser = log_det(self.at(typical)) - scatter.shape[-1] * math.log(2 * math.pi)
         return ((count * normaliser).sum() - (self.mean(beliefs) * scatter).sum()) / 2
+
+    def take(self, rows: Tensor, dims: int) -> "Precision":
+        """That of some rows of a table with `dims` axes."""
+        taken = copy(self)
+        taken.record = take_rows(self.record, rows, dims + (not self.is_scale))
+        taken._own_shape = self._own_shape if taken.record is self.record else None
+        return taken
+
+    def _is_itself(self, parent: Site, probe: Tensor) -> bool:
+        """The usual case, which needs neither the record nor its derivatives."""
+        value = self.at({parent.name: probe})
+        size = probe.shape[-1] if isinstance(parent.base, torch.distributions.Wishart) else 1
+        same = value.numel() == probe.numel() and value.shape[-1] == size
+        if same and torch.allclose(value.flatten(), probe.flatten(), rtol=1e-12, atol=0):
+            self._own_shape = value.shape
+        return self._own_shape is not None
 
     def _means(self, beliefs: Mapping[str, Belief]) -> dict[str, Tensor]:
         return {name: beliefs[name].mean for name in self.parents}

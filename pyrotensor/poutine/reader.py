@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import pyro
@@ -37,7 +37,7 @@ class Site:
     block_dims: int = 0
     is_point: bool = False  # its belief is one value, as a lengthscale's is
 
-    @property
+    @cached_property
     def shape(self) -> torch.Size:
         return self.value.shape
 
