@@ -9,7 +9,7 @@ import torch
 from pyrotensor.data import Observations
 from pyrotensor.data.timing import reads_times
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError, unknown
-from pyrotensor.infer import ADF, CMM, EM, EP, SVI
+from pyrotensor.infer import ADF, CMM, EM, EP, NUTS, SVI, Gibbs
 from pyrotensor.infer.method import Method, run
 from pyrotensor.models import Decomposition, LatentClass
 from pyrotensor.models.joint import Joint
@@ -18,6 +18,7 @@ from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.isolation import isolated
 from pyrotensor.posterior.kinds import posterior_of
+from pyrotensor.posterior.mixing import PROBED, verdict
 from pyrotensor.posterior.restart import starting_point
 from pyrotensor.posterior.result import Result
 from pyrotensor.poutine.beliefs import Beliefs
@@ -28,7 +29,7 @@ from pyrotensor.poutine.reader import ModelReader
 from pyrotensor.poutine.site_beliefs import family
 
 KURTOSIS = 25  # a Gaussian's is 3
-METHODS: dict[str, type[Method]] = {method._name: method for method in (CMM, EP, SVI, ADF, EM)}
+METHODS: dict[str, type[Method]] = {method._name: method for method in (CMM, EP, SVI, ADF, Gibbs, NUTS, EM)}
 
 
 def fit(
@@ -64,9 +65,13 @@ def fit(
         beliefs = Beliefs(int(seed))
         if init is not None:
             beliefs._state.beliefs = starting_point(init._fitted, model, reader, data)
-        history, converged = run(options, model, data, beliefs, progress)
+        history, converged = run(options, model, data, beliefs, progress, [], lambda *_: None)
         fitted = Fitted.of(model, data, beliefs._state, options, timed)
         posterior = posterior_of(fitted, History(options._name, converged, len(history), history))
+        if fitted.sampled is not None:
+            figures, converged = verdict(posterior._by_chain(data._spread(PROBED)))
+            posterior._history.converged = converged
+            history.loc[len(history), list(figures)] = list(figures.values())
         doubts = doubts_about(posterior, data, reader)
     if not converged:
         doubts.append(

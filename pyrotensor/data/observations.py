@@ -20,6 +20,7 @@ from pyrotensor.data.spelling import bad_cell
 from pyrotensor.data.vocabulary import Vocabularies
 from pyrotensor.errors import DataError, require_count, require_positive, unknown
 
+MANY = 2**16  # entries, from which their order matters to the speed
 MAX_LABELS = 10**8  # of a mode that `from_coo` numbers itself
 
 
@@ -235,6 +236,16 @@ class Observations:
             _time_column=None if self._time_column is None else self._time_column[on_host],
             _rows=self._rows[on_host],
         )
+
+    def _spread(self, count: int) -> "Observations":
+        """At most `count` entries, evenly spaced."""
+        return self._take(torch.linspace(0, len(self) - 1, min(len(self), count), dtype=torch.float64).long())
+
+    def _for_sweeps(self) -> "Observations":
+        """The same entries. Many go in the order of the largest mode, whose rows are then read only once."""
+        if len(self) < MANY:
+            return self
+        return self._take(self.index[max(self.modes, key=self.size.__getitem__)].argsort(stable=True))
 
     def _own_clock(self) -> Clock | None:
         if self._clock is not None or self.times is None:

@@ -8,6 +8,7 @@ import torch
 from pyro.distributions import constraints
 from torch import Tensor
 
+from pyrotensor.ops.random import Random
 from pyrotensor.ops.sites import Tilt
 
 
@@ -39,6 +40,12 @@ class Probit(dist.TorchDistribution):
         if self._validate_args:
             self._validate_sample(value)
         return torch.special.log_ndtr((2 * value - 1) * self.predictor)
+
+    @staticmethod
+    def augment(value: Tensor, predictor: Tensor, random: Random) -> tuple[Tensor, Tensor]:
+        """The sampler's rule: a hidden z ~ N(f, 1) has the sign of 2 y - 1. Its precision and shift in f."""
+        sign = 2 * value - 1
+        return predictor.new_ones(()), random.positive_normal(sign * predictor).mul_(sign)
 
     @staticmethod
     def tilt(value: Tensor, mean: Tensor, variance: Tensor) -> Tilt:

@@ -9,7 +9,7 @@ import torch
 
 from pyrotensor import poutine
 from pyrotensor.errors import DataError, require_count
-from pyrotensor.infer.method import Method, Program, Step
+from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.poutine.adf_messenger import check_options
 from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.families import ChainBelief
@@ -27,6 +27,7 @@ class ADF(Method):
 
     _name = "adf"
     _unit = "batch"
+    _resumes = False
     batch_size: int | None = None
     inner: str = "ep"
     shuffle: bool = True
@@ -41,7 +42,7 @@ class ADF(Method):
     def _length(self, entries: int) -> int:
         return -(-entries // (self.batch_size or BATCH_SIZE))
 
-    def _steps(self, program: Program, data: Any, beliefs: Beliefs) -> Iterator[Step]:
+    def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
         state = beliefs._state
         state.guess, state.beliefs, state.stream = state.beliefs, {}, Stream(state.seed)
         for figures in self._batches(program, data._as_stream(program._units(data)), beliefs):

@@ -6,7 +6,7 @@ from typing import Any
 
 from pyrotensor import poutine
 from pyrotensor.errors import require_count
-from pyrotensor.infer.method import Method, Program, Step
+from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.infer.stopping import levelled_off
 from pyrotensor.poutine.beliefs import Beliefs
 
@@ -25,9 +25,8 @@ class CMM(Method):
     def _length(self, entries: int) -> int | None:
         return self.sweeps
 
-    def _steps(self, program: Program, data: Any, beliefs: Beliefs) -> Iterator[Step]:
-        sweep, elbos = poutine.cmm(program.model, beliefs), []
-        while True:
-            sweep(data)
-            elbos.append(beliefs.diagnostics["elbo"])
-            yield Step(beliefs.diagnostics, levelled_off(elbos, len(data)))
+    def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
+        elbos = [row["elbo"] for row in past]
+        for figures in poutine.cmm(None, beliefs).sweeps(program.model, data._for_sweeps()):
+            elbos.append(figures["elbo"])
+            yield Step(figures, levelled_off(elbos, len(data)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyrotensor.errors import require_count
-from pyrotensor.infer.method import Method, Program, Step
+from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.infer.stopping import levelled_off
 from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.em_messenger import EMMessenger
@@ -27,10 +27,9 @@ class EM(Method):
     def _length(self, entries: int) -> int | None:
         return self.sweeps
 
-    def _steps(self, program: Program, data: Any, beliefs: Beliefs) -> Iterator[Step]:
-        sweep, scores, state = EMMessenger(beliefs, self.restarts)(program.model), [], beliefs._state
-        while True:
-            sweep(data)
-            scores.append(beliefs.diagnostics["log_likelihood"])
+    def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
+        scores, state = [row["log_likelihood"] for row in past], beliefs._state
+        for figures in EMMessenger(beliefs, self.restarts).sweeps(program.model, data):
+            scores.append(figures["log_likelihood"])
             fixed = state.ascent is not None and state.ascent.is_fixed
-            yield Step(beliefs.diagnostics, fixed or levelled_off(scores, len(data)))
+            yield Step(figures, fixed or levelled_off(scores, len(data)))

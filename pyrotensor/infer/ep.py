@@ -6,7 +6,7 @@ from typing import Any
 
 from pyrotensor import poutine
 from pyrotensor.errors import require_count
-from pyrotensor.infer.method import Method, Program, Step
+from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.infer.stopping import levelled_off, only_wavering
 from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.ep_messenger import DAMPING, check_damping
@@ -29,11 +29,10 @@ class EP(Method):
     def _length(self, entries: int) -> int | None:
         return self.sweeps
 
-    def _steps(self, program: Program, data: Any, beliefs: Beliefs) -> Iterator[Step]:
-        sweep, scores = poutine.ep(program.model, beliefs, damping=self.damping), []
-        while True:
-            sweep(data)
-            scores.append(beliefs.diagnostics["log_loo"])
-            yield Step(
-                beliefs.diagnostics, levelled_off(scores, len(data)) or only_wavering(scores, len(data))
-            )
+    def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
+        scores = [row["log_loo"] for row in past]
+        for figures in poutine.ep(None, beliefs, damping=self.damping).sweeps(
+            program.model, data._for_sweeps()
+        ):
+            scores.append(figures["log_loo"])
+            yield Step(figures, levelled_off(scores, len(data)) or only_wavering(scores, len(data)))

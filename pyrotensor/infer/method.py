@@ -1,7 +1,7 @@
 """What every method is, and the one loop that drives them all."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -9,6 +9,8 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from pyrotensor.poutine.beliefs import Beliefs
+
+Past = list[dict[str, float]]  # a row of figures for each step
 
 
 class Program(Protocol):
@@ -22,8 +24,11 @@ class Program(Protocol):
 
 
 class Step(NamedTuple):
+    """`catch_up` brings the beliefs up to date, where the method leaves them behind."""
+
     figures: dict[str, float]
     converged: bool
+    catch_up: Callable[[], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -31,13 +36,14 @@ class Method:
     _name: ClassVar[str]
     _unit: ClassVar[str] = "sweep"
     _most: ClassVar[int] = 1000  # of a fit that is left to stop by itself
+    _resumes: ClassVar[bool] = True  # from a checkpoint
 
     def _length(self, entries: int) -> int | None:
         """The number of steps that the user asked for."""
         raise NotImplementedError
 
-    def _steps(self, program: Program, data: Any, beliefs: Beliefs) -> Iterator[Step]:
-        """Improve `beliefs` without end. They are up to date once the iterator is closed."""
+    def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
+        """Improve `beliefs` without end. `past` holds the steps before a checkpoint."""
         raise NotImplementedError
 
 
@@ -46,20 +52,33 @@ def plural(unit: str) -> str:
 
 
 def run(
-    method: Method, program: Program, data: Any, beliefs: Beliefs, progress: bool | None
+    method: Method,
+    program: Program,
+    data: Any,
+    beliefs: Beliefs,
+    progress: bool | None,
+    past: Past,
+    watch: Callable[[Past, Step], None],
 ) -> tuple[pd.DataFrame, bool]:
-    """The history, and whether the last step met the method's stopping rule."""
-    length, rows, began = method._length(len(data)), [], time.perf_counter()
-    steps: Any = method._steps(program, data, beliefs)
+    """The history, and whether the last step met the stopping rule. The clock stops while `watch` runs."""
+    length, rows = method._length(len(data)), list(past)
+    seconds, began = past[-1]["seconds"] if past else 0.0, time.perf_counter()
     hidden = None if progress is None else not progress  # None: shown on a terminal and in a notebook
-    with tqdm(
-        total=length, desc=method._name, unit=f" {plural(method._unit)}", disable=hidden, leave=False
-    ) as bar:
-        for figures, converged in steps:
-            rows.append({"seconds": time.perf_counter() - began, **figures})
-            bar.set_postfix(figures, refresh=False)
+    name, unit = method._name, f" {plural(method._unit)}"
+    with tqdm(total=length, initial=len(past), desc=name, unit=unit, disable=hidden, leave=False) as bar:
+        for step in method._steps(program, data, beliefs, past):
+            seconds += time.perf_counter() - began
+            rows.append({"seconds": seconds, **step.figures})
+            bar.set_postfix(step.figures, refresh=False)
             bar.update()
-            if len(rows) == (length or method._most) or (converged and length is None):
+            if len(rows) >= (length or method._most) or (step.converged and length is None):
                 break
-    steps.close()
-    return pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1, name=method._unit)), converged
+            watch(rows, step)
+            began = time.perf_counter()
+    if step.catch_up:
+        step.catch_up()
+    return as_frame(rows, method), step.converged
+
+
+def as_frame(rows: Past, method: Method) -> pd.DataFrame:
+    return pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1, name=method._unit))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.errors import DataError, require_count
-from pyrotensor.infer.method import Method, Program, Step
+from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.class_graph import has_classes
 from pyrotensor.poutine.local_draws import LocalDraws
@@ -52,7 +52,7 @@ class SVI(Method):
     def _length(self, entries: int) -> int | None:
         return self.steps
 
-    def _steps(self, program: Program, data: Any, beliefs: Beliefs) -> Iterator[Step]:
+    def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
         with pyro.poutine.block(), ModelReader() as reader:
             program.model(data)
         elbo = _elbo(self.elbo, reader)
@@ -66,17 +66,20 @@ class SVI(Method):
             [value for _, value in store.named_parameters()], betas=(0.9, 0.99), fused=True
         )
         schedule, size = _Schedule(len(data), self.steps), self.batch_size or _batch_size(reader, data)
-        try:
-            for batch in _batches(len(data), size, data.values.device):
-                optimiser.zero_grad()
-                with LocalDraws():
-                    value = -float(elbo.loss_and_grads(program.model, program.guide, data, batch))
-                optimiser.param_groups[0]["lr"] = step_size = schedule.step_size()
-                if math.isfinite(value):
-                    optimiser.step()
-                yield Step({"elbo": value, "step_size": step_size}, schedule.record(value))
-        except GeneratorExit:
+        for row in past:
+            schedule.record(row["elbo"])
+
+        def catch_up() -> None:
             state.beliefs = _guide_beliefs(program, data)
+
+        for batch in _batches(len(data), size, data.values.device):
+            optimiser.zero_grad()
+            with LocalDraws():
+                value = -float(elbo.loss_and_grads(program.model, program.guide, data, batch))
+            optimiser.param_groups[0]["lr"] = step_size = schedule.step_size()
+            if math.isfinite(value):
+                optimiser.step()
+            yield Step({"elbo": value, "step_size": step_size}, schedule.record(value), catch_up)
 
 
 class _Schedule:

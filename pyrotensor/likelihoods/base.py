@@ -10,7 +10,7 @@ from torch.distributions import constraints
 
 from pyrotensor.data import Observations
 from pyrotensor.declarative import Declarative
-from pyrotensor.likelihoods.predictive import Mixture, Predictive
+from pyrotensor.likelihoods.predictive import OverPredictor, Predictive
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.poutine.families import Belief
 from pyrotensor.poutine.tracing import Traced
@@ -55,4 +55,4 @@ class Likelihood(Declarative):
     ) -> Predictive:
         """The distribution of a new value, where the predictor is N(mean, variance)."""
         parameters = {name: belief.mean for name, belief in beliefs.items()}
-        return Mixture(lambda predictor: self._given(predictor, parameters, data), mean, variance)
+        return OverPredictor(lambda predictor: self._given(predictor, parameters, data), mean, variance)

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from pyrotensor.ops import quadrature
 
-TOLERANCE = 1e-9  # of a quantile's distance from the mean
+TOLERANCE = 1e-7  # of the probability beyond a quantile
+ROUNDS = 200  # of the search for one, at most
 NODES = 71  # of the predictor
 GRID = 512  # points at which a density with no cdf is summed
 
@@ -29,20 +30,19 @@ class Predictive(Protocol):
 
 
 class Mixture:
-    """`given(f)`, averaged over f ~ N(mean, variance) by the trapezoid rule."""
+    """The average of `parts`, a distribution with the batch shape (parts, rows), under `weights`."""
 
-    def __init__(self, given: Callable[[Tensor], Any], mean: Tensor, variance: Tensor) -> None:
-        self.given, self.predictor = given, (mean, variance)
-        nodes = torch.linspace(-7, 7, NODES, dtype=mean.dtype, device=mean.device)
-        self.weights = (-(nodes**2) / 2).softmax(0)
-        self.parts = given(mean + variance.sqrt() * nodes[:, None])
-        means, variances = (getattr(self.parts, name).expand(NODES, -1) for name in ("mean", "variance"))
-        self.mean, self.rising = self.weights @ means, means[NODES // 2 + 1] >= means[NODES // 2]
-        self.mean_variance = self.weights @ (means - self.mean).square()
-        self.variance = self.mean_variance + self.weights @ variances
+    def __init__(self, parts: Any, weights: Tensor) -> None:
+        self.parts, self.weights = parts, weights
+        self.means, variances = (
+            getattr(parts, name).expand(len(weights), -1) for name in ("mean", "variance")
+        )
+        self.mean = weights @ self.means
+        self.mean_variance = weights @ (self.means - self.mean).square_()
+        self.variance = self.mean_variance + weights @ variances
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return quadrature.tilt(lambda f: self.given(f).log_prob(value), *self.predictor).log_evidence
+        return (self.parts.log_prob(value) + self.weights.log()[:, None]).logsumexp(0)
 
     def quantile(self, probability: float) -> Tensor:
         """The least value whose cumulative probability reaches `probability`."""
@@ -53,38 +53,47 @@ class Mixture:
         centre, std = self.mean.nan_to_num(0.0), self.variance.sqrt().nan_to_num(1e9, posinf=1e9)
         low = centre - std * math.sqrt((1 - probability) / probability)
         high = centre + std * math.sqrt(probability / (1 - probability))
+        z = NormalDist().inv_cdf(probability)
         try:
-            self._cdf(centre)
+            if support.is_discrete:
+                return self._near(z)._bisect(probability, (low.ceil() - 1).clamp(min=-1), high.ceil())
+            return self._near(z)._newton(probability, low, high, (centre + z * std).clamp(low, high))
         except NotImplementedError:
             return self._sum_density(probability, high)
-        crowded = self._crowded(NormalDist().inv_cdf(probability))
-        if support.is_discrete:
-            low, high = (low.ceil() - 1).clamp(min=-1), high.ceil()
-        for _ in range(200):
-            middle = ((low + high) / 2).floor() if support.is_discrete else (low + high) / 2
-            reached = (crowded._cdf(middle) >= probability) & (middle > low)
+
+    def _near(self, z: float) -> "Mixture":
+        """The same, as it is best for a quantile that is about `z` standard deviations out."""
+        return self
+
+    def _bisect(self, probability: float, low: Tensor, high: Tensor) -> Tensor:
+        for _ in range(ROUNDS):
+            middle = ((low + high) / 2).floor()
+            reached = (self._cdf(middle) >= probability) & (middle > low)
             low, high = torch.where(reached, low, middle), torch.where(reached, middle, high)
-            if (high - low <= (1 if support.is_discrete else 0) + TOLERANCE * (high - centre).abs()).all():
+            if (high - low <= 1 + 1e-9 * high.abs()).all():
                 break
         return high
 
-    def _crowded(self, z: float) -> "Mixture":
-        """The same, with its nodes close together near `z`. Sharp noise would make steps in the cdf there."""
-        spacing, (mean, variance), crowded = (
-            torch.linspace(-6, 6, NODES).to(self.mean),
-            self.predictor,
-            copy(self),
-        )
-        nodes = z + spacing.sinh() / 20
-        crowded.weights = (spacing.cosh().log() - nodes**2 / 2).softmax(0)
-        crowded.parts = self.given(mean + torch.where(self.rising, 1, -1) * variance.sqrt() * nodes[:, None])
-        return crowded
+    def _newton(self, probability: float, low: Tensor, high: Tensor, value: Tensor) -> Tensor:
+        """A step that would leave the bracket, or not halve the last, goes to the bracket's middle."""
+        last = high - low
+        for _ in range(ROUNDS):
+            excess = self._cdf(value) - probability
+            if (found := excess.abs() < TOLERANCE * min(probability, 1 - probability)).all():
+                break
+            low, high = torch.where(excess < 0, value, low), torch.where(excess < 0, high, value)
+            step = -excess / self._density(value)
+            safe = (low < value + step) & (value + step < high) & (2 * step.abs() < last)
+            step = torch.where(safe, step, (low + high) / 2 - value).masked_fill(found, 0.0)
+            value, last = value + step, step.abs()
+        return value
 
     def _cdf(self, value: Tensor) -> Tensor:
         return self.weights @ self._inside(self.parts.cdf, value, outside=(value > self.mean).to(value))
 
     def _inside(self, function: Callable[[Tensor], Tensor], value: Tensor, outside: Any) -> Tensor:
-        return torch.where(self.parts.support.check(value), function(value), outside)
+        inside = self.parts.support.check(value)
+        return function(value) if inside.all() else torch.where(inside, function(value), outside)
 
     def _sum_density(self, probability: float, high: Tensor) -> Tensor:
         """Sum the density over cells that are narrowest near the centre, and grow outward."""
@@ -114,3 +123,27 @@ class Mixture:
 
     def _density(self, value: Tensor) -> Tensor:
         return self.weights @ self._inside(self.parts.log_prob, value, outside=-math.inf).exp()
+
+
+class OverPredictor(Mixture):
+    """`given(f)`, averaged over f ~ N(mean, variance) by the trapezoid rule."""
+
+    def __init__(self, given: Callable[[Tensor], Any], mean: Tensor, variance: Tensor) -> None:
+        self.given, self.predictor = given, (mean, variance)
+        nodes = torch.linspace(-7, 7, NODES, dtype=mean.dtype, device=mean.device)
+        super().__init__(given(mean + variance.sqrt() * nodes[:, None]), (-(nodes**2) / 2).softmax(0))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return quadrature.tilt(lambda f: self.given(f).log_prob(value), *self.predictor).log_evidence
+
+    def _near(self, z: float) -> Mixture:
+        """With its nodes close together near `z`. Sharp noise would make steps in the cdf there."""
+        spacing, (mean, variance), crowded = (
+            torch.linspace(-6, 6, NODES).to(self.mean),
+            self.predictor,
+            copy(self),
+        )
+        nodes, rising = z + spacing.sinh() / 20, self.means[NODES // 2 + 1] >= self.means[NODES // 2]
+        crowded.weights = (spacing.cosh().log() - nodes**2 / 2).softmax(0)
+        crowded.parts = self.given(mean + torch.where(rising, 1, -1) * variance.sqrt() * nodes[:, None])
+        return crowded

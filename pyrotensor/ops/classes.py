@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from pyrotensor.ops.random import Random
+
 Tables = list[Tensor]
 LEAST = 1e-12  # of a count, whose log must be finite
 LAG = 3  # step k goes on by k / (k + LAG) of the last one
@@ -35,13 +37,24 @@ class Cells:
 
     def expected_counts(self, logs: Tables) -> tuple[Tables, float]:
         """Each cell's events shared out by responsibility and summed by label, and the log likelihood."""
+        shares, total, log_likelihood = self._shares(logs)
+        return self._by_label(shares.mul_(self.counts[:, None] / total)), float(log_likelihood)
+
+    def drawn_counts(self, logs: Tables, random: Random) -> tuple[Tables, Tensor]:
+        """The same, where each event goes whole to one class."""
+        shares, _, log_likelihood = self._shares(logs)
+        return self._by_label(random.split(self.counts, shares)), log_likelihood
+
+    def _shares(self, logs: Tables) -> tuple[Tensor, Tensor, Tensor]:
+        """A multiple of each cell's responsibilities, their sum, and the log likelihood."""
         joint = self.log_joint(logs)
         peak = joint.amax(1, keepdim=True)
         total = joint.sub_(peak).clamp_(min=-600).exp_() @ joint.new_ones(joint.shape[1], 1)
-        sums = embedding_bag(self.by_row, joint.mul_(self.counts[:, None] / total), self.offsets, mode="sum")
-        return [sums[0], *(own.T for own in sums[1:].split(self.sizes))], float(
-            self.counts @ (peak + total.log())[:, 0]
-        )
+        return joint, total, self.counts @ (peak + total.log())[:, 0]
+
+    def _by_label(self, counts: Tensor) -> Tables:
+        sums = embedding_bag(self.by_row, counts, self.offsets, mode="sum")
+        return [sums[0], *(own.T for own in sums[1:].split(self.sizes))]
 
 
 def expected_logs(concentration: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from pyrotensor.data import Observations, columns
 from pyrotensor.data.observations import from_columns
 from pyrotensor.errors import DataError, UnsupportedError, unknown
-from pyrotensor.posterior.class_predictions import ClassPredictions, concentration
+from pyrotensor.posterior.class_predictions import ClassPredictions, concentrations
 from pyrotensor.posterior.parts import Summary
 from pyrotensor.posterior.posterior import Posterior
 from pyrotensor.posterior.rows import Rows, read_rows
@@ -71,8 +71,9 @@ class ClassPosterior(Posterior):
     def _moments(self, site: str, times: Any) -> Summary:
         if times is not None:
             raise DataError(f"{self.model!r} does not vary with time")
-        belief = DirichletBelief(concentration(self._fitted, site))
-        return Summary(belief.mean.cpu().numpy(), belief.variance.sqrt().cpu().numpy())
+        each = DirichletBelief(concentrations(self._fitted, site))
+        variance = each.variance.mean(0) + each.mean.var(0, correction=0)
+        return Summary(each.mean.mean(0).cpu().numpy(), variance.sqrt().cpu().numpy())
 
     def _partial(self, rows: Rows, without: Any = ()) -> Observations:
         frame = rows.to_frame() if isinstance(rows, Observations) else rows

@@ -1,6 +1,8 @@
 """What a mixture says about some cells."""
 
-from collections.abc import Hashable
+import math
+from collections.abc import Callable, Hashable
+from functools import reduce
 from typing import cast
 
 import numpy as np
@@ -20,10 +22,11 @@ from pyrotensor.poutine.families import DirichletBelief
 from pyrotensor.priors.base import factor_site
 
 
-def concentration(fitted: Fitted, site: str) -> Tensor:
-    """With the classes, on the first axis, by falling weight."""
+def concentrations(fitted: Fitted, site: str) -> Tensor:
+    """(draws, classes, ...), with the classes by falling weight. Only a sampler has more than one draw."""
     weights, own = (cast(DirichletBelief, fitted.beliefs[name]).concentration for name in ("core", site))
-    return own[weights.argsort(descending=True, stable=True)]
+    draws = own[None] if fitted.sampled is None else fitted.sampled.draws[site].flatten(0, 1).double()
+    return draws[:, weights.argsort(descending=True, stable=True)]
 
 
 class ClassPredictions:
@@ -33,16 +36,18 @@ class ClassPredictions:
     """
 
     def __init__(self, fitted: Fitted, data: Observations, warn: bool = True) -> None:
-        self.fitted, self.total, self.weights = fitted, fitted.units.scale, concentration(fitted, "core")
+        self.fitted, self.total, self.weights = fitted, fitted.units.scale, concentrations(fitted, "core")
         self.rows = relabel(data, {mode: fitted.labels[mode] for mode in data.modes}, warn)._to(fitted.device)
+        self.profiles = {mode: self._profiles(mode) for mode in self.rows.modes}
 
-    def log_joint(self, power: int = 1) -> Tensor:
-        """log E[p(cell, class)^power], of shape (rows, classes)."""
-        parts = [(self.weights, self.weights.sum())]
-        for mode, index in self.rows.index.items():
-            table, sums = self._profiles(mode)
-            parts.append((table.T[index], sums))
-        return sum(((own + k) / (sums + k)).log() for own, sums in parts for k in range(power))  # type: ignore[return-value]
+    def log_joint(self) -> Tensor:
+        """log E[p(cell, class)], of shape (rows, classes)."""
+        return self._log_mean(self._log_joint)
+
+    def by_draw(self) -> np.ndarray:
+        """Each cell's expected count under each draw, (draws, rows)."""
+        logs = [self._log_joint(draw).logsumexp(1) for draw in range(len(self.weights))]
+        return self.total * torch.stack(logs).exp().cpu().numpy()
 
     def means(self) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's expected count, and the std of that mean."""
@@ -64,13 +69,13 @@ class ClassPredictions:
 
     def draws(self, count: int, noisy: bool, seed: int) -> np.ndarray:
         result, gamma = np.empty((count, len(self.rows))), torch.distributions.Gamma
-        tables = {mode: self._profiles(mode)[0] for mode in self.rows.modes}
         with isolated(seed, self.fitted.device):
             for k in range(count):
+                own = int(torch.randint(len(self.weights), ())) if self.fitted.sampled else 0
                 total = gamma(self.weights.new_tensor(self.total), 1.0).sample()
-                rates = total * torch.distributions.Dirichlet(self.weights).sample()
-                for mode, table in tables.items():
-                    draw = gamma(table, 1.0).sample()
+                rates = total * torch.distributions.Dirichlet(self.weights[own]).sample()
+                for mode, (table, _) in self.profiles.items():
+                    draw = gamma(table[own], 1.0).sample()
                     rates = (
                         rates
                         * (draw.T / draw[:, : len(self.fitted.labels[mode])].sum(1))[self.rows.index[mode]]
@@ -80,19 +85,35 @@ class ClassPredictions:
 
     def _profiles(self, mode: Hashable) -> tuple[Tensor, Tensor]:
         """The concentrations with a column for each new label, and each class's sum without those."""
-        table = concentration(self.fitted, factor_site(mode))
+        table = concentrations(self.fitted, factor_site(mode))
         prior = LEAST if self.fitted.method == "em" else cast(LatentClass, self.fitted.model).concentration
         return torch.nn.functional.pad(
-            table, (0, self.rows.size[mode] - table.shape[1]), value=prior
-        ), table.sum(1)
+            table, (0, self.rows.size[mode] - table.shape[2]), value=prior
+        ), table.sum(2)
 
-    def _rate(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean of each cell's rate, and its square over its variance."""
-        first, events = self.log_joint(), self.weights.sum()
+    def _log_joint(self, draw: int, power: int = 1) -> Tensor:
+        """log E[p(cell, class)^power] under one draw's Dirichlets."""
+        parts = [(self.weights[draw], self.weights[draw].sum())]
+        parts += [
+            (table[draw].T[self.rows.index[mode]], sums[draw])
+            for mode, (table, sums) in self.profiles.items()
+        ]
+        return sum(((own + k) / (sums + k)).log() for own, sums in parts for k in range(power))  # type: ignore[return-value]
+
+    def _log_moments(self, draw: int) -> Tensor:
+        """The logs of E[p(cell)] and of E[p(cell)^2]."""
+        first, events = self._log_joint(draw), self.weights[draw].sum()
         log_mean = first.logsumexp(1, keepdim=True)
         # Two classes' profiles are independent, and E[w_r w_s] = E[w_r] E[w_s] events / (events + 1).
         across = (1 - (2 * (first - log_mean)).exp().sum(1)) * events / (events + 1)
-        ratio = (across + (self.log_joint(2) - 2 * log_mean).exp().sum(1)) * (1 + 1 / self.total)
-        return (self.total * log_mean[:, 0].exp()).cpu().numpy(), (
-            1 / (ratio - 1).clamp(min=1e-15)
-        ).cpu().numpy()
+        ratio = across + (self._log_joint(draw, 2) - 2 * log_mean).exp().sum(1)
+        return torch.stack([log_mean[:, 0], 2 * log_mean[:, 0] + ratio.log()])
+
+    def _log_mean(self, logs: Callable[[int], Tensor]) -> Tensor:
+        return reduce(torch.logaddexp, map(logs, range(len(self.weights)))) - math.log(len(self.weights))
+
+    def _rate(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean of each cell's rate, and its square over its variance."""
+        first, second = self._log_mean(self._log_moments).cpu().numpy()
+        ratio = np.exp(second - 2 * first) * (1 + 1 / self.total)
+        return self.total * np.exp(first), 1 / (ratio - 1).clip(min=1e-15)

@@ -36,11 +36,7 @@ def doubts_about(posterior: Result, data: Observations, reader: ModelReader) -> 
         )
     if yes_no and bool((data.values == data.values[0]).all()):
         doubts.append("the yes/no data has one class only; with_negatives() adds zeros to a table of events")
-    sample = data._take(
-        torch.linspace(
-            0, len(data) - 1, min(len(data), 20_000 if fitted.linearised else 2000), dtype=torch.float64
-        ).long()
-    )
+    sample = data._spread(20_000 if fitted.linearised else 2000)
     if Query(fitted, read_rows(fitted, sample)).collapsed():
         doubts.append(
             "the factors have collapsed, and add less to the predictions than their own uncertainty: the "

@@ -75,7 +75,7 @@ class Draws:
         for k, name in enumerate(values):
             if (new := self.new_rows.get(name)) is not None:
                 with isolated(PAIRS * (k + 1) + seed, self.fitted.device):
-                    values[name] = torch.cat([values[name], _in_step(new, count)], dim=1)
+                    values[name] = torch.cat([values[name], in_step(new, count)], dim=1)
         return values | fresh
 
     def _mirrored(self, name: str, value: Tensor) -> Tensor:
@@ -113,7 +113,7 @@ def _cell_numbers(rows: Observations) -> Tensor:
     return cell_numbers([*rows.index.values(), *times])
 
 
-def _in_step(belief: Belief, count: int) -> Tensor:
+def in_step(belief: Belief, count: int) -> Tensor:
     """Draws of some rows, which all take the same random step from their means."""
     if not isinstance(belief, GaussianBelief):
         first = map_tensors(itemgetter(slice(1)), belief)

@@ -15,7 +15,7 @@ from pyrotensor.infer.method import Method
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior.opening import Opening
-from pyrotensor.poutine.beliefs import State
+from pyrotensor.poutine.beliefs import Sampled, State
 from pyrotensor.poutine.families import Belief
 from pyrotensor.poutine.stream import Stream
 
@@ -27,6 +27,7 @@ class Fitted:
     `empty` marks the labels that have had no entry, of those that the first fit was given. `stream` is
     what `adf` remembers, and `options` how it takes in a batch. Updates change `empty` and `stream` in place.
     A model that reads times has a `clock`, and `seen` is the first and the last time that it has seen.
+    A sampler's fit predicts from what it has `sampled`, and its `beliefs` are where an update starts.
     """
 
     model: Decomposition
@@ -42,6 +43,7 @@ class Fitted:
     clock: Clock | None
     seen: tuple[float, float]
     method: str
+    sampled: Sampled | None
 
     @classmethod
     def of(
@@ -64,12 +66,18 @@ class Fitted:
             clock=clock,
             seen=(0.0, 0.0) if clock is None else (clock.start, clock.end),
             method=method._name,
+            sampled=state.sampled,
         )
 
     @property
     def linearised(self) -> bool:
         """Whether the beliefs were last fitted by handlers, for which `entrywise` is its tangent plane."""
         return self.method != "svi" or self.stream is not None
+
+    @property
+    def shown(self) -> dict[str, Belief]:
+        """The beliefs that people read."""
+        return (self.sampled and self.sampled.summary) or self.beliefs
 
     @property
     def device(self) -> torch.device:

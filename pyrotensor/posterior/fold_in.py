@@ -67,7 +67,9 @@ def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
         for name in batch.free:
             beliefs[name] = _kept(name, batch, learned[name], beliefs[name], fitted)
     fitted.mark_seen(data)
-    return replace(fitted, beliefs=beliefs, labels=dict(data.labels), units=data._units, opening=None)
+    return replace(
+        fitted, beliefs=beliefs, labels=dict(data.labels), units=data._units, opening=None, sampled=None
+    )
 
 
 def _free(batch: Batch, fitted: Fitted, data: Observations) -> dict[str, Tensor]:

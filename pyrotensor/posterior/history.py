@@ -39,6 +39,9 @@ class History:
             done = _counted(len(frame), unit)
         else:
             done = f"{'converged' if self.converged else 'NOT converged'} after {_counted(self.steps, unit)}"
+            if "r_hat" in frame:
+                last = frame.iloc[self.steps - 1]
+                done += f", with an R-hat of {last['r_hat']:.2f} and {last['ess']:,.0f} effective draws"
             done += f", then {_counted(len(frame) - self.steps, 'batch')} by adf" * (len(frame) > self.steps)
         return f"{self.method}, {done} ({frame['seconds'].iloc[-1]:.1f} s)"
 

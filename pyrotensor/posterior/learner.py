@@ -75,6 +75,7 @@ class Learner:
             entries=stream.entries,
             stream=stream,
             opening=opening,
+            sampled=None,
             seen=last.seen_with(data),
         )
         self.state, self.behind = beliefs._state, True

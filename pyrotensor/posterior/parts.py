@@ -82,7 +82,7 @@ class Parts:
 
     def _moments(self, site: str, prior: Any, *modes: Hashable) -> Moments | None:
         """With a first axis of times, or of 1 for a part that is constant."""
-        belief: Any = self.fitted.beliefs.get(site)
+        belief: Any = self.fitted.shown.get(site)
         if belief is None:
             return None
         if not isinstance(prior, OverTime):

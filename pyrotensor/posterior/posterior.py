@@ -11,11 +11,13 @@ from pyrotensor.data import Observations
 from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.posterior.fold_in import fold_in
 from pyrotensor.posterior.learner import Learner
+from pyrotensor.posterior.mixing import mixing
 from pyrotensor.posterior.parts import Parts, Selection, Summary
 from pyrotensor.posterior.predictions import COLUMNS, Predictions, check_level
 from pyrotensor.posterior.ranking import top
 from pyrotensor.posterior.result import Result
 from pyrotensor.posterior.rows import Rows, grid, read_rows
+from pyrotensor.posterior.sampled_predictions import SampledPredictions
 
 MAX_DENSE = 10**7  # cells
 
@@ -47,6 +49,11 @@ class Posterior(Result):
         if not len(data):
             return np.empty((draws, 0))
         return self._predictions(data).draws(draws, of == "observation", seed)
+
+    def diagnostics(self, rows: Rows) -> pd.DataFrame:
+        """For a sampler's fit: the `r_hat` and the effective sample size, `ess`, of each row's mean."""
+        data = read_rows(self._fitted, rows)
+        return pd.DataFrame(mixing(self._by_chain(data)), data._rows)
 
     def top(
         self,
@@ -112,6 +119,15 @@ class Posterior(Result):
             fold_in(self._fitted, read_rows(self._last, rows, with_values=True)), self._history.copy()
         )
 
+    def _by_chain(self, data: Observations) -> np.ndarray:
+        """Each row's mean under each stored draw, (chains, draws, rows)."""
+        if (sampled := self._fitted.sampled) is None:
+            raise DataError(
+                "this posterior has no chains: those come from gibbs or nuts, and go at an update"
+            )
+        shape = (*next(iter(sampled.draws.values())).shape[:2], len(data))
+        return self._predictions(data).by_draw().reshape(shape) if len(data) else np.empty(shape)
+
     def _data(self) -> str:
         fitted = self._fitted
         modes = " x ".join(f"{mode} ({len(labels):,})" for mode, labels in fitted.labels.items())
@@ -121,4 +137,4 @@ class Posterior(Result):
         return f"{fitted.entries:,} entries of {fitted.value}, {modes}"
 
     def _predictions(self, data: Observations, warn: bool = True) -> Any:
-        return Predictions(self._fitted, data, warn)
+        return (SampledPredictions if self._fitted.sampled else Predictions)(self._fitted, data, warn)

@@ -1,6 +1,6 @@
 """Running a fitted model on other rows: its predictor, and that predictor's moments."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.errors import DataError, UnsupportedError
-from pyrotensor.ops.moments import Block
+from pyrotensor.ops.moments import Block, Term
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.posterior.draws import AT_ONCE, Draws
 from pyrotensor.posterior.fitted import Fitted
@@ -32,7 +32,9 @@ class Query:
         self.fitted, self.rows = fitted, relabel(rows, fitted.labels, warn)._to(fitted.device)
         with ModelReader() as reader:
             self.predictor = fitted.model._biased_predictor(self.rows)
+            before = set(reader.latent)
             fitted.model.likelihood._distribution(self.predictor, self.rows)
+        self.noise = [name for name in reader.latent if name not in before]  # the likelihood's own latents
         self.latent, self.new_rows = reader.latent, new_rows(reader.latent, fitted.beliefs)
         self.beliefs = extended(self.latent, fitted.beliefs, self.new_rows)
         nodes = ancestors(node_of(self.predictor)) if reader.curved else []
@@ -75,6 +77,11 @@ class Query:
             for name in tables:
                 added -= Predictor(products.terms, zero, blocks | averages | {name: blocks[name]}).mean()
         return bool(added.var(correction=0) < products.variance().mean() / 2)
+
+    def terms(self) -> Sequence[Term]:
+        """Those of a predictor that is a sum of contractions, and otherwise none."""
+        linear = None if self.curves else self._linear(self.predictor)
+        return [] if linear is None else linear.terms
 
     def _linear(self, record: Any) -> Linear | None:
         parts = None if self.curves and not self.fitted.linearised else as_sum(record)

@@ -13,7 +13,7 @@ from pyrotensor.likelihoods.gaussian import NOISE
 from pyrotensor.models import Decomposition, Density, LatentClass
 from pyrotensor.models.joint import Joint
 from pyrotensor.ops.knots import Knots
-from pyrotensor.posterior.class_predictions import concentration
+from pyrotensor.posterior.class_predictions import concentrations
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.poutine.families import Belief, ChainBelief, DirichletBelief, map_tensors
 from pyrotensor.poutine.reader import ModelReader
@@ -66,9 +66,9 @@ def starting_point(
 def _profiles(init: Fitted, model: LatentClass, sources: dict[Hashable, Tensor]) -> dict[str, Belief]:
     if init.model.rank != model.rank:
         raise DataError(f"init has {init.model.rank} classes, and not {model.rank}")
-    tables = {"core": concentration(init, "core")}
+    tables = {"core": concentrations(init, "core").mean(0)}
     for mode, source in sources.items():  # raised to the prior, a label that init ruled out can come back
-        table = torch.nn.functional.pad(concentration(init, factor_site(mode)), (0, len(source)))
+        table = torch.nn.functional.pad(concentrations(init, factor_site(mode)).mean(0), (0, len(source)))
         tables[factor_site(mode)] = table.to(source.device)[:, source].clamp(min=model.concentration)
     return {name: DirichletBelief(table.to(source.device)) for name, table in tables.items()}
 

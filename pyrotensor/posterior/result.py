@@ -41,7 +41,7 @@ class Result:
     def beliefs(self) -> Beliefs:
         """Each latent site's distribution, on the scale of the standardised values."""
         beliefs = Beliefs()
-        beliefs._state.beliefs = dict(self._fitted.beliefs)
+        beliefs._state.beliefs = dict(self._fitted.shown)
         return beliefs
 
     def copy(self) -> Self:

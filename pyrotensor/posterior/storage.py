@@ -26,6 +26,7 @@ from pyrotensor.ops.ledger import Ledger, Page
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.opening import Opening
+from pyrotensor.poutine.beliefs import Sampled
 from pyrotensor.poutine.families import (
     ChainBelief,
     DirichletBelief,
@@ -51,15 +52,18 @@ _FAMILIES: dict[str, Any] = {
 
 
 def write(path: str | PathLike[str], fitted: Fitted, history: History) -> None:
-    families, stream = {kind: name for name, kind in _FAMILIES.items()}, fitted.stream
+    stream = fitted.stream
     groups: dict[str, Any] = {f"beliefs/{site}": belief for site, belief in fitted.beliefs.items()}
     if fitted.opening is not None:
         groups["opening"] = fitted.opening
+    if fitted.sampled is not None:
+        groups |= {f"summary/{site}": belief for site, belief in fitted.sampled.summary.items()}
     if stream is not None:
         groups |= {f"ledgers/{site}": ledger.page for site, ledger in stream.ledgers.items()}
         groups |= {f"noise/{site}": evidence for site, evidence in stream.noise.items()}
     tensors = {f"{key}/{name}": getattr(part, name) for key, part in groups.items() for name in _names(part)}
     tensors |= {f"empty/{k}": empty for k, empty in enumerate(fitted.empty.values())}
+    tensors |= {f"draws/{site}": own for site, own in fitted.sampled.draws.items()} if fitted.sampled else {}
     if fitted.units.table is not None:
         tensors["units"] = fitted.units.table
     tensors["history"] = torch.tensor(history.frame.to_numpy(dtype=float))
@@ -76,7 +80,7 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History) -> None:
         "clock": fitted.clock and vars(fitted.clock) | {"name": to_json(fitted.clock.name)},
         "seen": fitted.seen,
         "entries": fitted.entries,
-        "sites": {site: families[type(belief)] for site, belief in fitted.beliefs.items()},
+        "sites": {site: _family(belief) for site, belief in fitted.beliefs.items()},
         "method": history.method,
         "converged": history.converged,
         "history": {
@@ -130,6 +134,9 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
             site: Track.of(belief) for site, belief in beliefs.items() if isinstance(belief, ChainBelief)
         },
     )
+    draws = {site: tensors[f"draws/{site}"] for site in beliefs if f"draws/{site}" in tensors}
+    summarised = any(key.startswith("summary/") for key in tensors)
+    summary = {site: build(type(own), f"summary/{site}") for site, own in beliefs.items() if summarised}
     fitted = Fitted(
         model=Decomposition.from_dict(header["model"], classes),
         labels=dict(zip(modes, labels, strict=True)),
@@ -146,10 +153,16 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
         clock=(own := header["clock"]) and Clock(**own | {"name": from_json(own["name"])}),
         seen=tuple(header["seen"]),
         method=header["method"],
+        sampled=Sampled(draws, summary) if draws else None,
     )
     steps = pd.RangeIndex(1, len(tensors["history"]) + 1, name=header["history"]["index"])
     frame = pd.DataFrame(tensors["history"].numpy(), steps, header["history"]["columns"])
     return fitted, History(header["method"], header["converged"], header["history"]["steps"], frame)
+
+
+def _family(belief: Any) -> str:
+    names = {kind: name for name, kind in _FAMILIES.items()}
+    return next(names[kind] for kind in type(belief).__mro__ if kind in names)
 
 
 def _names(group: Any) -> list[str]:

@@ -14,8 +14,9 @@ from pyrotensor.poutine.adf_messenger import ADFMessenger
 from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.cmm_messenger import CMMMessenger
 from pyrotensor.poutine.ep_messenger import DAMPING, EPMessenger
+from pyrotensor.poutine.gibbs_messenger import GibbsMessenger
 
-__all__ = ["adf", "cmm", "ep"]
+__all__ = ["adf", "cmm", "ep", "gibbs"]
 
 
 def cmm(fn: Callable[..., Any] | None, beliefs: Beliefs) -> Any:
@@ -40,4 +41,10 @@ def adf(fn: Callable[..., Any] | None, beliefs: Beliefs, *, inner: str = "ep", f
     earlier batches' evidence. A table may gain rows from one call to the next.
     """
     messenger = ADFMessenger(beliefs, inner, forget)
+    return messenger if fn is None else messenger(fn)
+
+
+def gibbs(fn: Callable[..., Any] | None, beliefs: Beliefs) -> Any:
+    """`fn`, such that each call is one sweep of a Gibbs sampler. `beliefs[name].mean` is the new draw."""
+    messenger = GibbsMessenger(beliefs)
     return messenger if fn is None else messenger(fn)

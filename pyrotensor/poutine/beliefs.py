@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.ops.classes import Ascent
+from pyrotensor.ops.random import Random
 from pyrotensor.ops.sites import Sites
 from pyrotensor.poutine.block_prior import BlockPrior
 from pyrotensor.poutine.chain_prior import Climb
@@ -15,6 +16,17 @@ from pyrotensor.poutine.families import Belief
 from pyrotensor.poutine.linear import IndexCache
 from pyrotensor.poutine.momentum import Momentum
 from pyrotensor.poutine.stream import Stream
+
+
+@dataclass(frozen=True, eq=False)
+class Sampled:
+    """Each latent's `draws`, (chains, draws, ...), and the `summary` that has their moments once aligned.
+
+    A draw of a mixture's table is the concentration of its conditional.
+    """
+
+    draws: dict[str, Tensor]
+    summary: dict[str, Belief]
 
 
 @dataclass
@@ -42,6 +54,13 @@ class State:
     stream: Stream | None = None
     priors: Mapping[str, BlockPrior] | None = None  # of the stream's last batch, until it is settled
     guess: dict[str, Belief] = field(default_factory=dict)
+    sampled: Sampled | None = None
+    _random: Random | None = None
+
+    def random(self, device: torch.device) -> Random:
+        """A sampler's random numbers, which are not those of its start."""
+        self._random = self._random or Random(self.seed ^ 0x5EED, device)
+        return self._random
 
     def follow(self, stream: Stream, priors: Mapping[str, BlockPrior]) -> None:
         self.stream, self.priors = stream, priors
@@ -65,7 +84,7 @@ class Beliefs(Mapping[str, Any]):
 
     @property
     def diagnostics(self) -> dict[str, float]:
-        """The last sweep's figures: `elbo` under `cmm`, `log_loo` under `ep`.
+        """The last sweep's `elbo` under `cmm`, `log_loo` under `ep`, `log_likelihood` under `gibbs`.
 
         Under `adf`, the last batch's `log_predictive` and `squared_error`, from before it was taken in.
         """

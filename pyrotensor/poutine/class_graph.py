@@ -1,13 +1,13 @@
 """The factor graph of a mixture: Dirichlet latents, and each entry's hidden class and observed labels."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from pyrotensor.distributions.chosen import Chosen
 from pyrotensor.errors import DataError, UnsupportedError
-from pyrotensor.ops.classes import Ascent, Cells, Tables, best_start
+from pyrotensor.ops.classes import Ascent, Cells, Tables, best_start, log_means
 from pyrotensor.poutine.beliefs import State
 from pyrotensor.poutine.families import DirichletBelief, other_shape
 from pyrotensor.poutine.reader import ModelReader, Site
@@ -33,7 +33,7 @@ def needs_classes(method: str) -> UnsupportedError:
 def no_classes(reader: ModelReader, method: str) -> None:
     for site in filter(is_hidden_class, reader.latent.values()):
         raise UnsupportedError(
-            f"site {site.name!r}: {method} cannot interpret a hidden class; em, cmm and svi can"
+            f"site {site.name!r}: {method} cannot interpret a hidden class; em, cmm, gibbs and svi can"
         )
 
 
@@ -75,6 +75,17 @@ class ClassGraph:
         ascent.step()
         state.beliefs = dict(zip(self.names, map(DirichletBelief, ascent.tables), strict=True))
         return ascent.objective
+
+    def draw(self, state: State) -> float:
+        """Draw the tables and then each event's class, and return the log likelihood at those tables."""
+        if state.ascent is None or not self._continues(state.ascent, self.priors):
+            self.sweep(state, bayesian=True)  # its first step leaves the tables where they start
+        random = state.random(self.counts.device)
+        logs = [log_means(random.gamma(table)) for table in self._held(state)]
+        counts, log_likelihood = cast(Ascent, state.ascent).cells.drawn_counts(logs, random)
+        tables = map(torch.add, counts, self.priors)
+        state.beliefs = dict(zip(self.names, map(DirichletBelief, tables), strict=True))
+        return float(log_likelihood)
 
     def _held(self, state: State) -> Tables:
         held = [

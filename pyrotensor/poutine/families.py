@@ -171,7 +171,7 @@ class PrecisionBelief:
     def variance(self) -> Tensor:
         return self.distribution().variance
 
-    @property
+    @cached_property
     def geometric_mean(self) -> Tensor:
         """The multiple of the mean whose log determinant is the expected one."""
         ratio = self._halves().digamma().mean(-1).exp() / self.shape
@@ -203,6 +203,32 @@ class PrecisionBelief:
         """shape, shape - 1/2, ...: the arguments of the multivariate gamma function."""
         d = self.rate.shape[-1] if self.is_matrix else 1
         return self.shape[..., None] - torch.arange(d).to(self.shape) / 2
+
+
+class GaussianDraw(GaussianBelief):
+    """A sampler's present value. With no variance, the averages over it that `cmm` takes are conditionals."""
+
+    @staticmethod
+    def at(value: Tensor, block_dims: int) -> "GaussianDraw":
+        d = value.shape[value.dim() - block_dims :].numel()
+        return GaussianDraw(value, value.new_zeros(()).expand(*value.shape[: value.dim() - block_dims], d, d))
+
+    def distribution(self, dtype: torch.dtype = torch.float64) -> Any:
+        return PointBelief(self.mean).distribution(dtype)
+
+
+class PrecisionDraw(PrecisionBelief):
+    """A sampler's present value, as the mean of a belief."""
+
+    @staticmethod
+    def at(value: Tensor, like: PrecisionBelief) -> "PrecisionDraw":
+        shape = like.shape[..., None, None] if like.is_matrix else like.shape
+        draw = PrecisionDraw(like.shape, shape * (invert(value) if like.is_matrix else 1 / value))
+        vars(draw)["mean"] = value
+        return draw
+
+    def distribution(self, dtype: torch.dtype = torch.float64) -> Any:
+        return PointBelief(self.mean).distribution(dtype)
 
 
 @dataclass(frozen=True, eq=False)

@@ -102,7 +102,8 @@ class Graph:
 
     def factors(self) -> list[str]:
         """The latents that multiply another one."""
-        return [name for name in self.operands if any(name in s.linear.factors() for s in self.observed)]
+        multiplied = {name for site in self.observed for name in site.linear.factors()}
+        return [name for name in self.operands if name in multiplied]
 
     def sparse_cores(self, axes: int | None = None) -> list[str]:
         """The blocks with a sparse prior that all entries share, and that multiply other latents."""

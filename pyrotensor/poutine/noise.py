@@ -48,9 +48,19 @@ class GaussianNoise:
     def expected_log_density(self, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> Tensor:
         return self.precision.expected_log_density(beliefs, *self._statistics(mean, variance, beliefs))
 
+    def log_likelihood(self, f: Tensor, beliefs: Beliefs) -> Tensor:
+        """At the parents' means, and summed over the entries."""
+        precision, (count, squares) = (
+            self.precision.mean(beliefs),
+            self._statistics(f, f.new_zeros(()), beliefs),
+        )
+        return (
+            (count * (precision[..., 0, 0] / (2 * math.pi)).log()).sum() - (precision * squares).sum()
+        ) / 2
+
     def _statistics(self, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> tuple[Tensor, Tensor]:
         shape = self.precision.mean(beliefs).shape
-        squares = ((self.y - mean).square_() + variance) * self.weight
+        squares = (self.y - mean).square_().add_(variance).mul_(self.weight)
         return self.weight.expand_as(self.y).sum_to_size(shape[:-2]), squares[:, None, None].sum_to_size(
             shape
         )
@@ -59,7 +69,8 @@ class GaussianNoise:
 class AnyNoise:
     """Any other likelihood: the record of its log density, replayed at quadrature nodes for f.
 
-    A distribution with the message rule `tilt(value, mean, variance)` supplies that integral itself.
+    A distribution with the message rule `tilt(value, mean, variance)` supplies that integral itself,
+    and is kept as `rule`.
     """
 
     def __init__(
@@ -89,7 +100,7 @@ class AnyNoise:
 
     def tilt(self, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> Tilt:
         if self.rule is not None:
-            return self.rule(self.y, mean, variance)
+            return self.rule.tilt(self.y, mean, variance)
         return quadrature.tilt(self.at_means(beliefs), mean, variance)
 
     def message(self, parent: str, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> tuple[Tensor, Tensor]:
@@ -111,3 +122,6 @@ class AnyNoise:
 
     def expected_log_density(self, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> Tensor:
         return quadrature.expected_derivatives(self.at_means(beliefs), mean, variance)[0].sum()
+
+    def log_likelihood(self, f: Tensor, beliefs: Beliefs) -> Tensor:
+        return self.at_means(beliefs)(f).sum()

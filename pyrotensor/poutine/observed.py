@@ -57,7 +57,7 @@ def read_observed(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> 
         return None
     _check_values(site, fn, y, weight)
     predictor, parts, parents = _find_predictor(site.name, log_prob, latent)
-    rule = getattr(fn, "tilt", None)
+    rule = fn if hasattr(fn, "tilt") else None
     if rule is not None and weight.numel() == 1 and weight == 1 and (own := as_sum(fn.predictor)) is not None:
         predictor, parts = node_of(fn.predictor), own
     else:

@@ -1,6 +1,6 @@
 """What the handlers share: read the model while it runs, then update the beliefs once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import reduce, wraps
 from typing import Any
 
@@ -51,14 +51,25 @@ class SweepMessenger(ModelReader):
 
         return swept
 
+    def sweeps(self, fn: Callable[..., Any], *args: Any) -> Iterator[dict[str, float]]:
+        """Each sweep's diagnostics, without end. The data stay the same, so `fn` runs only once."""
+        with self:
+            fn(*args)
+        while True:
+            yield self.state.diagnostics
+            self._advance()
+
     def __exit__(self, *exception: Any) -> None:
         try:
             if exception[0] is None:
-                graph = self.read()
+                self.graph = self.read()
         finally:
             super().__exit__(*exception)
         if exception[0] is None:
-            with torch.no_grad():
-                self.state.diagnostics = self.update(graph, self.state)
-            self.state.sweeps += 1
+            self._advance()
             self.state.dtype = reduce(torch.promote_types, self.dtypes, torch.float32)
+
+    def _advance(self) -> None:
+        with torch.no_grad():
+            self.state.diagnostics = self.update(self.graph, self.state)
+        self.state.sweeps += 1

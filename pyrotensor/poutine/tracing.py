@@ -169,11 +169,13 @@ def reshaped_site(value: Any) -> str | None:
     return node.args[0] if isinstance(node, Node) and node.op == "sample" else None
 
 
-def unsupported(sites: Any, reason: str, method: str | None = None) -> UnsupportedError:
+def unsupported(
+    sites: Any, reason: str, method: str | None = None, able: str | None = None
+) -> UnsupportedError:
     """The error for a site, or several, that the handlers cannot interpret, or that one `method` cannot."""
     names = [sites] if isinstance(sites, str) else sorted(sites)
     where = f"site{'s' * (len(names) > 1)} {', '.join(map(repr, names))}"
-    unable, able = (method, "cmm, ep and svi") if method else ("cmm, ep and adf", "svi")
+    unable, able = method or "cmm, ep, adf and gibbs", able or ("cmm, ep and svi" if method else "svi")
     return UnsupportedError(f"{where}: {reason}. {unable} cannot interpret that; {able} can")
 
 

@@ -1,0 +1,62 @@
+"""Pyro's No-U-Turn sampler, one draw at a time."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyro
+from pyro.infer.autoguide.initialization import init_to_value
+
+from pyrotensor.infer.method import Program
+from pyrotensor.infer.sampler import Chain, Sampler, Values
+from pyrotensor.poutine.beliefs import Beliefs
+from pyrotensor.poutine.class_graph import no_classes
+from pyrotensor.poutine.guide_start import initial_beliefs
+from pyrotensor.poutine.reader import ModelReader
+from pyrotensor.poutine.site_beliefs import family
+from pyrotensor.poutine.tracing import unsupported
+
+DEPTH = 7  # a draw takes at most 2 to this power steps, each of which runs the model
+_REFUSED = {
+    "sparse": ("its prior has a point mass", "cmm, ep, adf and svi"),
+    "chain": ("it is a process that predictions need at other times", "cmm, ep and svi"),
+    "point": ("only its most probable value is learned", "svi"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class NUTS(Sampler):
+    """Each of `chains` adapts for `warmup` draws, and then takes `draws` more. `keep` is as for `Gibbs`."""
+
+    _name = "nuts"
+    _unit = "draw"
+    _resumes = False
+    draws: int = 200
+    warmup: int = 150
+
+    def _check(self, reader: ModelReader) -> None:
+        no_classes(reader, "nuts")
+        for name, site in reader.observed.items():
+            if isinstance(site.fn, pyro.distributions.Unit):
+                raise unsupported(name, "it is a factor, from which nothing is predicted", "nuts", "svi")
+        for name in reader.fresh:
+            raise unsupported(name, "it is drawn afresh for each entry", "nuts", "svi")
+        for kind, (reason, able) in _REFUSED.items():
+            for name in (name for name, site in reader.latent.items() if family(site) == kind):
+                raise unsupported(name, reason, "nuts", able)
+
+    def _chain(self, program: Program, data: Any, beliefs: Beliefs, last: Values | None) -> Chain:
+        state = beliefs._state
+        with pyro.poutine.block(), ModelReader() as reader:
+            program.model(data)
+        state.beliefs = initial_beliefs(program.model, data, reader) | state.beliefs
+        start = init_to_value(values={name: belief.mean for name, belief in state.beliefs.items()})
+        kernel = pyro.infer.NUTS(
+            program.model, max_tree_depth=DEPTH, max_plate_nesting=1, init_strategy=start
+        )
+        kernel.setup(self.warmup, data)
+        free = kernel.initial_params
+        while True:
+            free = kernel.sample(free)
+            values = {name: kernel.transforms[name].inv(own.detach()) for name, own in free.items()}
+            divergences = len(kernel.diagnostics()["divergences"]) if self.warmup < kernel._t else 0
+            yield values, {"step_size": float(kernel.step_size), "divergences": float(divergences)}

@@ -1,0 +1,46 @@
+"""The draws that a Gibbs sampler needs, from a generator of its own."""
+
+import torch
+from torch import Tensor
+
+from pyrotensor.ops.gaussian import cholesky, invert
+
+TINY = 1e-300
+
+
+class Random:
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self.generator = torch.Generator(device).manual_seed(seed)
+
+    def normal(self, like: Tensor) -> Tensor:
+        return like.new_empty(like.shape).normal_(generator=self.generator)
+
+    def gamma(self, shape: Tensor) -> Tensor:
+        """With a rate of 1."""
+        return torch._standard_gamma(shape.contiguous(), self.generator).clamp_(min=TINY)
+
+    def wishart(self, shape: Tensor, rate: Tensor) -> Tensor:
+        """From the density |P|^(shape - (d + 1) / 2) exp(-trace(rate P)), by Bartlett's decomposition."""
+        lost = torch.arange(rate.shape[-1], dtype=rate.dtype, device=rate.device) / 2
+        triangle = (
+            self.normal(rate).tril(-1) / 2**0.5 + self.gamma(shape[..., None] - lost).sqrt().diag_embed()
+        )
+        root = cholesky(invert(rate)) @ triangle
+        return root @ root.mT
+
+    def positive_normal(self, mean: Tensor) -> Tensor:
+        """From N(mean, 1), given that the draw is above 0."""
+        below = (
+            (mean * -(0.5**0.5))
+            .erfc_()
+            .mul_(mean.new_empty(mean.shape).uniform_(0, 0.5, generator=self.generator))
+        )
+        return (mean - torch.special.ndtri(below.clamp_(min=TINY))).clamp_(min=0)
+
+    def split(self, counts: Tensor, shares: Tensor) -> Tensor:
+        """Each of `counts` as a multinomial over its row of `shares`, which need not sum to 1."""
+        later, parts = shares.flip(1).cumsum(1).flip(1), []
+        for probability in (shares / later.clamp(min=TINY)).T[:-1].contiguous():
+            parts.append(torch.binomial(counts, probability, self.generator))
+            counts = counts - parts[-1]
+        return torch.stack([*parts, counts], 1)

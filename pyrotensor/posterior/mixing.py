@@ -1,0 +1,34 @@
+"""Whether a sampler's chains have mixed, judged by their predictions, since factors can turn."""
+
+import numpy as np
+import scipy.stats
+import torch
+from pyro.ops.stats import effective_sample_size, gelman_rubin
+
+PROBED = 200  # training rows
+MOST_R_HAT, SHARE = 1.1, 0.9  # a fit has converged if this share of them are below that
+
+
+def mixing(draws: np.ndarray) -> dict[str, np.ndarray]:
+    """For (chains, draws, rows), on each chain's two halves, and on the normal scores of the ranks.
+
+    That is how Vehtari and others (2021) define them. Fewer than four draws give NaN.
+    """
+    half, rows = draws.shape[1] // 2, draws.shape[2]
+    if half < 2 or not rows:
+        return dict.fromkeys(("r_hat", "ess"), np.full(rows, np.nan))
+    halves = np.concatenate([draws[:, :half], draws[:, -half:]])
+    ranks = scipy.stats.rankdata(halves.reshape(-1, rows), axis=0)
+    scores = torch.from_numpy(
+        scipy.stats.norm.ppf((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(halves.shape)
+    )
+    ess = effective_sample_size(scores).numpy()
+    most = len(ranks) * np.log10(len(ranks))  # few draws can seem to alternate
+    return {"r_hat": gelman_rubin(scores).numpy(), "ess": np.where(ess <= 0, most, ess.clip(max=most))}
+
+
+def verdict(draws: np.ndarray) -> tuple[dict[str, float], bool]:
+    """The R-hat and the sample size that most rows beat, and whether that is enough."""
+    each = mixing(draws)
+    r_hat, ess = float(np.quantile(each["r_hat"], SHARE)), float(np.quantile(each["ess"], 1 - SHARE))
+    return {"r_hat": r_hat, "ess": ess}, r_hat < MOST_R_HAT
