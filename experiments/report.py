@@ -1,20 +1,44 @@
 """What the experiments share: the trivial baselines, the peak memory, and their output."""
 
+import math
 import resource
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import pyrotensor as pt
 from pyrotensor.models import Biases
+from pyrotensor.posterior.scores import auc
 
 OUT = Path(__file__).parents[1] / "out"
+Curve = list[tuple[float, float]]  # seconds, and the test RMSE or AUC
 
 
 def chosen(options: Any) -> list[Any]:
     """Those that the command line names, or all of them if it names none."""
     return [option for option in options if str(option) in sys.argv] or list(options)
+
+
+def synthetic(entries: int, shape: tuple[int, ...] = (20_000, 10_000, 1000), rank: int = 10) -> pt.Observations:
+    """A noisy CP tensor, at random cells."""
+    rng, values = np.random.default_rng(0), np.zeros(entries)
+    cells = np.stack([rng.integers(size, size=entries, dtype=np.int32) for size in shape], 1)
+    for _ in range(rank):
+        values += math.prod(rng.normal(0.5, 1, size)[own] for size, own in zip(shape, cells.T, strict=True))
+    return pt.Observations.from_coo(cells, values + rng.normal(size=entries), shape)
+
+
+def is_yes_no(data: pt.Observations) -> bool:
+    return bool((data.values.square() == data.values).all())
+
+
+def error(predictions: np.ndarray, test: pt.Observations) -> float:
+    """The RMSE, or for yes/no values the AUC."""
+    values = test.values.numpy()
+    return auc(predictions, values == 1) if is_yes_no(test) else float(np.mean((predictions - values) ** 2) ** 0.5)
 
 
 def error_of_the_mean(train: pt.Observations, test: pt.Observations) -> float:

@@ -19,8 +19,9 @@ from pyrotensor.data.parts import read_parts
 from pyrotensor.data.spelling import bad_cell
 from pyrotensor.data.vocabulary import Vocabularies
 from pyrotensor.errors import DataError, require_count, require_positive, unknown
+from pyrotensor.ops import shards
 
-MANY = 2**16  # entries, from which their order matters to the speed
+MANY, MANY_LABELS = 2**13, 2**11  # entries and labels, from which their order matters to the speed
 MAX_LABELS = 10**8  # of a mode that `from_coo` numbers itself
 
 
@@ -222,8 +223,9 @@ class Observations:
     @cached_property
     def _moments(self) -> tuple[float, float]:
         """The values' mean and standard deviation."""
-        unit = float(self.values.abs().max()) or 1.0  # keeps the squares within range
-        return float((self.values / unit).mean()) * unit, float((self.values / unit).std(correction=0)) * unit
+        unit = max(shards.each(float(self.values.abs().max()))) or 1.0  # keeps the squares within range
+        mean, variance = shards.moments(self.values / unit)
+        return mean * unit, variance**0.5 * unit
 
     def _take(self, positions: Any) -> "Observations":
         on_device = torch.as_tensor(positions, device=self.values.device)
@@ -243,7 +245,7 @@ class Observations:
 
     def _for_sweeps(self) -> "Observations":
         """The same entries. Many go in the order of the largest mode, whose rows are then read only once."""
-        if len(self) < MANY:
+        if len(self) < MANY or sum(self.size.values()) < MANY_LABELS:
             return self
         return self._take(self.index[max(self.modes, key=self.size.__getitem__)].argsort(stable=True))
 

@@ -1,5 +1,6 @@
 """The probit distribution of a yes/no value."""
 
+from pyrotensor.ops.kernels import known_true
 import math
 from typing import Any, ClassVar
 
@@ -52,6 +53,8 @@ class Probit(dist.TorchDistribution):
         """The message rule: Z = Phi(z), with z = (2 y - 1) m / sqrt(1 + s), and its derivatives."""
         slope = (2 * value - 1) * (1 + variance).rsqrt()
         z = slope * mean
-        log_evidence = torch.special.log_ndtr(z)
+        # erfc is several times faster, but would underflow.
+        near = known_true(z > -30)
+        log_evidence = (z * -(0.5**0.5)).erfc().log() - math.log(2) if near else torch.special.log_ndtr(z)
         ratio = (-(z**2 + math.log(2 * math.pi)) / 2 - log_evidence).exp()
         return Tilt(log_evidence, slope * ratio, ratio * (ratio + z) / (1 + variance))

@@ -15,7 +15,8 @@ from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.families import ChainBelief
 from pyrotensor.poutine.stream import Stream
 
-BATCH_SIZE = 4096
+BATCH_SIZE, MOST = 4096, 2**16  # entries in a batch, by default
+SHARE = 16  # a batch is at least one in this many of the entries before it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +28,7 @@ class ADF(Method):
 
     _name = "adf"
     _unit = "batch"
-    _resumes = False
+    _long = False
     batch_size: int | None = None
     inner: str = "ep"
     shuffle: bool = True
@@ -40,7 +41,15 @@ class ADF(Method):
             raise DataError(f"shuffle must be True or False, not {self.shuffle!r}")
 
     def _length(self, entries: int) -> int:
-        return -(-entries // (self.batch_size or BATCH_SIZE))
+        return len(self._sizes(entries, 0))
+
+    def _sizes(self, entries: int, seen: int) -> list[int]:
+        """The more a stream knows, the less the entries of a batch say about each other."""
+        sizes: list[int] = []
+        while entries > 0:
+            sizes.append(min(self.batch_size or min(max(BATCH_SIZE, seen // SHARE), MOST), entries))
+            entries, seen = entries - sizes[-1], seen + sizes[-1]
+        return sizes
 
     def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
         state = beliefs._state
@@ -54,14 +63,14 @@ class ADF(Method):
         """Each batch's error before it is taken in, in the user's units, and the stream's entries after."""
         stream, scale = beliefs._state.stream, data._units.common_scale
         assert stream is not None
-        order = torch.arange(len(data))
+        order, sizes = torch.arange(len(data)), self._sizes(len(data), stream.entries)
         if stream.tracks or any(isinstance(own, ChainBelief) for own in beliefs._state.beliefs.values()):
             # A chain filters on at no cost for its past only where the times are in order.
             order = data.times.argsort(stable=True).cpu()
-        elif self.shuffle and self._length(len(data)) > 1:
+        elif self.shuffle and len(sizes) > 1:
             order = torch.randperm(len(data), generator=stream.generator())
-        for positions in order.split(self.batch_size or BATCH_SIZE):
-            poutine.adf(program.model, beliefs, inner=self.inner, forget=forget)(data._take(positions))
+        for positions in order.split(sizes):
+            poutine.adf(program.model, beliefs, inner=self.inner, forget=forget)(data._take(positions)._for_sweeps())
             sums, count, forget = beliefs.diagnostics, len(positions), 0.0
             figures = {
                 "size": float(count),

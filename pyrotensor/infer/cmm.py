@@ -8,6 +8,7 @@ from pyrotensor import poutine
 from pyrotensor.errors import require_count
 from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.infer.stopping import levelled_off
+from pyrotensor.ops import shards
 from pyrotensor.poutine.beliefs import Beliefs
 
 
@@ -26,7 +27,7 @@ class CMM(Method):
         return self.sweeps
 
     def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
-        elbos = [row["elbo"] for row in past]
+        elbos, entries = [row["elbo"] for row in past], shards.count(len(data))
         for figures in poutine.cmm(None, beliefs).sweeps(program.model, data._for_sweeps()):
             elbos.append(figures["elbo"])
-            yield Step(figures, levelled_off(elbos, len(data)))
+            yield Step(figures, levelled_off(elbos, entries))

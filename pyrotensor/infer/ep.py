@@ -8,6 +8,7 @@ from pyrotensor import poutine
 from pyrotensor.errors import require_count
 from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.infer.stopping import levelled_off, only_wavering
+from pyrotensor.ops import shards
 from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.ep_messenger import DAMPING, check_damping
 
@@ -30,9 +31,9 @@ class EP(Method):
         return self.sweeps
 
     def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
-        scores = [row["log_loo"] for row in past]
+        scores, entries = [row["log_loo"] for row in past], shards.count(len(data))
         for figures in poutine.ep(None, beliefs, damping=self.damping).sweeps(
             program.model, data._for_sweeps()
         ):
             scores.append(figures["log_loo"])
-            yield Step(figures, levelled_off(scores, len(data)) or only_wavering(scores, len(data)))
+            yield Step(figures, levelled_off(scores, entries) or only_wavering(scores, entries))

@@ -36,7 +36,7 @@ class Method:
     _name: ClassVar[str]
     _unit: ClassVar[str] = "sweep"
     _most: ClassVar[int] = 1000  # of a fit that is left to stop by itself
-    _resumes: ClassVar[bool] = True  # from a checkpoint
+    _long: ClassVar[bool] = True  # it can resume from a checkpoint, and run across processes
 
     def _length(self, entries: int) -> int | None:
         """The number of steps that the user asked for."""
@@ -59,10 +59,11 @@ def run(
     progress: bool | None,
     past: Past,
     watch: Callable[[Past, Step], None],
-) -> tuple[pd.DataFrame, bool]:
+    began: float,
+) -> tuple[Past, bool]:
     """The history, and whether the last step met the stopping rule. The clock stops while `watch` runs."""
     length, rows = method._length(len(data)), list(past)
-    seconds, began = past[-1]["seconds"] if past else 0.0, time.perf_counter()
+    seconds = past[-1]["seconds"] if past else 0.0
     hidden = None if progress is None else not progress  # None: shown on a terminal and in a notebook
     name, unit = method._name, f" {plural(method._unit)}"
     with tqdm(total=length, initial=len(past), desc=name, unit=unit, disable=hidden, leave=False) as bar:
@@ -77,7 +78,7 @@ def run(
             began = time.perf_counter()
     if step.catch_up:
         step.catch_up()
-    return as_frame(rows, method), step.converged
+    return rows, step.converged
 
 
 def as_frame(rows: Past, method: Method) -> pd.DataFrame:

@@ -29,7 +29,7 @@ class NUTS(Sampler):
 
     _name = "nuts"
     _unit = "draw"
-    _resumes = False
+    _long = False
     draws: int = 200
     warmup: int = 150
 

@@ -4,6 +4,7 @@ import itertools
 import math
 import statistics
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,9 @@ import torch
 from torch import Tensor
 
 from pyrotensor.errors import DataError, require_count
+from pyrotensor.infer.gradients import AsTheWhole, averaged, part_ways
 from pyrotensor.infer.method import Method, Past, Program, Step
+from pyrotensor.ops import shards
 from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.class_graph import has_classes
 from pyrotensor.poutine.local_draws import LocalDraws
@@ -57,15 +60,20 @@ class SVI(Method):
             program.model(data)
         elbo = _elbo(self.elbo, reader)
         store, state = pyro.get_param_store(), beliefs._state
-        _guide_beliefs(program, data)  # creates the parameters, or refuses the guide
+        with shards.sharded(shards.active() and not reader.curved):  # a function starts on the first shard
+            _guide_beliefs(program, data)  # creates the parameters, or refuses the guide
         for name, belief in state.beliefs.items():
             for key, tensor in parameters(belief).items():
                 if f"{name}.{key}" in store:
                     store[f"{name}.{key}"] = tensor
-        optimiser = torch.optim.Adam(
-            [value for _, value in store.named_parameters()], betas=(0.9, 0.99), fused=True
+        free = [value for _, value in store.named_parameters()]
+        optimiser = torch.optim.Adam(free, betas=(0.9, 0.99), fused=True)
+        schedule, size = (
+            _Schedule(shards.count(len(data)), self.steps),
+            self.batch_size or _batch_size(reader, data),
         )
-        schedule, size = _Schedule(len(data), self.steps), self.batch_size or _batch_size(reader, data)
+        if shards.active():
+            part_ways(free, data.values.device)
         for row in past:
             schedule.record(row["elbo"])
 
@@ -74,8 +82,9 @@ class SVI(Method):
 
         for batch in _batches(len(data), size, data.values.device):
             optimiser.zero_grad()
-            with LocalDraws():
+            with LocalDraws(), AsTheWhole() if shards.active() else nullcontext():
                 value = -float(elbo.loss_and_grads(program.model, program.guide, data, batch))
+            value = averaged(free, value) if shards.active() else value
             optimiser.param_groups[0]["lr"] = step_size = schedule.step_size()
             if math.isfinite(value):
                 optimiser.step()

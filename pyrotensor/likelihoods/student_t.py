@@ -12,8 +12,10 @@ from pyrotensor.errors import DataError
 from pyrotensor.likelihoods.base import Likelihood
 from pyrotensor.likelihoods.gaussian import NOISE, Gaussian
 from pyrotensor.likelihoods.units import Units
+from pyrotensor.ops import shards
 from pyrotensor.priors.gamma import Gamma, given_or_sampled, require_gamma_or_number
 
+SORTED = 2**22  # values, at most, from which the units are taken
 LEAST_DF = 2.0  # above which there is a variance
 
 
@@ -42,8 +44,9 @@ class StudentT(Likelihood):
     def _units(self, data: Observations, centre: bool) -> Units:
         """The median, and the std of a Gaussian with the same middle 80%, which outliers leave alone."""
         if StudentT not in data._derived:
-            ranks = [round(share * (len(data) - 1)) for share in (0.1, 0.5, 0.9)]
-            data._derived[StudentT] = data.values.sort().values[ranks].tolist()
+            values = shards.joined(data.values[:: shards.count(len(data)) // SORTED + 1]).sort().values
+            ranks = [round(share * (len(values) - 1)) for share in (0.1, 0.5, 0.9)]
+            data._derived[StudentT] = values[ranks].tolist()
         low, median, high = data._derived[StudentT]
         if high == low:
             return Gaussian()._units(data, centre)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
+from pyrotensor.ops import shards
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +44,13 @@ class Units:
         if self.by is None:
             return self
         known, index = self._rows(data), data.index[self.by]
-        count = index.bincount(minlength=len(known))
-        mean = known.new_zeros(len(known)).index_add_(0, index, data.values) / count
-        std = (torch.zeros_like(mean).index_add_(0, index, (data.values - mean[index]) ** 2) / count).sqrt()
+
+        def by_label(values: Tensor) -> Tensor:
+            return shards.total(known.new_zeros(len(known)).index_add_(0, index, values))[0]
+
+        count = by_label(torch.ones_like(data.values))
+        mean = by_label(data.values) / count
+        std = (by_label((data.values - mean[index]) ** 2) / count).sqrt()
         scale = torch.where(std > 1e-14 * mean.abs(), std, mean.abs().clamp(min=self.scale))
         return replace(self, table=torch.where(known.isnan(), torch.stack([mean, scale], 1), known))
 

@@ -80,7 +80,7 @@ def per_row(operands: Sequence[Operand], out: str, count: int, index: Index | No
             else:
                 result += per_row(own, out, len(group), Index(index.rows[group], index.size))
         return result
-    if result.numel() > SORT_ABOVE and not any(operand.outer for operand in operands):
+    if result.is_cpu and result.numel() > SORT_ABOVE and not any(operand.outer for operand in operands):
         operands = [replace(op, index=index.sort(op.index)) if "n" in op.axes else op for op in operands]
         index = index.sort(index)
     for entries, chunk in _chunks(operands, "n" + out, count):
@@ -163,7 +163,8 @@ def _wide(operands: Sequence[Operand], count: int) -> Index | None:
     """The index of a table with a few large rows, such as a core at each of a few times."""
     tables = [(op.table[0].numel(), op.index) for op in operands if op.index and not op.outer]
     width, index = max(tables, key=lambda table: table[0], default=(0, None))
-    return index if index and width >= WIDE and count * width > GROUP_ABOVE * index.size else None
+    least = GROUP_ABOVE if operands[0].table.is_cpu else kernels.GPU_CHUNK
+    return index if index and width >= WIDE and count * width > least * index.size else None
 
 
 def _shape(operands: Sequence[Operand], axes: str) -> list[int]:
@@ -181,6 +182,7 @@ def _chunks(operands: Sequence[Operand], out: str, count: int) -> Iterator[tuple
     letters = "".join(sorted(set("".join(groups)) - {"n"}))
     sizes = tuple(zip(letters, _shape(operands, letters), strict=True))
     contract, step = _plan(",".join(groups) + "->" + out, sizes)
+    step *= 1 if operands[0].table.is_cpu else kernels.GPU_CHUNK // CHUNK
     for start in range(0, count, step):
         entries = slice(start, start + step)
         yield entries, contract(*(_multiply(group, entries) for group in groups.values()))

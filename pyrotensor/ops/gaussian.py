@@ -24,7 +24,7 @@ class Message:
 
     def __mul__(self, power: Tensor | float) -> "Message":
         """The function to a `power`: a number, or one for each row."""
-        power = torch.as_tensor(power, dtype=self.shift.dtype, device=self.shift.device).reshape(-1, 1)
+        power = (self.shift.new_ones(()) * power).reshape(-1, 1)
         return Message(self.precision * power[..., None], self.shift * power)
 
     def take(self, rows: Tensor) -> "Message":
@@ -104,6 +104,11 @@ def log_det(matrix: Tensor) -> Tensor:
 def matvec(matrix: Tensor, vector: Tensor) -> Tensor:
     if matrix.shape[-1] == 1:
         return matrix[..., 0] * vector
+    if matrix.dim() == 3 and vector.shape == (len(matrix), matrix.shape[-1]) and len(matrix) > 1:
+        if matrix.stride(0) == 0:
+            return vector @ matrix[0].T
+        if kernels.suits(matrix, vector):
+            return kernels.on_matrices("images", matrix, vector, matrix.new_empty(matrix.shape[:2]))
     return (matrix @ vector[..., None])[..., 0]
 
 

@@ -18,6 +18,7 @@ MANY_MATRICES, SMALL = 64, 24  # and matrices, with at most this many rows
 MOST_TABLES = 4
 THREAD_WORK = 2**22  # numbers that one thread should read, at least
 HUGE = 2**22  # numbers in an array that the allocator would map afresh, one small page at a time
+GPU_CHUNK = 2**26  # numbers that a GPU works on at once
 _EACH, _ONE = np.empty(0, np.int64), np.ones(1)
 
 
@@ -28,13 +29,24 @@ def zeros(like: Tensor, *shape: int) -> Tensor:
     return like.new_zeros(shape)
 
 
+def empty(like: Tensor) -> Tensor:
+    """The same, for a result that is written whole."""
+    if like.numel() >= HUGE and _is_plain(like):
+        return torch.from_numpy(np.empty(like.shape))
+    return like.new_empty(like.shape)
+
+
 def total(parts: Sequence[Tensor]) -> Tensor:
     """The sum of some vectors, in a new one."""
     first, *others = parts
-    if not others or not all(map(_is_plain, parts)):
+    if not others or any(part.requires_grad for part in parts):
         return sum(others, first.clone())
-    out = torch.from_numpy(np.empty(len(first))) if len(first) >= HUGE else None
-    return reduce(Tensor.add_, others[1:], torch.add(first, others[0], out=out))
+    return reduce(Tensor.add_, others[1:], torch.add(first, others[0], out=empty(first)))
+
+
+def known_true(condition: Tensor) -> bool:
+    """Whether a loop may end early. On a GPU it goes on, since asking would make the host wait."""
+    return condition.is_cpu and bool(condition.all())
 
 
 def add_contraction(
@@ -55,10 +67,10 @@ def add_contraction(
     return True
 
 
-def suits(matrices: Tensor) -> bool:
+def suits(matrices: Tensor, *others: Tensor) -> bool:
     """Whether `on_matrices` is faster than LAPACK."""
     d = matrices.shape[-1]
-    return d <= SMALL and matrices.numel() >= MANY_MATRICES * d * d and _is_plain(matrices)
+    return d <= SMALL and matrices.numel() >= MANY_MATRICES * d * d and all(map(_is_plain, (matrices, *others)))
 
 
 def on_matrices(name: str, matrices: Tensor, *others: Tensor) -> Tensor:
@@ -154,7 +166,9 @@ def _in_threads(
 
 
 def _is_plain(tensor: Tensor) -> bool:
-    return tensor.is_cpu and tensor.dtype == torch.float64 and not tensor.requires_grad
+    """Whether NumPy can read it, and no gradient or `vmap` needs to follow it."""
+    followed = tensor.requires_grad or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    return type(tensor) is Tensor and tensor.is_cpu and tensor.dtype == torch.float64 and not followed
 
 
 def _array(tensor: Tensor) -> np.ndarray:

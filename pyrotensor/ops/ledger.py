@@ -32,7 +32,8 @@ class Page(NamedTuple):
 
     def at(self, clock: float) -> Message:
         """The messages, each to the power exp(-(the time since it was written))."""
-        return Message(self.precision, self.shift) * (self.written - clock).exp()
+        message = Message(self.precision, self.shift)
+        return message * (self.written - clock).exp() if clock else message
 
     def holding(self, message: Message, clock: float) -> "Page":
         return Page(message.precision, message.shift, self.start, torch.full_like(self.written, clock))

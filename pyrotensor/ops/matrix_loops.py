@@ -10,7 +10,7 @@ import numpy as np
 
 from pyrotensor.ops.loops import Array, compiled
 
-ABREAST = 32
+ABREAST = 64
 
 
 @compiled
@@ -103,3 +103,15 @@ def solutions(matrices: Array, work: Array, shifts: Array, out: Array) -> Any:
             for m in range(count):
                 out[start + m, i] = x[i, m] = x[i, m] * root[i, i, m]
     return positive
+
+
+@compiled
+def images(matrices: Array, work: Array, vectors: Array, out: Array) -> Any:
+    """Each matrix times its vector. These may be any square matrices."""
+    for m in range(len(matrices)):
+        for i in range(out.shape[1]):
+            result = 0.0
+            for j in range(vectors.shape[1]):
+                result += matrices[m, i, j] * vectors[m, j]
+            out[m, i] = result
+    return True

@@ -1,11 +1,14 @@
 """Tables, and which of their rows each entry reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
+
+SPARSE = 16  # rows of a table for each entry
 
 
 def cell_numbers(columns: list[Tensor]) -> Tensor:
@@ -14,6 +17,16 @@ def cell_numbers(columns: list[Tensor]) -> Tensor:
     for column in columns:
         numbers = (numbers * (int(column.max()) + 1) + column).unique(return_inverse=True)[1]
     return numbers
+
+
+def hashed(columns: list[Tensor]) -> Tensor:
+    """64 bits for each combination of whole numbers, which look random."""
+    bits = torch.zeros_like(columns[0])
+    for column in columns:
+        for _ in range(2):
+            bits.add_(column).add_(1).mul_(0x2545F4914F6CDD1D)
+            bits.bitwise_xor_(bits >> 31)
+    return bits
 
 
 @lru_cache
@@ -70,6 +83,21 @@ class Index:
         if other not in self._sorted:
             self._sorted[other] = Index(other.rows[self.order.rows], other.size)
         return self._sorted[other]
+
+
+def distinct_rows(indexes: Sequence[Index]) -> Tensor:
+    """The rows of one table that are read, in order. Counting is faster than sorting, unless few are."""
+    if indexes[0].size > SPARSE * len(indexes[0].rows):
+        return torch.cat([index.rows for index in indexes]).unique()
+    return sum((index.counts for index in indexes[1:]), indexes[0].counts).nonzero()[:, 0]
+
+
+def positions_in(rows: Tensor, index: Index) -> Tensor:
+    """Where each entry's row is among the `distinct_rows`."""
+    if index.size > SPARSE * len(index.rows):
+        return torch.searchsorted(rows, index.rows)
+    positions = torch.arange(len(rows), device=rows.device)
+    return rows.new_empty(index.size).index_copy_(0, rows, positions).index_select(0, index.rows)
 
 
 @dataclass(frozen=True)

@@ -3,31 +3,38 @@
 `log_density` maps one value of f per entry to log p(y | f) per entry. No derivative of it is needed.
 """
 
+import warnings
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pyrotensor.ops.kernels import GPU_CHUNK, known_true
 from pyrotensor.ops.sites import Tilt
 
 LogDensity = Callable[[Tensor], Tensor]
 AT_ONCE = 2**16  # values of f
+MOVES = 40  # of the nodes, at most
 MIN_VARIANCE = 1e-8  # the formulas below divide by the variance
 
 
 @lru_cache
-def gauss_hermite(count: int) -> tuple[Tensor, Tensor]:
+def gauss_hermite(
+    count: int, dtype: torch.dtype = torch.float64, device: Any = "cpu"
+) -> tuple[Tensor, Tensor]:
     """Nodes z and weights w, with sum w g(z) close to E[g(z)] for a standard normal z."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(count)
-    return torch.from_numpy(nodes), torch.from_numpy(weights / weights.sum())
+    return torch.from_numpy(nodes).to(device, dtype), torch.from_numpy(weights / weights.sum()).to(
+        device, dtype
+    )
 
 
 def rule_for(like: Tensor) -> tuple[Tensor, Tensor]:
     """Few entries leave wide beliefs, which need many nodes and can afford them."""
-    nodes, weights = gauss_hermite(96 if len(like) <= 1000 else 20)
-    return nodes.to(like), weights.to(like)
+    return gauss_hermite(96 if len(like) <= 1000 else 20, like.dtype, like.device)
 
 
 def expected_derivatives(
@@ -49,7 +56,7 @@ def tilt(log_density: LogDensity, mean: Tensor, variance: Tensor) -> Tilt:
     nodes, weights = rule_for(mean)
     variance = variance.clamp(min=MIN_VARIANCE)
     centre, std = mean, variance.sqrt()
-    for _ in range(40):
+    for _ in range(MOVES if mean.is_cpu else MOVES // 3):
         offsets = (centre - mean) + std * nodes[:, None]
         log_mass = _evaluate(log_density, centre, std, nodes) - offsets.square_().div_(2 * variance)
         log_mass += (weights.log() + nodes**2 / 2)[:, None]
@@ -58,7 +65,7 @@ def tilt(log_density: LogDensity, mean: Tensor, variance: Tensor) -> Tilt:
         spread = (nodes**2 @ mass - shift**2).clamp(min=0)
         log_evidence = log_mass.logsumexp(0) + std.log() - variance.log() / 2
         centre, tilted_variance = centre + std * shift, std**2 * spread
-        if bool(((shift.abs() < 2) & (spread > 0.3) & (spread < 2)).all()):
+        if known_true((shift.abs() < 2) & (spread > 0.3) & (spread < 2)):
             break
         beyond = shift.abs() > nodes[-2]
         std = std * torch.where(beyond, 2.0, spread.sqrt().clamp(min=0.25))
@@ -66,6 +73,8 @@ def tilt(log_density: LogDensity, mean: Tensor, variance: Tensor) -> Tilt:
 
 
 def _evaluate(log_density: LogDensity, centre: Tensor, std: Tensor, nodes: Tensor) -> Tensor:
-    at_once = max(AT_ONCE // max(len(centre), 1), 1)
-    values = torch.vmap(log_density, chunk_size=at_once)(centre + std * nodes[:, None]).contiguous()
+    at_once = max((AT_ONCE if centre.is_cpu else GPU_CHUNK) // max(len(centre), 1), 1)
+    with warnings.catch_warnings():  # vmap loops over the nodes for a few functions, and says so
+        warnings.filterwarnings("ignore", "There is a performance drop")
+        values = torch.vmap(log_density, chunk_size=at_once)(centre + std * nodes[:, None]).contiguous()
     return values.nan_to_num_(nan=-1e300, neginf=-1e300)

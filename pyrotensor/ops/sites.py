@@ -1,5 +1,6 @@
 """The sites of expectation propagation: one rank-1 Gaussian factor per entry and block."""
 
+from pyrotensor.ops import kernels
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -63,10 +64,10 @@ class Sites:
     def message(self) -> Message:
         """The product of each row's sites."""
         g, count = self.direction, len(self.direction)
-        weighted = Operand(g * self.precision[:, None], "na")
+        weighted, left = Operand(self.precision, "n"), Operand(g, "na")
         return Message(
-            per_row([weighted, Operand(g, "nb")], "ab", count, self.index),
-            per_row([Operand(g * self.shift[:, None], "na")], "a", count, self.index),
+            per_row([left, Operand(g, "nb"), weighted], "ab", count, self.index),
+            per_row([left, Operand(self.shift, "n")], "a", count, self.index),
         )
 
     def cavity(self, belief: Block) -> Block:
@@ -81,13 +82,17 @@ class Sites:
 
 
 def dot(left: Tensor, right: Tensor) -> Tensor:
-    return (left * right) @ left.new_ones(left.shape[1])
+    if left.shape[1] == 1:
+        return left[:, 0] * right[:, 0]
+    if left.shape != right.shape or len(left) < kernels.MANY:
+        return (left * right) @ left.new_ones(left.shape[1])
+    return per_entry([Operand(left, "na"), Operand(right, "na")], "", len(left))
 
 
 def entry_means(block: Block) -> Tensor:
     if block.index is None or block.widening is not None:
         return block.mean
-    return block.mean.index_select(0, block.index.rows)
+    return block.mean.squeeze(1).index_select(0, block.index.rows).view(-1, block.mean.shape[1])
 
 
 def covariance_times(block: Block, vectors: Tensor) -> Tensor:
@@ -95,6 +100,6 @@ def covariance_times(block: Block, vectors: Tensor) -> Tensor:
     assert block.covariance is not None
     if block.index is None:
         return vectors @ block.covariance[0]
-    return per_entry(
-        [Operand(block.covariance, "nab", block.index), Operand(vectors, "nb")], "a", len(vectors)
-    )
+    if vectors.shape[1] == 1:
+        return block.covariance.flatten().index_select(0, block.index.rows)[:, None] * vectors
+    return per_entry([Operand(block.covariance, "nba", block.index), Operand(vectors, "nb")], "a", len(vectors))

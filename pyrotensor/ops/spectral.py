@@ -1,15 +1,17 @@
 """Leading singular vectors of a sparse tensor's unfolding: a start that sees the signs of the factors."""
 
-import warnings
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from pyrotensor.ops.operands import Index, cell_numbers
+from pyrotensor.ops import shards
+from pyrotensor.ops.einsum import per_row
+from pyrotensor.ops.operands import Index, Operand, hashed
 
 ITERATIONS = 20
 SPARE = 4  # vectors beyond those asked for, which speed up the iteration
+ENOUGH = 2**18  # entries. Of more, a sample of the columns is used
 
 
 def leading_vectors(index: Index, others: Sequence[Index], values: Tensor, guess: Tensor) -> Tensor:
@@ -18,29 +20,43 @@ def leading_vectors(index: Index, others: Sequence[Index], values: Tensor, guess
     `guess` is random, (rows, k + SPARE). With few entries, the leading vectors of M M' show only which
     rows are busy. So outliers are clipped, busy rows and columns count less, and the diagonal is left out.
     """
-    rows = index.rows
-    columns = cell_numbers([other.rows for other in others] or [torch.zeros_like(rows)])
+    rows, columns, values = _unfolding(index, others, values)
     values = (values / values.square().mean().sqrt()).nan_to_num(0.0).clamp(-3, 3)
     weighted = values * _damping(rows, values) * _damping(columns, values)
-    # A column with one entry adds to the diagonal alone.
-    shared = columns.bincount()[columns] > 1
-    positions = torch.stack([rows[shared], columns[shared].unique(return_inverse=True)[1]])
-    wanted = guess.shape[1] - SPARE
-    if not positions.numel():
+    shared, wanted = (
+        columns.bincount()[columns] > 1,
+        guess.shape[1] - SPARE,
+    )  # the rest add only to the diagonal
+    if not shared.any():
         return guess[:, :wanted]
-    shape = (index.size, int(positions[1].max()) + 1)
-    matrix = torch.sparse_coo_tensor(positions, weighted[shared], shape, check_invariants=False).coalesce()
-    diagonal = matrix.values().square().new_zeros(index.size)
-    diagonal.index_add_(0, matrix.indices()[0], matrix.values().square())
-    with warnings.catch_warnings(action="ignore"):  # torch calls this layout a beta
-        left, right = matrix.to_sparse_csr(), matrix.t().to_sparse_csr()
+    cells, cell = (columns[shared] * index.size + rows[shared]).unique(return_inverse=True)
+    weights = Operand(values.new_zeros(len(cells)).index_add_(0, cell, weighted[shared]), "n")
+    columns = (cells // index.size).unique_consecutive(return_inverse=True)[1]
+    left, right = Index(cells % index.size, index.size), Index(columns, int(columns[-1]) + 1)
+    diagonal = per_row([weights, weights], "", len(cells), left)
     lift = (diagonal.max() - diagonal)[:, None]  # keeps the eigenvalues positive
+
+    def times(basis: Tensor) -> Tensor:
+        half = per_row([Operand(basis, "na", left), weights], "a", len(cells), right)
+        return per_row([Operand(half, "na", right), weights], "a", len(cells), left) + lift * basis
+
     basis = guess[:, : index.size]
     for _ in range(ITERATIONS):
-        basis = torch.linalg.qr(left @ (right @ basis) + lift * basis)[0].contiguous()
-    _, rotation = torch.linalg.eigh(basis.T @ (left @ (right @ basis) + lift * basis))
+        basis = torch.linalg.qr(times(basis))[0].contiguous()
+    rotation = torch.linalg.eigh(basis.T @ times(basis))[1]
+    rotation = rotation * rotation.gather(0, rotation.abs().argmax(0)[None]).sign()  # or rounding picks the signs
     vectors = (basis @ rotation).flip(1)[:, :wanted] * index.size**0.5
-    return torch.cat([vectors, guess[:, vectors.shape[1] : wanted]], dim=1)
+    return shards.first(torch.cat([vectors, guess[:, vectors.shape[1] : wanted]], dim=1))
+
+
+def _unfolding(index: Index, others: Sequence[Index], values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each entry's row, column and value. Which columns are sampled depends on their labels alone."""
+    hashes, rows = hashed([other.rows for other in others] or [torch.zeros_like(index.rows)]), index.rows
+    if (every := shards.count(len(values)) // ENOUGH) > 1:
+        lots = hashes % every
+        kept = (lots == min(shards.each(int(lots.min())))).nonzero()[:, 0]
+        rows, hashes, values = rows[kept], hashes[kept], values[kept]
+    return shards.joined(rows), shards.joined(hashes).unique(return_inverse=True)[1], shards.joined(values)
 
 
 def _damping(groups: Tensor, values: Tensor) -> Tensor:

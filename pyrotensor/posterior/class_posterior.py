@@ -13,6 +13,7 @@ from pyrotensor.errors import DataError, UnsupportedError, unknown
 from pyrotensor.posterior.class_predictions import ClassPredictions, concentrations
 from pyrotensor.posterior.parts import Summary
 from pyrotensor.posterior.posterior import Posterior
+from pyrotensor.posterior.result import Result
 from pyrotensor.posterior.rows import Rows, read_rows
 from pyrotensor.poutine.families import DirichletBelief
 from pyrotensor.priors.base import factor_site
@@ -67,6 +68,9 @@ class ClassPosterior(Posterior):
 
     def fold_in(self, rows: Rows) -> Posterior:
         raise _no_stream()
+
+    def _error(self, rows: Rows) -> dict[str, float]:
+        return Result._error(self, rows)
 
     def _moments(self, site: str, times: Any) -> Summary:
         if times is not None:

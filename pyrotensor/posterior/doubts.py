@@ -25,6 +25,8 @@ def doubts_about(posterior: Result, data: Observations, reader: ModelReader) -> 
             f"the expansion has a mass of {posterior.negative_mass:.2f} below zero, which is cut off: the "
             "rows may be too few for the columns, or the density too sharp for the size of the basis"
         )
+    if not posterior.converged:
+        doubts.append(_unfinished(posterior))
     if isinstance(fitted.model, Joint):
         return doubts
     yes_no = reader.observed["y"].fn.support is torch.distributions.constraints.boolean
@@ -34,7 +36,7 @@ def doubts_about(posterior: Result, data: Observations, reader: ModelReader) -> 
         doubts.append(
             "the data have only one time, which shows no rate of change; give a lengthscale, or more times"
         )
-    if yes_no and bool((data.values == data.values[0]).all()):
+    if yes_no and len(data) == fitted.entries and bool((data.values == data.values[0]).all()):
         doubts.append("the yes/no data has one class only; with_negatives() adds zeros to a table of events")
     sample = data._spread(20_000 if fitted.linearised else 2000)
     if Query(fitted, read_rows(fitted, sample)).collapsed():
@@ -43,3 +45,14 @@ def doubts_about(posterior: Result, data: Observations, reader: ModelReader) -> 
             "data may have no interactions between modes, or too few entries a label to show them"
         )
     return doubts
+
+
+def _unfinished(posterior: Result) -> str:
+    method, history = posterior.method, posterior.history
+    doubt = f"{method} has not converged in {len(history):,} {history.index.name}s"
+    if "r_hat" not in history:
+        return f"{doubt}; allow it more"
+    return (
+        f"{doubt}: R-hat is {history['r_hat'].iloc[-1]:.2f} or more on a tenth of the predictions. They "
+        "average over the chains, which may be in different modes; more draws or chains make that surer"
+    )

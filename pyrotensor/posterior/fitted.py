@@ -14,9 +14,10 @@ from pyrotensor.infer import ADF
 from pyrotensor.infer.method import Method
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.models import Decomposition
+from pyrotensor.ops import shards
 from pyrotensor.posterior.opening import Opening
 from pyrotensor.poutine.beliefs import Sampled, State
-from pyrotensor.poutine.families import Belief
+from pyrotensor.poutine.families import Belief, map_tensors
 from pyrotensor.poutine.stream import Stream
 
 
@@ -46,28 +47,32 @@ class Fitted:
     sampled: Sampled | None
 
     @classmethod
-    def of(
-        cls, model: Decomposition, data: Observations, state: State, method: Method, timed: bool
-    ) -> "Fitted":
+    def of(cls, model: Decomposition, data: Observations, method: Method, timed: bool) -> "Fitted":
+        """All but what the method finds, which `at` adds."""
         units, clock = model._units(data), clock_of(data) if timed else None
+        counts = shards.total(
+            *(data.index[mode].bincount(minlength=size) for mode, size in data.size.items())
+        )
+        opens = model.likelihood._standardises and not timed and units.by is None and not shards.active()
         return cls(
             model=model,
             labels=dict(data.labels),
             value=data._value_name,
             units=units,
-            entries=len(data),
-            beliefs=state.settled(),
-            empty={m: data.index[m].cpu().bincount(minlength=size) == 0 for m, size in data.size.items()},
+            entries=shards.count(len(data)),
+            beliefs={},
+            empty={mode: own.cpu() == 0 for mode, own in zip(data.size, counts, strict=True)},
             options=method if isinstance(method, ADF) else ADF(),
-            stream=state.stream,
-            opening=Opening.of(data)
-            if model.likelihood._standardises and not timed and units.by is None
-            else None,
+            stream=None,
+            opening=Opening.of(data) if opens else None,
             clock=clock,
             seen=(0.0, 0.0) if clock is None else (clock.start, clock.end),
             method=method._name,
-            sampled=state.sampled,
+            sampled=None,
         )
+
+    def at(self, state: State) -> "Fitted":
+        return replace(self, beliefs=dict(state.settled()), stream=state.stream, sampled=state.sampled)
 
     @property
     def linearised(self) -> bool:
@@ -91,6 +96,14 @@ class Fitted:
     def copy(self) -> "Fitted":
         empty = {mode: own.clone() for mode, own in self.empty.items()}
         return replace(self, empty=empty, stream=self.stream and self.stream.copy())
+
+    def to(self, device: torch.device) -> "Fitted":
+        """A fit that has no stream, on a device."""
+        beliefs = {name: map_tensors(lambda part: part.to(device), own) for name, own in self.beliefs.items()}
+        sampled = self.sampled and replace(
+            self.sampled, draws={n: x.to(device) for n, x in self.sampled.draws.items()}
+        )
+        return replace(self, beliefs=beliefs, sampled=sampled)
 
     def mark_seen(self, data: Observations) -> None:
         for mode, empty in self.empty.items():

@@ -119,6 +119,10 @@ class Posterior(Result):
             fold_in(self._fitted, read_rows(self._last, rows, with_values=True)), self._history.copy()
         )
 
+    def _error(self, rows: Rows) -> dict[str, float]:
+        name, error = self._predictions(read_rows(self._fitted, rows, with_values=True), warn=False).error()
+        return {f"validation_{name}": error}
+
     def _by_chain(self, data: Observations) -> np.ndarray:
         """Each row's mean under each stored draw, (chains, draws, rows)."""
         if (sampled := self._fitted.sampled) is None:

@@ -14,7 +14,7 @@ from pyrotensor.likelihoods.predictive import Predictive
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.isolation import isolated
 from pyrotensor.posterior.query import Query
-from pyrotensor.posterior.scores import scores
+from pyrotensor.posterior.scores import auc, scores
 
 COLUMNS = ["mean", "std", "lower", "upper", "mean_std"]
 _CHUNK = 2**13  # rows whose predictive distributions are held at once
@@ -45,12 +45,16 @@ class Predictions:
         return pd.DataFrame(table.T, self.rows._rows, COLUMNS), log_prob - np.log(self.scale)
 
     def scores(self) -> dict[str, float]:
-        with isolated(0, self.fitted.device):
-            support = self.likelihood._distribution(torch.zeros_like(self.rows.values), self.rows).support
-        encoded = self.likelihood._encode(self.rows, self.fitted.units, support)
+        encoded, yes_no = self._encoded()
         predictions, log_prob = self.table(0.9, encoded)
-        yes_no = support is torch.distributions.constraints.boolean
         return scores(predictions, (encoded if yes_no else self.rows.values).cpu().numpy(), log_prob, yes_no)
+
+    def error(self) -> tuple[str, float]:
+        """The AUC for yes/no values, and otherwise the RMSE. Neither needs the intervals."""
+        (encoded, yes_no), mean = self._encoded(), self.means()[0]
+        if yes_no:
+            return "auc", auc(mean, encoded.cpu().numpy() == 1)
+        return "rmse", float(np.sqrt(np.mean((self.rows.values.cpu().numpy() - mean) ** 2)))
 
     def means(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's mean, and the std of that mean."""
@@ -82,6 +86,13 @@ class Predictions:
                     )
                     result[start + k] = (given.sample() if noisy else given.mean).cpu().numpy()
         return self.offset + self.scale * result
+
+    def _encoded(self) -> tuple[Tensor, bool]:
+        """The rows' values as the likelihood takes them, and whether they are yes or no."""
+        with isolated(0, self.fitted.device):
+            support = self.likelihood._distribution(torch.zeros_like(self.rows.values), self.rows).support
+        yes_no = support is torch.distributions.constraints.boolean
+        return self.likelihood._encode(self.rows, self.fitted.units, support), yes_no
 
     @cached_property
     def _moments(self) -> tuple[Tensor, Tensor]:

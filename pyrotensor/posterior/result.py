@@ -60,6 +60,10 @@ class Result:
     def __repr__(self) -> str:
         return f"Posterior of {self.model!r}\n  data: {self._data()}\n  method: {self._history}"
 
+    def _error(self, rows: Any) -> dict[str, float]:
+        """One figure for held-out rows, under its name in the history."""
+        return {"validation_nll": self.score(rows)["nll"]}  # type: ignore[attr-defined]
+
     def _data(self) -> str:
         raise NotImplementedError
 

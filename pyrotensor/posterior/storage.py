@@ -4,7 +4,8 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, fields, is_dataclass
 from os import PathLike
 from pathlib import Path
@@ -51,7 +52,8 @@ _FAMILIES: dict[str, Any] = {
 }
 
 
-def write(path: str | PathLike[str], fitted: Fitted, history: History) -> None:
+def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any = None) -> None:
+    """`mark` is a checkpoint's."""
     stream = fitted.stream
     groups: dict[str, Any] = {f"beliefs/{site}": belief for site, belief in fitted.beliefs.items()}
     if fitted.opening is not None:
@@ -93,11 +95,26 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History) -> None:
         and {key: getattr(stream, key) for key in _COUNTERS}
         | {key: list(getattr(stream, key)) for key in ("ledgers", "beliefs", "noise")},
         "digest": _digest(tensors),
-    }
+    } | ({"checkpoint": mark} if mark else {})
     _write_atomically(Path(path), safetensors.torch.save(tensors, {_KEY: json.dumps(header)}))
 
 
 def read(path: str | PathLike[str], classes: Iterable[type]) -> tuple[Fitted, History]:
+    with _opened(path) as (file, header):
+        tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+        if _digest(tensors) != header["digest"]:
+            raise DataError(f"{path} is damaged: its numbers are not those that were saved")
+        return _unpack(header, tensors, classes)
+
+
+def read_mark(path: str | PathLike[str]) -> dict[str, Any]:
+    with _opened(path) as (_, header):
+        return dict(header.get("checkpoint", {}))
+
+
+@contextmanager
+def _opened(path: str | PathLike[str]) -> Iterator[tuple[Any, Any]]:
+    """The file and its header."""
     if not Path(path).is_file():
         raise DataError(f"cannot read {path}: there is no such file")
     try:
@@ -107,10 +124,7 @@ def read(path: str | PathLike[str], classes: Iterable[type]) -> tuple[Fitted, Hi
                 raise DataError(
                     f"{path} has format version {header['version']}, and needs a newer pyrotensor"
                 )
-            tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-        if _digest(tensors) != header["digest"]:
-            raise DataError(f"{path} is damaged: its numbers are not those that were saved")
-        return _unpack(header, tensors, classes)
+            yield file, header
     except DataError:
         raise
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError) as error:

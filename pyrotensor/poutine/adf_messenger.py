@@ -1,21 +1,21 @@
 """Assumed density filtering."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import add, sub
 from typing import cast
 
 import torch
 
 from pyrotensor.errors import DataError, unknown
-from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.gaussian import Message, matvec
 from pyrotensor.ops.ledger import Page
 from pyrotensor.poutine import stream_start
 from pyrotensor.poutine.beliefs import Beliefs, State
 from pyrotensor.poutine.cmm_sweep import cmm_sweep
 from pyrotensor.poutine.descent import mode_is_sound
 from pyrotensor.poutine.ep_messenger import DAMPING, ep_sweep
-from pyrotensor.poutine.families import Belief, PrecisionBelief, map_tensors
+from pyrotensor.poutine.families import Belief, GaussianBelief, PrecisionBelief, map_tensors
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.narrowed import Batch
 from pyrotensor.poutine.noise import GaussianNoise
@@ -104,8 +104,9 @@ class ADFMessenger(SweepMessenger):
             beliefs |= stream_start.first_noise(batch, beliefs)
         figures = _test(batch, beliefs)
         starting = [name for name in batch.factors() if name in pages and pages[name].written.isinf().any()]
-        pages |= {name: _started(name, pages[name], batch, stream, guess, generator) for name in starting}
-        _recall(batch, stream, {name: pages[name] for name in starting}, beliefs)
+        for name in starting:
+            before, pages[name] = batch.past[name], _started(name, pages[name], batch, stream, guess, generator)
+            _recall(batch, stream, {name: pages[name]}, beliefs, before)
 
         best = self._sweeps(batch, beliefs, figures["log_predictive"], stream.entries)
         rich = batch.entries >= RICH * max(map(len, batch.rows.values()), default=1)
@@ -182,11 +183,16 @@ def _started(
     return page._replace(start=torch.where(new[:, None], steps, page.start))
 
 
-def _recall(batch: Batch, stream: Stream, pages: dict[str, Page], beliefs: dict[str, Belief]) -> None:
+def _recall(batch: Batch, stream: Stream, pages: dict[str, Page], beliefs: dict[str, Belief], before: Message | None = None) -> None:
     """Put the stream's past into `batch`, and the beliefs that it gives into `beliefs`."""
     for name, page in pages.items():
-        batch.past[name] = stream.past(batch.blocks[name], page)
-        beliefs[name] = batch.blocks[name].combine(batch.past[name], stream.beliefs)
+        past = batch.past[name] = stream.past(batch.blocks[name], page)
+        if before is not None and before.precision is past.precision and type(beliefs[name]) is GaussianBelief:
+            own = cast(GaussianBelief, beliefs[name])  # only its mean moves, which needs no inverse
+            step = matvec(own.covariance.reshape(past.precision.shape), past.shift - before.shift)
+            beliefs[name] = replace(own, mean=own.mean + step.reshape(own.mean.shape))
+        else:
+            beliefs[name] = batch.blocks[name].combine(past, stream.beliefs)
 
 
 def _test(batch: Batch, beliefs: dict[str, Belief]) -> dict[str, float]:

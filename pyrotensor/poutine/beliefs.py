@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -55,12 +56,15 @@ class State:
     priors: Mapping[str, BlockPrior] | None = None  # of the stream's last batch, until it is settled
     guess: dict[str, Belief] = field(default_factory=dict)
     sampled: Sampled | None = None
-    _random: Random | None = None
+    _random: dict[int, Random] = field(default_factory=dict)
 
-    def random(self, device: torch.device) -> Random:
-        """A sampler's random numbers, which are not those of its start."""
-        self._random = self._random or Random(self.seed ^ 0x5EED, device)
-        return self._random
+    def random(self, device: torch.device, source: int = 0) -> Random:
+        """A sampler's random numbers. Those for a shard's own entries need a `source` of their own."""
+        if source not in self._random:
+            self._random[source] = Random(
+                int(np.random.SeedSequence([self.seed, source]).generate_state(1)[0]), device
+            )
+        return self._random[source]
 
     def follow(self, stream: Stream, priors: Mapping[str, BlockPrior]) -> None:
         self.stream, self.priors = stream, priors

@@ -38,7 +38,7 @@ def direction(
         return (
             2 * _random_like(torch.rand, mean[:1] if name in graph.chains else mean, generator) - 1
         ).expand_as(mean)
-    precision, shift = surrogate(site.noise, predictors[site], beliefs, caution=1.0)
+    precision, shift = surrogate(site.noise, predictors[site], beliefs, caution=1.0, certain=True)
     others = [other for other in indexes.values() if other and other is not index]
     guess = _random_like(torch.randn, mean.new_empty(index.size, mean[0].numel() + SPARE), generator)
     vectors = leading_vectors(index, others, shift - precision * predictors[site].mean(), guess)

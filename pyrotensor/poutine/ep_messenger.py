@@ -3,9 +3,12 @@
 from collections.abc import Container, Mapping
 from typing import cast
 
+import psutil
+import torch
 from torch import Tensor
 
 from pyrotensor.errors import DataError
+from pyrotensor.ops import shards
 from pyrotensor.ops.linearised import Linearised
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.sites import Sites
@@ -29,6 +32,21 @@ def check_damping(damping: float) -> None:
         )
 
 
+def memory_needed(graph: Graph) -> int:
+    """In bytes. An entry has a site and a cavity for each block, and the block in hand has copies of both."""
+    total = 0
+    for site in graph.observed:
+        sizes = [graph.latent[name].blocks[1] for name in site.linear.indexes]
+        total += 8 * site.linear.count * (sum(3 * d + 4 for d in sizes) + 4 * max(sizes, default=0) + 12)
+    return max(shards.each(total))
+
+
+def memory_held(graph: Graph) -> int:
+    device = graph.observed[0].noise.y.device
+    own = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
+    return min(shards.each(own))
+
+
 class EPMessenger(SweepMessenger):
     """Keeps a Gaussian site for each entry and block, and refits it against the cavity: all else.
 
@@ -39,6 +57,15 @@ class EPMessenger(SweepMessenger):
         check_damping(damping)
         super().__init__(beliefs)
         self.damping = damping
+
+    def read(self) -> Graph:
+        graph = super().read()
+        if (needed := memory_needed(graph)) > (held := memory_held(graph)):
+            raise DataError(
+                f"ep's sites would need about {needed / 2**30:,.1f} GiB, and this device has "
+                f"{held / 2**30:,.1f}. cmm, gibbs and adf keep none"
+            )
+        return graph
 
     def sweep(self, graph: Graph, state: State) -> dict[str, float]:
         if pruning.is_due(graph, state.sweeps):
@@ -84,14 +111,14 @@ def ep_sweep(
         for site in graph.readers(name):
             _divide_out(site, name, predictors[site], state)
 
-    moments, log_loo = {}, 0.0
+    moments, log_loo = {}, []
     for site, predictor in predictors.items():
         mean, variance = predictor.mean(), predictor.variance()
         tilt = site.noise.tilt(mean, variance, beliefs)
         moments[site] = tilt.moments(mean, variance)
-        log_loo += float(tilt.log_evidence.sum())
+        log_loo.append(tilt.log_evidence.sum())
     graph.update_parents(beliefs, moments)
-    return {"log_loo": log_loo}
+    return {"log_loo": float(*shards.total(torch.stack(log_loo).sum()))}
 
 
 def _refit_wide(

@@ -202,7 +202,7 @@ class PrecisionBelief:
     def _halves(self) -> Tensor:
         """shape, shape - 1/2, ...: the arguments of the multivariate gamma function."""
         d = self.rate.shape[-1] if self.is_matrix else 1
-        return self.shape[..., None] - torch.arange(d).to(self.shape) / 2
+        return self.shape[..., None] - torch.arange(d, dtype=self.shape.dtype, device=self.shape.device) / 2
 
 
 class GaussianDraw(GaussianBelief):

@@ -5,6 +5,7 @@ from typing import cast
 
 from torch import Tensor
 
+from pyrotensor.ops import shards
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.random import Random
@@ -41,11 +42,11 @@ class GibbsMessenger(SweepMessenger):
 
     def sweep(self, graph: Graph, state: State) -> dict[str, float]:
         state.sites.clear()
-        beliefs, random = state.beliefs, state.random(graph.observed[0].noise.y.device)
+        beliefs, device = state.beliefs, graph.observed[0].noise.y.device
         for name, site in graph.latent.items():
             if name in graph.blocks and not isinstance(beliefs[name], GaussianDraw):
                 beliefs[name] = GaussianDraw.at(beliefs[name].mean, site.block_dims)
-        drawing = _Drawing(graph, random)
+        drawing, random = _Drawing(graph, state.random(device)), state.random(device, 1 + shards.rank())
         predictors = {site: site.linear.predictor(beliefs) for site in graph.observed}
         natural = {site: _natural(site, own, beliefs, random) for site, own in predictors.items()}
         visit(drawing, graph.operands, predictors, natural, beliefs)

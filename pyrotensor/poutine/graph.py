@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import reduce
 from operator import add
+from typing import cast
 
 from torch import Tensor
 
 from pyrotensor.errors import DataError
+from pyrotensor.ops import shards
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.poutine.block_prior import BlockPrior
 from pyrotensor.poutine.chain_prior import ChainPrior, first_point, is_chain, point_log_prior
@@ -63,14 +65,14 @@ class Graph:
         for name in self.operands:
             if name not in self.blocks:
                 raise unsupported(name, "it is in a predictor, but its prior is not Gaussian")
+        self.entries = shards.count(sum(site.linear.count for site in self.observed))
+        for curve in (curve for site in self.observed for curve in site.linear.curves if shards.active()):
+            names = set(curve.names) & set(self.latent)
+            raise unsupported(names, "across processes, it goes through pt.entrywise")
 
     def readers(self, name: str) -> list[Observed]:
         """The observed sites whose predictors hold a latent."""
         return [site for site in self.observed if name in site.linear.indexes]
-
-    @property
-    def entries(self) -> int:
-        return sum(site.linear.count for site in self.observed)
 
     @property
     def is_gaussian(self) -> bool:
@@ -79,9 +81,10 @@ class Graph:
 
     @property
     def is_yes_no(self) -> bool:
-        return not self.is_gaussian and all(
+        own = not self.is_gaussian and all(
             bool((s.noise.y.square() == s.noise.y).all()) for s in self.observed
         )
+        return all(shards.each(own))
 
     @property
     def chains(self) -> dict[str, ChainPrior]:
@@ -181,4 +184,5 @@ class Graph:
                 total -= self.blocks[name].divergence(beliefs)
             elif isinstance(belief, PrecisionBelief) and name in self.precisions:
                 total -= belief.divergence(self.precisions[name])
-        return float(total + sum(point_log_prior(site, beliefs[n].mean) for n, site in self.points.items()))
+        points = sum(point_log_prior(site, beliefs[n].mean) for n, site in self.points.items())
+        return float(shards.first(cast(Tensor, total + points)))

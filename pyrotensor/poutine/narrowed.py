@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.ops.gaussian import Message
-from pyrotensor.ops.operands import Index
+from pyrotensor.ops.operands import Index, distinct_rows, positions_in
 from pyrotensor.poutine.families import Belief, GaussianBelief
 from pyrotensor.poutine.graph import Graph, Moments
 from pyrotensor.poutine.latent import GaussianPrior
@@ -25,7 +25,7 @@ class Narrowed(Graph):
         self.latent, self.precisions = graph.latent, dict(graph.precisions)
         self.blocks = {n: prior.take(rows[n]) if n in rows else prior for n, prior in graph.blocks.items()}
         self.observed, self.operands = [], graph.operands
-        self.past = {}
+        self.past, self.entries = {}, 0
 
 
 class Batch(Narrowed):
@@ -42,6 +42,7 @@ class Batch(Narrowed):
         super().__init__(graph, self.rows)
         indexes: dict[tuple[Index, int], Index] = {}
         self.observed = [_renumbered(site, self.rows, indexes) for site in graph.observed]
+        self.entries = graph.entries
         self.noise = [
             name for name in graph.precisions if any(name in s.noise.parents for s in self.observed)
         ]
@@ -72,7 +73,7 @@ def _rows_read(graph: Graph) -> dict[str, Tensor]:
     for name in (name for name in graph.operands if name not in graph.chains):
         if indexes := tuple(i for site in graph.readers(name) if (i := site.linear.indexes[name])):
             if indexes not in found:
-                found[indexes] = torch.cat([index.rows for index in indexes]).unique()
+                found[indexes] = distinct_rows(indexes)
             rows[name] = found[indexes]
     return rows
 
@@ -83,6 +84,6 @@ def _renumbered(site: Observed, rows: Mapping[str, Tensor], done: dict[tuple[Ind
     for name, index in site.linear.indexes.items():
         if index is not None and name in rows:
             if (key := (index, id(rows[name]))) not in done:
-                done[key] = Index(torch.searchsorted(rows[name], index.rows), len(rows[name]))
+                done[key] = Index(positions_in(rows[name], index), len(rows[name]))
             linear.indexes[name] = done[key]
     return replace(site, linear=linear)

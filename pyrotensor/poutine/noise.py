@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyrotensor.ops import quadrature
+from pyrotensor.ops import kernels, quadrature, shards
 from pyrotensor.ops.quadrature import LogDensity
 from pyrotensor.ops.sites import Tilt
 from pyrotensor.poutine.families import Belief
@@ -23,14 +24,16 @@ class GaussianNoise:
     def __init__(self, y: Tensor, weight: Tensor, precision: Precision) -> None:
         self.y, self.weight, self.precision, self.parents = y, weight, precision, precision.parents
 
+    @cached_property
     def spread(self) -> float:
         """The values' variance, or for equal values their square, or 1."""
-        return float(self.y.var(correction=0)) or float(self.y.square().mean()) or 1.0
+        mean, variance = shards.moments(self.y)
+        return variance if variance > 1e-28 * mean**2 else mean**2 or 1.0
 
     def natural(self, beliefs: Beliefs) -> tuple[Tensor, Tensor]:
         """The precision and the shift of the likelihood, as a Gaussian in f."""
         precision = self.precision.mean(beliefs)[..., 0, 0] * self.weight
-        return precision, precision * self.y
+        return precision, torch.mul(precision, self.y, out=kernels.empty(self.y))
 
     def tilt(self, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> Tilt:
         precision = self.precision.mean(beliefs)[..., 0, 0]
@@ -58,11 +61,11 @@ class GaussianNoise:
             (count * (precision[..., 0, 0] / (2 * math.pi)).log()).sum() - (precision * squares).sum()
         ) / 2
 
-    def _statistics(self, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> tuple[Tensor, Tensor]:
+    def _statistics(self, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> tuple[Tensor, ...]:
         shape = self.precision.mean(beliefs).shape
-        squares = (self.y - mean).square_().add_(variance).mul_(self.weight)
-        return self.weight.expand_as(self.y).sum_to_size(shape[:-2]), squares[:, None, None].sum_to_size(
-            shape
+        squares = torch.sub(self.y, mean, out=kernels.empty(mean)).square_().add_(variance).mul_(self.weight)
+        return shards.total(
+            self.weight.expand_as(self.y).sum_to_size(shape[:-2]), squares[:, None, None].sum_to_size(shape)
         )
 
 
@@ -98,6 +101,12 @@ class AnyNoise:
     def at_means(self, beliefs: Beliefs) -> LogDensity:
         return self.log_density({name: beliefs[name].mean for name in self.parents})
 
+    def expected_derivatives(self, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> tuple[Tensor, ...]:
+        """E[g], E[g'] and -E[g''] for the log density g. With one variance, of 0, a rule gives them."""
+        if self.rule is not None and variance.dim() == 0:
+            return self.rule.tilt(self.y, mean, variance)
+        return quadrature.expected_derivatives(self.at_means(beliefs), mean, variance)
+
     def tilt(self, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> Tilt:
         if self.rule is not None:
             return self.rule.tilt(self.y, mean, variance)
@@ -115,13 +124,14 @@ class AnyNoise:
                 slope += weight * first.detach()
                 if first.requires_grad:
                     curvature += weight * torch.autograd.grad(first.sum(), t)[0]
-        t = t.detach()
+        t, (slope, curvature) = t.detach(), shards.total(slope, curvature)
         # The floor keeps both parts positive, and a step short, where the density is not concave.
         shape = torch.maximum(-(t**2) * curvature, 2 * t * slope.abs())
         return shape, shape / t - slope
 
     def expected_log_density(self, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> Tensor:
-        return quadrature.expected_derivatives(self.at_means(beliefs), mean, variance)[0].sum()
+        return shards.total(self.expected_derivatives(mean, variance, beliefs)[0].sum())[0]
 
     def log_likelihood(self, f: Tensor, beliefs: Beliefs) -> Tensor:
-        return self.at_means(beliefs)(f).sum()
+        each = self.at_means(beliefs)(f) if self.rule is None else self.tilt(f, f.new_zeros(()), beliefs)[0]
+        return shards.total(each.sum())[0]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.kernels import known_true
 from pyrotensor.poutine.block_prior import BlockPrior, take_rows
 from pyrotensor.poutine.families import Belief, GaussianBelief, SparseBelief
 from pyrotensor.poutine.reader import Site
@@ -52,7 +53,7 @@ class SparsePrior(BlockPrior):
             belief = SparseBelief(gaussian.mean, gaussian.covariance, tilted.probability, precision, shift)
             moved = (tilted.mean - belief.mean).square() / belief.variance
             new = (1 / tilted.variance - cavity[0]).clamp(*bounds)
-            if torch.maximum(moved.sqrt(), (new - precision).abs() * belief.variance).max() < SETTLED:
+            if known_true(torch.maximum(moved.sqrt(), (new - precision).abs() * belief.variance) < SETTLED):
                 break
             shift = shift.lerp(tilted.mean * (new + cavity[0]) - cavity[1], STEP)
             precision = precision.lerp(new, STEP)

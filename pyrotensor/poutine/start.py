@@ -48,7 +48,7 @@ def start(graph: Graph, state: State) -> None:
             beliefs[name] = graph.prior(name, beliefs)
         elif beliefs[name].mean.shape != site.shape:
             raise other_shape(name, site.shape, beliefs[name].mean.shape)
-    factors = [name for name in graph.factors() if name in new]
+    factors = [name for name in graph.factors() if name in new] if new else []
     if not factors:
         return
     # A chain would take the factors' share of the signal too.
@@ -127,7 +127,7 @@ def _warm_up(
         predictors = {site: _certain(site, beliefs) for site in graph.observed}
     for _ in range(SWEEPS if graph.is_multilinear else 1):
         _least_squares(graph, names, predictors, beliefs, CONFIDENCE)
-    moments = {site: (p.mean(), torch.zeros_like(p.offset)) for site, p in predictors.items()}
+    moments = {site: (p.mean(), p.offset.new_zeros(())) for site, p in predictors.items()}
     graph.update_parents(beliefs, moments)
     total = sum(float(site.noise.expected_log_density(*moments[site], beliefs)) for site in moments)
     return total / max(graph.entries, 1), beliefs
@@ -163,7 +163,7 @@ def _confident(
     """The likelihood as a Gaussian in f, to the power `confidence`. Unknown noise has the values' spread."""
     noise = site.noise
     if not isinstance(noise, GaussianNoise) or not noise.parents:
-        precision, shift = surrogate(noise, predictor, beliefs, caution=1.0)
+        precision, shift = surrogate(noise, predictor, beliefs, caution=1.0, certain=True)
         return confidence * precision, confidence * shift
-    precision = confidence / noise.spread() * noise.weight
+    precision = confidence / noise.spread * noise.weight
     return precision, precision * noise.y

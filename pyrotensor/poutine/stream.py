@@ -23,7 +23,7 @@ from pyrotensor.poutine.families import (
 )
 from pyrotensor.poutine.graph import Graph
 from pyrotensor.poutine.narrowed import Batch, Narrowed
-from pyrotensor.poutine.stream_start import start_message
+from pyrotensor.poutine.stream_start import with_start
 from pyrotensor.poutine.tracing import unsupported
 from pyrotensor.poutine.track import Track
 
@@ -178,7 +178,7 @@ class Stream:
     def past(self, prior: BlockPrior, page: Page) -> Message:
         """All that stands beside `prior` for the rows of `page`: their entries so far, and their start."""
         evidence = page.at(self.clock)
-        return evidence + start_message(page.start, prior, self.beliefs) if page.start.any() else evidence
+        return with_start(evidence, page.start, prior, self.beliefs) if page.start.any() else evidence
 
     def settle(self, priors: Mapping[str, BlockPrior]) -> dict[str, Belief]:
         """Every latent's belief, at a cost that follows the tables' rows."""

@@ -49,17 +49,19 @@ def steps_toward(mean: Tensor, prior: BlockPrior, parents: Mapping[str, Belief])
     return ((mean - belief.mean) / belief.variance.sqrt()).reshape(prior.rows, prior.d)
 
 
-def start_message(steps: Tensor, prior: BlockPrior, parents: Mapping[str, Belief]) -> Message:
-    """The message that moves each row's prior by its step. A row without one keeps its prior.
+def with_start(evidence: Message, steps: Tensor, prior: BlockPrior, parents: Mapping[str, Belief]) -> Message:
+    """`evidence`, times the message that moves each row's prior by its step. A row may have none.
 
     A prior that is not learned is narrowed too. Otherwise the components that the data do not need
     would keep its whole variance, and every interval would be too wide.
     """
     own = prior.message({name: parents[name] for name in prior.parents})
-    extra = steps.any(1).to(steps) * (0 if prior.parents else FIXED_PRECISION - 1)
     moved = matvec(own.precision, steps * own.precision.diagonal(dim1=1, dim2=2).rsqrt())
+    if prior.parents:
+        return Message(evidence.precision, evidence.shift + moved)
+    extra = steps.any(1).to(steps) * (FIXED_PRECISION - 1)
     narrowing = own * extra
-    return Message(narrowing.precision, narrowing.shift + (1 + extra[:, None]) * moved)
+    return evidence + Message(narrowing.precision, narrowing.shift + (1 + extra[:, None]) * moved)
 
 
 def shift_message(steps: Tensor, prior: BlockPrior, parents: Mapping[str, Belief]) -> Message:
@@ -96,7 +98,7 @@ def first_noise(graph: Graph, beliefs: Mapping[str, Belief]) -> dict[str, Belief
     for site in graph.observed:
         if isinstance(site.noise, GaussianNoise) and len(site.noise.parents) == 1 and site.linear.indexes:
             (name,) = site.noise.parents
-            wanted = (NETWORK_NOISE_PRECISION if site.linear.wide else NOISE_PRECISION) / site.noise.spread()
+            wanted = (NETWORK_NOISE_PRECISION if site.linear.wide else NOISE_PRECISION) / site.noise.spread
             prior, now = graph.precisions[name], site.noise.precision.mean(beliefs).mean()
             noise[name] = replace(prior, rate=prior.rate * now / wanted)
     return noise

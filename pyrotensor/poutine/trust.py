@@ -1,10 +1,13 @@
 """Moving a block no further than its functions' tangents hold."""
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import add
 
 import torch
 from torch import Tensor
 
+from pyrotensor.ops import kernels, shards
 from pyrotensor.ops.gaussian import Message, invert, matvec
 from pyrotensor.ops.linearised import Linearised
 from pyrotensor.ops.predictor import Predictor
@@ -26,6 +29,8 @@ def combine_within_reach(
 
     `weights` has each predictor's precision in f. Neither a linear function nor a fixed point is affected.
     """
+    summed = reduce(add, messages)
+    messages = [Message(*shards.total(summed.precision, summed.shift))]
     new = graph.combine(name, beliefs, messages)
     bent = {
         p: w
@@ -43,7 +48,7 @@ def combine_within_reach(
             rows = excess.new_zeros(predictor.count, dtype=torch.long) if index is None else index.rows
             rise, miss = predictor.miss(name, move[rows])
             excess.index_add_(0, rows, weight * (miss**2 - MISS * rise**2))
-        if (held := excess < 1).all():
+        if kernels.known_true(held := excess < 1):
             break
         move = torch.where(held[:, None], move, move / 2)
     if move is whole:

@@ -6,7 +6,7 @@ import torch
 
 import pyrotensor as pt
 from pyrotensor.likelihoods import NegativeBinomial, Poisson, StudentT
-from pyrotensor.likelihoods.predictive import Mixture
+from pyrotensor.likelihoods.predictive import OverPredictor
 from tests.helpers import MODES, planted, quick_fit, rmse
 
 RNG, TABLE = np.random.default_rng(0), planted((10, 8, 4), rank=1, entries=1500, signal=0.6, bias=0.3)
@@ -75,7 +75,7 @@ def test_their_own_parameters_are_learned():
 def test_intervals_are_the_predictive_distributions(likelihood, cdf, probability, float64):
     mean, variance = torch.tensor([-30.0, -1.0, 0.5, 4.0, 9.0]), torch.tensor([1, 0.01, 0.3, 0.1, 1.0])
     with pt.posterior.isolation.isolated(0, mean.device):
-        bound = Mixture(likelihood.distribution, mean, variance).quantile(probability).numpy()
+        bound = OverPredictor(likelihood.distribution, mean, variance).quantile(probability).numpy()
     f = mean.numpy() + variance.sqrt().numpy() * scipy.stats.norm.ppf((np.arange(4000)[:, None] + 0.5) / 4000)
     assert (cdf(bound, f).mean(0) > probability - 1e-3).all()
     assert (cdf(bound - 1e-6, f).mean(0) < probability + 1e-3).all()

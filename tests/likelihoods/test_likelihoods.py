@@ -9,7 +9,7 @@ import torch
 
 import pyrotensor as pt
 from pyrotensor.distributions import Probit
-from pyrotensor.likelihoods.predictive import Mixture
+from pyrotensor.likelihoods.predictive import OverPredictor
 from tests.helpers import MODES, Logistic, planted, quick_fit, rmse
 
 
@@ -69,7 +69,7 @@ def test_other_units_give_the_same_predictions_in_those_units(frame, scale, offs
 def test_a_predictive_mixture_agrees_with_monte_carlo(given, float64):
     mean, variance = torch.tensor([-1.0, 0.5, 4.0]), torch.tensor([0.01, 0.3, 0.1])
     with pyro.validation_enabled(False):
-        mixture = Mixture(given, mean, variance)
+        mixture = OverPredictor(given, mean, variance)
         quantiles = {p: mixture.quantile(p) for p in (0.05, 0.95)}
     parts = given(mean + variance.sqrt() * torch.randn(200_000, 3))
     draws = parts.sample()
@@ -85,7 +85,7 @@ def test_the_probits_predictions_equal_the_mixtures(float64):
     mean, variance = torch.tensor([-1.0, 0.5, 2.0]), torch.tensor([0.01, 0.3, 2.0])
     exact, mixture = (
         pt.likelihoods.Probit()._predictive(mean, variance, {}, None),
-        Mixture(Probit, mean, variance),
+        OverPredictor(Probit, mean, variance),
     )
     for name in ("mean", "variance", "mean_variance"):
         torch.testing.assert_close(getattr(exact, name), getattr(mixture, name))

@@ -1,0 +1,37 @@
+"""One process's shard of the entries, numbered as all the others are."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+
+from pyrotensor.data.labels import factorize
+from pyrotensor.data.observations import Observations
+from pyrotensor.data.vocabulary import Vocabulary
+from pyrotensor.errors import DataError
+from pyrotensor.ops import shards
+
+
+def agreed(data: Observations) -> Observations:
+    """With the labels of all shards, in the order that one table of all their rows would give them."""
+    require_same("columns", (data.modes, data._value_name, data._time_name))
+    index, labels = {}, {}
+    for mode in data.modes:
+        every = shards.each(data.labels[mode])
+        known = Vocabulary(every[0])
+        positions = [np.arange(len(known)), *map(known.number, every[1:])][shards.rank()]
+        order, labels[mode] = factorize(pd.Series(known.index))
+        index[mode] = torch.from_numpy(order[positions]).to(data.values.device)[data.index[mode]]
+    if (clock := data._own_clock()) is not None:
+        require_same("kind of times", clock.kind)
+        clocks = shards.each(clock)
+        clock = replace(clocks[0], start=min(own.start for own in clocks), end=max(own.end for own in clocks))
+    return replace(data, index=index, labels=labels, _clock=clock)
+
+
+def require_same(what: str, own: object) -> None:
+    first, *others = shards.each(own)
+    for rank, other in enumerate(others, 1):
+        if other != first:
+            raise DataError(f"processes 0 and {rank} differ in their {what}: {first} and {other}")

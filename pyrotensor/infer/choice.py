@@ -1,0 +1,34 @@
+"""The method that a fit gets when none is named. docs/inference.md gives the measurements behind it."""
+
+from torch import Tensor
+
+from pyrotensor.errors import UnsupportedError
+from pyrotensor.infer.cmm import CMM
+from pyrotensor.infer.ep import EP
+from pyrotensor.infer.method import Method
+from pyrotensor.infer.svi import SVI
+from pyrotensor.ops import shards
+from pyrotensor.poutine.class_graph import has_classes
+from pyrotensor.poutine.ep_messenger import memory_held, memory_needed
+from pyrotensor.poutine.graph import Graph
+from pyrotensor.poutine.linear import IndexCache
+from pyrotensor.poutine.reader import ModelReader
+
+KURTOSIS = 25  # a Gaussian's is 3
+
+
+def best_method(reader: ModelReader) -> Method:
+    if has_classes(reader):
+        return CMM()
+    try:
+        graph = Graph(reader, IndexCache())
+    except UnsupportedError:
+        return SVI()
+    outliers = graph.is_gaussian and any(_has_outliers(site.noise.y) for site in graph.observed)
+    return EP() if (outliers or graph.is_yes_no) and 2 * memory_needed(graph) < memory_held(graph) else CMM()
+
+
+def _has_outliers(values: Tensor) -> bool:
+    """Whether a few values are so far out that `cmm` would bend the factors to them."""
+    mean, variance = shards.moments(values)
+    return shards.moments((values - mean).square_())[1] > (KURTOSIS - 1) * variance**2

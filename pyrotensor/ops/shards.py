@@ -1,0 +1,78 @@
+"""Sums over the entries of all processes, where each holds a shard. Elsewhere, each function does nothing.
+
+Every process has all the beliefs, and must reach these calls in the same order.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+import torch.distributed as group
+from torch import Tensor
+
+_SHARDED = ContextVar("sharded", default=False)
+
+
+@contextmanager
+def sharded(on: bool) -> Iterator[None]:
+    token = _SHARDED.set(on)
+    try:
+        yield
+    finally:
+        _SHARDED.reset(token)
+
+
+def active() -> bool:
+    return _SHARDED.get()
+
+
+def rank() -> int:
+    return group.get_rank() if active() else 0
+
+
+def processes() -> int:
+    return group.get_world_size() if active() else 1
+
+
+def total(*parts: Tensor) -> tuple[Tensor, ...]:
+    """The sum of each over the processes, in one exchange."""
+    if not active():
+        return parts
+    flat = torch.cat([part.flatten() for part in parts])
+    group.all_reduce(flat)
+    sums = flat.split([part.numel() for part in parts])
+    return tuple(own.reshape(part.shape) for own, part in zip(sums, parts, strict=True))
+
+
+def each(value: Any) -> list[Any]:
+    """Every process's value, in the order of their ranks."""
+    if not active():
+        return [value]
+    values: list[Any] = [None] * processes()
+    group.all_gather_object(values, value)
+    return values
+
+
+def count(own: int) -> int:
+    return sum(each(own))
+
+
+def joined(own: Tensor) -> Tensor:
+    """Every process's tensor, end to end along the last axis."""
+    return torch.cat(each(own.cpu()), -1).to(own.device) if active() else own
+
+
+def first(own: Tensor) -> Tensor:
+    """The first process's tensor. A choice made from it cannot differ between processes by rounding."""
+    if active():
+        group.broadcast(own := own.clone(memory_format=torch.contiguous_format), 0)
+    return own
+
+
+def moments(values: Tensor) -> tuple[float, float]:
+    """The mean and the variance."""
+    sums, size = total(values.sum(), values.new_tensor(len(values)))
+    mean = sums / size
+    return float(mean), float(total((values - mean).square_().sum())[0] / size)

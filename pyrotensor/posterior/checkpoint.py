@@ -1,0 +1,95 @@
+"""A saved posterior that says which fit it is on the way to, so that the same call can go on from it."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable
+from dataclasses import fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pyrotensor.data import Observations
+from pyrotensor.data.sharded import require_same
+from pyrotensor.errors import DataError, UnsupportedError, require_positive
+from pyrotensor.infer.method import Method
+from pyrotensor.ops import shards
+from pyrotensor.ops.operands import hashed
+from pyrotensor.posterior import storage
+from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.posterior.history import History
+from pyrotensor.posterior.result import Result
+
+
+class Checkpoint:
+    """`earlier` is what the file holds, if there is one, and `finished` says whether that fit had ended."""
+
+    def __init__(
+        self,
+        path: str | PathLike[str],
+        every: float,
+        blank: Fitted,
+        data: Observations,
+        method: Method,
+        seed: int,
+    ) -> None:
+        self.path, self.every, self.written = (
+            Path(path),
+            require_positive("checkpoint_every", every),
+            time.monotonic(),
+        )
+        if not method._long:
+            raise UnsupportedError(
+                f"{method._name} cannot resume from a checkpoint; cmm, ep, gibbs, svi and em can"
+            )
+        if self.path.is_dir() or not os.access(self.path.parent, os.W_OK):
+            raise DataError(
+                f"cannot write {path}: a checkpoint must be a file in a folder that you can write to"
+            )
+        self.fit, self.writes = _fingerprint(blank, data, method, seed), shards.rank() == 0
+        self.earlier: tuple[Fitted, History] | None = None
+        self.finished = False
+        if self.path.exists():
+            mark = storage.read_mark(path)
+            if mark.get("fit") != self.fit:
+                raise DataError(
+                    f"{path} is no checkpoint of this model, data, method and seed: name another file"
+                )
+            fitted, history = storage.read(path, _classes(blank.model))
+            self.earlier, self.finished = (fitted.to(data.values.device), history), mark["finished"]
+        require_same(f"steps in {path}, which they must share", self.earlier and self.earlier[1].steps)
+
+    def write_if_due(self, snapshot: Callable[[], Result]) -> None:
+        if self.writes and time.monotonic() - self.written > self.every:
+            self.write(snapshot(), finished=False)
+
+    def write(self, posterior: Result, finished: bool) -> None:
+        if self.writes:
+            storage.write(
+                self.path, posterior._fitted, posterior._history, {"fit": self.fit, "finished": finished}
+            )
+            self.written = time.monotonic()
+
+
+def _fingerprint(blank: Fitted, data: Observations, method: Method, seed: int) -> str:
+    """It does not depend on the entries' order, or on how they are cut into shards."""
+    numbers = [own.contiguous().view(torch.int64) for own in (data.values, data.times) if own is not None]
+    (entries,) = shards.total(hashed([*data.index.values(), *numbers]).sum())
+    options = {
+        name: own if isinstance(own, int | float) else type(own).__name__
+        for name, own in vars(method).items()
+    }
+    labels = [list(map(str, own)) for own in blank.labels.values()]
+    described = [blank.model.to_dict(), method._name, options, int(seed), labels, int(entries)]
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()
+
+
+def _classes(part: Any) -> list[type]:
+    """Those of a model and of all its parts, some of which may be the user's own."""
+    if hasattr(part, "to_dict"):
+        return [type(part), *(kind for own in fields(part) for kind in _classes(getattr(part, own.name)))]
+    items = part.values() if hasattr(part, "values") else part if isinstance(part, tuple) else ()
+    return [kind for own in items for kind in _classes(own)]
