@@ -38,7 +38,9 @@ def svi_curve(train: pt.Observations, test: pt.Observations, rank: int, steps: i
     def guide(batch: Tensor) -> None:
         for mode, size in sizes.items():
             loc = pyro.param(f"{mode}.loc", lambda size=size: 0.5 * torch.rand(size, rank))
-            std = pyro.param(f"{mode}.std", lambda loc=loc: torch.full_like(loc, 0.05), dist.constraints.positive)
+            std = pyro.param(
+                f"{mode}.std", lambda loc=loc: torch.full_like(loc, 0.05), dist.constraints.positive
+            )
             pyro.sample(mode, dist.Normal(loc, std).to_event(2))
 
     pyro.set_rng_seed(seed)

@@ -1,8 +1,8 @@
 """The specialist tools that pyrotensor is measured against. They come with the extra `peers`."""
 
-import logging
 import contextlib
 import io
+import logging
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -21,7 +21,12 @@ import pyrotensor as pt
 
 
 def smurff_steps(
-    train: pt.Observations, test: pt.Observations, rank: int, sweeps: tuple[int, int], threads: int = 1, seed: int = 0
+    train: pt.Observations,
+    test: pt.Observations,
+    rank: int,
+    sweeps: tuple[int, int],
+    threads: int = 1,
+    seed: int = 0,
 ) -> Iterator[tuple[float, float]]:
     """The seconds and the test error after each of its sweeps of burn-in and of sampling.
 
@@ -30,7 +35,10 @@ def smurff_steps(
     yes_no = is_yes_no(train)
 
     def table(data: pt.Observations) -> object:
-        values, shape = (data.values - (0.5 if yes_no else train.values.mean())).numpy(), tuple(train.size.values())
+        values, shape = (
+            (data.values - (0.5 if yes_no else train.values.mean())).numpy(),
+            tuple(train.size.values()),
+        )
         index = {mode: own.numpy().astype(np.int32) for mode, own in data.index.items()}
         if len(shape) == 2:
             return scipy.sparse.coo_matrix((values, list(index.values())), shape)
@@ -38,10 +46,17 @@ def smurff_steps(
 
     options = {"threshold": 0.0} if yes_no else {}
     sampler = smurff.TrainSession(
-        ["normal"] * len(train.modes), num_latent=rank, burnin=sweeps[0], nsamples=sweeps[1],
-        num_threads=threads, seed=seed, **options,
+        ["normal"] * len(train.modes),
+        num_latent=rank,
+        burnin=sweeps[0],
+        nsamples=sweeps[1],
+        num_threads=threads,
+        seed=seed,
+        **options,
     )
-    sampler.addTrainAndTest(table(train), table(test), smurff.ProbitNoise(0.0) if yes_no else smurff.AdaptiveNoise())
+    sampler.addTrainAndTest(
+        table(train), table(test), smurff.ProbitNoise(0.0) if yes_no else smurff.AdaptiveNoise()
+    )
     began = time.perf_counter()
     sampler.init()
     while status := sampler.step():
@@ -49,14 +64,16 @@ def smurff_steps(
         yield time.perf_counter() - began, getattr(status, names[status.phase != "Sample"])
 
 
-def smurff_session(train: pt.Observations, test: pt.Observations, rank: int, sweeps: int) -> tuple[float, float]:
+def smurff_session(
+    train: pt.Observations, test: pt.Observations, rank: int, sweeps: int
+) -> tuple[float, float]:
     """The test RMSE and the seconds, on one thread. Half the sweeps are burn-in."""
     *_, (seconds, rmse) = smurff_steps(train, test, rank, (sweeps // 2, sweeps // 2))
     return rmse, seconds
 
 
 def myfm_curve(train: pt.Observations, test: pt.Observations, rank: int, budget: float, seed: int) -> Curve:
-    """A factorisation machine by Gibbs sampling, on one thread. It predicts by its draws' latest two thirds."""
+    """A factorisation machine by Gibbs sampling, on one thread. It averages its last 2/3 of draws."""
 
     def one_hot(data: pt.Observations) -> Any:
         parts = [scipy.sparse.eye(size, format="csr")[data.index[m].numpy()] for m, size in data.size.items()]
@@ -77,14 +94,18 @@ def myfm_curve(train: pt.Observations, test: pt.Observations, rank: int, budget:
     began = time.perf_counter()
     with contextlib.redirect_stderr(io.StringIO()):  # its progress bar
         machine.fit(
-            rows, train.values.numpy(), n_iter=1000, n_kept_samples=1, group_shapes=list(train.size.values()),
+            rows,
+            train.values.numpy(),
+            n_iter=1000,
+            n_kept_samples=1,
+            group_shapes=list(train.size.values()),
             callback=after_sweep,
         )
     return curve
 
 
 def pyttb_curve(train: pt.Observations, test: pt.Observations, rank: int, budget: float, seed: int) -> Curve:
-    """Least squares, with no prior. Only a dense tensor can have missing cells, so in a large one they are 0."""
+    """Least squares, with no prior. Only a dense tensor can have missing cells; a large one has zeros."""
     cells, shape = np.stack([own.numpy() for own in train.index.values()], 1), tuple(train.size.values())
     values, curve, spent, fit = train.values.numpy(), [], 0.0, "random"
     if dense := np.prod(shape) < 10**7:
@@ -98,7 +119,9 @@ def pyttb_curve(train: pt.Observations, test: pt.Observations, rank: int, budget
     while spent < budget and len(curve) < 12:
         began = time.perf_counter()
         if dense:
-            fit = pyttb.gcp_opt(tensor, rank, Objectives.GAUSSIAN, LBFGSB(maxiter=5), fit, mask, printitn=0)[0]
+            fit = pyttb.gcp_opt(tensor, rank, Objectives.GAUSSIAN, LBFGSB(maxiter=5), fit, mask, printitn=0)[
+                0
+            ]
         else:
             fit = pyttb.cp_als(tensor, rank, maxiters=1, init=fit, printitn=0)[0]
         spent += time.perf_counter() - began

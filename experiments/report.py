@@ -22,7 +22,9 @@ def chosen(options: Any) -> list[Any]:
     return [option for option in options if str(option) in sys.argv] or list(options)
 
 
-def synthetic(entries: int, shape: tuple[int, ...] = (20_000, 10_000, 1000), rank: int = 10) -> pt.Observations:
+def synthetic(
+    entries: int, shape: tuple[int, ...] = (20_000, 10_000, 1000), rank: int = 10
+) -> pt.Observations:
     """A noisy CP tensor, at random cells."""
     rng, values = np.random.default_rng(0), np.zeros(entries)
     cells = np.stack([rng.integers(size, size=entries, dtype=np.int32) for size in shape], 1)
@@ -38,7 +40,11 @@ def is_yes_no(data: pt.Observations) -> bool:
 def error(predictions: np.ndarray, test: pt.Observations) -> float:
     """The RMSE, or for yes/no values the AUC."""
     values = test.values.numpy()
-    return auc(predictions, values == 1) if is_yes_no(test) else float(np.mean((predictions - values) ** 2) ** 0.5)
+    return (
+        auc(predictions, values == 1)
+        if is_yes_no(test)
+        else float(np.mean((predictions - values) ** 2) ** 0.5)
+    )
 
 
 def error_of_the_mean(train: pt.Observations, test: pt.Observations) -> float:

@@ -1,4 +1,4 @@
-"""What does a pass, a prediction and a sweep cost, on one thread, and how does a sweep grow with the entries?"""
+"""On one thread, what do a pass and a prediction cost, and how does a sweep grow with the entries?"""
 
 import multiprocessing
 import statistics
@@ -38,7 +38,10 @@ def beside_smurff() -> None:
         "a pass of CP(8), with biases": seconds(lambda: pt.fit(pt.CP(8), train, "adf")),
         "a million rows, with intervals": seconds(lambda: posterior.predict(rows)),
     }
-    print_table({"on acc": name, "seconds": f"{s:.2f}", "SMURFF sweeps": f"{s / sweep:.1f}"} for name, s in times.items())
+    print_table(
+        {"on acc": name, "seconds": f"{s:.2f}", "SMURFF sweeps": f"{s / sweep:.1f}"}
+        for name, s in times.items()
+    )
 
 
 def sweep_of(entries: int, method: Any) -> tuple[float, float]:
@@ -55,7 +58,12 @@ def growth() -> None:
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         results = pool.starmap(sweep_of, runs, chunksize=1)
     print_table(
-        {"method": method._name, "entries": f"{entries:,}", "seconds a sweep": sweep, "peak GB": f"{peak:.2f}"}
+        {
+            "method": method._name,
+            "entries": f"{entries:,}",
+            "seconds a sweep": sweep,
+            "peak GB": f"{peak:.2f}",
+        }
         for (entries, method), (sweep, peak) in zip(runs, results, strict=True)
     )
     print(f"\nTen times the entries take {results[1][0] / results[0][0]:.1f} times as long.\n")
@@ -71,7 +79,12 @@ def limits(sweep: float, entries: int, modes: int = 3) -> None:
         "reading the rows, at main memory's rate": (8 * numbers, 8 * len(long) / seconds(long.sum)),
     }
     print_table(
-        {"limit": name, "billions a second": f"{rate / 1e9:.1f}", "seconds": work / rate, "the sweep over it": f"{sweep * rate / work:.1f}"}
+        {
+            "limit": name,
+            "billions a second": f"{rate / 1e9:.1f}",
+            "seconds": work / rate,
+            "the sweep over it": f"{sweep * rate / work:.1f}",
+        }
         for name, (work, rate) in rates.items()
     )
 

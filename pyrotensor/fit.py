@@ -1,7 +1,7 @@
 """`pt.fit`: run one inference method on one model."""
 
-import time
 import os
+import time
 import warnings
 from datetime import timedelta
 from os import PathLike

@@ -1,6 +1,5 @@
 """The probit distribution of a yes/no value."""
 
-from pyrotensor.ops.kernels import known_true
 import math
 from typing import Any, ClassVar
 
@@ -9,6 +8,7 @@ import torch
 from pyro.distributions import constraints
 from torch import Tensor
 
+from pyrotensor.ops.kernels import known_true
 from pyrotensor.ops.random import Random
 from pyrotensor.ops.sites import Tilt
 

@@ -70,7 +70,9 @@ class ADF(Method):
         elif self.shuffle and len(sizes) > 1:
             order = torch.randperm(len(data), generator=stream.generator())
         for positions in order.split(sizes):
-            poutine.adf(program.model, beliefs, inner=self.inner, forget=forget)(data._take(positions)._for_sweeps())
+            poutine.adf(program.model, beliefs, inner=self.inner, forget=forget)(
+                data._take(positions)._for_sweeps()
+            )
             sums, count, forget = beliefs.diagnostics, len(positions), 0.0
             figures = {
                 "size": float(count),

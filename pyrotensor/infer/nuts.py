@@ -1,10 +1,14 @@
 """Pyro's No-U-Turn sampler, one draw at a time."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import pyro
+import torch
 from pyro.infer.autoguide.initialization import init_to_value
+from pyro.infer.mcmc.util import initialize_model
+from torch import Tensor
 
 from pyrotensor.infer.method import Program
 from pyrotensor.infer.sampler import Chain, Sampler, Values
@@ -15,7 +19,7 @@ from pyrotensor.poutine.reader import ModelReader
 from pyrotensor.poutine.site_beliefs import family
 from pyrotensor.poutine.tracing import unsupported
 
-DEPTH = 7  # a draw takes at most 2 to this power steps, each of which runs the model
+DEPTH = 7  # a draw takes at most 2 to this power steps
 _REFUSED = {
     "sparse": ("its prior has a point mass", "cmm, ep, adf and svi"),
     "chain": ("it is a process that predictions need at other times", "cmm, ep and svi"),
@@ -50,13 +54,43 @@ class NUTS(Sampler):
             program.model(data)
         state.beliefs = initial_beliefs(program.model, data, reader) | state.beliefs
         start = init_to_value(values={name: belief.mean for name, belief in state.beliefs.items()})
-        kernel = pyro.infer.NUTS(
-            program.model, max_tree_depth=DEPTH, max_plate_nesting=1, init_strategy=start
+        free, potential, transforms, _ = initialize_model(
+            program.model, (data,), max_plate_nesting=1, init_strategy=start
         )
-        kernel.setup(self.warmup, data)
-        free = kernel.initial_params
+
+        def split(vector: Tensor) -> dict[str, Tensor]:
+            parts = vector.split([own.numel() for own in free.values()])
+            return {
+                name: part.reshape(own.shape) for (name, own), part in zip(free.items(), parts, strict=True)
+            }
+
+        # One vector, and a trace in place of the model's own run, make a step several times faster.
+        position = {"all": torch.cat([own.detach().flatten() for own in free.values()])}
+        with warnings.catch_warnings(action="ignore"):
+            traced = torch.jit.trace(
+                lambda vector: potential(split(vector)), position["all"], check_trace=False
+            )
+
+        def energy(own: Values) -> Tensor:
+            try:
+                with torch.jit.optimized_execution(False):
+                    return traced(own["all"])
+            except (
+                RuntimeError
+            ) as error:  # a step has gone so far that a matrix is no longer positive definite
+                if "positive-definite" not in str(error):
+                    raise
+                return own["all"].sum() * torch.nan
+
+        kernel = pyro.infer.NUTS(potential_fn=energy, max_tree_depth=DEPTH)
+        kernel.initial_params = position
+        kernel.setup(self.warmup)
         while True:
-            free = kernel.sample(free)
-            values = {name: kernel.transforms[name].inv(own.detach()) for name, own in free.items()}
-            divergences = len(kernel.diagnostics()["divergences"]) if self.warmup < kernel._t else 0
-            yield values, {"step_size": float(kernel.step_size), "divergences": float(divergences)}
+            position = kernel.sample(position)
+            values = {
+                name: transforms[name].inv(own) for name, own in split(position["all"].detach()).items()
+            }
+            yield (
+                values,
+                {"step_size": float(kernel.step_size), "divergences": float(len(kernel._divergences))},
+            )

@@ -70,7 +70,9 @@ def add_contraction(
 def suits(matrices: Tensor, *others: Tensor) -> bool:
     """Whether `on_matrices` is faster than LAPACK."""
     d = matrices.shape[-1]
-    return d <= SMALL and matrices.numel() >= MANY_MATRICES * d * d and all(map(_is_plain, (matrices, *others)))
+    return (
+        d <= SMALL and matrices.numel() >= MANY_MATRICES * d * d and all(map(_is_plain, (matrices, *others)))
+    )
 
 
 def on_matrices(name: str, matrices: Tensor, *others: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ from pyrotensor.ops.operands import Operand
 class Predictor:
     """f = offset + the sum of `terms`, for each entry. `offset` has one value per entry.
 
-    A term's moments are kept until one of its blocks is replaced.
+    A term's moments are kept until one of its blocks is replaced, but not the variances of millions.
     """
 
     def __init__(self, terms: Sequence[Term], offset: Tensor, blocks: Mapping[str, Block]) -> None:
@@ -55,6 +55,8 @@ class Predictor:
         for term, other in combinations_with_replacement(self.terms, 2):
             if shared(term, other, self.blocks):
                 total.add_(self._covariance(term, other), alpha=1 if term is other else 2)
+                if self.count >= kernels.HUGE:
+                    self._covariances.clear()
         return total.clamp_(min=0)
 
     def gradient(self, name: str) -> Tensor:

@@ -1,12 +1,12 @@
 """The sites of expectation propagation: one rank-1 Gaussian factor per entry and block."""
 
-from pyrotensor.ops import kernels
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from pyrotensor.ops import kernels
 from pyrotensor.ops.einsum import per_entry, per_row
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.moments import Block
@@ -102,4 +102,6 @@ def covariance_times(block: Block, vectors: Tensor) -> Tensor:
         return vectors @ block.covariance[0]
     if vectors.shape[1] == 1:
         return block.covariance.flatten().index_select(0, block.index.rows)[:, None] * vectors
-    return per_entry([Operand(block.covariance, "nba", block.index), Operand(vectors, "nb")], "a", len(vectors))
+    return per_entry(
+        [Operand(block.covariance, "nba", block.index), Operand(vectors, "nb")], "a", len(vectors)
+    )

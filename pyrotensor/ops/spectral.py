@@ -44,7 +44,9 @@ def leading_vectors(index: Index, others: Sequence[Index], values: Tensor, guess
     for _ in range(ITERATIONS):
         basis = torch.linalg.qr(times(basis))[0].contiguous()
     rotation = torch.linalg.eigh(basis.T @ times(basis))[1]
-    rotation = rotation * rotation.gather(0, rotation.abs().argmax(0)[None]).sign()  # or rounding picks the signs
+    rotation = (
+        rotation * rotation.gather(0, rotation.abs().argmax(0)[None]).sign()
+    )  # or rounding picks the signs
     vectors = (basis @ rotation).flip(1)[:, :wanted] * index.size**0.5
     return shards.first(torch.cat([vectors, guess[:, vectors.shape[1] : wanted]], dim=1))
 

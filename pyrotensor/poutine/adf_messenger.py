@@ -105,7 +105,10 @@ class ADFMessenger(SweepMessenger):
         figures = _test(batch, beliefs)
         starting = [name for name in batch.factors() if name in pages and pages[name].written.isinf().any()]
         for name in starting:
-            before, pages[name] = batch.past[name], _started(name, pages[name], batch, stream, guess, generator)
+            before, pages[name] = (
+                batch.past[name],
+                _started(name, pages[name], batch, stream, guess, generator),
+            )
             _recall(batch, stream, {name: pages[name]}, beliefs, before)
 
         best = self._sweeps(batch, beliefs, figures["log_predictive"], stream.entries)
@@ -183,11 +186,21 @@ def _started(
     return page._replace(start=torch.where(new[:, None], steps, page.start))
 
 
-def _recall(batch: Batch, stream: Stream, pages: dict[str, Page], beliefs: dict[str, Belief], before: Message | None = None) -> None:
+def _recall(
+    batch: Batch,
+    stream: Stream,
+    pages: dict[str, Page],
+    beliefs: dict[str, Belief],
+    before: Message | None = None,
+) -> None:
     """Put the stream's past into `batch`, and the beliefs that it gives into `beliefs`."""
     for name, page in pages.items():
         past = batch.past[name] = stream.past(batch.blocks[name], page)
-        if before is not None and before.precision is past.precision and type(beliefs[name]) is GaussianBelief:
+        if (
+            before is not None
+            and before.precision is past.precision
+            and type(beliefs[name]) is GaussianBelief
+        ):
             own = cast(GaussianBelief, beliefs[name])  # only its mean moves, which needs no inverse
             step = matvec(own.covariance.reshape(past.precision.shape), past.shift - before.shift)
             beliefs[name] = replace(own, mean=own.mean + step.reshape(own.mean.shape))

@@ -51,7 +51,8 @@ def aligned_classes(draws: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def with_moments_of(draws: Tensor, site: Site) -> Belief:
     """Few draws show little of a block's correlations, which are shrunk to keep it positive definite."""
-    mean, kind = draws.double().mean(0), family(site)
+    draws = draws.double()
+    mean, kind = draws.mean(0), family(site)
     if kind == "real":
         deviations, d = (draws - mean).reshape(len(draws), *site.blocks).transpose(0, 1), site.blocks[1]
         covariance = deviations.mT @ deviations / len(draws)

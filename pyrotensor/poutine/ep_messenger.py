@@ -33,11 +33,11 @@ def check_damping(damping: float) -> None:
 
 
 def memory_needed(graph: Graph) -> int:
-    """In bytes. An entry has a site and a cavity for each block, and the block in hand has copies of both."""
+    """In bytes, as measured. An entry has a site and a cavity for each block, and a sweep makes copies."""
     total = 0
     for site in graph.observed:
         sizes = [graph.latent[name].blocks[1] for name in site.linear.indexes]
-        total += 8 * site.linear.count * (sum(3 * d + 4 for d in sizes) + 4 * max(sizes, default=0) + 12)
+        total += 8 * site.linear.count * (sum(4 * d + 16 for d in sizes) + 4 * max(sizes, default=0))
     return max(shards.each(total))
 
 

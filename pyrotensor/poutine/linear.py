@@ -70,6 +70,7 @@ class IndexCache:
 
     previous: list[Index] = field(default_factory=list)
     current: list[Index] = field(default_factory=list)
+    may_change: bool = True  # the caller may write to an index between runs
 
     def next_run(self) -> None:
         self.previous, self.current = self.current, []
@@ -86,7 +87,7 @@ class IndexCache:
                 raise DataError(f"site {site!r} has {size} rows, but its index spans {least} to {most}")
             if least < 0:
                 return self.get(rows.long() % size, size, site)
-            index = Index(rows.to(torch.int64, copy=True), size)
+            index = Index(rows.to(torch.int64, copy=self.may_change), size)
         if index not in self.current:
             self.current.append(index)
         return index

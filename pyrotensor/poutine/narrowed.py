@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import reduce
 from operator import add
 
-import torch
 from torch import Tensor
 
 from pyrotensor.ops.gaussian import Message

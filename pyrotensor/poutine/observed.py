@@ -39,7 +39,7 @@ def read_observed(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> 
             {site.name, *sites_of(fn.log_prob(y))}, f"{site.name!r} is not one number for each entry"
         )
     y, weight = y.expand(shape).reshape(-1), weight.to(y.device)
-    y = torch.where(weight > 0, y, 0.0)
+    y = y if (weight > 0).all() else torch.where(weight > 0, y, 0.0)
     parts: Sum | None
     if type(fn).__name__ == "Normal" and (parts := as_sum(fn.loc)) is not None:
         precision = Precision(fn)

@@ -89,6 +89,7 @@ def _warmed(
     steps = {
         n: direction(graph, n, predictors, beliefs, generator) * beliefs[n].variance.sqrt() for n in factors
     }
+    del predictors  # each holds a few numbers for every entry
     tried: list[tuple[float, dict[str, Belief]]] = []
     for attempt in range(min(STARTS if graph.is_multilinear else 1, BUDGET // max(graph.entries, 1)) or 1):
         own = {

@@ -53,6 +53,7 @@ class SweepMessenger(ModelReader):
 
     def sweeps(self, fn: Callable[..., Any], *args: Any) -> Iterator[dict[str, float]]:
         """Each sweep's diagnostics, without end. The data stay the same, so `fn` runs only once."""
+        self.state.indexes.may_change = False
         with self:
             fn(*args)
         while True:
