@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import pyrotensor as pt
 from pyrotensor.models import Biases
@@ -20,6 +21,14 @@ Curve = list[tuple[float, float]]  # seconds, and the test RMSE or AUC
 def chosen(options: Any) -> list[Any]:
     """Those that the command line names, or all of them if it names none."""
     return [option for option in options if str(option) in sys.argv] or list(options)
+
+
+def load(name: str) -> tuple[pt.Observations, pt.Observations]:
+    """Fold 0 of a benchmark, or the demo's split of the flights."""
+    if name != "flights":
+        return pt.datasets.load(name)
+    cells = pd.read_csv(OUT.parent / "data" / "flights.csv").query("flights >= 10")
+    return pt.Observations.from_frame(cells, ["carrier", "dest", "month", "hour"], "delay").split()
 
 
 def synthetic(

@@ -32,3 +32,9 @@ def require_positive(name: str, value: object) -> float:
     if isinstance(value, bool) or not hasattr(value, "__float__") or not 0 < value.__float__() < float("inf"):
         raise DataError(f"{name} must be a positive number, not {value!r}")
     return float(value.__float__())
+
+
+def require_seed(seed: object) -> int:
+    if isinstance(seed, bool) or not hasattr(seed, "__index__") or not 0 <= seed.__index__() < 2**63:
+        raise DataError(f"seed must be a whole number from 0, not {seed!r}")
+    return int(seed.__index__())

@@ -22,11 +22,11 @@ def read_chunks(*arguments: Any, **options: Any) -> Iterator[Observations]:
             bar.update(len(part.frame))
 
 
-def fit_chunks(model: Decomposition, chunks: Iterator[Observations], seed: int) -> Posterior:
+def fit_chunks(model: Decomposition, chunks: Iterator[Observations], options: dict[str, Any]) -> Posterior:
     """Doubts about the first chunk's values stand only if it is the whole file."""
     first = next(chunks)
     with warnings.catch_warnings(record=True) as doubts:
-        posterior = fit(model, first, "adf", seed=seed, progress=False)
+        posterior = fit(model, first, "adf", progress=False, **options)
     for chunk in chunks:
         posterior.update(chunk)
         doubts = [doubt for doubt in doubts if "ignores the data's times" in str(doubt.message)]

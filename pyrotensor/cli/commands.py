@@ -1,6 +1,7 @@
 """The subcommands and their flags."""
 
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,15 @@ import click
 
 from pyrotensor.cli.chunks import fit_chunks, read_chunks
 from pyrotensor.cli.describe import RANK, describe_model
-from pyrotensor.cli.output import summary, write_csv
+from pyrotensor.cli.output import means_of_folds, summary, write_csv
+from pyrotensor.compare import compare as compare_models
 from pyrotensor.data import Observations
 from pyrotensor.data.files import read_tables
 from pyrotensor.data.labels import ISO_DATE
 from pyrotensor.errors import DataError, UnsupportedError
 from pyrotensor.fit import METHODS
 from pyrotensor.fit import fit as fit_model
-from pyrotensor.models import Density
+from pyrotensor.models import Decomposition, Density
 from pyrotensor.models.joint import Joint
 from pyrotensor.posterior import Posterior, load
 
@@ -38,15 +40,36 @@ def _spelling(command: Callable[..., None]) -> Callable[..., None]:
     return dayfirst(encoding(command))
 
 
+def _table(command: Callable[..., None]) -> Callable[..., None]:
+    """The file to fit, its columns, and the flags that every fit has."""
+    options = [
+        click.argument("file"),
+        click.option(
+            "--modes",
+            metavar="A,B",
+            help="Two or more label columns, or a density's columns. A .tns file needs none.",
+        ),
+        click.option(
+            "--value", metavar="COLUMN", help="The values. Without it, each row is an event of value 1."
+        ),
+        click.option(
+            "--time", metavar="COLUMN", help="The times, as numbers or dates, for a model such as BCTT."
+        ),
+        click.option(
+            "--likelihood",
+            metavar="NAME",
+            help="Gaussian (the default), Probit, Poisson, NegativeBinomial or StudentT.",
+        ),
+        click.option("--seed", default=0, show_default=True),
+        click.option("--device", metavar="NAME", help="cuda fits on a GPU."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 @commands.command()
-@click.argument("file")
-@click.option(
-    "--modes",
-    metavar="A,B",
-    help="Two or more label columns, or a density's columns. A .tns file needs none.",
-)
-@click.option("--value", metavar="COLUMN", help="The values. Without it, each row is an event of value 1.")
-@click.option("--time", metavar="COLUMN", help="The times, as numbers or dates, for a model such as BCTT.")
+@_table
 @click.option(
     "--model",
     default="CP",
@@ -54,14 +77,14 @@ def _spelling(command: Callable[..., None]) -> Callable[..., None]:
     help="CP (the default), Tucker, Neural, NeuralKernel, LatentClass, Density, a preset, or a file.",
 )
 @click.option("--rank", metavar="R", help=f"A number, or for Tucker one for each mode.  [default: {RANK}]")
-@click.option(
-    "--likelihood",
-    metavar="NAME",
-    help="Gaussian (the default), Probit, Poisson, NegativeBinomial or StudentT.",
-)
 @click.option("--method", metavar="NAME", help=f"{', '.join(METHODS)}. By default, the best for the model.")
-@click.option("--seed", default=0, show_default=True)
 @click.option("--out", required=True, type=Path, metavar="MODEL", help="Where to save the posterior.")
+@click.option(
+    "--checkpoint", type=Path, metavar="FILE", help="Write the fit here every minute, and go on from it."
+)
+@click.option(
+    "--distributed", is_flag=True, help="Under torchrun: each process reads FILE with its number for {rank}."
+)
 @_DECIMAL
 @_spelling
 def fit(
@@ -72,21 +95,71 @@ def fit(
     likelihood: str | None,
     method: str | None,
     seed: int,
+    device: str | None,
     out: Path,
+    checkpoint: Path | None,
+    distributed: bool,
     **reading: Any,
 ) -> None:
     """Fit a model to a CSV, TSV, Parquet or .tns FILE, or to - for standard input, and save the posterior."""
-    decomposition = describe_model(model, rank, likelihood)
+    decomposition, process = (
+        describe_model(model, rank, likelihood),
+        os.environ.get("RANK", "0") if distributed else "0",
+    )
+    if distributed and "{rank}" not in file:
+        raise DataError(
+            "with --distributed, FILE must hold {rank}, or every process would read the same rows"
+        )
+    file = file.replace("{rank}", process) if distributed else file
     _check_output(out, file, model)
-    names = None if modes is None else [name.strip() for name in modes.split(",")]
     method = method.lower() if method else decomposition._method
-    if isinstance(decomposition, Density):
-        posterior = fit_model(decomposition, _read_columns(file, names, **reading), method, seed=seed)
-    elif method == "adf":
-        posterior = fit_chunks(decomposition, read_chunks(file, names, **reading), seed)
+    options: dict[str, Any] = {
+        "seed": seed,
+        "device": device,
+        "checkpoint": checkpoint,
+        "distributed": distributed,
+    }
+    if method == "adf" and not isinstance(decomposition, Density):
+        posterior = fit_chunks(decomposition, read_chunks(file, _listed(modes), **reading), options)
     else:
-        posterior = fit_model(decomposition, Observations.read(file, names, **reading), method, seed=seed)
-    _save(posterior, out)
+        posterior = fit_model(decomposition, _read(decomposition, file, modes, reading), method, **options)
+    if process == "0":
+        _save(posterior, out)
+
+
+@commands.command()
+@_table
+@click.option("--model", multiple=True, metavar="A,B", help="Names or TOML files, as for fit.  [default: CP]")
+@click.option("--rank", multiple=True, metavar="R,S", help=f"Each model is tried at each.  [default: {RANK}]")
+@click.option("--method", multiple=True, metavar="A,B", help="By default, the best for each model.")
+@click.option("--folds", default=5, show_default=True, help="1 holds out a fifth of the rows.")
+@_DECIMAL
+@_spelling
+def compare(
+    file: str,
+    modes: str | None,
+    model: tuple[str, ...],
+    rank: tuple[str, ...],
+    likelihood: str | None,
+    method: tuple[str, ...],
+    folds: int,
+    seed: int,
+    device: str | None,
+    **reading: Any,
+) -> None:
+    """Cross-validate models and methods on FILE. Print a row for each fit as CSV, and the means after it."""
+    names, ranks, methods = (_listed(",".join(own) or None) for own in (model, rank, method))
+    described = [
+        (name, describe_model(name, own, likelihood)) for name in names or ["CP"] for own in ranks or [None]
+    ]
+    models: Any = {f"{name}({own.rank})": own for name, own in described}
+    data = _read(described[0][1], file, modes, reading)
+    table = compare_models(
+        models, data, methods and [own.lower() for own in methods], folds, seed, device=device
+    )
+    write_csv(table.iloc[:, :2], table.iloc[:, 2:], raw=False)
+    sys.stdout.flush()
+    click.echo(means_of_folds(table), err=True)
 
 
 @commands.command()
@@ -139,6 +212,16 @@ def predict(
 def show(model: str) -> None:
     """Describe a saved MODEL."""
     click.echo(summary(load(model)))
+
+
+def _listed(text: str | None) -> Any:
+    return None if text is None else [name.strip() for name in text.split(",")]
+
+
+def _read(model: Decomposition, file: str, modes: str | None, reading: dict[str, Any]) -> Any:
+    return (_read_columns if isinstance(model, Density) else Observations.read)(
+        file, _listed(modes), **reading
+    )
 
 
 def _read_columns(

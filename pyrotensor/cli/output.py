@@ -46,6 +46,13 @@ def write_csv(cells: pd.DataFrame, predictions: pd.DataFrame, raw: bool) -> None
     table.to_csv(sys.stdout.buffer, header=header, index=False, lineterminator="\n")
 
 
+def means_of_folds(table: pd.DataFrame) -> str:
+    means = table.drop(columns=["fold", "note"]).groupby(["model", "method"], sort=False).mean()
+    return f"\nThe means over {table['fold'].nunique()} fold(s):\n" + means.reset_index().to_string(
+        index=False, float_format="{:.4g}".format, na_rep="-"
+    )
+
+
 def summary(posterior: Posterior) -> str:
     """The posterior's `repr`, then the sizes of the noise, the biases and the core, in the user's units."""
     fitted, lines = posterior._fitted, [repr(posterior)]

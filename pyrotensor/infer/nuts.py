@@ -66,10 +66,12 @@ class NUTS(Sampler):
 
         # One vector, and a trace in place of the model's own run, make a step several times faster.
         position = {"all": torch.cat([own.detach().flatten() for own in free.values()])}
-        with warnings.catch_warnings(action="ignore"):
-            traced = torch.jit.trace(
-                lambda vector: potential(split(vector)), position["all"], check_trace=False
-            )
+
+        def flat(vector: Tensor) -> Tensor:
+            return potential(split(vector))
+
+        with warnings.catch_warnings(action="ignore"):  # vmap, which runs a function's entries, has no trace
+            traced = flat if reader.curved else torch.jit.trace(flat, position["all"], check_trace=False)
 
         def energy(own: Values) -> Tensor:
             try:

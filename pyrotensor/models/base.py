@@ -112,13 +112,17 @@ class Decomposition(Declarative):
         for mode in self.factors if isinstance(self.factors, Mapping) else ():
             if mode not in rows.modes:
                 raise unknown("mode", mode, rows.modes)
-        f, ones = self.predictor(rows), data.values.new_ones(()).expand(len(data))
+        f = self.predictor(rows)
         if self.bias is not False:
             for mode, size in rows.size.items():
                 offsets = self._bias_prior.sample(bias_site(mode), (size,), rows)
                 f = f + contract("n->n", (offsets, rows.index[mode]))
-            f = f + contract(",n->n", priors.Gaussian(std=10.0).sample("offset", (), data), ones)
+            f = f + self._offset(data)
         return f if self.series is None else f + contract("->n", self.series.sample(SERIES, (), data))
+
+    def _offset(self, data: Observations) -> Tensor:
+        ones = data.values.new_ones(()).expand(len(data))
+        return contract(",n->n", priors.Gaussian(std=10.0).sample("offset", (), data), ones)
 
     def _factor_prior(self, mode: Hashable, binned: bool) -> priors.Prior:
         if isinstance(self.factors, Mapping) and mode in self.factors:

@@ -1,11 +1,13 @@
-"""The baseline that a decomposition has to beat."""
+"""The baselines that a decomposition has to beat."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from pyrotensor import priors
 from pyrotensor.data import Observations
+from pyrotensor.likelihoods.units import Units
 from pyrotensor.models.base import Decomposition
 
 
@@ -17,3 +19,17 @@ class Biases(Decomposition):
 
     def predictor(self, data: Observations) -> Tensor:
         return torch.zeros_like(data.values)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mean(Decomposition):
+    """One offset for all entries."""
+
+    rank: int = 1
+    bias: bool | priors.Prior = False
+
+    def predictor(self, data: Observations) -> Tensor:
+        return self._offset(data)
+
+    def _units(self, data: Observations) -> Units:
+        return data._units or self.likelihood._units(data, centre=True)

@@ -3,15 +3,23 @@
 from pyrotensor.plot.classes import profiles
 from pyrotensor.plot.density import marginal
 from pyrotensor.plot.dynamics import core_over_time, core_structure, series
+from pyrotensor.plot.factors import factors
+from pyrotensor.plot.graph import graphical_model
+from pyrotensor.plot.methods import against_sampler, calibration, error_over_time
 from pyrotensor.plot.ranking import candidates
 from pyrotensor.plot.sparsity import core_clusters, selection, weights
 from pyrotensor.plot.stream import running_error
 
 __all__ = [
+    "against_sampler",
+    "calibration",
     "candidates",
     "core_clusters",
     "core_over_time",
     "core_structure",
+    "error_over_time",
+    "factors",
+    "graphical_model",
     "marginal",
     "profiles",
     "running_error",

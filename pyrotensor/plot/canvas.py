@@ -1,12 +1,13 @@
 """What the plots share."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from pyrotensor.errors import unknown
+from pyrotensor.errors import DataError, unknown
 from pyrotensor.posterior import Posterior
+from pyrotensor.posterior.result import Result
 
 
 def subplots(columns: int = 1, width: float = 6.4, height: float = 4.2, **options: Any) -> tuple[Any, Any]:
@@ -22,6 +23,27 @@ def subplots(columns: int = 1, width: float = 6.4, height: float = 4.2, **option
 def plain(text: Any) -> str:
     """A user's text, such that matplotlib sees no formula in it."""
     return str(text).replace("$", r"\$")
+
+
+def by_name(posteriors: Any, kind: type = Result) -> dict[Any, Any]:
+    """A dict of posteriors as it is, or one posterior under its method's name."""
+    named = (
+        dict(posteriors)
+        if isinstance(posteriors, Mapping)
+        else {getattr(posteriors, "method", ""): posteriors}
+    )
+    for own in named.values() or [named]:
+        if not isinstance(own, kind):
+            what = f"that of {own.model!r}" if isinstance(own, Result) else type(own).__name__
+            raise DataError(
+                f"this plot draws the posterior of a table of entries, or a dict of them, not {what}"
+            )
+    return named
+
+
+def legend(axes: Any, names: Iterable[Any]) -> None:
+    """Names the lines drawn so far."""
+    axes.legend(axes.lines, [plain(name) for name in names])
 
 
 def unfold(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pyrotensor.errors import DataError
-from pyrotensor.plot.canvas import plain, subplots
+from pyrotensor.plot.canvas import legend, subplots
 from pyrotensor.posterior import Posterior
 
 POINTS = 50  # at most, on a line
@@ -29,7 +29,7 @@ def running_error(posteriors: Posterior | Mapping[Any, Posterior]) -> Any:
         pool, sizes = np.arange(len(batches)) * POINTS // len(batches), batches["size"]
         pooled = (errors * sizes).groupby(pool).sum() / sizes.groupby(pool).sum()
         axes.plot(batches["entries"].groupby(pool).last(), pooled**0.5 if squared else pooled, marker=".")
-    axes.legend(axes.lines, [plain(name) for name in named])
+    legend(axes, named)
     axes.set(xlabel="entries seen", ylabel="RMSE" if squared else "negative log likelihood of an entry")
     axes.set_title("Error on each batch, before it is taken in")
     return figure

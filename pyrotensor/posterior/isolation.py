@@ -3,22 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
 import pyro
 import torch
 
-from pyrotensor.errors import DataError
+from pyrotensor.errors import require_seed
 
 
 @contextmanager
 def isolated(seed: int, device: torch.device) -> Iterator[None]:
     """A seeded random state and an empty parameter store, with the caller's own restored afterwards."""
-    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
-        raise DataError(f"seed must be a whole number from 0, not {seed!r}")
+    seed = require_seed(seed)
     cuda = [device] if device.type == "cuda" else []
     with torch.random.fork_rng(cuda), pyro.get_param_store().scope(), pyro.validation_enabled(False):
-        torch.default_generator.manual_seed(int(seed))
+        torch.default_generator.manual_seed(seed)
         for gpu in cuda:
-            torch.cuda.default_generators[gpu.index].manual_seed(int(seed))
+            torch.cuda.default_generators[gpu.index].manual_seed(seed)
         with torch.enable_grad(), pyro.poutine.block():
             yield

@@ -9,6 +9,7 @@ import pandas as pd
 
 from pyrotensor.data import Observations
 from pyrotensor.errors import DataError, require_count, unknown
+from pyrotensor.posterior import export
 from pyrotensor.posterior.fold_in import fold_in
 from pyrotensor.posterior.learner import Learner
 from pyrotensor.posterior.mixing import mixing
@@ -102,6 +103,21 @@ class Posterior(Result):
     def weights(self) -> list[Summary | Selection]:
         """Arrays for each layer of a network, (outputs, inputs + 1). The last column holds the intercepts."""
         return Parts(self._fitted).weights()
+
+    def to_tensorly(self, biases: bool = True) -> Any:
+        """The posterior mean as TensorLy's `CPTensor` or `TuckerTensor`, with rows in the labels' order.
+
+        Unless `biases` is False, they are further components, so that the tensor is the whole predictor.
+        """
+        return export.to_tensorly(self, biases)
+
+    def to_arviz(self, rows: Rows | None = None, draws: int = 1000, seed: int = 0) -> Any:
+        """An xarray `DataTree` for ArviZ: a sampler's own draws of each site, or else `draws` new ones.
+
+        `rows` adds their `mean` and, for a sampler, the log likelihood of their values.
+        """
+        data = None if rows is None else read_rows(self._fitted, rows, with_values=True)
+        return export.to_arviz(self, data, require_count("draws", draws), seed)
 
     def update(self, rows: Rows, *, forget: float = 0.0) -> None:
         """Take in a new batch by `adf`, in place. New labels grow their mode.

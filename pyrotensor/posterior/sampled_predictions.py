@@ -32,6 +32,12 @@ class SampledPredictions(Predictions):
         means = torch.cat([mixture.means for _, mixture in self._predictives()], 1)
         return self.offset + self.scale * means.cpu().numpy()
 
+    def log_likelihoods(self) -> np.ndarray:
+        """That of each row's value under each draw, (draws, rows)."""
+        values = self._encoded()[0]
+        logs = torch.cat([mixture.parts.log_prob(values[chunk]) for chunk, mixture in self._predictives()], 1)
+        return logs.cpu().numpy() - np.log(self.scale)
+
     def upper(self, reach: float) -> np.ndarray:
         highs = [
             np.quantile(own.means.cpu(), NormalDist().cdf(reach), axis=0) for _, own in self._predictives()

@@ -178,3 +178,19 @@ def test_a_density_reads_its_columns_as_numbers(run, frame):
         2,
         "error: column 'user', line 2: 'user11' is not a number\n",
     )
+
+
+def test_compare_prints_the_librarys_table_and_its_means(run, data):
+    status, out, err = run("compare table.csv --modes user,item,day --value y --rank 1,2 --method cmm,em --folds 1")
+    printed = pd.read_csv(io.StringIO(out))
+    expected = pt.compare({f"CP({rank})": pt.CP(rank) for rank in (1, 2)}, data, ["cmm", "em"], folds=1)
+    assert status == 0 and printed["model"].tolist() == expected["model"].tolist()
+    assert_allclose(printed["rmse"], expected["rmse"], atol=1e-6)
+    assert "hidden classes" in printed["note"][3] and f"{expected['rmse'][4]:.4g}" in err
+
+
+def test_a_checkpoint_is_a_model_and_shards_need_their_own_files(run):
+    assert run(f"{FIT} --checkpoint half")[0] == 0
+    assert run("predict half table.csv")[1] == run("predict new table.csv")[1]
+    status, _, err = run(f"{FIT} --distributed")
+    assert status == 2 and "{rank}" in err

@@ -1,0 +1,114 @@
+"""`pt.compare`: models and methods, scored on the same held-out rows."""
+
+import time
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+from tqdm.auto import tqdm
+
+from pyrotensor import likelihoods
+from pyrotensor.data.folds import split_folds
+from pyrotensor.errors import DataError, FitWarning, UnsupportedError
+from pyrotensor.fit import fit, options_of, require_model
+from pyrotensor.infer.method import Method
+from pyrotensor.models import Biases, Decomposition, Density, LatentClass
+from pyrotensor.models.biases import Mean
+from pyrotensor.models.joint import Joint
+
+
+def compare(
+    models: Mapping[Hashable, Decomposition],
+    data: Any,
+    methods: str | Method | Sequence[str | Method] | None = None,
+    folds: int = 5,
+    seed: int = 0,
+    *,
+    device: Any = None,
+    progress: bool | None = None,
+) -> pd.DataFrame:
+    """A row for each model, method and fold: `model`, `method`, `fold`, the fit's `seconds`, and the scores.
+
+    `models` is a dict by name, and the baselines "mean" and "biases" are added. With no `methods`, each model
+    has its default. `data` is cut at random into `folds`, where 1 holds out a fifth. It may instead be a
+    pair (train, test). `note` says why a pair could not be fitted, or what its fit warned of.
+    """
+    if not isinstance(models, Mapping) or not models:
+        raise DataError(f"models must be a dict from names to decompositions, not {models!r}")
+    for model in models.values():
+        require_model(model)
+    baselines, named = _baselines(list(models.values())), _named(methods)
+    for name in baselines.keys() & models.keys():
+        raise DataError(f"{name!r} is the name of a baseline, which is always added; give your model another")
+    first = next(iter(models.values()))
+    if isinstance(data, tuple) and len(data) == 2:
+        parts = [data]
+    else:
+        whole = first._prepared(data)
+        parts = split_folds(
+            data if isinstance(first, Density) else whole, folds, seed, isinstance(first, LatentClass)
+        )
+    runs = [(name, model, None, None) for name, model in baselines.items()]
+    runs += [(name, model, *method) for name, model in models.items() for method in named]
+    rows, hidden = [], None if progress is None else not progress
+    with tqdm(total=len(runs) * len(parts), desc="compare", unit=" fits", disable=hidden, leave=False) as bar:
+        for name, model, label, method in runs:
+            for fold, (train, test) in enumerate(parts):
+                row = _scored(
+                    _covering(model, train, test), method, train, test, seed, device, name in baselines
+                )
+                rows.append({"model": name, "fold": fold} | row | ({"method": label} if label else {}))
+                bar.update()
+    frame, keys = pd.DataFrame(rows), ["model", "method", "fold", "seconds"]
+    return frame[[*keys, *frame.columns.drop([*keys, "note"]), "note"]]
+
+
+def _scored(
+    model: Decomposition, method: Method | None, train: Any, test: Any, seed: int, device: Any, baseline: bool
+) -> dict[str, Any]:
+    """What a baseline cannot fit is a mistake in the data, and is raised."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", FitWarning)
+        began = time.perf_counter()
+        try:
+            posterior = fit(model, train, method, seed=seed, device=device, progress=False)
+        except (UnsupportedError, DataError) as error:
+            if baseline:
+                raise
+            return {"method": model._method or "default", "note": f"not fitted: {error}"}
+        seconds, scores = time.perf_counter() - began, posterior.score(test)
+    notes = [str(own.message) for own in caught if issubclass(own.category, UserWarning) and not baseline]
+    return {"method": posterior.method, "seconds": seconds, **scores, "note": "; ".join(notes)}
+
+
+def _named(methods: Any) -> list[tuple[Any, Any]]:
+    """Each method's name in the table, and its options. Two of one kind are told apart by those."""
+    listed = [methods] if isinstance(methods, str | Method | None) else list(methods)
+    options = list(dict.fromkeys(map(options_of, listed)))
+    if not options:
+        raise DataError("methods is empty; None gives each model its default")
+    kinds = list(map(type, options))
+    return [(own and (own._name if kinds.count(type(own)) == 1 else repr(own)), own) for own in options]
+
+
+def _baselines(models: Sequence[Decomposition]) -> dict[Hashable, Decomposition]:
+    """A constant, and no interactions. For events and densities those are uniform, and independent."""
+    first = models[0]
+    if len({type(own) if isinstance(own, Joint) else None for own in models}) > 1:
+        raise DataError("a LatentClass or a Density scores other things, so compare it with its own kind")
+    if isinstance(first, LatentClass):
+        return {"mean": LatentClass(1, concentration=1e12), "biases": LatentClass(1)}
+    if isinstance(first, Density):
+        return {"mean": Density(1, size=1, bounds=first.bounds), "biases": replace(first, rank=1)}
+    likelihood = likelihoods.Gaussian() if first.likelihood._standardises else first.likelihood
+    return {"mean": Mean(likelihood=likelihood), "biases": Biases(likelihood=likelihood)}
+
+
+def _covering(model: Decomposition, train: Any, test: Any) -> Decomposition:
+    """A density is 0 beyond its bounds, so those cover the held-out rows too."""
+    if not isinstance(model, Density):
+        return model
+    samples = model._prepared(pd.concat([train, test]))
+    return replace(model, bounds=dict(zip(samples.modes, samples.bounds.tolist(), strict=True)))

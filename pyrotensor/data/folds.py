@@ -1,0 +1,29 @@
+"""Cross-validation's folds."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pyrotensor.data.observations import Observations
+from pyrotensor.errors import DataError, require_count, require_seed
+
+SINGLE = 5  # one fold holds out one part in this many
+
+
+def split_folds(data: Any, folds: int, seed: int, events: bool) -> list[tuple[Any, Any]]:
+    """(train, test) of `Observations` or of a frame. Each row, or each of its `events`, is held out once."""
+    parts = SINGLE if require_count("folds", folds) == 1 else folds
+    if (count := int(data.values.sum()) if events else len(data)) < parts:
+        raise DataError(f"{count} row(s) are too few to cut into {parts} parts")
+    rng = np.random.default_rng(require_seed(seed))
+    if events:
+        held = data.values.new_tensor(
+            rng.multinomial(data.values.cpu().long().numpy(), [1 / parts] * parts).T
+        )
+        return [(replace(data, values=data.values - own), replace(data, values=own)) for own in held[:folds]]
+    part, take = (
+        rng.permutation(len(data)) % parts,
+        data._take if isinstance(data, Observations) else data.take,
+    )
+    return [(take(np.flatnonzero(part != k)), take(np.flatnonzero(part == k))) for k in range(folds)]

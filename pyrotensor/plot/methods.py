@@ -1,0 +1,107 @@
+"""Inference methods side by side."""
+
+from typing import Any
+
+import numpy as np
+from scipy.stats import gaussian_kde
+
+from pyrotensor.errors import DataError, require_count
+from pyrotensor.plot.canvas import by_name, legend, plain, subplots
+from pyrotensor.posterior import Posterior
+from pyrotensor.posterior.class_posterior import ClassPosterior
+from pyrotensor.posterior.rows import Rows, read_rows
+
+LEVELS = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
+BINS = 10  # of equal counts, for probabilities
+DRAWS = 2000
+
+
+def error_over_time(posteriors: Any) -> Any:
+    """The error on the `validation` rows that `pt.fit` was given, against seconds, for a dict of fits."""
+    named = by_name(posteriors)
+    curves = [own.history.filter(regex="^(seconds|validation_.*)$").dropna() for own in named.values()]
+    if len({tuple(curve) for curve in curves}) > 1 or curves[0].shape[1] < 2:
+        raise DataError("error_over_time needs fits that all had validation= rows, of one kind")
+    figure, (axes,) = subplots()
+    for curve in curves:
+        axes.plot(*curve.to_numpy().T, marker=".")
+    name, values = curves[0].columns[1], np.concatenate([curve.iloc[:, 1] for curve in curves])
+    best = values.max() if name.endswith("auc") else values.min()
+    reach = max(
+        2 * abs(np.median(values) - best),
+        *(1.2 * abs(own.iloc[-1, 1] - best) for own in curves),
+        abs(best) / 10,
+    )
+    near = values[abs(values - best) <= reach]  # a first step can be far off
+    margin = np.ptp(near) / 20 or 0.01
+    axes.set(xscale="log", xlabel="seconds", ylim=(near.min() - margin, near.max() + margin))
+    axes.set(ylabel=f"validation {name.removeprefix('validation_').upper()}", title="Error against time")
+    legend(axes, named)
+    return figure
+
+
+def calibration(posteriors: Any, rows: Rows) -> Any:
+    """How often the intervals hold the held-out `rows`, or how often a probability of yes comes true.
+
+    On the diagonal, a fit is as sure as it should be.
+    """
+    named = by_name(posteriors, Posterior)
+    figure, (axes,) = subplots(width=5, height=4.8)
+    for own in named.values():
+        data = read_rows(own._fitted, rows, with_values=True)
+        values = data.values.cpu().numpy()
+        if yes_no := not isinstance(own, ClassPosterior) and own._predictions(data, warn=False)._encoded()[1]:
+            mean = own.predict(data)["mean"].to_numpy()
+            bins = np.array_split(mean.argsort(), min(BINS, len(mean)))
+            axes.plot(
+                [mean[some].mean() for some in bins],
+                [(values[some] == 1).mean() for some in bins],
+                marker="o",
+            )
+        else:
+            bands = (own.predict(data, level) for level in LEVELS)
+            axes.plot(
+                LEVELS, [((b["lower"] <= values) & (values <= b["upper"])).mean() for b in bands], marker="o"
+            )
+    legend(axes, named)
+    axes.axline((0, 0), slope=1, color="0.6", linestyle=":", zorder=0)
+    names = (
+        ("predicted probability", "share of yes")
+        if yes_no
+        else ("level of the interval", "share of values inside")
+    )
+    axes.set(xlabel=names[0], ylabel=names[1], xlim=(0, 1.02), ylim=(0, 1.02), title="Calibration")
+    return figure
+
+
+def against_sampler(posteriors: Any, sampler: Posterior, rows: Rows, shown: int = 3) -> Any:
+    """Each fit's posterior of a mean over the `sampler`'s draws, for `shown` rows, then all rows' `mean_std`.
+
+    Those rows are spread from the one that the sampler is surest of to the least sure.
+    """
+    named, (sampler,) = by_name(posteriors, Posterior), by_name(sampler, Posterior).values()
+    data = read_rows(sampler._fitted, rows)
+    if not len(data):
+        raise DataError("rows is empty, so there is nothing to plot")
+    truth, count = sampler.predict(data)["mean_std"].to_numpy(), min(require_count("shown", shown), len(data))
+    picked = data._take(truth.argsort()[((np.arange(count) + 0.5) / count * len(data)).astype(int)])
+    draws = sampler._by_chain(picked).reshape(-1, count)
+    figure, (*panels, last) = subplots(count + 1, width=3.1 * (count + 1), height=3.4)
+    others = [own.sample(picked, DRAWS, "mean") for own in named.values()]
+    for k, (axes, labels) in enumerate(
+        zip(panels, picked.to_frame()[list(data.modes)].to_numpy(), strict=True)
+    ):
+        axes.hist(draws[:, k], bins=25, density=True, color="0.8")
+        for own in (own[:, k] for own in others):
+            low, high = np.quantile(np.r_[own, draws[:, k]], [0.001, 0.999])
+            ticks = np.linspace(low, high, 200)
+            axes.plot(ticks, gaussian_kde(own)(ticks) if np.ptp(own) else np.nan * ticks)
+        axes.set(xlabel=f"mean {plain(sampler._last.value)}", yticks=[])
+        axes.set_title(plain(", ".join(map(str, labels))), fontsize="medium")
+    for own in named.values():
+        last.plot(truth, own.predict(data)["mean_std"], ".", markersize=3, alpha=0.6)
+    legend(panels[0], named)
+    last.axline((0, 0), slope=1, color="0.6", linestyle=":")
+    last.set(xlabel=f"mean_std under {sampler.method}", ylabel="under each other fit")
+    figure.suptitle(f"Each posterior, over the draws of {sampler.method} in grey")
+    return figure

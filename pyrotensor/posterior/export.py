@@ -1,0 +1,101 @@
+"""A fit in TensorLy's and ArviZ's own types. Neither library is needed until then."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from pyrotensor.data import Observations
+from pyrotensor.errors import DataError
+from pyrotensor.models import CP, LatentClass, Tucker
+from pyrotensor.posterior.isolation import isolated
+from pyrotensor.posterior.parts import Parts
+from pyrotensor.posterior.query import Query
+from pyrotensor.posterior.rows import grid
+from pyrotensor.poutine.aligned import aligned
+from pyrotensor.poutine.families import DirichletBelief
+from pyrotensor.priors.base import bias_site, factor_site
+
+
+def to_tensorly(posterior: Any, biases: bool) -> Any:
+    import tensorly
+
+    fitted, model = posterior._fitted, posterior.model
+    if not isinstance(model, CP | Tucker | LatentClass):
+        raise DataError(f"TensorLy has a type for CP and for Tucker, and none for {model!r}")
+    modes = list(Parts(fitted).labels)
+    factors, core = [posterior.factor(mode).mean.to_numpy() for mode in modes], posterior.core().mean
+    if isinstance(model, LatentClass):
+        core = fitted.units.scale * core
+    elif biases and model.bias is not False:
+        level = fitted.units.common_scale * float(fitted.shown["offset"].mean)
+        offsets = [posterior.bias(mode).mean.to_numpy() for mode in modes]
+        offsets[0] = offsets[0] + level + (fitted.units.offset if fitted.units.table is None else 0.0)
+        core, factors = (_tucker_with if isinstance(model, Tucker) else _cp_with)(core, factors, offsets)
+    kind = tensorly.tucker_tensor.TuckerTensor if isinstance(model, Tucker) else tensorly.cp_tensor.CPTensor
+    return kind((tensorly.tensor(core), [tensorly.tensor(factor) for factor in factors]))
+
+
+def _cp_with(weights: np.ndarray, factors: list[np.ndarray], offsets: list[np.ndarray]) -> Any:
+    """One more component for each mode: its offsets, times ones."""
+    own = np.eye(len(factors), dtype=bool)
+    wider = [
+        np.c_[factor, np.where(mine, offset[:, None], 1.0)]
+        for factor, offset, mine in zip(factors, offsets, own, strict=True)
+    ]
+    return np.r_[weights, np.ones(len(factors))], wider
+
+
+def _tucker_with(core: np.ndarray, factors: list[np.ndarray], offsets: list[np.ndarray]) -> Any:
+    """Two more columns for each mode: ones, and its offsets."""
+    core = np.pad(core, (0, 2))
+    core[tuple(np.eye(core.ndim, dtype=int) - 2)] = 1.0
+    return core, [np.c_[factor, np.ones(len(own)), own] for factor, own in zip(factors, offsets, strict=True)]
+
+
+def to_arviz(posterior: Any, rows: Observations | None, count: int, seed: int) -> Any:
+    import xarray
+
+    fitted = posterior._fitted
+    with isolated(seed, fitted.device):
+        draws = _site_draws(fitted, count)
+    labels = {str(mode): own for mode, own in fitted.labels.items()}
+    modes = {site(mode): str(mode) for mode in fitted.labels for site in (factor_site, bias_site)}
+    variables = {}
+    for name, own in draws.items():
+        axes = [f"{name}_{k}" for k in range(own.dim() - 2)]
+        at = -1 if isinstance(fitted.beliefs[name], DirichletBelief) else 0
+        if name in modes and not hasattr(fitted.beliefs[name], "times"):
+            axes[at] = f"{modes[name]}_label"
+        variables[name] = (["chain", "draw", *axes], own.double().cpu().numpy())
+    groups, each = {"posterior": variables}, ["chain", "draw", "row"]
+    if rows is not None and fitted.sampled:
+        variables["mean"] = (each, posterior._by_chain(rows))
+        if hasattr(predictions := posterior._predictions(rows, warn=False), "log_likelihoods"):
+            name = str(fitted.value)
+            groups["log_likelihood"] = {
+                name: (each, predictions.log_likelihoods().reshape(variables["mean"][1].shape))
+            }
+    elif rows is not None:
+        variables["mean"] = (each, posterior.sample(rows, count, "mean", seed)[None])
+    chains, length = next(iter(draws.values())).shape[:2]
+    steps = {"chain": np.arange(chains), "draw": np.arange(length)}
+    tree = {name: xarray.Dataset(own, steps) for name, own in groups.items()}
+    named = {
+        f"{mode}_label": own.to_numpy()
+        for mode, own in labels.items()
+        if f"{mode}_label" in tree["posterior"].dims
+    }
+    return xarray.DataTree.from_dict(tree | {"posterior": tree["posterior"].assign_coords(named)})
+
+
+def _site_draws(fitted: Any, count: int) -> dict[str, torch.Tensor]:
+    """(chains, draws, ...). A sampler's factors are aligned, and its priors' parents are as drawn."""
+    if fitted.sampled is None:
+        return {name: belief.distribution().sample((1, count)) for name, belief in fitted.beliefs.items()}
+    draws = fitted.sampled.draws
+    if isinstance(fitted.model, LatentClass):
+        return {name: DirichletBelief(own.double()).distribution().sample() for name, own in draws.items()}
+    first = grid(fitted, {mode: own[:1] for mode, own in fitted.labels.items()}, fitted.latest)
+    moved = aligned({name: own.flatten(0, 1) for name, own in draws.items()}, Query(fitted, first).terms())
+    return draws | {name: own.reshape(draws[name].shape) for name, own in moved.items()}

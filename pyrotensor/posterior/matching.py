@@ -1,0 +1,85 @@
+"""`pt.align`: which component of one CP fit is which of another's."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from pyrotensor.data.labels import locate
+from pyrotensor.errors import DataError
+from pyrotensor.models import CP, LatentClass
+from pyrotensor.ops.alignment import best_order, cosines, even_signs
+from pyrotensor.posterior.parts import Summary
+from pyrotensor.posterior.posterior import Posterior
+
+
+class Alignment(NamedTuple):
+    """The fit's component `order[r]` is the reference's r, and `scores[r]` is the product of their cosines.
+
+    `factors` and `weights` are the fit's in that order, with the reference's signs and with its columns'
+    lengths. `score` is the mean of the scores, from 1 for the same components to about 0.
+    """
+
+    score: float
+    scores: np.ndarray
+    order: np.ndarray
+    factors: dict[Hashable, Summary]
+    weights: np.ndarray
+
+
+def align(fit: Posterior, reference: Posterior | Mapping[Hashable, Any]) -> Alignment:
+    """Match a CP's or a `LatentClass`'s components to those of `reference`, on the labels that both have.
+
+    `reference` is another fit, of no higher rank, or a dict of frames or arrays by mode, such as a planted
+    truth. Two modes do not identify the components, so equal matrices can score low.
+    """
+    own, theirs = _factors(fit), reference if isinstance(reference, Mapping) else _means(_factors(reference))
+    if set(own) != set(theirs):
+        raise DataError(f"the fit has the modes {list(own)}, and the reference has {list(theirs)}")
+    pairs = [_shared_rows(own[mode].mean, theirs[mode], mode) for mode in own]
+    rank, wanted = pairs[0][0].shape[1], {known.shape[1] for _, known in pairs}
+    if len(wanted) > 1 or (count := min(wanted)) > rank:
+        raise DataError(
+            f"the reference has {sorted(wanted)} components, and needs one number up to the fit's {rank}"
+        )
+    each = torch.stack([cosines(*pair) for pair in pairs])
+    order = best_order(torch.nn.functional.pad(each.prod(0), (0, 0, 0, rank - count)))[:count]
+    matched = each[:, torch.arange(count), order]
+    growth = torch.stack([known.norm(dim=0) / mine[:, order].norm(dim=0) for mine, known in pairs])
+    scales = (even_signs(matched) * torch.where(growth.log().isfinite(), growth, 1.0)).numpy()
+    factors = {
+        mode: Summary(
+            *(
+                part.iloc[:, order.numpy()].set_axis(range(count), axis=1) * by
+                for part, by in zip(summary[:2], (scale, abs(scale)), strict=True)
+            )
+        )
+        for (mode, summary), scale in zip(own.items(), scales, strict=True)
+    }
+    scores, weights = matched.prod(0).numpy(), fit.core().mean[order.numpy()] / scales.prod(0)
+    return Alignment(float(scores.mean()), scores, order.numpy(), factors, weights)
+
+
+def _factors(fit: Any) -> dict[Hashable, Any]:
+    if not isinstance(fit, Posterior) or not isinstance(fit.model, CP | LatentClass):
+        kind = repr(fit.model) if hasattr(fit, "_fitted") else type(fit).__name__
+        raise DataError(f"align matches the posteriors of pt.CP or pt.LatentClass, not {kind}")
+    return {mode: fit.factor(mode) for mode in fit._fitted.labels}
+
+
+def _means(factors: Mapping[Hashable, Summary]) -> dict[Hashable, pd.DataFrame]:
+    return {mode: summary.mean for mode, summary in factors.items()}
+
+
+def _shared_rows(own: pd.DataFrame, known: Any, mode: Hashable) -> tuple[torch.Tensor, torch.Tensor]:
+    if not isinstance(known, pd.DataFrame):
+        if np.ndim(known) != 2 or len(known) != len(own):
+            raise DataError(f"an array for mode {mode!r} needs a row for each of its {len(own):,} labels")
+        known = pd.DataFrame(np.asarray(known), own.index)
+    position = locate(own.index, known.index)
+    if (position < 0).all():
+        raise DataError(f"the fit and the reference share no label of mode {mode!r}")
+    rows = own.to_numpy()[position[position >= 0]], known.to_numpy(dtype=float)[position >= 0]
+    return torch.tensor(rows[0]), torch.tensor(rows[1])

@@ -1,0 +1,59 @@
+"""Fits on their way: validation, and checkpoints."""
+
+import pytest
+from pandas.testing import assert_frame_equal
+
+import pyrotensor as pt
+from pyrotensor.infer import ADF, CMM, EP, SVI, Gibbs
+from pyrotensor.posterior.checkpoint import Checkpoint
+from tests.helpers import MODES, NOISE, Train, quick_fit, rmse
+
+METHODS = [CMM(sweeps=12), EP(sweeps=12), Gibbs(warmup=3, draws=9), SVI(steps=12)]
+
+
+@pytest.mark.parametrize("method", [*METHODS, ADF(batch_size=100)], ids=lambda own: own._name)
+def test_validation_changes_nothing_and_ends_at_the_score(method, data, frame):
+    plain, watched = (quick_fit(pt.CP(2), data, method, validation=rows) for rows in (None, frame[:50]))
+    assert_frame_equal(watched.predict(frame[:50]), plain.predict(frame[:50]))
+    errors = watched.history["validation_rmse"].dropna()
+    assert errors.iloc[-1] == pytest.approx(plain.score(frame[:50])["rmse"]) and errors.nunique() > 8
+
+
+@pytest.mark.parametrize("method", METHODS, ids=lambda own: own._name)
+def test_an_interrupted_fit_goes_on_from_its_checkpoint(method, data, frame, tmp_path, monkeypatch):
+    def fit():
+        return quick_fit(Train(2), data, method, checkpoint=tmp_path / "fit", checkpoint_every=1e-9)
+
+    def interrupt(self, posterior, finished):
+        write(self, posterior, finished)
+        if len(posterior.history) == 7:
+            raise KeyboardInterrupt
+
+    write = Checkpoint.write
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Checkpoint, "write", interrupt)
+        fit()
+    halfway, whole = pt.load(tmp_path / "fit", [Train]), fit()
+    assert_frame_equal(whole.history[halfway.history.columns][:7], halfway.history)
+    assert len(whole.history) == 12 and whole.history["seconds"].is_monotonic_increasing
+    errors = [
+        rmse(own.predict(frame)["mean"], frame["f"]) for own in (whole, quick_fit(Train(2), data, method))
+    ]
+    assert errors[0] < max(1.3 * errors[1], NOISE / 2)
+    assert_frame_equal(fit().history, whole.history)
+
+
+def test_another_fits_file_is_never_overwritten(data, frame, tmp_path):
+    path, method = tmp_path / "fit", CMM(sweeps=2)
+    quick_fit(pt.CP(2), data, method, checkpoint=path).save(tmp_path / "plain")
+    (tmp_path / "text").write_text("mine")
+    before = {own: own.read_bytes() for own in tmp_path.iterdir()}
+    other = pt.Observations.from_frame(frame.assign(y=frame["y"].to_numpy()[::-1]), MODES, "y")
+    for change in [{"model": pt.CP(3)}, {"data": other}, {"seed": 1}, {"checkpoint": tmp_path / "plain"}]:
+        with pytest.raises(pt.DataError, match="is no checkpoint of this"):
+            pt.fit(**{"model": pt.CP(2), "data": data, "method": method, "checkpoint": path} | change)
+    with pytest.raises(pt.DataError, match="not a pyrotensor posterior"):
+        pt.fit(pt.CP(2), data, checkpoint=tmp_path / "text")
+    with pytest.raises(pt.UnsupportedError, match="adf cannot resume"):
+        pt.fit(pt.CP(2), data, "adf", checkpoint=tmp_path / "new")
+    assert {own: own.read_bytes() for own in tmp_path.iterdir()} == before

@@ -1,0 +1,72 @@
+"""Matching components, and other libraries' types."""
+
+import arviz
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+import tensorly
+from numpy.testing import assert_allclose
+
+import pyrotensor as pt
+from tests.helpers import MODES, quick_fit
+
+RNG = np.random.default_rng(0)
+TRUTH = {f"mode{k}": RNG.normal(size=(size, 3)) * RNG.normal(1, 0.2, 3) for k, size in enumerate((9, 8, 7))}
+TENSOR = np.einsum("ir,jr,kr->ijk", *TRUTH.values())
+DENSE = pt.Observations.from_dense(TENSOR + 0.02 * RNG.normal(size=TENSOR.shape))
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return pt.fit(pt.CP(4, bias=False), DENSE)
+
+
+def test_a_fit_takes_the_order_the_signs_and_the_scales_of_a_truth(fitted):
+    match = pt.align(fitted, TRUTH)
+    assert match.score > 0.999 and sorted(match.order) == [0, 1, 2]
+    for mode, factor in TRUTH.items():
+        assert_allclose(match.factors[mode].mean, factor, atol=0.05)
+    assert_allclose(match.weights, 1, atol=0.02)
+    assert pt.align(fitted, {mode: own[::-1] for mode, own in TRUTH.items()}).score < 0.5
+
+
+def test_labels_are_matched_by_name(fitted):
+    frames = {mode: pd.DataFrame(own)[:0:-1] for mode, own in TRUTH.items()}
+    assert pt.align(fitted, frames).score > 0.999
+    other = quick_fit(pt.CP(3, bias=False), DENSE, pt.infer.Gibbs(warmup=10, draws=20), seed=1)
+    assert pt.align(fitted, other).score > 0.999
+    with pytest.raises(pt.DataError, match="up to the fit's 3"):
+        pt.align(other, fitted)
+    with pytest.raises(pt.DataError, match="not Tucker"):
+        pt.align(fitted, quick_fit(pt.Tucker(2), DENSE))
+
+
+@pytest.mark.parametrize(
+    "model", [pt.CP(2), pt.CP(2, bias=False), pt.Tucker((2, 3, 2)), pt.LatentClass(2)], ids=repr
+)
+def test_tensorlys_tensor_is_the_posterior_mean(model, frame):
+    posterior = quick_fit(
+        model, pt.Observations.from_frame(frame.assign(y=(5 + frame["y"]).round().abs()), MODES, "y")
+    )
+    tensor = posterior.to_tensorly()
+    assert isinstance(tensor, tensorly.cp_tensor.CPTensor | tensorly.tucker_tensor.TuckerTensor)
+    assert_allclose(tensor.to_tensor(), posterior.to_dense().mean, atol=1e-9)
+    assert posterior.to_tensorly(biases=False).factors[0].shape == (14, 2)
+
+
+def test_arviz_reads_a_samplers_aligned_draws_and_its_likelihood(data, frame):
+    posterior = quick_fit(pt.CP(2), data, pt.infer.Gibbs(warmup=10, draws=50))
+    tree = posterior.to_arviz(frame[:30])
+    users = tree["posterior"]["factor_user"]
+    assert_allclose(users.mean(["chain", "draw"]), posterior.beliefs["factor_user"].mean, atol=1e-6)
+    assert users.sel(user_label="user3").shape == (2, 50, 2)
+    assert arviz.summary(tree, var_names=["factor_user"])["r_hat"].median() < 1.1
+    noise = frame["y"].std(ddof=0) * tree["posterior"]["noise_precision"].to_numpy()[..., None] ** -0.5
+    expected = scipy.stats.norm.logpdf(frame["y"][:30], tree["posterior"]["mean"], noise)
+    assert_allclose(tree["log_likelihood"]["y"], expected, atol=1e-6)
+
+
+def test_any_other_posterior_is_sampled_for_arviz(posterior, frame):
+    means = posterior.to_arviz(frame[:3], draws=2000)["posterior"]["mean"]
+    assert_allclose(means.std(["chain", "draw"]), posterior.predict(frame[:3])["mean_std"], rtol=0.1)

@@ -1,0 +1,148 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pyro
+import pytest
+import scipy.signal
+import torch
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+from scipy.special import gammaln, softmax
+
+import pyrotensor as pt
+from pyrotensor.infer import NUTS, Gibbs, sampler
+from pyrotensor.posterior.mixing import mixing
+from tests.helpers import MODES, NOISE, Train, planted, quick_fit, rmse
+
+BRIEF = Gibbs(warmup=10, draws=60)
+
+
+@pytest.fixture(scope="module", params=[pt.CP(2), pt.Tucker(2), Train(2)], ids=repr)
+def sampled(request, data):
+    return quick_fit(request.param, data, BRIEF)
+
+
+@pytest.mark.parametrize("value", ["y", "hit"])
+def test_gibbs_and_nuts_agree_on_a_small_tensor(value):
+    rows = planted((4, 3, 3), rank=1, entries=60, noise=0.5, bias=0.0, seed=1)
+    likelihood = pt.likelihoods.Probit() if value == "hit" else pt.likelihoods.Gaussian()
+    model = pt.CP(1, factors=pt.priors.Gaussian(), bias=False, likelihood=likelihood)
+    data = pt.Observations.from_frame(rows, MODES, value)
+    gibbs, nuts = (
+        quick_fit(model, data, own).predict(rows)
+        for own in (Gibbs(warmup=50, draws=900, chains=1), NUTS(warmup=60, draws=250, chains=1))
+    )
+    assert rmse((gibbs["mean"] - nuts["mean"]) / nuts["mean_std"], 0) < 0.15
+    for column in ("mean_std", "std"):
+        assert rmse(np.log(gibbs[column] / nuts[column]), 0) < 0.15
+
+
+def test_predictions_are_accurate_calibrated_and_mixed(sampled, frame):
+    predictions = sampled.predict(frame)
+    assert rmse(predictions["mean"], frame["f"]) < NOISE / 3
+    assert rmse((predictions["mean"] - frame["f"]) / predictions["mean_std"], 0) == pytest.approx(1, abs=0.2)
+    assert sampled.converged and sampled.diagnostics(frame)["ess"].median() > 50
+    assert "R-hat of 1.0" in repr(sampled)
+
+
+def test_the_aligned_means_still_predict(sampled, frame):
+    """The chains start apart, and their factors turn, so a plain mean of the draws would not."""
+    data = pt.Observations.from_frame(frame, MODES, "y")
+    means = {name: own.mean for name, own in sampled.beliefs.items()}
+    f = pyro.condition(sampled.model._biased_predictor, means)(data)
+    assert rmse(frame["y"].mean() + frame["y"].std() * f.numpy(), frame["f"]) < NOISE / 2
+
+
+def test_an_update_goes_on_with_the_same_uncertainty(sampled, frame):
+    before, updated = sampled.predict(frame), sampled.copy()
+    updated.update(frame[:20].assign(user="new"))
+    after = updated.predict(frame)
+    assert rmse(after["mean"], frame["f"]) < NOISE / 3
+    assert after["mean_std"].mean() == pytest.approx(before["mean_std"].mean(), rel=0.25)
+    assert_frame_equal(sampled.predict(frame), before)
+    with pytest.raises(pt.DataError, match="no chains"):
+        updated.diagnostics(frame)
+
+
+def test_a_new_label_gets_its_prior_whatever_the_other_rows_are(sampled, frame):
+    rows = frame[:4].assign(user=["new", "newer", "user1", "new"])
+    together = sampled.predict(rows)
+    assert_frame_equal(sampled.predict(rows[:0:-1]), together[:0:-1], rtol=1e-6)
+    assert together["mean_std"][0] > 10 * together["mean_std"][2]
+    draws = sampled.sample(rows, 3000, of="mean")
+    assert_allclose(draws.std(0), together["mean_std"], rtol=0.3)
+
+
+def test_intervals_are_those_of_the_draws(sampled, frame):
+    predictions, draws = sampled.predict(frame[:6]), sampled.sample(frame[:6], 24_000)
+    assert_allclose(np.quantile(draws, [0.05, 0.95], axis=0).T, predictions[["lower", "upper"]], atol=0.012)
+    best = sampled.top(frame[:1], "item", 12, by="upper")
+    assert_allclose((best["score"] - best["mean"]) / best["mean_std"], 1.645, atol=0.4)
+
+
+def test_the_store_is_bounded_and_evenly_spaced(data, monkeypatch):
+    def stored(**options):
+        posterior = quick_fit(pt.CP(2), data, Gibbs(warmup=2, draws=12, **options))
+        return posterior._fitted.sampled.draws["factor_user"]
+
+    every = stored()
+    assert every.shape == (2, 12, 14, 2) and not torch.equal(every[0], every[1])
+    assert torch.equal(stored(keep=8), every[:, 2::3])
+    monkeypatch.setattr(sampler, "MOST_NUMBERS", 10)
+    assert stored().shape[1] == sampler.FEWEST
+
+
+def test_chains_that_disagree_are_warned_of():
+    rows = planted((30, 30, 30), rank=4, entries=700, noise=0.01)
+    with pytest.warns(pt.FitWarning, match="gibbs has not converged.*R-hat"):
+        posterior = pt.fit(pt.CP(2), pt.Observations.from_frame(rows, MODES, "y"), Gibbs(warmup=0, draws=12))
+    assert not posterior.converged
+
+
+def test_r_hat_and_the_sample_size_are_arvizs():
+    import arviz
+
+    noise = np.random.default_rng(0).normal(size=(3, 2000, 2))
+    draws = np.exp(scipy.signal.lfilter([1], [1, -0.7], noise, axis=1)) + np.arange(3)[:, None, None] * [0, 1]
+    ours = mixing(draws)
+    assert_allclose(ours["r_hat"], [arviz.rhat(draws[..., k], method="z_scale") for k in (0, 1)], rtol=1e-6)
+    assert ours["ess"][0] == pytest.approx(arviz.ess(draws[..., 0]), rel=0.05)
+    assert ours["r_hat"][0] < 1.01 < 1.05 < ours["r_hat"][1]
+
+
+def test_latent_classes_have_the_posterior_that_enumeration_gives():
+    events, prior = np.array([[0, 0], [0, 0], [0, 0], [1, 1], [1, 1], [2, 1], [1, 0], [2, 2]]), 0.5
+    logs, tables = [], []
+    for classes in map(np.array, itertools.product((0, 1), repeat=len(events))):
+        parts = [1.0 + np.bincount(classes, minlength=2)]
+        parts += [prior + np.bincount(3 * classes + own, minlength=6).reshape(2, 3) for own in events.T]
+        logs.append(sum(gammaln(own).sum() - gammaln(own.sum(-1)).sum() for own in parts))
+        tables.append(np.einsum("r,ri,rj->ij", *(own / own.sum(-1, keepdims=True) for own in parts)))
+    data = pt.Observations.from_frame(pd.DataFrame(events), [0, 1])
+    posterior = quick_fit(pt.LatentClass(2, concentration=prior), data, Gibbs(draws=1500, keep=3000))
+    assert_allclose(
+        posterior.to_dense().mean / len(events), np.tensordot(softmax(logs), tables, 1), rtol=0.04
+    )
+    first = posterior.factor(0).mean.iloc[0]
+    assert first.max() > 2.5 * first.min()  # the classes swap all the time, and are put back in order
+
+
+@pytest.mark.parametrize(
+    ("model", "method", "message"),
+    [
+        (pt.CP(2, core=pt.priors.SpikeAndSlab()), "gibbs", "'core'.*not conjugate.*cmm, ep and svi can"),
+        (pt.CP(2, core=pt.priors.SpikeAndSlab()), "nuts", "'core'.*point mass"),
+        (pt.CP(2, likelihood=pt.likelihoods.StudentT()), "gibbs", "'y'.*neither Gaussian nor probit"),
+        (pt.Neural(1), "gibbs", "entrywise"),
+    ],
+)
+def test_what_a_sampler_cannot_do_is_named(model, method, message, data):
+    with pytest.raises(pt.UnsupportedError, match=message):
+        pt.fit(model, data, method)
+
+
+@pytest.mark.parametrize("options", [{"draws": 0}, {"warmup": -1}, {"chains": 1.5}, {"keep": 1}])
+def test_impossible_options_are_refused(options):
+    with pytest.raises(pt.DataError, match=next(iter(options))):
+        Gibbs(**options)
