@@ -12,15 +12,16 @@ import pyrotensor as pt
 PROBIT = pt.likelihoods.Probit()
 RUNS = {
     "alog": [
+        (pt.CP(10), "gibbs"),
         (pt.CP(10), "cmm"),
         (pt.CP(5), "cmm"),
         (pt.CP(5), "ep"),
         (pt.CP(5), "svi"),
         (pt.Tucker(5), "cmm"),
     ],
-    "movielens": [(pt.CP(10), "cmm"), (pt.CP(10), "ep")],
-    "acc": [(pt.CP(8), "cmm")],
-    "dblp-binary": [(pt.CP(10, likelihood=PROBIT), "ep")],
+    "movielens": [(pt.CP(10), own) for own in ("gibbs", "cmm", "ep")],
+    "acc": [(pt.CP(8), own) for own in ("gibbs", "cmm")],
+    "dblp-binary": [(pt.CP(10, likelihood=PROBIT), own) for own in ("gibbs", "ep")],
 }
 
 
@@ -40,6 +41,7 @@ def rows(name: str) -> Iterator[dict[str, Any]]:
             **trivial,
             "coverage": "" if likelihood == PROBIT else f"{score['coverage']:.1%}",
             "sweeps or steps": len(history),
+            "R-hat": f"{history['r_hat'].iloc[-1]:.2f}" if "r_hat" in history else "",
             "seconds": round(history["seconds"].iloc[-1]),
         }
 

@@ -48,7 +48,7 @@ def test_events_and_densities_have_their_own_baselines(frame):
     assert nll[0] == pytest.approx(np.log(list(counts.size.values())).sum()) and nll[2] < nll[0]
     rows = beta_mixture(1500, 2)[0]
     nll = pt.compare({"density": pt.Density(3, bounds=(0, 1))}, rows, pt.infer.SVI(steps=5), folds=1)["nll"]
-    assert nll[0] == pytest.approx(0, abs=1e-3) and nll.is_monotonic_decreasing
+    assert nll[0] == pytest.approx(0, abs=1e-3) and nll[2] < min(nll[:2]) - 0.3
 
 
 @pytest.mark.parametrize("events", [False, True])

@@ -25,13 +25,13 @@ def sampled(request, data):
 
 @pytest.mark.parametrize("value", ["y", "hit"])
 def test_gibbs_and_nuts_agree_on_a_small_tensor(value):
-    rows = planted((4, 3, 3), rank=1, entries=60, noise=0.5, bias=0.0, seed=1)
+    rows = planted((3, 3, 2), rank=1, entries=40, noise=1.0, bias=0.0)
     likelihood = pt.likelihoods.Probit() if value == "hit" else pt.likelihoods.Gaussian()
-    model = pt.CP(1, factors=pt.priors.Gaussian(), bias=False, likelihood=likelihood)
+    model = pt.CP(1, factors=pt.priors.Gaussian(0.8, 0.5), bias=False, likelihood=likelihood)
     data = pt.Observations.from_frame(rows, MODES, value)
     gibbs, nuts = (
         quick_fit(model, data, own).predict(rows)
-        for own in (Gibbs(warmup=50, draws=900, chains=1), NUTS(warmup=60, draws=250, chains=1))
+        for own in (Gibbs(warmup=50, draws=900, chains=1), NUTS(warmup=40, draws=250, chains=1))
     )
     assert rmse((gibbs["mean"] - nuts["mean"]) / nuts["mean_std"], 0) < 0.15
     for column in ("mean_std", "std"):

@@ -24,9 +24,9 @@ def factors(posterior: Any, mode: Hashable, components: int = 4, labels: int = 2
     shown = np.sort(places.to_numpy().argsort(kind="stable")[: require_count("labels", labels)])
     figure, panels = subplots(mean.shape[1], 1.6 + 2.2 * mean.shape[1], 1.5 + 0.2 * len(shown), sharey=True)
     for k, axes in enumerate(panels):
-        reach = norm.ppf((1 + LEVEL) / 2) * std.iloc[shown, k]
+        reach = norm.ppf((1 + LEVEL) / 2) * std.to_numpy()[shown, k]
         axes.axvline(0, color="0.7", linewidth=1)
-        axes.errorbar(mean.iloc[shown, k], range(len(shown)), xerr=reach, fmt="o", markersize=3)
+        axes.errorbar(mean.to_numpy()[shown, k], np.arange(len(shown)), xerr=reach, fmt="o", markersize=3)
         axes.set_xlabel(f"component {k}")
     panels[0].set_yticks(range(len(shown)), map(plain, mean.index[shown]), fontsize="small")
     panels[0].invert_yaxis()

@@ -54,6 +54,7 @@ def _tucker_with(core: np.ndarray, factors: list[np.ndarray], offsets: list[np.n
 
 
 def to_arviz(posterior: Any, rows: Observations | None, count: int, seed: int) -> Any:
+    import arviz
     import xarray
 
     fitted = posterior._fitted
@@ -86,7 +87,8 @@ def to_arviz(posterior: Any, rows: Observations | None, count: int, seed: int) -
         for mode, own in labels.items()
         if f"{mode}_label" in tree["posterior"].dims
     }
-    return xarray.DataTree.from_dict(tree | {"posterior": tree["posterior"].assign_coords(named)})
+    whole = xarray.DataTree.from_dict(tree | {"posterior": tree["posterior"].assign_coords(named)})
+    return whole if int(arviz.__version__.split(".")[0]) else arviz.from_datatree(whole)
 
 
 def _site_draws(fitted: Any, count: int) -> dict[str, torch.Tensor]:

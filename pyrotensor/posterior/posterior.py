@@ -112,7 +112,7 @@ class Posterior(Result):
         return export.to_tensorly(self, biases)
 
     def to_arviz(self, rows: Rows | None = None, draws: int = 1000, seed: int = 0) -> Any:
-        """An xarray `DataTree` for ArviZ: a sampler's own draws of each site, or else `draws` new ones.
+        """ArviZ's container, with a sampler's own draws of each site, or else `draws` new ones.
 
         `rows` adds their `mean` and, for a sampler, the log likelihood of their values.
         """

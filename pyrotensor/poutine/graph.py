@@ -161,7 +161,7 @@ class Graph:
                 self.update_precision(name, beliefs, moments)
 
     def update_precision(self, name: str, beliefs: dict[str, Belief], moments: Moments) -> None:
-        messages = [
+        messages: list[tuple[Tensor, ...]] = [
             child.precision.message(name, beliefs, *child.statistics(beliefs))
             for child in self.children(name)
         ]

@@ -44,28 +44,28 @@ class GaussianNoise:
         )
         return Tilt((normaliser - alpha * (self.y - mean)) / 2, alpha, beta)
 
-    def message(self, parent: str, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> tuple[Tensor, Tensor]:
+    def message(self, parent: str, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> tuple[Tensor, ...]:
         """What to add to the shape and the rate of a Gamma parent."""
-        return self.precision.message(parent, beliefs, *self._statistics(mean, variance, beliefs))
+        return shards.total(
+            *self.precision.message(parent, beliefs, *self._statistics(mean, variance, beliefs))
+        )
 
     def expected_log_density(self, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> Tensor:
-        return self.precision.expected_log_density(beliefs, *self._statistics(mean, variance, beliefs))
+        own = self.precision.expected_log_density(beliefs, *self._statistics(mean, variance, beliefs))
+        return shards.total(own)[0]
 
     def log_likelihood(self, f: Tensor, beliefs: Beliefs) -> Tensor:
         """At the parents' means, and summed over the entries."""
-        precision, (count, squares) = (
-            self.precision.mean(beliefs),
-            self._statistics(f, f.new_zeros(()), beliefs),
-        )
-        return (
-            (count * (precision[..., 0, 0] / (2 * math.pi)).log()).sum() - (precision * squares).sum()
-        ) / 2
+        precision = self.precision.mean(beliefs)
+        count, squares = self._statistics(f, f.new_zeros(()), beliefs)
+        twice = (count * (precision[..., 0, 0] / (2 * math.pi)).log()).sum() - (precision * squares).sum()
+        return shards.total(twice / 2)[0]
 
     def _statistics(self, mean: Tensor, variance: Tensor, beliefs: Beliefs) -> tuple[Tensor, ...]:
         shape = self.precision.mean(beliefs).shape
         squares = torch.sub(self.y, mean, out=kernels.empty(mean)).square_().add_(variance).mul_(self.weight)
-        return shards.total(
-            self.weight.expand_as(self.y).sum_to_size(shape[:-2]), squares[:, None, None].sum_to_size(shape)
+        return self.weight.expand_as(self.y).sum_to_size(shape[:-2]), squares[:, None, None].sum_to_size(
+            shape
         )
 
 

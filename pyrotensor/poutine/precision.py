@@ -70,7 +70,7 @@ class Precision:
             if not torch.allclose(at_sum, at_a + at_b, rtol=1e-6, atol=1e-9 * float(at_sum.abs().max())):
                 return False
             if matrix:  # P must be a multiple of the Wishart matrix itself
-                ratio = at_a @ invert(a) if at_a.shape[-2:] == a.shape[-2:] else at_a * math.nan
+                ratio = at_a @ invert(a) if _repeats(at_a, a) else at_a * math.nan
                 linear = torch.allclose(
                     ratio, ratio[..., :1, :1] * torch.eye(ratio.shape[-1]).to(ratio), atol=1e-6
                 )
@@ -134,3 +134,9 @@ def _probe(site: Site, seed: int) -> Tensor:
     if isinstance(site.base, torch.distributions.Wishart):
         return value @ value.mT + torch.eye(site.shape[-1]).to(value)
     return (4 * value - 2).exp()
+
+
+def _repeats(matrices: Tensor, parent: Tensor) -> bool:
+    """Whether the parent's matrices broadcast to these."""
+    pairs = zip(reversed(matrices.shape), reversed(parent.shape), strict=False)
+    return matrices.shape[-2:] == parent.shape[-2:] and all(own in (1, size) for size, own in pairs)

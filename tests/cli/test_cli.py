@@ -181,7 +181,9 @@ def test_a_density_reads_its_columns_as_numbers(run, frame):
 
 
 def test_compare_prints_the_librarys_table_and_its_means(run, data):
-    status, out, err = run("compare table.csv --modes user,item,day --value y --rank 1,2 --method cmm,em --folds 1")
+    status, out, err = run(
+        "compare table.csv --modes user,item,day --value y --rank 1,2 --method cmm,em --folds 1"
+    )
     printed = pd.read_csv(io.StringIO(out))
     expected = pt.compare({f"CP({rank})": pt.CP(rank) for rank in (1, 2)}, data, ["cmm", "em"], folds=1)
     assert status == 0 and printed["model"].tolist() == expected["model"].tolist()

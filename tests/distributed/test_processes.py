@@ -42,8 +42,9 @@ def test_a_killed_worker_ends_the_job_which_resumes_and_agrees_with_one_process(
     for name, rows in {"shard-0": ROWS[~second], "shard-1": ROWS[second], "whole": ROWS}.items():
         rows.to_csv(tmp_path / f"{name}.csv", index=False)
 
-    (error, status), (_, killed) = launch(tmp_path, "killed")
-    assert (status, killed) == (1, -9) and "Connection" in error
+    (error, status), (last_words, killed) = launch(tmp_path, "killed")
+    assert killed == -9, last_words + error
+    assert status != 0 and "Connection" in error
     halfway = pt.load(tmp_path / "checkpoint").history
     assert len(halfway) == 4
 

@@ -52,7 +52,7 @@ def test_the_last_panel_sets_each_mean_std_against_the_samplers(fits):
 
 def test_a_factors_points_are_its_means(posterior):
     panels = pt.plot.factors(posterior, "item").axes
-    assert_allclose([own.lines[1].get_xdata() for own in panels], posterior.factor("item").mean.T)
+    assert_allclose([own.lines[1].get_xydata()[:, 0] for own in panels], posterior.factor("item").mean.T)
     assert len(pt.plot.factors(posterior, "item", labels=5).axes[0].get_yticks()) == 5
 
 

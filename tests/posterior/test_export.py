@@ -19,7 +19,7 @@ DENSE = pt.Observations.from_dense(TENSOR + 0.02 * RNG.normal(size=TENSOR.shape)
 
 @pytest.fixture(scope="module")
 def fitted():
-    return pt.fit(pt.CP(4, bias=False), DENSE)
+    return pt.fit(pt.CP(3, bias=False), DENSE)
 
 
 def test_a_fit_takes_the_order_the_signs_and_the_scales_of_a_truth(fitted):
@@ -32,12 +32,12 @@ def test_a_fit_takes_the_order_the_signs_and_the_scales_of_a_truth(fitted):
 
 
 def test_labels_are_matched_by_name(fitted):
-    frames = {mode: pd.DataFrame(own)[:0:-1] for mode, own in TRUTH.items()}
+    frames = {mode: pd.DataFrame(own[:, 1:])[:0:-1] for mode, own in TRUTH.items()}
     assert pt.align(fitted, frames).score > 0.999
     other = quick_fit(pt.CP(3, bias=False), DENSE, pt.infer.Gibbs(warmup=10, draws=20), seed=1)
     assert pt.align(fitted, other).score > 0.999
-    with pytest.raises(pt.DataError, match="up to the fit's 3"):
-        pt.align(other, fitted)
+    with pytest.raises(pt.DataError, match="up to the fit's 2"):
+        pt.align(quick_fit(pt.CP(2), DENSE), fitted)
     with pytest.raises(pt.DataError, match="not Tucker"):
         pt.align(fitted, quick_fit(pt.Tucker(2), DENSE))
 

@@ -15,33 +15,33 @@ from pyrotensor.distributions.wishart import Wishart
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.random import Random
 
-COPIES, STEPS = 1200, 30
-COPY = torch.arange(COPIES).repeat_interleave(4)  # each copy is a full 2 x 2 table
+COPIES, STEPS = 8000, 25
+COPY = torch.arange(COPIES).repeat_interleave(4)  # each copy has four entries
 FIRST, SECOND = (2 * COPY + torch.tensor(own).repeat(COPIES) for own in ([0, 0, 1, 1], [0, 1, 0, 1]))
 OWNER = torch.arange(COPIES).repeat_interleave(2)
 
 
 def model(y, kind):
-    """A hierarchical factor, an ARD factor and biases: a CP with Gaussian noise, or a probit Tucker."""
+    """Hierarchical rows, an ARD factor and biases: a CP with Gaussian noise, or a probit Tucker."""
     mean = pyro.sample("mean", dist.Normal(0.0, 0.7).expand([COPIES, 2]).to_event(2))
     shape = pyro.sample("shape", Wishart(torch.full((COPIES,), 6.0), torch.eye(2) / 3).to_event(1))
-    u = pyro.sample("u", dist.MultivariateNormal(mean[OWNER], precision_matrix=shape[OWNER]).to_event(1))
+    u, w = (pyro.sample(n, dist.MultivariateNormal(mean, precision_matrix=shape).to_event(1)) for n in "uw")
     relevance = pyro.sample("relevance", dist.Gamma(4.0, 2.0).expand([COPIES, 2]).to_event(2))
     v = pyro.sample("v", dist.Normal(0.0, relevance[OWNER].rsqrt()).to_event(2))
     bias = pyro.sample("bias", dist.Normal(0.0, 0.5).expand([2 * COPIES]).to_event(1))
     if kind == "cp":
-        f = pt.contract("nr,nr->n", (u, FIRST), (v, SECOND)) + pt.contract("n->n", (bias, FIRST))
-        noise = pyro.sample("noise", dist.Gamma(3.0, 3.0).expand([COPIES]).to_event(1))
+        f = pt.contract("nr,nr,nr->n", (u, COPY), (v, SECOND), (w, COPY)) + pt.contract("n->n", (bias, FIRST))
+        noise = pyro.sample("noise", dist.Gamma(3.0, 6.0).expand([COPIES]).to_event(1))
         return pyro.sample("y", dist.Normal(f, noise[COPY].rsqrt()).to_event(1), obs=y)
     core = pyro.sample("core", dist.Normal(0.0, 1.0).expand([COPIES, 2, 2]).to_event(3))
-    f = pt.contract("na,nab,nb->n", (u, FIRST), (core, COPY), (v, SECOND))
+    f = pt.contract("na,nab,nb->n", (u, COPY), (core, COPY), (v, SECOND))
     return pyro.sample("y", Probit(f + pt.contract("n->n", (bias, FIRST))).to_event(1), obs=y)
 
 
 def statistics(values):
     """For each copy: the first and the last number of each latent, and some products of two."""
     flat = {name: own.reshape(COPIES, -1) for name, own in values.items()}
-    products = [flat["u"][:, 0] * flat[name][:, k] for name, k in (("u", 1), ("u", 2), ("mean", 0), ("v", 0))]
+    products = [flat["u"][:, 0] * flat[name][:, k] for name, k in (("u", 1), ("w", 0), ("mean", 0), ("v", 0))]
     return [own[:, k] for _, own in sorted(flat.items()) for k in (0, -1)] + products + [flat["shape"][:, 1]]
 
 
