@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXPERIMENTS := scores seeds time_to_error memory stream_scores stream_order stream_cost \
+EXPERIMENTS := support scores defaults uncertainty seeds memory gpu \
+	stream_scores stream_order stream_cost \
 	time_scores time_series time_cost nonlinear_scores nonlinear_cost exploring counts densities
 
-.PHONY: demo test lint experiments
+.PHONY: demo test lint docs bench experiments
 
 demo: .venv/installed
 	$(BIN)/python experiments/demo.py
@@ -17,9 +18,24 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-experiments: .venv/installed
+docs: .venv/installed
+	$(BIN)/pip install --quiet --editable '.[docs]'
+	PATH="$(CURDIR)/$(BIN):$$PATH" mkdocs build --strict
+
+bench: out/bench.md out/scale.md
+	cp out/bench-1.png out/bench-2.png docs/figures
+
+experiments: bench $(EXPERIMENTS:%=out/%.md)
+
+out/%.md: .venv/peers FORCE
+	mkdir -p out
+	bash -o pipefail -c '$(BIN)/python experiments/$*.py | tee $@'
+
+FORCE:
+
+.venv/peers: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[peers]'
-	for name in $(EXPERIMENTS); do $(BIN)/python experiments/$$name.py || exit 1; done
+	touch $@
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,10 +1,11 @@
 import re
+import pyrotensor as pt
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def examples(page):
@@ -23,3 +24,8 @@ def test_the_examples_on_a_page_run_in_order(page, tmp_path, monkeypatch):
 def test_links_between_pages_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_page_has_every_public_name():
+    documented = re.findall(r"^::: .*\.(\w+)$", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)
+    assert set(pt.__all__) - {*documented, *pt.models.__all__} == {"datasets"}

@@ -40,7 +40,7 @@ methods = {
     "cmm": "cmm",
     "svi": SVI(steps=400),
     "ep": "ep",
-    "adf": ADF(batch_size=30),
+    "adf": ADF(batch_size=100),
     "gibbs": Gibbs(warmup=50, draws=200),
 }
 fits = {name: pt.fit(model, train, method, validation=test) for name, method in methods.items()}

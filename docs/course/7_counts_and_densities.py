@@ -22,7 +22,7 @@ counts = rng.poisson(5000 * np.einsum("r,ir,jr,kr->ijk", [0.5, 0.3, 0.2], *truth
 
 profiles = [rng.dirichlet(np.ones(size), 3).T for size in counts.shape]
 weights = np.ones(3) / 3
-for _ in range(100):
+for _ in range(500):
     joint = np.einsum("r,ir,jr,kr->ijkr", weights, *profiles)
     shared = counts[..., None] * joint / (joint.sum(-1, keepdims=True) + 1e-300)
     totals = shared.sum((0, 1, 2))

@@ -79,7 +79,7 @@ train, test = pt.Observations.from_frame(rows, ["shop", "item", "day"], "y").spl
 
 models = {"plain": Train(2), "grouped": Train(2, factors={"shop": Grouped("shop", regions)})}
 methods = [
-    pt.infer.SVI(steps=150),
+    pt.infer.SVI(steps=100),
     pt.infer.CMM(sweeps=30),
     pt.infer.EP(sweeps=15),
     "adf",
@@ -91,7 +91,8 @@ pyplot.axhline(0.5, color="grey", linestyle=":")
 pyplot.show()
 
 # %% [markdown]
-# The dotted line is the noise. A shop has three or four entries, so knowing its group helps.
+# The dotted line is the noise. A shop has three or four entries, so knowing its group helps. It does not
+# help `adf`, which learns a prior only after a batch, and here has one batch.
 #
 # ## A likelihood
 #

@@ -66,9 +66,9 @@ def test_the_sampler_keeps_the_joint_distribution(kind, float64):
     [
         ("cp", Message, "draw", lambda draw: lambda self, noise: draw(self, 0.8 * noise)),
         ("cp", Random, "gamma", lambda gamma: lambda self, shape: gamma(self, shape + 0.5)),
-        ("tucker", Random, "positive_normal", lambda _: lambda self, mean: (mean + self.normal(mean)).abs()),
+        ("tucker", Random, "positive_normal", lambda draw: lambda self, mean: 1.2 * draw(self, mean)),
     ],
-    ids=["narrow rows", "half a count too many", "a folded and not a truncated normal"],
+    ids=["narrow rows", "half a count too many", "a stretched hidden value"],
 )
 def test_a_broken_conditional_is_found_out(kind, owner, name, broken, monkeypatch, float64):
     monkeypatch.setattr(owner, name, broken(getattr(owner, name)))
