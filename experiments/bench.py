@@ -30,7 +30,7 @@ SWEEPS = {
     "alog": {"cmm": 60, "ep": 40, "gibbs": 300},
     "movielens": {"cmm": 30, "ep": 20, "gibbs": 300},
     "dblp-binary": {"ep": 12, "gibbs": 100},
-    "acc": {"cmm": 30, "gibbs": 80},
+    "acc": {"cmm": 70, "gibbs": 80},
 }
 PATIENCE = 10.0  # seconds for myFM and pyttb, unless SMURFF takes less
 
@@ -90,7 +90,6 @@ def draw(axes: Any, curves: dict[str, list[Curve]], name: str) -> None:
         ylim=limits,
         title=name,
     )
-    axes.legend(fontsize="small")
 
 
 def rows(threads: int) -> Iterator[dict[str, Any]]:
@@ -104,9 +103,7 @@ def rows(threads: int) -> Iterator[dict[str, Any]]:
         times = {own: seconds_to(target, runs, sign) for own, runs in curves.items()}
         best = min((own for own in OURS if own in times), key=times.__getitem__)
         row = {"data": name, "threads": threads, "SMURFF's error": target, "its seconds": f"{whole:.1f}"}
-        row |= {
-            own: f"{times[own]:.2f}".replace("inf", "never") if own in times else "" for own in NAMES[1:-1]
-        }
+        row |= {own: f"{times[own]:.2f}".replace("inf", "-") if own in times else "" for own in NAMES[1:-1]}
         row |= {"our best / SMURFF": times[best] / whole, "by hand": "", "times sooner": ""}
         if hand := curves.get("SVI by hand"):
             reached = NEAR * statistics.median(min(own for _, own in run) for run in hand)
@@ -119,6 +116,8 @@ def rows(threads: int) -> Iterator[dict[str, Any]]:
             }
         draw(axes, curves, name)
         yield row
+    lines = {line.get_label(): line for axes in panels[0] for line in axes.lines}
+    figure.legend(lines.values(), lines, loc="outside right center")
     save(figure, f"bench-{threads}")
 
 

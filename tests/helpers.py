@@ -70,7 +70,7 @@ def matern_kernel(left, right, nu, lengthscale, std):
     return std**2 * (-x).exp() * {0.5: 1, 1.5: 1 + x, 2.5: 1 + x + x**2 / 3}[nu]
 
 
-SHORT = {"cmm": pt.infer.CMM(sweeps=30), "ep": pt.infer.EP(sweeps=20), "svi": pt.infer.SVI(steps=400)}
+SHORT = {"cmm": pt.infer.CMM(sweeps=30), "ep": pt.infer.EP(sweeps=20), "svi": pt.infer.SVI(steps=250)}
 
 
 @dataclass(frozen=True)

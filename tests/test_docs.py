@@ -1,8 +1,9 @@
 import re
-import pyrotensor as pt
 from pathlib import Path
 
 import pytest
+
+import pyrotensor as pt
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]

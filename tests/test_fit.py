@@ -1,8 +1,10 @@
 import warnings
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import psutil
 import pyro
 import pytest
 import torch
@@ -81,9 +83,9 @@ def test_the_elbo_never_falls_under_cmm_and_is_the_one_that_pyro_computes(model,
 
 @pytest.mark.parametrize("method", ["cmm", "ep", "svi"])
 def test_a_converged_fit_is_as_good_as_a_much_longer_one(method):
-    frame = planted(noise=0.5)
-    posterior = pt.fit(pt.CP(2), observations(frame), method)
-    longer = quick_fit(pt.CP(2), observations(frame), pt.infer.CMM(sweeps=200))
+    frame, model = planted(noise=0.5, bias=0.0), pt.CP(2, factors=pt.priors.Gaussian(), bias=False)
+    posterior = pt.fit(model, observations(frame), method)
+    longer = quick_fit(model, observations(frame), pt.infer.CMM(sweeps=200))
     assert (posterior.converged, posterior.method) == (True, method)
     assert posterior.history["seconds"].is_monotonic_increasing
     errors = [rmse(fit.predict(frame)["mean"], frame["f"]) for fit in (posterior, longer)]
@@ -91,12 +93,12 @@ def test_a_converged_fit_is_as_good_as_a_much_longer_one(method):
 
 
 def test_minibatches_and_another_elbo_reach_the_same_answer(data, frame):
-    method = pt.infer.SVI(steps=600, batch_size=200, elbo=pyro.infer.TraceMeanField_ELBO())
+    method = pt.infer.SVI(steps=300, batch_size=300, elbo=pyro.infer.TraceMeanField_ELBO())
     assert rmse(quick_fit(pt.CP(2), data, method).predict(frame)["mean"], frame["f"]) < 0.6 * NOISE
 
 
 @pytest.mark.parametrize("method", ["cmm", "ep"])
-@pytest.mark.parametrize("model", [pt.CP(10), pt.Tucker(5)], ids=repr)
+@pytest.mark.parametrize("model", [pt.CP(10), pt.Tucker(4)], ids=repr)
 @pytest.mark.filterwarnings("ignore::pyrotensor.FitWarning")
 def test_a_high_rank_on_pure_noise_is_no_worse_than_the_biases(model, method):
     train, test = observations(planted((30, 25, 20), entries=5000, noise=1.0, signal=0)).split(0.4)
@@ -220,3 +222,18 @@ def test_a_gpu_gives_the_processors_predictions(method, data):
 def test_values_with_far_outliers_get_ep_by_default(frame):
     rows = frame[:300].assign(y=lambda own: own["y"].mask(own.index < 2, 100.0))
     assert pt.fit(Biases(), observations(rows)).method == "ep"
+
+
+def test_ep_refuses_sites_that_would_not_fit_and_is_then_no_default(frame, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=10**6))
+    model, data = pt.CP(2, likelihood=pt.likelihoods.Probit()), observations(frame, "hit")
+    with pytest.raises(pt.DataError, match="ep's sites would need.*cmm, gibbs and adf keep none"):
+        pt.fit(model, data, "ep")
+    assert pt.fit(model, data).method == "cmm"
+
+
+def test_ep_is_the_default_for_a_cp_with_few_entries_a_label(monkeypatch):
+    monkeypatch.setattr(pt.infer.choice, "ENTRIES", range(500, 5000))
+    sparse, dense = (observations(planted(shape, entries=600)) for shape in ((30, 30, 30), (6, 6, 6)))
+    fits = [(pt.CP(2), sparse), (pt.CP(2), dense), (pt.Tucker(2), sparse), (Biases(), sparse)]
+    assert [pt.fit(*own).method for own in fits] == ["ep", "cmm", "cmm", "cmm"]

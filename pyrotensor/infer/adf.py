@@ -15,8 +15,8 @@ from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.families import ChainBelief
 from pyrotensor.poutine.stream import Stream
 
-BATCH_SIZE, MOST = 4096, 2**16  # entries in a batch, by default
-SHARE = 16  # a batch is at least one in this many of the entries before it
+BATCH_SIZE = 4096  # entries, by default
+LONG, LATER_BATCH_SIZE = 2**18, 2**16  # a stream that has seen this many entries takes larger batches
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +47,7 @@ class ADF(Method):
         """The more a stream knows, the less the entries of a batch say about each other."""
         sizes: list[int] = []
         while entries > 0:
-            sizes.append(min(self.batch_size or min(max(BATCH_SIZE, seen // SHARE), MOST), entries))
+            sizes.append(min(self.batch_size or (BATCH_SIZE if seen < LONG else LATER_BATCH_SIZE), entries))
             entries, seen = entries - sizes[-1], seen + sizes[-1]
         return sizes
 

@@ -1,4 +1,4 @@
-"""The method that a fit gets when none is named. docs/inference.md gives the measurements behind it."""
+"""The method that a fit gets when none is named. docs/results.md gives the measurements behind it."""
 
 from torch import Tensor
 
@@ -11,10 +11,13 @@ from pyrotensor.ops import shards
 from pyrotensor.poutine.class_graph import has_classes
 from pyrotensor.poutine.ep_messenger import memory_held, memory_needed
 from pyrotensor.poutine.graph import Graph
+from pyrotensor.poutine.latent import GaussianPrior
 from pyrotensor.poutine.linear import IndexCache
 from pyrotensor.poutine.reader import ModelReader
 
 KURTOSIS = 25  # a Gaussian's is 3
+FEW = 10  # entries for each number in the factors, below which `cmm` bends rows to their few entries
+ENTRIES = range(10_000, 250_000)  # `ep` was not measured on fewer, and is far slower on more
 
 
 def best_method(reader: ModelReader) -> Method:
@@ -25,7 +28,21 @@ def best_method(reader: ModelReader) -> Method:
     except UnsupportedError:
         return SVI()
     outliers = graph.is_gaussian and any(_has_outliers(site.noise.y) for site in graph.observed)
-    return EP() if (outliers or graph.is_yes_no) and 2 * memory_needed(graph) < memory_held(graph) else CMM()
+    better = outliers or graph.is_yes_no or _is_a_sparse_product(graph)
+    return EP() if better and 2 * memory_needed(graph) < memory_held(graph) else CMM()
+
+
+def _is_a_sparse_product(graph: Graph) -> bool:
+    """Whether Gaussian rows with few entries each multiply one another, with no core for `ep` to copy."""
+    factors = [graph.blocks[name] for name in graph.factors()]
+    plain = all(isinstance(prior, GaussianPrior) for prior in graph.blocks.values())
+    rows = graph.is_gaussian and graph.is_multilinear and all(own.rows > 1 for own in factors)
+    return (
+        plain
+        and rows
+        and graph.entries in ENTRIES
+        and graph.entries < FEW * sum(f.rows * f.d for f in factors)
+    )
 
 
 def _has_outliers(values: Tensor) -> bool:

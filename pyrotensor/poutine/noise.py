@@ -87,14 +87,14 @@ class AnyNoise:
     ) -> None:
         self.y, self.weight, self.parents = y, weight, parents
         self.log_prob, self.predictor, self.rule = log_prob, predictor, rule
+        self.unweighted = weight.numel() == 1 and bool(weight == 1)
 
     def log_density(self, values: Mapping[str, Tensor]) -> LogDensity:
         """f -> log p(y | f), with the Gamma parents at `values`."""
-        unweighted = self.weight.numel() == 1 and bool(self.weight == 1)
 
         def log_density(f: Tensor) -> Tensor:
             log_prob = replay(self.log_prob, {**values, self.predictor: f})
-            return log_prob if unweighted else torch.where(self.weight > 0, self.weight * log_prob, 0.0)
+            return log_prob if self.unweighted else torch.where(self.weight > 0, self.weight * log_prob, 0.0)
 
         return log_density
 

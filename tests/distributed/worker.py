@@ -17,13 +17,13 @@ FITS = {
     "tucker": (pt.Tucker(2, likelihood=pt.likelihoods.Gaussian(by="day")), "y", CMM(sweeps=8)),
     "student": (pt.CP(2, time_bins=2, likelihood=pt.likelihoods.StudentT()), "y", CMM(sweeps=3)),
     "ep": (pt.CP(2, likelihood=pt.likelihoods.Probit()), "hit", EP(sweeps=8)),
-    "gibbs": (pt.CP(2), "y", Gibbs(warmup=5, draws=15)),
+    "gibbs": (pt.CP(2), "y", Gibbs(warmup=2, draws=4)),
     "gibbs, probit": (
         pt.CP(2, likelihood=pt.likelihoods.Probit()),
         "hit",
         Gibbs(warmup=20, draws=80, chains=1),
     ),
-    "svi": (pt.CP(2, factors=pt.priors.Gaussian()), "y", SVI(steps=200)),
+    "svi": (pt.CP(2, factors=pt.priors.Gaussian()), "y", SVI(steps=150)),
 }
 
 

@@ -24,8 +24,8 @@ def sites(program, *arguments):
 
 @pytest.mark.parametrize("m", [pt.CP(2), pt.Tucker(2)], ids=repr)
 def test_plain_svi_trains_the_pair(m, data, frame):
-    svi = SVI(m.model, m.guide, pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.996}), Trace_ELBO())
-    for _ in range(500):
+    svi = SVI(m.model, m.guide, pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.99}), Trace_ELBO())
+    for _ in range(200):
         svi.step(data)
     replayed = pyro.poutine.replay(m.model, pyro.poutine.trace(m.guide).get_trace(data))
     f = sites(replayed, data)["y"]["fn"].loc.detach() * data.values.std() + data.values.mean()

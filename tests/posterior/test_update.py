@@ -178,3 +178,8 @@ def test_a_label_that_looks_the_same_is_the_same(spelling):
     )
     posterior.update(FUTURE.replace("user3", spelling))
     assert len(posterior.bias("user").mean) == 14
+
+
+def test_a_long_stream_takes_larger_batches():
+    assert ADF()._sizes(400_000, 0) == [4096] * 64 + [65_536, 65_536, 6784]
+    assert ADF()._sizes(70_000, 10**6) == [65_536, 4464] and ADF(batch_size=7)._sizes(10, 10**6) == [7, 3]

@@ -1,0 +1,51 @@
+"""On a GPU, reading a number makes the host wait. The operations that would are counted here, with no GPU."""
+
+import pytest
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import pyrotensor as pt
+from pyrotensor.distributions import probit
+from pyrotensor.ops import quadrature
+from pyrotensor.poutine import sparse_prior, surrogate
+from tests.helpers import MODES
+
+READS = {
+    "_local_scalar_dense",
+    "nonzero",
+    "equal",
+    "masked_select",
+    "bincount",
+    "_unique2",
+    "allclose",
+    "lift_fresh",
+}
+PROBIT, POISSON = pt.likelihoods.Probit(), pt.likelihoods.Poisson()
+MODELS = [pt.CP(2), pt.Tucker(2, likelihood=PROBIT), pt.CP(2, likelihood=pt.likelihoods.Gaussian(by="day"))]
+OTHERS = [pt.CP(2, likelihood=POISSON), pt.Tucker(2, core=pt.priors.SpikeAndSlab())]
+
+
+class Reads(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.count += function.overloadpacket.__name__ in READS
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize(
+    ("handler", "model"),
+    [(own, model) for own in ("cmm", "ep", "gibbs") for model in MODELS + OTHERS * (own != "gibbs")],
+    ids=repr,
+)
+def test_a_sweep_reads_only_its_score(handler, model, frame, monkeypatch):
+    data = pt.Observations.from_frame(
+        frame[:300], MODES, "hit" if model.likelihood in (PROBIT, POISSON) else "y"
+    )
+    sweeps = getattr(pt.poutine, handler)(None, pt.Beliefs()).sweeps(model.model, data)
+    next(sweeps)
+    for module in (probit, quadrature, sparse_prior, surrogate):  # as on a GPU
+        monkeypatch.setattr(module, "known_true", lambda _: False)
+    monkeypatch.setattr(quadrature, "MOVES", 2)
+    with Reads() as reads:
+        next(sweeps)
+    assert reads.count == 1
