@@ -61,6 +61,12 @@ def compare(
                 )
                 rows.append({"model": name, "fold": fold} | row | ({"method": label} if label else {}))
                 bar.update()
+    if len({own.likelihood._standardises for own in models.values()}) > 1:
+        warnings.warn(
+            "nll is that of a density under some of these likelihoods, and may be that of a probability "
+            "under the others; between those, compare the other scores",
+            stacklevel=2,
+        )
     frame, keys = pd.DataFrame(rows), ["model", "method", "fold", "seconds"]
     return frame[[*keys, *frame.columns.drop([*keys, "note"]), "note"]]
 
@@ -74,11 +80,11 @@ def _scored(
         began = time.perf_counter()
         try:
             posterior = fit(model, train, method, seed=seed, device=device, progress=False)
+            seconds, scores = time.perf_counter() - began, posterior.score(test)
         except (UnsupportedError, DataError) as error:
             if baseline:
                 raise
-            return {"method": model._method or "default", "note": f"not fitted: {error}"}
-        seconds, scores = time.perf_counter() - began, posterior.score(test)
+            return {"method": model._method or "default", "note": f"no scores: {error}"}
     notes = [str(own.message) for own in caught if issubclass(own.category, UserWarning) and not baseline]
     return {"method": posterior.method, "seconds": seconds, **scores, "note": "; ".join(notes)}
 

@@ -7,6 +7,7 @@ from datetime import timedelta
 from os import PathLike
 from typing import Any
 
+import pandas as pd
 import pyro
 import torch
 
@@ -20,7 +21,7 @@ from pyrotensor.infer.method import Method
 from pyrotensor.models import Decomposition, LatentClass
 from pyrotensor.models.joint import Joint
 from pyrotensor.ops import shards
-from pyrotensor.posterior.checkpoint import Checkpoint
+from pyrotensor.posterior.checkpoint import Checkpoint, describe_call
 from pyrotensor.posterior.doubts import doubts_about
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.fitting import Fitting
@@ -67,10 +68,16 @@ def fit(
     data, options = model._prepared(data), options_of(model._method if method is None else method)
     if not isinstance(init, Result | None):
         raise DataError(f"init must be an earlier posterior, not {type(init).__name__}")
+    if validation is not None and not (
+        isinstance(validation, Observations | pd.DataFrame) and len(validation)
+    ):
+        raise DataError("validation must be a frame or Observations, with at least one row")
     data = data if device is None else _on_device(data, device)
     with isolated(seed, data.values.device):
         with shards.sharded(bool(distributed)):
-            data = _shard(model, data, options, seed) if distributed else data
+            if distributed:
+                data = _shard(model, data, options)
+                require_same("arguments", (describe_call(model, options, seed, init), checkpoint is None))
             reader, timed = _read(model, data)
             options, beliefs = options or best_method(reader), Beliefs(int(seed))
             if init is not None:
@@ -79,7 +86,14 @@ def fit(
             saved = (
                 None
                 if checkpoint is None
-                else Checkpoint(checkpoint, checkpoint_every, blank, data, options, seed)
+                else Checkpoint(
+                    checkpoint,
+                    checkpoint_every,
+                    blank,
+                    data,
+                    options,
+                    describe_call(model, options, seed, init),
+                )
             )
             progress = progress if shards.rank() == 0 else False
             posterior = Fitting(blank, data, options, beliefs, validation, saved, began).run(progress)
@@ -109,7 +123,7 @@ def _on_device(data: Observations, device: Any) -> Observations:
         raise DataError(f"cannot use the device {device!r}: {str(error).splitlines()[0]}") from None
 
 
-def _shard(model: Decomposition, data: Observations, method: Method | None, seed: int) -> Observations:
+def _shard(model: Decomposition, data: Observations, method: Method | None) -> Observations:
     """This process's entries, with the labels, the times and the units of all."""
     if isinstance(model, Joint):
         raise UnsupportedError(f"{model!r} is fitted in one process")
@@ -121,7 +135,6 @@ def _shard(model: Decomposition, data: Observations, method: Method | None, seed
                 "a distributed fit is started by torchrun, as in: torchrun --nproc-per-node 2 fit.py"
             )
         torch.distributed.init_process_group("gloo", timeout=PATIENCE)
-    require_same("model, method and seed", (repr(model), type(method).__name__, seed))
     data = agreed(data)
     return data._as_stream(model._units(data))
 

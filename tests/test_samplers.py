@@ -146,3 +146,15 @@ def test_what_a_sampler_cannot_do_is_named(model, method, message, data):
 def test_impossible_options_are_refused(options):
     with pytest.raises(pt.DataError, match=next(iter(options))):
         Gibbs(**options)
+
+
+def test_fold_in_learns_a_label_under_each_draw_and_moves_no_old_one(frame):
+    new, model = frame["user"] == "user3", pt.CP(2)
+    before = quick_fit(model, pt.Observations.from_frame(frame[~new], MODES, "y"), Gibbs(warmup=10, draws=20))
+    after = before.fold_in(frame[new])
+    assert_frame_equal(after.predict(frame[~new]), before.predict(frame[~new]))
+    assert_frame_equal(after.bias("user").mean[:-1].to_frame(), before.bias("user").mean.to_frame())
+    learned = after.predict(frame[new])
+    assert (
+        rmse(learned["mean"], frame["f"][new]) < NOISE / 2 and 0.02 < learned["mean_std"].mean() < NOISE / 2
+    )

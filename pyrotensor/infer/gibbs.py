@@ -1,13 +1,13 @@
 """Gibbs sampling, for a fixed number of sweeps."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from pyrotensor import poutine
 from pyrotensor.infer.method import Program
 from pyrotensor.infer.sampler import Chain, Sampler, Values
 from pyrotensor.poutine.beliefs import Beliefs
-from pyrotensor.poutine.families import DirichletBelief, PrecisionBelief, PrecisionDraw
+from pyrotensor.poutine.families import drawn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,14 +23,7 @@ class Gibbs(Sampler):
 
     def _chain(self, program: Program, data: Any, beliefs: Beliefs, last: Values | None) -> Chain:
         state = beliefs._state
-        for name, value in (last or {}).items():
-            match like := state.beliefs[name]:
-                case PrecisionBelief():
-                    state.beliefs[name] = PrecisionDraw.at(value, like)
-                case DirichletBelief():
-                    state.beliefs[name] = DirichletBelief(value)
-                case _:
-                    state.beliefs[name] = replace(like, mean=value)
+        state.beliefs |= {name: drawn(value, state.beliefs[name]) for name, value in (last or {}).items()}
         for figures in poutine.gibbs(None, beliefs).sweeps(program.model, data):
             yield (
                 {name: getattr(own, "concentration", own.mean) for name, own in state.beliefs.items()},

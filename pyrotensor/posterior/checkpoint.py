@@ -16,6 +16,7 @@ from pyrotensor.data import Observations
 from pyrotensor.data.sharded import require_same
 from pyrotensor.errors import DataError, UnsupportedError, require_positive
 from pyrotensor.infer.method import Method
+from pyrotensor.models import Decomposition
 from pyrotensor.ops import shards
 from pyrotensor.ops.operands import hashed
 from pyrotensor.posterior import storage
@@ -34,7 +35,7 @@ class Checkpoint:
         blank: Fitted,
         data: Observations,
         method: Method,
-        seed: int,
+        call: str,
     ) -> None:
         self.path, self.every, self.written = (
             Path(path),
@@ -49,14 +50,14 @@ class Checkpoint:
             raise DataError(
                 f"cannot write {path}: a checkpoint must be a file in a folder that you can write to"
             )
-        self.fit, self.writes = _fingerprint(blank, data, method, seed), shards.rank() == 0
+        self.fit, self.writes = _fingerprint(blank, data, call), shards.rank() == 0
         self.earlier: tuple[Fitted, History] | None = None
         self.finished = False
         if self.path.exists():
             mark = storage.read_mark(path)
             if mark.get("fit") != self.fit:
                 raise DataError(
-                    f"{path} is no checkpoint of this model, data, method and seed: name another file"
+                    f"{path} is no checkpoint of this model, data, method, seed and init: name another file"
                 )
             fitted, history = storage.read(path, _classes(blank.model))
             self.earlier, self.finished = (fitted.to(data.values.device), history), mark["finished"]
@@ -74,17 +75,25 @@ class Checkpoint:
             self.written = time.monotonic()
 
 
-def _fingerprint(blank: Fitted, data: Observations, method: Method, seed: int) -> str:
+def _fingerprint(blank: Fitted, data: Observations, call: str) -> str:
     """It does not depend on the entries' order, or on how they are cut into shards."""
     numbers = [own.contiguous().view(torch.int64) for own in (data.values, data.times) if own is not None]
     (entries,) = shards.total(hashed([*data.index.values(), *numbers]).sum())
-    options = {
-        name: own if isinstance(own, int | float) else type(own).__name__
-        for name, own in vars(method).items()
-    }
-    labels = [list(map(str, own)) for own in blank.labels.values()]
-    described = [blank.model.to_dict(), method._name, options, int(seed), labels, int(entries)]
+    columns = [list(map(str, [mode, *own])) for mode, own in blank.labels.items()]
+    described = [call, columns, str(blank.value), str(data._time_name), int(entries)]
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()
+
+
+def describe_call(model: Decomposition, method: Method | None, seed: int, init: Result | None) -> str:
+    """All that a fit depends on but its data."""
+    options = {
+        n: own if isinstance(own, int | float) else type(own).__name__
+        for n, own in vars(method or Method()).items()
+    }
+    start = init and [
+        int(hashed([own.mean.contiguous().view(torch.int64)]).sum()) for own in init._fitted.beliefs.values()
+    ]
+    return json.dumps([model.to_dict(), type(method).__name__, options, int(seed), start and sum(start)])
 
 
 def _classes(part: Any) -> list[type]:

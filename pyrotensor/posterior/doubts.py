@@ -52,6 +52,8 @@ def _unfinished(posterior: Result) -> str:
     doubt = f"{method} has not converged in {len(history):,} {history.index.name}s"
     if "r_hat" not in history:
         return f"{doubt}; allow it more"
+    if history["r_hat"].isna().all():
+        return f"{doubt}: each chain needs at least four stored draws to show it"
     return (
         f"{doubt}: R-hat is {history['r_hat'].iloc[-1]:.2f} or more on a tenth of the predictions. They "
         "average over the chains, which may be in different modes; more draws or chains make that surer"

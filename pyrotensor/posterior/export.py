@@ -27,11 +27,21 @@ def to_tensorly(posterior: Any, biases: bool) -> Any:
     factors, core = [posterior.factor(mode).mean.to_numpy() for mode in modes], posterior.core().mean
     if isinstance(model, LatentClass):
         core = fitted.units.scale * core
-    elif biases and model.bias is not False:
-        level = fitted.units.common_scale * float(fitted.shown["offset"].mean)
-        offsets = [posterior.bias(mode).mean.to_numpy() for mode in modes]
-        offsets[0] = offsets[0] + level + (fitted.units.offset if fitted.units.table is None else 0.0)
-        core, factors = (_tucker_with if isinstance(model, Tucker) else _cp_with)(core, factors, offsets)
+    else:
+        units, biased = fitted.units, model.bias is not False
+        at = 0 if units.table is None else modes.index(units.by)
+        own = units.of(grid(fitted, {modes[at]: fitted.labels[modes[at]]}, None))
+        centre, scale = (torch.as_tensor(part, dtype=torch.float64).cpu().numpy() for part in own)
+        scale = scale / units.common_scale  # what the core does not hold already
+        if biases and (biased or units.table is not None):
+            offsets = [
+                posterior.bias(m).mean.to_numpy() if biased else np.zeros(len(f))
+                for m, f in zip(modes, factors, strict=True)
+            ]
+            level = units.common_scale * float(fitted.shown["offset"].mean) if biased else 0.0
+            offsets[at] = offsets[at] + level + centre / scale
+            core, factors = (_tucker_with if isinstance(model, Tucker) else _cp_with)(core, factors, offsets)
+        factors[at] = factors[at] * scale[..., None]
     kind = tensorly.tucker_tensor.TuckerTensor if isinstance(model, Tucker) else tensorly.cp_tensor.CPTensor
     return kind((tensorly.tensor(core), [tensorly.tensor(factor) for factor in factors]))
 
@@ -53,7 +63,7 @@ def _tucker_with(core: np.ndarray, factors: list[np.ndarray], offsets: list[np.n
     return core, [np.c_[factor, np.ones(len(own)), own] for factor, own in zip(factors, offsets, strict=True)]
 
 
-def to_arviz(posterior: Any, rows: Observations | None, count: int, seed: int) -> Any:
+def to_arviz(posterior: Any, rows: Observations | None, valued: bool, count: int, seed: int) -> Any:
     import arviz
     import xarray
 
@@ -72,7 +82,7 @@ def to_arviz(posterior: Any, rows: Observations | None, count: int, seed: int) -
     groups, each = {"posterior": variables}, ["chain", "draw", "row"]
     if rows is not None and fitted.sampled:
         variables["mean"] = (each, posterior._by_chain(rows))
-        if hasattr(predictions := posterior._predictions(rows, warn=False), "log_likelihoods"):
+        if valued and hasattr(predictions := posterior._predictions(rows, warn=False), "log_likelihoods"):
             name = str(fitted.value)
             groups["log_likelihood"] = {
                 name: (each, predictions.log_likelihoods().reshape(variables["mean"][1].shape))

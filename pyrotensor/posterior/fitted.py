@@ -10,6 +10,7 @@ from torch import Tensor
 from pyrotensor.data import Observations
 from pyrotensor.data.clock import Clock
 from pyrotensor.data.timing import clock_of
+from pyrotensor.errors import DataError
 from pyrotensor.infer import ADF
 from pyrotensor.infer.method import Method
 from pyrotensor.likelihoods.units import Units
@@ -82,7 +83,12 @@ class Fitted:
     @property
     def shown(self) -> dict[str, Belief]:
         """The beliefs that people read."""
-        return (self.sampled and self.sampled.summary) or self.beliefs
+        self.require_finished()
+        return self.sampled.summary if self.sampled else self.beliefs
+
+    def require_finished(self) -> None:
+        if self.sampled and not self.sampled.summary:
+            raise DataError("this sampler's checkpoint can only predict; the same call to pt.fit finishes it")
 
     @property
     def device(self) -> torch.device:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 
 from pyrotensor.data import Observations
@@ -38,21 +39,25 @@ class Fitting:
         if self.checkpoint and self.checkpoint.earlier:
             fitted, history = self.checkpoint.earlier
             if self.checkpoint.finished:
-                return posterior_of(fitted, history)
+                return self._validated_at_the_end(posterior_of(fitted, history))
             state.beliefs, state.sampled, state.sweeps = dict(fitted.beliefs), fitted.sampled, history.steps
             past = history.frame.to_dict("records")
         rows, converged = run(
             self.method, self.blank.model, self.data, self.beliefs, progress, past, self._watch, self.began
         )
-        with shards.sharded(False):
-            if state.sampled is not None:
-                figures, converged = verdict(self._posterior(rows)._by_chain(self.data._spread(PROBED)))
-                rows[-1] |= figures
-            if self.validation is not None:
-                rows[-1] |= self._posterior(rows)._error(self.validation)
-            posterior = self._posterior(rows, converged)
+        if state.sampled is not None:
+            probed = self._posterior(rows)._by_chain(self.data._spread(PROBED // shards.processes() or 1))
+            figures, converged = verdict(np.concatenate(shards.each(probed), -1))
+            rows[-1] |= figures
+        posterior = self._validated_at_the_end(self._posterior(rows, converged))
         if self.checkpoint:
             self.checkpoint.write(posterior, finished=True)
+        return posterior
+
+    def _validated_at_the_end(self, posterior: Any) -> Any:
+        with shards.sharded(False):
+            for name, error in ({} if self.validation is None else posterior._error(self.validation)).items():
+                posterior.history.loc[len(posterior.history), name] = error
         return posterior
 
     def _watch(self, rows: Past, step: Step) -> None:

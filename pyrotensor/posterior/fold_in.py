@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from operator import sub
+from operator import itemgetter, sub
 from typing import cast
 
 import torch
@@ -15,9 +15,17 @@ from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.isolation import isolated
 from pyrotensor.posterior.query import extended, new_rows
 from pyrotensor.posterior.rows import relabel
-from pyrotensor.poutine.beliefs import State
+from pyrotensor.poutine.beliefs import Sampled, State
 from pyrotensor.poutine.cmm_sweep import cmm_sweep
-from pyrotensor.poutine.families import AnyBelief, Belief, ChainBelief, GaussianBelief, map_tensors
+from pyrotensor.poutine.families import (
+    AnyBelief,
+    Belief,
+    ChainBelief,
+    GaussianBelief,
+    drawn,
+    map_tensors,
+    stacked,
+)
 from pyrotensor.poutine.graph import Graph, Moments
 from pyrotensor.poutine.linear import IndexCache
 from pyrotensor.poutine.narrowed import Batch
@@ -25,7 +33,7 @@ from pyrotensor.poutine.reader import ModelReader
 from pyrotensor.poutine.track import Track, smoothed
 
 SWEEPS = 100  # at most
-TOLERANCE = 1e-6  # nats an entry
+TOLERANCE, DRAW_TOLERANCE = 1e-6, 1e-2  # nats an entry
 
 
 class _Frozen(Batch):
@@ -57,6 +65,7 @@ def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
     data = relabel(rows, fitted.labels)._to(fitted.device)
     data = replace(data, _units=fitted.units.extended(data))
     fitted = fitted.copy()
+    fitted.require_finished()
     with isolated(0, fitted.device), torch.no_grad():
         with ModelReader() as reader:
             fitted.model.model(data)
@@ -66,9 +75,10 @@ def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
         learned = _sweeps(batch, beliefs)
         for name in batch.free:
             beliefs[name] = _kept(name, batch, learned[name], beliefs[name], fitted)
+        sampled = fitted.sampled and _with_new_rows(fitted.sampled, batch, beliefs)
     fitted.mark_seen(data)
     return replace(
-        fitted, beliefs=beliefs, labels=dict(data.labels), units=data._units, opening=None, sampled=None
+        fitted, beliefs=beliefs, labels=dict(data.labels), units=data._units, opening=None, sampled=sampled
     )
 
 
@@ -114,7 +124,33 @@ def _kept(name: str, batch: _Frozen, learned: Belief, before: Belief, fitted: Fi
     return map_tensors(lambda a, b: a.index_put((rows,), b[free]), before, learned)
 
 
-def _sweeps(batch: _Frozen, beliefs: Mapping[str, Belief]) -> dict[str, Belief]:
+def _with_new_rows(sampled: Sampled, batch: _Frozen, beliefs: Mapping[str, Belief]) -> Sampled:
+    """Each draw has a basis of its own, so the new rows are learned and drawn under each in turn."""
+    draws, summary = {}, dict(sampled.summary)
+    for name, own in sampled.draws.items():
+        whole, draws[name] = beliefs[name], own.flatten(0, 1)
+        if name in batch.free or whole.mean.shape != own.shape[2:]:
+            rows = torch.arange(len(whole.mean), device=own.device)
+            changed = rows >= own.shape[2]
+            changed[batch.rows.get(name, rows)[batch.free.get(name, changed.clone())]] = True
+            draws[name] = draws[name][:, rows.clamp(max=own.shape[2] - 1)]
+            source = torch.where(changed, own.shape[2] + rows, rows)
+            summary[name] = map_tensors(itemgetter(source), stacked(summary[name], whole))
+            if changed.any():
+                new = map_tensors(itemgetter(changed), whole).distribution().sample((len(draws[name]),))
+                draws[name][:, changed] = new.float()
+    batch.operands = [name for name in batch.rows if batch.free[name].any()]
+    for k in range(len(next(iter(draws.values())))) if batch.operands else ():
+        given = {name: drawn(own[k].double(), beliefs[name]) for name, own in draws.items()}
+        learned = _sweeps(batch, given, DRAW_TOLERANCE)
+        for name in batch.operands:
+            new = map_tensors(itemgetter(batch.free[name]), cast(GaussianBelief, learned[name]))
+            rows = batch.rows[name][batch.free[name]]
+            draws[name][k, rows] = GaussianBelief(new.mean, new.covariance).distribution().sample().float()
+    return Sampled({n: own.unflatten(0, sampled.draws[n].shape[:2]) for n, own in draws.items()}, summary)
+
+
+def _sweeps(batch: _Frozen, beliefs: Mapping[str, Belief], tolerance: float = TOLERANCE) -> dict[str, Belief]:
     """The beliefs of the batch's rows."""
     state, score = State(beliefs=dict(beliefs)), -torch.inf
     for name, rows in batch.rows.items():
@@ -122,6 +158,6 @@ def _sweeps(batch: _Frozen, beliefs: Mapping[str, Belief]) -> dict[str, Belief]:
     for sweep in range(SWEEPS):
         state.sweeps = sweep
         last, score = score, cmm_sweep(batch, state.beliefs, state)
-        if abs(score - last) < TOLERANCE * batch.entries:
+        if abs(score - last) < tolerance * batch.entries:
             break
     return state.beliefs

@@ -23,6 +23,7 @@ class Learner:
     """Takes batches into a fit. The labels and beliefs of `last` catch up only when `fitted` is called."""
 
     def __init__(self, fitted: Fitted) -> None:
+        fitted.require_finished()
         self.last, self.behind, self.device = fitted, False, fitted.device
         self.labels = Vocabularies(fitted.labels)
         self.state = State(beliefs=dict(fitted.beliefs))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrotensor.data import Observations
+from pyrotensor.data import Observations, columns
 from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.posterior import export
 from pyrotensor.posterior.fold_in import fold_in
@@ -105,19 +105,21 @@ class Posterior(Result):
         return Parts(self._fitted).weights()
 
     def to_tensorly(self, biases: bool = True) -> Any:
-        """The posterior mean as TensorLy's `CPTensor` or `TuckerTensor`, with rows in the labels' order.
+        """The factors' means as TensorLy's `CPTensor` or `TuckerTensor`, with rows in the labels' order.
 
         Unless `biases` is False, they are further components, so that the tensor is the whole predictor.
+        A sampler predicts otherwise, from each draw, and comes close to this only if its chains agree.
         """
         return export.to_tensorly(self, biases)
 
     def to_arviz(self, rows: Rows | None = None, draws: int = 1000, seed: int = 0) -> Any:
         """ArviZ's container, with a sampler's own draws of each site, or else `draws` new ones.
 
-        `rows` adds their `mean` and, for a sampler, the log likelihood of their values.
+        `rows` adds their `mean` and, for a sampler, the log likelihood of any values.
         """
-        data = None if rows is None else read_rows(self._fitted, rows, with_values=True)
-        return export.to_arviz(self, data, require_count("draws", draws), seed)
+        valued = not isinstance(rows, pd.DataFrame) or bool(columns.present(rows, [self._fitted.value]))
+        data = None if rows is None else read_rows(self._fitted, rows, with_values=valued)
+        return export.to_arviz(self, data, valued, require_count("draws", draws), seed)
 
     def update(self, rows: Rows, *, forget: float = 0.0) -> None:
         """Take in a new batch by `adf`, in place. New labels grow their mode.

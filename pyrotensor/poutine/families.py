@@ -262,6 +262,15 @@ def map_tensors(function: Callable[..., Tensor], *beliefs: AnyBelief) -> AnyBeli
     return type(beliefs[0])(*(function(*(getattr(belief, name) for belief in beliefs)) for name in names))
 
 
+def drawn(value: Tensor, like: Belief) -> Belief:
+    """A sampler's stored value, as the state of its chain."""
+    if isinstance(like, PrecisionBelief):
+        return PrecisionDraw.at(value, like)
+    if isinstance(like, GaussianBelief):
+        return GaussianDraw.at(value, value.dim() - like.covariance.dim() + 2)
+    return DirichletBelief(value)
+
+
 def stacked(first: AnyBelief, *others: AnyBelief) -> AnyBelief:
     """The rows of several beliefs, one after another."""
     return map_tensors(lambda *parts: torch.cat(parts), first, *others)

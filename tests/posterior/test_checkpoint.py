@@ -35,6 +35,9 @@ def test_an_interrupted_fit_goes_on_from_its_checkpoint(method, data, frame, tmp
         fit()
     halfway, whole = pt.load(tmp_path / "fit", [Train]), fit()
     assert_frame_equal(whole.history[halfway.history.columns][:7], halfway.history)
+    if method._name == "gibbs":
+        with pytest.raises(pt.DataError, match="can only predict"):
+            halfway.update(frame)
     assert len(whole.history) == 12 and whole.history["seconds"].is_monotonic_increasing
     errors = [
         rmse(own.predict(frame)["mean"], frame["f"]) for own in (whole, quick_fit(Train(2), data, method))
@@ -49,7 +52,13 @@ def test_another_fits_file_is_never_overwritten(data, frame, tmp_path):
     (tmp_path / "text").write_text("mine")
     before = {own: own.read_bytes() for own in tmp_path.iterdir()}
     other = pt.Observations.from_frame(frame.assign(y=frame["y"].to_numpy()[::-1]), MODES, "y")
-    for change in [{"model": pt.CP(3)}, {"data": other}, {"seed": 1}, {"checkpoint": tmp_path / "plain"}]:
+    for change in [
+        {"model": pt.CP(3)},
+        {"data": other},
+        {"seed": 1},
+        {"init": pt.load(path)},
+        {"checkpoint": tmp_path / "plain"},
+    ]:
         with pytest.raises(pt.DataError, match="is no checkpoint of this"):
             pt.fit(**{"model": pt.CP(2), "data": data, "method": method, "checkpoint": path} | change)
     with pytest.raises(pt.DataError, match="not a pyrotensor posterior"):

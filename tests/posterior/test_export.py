@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import pyrotensor as pt
 from tests.helpers import MODES, quick_fit
 
+BY_DAY = pt.likelihoods.Gaussian(by="day")
 RNG = np.random.default_rng(0)
 TRUTH = {f"mode{k}": RNG.normal(size=(size, 3)) * RNG.normal(1, 0.2, 3) for k, size in enumerate((9, 8, 7))}
 TENSOR = np.einsum("ir,jr,kr->ijk", *TRUTH.values())
@@ -43,7 +44,16 @@ def test_labels_are_matched_by_name(fitted):
 
 
 @pytest.mark.parametrize(
-    "model", [pt.CP(2), pt.CP(2, bias=False), pt.Tucker((2, 3, 2)), pt.LatentClass(2)], ids=repr
+    "model",
+    [
+        pt.CP(2),
+        pt.CP(2, bias=False),
+        pt.Tucker((2, 3, 2)),
+        pt.LatentClass(2),
+        pt.Tucker(2, bias=False, likelihood=BY_DAY),
+        pt.CP(2, likelihood=BY_DAY),
+    ],
+    ids=repr,
 )
 def test_tensorlys_tensor_is_the_posterior_mean(model, frame):
     posterior = quick_fit(
@@ -68,5 +78,5 @@ def test_arviz_reads_a_samplers_aligned_draws_and_its_likelihood(data, frame):
 
 
 def test_any_other_posterior_is_sampled_for_arviz(posterior, frame):
-    means = posterior.to_arviz(frame[:3], draws=2000)["posterior"]["mean"]
+    means = posterior.to_arviz(frame[MODES][:3], draws=2000)["posterior"]["mean"]
     assert_allclose(means.std(["chain", "draw"]), posterior.predict(frame[:3])["mean_std"], rtol=0.1)
