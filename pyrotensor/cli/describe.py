@@ -8,14 +8,8 @@ from pyrotensor.errors import DataError
 from pyrotensor.models import Decomposition
 
 RANK = 5
-_PARTS = (
-    "factors",
-    "core",
-    "weights",
-    "bias",
-    "series",
-    "likelihood",
-)  # a bare name stands for {type = name}
+# For these, a bare name stands for {type = name}.
+_PARTS = ("factors", "core", "weights", "bias", "series", "likelihood")
 
 
 def describe_model(model: str, rank: str | None, likelihood: str | None) -> Decomposition:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import pyro
 import torch
 
 from pyrotensor import poutine
@@ -13,6 +14,7 @@ from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.poutine.adf_messenger import check_options
 from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.families import ChainBelief
+from pyrotensor.poutine.reader import ModelReader
 from pyrotensor.poutine.stream import Stream
 
 BATCH_SIZE = 4096  # entries, by default
@@ -40,14 +42,19 @@ class ADF(Method):
         if not isinstance(self.shuffle, bool):
             raise DataError(f"shuffle must be True or False, not {self.shuffle!r}")
 
-    def _length(self, entries: int) -> int:
-        return len(self._sizes(entries, 0))
+    def _length(self, program: Program, data: Any) -> int:
+        return len(self._sizes(program, data, 0))
 
-    def _sizes(self, entries: int, seen: int) -> list[int]:
-        """The more a stream knows, the less the entries of a batch say about each other."""
+    def _sizes(self, program: Program, data: Any, seen: int) -> list[int]:
+        """The more a stream knows, the less the entries of a batch say about each other.
+
+        A function is replaced by its tangent once a batch, and larger batches make it learn less.
+        """
         sizes: list[int] = []
+        entries, size = len(data), self.batch_size or BATCH_SIZE
+        grows = not self.batch_size and entries > max(size, LONG - seen) and not _is_curved(program, data)
         while entries > 0:
-            sizes.append(min(self.batch_size or (BATCH_SIZE if seen < LONG else LATER_BATCH_SIZE), entries))
+            sizes.append(min(LATER_BATCH_SIZE if grows and seen >= LONG else size, entries))
             entries, seen = entries - sizes[-1], seen + sizes[-1]
         return sizes
 
@@ -63,7 +70,7 @@ class ADF(Method):
         """Each batch's error before it is taken in, in the user's units, and the stream's entries after."""
         stream, scale = beliefs._state.stream, data._units.common_scale
         assert stream is not None
-        order, sizes = torch.arange(len(data)), self._sizes(len(data), stream.entries)
+        order, sizes = torch.arange(len(data)), self._sizes(program, data, stream.entries)
         if stream.tracks or any(isinstance(own, ChainBelief) for own in beliefs._state.beliefs.values()):
             # A chain filters on at no cost for its past only where the times are in order.
             order = data.times.argsort(stable=True).cpu()
@@ -82,3 +89,9 @@ class ADF(Method):
             if "squared_error" in sums:
                 figures["rmse"] = scale * math.sqrt(sums["squared_error"] / count)
             yield figures
+
+
+def _is_curved(program: Program, data: Any) -> bool:
+    with pyro.poutine.block(), ModelReader() as reader:
+        program.model(data._take(torch.arange(1)))
+    return bool(reader.curved)

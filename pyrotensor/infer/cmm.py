@@ -23,7 +23,7 @@ class CMM(Method):
         if self.sweeps is not None:
             require_count("sweeps", self.sweeps)
 
-    def _length(self, entries: int) -> int | None:
+    def _length(self, program: Program, data: Any) -> int | None:
         return self.sweeps
 
     def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:

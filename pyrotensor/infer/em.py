@@ -24,7 +24,7 @@ class EM(Method):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name))
 
-    def _length(self, entries: int) -> int | None:
+    def _length(self, program: Program, data: Any) -> int | None:
         return self.sweeps
 
     def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:

@@ -27,7 +27,7 @@ class EP(Method):
             require_count("sweeps", self.sweeps)
         check_damping(self.damping)
 
-    def _length(self, entries: int) -> int | None:
+    def _length(self, program: Program, data: Any) -> int | None:
         return self.sweeps
 
     def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:

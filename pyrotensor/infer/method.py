@@ -38,7 +38,7 @@ class Method:
     _most: ClassVar[int] = 1000  # of a fit that is left to stop by itself
     _long: ClassVar[bool] = True  # it can resume from a checkpoint, and run across processes
 
-    def _length(self, entries: int) -> int | None:
+    def _length(self, program: Program, data: Any) -> int | None:
         """The number of steps that the user asked for."""
         raise NotImplementedError
 
@@ -62,7 +62,7 @@ def run(
     began: float,
 ) -> tuple[Past, bool]:
     """The history, and whether the last step met the stopping rule. The clock stops while `watch` runs."""
-    length, rows = method._length(len(data)), list(past)
+    length, rows = method._length(program, data), list(past)
     seconds = past[-1]["seconds"] if past else 0.0
     hidden = None if progress is None else not progress  # None: shown on a terminal and in a notebook
     name, unit = method._name, f" {plural(method._unit)}"

@@ -77,9 +77,7 @@ class NUTS(Sampler):
             try:
                 with torch.jit.optimized_execution(False):
                     return traced(own["all"])
-            except (
-                RuntimeError
-            ) as error:  # a step has gone so far that a matrix is no longer positive definite
+            except RuntimeError as error:  # a step may go so far that a matrix is not positive definite
                 if "positive-definite" not in str(error):
                     raise
                 return own["all"].sum() * torch.nan

@@ -38,7 +38,7 @@ class Sampler(Method):
         if self.keep < self.chains:
             raise DataError(f"keep counts the draws of all {self.chains} chains, and cannot be {self.keep}")
 
-    def _length(self, entries: int) -> int:
+    def _length(self, program: Program, data: Any) -> int:
         return self.warmup + self.draws
 
     def _chain(self, program: Program, data: Any, beliefs: Beliefs, last: Values | None) -> Chain:
@@ -66,7 +66,7 @@ class Sampler(Method):
             values, figures = zip(*results, strict=True)
             store = store or _Store(self, values[0], earlier)
             store.offer(step, values)
-            last = step + 1 == self._length(0)
+            last = step + 1 == self._length(program, data)
             if last:
                 settle(reader, store.draws(), state)
 

@@ -52,7 +52,7 @@ class SVI(Method):
                 f"elbo must be one of Pyro's, such as pyro.infer.TraceMeanField_ELBO(), not {self.elbo!r}"
             )
 
-    def _length(self, entries: int) -> int | None:
+    def _length(self, program: Program, data: Any) -> int | None:
         return self.steps
 
     def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:

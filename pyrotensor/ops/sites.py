@@ -92,7 +92,8 @@ def dot(left: Tensor, right: Tensor) -> Tensor:
 def entry_means(block: Block) -> Tensor:
     if block.index is None or block.widening is not None:
         return block.mean
-    return block.mean.squeeze(1).index_select(0, block.index.rows).view(-1, block.mean.shape[1])
+    rows = block.index.rows  # a vector is gathered several times faster than a column
+    return block.mean.squeeze(1).index_select(0, rows).view(len(rows), block.mean.shape[1])
 
 
 def covariance_times(block: Block, vectors: Tensor) -> Tensor:

@@ -23,10 +23,8 @@ def leading_vectors(index: Index, others: Sequence[Index], values: Tensor, guess
     rows, columns, values = _unfolding(index, others, values)
     values = (values / values.square().mean().sqrt()).nan_to_num(0.0).clamp(-3, 3)
     weighted = values * _damping(rows, values) * _damping(columns, values)
-    shared, wanted = (
-        columns.bincount()[columns] > 1,
-        guess.shape[1] - SPARE,
-    )  # the rest add only to the diagonal
+    shared = columns.bincount()[columns] > 1  # the rest add only to the diagonal
+    wanted = guess.shape[1] - SPARE
     if not shared.any():
         return guess[:, :wanted]
     cells, cell = (columns[shared] * index.size + rows[shared]).unique(return_inverse=True)
@@ -44,9 +42,7 @@ def leading_vectors(index: Index, others: Sequence[Index], values: Tensor, guess
     for _ in range(ITERATIONS):
         basis = torch.linalg.qr(times(basis))[0].contiguous()
     rotation = torch.linalg.eigh(basis.T @ times(basis))[1]
-    rotation = (
-        rotation * rotation.gather(0, rotation.abs().argmax(0)[None]).sign()
-    )  # or rounding picks the signs
+    rotation *= rotation.gather(0, rotation.abs().argmax(0)[None]).sign()  # or rounding picks the signs
     vectors = (basis @ rotation).flip(1)[:, :wanted] * index.size**0.5
     return shards.first(torch.cat([vectors, guess[:, vectors.shape[1] : wanted]], dim=1))
 

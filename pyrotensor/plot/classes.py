@@ -16,9 +16,7 @@ def profiles(posterior: Any, labels: int = 25) -> Any:
     weights, tables = posterior.core().mean, {}
     for mode in posterior._last.labels:
         table = posterior.factor(mode).mean
-        places = (
-            table.rank(ascending=False, method="first").min(axis=1).to_numpy()
-        )  # each class gets its turn
+        places = table.rank(ascending=False, method="first").min(axis=1).to_numpy()  # a turn for each class
         tables[mode] = table.iloc[np.sort(places.argsort(kind="stable")[: require_count("labels", labels)])]
     widths = [len(table) + 2 for table in tables.values()]
     figure, row = subplots(

@@ -18,9 +18,7 @@ def factors(posterior: Any, mode: Hashable, components: int = 4, labels: int = 2
     mean, std = (
         part.iloc[:, : require_count("components", components)] for part in posterior.factor(mode)[:2]
     )
-    places = (
-        (mean / std).abs().rank(ascending=False, method="first").min(axis=1)
-    )  # each component gets its turn
+    places = (mean / std).abs().rank(ascending=False, method="first").min(axis=1)  # components take turns
     shown = np.sort(places.to_numpy().argsort(kind="stable")[: require_count("labels", labels)])
     figure, panels = subplots(mean.shape[1], 1.6 + 2.2 * mean.shape[1], 1.5 + 0.2 * len(shown), sharey=True)
     for k, axes in enumerate(panels):

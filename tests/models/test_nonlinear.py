@@ -25,7 +25,7 @@ FITS = {
     "SBDT": (SBDT(1), pt.infer.ADF(batch_size=250)),
     "Neural, ep": (pt.Neural(1, widths=(20, 20), activation="tanh"), pt.infer.EP(sweeps=25)),
     "Neural, svi": (pt.Neural(1, widths=(20,), activation="tanh"), pt.infer.SVI(steps=150, batch_size=500)),
-    "POND": (POND(1, inducing=16), pt.infer.SVI(steps=150, batch_size=500)),
+    "POND": (POND(1, inducing=16), pt.infer.SVI(steps=250, batch_size=500)),
 }
 
 

@@ -44,7 +44,7 @@ def test_the_predictors_are_the_textbook_sums(data):
 
 @EACH
 def test_pyros_elbos_agree_on_the_pair(m, data):
-    losses = losses_of_pyros_elbos(m, data, 60)
+    losses = losses_of_pyros_elbos(m, data, 150)
     assert max(losses) < 1.1 * min(losses)
 
 

@@ -180,6 +180,17 @@ def test_a_label_that_looks_the_same_is_the_same(spelling):
     assert len(posterior.bias("user").mean) == 14
 
 
-def test_a_long_stream_takes_larger_batches():
-    assert ADF()._sizes(400_000, 0) == [4096] * 64 + [65_536, 65_536, 6784]
-    assert ADF()._sizes(70_000, 10**6) == [65_536, 4464] and ADF(batch_size=7)._sizes(10, 10**6) == [7, 3]
+def test_a_long_stream_takes_larger_batches_unless_the_model_is_a_function(data, monkeypatch):
+    for name, value in {"BATCH_SIZE": 100, "LONG": 200, "LATER_BATCH_SIZE": 250}.items():
+        monkeypatch.setattr(pt.infer.adf, name, value)
+    rows = data.to_frame()[:600]
+    first = pt.Observations.from_frame(rows, MODES, "y")
+
+    def sizes(model, method="adf"):
+        posterior = quick_fit(model, first, method)
+        posterior.update(rows[:300])
+        return posterior.history["size"].tolist()
+
+    assert sizes(pt.CP(2)) == [100, 100, 250, 150, 250, 50]
+    assert sizes(pt.CP(2), ADF(batch_size=300)) == [300] * 3
+    assert sizes(pt.zoo.SBDT(2)) == [100] * 9
