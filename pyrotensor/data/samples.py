@@ -26,8 +26,8 @@ class Samples(Observations):
     points: Tensor
     bounds: Tensor
 
-    def _to(self, device: Any) -> "Samples":
-        return replace(self, values=self.values.to(device), points=self.points.to(device))
+    def _to(self, device: Any) -> Observations:
+        return Observations._to(replace(self, points=self.points.to(device)), device)
 
 
 def read_points(frame: pd.DataFrame, names: Sequence[Hashable]) -> np.ndarray:

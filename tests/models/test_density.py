@@ -157,3 +157,8 @@ def test_a_far_outlier_is_warned_of_and_leaves_the_moments_those_of_the_draws():
     with pytest.warns(pt.FitWarning, match="below zero"):
         posterior = pt.fit(pt.Density(2), rows)
     assert_allclose(np.diag(posterior.moments().covariance), posterior.sample(50_000).var(), rtol=0.15)
+
+
+def test_samples_move_to_a_device_whole():
+    samples = pt.Density(1)._prepared(pd.DataFrame({"x": [0.0, 1, 3], "y": [2.0, 1, 5]}))._to("meta")
+    assert all(own.is_meta for own in (samples.points, samples.values, *samples.index.values()))
