@@ -18,7 +18,8 @@ from pyrotensor.poutine.reader import ModelReader
 from pyrotensor.poutine.stream import Stream
 
 BATCH_SIZE = 4096  # entries, by default
-LONG, LATER_BATCH_SIZE = 2**18, 2**16  # a stream that has seen this many entries takes larger batches
+LONG = 2**19  # entries, from which a stream's batches grow with it
+SHARE, LARGEST = 8, 2**16  # a batch is then up to an eighth of the entries before it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,10 +52,10 @@ class ADF(Method):
         A function is replaced by its tangent once a batch, and larger batches make it learn less.
         """
         sizes: list[int] = []
-        entries, size = len(data), self.batch_size or BATCH_SIZE
-        grows = not self.batch_size and entries > max(size, LONG - seen) and not _is_curved(program, data)
+        entries, least = len(data), self.batch_size or BATCH_SIZE
+        grows = entries > max(least, LONG - seen) and not (self.batch_size or _is_curved(program, data))
         while entries > 0:
-            sizes.append(min(LATER_BATCH_SIZE if grows and seen >= LONG else size, entries))
+            sizes.append(min(max(least, min(seen // SHARE, LARGEST)) if grows else least, entries))
             entries, seen = entries - sizes[-1], seen + sizes[-1]
         return sizes
 

@@ -26,6 +26,7 @@ from pyrotensor.poutine.track import Continued
 
 SWEEPS = 20  # over one batch, at most
 TOLERANCE = 0.001  # nats, for each entry of the stream so far, and of up to ten times the batch
+LARGE, LOOSER = 2**14, 4  # a later batch of so many entries has a tolerance so many times as wide
 RICH = 4  # entries for each row, from which a first batch is worth a warm-up
 MARGIN = 0.3  # nats an entry that a warm-up must gain where the noise is learned, which it makes too small
 
@@ -137,6 +138,7 @@ class ADFMessenger(SweepMessenger):
     def _sweeps(self, batch: Batch, beliefs: dict[str, Belief], score: float, seen: int) -> Attempt:
         """One sweep is enough where the batch's entries say little about each other."""
         tolerance = TOLERANCE * min(seen + batch.entries, 10 * batch.entries)
+        tolerance *= LOOSER if seen > batch.entries >= LARGE else 1
         # On a stream, conditional moments would switch off much of a core with several axes while the
         # rows are still vague. Its numbers share their rows, which keeps its sites informative.
         weights = batch.sparse_cores(axes=1)

@@ -181,7 +181,7 @@ def test_a_label_that_looks_the_same_is_the_same(spelling):
 
 
 def test_a_long_stream_takes_larger_batches_unless_the_model_is_a_function(data, monkeypatch):
-    for name, value in {"BATCH_SIZE": 100, "LONG": 200, "LATER_BATCH_SIZE": 250}.items():
+    for name, value in {"BATCH_SIZE": 100, "LONG": 500, "SHARE": 2, "LARGEST": 250}.items():
         monkeypatch.setattr(pt.infer.adf, name, value)
     rows = data.to_frame()[:600]
     first = pt.Observations.from_frame(rows, MODES, "y")
@@ -191,6 +191,8 @@ def test_a_long_stream_takes_larger_batches_unless_the_model_is_a_function(data,
         posterior.update(rows[:300])
         return posterior.history["size"].tolist()
 
-    assert sizes(pt.CP(2)) == [100, 100, 250, 150, 250, 50]
+    assert sizes(pt.CP(2)) == [100, 100, 100, 150, 150, 250, 50]
     assert sizes(pt.CP(2), ADF(batch_size=300)) == [300] * 3
     assert sizes(pt.zoo.SBDT(2)) == [100] * 9
+    monkeypatch.setattr(pt.infer.adf, "LONG", 900)
+    assert sizes(pt.CP(2)) == [100] * 9
