@@ -16,7 +16,7 @@ from report import chosen, print_table, save
 from sklearn.mixture import GaussianMixture
 
 import pyrotensor as pt
-from pyrotensor.ops.basis import BASES
+from pyrotensor.ops.density.basis import BASES
 
 ROWS, FRESH, RESAMPLES = 20_000, 2000, 30
 WEATHER = ["temp", "dewp", "wind_speed", "pressure"]

@@ -12,7 +12,7 @@ import pandas as pd
 
 import pyrotensor as pt
 from pyrotensor.models import Biases
-from pyrotensor.posterior.scores import auc
+from pyrotensor.posterior.predict.scores import auc
 
 OUT = Path(__file__).parents[1] / "out"
 Curve = list[tuple[float, float]]  # seconds, and the test RMSE or AUC

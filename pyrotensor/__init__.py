@@ -1,6 +1,7 @@
 """Bayesian tensor decompositions on Pyro: from a table to predictions with error bars."""
 
 from pyrotensor import datasets, distributions, infer, likelihoods, plot, poutine, priors, zoo
+from pyrotensor.beliefs import Beliefs
 from pyrotensor.compare import compare
 from pyrotensor.data import Observations
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError
@@ -8,8 +9,7 @@ from pyrotensor.fit import fit
 from pyrotensor.models import CP, Decomposition, Density, LatentClass, Neural, NeuralKernel, Tucker
 from pyrotensor.posterior import Posterior, load
 from pyrotensor.posterior.matching import align
-from pyrotensor.poutine.beliefs import Beliefs
-from pyrotensor.poutine.effects import contract, entrywise
+from pyrotensor.tracing.effects import contract, entrywise
 
 __all__ = [
     "CP",

@@ -11,27 +11,27 @@ import pandas as pd
 import pyro
 import torch
 
+from pyrotensor.beliefs import Beliefs
 from pyrotensor.data import Observations
 from pyrotensor.data.sharded import agreed, require_same
 from pyrotensor.data.timing import reads_times
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError, unknown
+from pyrotensor.fitting.checkpoint import Checkpoint, describe_call
+from pyrotensor.fitting.driver import Fitting
+from pyrotensor.fitting.restart import starting_point
+from pyrotensor.fitting.warnings import doubts_about
 from pyrotensor.infer import ADF, CMM, EM, EP, NUTS, SVI, Gibbs
 from pyrotensor.infer.choice import best_method
 from pyrotensor.infer.method import Method
+from pyrotensor.latents.chain import is_chain
+from pyrotensor.latents.kinds import family
 from pyrotensor.models import Decomposition, LatentClass
 from pyrotensor.models.joint import Joint
 from pyrotensor.ops import shards
-from pyrotensor.posterior.checkpoint import Checkpoint, describe_call
-from pyrotensor.posterior.doubts import doubts_about
 from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.fitting import Fitting
-from pyrotensor.posterior.isolation import isolated
-from pyrotensor.posterior.restart import starting_point
 from pyrotensor.posterior.result import Result
-from pyrotensor.poutine.beliefs import Beliefs
-from pyrotensor.poutine.chain_prior import is_chain
-from pyrotensor.poutine.reader import ModelReader
-from pyrotensor.poutine.site_beliefs import family
+from pyrotensor.tracing.isolation import isolated
+from pyrotensor.tracing.reader import ModelReader
 
 METHODS: dict[str, type[Method]] = {own._name: own for own in (CMM, EP, SVI, ADF, Gibbs, NUTS, EM)}
 PATIENCE = timedelta(minutes=10)  # with a process that neither answers nor ends

@@ -11,8 +11,9 @@ from pandas.testing import assert_frame_equal
 from scipy.special import gammaln, softmax
 
 import pyrotensor as pt
-from pyrotensor.infer import NUTS, Gibbs, sampler
-from pyrotensor.posterior.mixing import mixing
+from pyrotensor.infer import NUTS, Gibbs
+from pyrotensor.infer.mcmc import sampler
+from pyrotensor.infer.mcmc.mixing import mixing
 from tests.helpers import MODES, NOISE, Train, planted, quick_fit, rmse
 
 BRIEF = Gibbs(warmup=10, draws=60)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyrotensor.latents.families import ChainBelief
 from pyrotensor.likelihoods.gaussian import NOISE
 from pyrotensor.likelihoods.student_t import LEAST_DF, StudentT
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.class_posterior import ClassPosterior
 from pyrotensor.posterior.density_posterior import DensityPosterior
 from pyrotensor.posterior.parts import Parts, Selection
-from pyrotensor.poutine.families import ChainBelief
 from pyrotensor.priors.base import weights_site
 
 # What a spreadsheet would run. A signed number is no formula.

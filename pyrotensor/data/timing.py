@@ -11,7 +11,7 @@ from torch import Tensor
 from pyrotensor.data.clock import Clock
 from pyrotensor.data.observations import Observations
 from pyrotensor.errors import DataError
-from pyrotensor.ops.knots import Knots
+from pyrotensor.ops.statespace.knots import Knots
 
 
 def times_of(data: Observations, reader: object) -> Tensor:

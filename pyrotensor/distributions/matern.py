@@ -9,11 +9,11 @@ from pyro.distributions import constraints
 from torch import Tensor
 from torch.distributions.utils import broadcast_all
 
-from pyrotensor.ops import kalman
 from pyrotensor.ops.gaussian import Message
-from pyrotensor.ops.knots import Knots
-from pyrotensor.ops.matern import transitions
-from pyrotensor.ops.scan import affine, scan
+from pyrotensor.ops.statespace import kalman
+from pyrotensor.ops.statespace.knots import Knots
+from pyrotensor.ops.statespace.matern import transitions
+from pyrotensor.ops.statespace.scan import affine, scan
 
 NUGGET = 1e-12  # of the variance. Without it, values at nearly equal times have no density in float64
 

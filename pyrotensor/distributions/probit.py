@@ -8,7 +8,7 @@ import torch
 from pyro.distributions import constraints
 from torch import Tensor
 
-from pyrotensor.ops.kernels import known_true
+from pyrotensor.ops.compiled.dispatch import known_true
 from pyrotensor.ops.random import Random
 from pyrotensor.ops.sites import Tilt
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from pyrotensor.distributions.matern import MaternChain
-from pyrotensor.ops import kalman
 from pyrotensor.ops.gaussian import Message, matvec
-from pyrotensor.ops.knots import Knots, merged
+from pyrotensor.ops.statespace import kalman
+from pyrotensor.ops.statespace.knots import Knots, merged
 
 
 class SmoothedChain(dist.TorchDistribution):

@@ -9,13 +9,13 @@ import pyro
 import torch
 
 from pyrotensor import poutine
+from pyrotensor.beliefs import Beliefs
 from pyrotensor.errors import DataError, require_count
 from pyrotensor.infer.method import Method, Past, Program, Step
+from pyrotensor.latents.families import ChainBelief
 from pyrotensor.poutine.adf_messenger import check_options
-from pyrotensor.poutine.beliefs import Beliefs
-from pyrotensor.poutine.families import ChainBelief
-from pyrotensor.poutine.reader import ModelReader
-from pyrotensor.poutine.stream import Stream
+from pyrotensor.stream.stream import Stream
+from pyrotensor.tracing.reader import ModelReader
 
 BATCH_SIZE = 4096  # entries, by default
 LONG = 2**19  # entries, from which a stream's batches grow with it

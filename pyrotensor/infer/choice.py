@@ -3,17 +3,17 @@
 from torch import Tensor
 
 from pyrotensor.errors import UnsupportedError
+from pyrotensor.graph.graph import Graph
+from pyrotensor.graph.mixture import has_classes
+from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.infer.cmm import CMM
 from pyrotensor.infer.ep import EP
 from pyrotensor.infer.method import Method
 from pyrotensor.infer.svi import SVI
+from pyrotensor.latents.gaussian import GaussianPrior
 from pyrotensor.ops import shards
-from pyrotensor.poutine.class_graph import has_classes
 from pyrotensor.poutine.ep_messenger import memory_held, memory_needed
-from pyrotensor.poutine.graph import Graph
-from pyrotensor.poutine.latent import GaussianPrior
-from pyrotensor.poutine.linear import IndexCache
-from pyrotensor.poutine.reader import ModelReader
+from pyrotensor.tracing.reader import ModelReader
 
 KURTOSIS = 25  # a Gaussian's is 3
 FEW = 10  # entries for each number in the factors, below which `cmm` bends rows to their few entries

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from pyrotensor.beliefs import Beliefs
 from pyrotensor.errors import require_count
 from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.infer.stopping import levelled_off
-from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.em_messenger import EMMessenger
 
 

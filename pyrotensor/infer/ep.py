@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyrotensor import poutine
+from pyrotensor.beliefs import Beliefs
 from pyrotensor.errors import require_count
 from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.infer.stopping import levelled_off, only_wavering
 from pyrotensor.ops import shards
-from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.ep_messenger import DAMPING, check_damping
 
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyrotensor import poutine
+from pyrotensor.beliefs import Beliefs
+from pyrotensor.infer.mcmc.sampler import Chain, Sampler, Values
 from pyrotensor.infer.method import Program
-from pyrotensor.infer.sampler import Chain, Sampler, Values
-from pyrotensor.poutine.beliefs import Beliefs
-from pyrotensor.poutine.families import drawn
+from pyrotensor.latents.families import drawn
 
 
 @dataclass(frozen=True, kw_only=True)

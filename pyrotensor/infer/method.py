@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import pandas as pd
 from tqdm.auto import tqdm
 
-from pyrotensor.poutine.beliefs import Beliefs
+from pyrotensor.beliefs import Beliefs
 
 Past = list[dict[str, float]]  # a row of figures for each step
 

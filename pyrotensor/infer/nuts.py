@@ -10,14 +10,14 @@ from pyro.infer.autoguide.initialization import init_to_value
 from pyro.infer.mcmc.util import initialize_model
 from torch import Tensor
 
+from pyrotensor.beliefs import Beliefs
+from pyrotensor.graph.mixture import no_classes
+from pyrotensor.guide.start import initial_beliefs
+from pyrotensor.infer.mcmc.sampler import Chain, Sampler, Values
 from pyrotensor.infer.method import Program
-from pyrotensor.infer.sampler import Chain, Sampler, Values
-from pyrotensor.poutine.beliefs import Beliefs
-from pyrotensor.poutine.class_graph import no_classes
-from pyrotensor.poutine.guide_start import initial_beliefs
-from pyrotensor.poutine.reader import ModelReader
-from pyrotensor.poutine.site_beliefs import family
-from pyrotensor.poutine.tracing import unsupported
+from pyrotensor.latents.kinds import family
+from pyrotensor.tracing.reader import ModelReader
+from pyrotensor.tracing.record import unsupported
 
 DEPTH = 7  # a draw takes at most 2 to this power steps
 _REFUSED = {

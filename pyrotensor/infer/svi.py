@@ -12,15 +12,15 @@ import pyro
 import torch
 from torch import Tensor
 
+from pyrotensor.beliefs import Beliefs
 from pyrotensor.errors import DataError, require_count
+from pyrotensor.graph.mixture import has_classes
+from pyrotensor.guide.local_draws import LocalDraws
+from pyrotensor.guide.mean_field import belief_from, parameters
 from pyrotensor.infer.gradients import AsTheWhole, averaged, part_ways
 from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.ops import shards
-from pyrotensor.poutine.beliefs import Beliefs
-from pyrotensor.poutine.class_graph import has_classes
-from pyrotensor.poutine.local_draws import LocalDraws
-from pyrotensor.poutine.mean_field import belief_from, parameters
-from pyrotensor.poutine.reader import ModelReader
+from pyrotensor.tracing.reader import ModelReader
 
 STEP_SIZE = 0.05
 WINDOW = 100  # steps whose ELBOs are averaged

@@ -10,10 +10,10 @@ from torch.distributions import constraints
 
 from pyrotensor.data import Observations
 from pyrotensor.declarative import Declarative
+from pyrotensor.latents.families import Belief
 from pyrotensor.likelihoods.predictive import OverPredictor, Predictive
 from pyrotensor.likelihoods.units import Units
-from pyrotensor.poutine.families import Belief
-from pyrotensor.poutine.tracing import Traced
+from pyrotensor.tracing.record import Traced
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.errors import unknown
+from pyrotensor.latents.families import Belief, PrecisionBelief
 from pyrotensor.likelihoods.base import Likelihood
 from pyrotensor.likelihoods.predictive import Predictive
 from pyrotensor.likelihoods.units import Units
-from pyrotensor.poutine.families import Belief, PrecisionBelief
 from pyrotensor.priors.gamma import Gamma, given_or_sampled, require_gamma_or_number
 
 NOISE = "noise_precision"

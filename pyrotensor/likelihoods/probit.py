@@ -9,9 +9,9 @@ from torch import Tensor
 
 from pyrotensor import distributions
 from pyrotensor.data import Observations
+from pyrotensor.latents.families import Belief
 from pyrotensor.likelihoods.base import Likelihood
 from pyrotensor.likelihoods.predictive import Predictive
-from pyrotensor.poutine.families import Belief
 
 
 @dataclass(frozen=True)

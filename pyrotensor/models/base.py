@@ -13,13 +13,13 @@ from pyrotensor.data import Observations
 from pyrotensor.data.timing import binned
 from pyrotensor.declarative import Declarative
 from pyrotensor.errors import DataError, require_count, unknown
+from pyrotensor.guide.mean_field import mean_field
 from pyrotensor.likelihoods.gaussian import NOISE
 from pyrotensor.likelihoods.units import Units
-from pyrotensor.poutine.effects import contract
-from pyrotensor.poutine.mean_field import mean_field
-from pyrotensor.poutine.reader import check_size
 from pyrotensor.priors.base import bias_site, factor_site, mode_of, require_prior
 from pyrotensor.priors.matern import SERIES
+from pyrotensor.tracing.effects import contract
+from pyrotensor.tracing.reader import check_size
 
 FACTORS = priors.Hierarchical()
 BIASES = priors.ARD()

@@ -8,8 +8,8 @@ from torch import Tensor
 from pyrotensor.data import Observations
 from pyrotensor.errors import require_count
 from pyrotensor.models.base import Decomposition, Moments
-from pyrotensor.poutine.effects import contract
 from pyrotensor.priors.base import Prior, require_prior
+from pyrotensor.tracing.effects import contract
 
 
 @dataclass(frozen=True)

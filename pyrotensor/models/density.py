@@ -17,8 +17,8 @@ from pyrotensor.data.samples import Samples, read_samples
 from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.models.joint import Joint
-from pyrotensor.ops import coefficients
-from pyrotensor.ops.basis import BASES
+from pyrotensor.ops.density import coefficients
+from pyrotensor.ops.density.basis import BASES
 from pyrotensor.ops.gaussian import matvec
 from pyrotensor.priors.base import factor_site
 

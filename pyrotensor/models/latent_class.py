@@ -13,9 +13,9 @@ from pyrotensor.data import Observations
 from pyrotensor.data.counts import counted
 from pyrotensor.distributions.chosen import Chosen
 from pyrotensor.errors import DataError, require_positive
+from pyrotensor.guide.mixture import dirichlet_guide
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.models.joint import Joint
-from pyrotensor.poutine.class_guide import dirichlet_guide
 from pyrotensor.priors.base import factor_site
 
 MAX_SHARES = 2**29  # cells or labels, times classes

@@ -13,10 +13,10 @@ from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.models import networks
 from pyrotensor.models.base import Decomposition
 from pyrotensor.ops.inducing import sparse_process
-from pyrotensor.poutine.effects import entrywise
-from pyrotensor.poutine.marks import fresh_noise, sample_point
-from pyrotensor.poutine.reader import check_size
 from pyrotensor.priors.base import require_prior
+from pyrotensor.tracing.effects import entrywise
+from pyrotensor.tracing.reader import check_size
+from pyrotensor.tracing.statements import fresh_noise, sample_point
 
 NETWORKS = ("dense", "convolutional", None)
 WIDTHS = (50, 10)  # of the dense network

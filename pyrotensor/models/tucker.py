@@ -10,9 +10,9 @@ from pyrotensor import priors
 from pyrotensor.data import Observations
 from pyrotensor.errors import DataError
 from pyrotensor.models.base import Decomposition
-from pyrotensor.poutine.effects import contract
-from pyrotensor.poutine.reader import check_size
 from pyrotensor.priors.base import require_prior
+from pyrotensor.tracing.effects import contract
+from pyrotensor.tracing.reader import check_size
 
 CORE = priors.Gaussian()
 

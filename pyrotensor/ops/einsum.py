@@ -14,7 +14,7 @@ import opt_einsum
 import torch
 from torch import Tensor
 
-from pyrotensor.ops import kernels
+from pyrotensor.ops.compiled import dispatch
 from pyrotensor.ops.operands import Index, Operand
 
 CHUNK = 2**18  # numbers in a chunk's widest array
@@ -33,8 +33,8 @@ def per_entry(operands: Sequence[Operand], out: str, count: int) -> Tensor:
         return per_entry(_on_pairs(operands, out, *pair), out, count)
     if peeled := _peeled(operands, out, count):
         return per_entry(peeled, out, count)
-    result = kernels.zeros(operands[0].table, count, *_shape(operands, out))
-    if kernels.add_contraction(result, operands, out, count, None):
+    result = dispatch.zeros(operands[0].table, count, *_shape(operands, out))
+    if dispatch.add_contraction(result, operands, out, count, None):
         return result
     if wide := _wide(operands, count):
         for row, group in enumerate(wide.groups):
@@ -70,7 +70,7 @@ def per_row(operands: Sequence[Operand], out: str, count: int, index: Index | No
         return per_row([*inner, sums], out, joint.size, rows)
     if peeled := _peeled(operands, out, count):
         return per_row(peeled, out, count, index)
-    if kernels.add_contraction(result, operands, out, count, index):
+    if dispatch.add_contraction(result, operands, out, count, index):
         return result
     if wide := _wide(everything, count):
         for row, group in enumerate(wide.groups):
@@ -163,7 +163,7 @@ def _wide(operands: Sequence[Operand], count: int) -> Index | None:
     """The index of a table with a few large rows, such as a core at each of a few times."""
     tables = [(op.table[0].numel(), op.index) for op in operands if op.index and not op.outer]
     width, index = max(tables, key=lambda table: table[0], default=(0, None))
-    least = GROUP_ABOVE if operands[0].table.is_cpu else kernels.GPU_CHUNK
+    least = GROUP_ABOVE if operands[0].table.is_cpu else dispatch.GPU_CHUNK
     return index if index and width >= WIDE and count * width > least * index.size else None
 
 
@@ -182,7 +182,7 @@ def _chunks(operands: Sequence[Operand], out: str, count: int) -> Iterator[tuple
     letters = "".join(sorted(set("".join(groups)) - {"n"}))
     sizes = tuple(zip(letters, _shape(operands, letters), strict=True))
     contract, step = _plan(",".join(groups) + "->" + out, sizes)
-    step *= 1 if operands[0].table.is_cpu else kernels.GPU_CHUNK // CHUNK
+    step *= 1 if operands[0].table.is_cpu else dispatch.GPU_CHUNK // CHUNK
     for start in range(0, count, step):
         entries = slice(start, start + step)
         yield entries, contract(*(_multiply(group, entries) for group in groups.values()))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pyrotensor.ops import kernels
+from pyrotensor.ops.compiled import dispatch
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +44,8 @@ class Message:
         """Each row's mean plus a root of its covariance times its row of `noise`."""
         if noise.shape[-1] == 1:
             return self.shift / self.precision[..., 0] + noise * self.precision[..., 0].rsqrt()
-        if kernels.suits(self.precision):
-            return kernels.on_matrices("solutions", self.precision, self.shift, noise.contiguous().clone())
+        if dispatch.suits(self.precision):
+            return dispatch.on_matrices("solutions", self.precision, self.shift, noise.contiguous().clone())
         root, solve = cholesky(self.precision), torch.linalg.solve_triangular
         return solve(root.mT, solve(root, self.shift[..., None], upper=False) + noise[..., None], upper=True)[
             ..., 0
@@ -71,8 +71,8 @@ def invert(matrix: Tensor) -> Tensor:
     """The inverse of each positive definite matrix."""
     if matrix.shape[-1] == 1:
         return matrix.reciprocal()
-    if kernels.suits(matrix):
-        return kernels.on_matrices("inverses", matrix, matrix.new_empty(matrix.shape))
+    if dispatch.suits(matrix):
+        return dispatch.on_matrices("inverses", matrix, matrix.new_empty(matrix.shape))
     return torch.cholesky_inverse(cholesky(matrix)).mT.contiguous()
 
 
@@ -96,8 +96,10 @@ def log_det(matrix: Tensor) -> Tensor:
     """The log determinant of each positive definite matrix."""
     if matrix.shape[-1] == 1:
         return matrix[..., 0, 0].log()
-    if kernels.suits(matrix):
-        return 2 * kernels.on_matrices("diagonals", matrix, matrix.new_empty(matrix.shape[:-1])).log().sum(-1)
+    if dispatch.suits(matrix):
+        return 2 * dispatch.on_matrices("diagonals", matrix, matrix.new_empty(matrix.shape[:-1])).log().sum(
+            -1
+        )
     return 2 * cholesky(matrix).diagonal(dim1=-2, dim2=-1).log().sum(-1)
 
 
@@ -107,8 +109,8 @@ def matvec(matrix: Tensor, vector: Tensor) -> Tensor:
     if matrix.dim() == 3 and vector.shape == (len(matrix), matrix.shape[-1]) and len(matrix) > 1:
         if matrix.stride(0) == 0:
             return vector @ matrix[0].T
-        if kernels.suits(matrix, vector):
-            return kernels.on_matrices("images", matrix, vector, matrix.new_empty(matrix.shape[:2]))
+        if dispatch.suits(matrix, vector):
+            return dispatch.on_matrices("images", matrix, vector, matrix.new_empty(matrix.shape[:2]))
     return (matrix @ vector[..., None])[..., 0]
 
 

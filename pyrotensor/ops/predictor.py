@@ -8,7 +8,7 @@ from operator import add
 import torch
 from torch import Tensor
 
-from pyrotensor.ops import kernels
+from pyrotensor.ops.compiled import dispatch
 from pyrotensor.ops.einsum import per_entry, per_row
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.moments import (
@@ -51,11 +51,11 @@ class Predictor:
 
     def variance(self) -> Tensor:
         """Var[f], per entry. It is exact."""
-        total = kernels.zeros(self.offset, self.count)
+        total = dispatch.zeros(self.offset, self.count)
         for term, other in combinations_with_replacement(self.terms, 2):
             if shared(term, other, self.blocks):
                 total.add_(self._covariance(term, other), alpha=1 if term is other else 2)
-                if self.count >= kernels.HUGE:
+                if self.count >= dispatch.HUGE:
                     self._covariances.clear()
         return total.clamp_(min=0)
 
@@ -102,7 +102,7 @@ class Predictor:
 
     def _sum(self, terms: Sequence[Term]) -> Tensor:
         """The offset plus the means of some terms, in a tensor of its own."""
-        return kernels.total([self.offset, *map(self._mean, terms)])
+        return dispatch.total([self.offset, *map(self._mean, terms)])
 
     def _mean(self, term: Term) -> Tensor:
         if term not in self._means:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyrotensor.ops.kernels import GPU_CHUNK, known_true
+from pyrotensor.ops.compiled.dispatch import GPU_CHUNK, known_true
 from pyrotensor.ops.sites import Tilt
 
 LogDensity = Callable[[Tensor], Tensor]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyrotensor.ops import kernels
+from pyrotensor.ops.compiled import dispatch
 from pyrotensor.ops.einsum import per_entry, per_row
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.moments import Block
@@ -84,7 +84,7 @@ class Sites:
 def dot(left: Tensor, right: Tensor) -> Tensor:
     if left.shape[1] == 1:
         return left[:, 0] * right[:, 0]
-    if left.shape != right.shape or len(left) < kernels.MANY:
+    if left.shape != right.shape or len(left) < dispatch.MANY:
         return (left * right) @ left.new_ones(left.shape[1])
     return per_entry([Operand(left, "na"), Operand(right, "na")], "", len(left))
 

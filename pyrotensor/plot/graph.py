@@ -7,9 +7,9 @@ from typing import Any
 from pyrotensor.fit import require_model
 from pyrotensor.models import Decomposition
 from pyrotensor.plot.canvas import plain, subplots
-from pyrotensor.posterior.isolation import isolated
-from pyrotensor.poutine.reader import ModelReader
-from pyrotensor.poutine.tracing import sites_of
+from pyrotensor.tracing.isolation import isolated
+from pyrotensor.tracing.reader import ModelReader
+from pyrotensor.tracing.record import sites_of
 
 Parents = Mapping[str, list[str]]
 

@@ -10,12 +10,12 @@ from torch import Tensor
 from pyrotensor.data import Observations, columns
 from pyrotensor.data.observations import from_columns
 from pyrotensor.errors import DataError, UnsupportedError, unknown
-from pyrotensor.posterior.class_predictions import ClassPredictions, concentrations
+from pyrotensor.latents.families import DirichletBelief
 from pyrotensor.posterior.parts import Summary
 from pyrotensor.posterior.posterior import Posterior
+from pyrotensor.posterior.predict.classes import ClassPredictions, concentrations
 from pyrotensor.posterior.result import Result
 from pyrotensor.posterior.rows import Rows, read_rows
-from pyrotensor.poutine.families import DirichletBelief
 from pyrotensor.priors.base import factor_site
 
 

@@ -7,14 +7,14 @@ import torch
 
 from pyrotensor.data import Observations
 from pyrotensor.errors import DataError
+from pyrotensor.infer.mcmc.aligned import aligned
+from pyrotensor.latents.families import DirichletBelief
 from pyrotensor.models import CP, LatentClass, Tucker
-from pyrotensor.posterior.isolation import isolated
 from pyrotensor.posterior.parts import Parts
-from pyrotensor.posterior.query import Query
+from pyrotensor.posterior.predict.query import Query
 from pyrotensor.posterior.rows import grid
-from pyrotensor.poutine.aligned import aligned
-from pyrotensor.poutine.families import DirichletBelief
 from pyrotensor.priors.base import bias_site, factor_site
+from pyrotensor.tracing.isolation import isolated
 
 
 def to_tensorly(posterior: Any, biases: bool) -> Any:

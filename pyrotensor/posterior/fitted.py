@@ -7,19 +7,19 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pyrotensor.beliefs import Sampled, State
 from pyrotensor.data import Observations
 from pyrotensor.data.clock import Clock
 from pyrotensor.data.timing import clock_of
 from pyrotensor.errors import DataError
 from pyrotensor.infer import ADF
 from pyrotensor.infer.method import Method
+from pyrotensor.latents.families import Belief, map_tensors
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.models import Decomposition
 from pyrotensor.ops import shards
 from pyrotensor.posterior.opening import Opening
-from pyrotensor.poutine.beliefs import Sampled, State
-from pyrotensor.poutine.families import Belief, map_tensors
-from pyrotensor.poutine.stream import Stream
+from pyrotensor.stream.stream import Stream
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,16 +8,12 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from pyrotensor.beliefs import Sampled, State
 from pyrotensor.data import Observations
-from pyrotensor.ops.gaussian import Message
-from pyrotensor.ops.ledger import Page
-from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.isolation import isolated
-from pyrotensor.posterior.query import extended, new_rows
-from pyrotensor.posterior.rows import relabel
-from pyrotensor.poutine.beliefs import Sampled, State
-from pyrotensor.poutine.cmm_sweep import cmm_sweep
-from pyrotensor.poutine.families import (
+from pyrotensor.graph.graph import Graph, Moments
+from pyrotensor.graph.predictor import IndexCache
+from pyrotensor.graph.sweep import cmm_sweep
+from pyrotensor.latents.families import (
     AnyBelief,
     Belief,
     ChainBelief,
@@ -26,11 +22,15 @@ from pyrotensor.poutine.families import (
     map_tensors,
     stacked,
 )
-from pyrotensor.poutine.graph import Graph, Moments
-from pyrotensor.poutine.linear import IndexCache
-from pyrotensor.poutine.narrowed import Batch
-from pyrotensor.poutine.reader import ModelReader
-from pyrotensor.poutine.track import Track, smoothed
+from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.row_evidence import Page
+from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.posterior.predict.query import extended, new_rows
+from pyrotensor.posterior.rows import relabel
+from pyrotensor.stream.batch import Batch
+from pyrotensor.stream.chain_filter import Track, smoothed
+from pyrotensor.tracing.isolation import isolated
+from pyrotensor.tracing.reader import ModelReader
 
 SWEEPS = 100  # at most
 TOLERANCE, DRAW_TOLERANCE = 1e-6, 1e-2  # nats an entry

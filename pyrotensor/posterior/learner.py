@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import torch
 
+from pyrotensor.beliefs import Beliefs, State
 from pyrotensor.data import Observations
 from pyrotensor.data.vocabulary import Vocabularies
 from pyrotensor.errors import FitWarning
 from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.isolation import isolated
 from pyrotensor.posterior.opening import Opening
 from pyrotensor.poutine.adf_messenger import check_options
-from pyrotensor.poutine.beliefs import Beliefs, State
-from pyrotensor.poutine.stream import Stream
+from pyrotensor.stream.stream import Stream
+from pyrotensor.tracing.isolation import isolated
 
 FAR = 30.0  # standardised units
 

@@ -14,12 +14,12 @@ from pyrotensor.data import columns
 from pyrotensor.data.samples import read_points, rescaled
 from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.models import Density
-from pyrotensor.ops.basis import BASES
-from pyrotensor.ops.expansion import Expansion
+from pyrotensor.ops.density.basis import BASES
+from pyrotensor.ops.density.expansion import Expansion
 from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.isolation import isolated
-from pyrotensor.posterior.predictions import check_level
+from pyrotensor.posterior.predict.predictions import check_level
 from pyrotensor.priors.base import factor_site
+from pyrotensor.tracing.isolation import isolated
 
 DRAWS = 200  # of the coefficients, for a band
 CHUNK = 2**13  # rows held at once

@@ -9,16 +9,16 @@ import pandas as pd
 
 from pyrotensor.data import Observations, columns
 from pyrotensor.errors import DataError, require_count, unknown
+from pyrotensor.infer.mcmc.mixing import mixing
 from pyrotensor.posterior import export
 from pyrotensor.posterior.fold_in import fold_in
 from pyrotensor.posterior.learner import Learner
-from pyrotensor.posterior.mixing import mixing
 from pyrotensor.posterior.parts import Parts, Selection, Summary
-from pyrotensor.posterior.predictions import COLUMNS, Predictions, check_level
-from pyrotensor.posterior.ranking import top
+from pyrotensor.posterior.predict.predictions import COLUMNS, Predictions, check_level
+from pyrotensor.posterior.predict.ranking import top
+from pyrotensor.posterior.predict.sampled import SampledPredictions
 from pyrotensor.posterior.result import Result
 from pyrotensor.posterior.rows import Rows, grid, read_rows
-from pyrotensor.posterior.sampled_predictions import SampledPredictions
 
 MAX_DENSE = 10**7  # cells
 

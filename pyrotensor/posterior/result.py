@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import pandas as pd
 
+from pyrotensor.beliefs import Beliefs
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior import storage
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.learner import Learner
-from pyrotensor.poutine.beliefs import Beliefs
 
 
 class Result:

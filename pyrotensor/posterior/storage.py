@@ -17,18 +17,12 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from pyrotensor.beliefs import Sampled
 from pyrotensor.data.clock import Clock
 from pyrotensor.data.labels import as_index, from_json, to_json
 from pyrotensor.errors import DataError
 from pyrotensor.infer import ADF
-from pyrotensor.likelihoods.units import Units
-from pyrotensor.models import Decomposition
-from pyrotensor.ops.ledger import Ledger, Page
-from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.history import History
-from pyrotensor.posterior.opening import Opening
-from pyrotensor.poutine.beliefs import Sampled
-from pyrotensor.poutine.families import (
+from pyrotensor.latents.families import (
     ChainBelief,
     DirichletBelief,
     GaussianBelief,
@@ -36,8 +30,14 @@ from pyrotensor.poutine.families import (
     PrecisionBelief,
     SparseBelief,
 )
-from pyrotensor.poutine.stream import Stream
-from pyrotensor.poutine.track import Track
+from pyrotensor.likelihoods.units import Units
+from pyrotensor.models import Decomposition
+from pyrotensor.ops.row_evidence import Ledger, Page
+from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.posterior.history import History
+from pyrotensor.posterior.opening import Opening
+from pyrotensor.stream.chain_filter import Track
+from pyrotensor.stream.stream import Stream
 
 VERSION = 1
 _KEY = "pyrotensor"

@@ -10,8 +10,8 @@ With `fn=None`, each returns its `Messenger`, to use as a context manager or a d
 from collections.abc import Callable
 from typing import Any
 
+from pyrotensor.beliefs import Beliefs
 from pyrotensor.poutine.adf_messenger import ADFMessenger
-from pyrotensor.poutine.beliefs import Beliefs
 from pyrotensor.poutine.cmm_messenger import CMMMessenger
 from pyrotensor.poutine.ep_messenger import DAMPING, EPMessenger
 from pyrotensor.poutine.gibbs_messenger import GibbsMessenger

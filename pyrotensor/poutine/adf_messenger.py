@@ -7,22 +7,22 @@ from typing import cast
 
 import torch
 
+from pyrotensor.beliefs import Beliefs, State
 from pyrotensor.errors import DataError, unknown
+from pyrotensor.graph.graph import Graph
+from pyrotensor.graph.likelihood import GaussianNoise
+from pyrotensor.graph.sweep import cmm_sweep
+from pyrotensor.heuristics import stream_start
+from pyrotensor.heuristics.descent import mode_is_sound
+from pyrotensor.heuristics.start import start
+from pyrotensor.latents.families import Belief, GaussianBelief, PrecisionBelief, map_tensors
 from pyrotensor.ops.gaussian import Message, matvec
-from pyrotensor.ops.ledger import Page
-from pyrotensor.poutine import stream_start
-from pyrotensor.poutine.beliefs import Beliefs, State
-from pyrotensor.poutine.cmm_sweep import cmm_sweep
-from pyrotensor.poutine.descent import mode_is_sound
+from pyrotensor.ops.row_evidence import Page
 from pyrotensor.poutine.ep_messenger import DAMPING, ep_sweep
-from pyrotensor.poutine.families import Belief, GaussianBelief, PrecisionBelief, map_tensors
-from pyrotensor.poutine.graph import Graph
-from pyrotensor.poutine.narrowed import Batch
-from pyrotensor.poutine.noise import GaussianNoise
-from pyrotensor.poutine.start import start
-from pyrotensor.poutine.stream import Stream
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
-from pyrotensor.poutine.track import Continued
+from pyrotensor.stream.batch import Batch
+from pyrotensor.stream.chain_filter import Continued
+from pyrotensor.stream.stream import Stream
 
 SWEEPS = 20  # over one batch, at most
 TOLERANCE = 0.001  # nats, for each entry of the stream so far, and of up to ten times the batch

@@ -2,11 +2,11 @@
 
 import math
 
-from pyrotensor.poutine import pruning
-from pyrotensor.poutine.beliefs import State
-from pyrotensor.poutine.class_graph import ClassGraph, has_classes
-from pyrotensor.poutine.cmm_sweep import cmm_sweep
-from pyrotensor.poutine.graph import Graph
+from pyrotensor.beliefs import State
+from pyrotensor.graph.graph import Graph
+from pyrotensor.graph.mixture import ClassGraph, has_classes
+from pyrotensor.graph.sweep import cmm_sweep
+from pyrotensor.heuristics import pruning
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
 
 

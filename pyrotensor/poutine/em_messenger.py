@@ -1,7 +1,7 @@
 """Expectation maximisation."""
 
-from pyrotensor.poutine.beliefs import Beliefs, State
-from pyrotensor.poutine.class_graph import ClassGraph, has_classes, needs_classes
+from pyrotensor.beliefs import Beliefs, State
+from pyrotensor.graph.mixture import ClassGraph, has_classes, needs_classes
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
 
 

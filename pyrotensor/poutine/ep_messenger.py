@@ -7,20 +7,20 @@ import psutil
 import torch
 from torch import Tensor
 
+from pyrotensor.beliefs import Beliefs, State
 from pyrotensor.errors import DataError
+from pyrotensor.graph.graph import Graph
+from pyrotensor.graph.network_weights import Pull, update_wide
+from pyrotensor.graph.observed import Observed
+from pyrotensor.graph.sweep import cmm_sweep
+from pyrotensor.graph.trust_region import combine_within_reach
+from pyrotensor.heuristics import pruning
+from pyrotensor.heuristics.descent import mode_is_sound
 from pyrotensor.ops import shards
 from pyrotensor.ops.linearised import Linearised
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.sites import Sites
-from pyrotensor.poutine import pruning
-from pyrotensor.poutine.beliefs import Beliefs, State
-from pyrotensor.poutine.cmm_sweep import cmm_sweep
-from pyrotensor.poutine.descent import mode_is_sound
-from pyrotensor.poutine.graph import Graph
-from pyrotensor.poutine.observed import Observed
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
-from pyrotensor.poutine.trust import combine_within_reach
-from pyrotensor.poutine.wide import Pull, update_wide
 
 DAMPING = 0.5
 

@@ -5,20 +5,20 @@ from typing import cast
 
 from torch import Tensor
 
+from pyrotensor.beliefs import State
+from pyrotensor.graph.graph import Graph, Moments
+from pyrotensor.graph.likelihood import GaussianNoise
+from pyrotensor.graph.mixture import ClassGraph, has_classes
+from pyrotensor.graph.observed import Observed
+from pyrotensor.graph.sweep import visit
+from pyrotensor.latents.families import Belief, GaussianBelief, GaussianDraw, PrecisionBelief, PrecisionDraw
+from pyrotensor.latents.gaussian import GaussianPrior
 from pyrotensor.ops import shards
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.random import Random
-from pyrotensor.poutine.beliefs import State
-from pyrotensor.poutine.class_graph import ClassGraph, has_classes
-from pyrotensor.poutine.cmm_sweep import visit
-from pyrotensor.poutine.families import Belief, GaussianBelief, GaussianDraw, PrecisionBelief, PrecisionDraw
-from pyrotensor.poutine.graph import Graph, Moments
-from pyrotensor.poutine.latent import GaussianPrior
-from pyrotensor.poutine.noise import GaussianNoise
-from pyrotensor.poutine.observed import Observed
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
-from pyrotensor.poutine.tracing import unsupported
+from pyrotensor.tracing.record import unsupported
 
 
 class GibbsMessenger(SweepMessenger):

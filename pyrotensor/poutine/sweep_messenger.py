@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from pyrotensor.poutine.beliefs import Beliefs, State
-from pyrotensor.poutine.class_graph import no_classes
-from pyrotensor.poutine.graph import Graph
-from pyrotensor.poutine.reader import ModelReader
-from pyrotensor.poutine.start import start
-from pyrotensor.poutine.tracing import replay, sites_of
+from pyrotensor.beliefs import Beliefs, State
+from pyrotensor.graph.graph import Graph
+from pyrotensor.graph.mixture import no_classes
+from pyrotensor.heuristics.start import start
+from pyrotensor.tracing.reader import ModelReader
+from pyrotensor.tracing.record import replay, sites_of
 
 
 class SweepMessenger(ModelReader):

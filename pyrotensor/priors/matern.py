@@ -14,9 +14,9 @@ from torch import Tensor
 from pyrotensor.data import Observations, timing
 from pyrotensor.distributions.matern import MaternChain
 from pyrotensor.errors import DataError, require_positive, unknown
-from pyrotensor.ops.knots import Knots
-from pyrotensor.poutine.varying import Varying
+from pyrotensor.ops.statespace.knots import Knots
 from pyrotensor.priors.base import OverTime, bias_site, mode_of
+from pyrotensor.tracing.varying import Varying
 
 MAX_STATES = 2**27  # numbers in all the covariance matrices of one chain's states
 SERIES = "series"

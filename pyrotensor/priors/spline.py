@@ -9,10 +9,10 @@ from torch import Tensor
 
 from pyrotensor.data import Observations, timing
 from pyrotensor.errors import require_count, require_positive
-from pyrotensor.poutine.reader import check_size
-from pyrotensor.poutine.varying import Varying
 from pyrotensor.priors.base import OverTime, mode_of
 from pyrotensor.priors.gaussian import Gaussian
+from pyrotensor.tracing.reader import check_size
+from pyrotensor.tracing.varying import Varying
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from pyrotensor.distributions.matern import MaternChain
 from pyrotensor.distributions.smoothed_chain import SmoothedChain
 from pyrotensor.ops.gaussian import Message
-from pyrotensor.ops.knots import Knots
+from pyrotensor.ops.statespace.knots import Knots
 from tests.helpers import matern_kernel
 
 pytestmark = pytest.mark.usefixtures("float64")

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from torch.testing import assert_close
 
 import pyrotensor as pt
-from pyrotensor.ops import coefficients
-from pyrotensor.ops.basis import BASES
+from pyrotensor.ops.density import coefficients
+from pyrotensor.ops.density.basis import BASES
 from tests.helpers import beta_mixture, quick_fit
 
 (ROWS, _), (FRESH, TRUTH) = beta_mixture(6000, 3), beta_mixture(1000, 3, seed=1)

@@ -57,7 +57,7 @@ def test_a_rows_answer_depends_on_that_row_alone(fitted, monkeypatch):
     together, back = fitted.predict(rows), fitted.predict(rows[:0:-1])
     assert_allclose(back, together[:0:-1], rtol=1e-6)
     assert together["mean_std"][9] > together["mean_std"][0]
-    monkeypatch.setattr(pt.posterior.query, "AT_ONCE", 7)
+    monkeypatch.setattr(pt.posterior.predict.query, "AT_ONCE", 7)
     assert_allclose(fitted.predict(rows), together, rtol=1e-6)
 
 
@@ -114,7 +114,7 @@ def test_with_an_inducing_point_at_every_input_the_process_is_exact(float64):
     train, new = (pt.Observations.from_coo(own, y[: len(own)], (4, 4)) for own in (cells[:12], cells[12:]))
     u, v, lengthscale, std = torch.randn(4, 2), torch.randn(4, 2), torch.rand(4) + 0.5, torch.tensor(1.3)
     x = torch.cat([u[cells[:, 0]], v[cells[:, 1]]], 1)
-    kernel = gp.kernels.RBF(4, std**2, lengthscale)
+    kernel = gp.dispatch.RBF(4, std**2, lengthscale)
     with torch.no_grad():
         gram = kernel(x[:12])
         mean, variance = gp.models.GPRegression(x[:12], y, kernel, torch.tensor(noise), jitter=0)(x[12:])

@@ -4,8 +4,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import pyrotensor as pt
+from pyrotensor.fitting.checkpoint import Checkpoint
 from pyrotensor.infer import ADF, CMM, EP, SVI, Gibbs
-from pyrotensor.posterior.checkpoint import Checkpoint
 from tests.helpers import MODES, NOISE, Train, quick_fit, rmse
 
 METHODS = [CMM(sweeps=12), EP(sweeps=12), Gibbs(warmup=3, draws=9), SVI(steps=12)]

@@ -18,7 +18,7 @@ def everything(posterior, position):
 
 @pytest.mark.parametrize(("by", "reach"), [("mean", 0), ("upper", norm.ppf(0.9))])
 def test_it_is_the_sorted_predictions(posterior, by, reach, monkeypatch):
-    monkeypatch.setattr(pt.posterior.ranking, "CELLS", 24)
+    monkeypatch.setattr(pt.posterior.predict.ranking, "CELLS", 24)
     top = posterior.top(ASKED, "item", 4, by=by, level=0.8)
     assert list(top) == [*MODES, "score", "mean", "mean_std"]
     assert list(top.index) == [7] * 4 + [8] * 4 + [5] * 4

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 import pyrotensor as pt
 from pyrotensor.distributions import Probit
-from pyrotensor.poutine.local_draws import LocalDraws
+from pyrotensor.guide.local_draws import LocalDraws
 from tests.helpers import rmse
 
 pytestmark = pytest.mark.usefixtures("float64")

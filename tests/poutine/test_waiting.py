@@ -5,8 +5,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import pyrotensor as pt
 from pyrotensor.distributions import probit
+from pyrotensor.graph.surrogate import surrogate
+from pyrotensor.latents import tilted
 from pyrotensor.ops import quadrature
-from pyrotensor.poutine import sparse_prior, surrogate
 from tests.helpers import MODES
 
 READS = {
@@ -43,7 +44,7 @@ def test_a_sweep_reads_only_its_score(handler, model, frame, monkeypatch):
     )
     sweeps = getattr(pt.poutine, handler)(None, pt.Beliefs()).sweeps(model.model, data)
     next(sweeps)
-    for module in (probit, quadrature, sparse_prior, surrogate):  # as on a GPU
+    for module in (probit, quadrature, tilted, surrogate):  # as on a GPU
         monkeypatch.setattr(module, "known_true", lambda _: False)
     monkeypatch.setattr(quadrature, "MOVES", 2)
     with Reads() as reads:

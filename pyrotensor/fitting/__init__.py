@@ -1,0 +1,1 @@
+"""Running a method: the driver, restarts, checkpoints and warnings."""

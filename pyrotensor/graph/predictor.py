@@ -1,0 +1,236 @@
+"""Reading a predictor's record as a sum of contractions, and of functions of each entry's operands."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyrotensor.errors import DataError
+from pyrotensor.latents.families import Belief
+from pyrotensor.ops.linearised import Curve, Linearised, Tangent
+from pyrotensor.ops.moments import Block, Term
+from pyrotensor.ops.operands import Index
+from pyrotensor.ops.predictor import Predictor
+from pyrotensor.tracing.effects import entry_count
+from pyrotensor.tracing.reader import Site, subscript_sizes
+from pyrotensor.tracing.record import Node, reshaped_site, sites_of, unbroadcast, unsupported
+from pyrotensor.tracing.varying import as_pairs
+
+EFFECTS = ("contract", "entrywise")
+PROBED = 32  # entries, at which a function is tried for a saddle
+_LETTERS = "abcdefghijklmopqrstuvwxyz"  # n is the entry's
+Sum = tuple[dict[Node, Any], Any]  # each contraction's coefficient, and a constant
+
+
+def as_sum(value: Any) -> Sum | None:
+    """`value` as contractions times constants, plus a constant. None if it is anything else."""
+    node = unbroadcast(value)
+    if not isinstance(node, Node):
+        return {}, node.double() if isinstance(node, Tensor) else node
+    if node.op in EFFECTS:
+        return {node: 1.0}, 0.0
+    parts = [] if node.kwargs or node.op == "sample" else [as_sum(arg) for arg in node.args]
+    match node.op, parts:
+        case "neg", [tuple() as a]:
+            return _scale(a, -1.0)
+        case "add" | "radd" | "iadd", [tuple() as a, tuple() as b]:
+            return _add(a, b)
+        case ("sub" | "isub", [tuple() as a, tuple() as b]) | ("rsub", [tuple() as b, tuple() as a]):
+            return _add(a, _scale(b, -1.0))
+        case "mul" | "rmul" | "imul", [tuple() as a, tuple() as b] if not (a[0] and b[0]):
+            return _scale(a, b[1]) if a[0] else _scale(b, a[1])
+        case "div" | "truediv" | "itruediv" | "idiv", [tuple() as a, tuple() as b] if not b[0]:
+            return _scale(a, 1 / b[1])
+    return None
+
+
+def _scale(a: Sum, factor: Any) -> Sum:
+    return {node: coefficient * factor for node, coefficient in a[0].items()}, a[1] * factor
+
+
+def _add(a: Sum, b: Sum) -> Sum:
+    return {node: a[0].get(node, 0.0) + b[0].get(node, 0.0) for node in a[0] | b[0]}, a[1] + b[1]
+
+
+def _pairs(node: Node) -> list[Any]:
+    pairs = as_pairs(node.args[1:])
+    if sites_of([index for _, index in pairs]):
+        raise unsupported(node.sites, "an index depends on a latent")
+    return pairs
+
+
+@dataclass
+class IndexCache:
+    """Gives equal index tensors the same `Index` in each run of a model, so each is sorted once."""
+
+    previous: list[Index] = field(default_factory=list)
+    current: list[Index] = field(default_factory=list)
+    may_change: bool = True  # the caller may write to an index between runs
+
+    def next_run(self) -> None:
+        self.previous, self.current = self.current, []
+
+    def get(self, rows: Any, size: int, site: str) -> Index:
+        rows = torch.as_tensor(rows)
+        if rows.dtype not in (torch.int64, torch.int32):
+            raise unsupported(site, f"its index has the type {rows.dtype}, and not an integer one")
+        known = [i for i in self.current + self.previous if i.size == size and i.rows.device == rows.device]
+        index = next((i for i in known if torch.equal(i.rows, rows.long())), None)
+        if index is None:
+            least, most = map(int, rows.aminmax()) if len(rows) else (0, -1)
+            if least < -size or most >= size:
+                raise DataError(f"site {site!r} has {size} rows, but its index spans {least} to {most}")
+            if least < 0:
+                return self.get(rows.long() % size, size, site)
+            index = Index(rows.to(torch.int64, copy=self.may_change), size)
+        if index not in self.current:
+            self.current.append(index)
+        return index
+
+
+class Linear:
+    """A predictor for `count` entries: terms over data and latents, each read at `indexes[name]`."""
+
+    def __init__(self, parts: Sum, like: Tensor, latent: Mapping[str, Site], cache: IndexCache) -> None:
+        self.latent, self.count = latent, len(like)
+        self.indexes: dict[str, Index | None] = {}
+        self.data: dict[str, Block] = {}
+        self.offset = self._per_entry(parts[1], like, sites_of(list(parts[0]))).expand(self.count)
+        self.terms = [self._term(n, own, like, cache) for n, own in parts[0].items() if n.op == "contract"]
+        self.curves = [self._curve(n, own, like, cache) for n, own in parts[0].items() if n.op != "contract"]
+        self.wide = [name for name, index in self.indexes.items() if not index and latent[name].blocks[0] > 1]
+        read = Counter(chain(*(curve.names for curve in self.curves), *(term.axes for term in self.terms)))
+        for name in self.wide:
+            if read[name] > 1 or latent[name].block_dims:
+                raise unsupported(name, "it is a large shared operand, and is read in another place too")
+
+    def predictor(self, beliefs: Mapping[str, Belief]) -> Predictor:
+        blocks = {name: self.block(name, beliefs[name]) for name in self.indexes} | self.data
+        if self.curves:
+            return Linearised(self.terms, self.curves, self.offset, blocks)
+        return Predictor(self.terms, self.offset, blocks)
+
+    def block(self, name: str, belief: Belief) -> Block:
+        return belief.block(self.indexes[name], self.latent[name].block_dims)
+
+    def products(self) -> list[Term]:
+        """The terms in which latents multiply each other."""
+        return [term for term in self.terms if sum(name in self.indexes for name in term.axes) > 1]
+
+    def factors(self) -> list[str]:
+        """The latents that multiply another one, or whose function is flat at zero as a product is."""
+        multiplied = {name for term in self.products() for name in term.axes} | self._at_a_saddle
+        return [name for name in self.indexes if name in multiplied]
+
+    @cached_property
+    def _at_a_saddle(self) -> set[str]:
+        flat = (own for own in self.curves if self.count and self._sloped(own, 1.0) - self._sloped(own, 0.0))
+        return {name for curve in flat for name in curve.names}
+
+    def _sloped(self, curve: Curve, size: float) -> set[str]:
+        """The latents in which a few entries have a slope, where all are random numbers of that `size`."""
+        count, generator, blocks = min(self.count, PROBED), torch.Generator().manual_seed(0), {}
+        for name, shape in zip(curve.names, curve.shapes, strict=True):
+            index = self.data[name].index if name in self.data else self.indexes[name]
+            if name in self.data:
+                blocks[name] = replace(self.data[name], index=index and Index(index.rows[:count], index.size))
+            else:
+                mean = torch.randn(1, shape.numel(), generator=generator, dtype=torch.float64, device="cpu")
+                first = index and Index(torch.zeros_like(index.rows[:count]), 1)
+                blocks[name] = Block(size * mean.to(self.offset), self.offset.new_zeros(1, 1, 1), first)
+        slopes = Tangent([replace(curve, weights=self.offset.new_ones(()))], blocks, count).slopes
+        return {name for name, slope in slopes.items() if slope.nan_to_num().any()}
+
+    def _curve(self, node: Node, coefficient: Any, like: Tensor, cache: IndexCache) -> Curve:
+        function, pairs = node.args[0], _pairs(node)
+        if entry_count(pairs) != self.count:
+            raise unsupported(node.sites, f"entrywise must give one value for each of {self.count} entries")
+        names = []
+        for table, rows in pairs:
+            where = sites_of(table) or node.sites
+            index = None if rows is None else cache.get(rows, table.shape[0], min(where))
+            own = "" if index is None else "n"
+            if isinstance(table, Node):
+                names.append(self._latent_operand(table, index, own, {}))
+            else:
+                names.append(self._data_operand(table, index, own, where, exact=True))
+        shapes = [table.shape[rows is not None :] for table, rows in pairs]
+        return Curve(function, names, shapes, self._per_entry(coefficient, like, node.sites))
+
+    def _term(self, node: Node, coefficient: Any, like: Tensor, cache: IndexCache) -> Term:
+        equation, pairs = node.args[0], _pairs(node)
+        sizes = subscript_sizes(equation, pairs)
+        entry = equation[-1]
+        if sizes.pop(entry) != self.count or len(sizes) > len(_LETTERS):
+            raise unsupported(
+                node.sites, f"contract({equation!r}) must give one value for each of {self.count} entries"
+            )
+        letter = dict(zip(sizes, _LETTERS, strict=False)) | {entry: "n"}
+        axes: dict[str, str] = {}
+        for subscripts, (table, rows) in zip(equation[:-3].split(","), pairs, strict=True):
+            own = "".join(letter[axis] for axis in subscripts)
+            where = sites_of(table) or node.sites
+            if len(set(own)) < len(own) or (rows is not None and own[0] != "n"):
+                raise unsupported(
+                    where, f"in contract({equation!r}), an operand repeats a letter or hides the entry's"
+                )
+            index = None if rows is None else cache.get(rows, table.shape[0], min(where))
+            if isinstance(table, Node):
+                name = self._latent_operand(table, index, own, axes)
+            else:
+                if "n" in own:
+                    table, own = table.movedim(own.index("n"), 0), "n" + own.replace("n", "")
+                name = self._data_operand(table, index, own, where)
+            axes[name] = own
+        if not isinstance(coefficient, float) or coefficient != 1.0:
+            weights = self._per_entry(coefficient, like, node.sites).expand(self.count)
+            axes[self._data_operand(weights, None, "n", node.sites)] = "n"
+        return Term(axes, {letter[axis]: size for axis, size in sizes.items()})
+
+    def _latent_operand(self, table: Node, index: Index | None, own: str, taken: Mapping[str, str]) -> str:
+        name = reshaped_site(table)
+        if name is None or name not in self.latent:
+            raise unsupported(
+                table.sites, f"it goes through {table.op!r} before pt.contract or pt.entrywise, and must not"
+            )
+        if name in taken:
+            raise unsupported(name, "it appears twice in one term")
+        if index is None and "n" in own:
+            raise unsupported(
+                name, "it has a row for each entry, so pass it with an index: (table, torch.arange(n))"
+            )
+        if self.indexes.setdefault(name, index) is not index:
+            raise unsupported(name, "one predictor reads it through two different indexes")
+        if index and self.latent[name].blocks[0] != index.size:
+            raise unsupported(name, "it is indexed, but its prior or another term ties its rows together")
+        return name
+
+    def _data_operand(
+        self, table: Tensor, index: Index | None, own: str, where: frozenset[str], exact: bool = False
+    ) -> str:
+        """`exact` keeps integers and booleans as they are, for a function that indexes by them."""
+        if not torch.isfinite(table).all():
+            raise DataError(
+                f"the data that multiply {', '.join(map(repr, sorted(where)))} hold NaN or infinity"
+            )
+        name = f"\0data {len(self.data)}"
+        table = table.detach() if exact and not table.is_floating_point() else table.detach().double()
+        self.data[name] = Block(table.reshape(len(table) if "n" in own else 1, -1), None, index)
+        return name
+
+    def _per_entry(self, constant: Any, like: Tensor, where: frozenset[str]) -> Tensor:
+        constant = torch.as_tensor(constant, dtype=torch.float64, device=like.device)
+        if constant.dim() > 1 or constant.numel() not in (1, self.count):
+            raise unsupported(
+                where, f"the predictor is combined with a constant of shape {tuple(constant.shape)}"
+            )
+        if not torch.isfinite(constant).all():
+            raise unsupported(
+                where or "predictor", "a constant in the predictor is NaN, infinite or a copied latent"
+            )
+        return constant

@@ -1,0 +1,1 @@
+"""The guide that is derived from a model's sites."""

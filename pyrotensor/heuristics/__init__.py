@@ -1,0 +1,1 @@
+"""Starts, momentum and pruning: what takes the sweeps to a good optimum soon."""

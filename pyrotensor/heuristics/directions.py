@@ -1,0 +1,60 @@
+"""The directions in which factors leave the saddle."""
+
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor
+
+from pyrotensor.graph.graph import Graph
+from pyrotensor.graph.observed import Observed
+from pyrotensor.graph.surrogate import surrogate
+from pyrotensor.latents.families import Belief
+from pyrotensor.ops.operands import Index
+from pyrotensor.ops.predictor import Predictor
+from pyrotensor.ops.spectral import SPARE, leading_vectors
+
+
+def shaken(graph: Graph, name: str, step: Tensor, generator: torch.Generator) -> Tensor:
+    """A step of the same size, partly in a random direction."""
+    noise = _random_like(torch.randn, step, generator)
+    noise = noise[graph.chains[name].knots.trajectory] if name in graph.chains else noise
+    return (step + step.square().mean().sqrt() * noise) / 2**0.5
+
+
+def direction(
+    graph: Graph,
+    name: str,
+    predictors: Mapping[Observed, Predictor],
+    beliefs: Mapping[str, Belief],
+    generator: torch.Generator,
+) -> Tensor:
+    """Directions from the residuals for a table of rows, and random ones for a shared block.
+
+    A trajectory starts constant, like one row.
+    """
+    site, mean = next(site for site in predictors if name in site.linear.factors()), beliefs[name].mean
+    indexes = {own: _timeless(graph, own, site.linear.indexes[own]) for own in site.linear.factors()}
+    if (index := indexes.pop(name)) is None:
+        return (
+            2 * _random_like(torch.rand, mean[:1] if name in graph.chains else mean, generator) - 1
+        ).expand_as(mean)
+    precision, shift = surrogate(site.noise, predictors[site], beliefs, caution=1.0, certain=True)
+    others = [other for other in indexes.values() if other and other is not index]
+    guess = _random_like(torch.randn, mean.new_empty(index.size, mean[0].numel() + SPARE), generator)
+    vectors = leading_vectors(index, others, shift - precision * predictors[site].mean(), guess)
+    return (vectors[graph.chains[name].knots.trajectory] if name in graph.chains else vectors).reshape(
+        mean.shape
+    )
+
+
+def _timeless(graph: Graph, name: str, index: Index | None) -> Index | None:
+    """For a chain, the trajectory that each entry reads, or None where there is only one."""
+    if index is None or name not in graph.chains:
+        return index
+    trajectory = graph.chains[name].knots.trajectory
+    return Index(trajectory[index.rows], int(trajectory[-1]) + 1) if trajectory[-1] else None
+
+
+def _random_like(draw: Callable[..., Tensor], like: Tensor, generator: torch.Generator) -> Tensor:
+    """Drawn on the host, so that a seed gives the same start on any device."""
+    return draw(like.shape, generator=generator, dtype=torch.float64, device="cpu").to(like)

@@ -1,0 +1,41 @@
+"""Switching off a component that sweeps alone would keep.
+
+Each of two components that share one's work, or one that fits the noise, is needed while the other
+blocks stay as they are. Only a few sweeps without it show that it is not.
+"""
+
+from dataclasses import replace
+from typing import cast
+
+import torch
+
+from pyrotensor.beliefs import State
+from pyrotensor.graph.graph import Graph
+from pyrotensor.graph.sweep import cmm_sweep
+from pyrotensor.latents.families import Belief, SparseBelief
+from pyrotensor.ops.gaussian import Message
+
+EVERY = 10  # sweeps
+HELD_OFF, FREE = 6, 4  # sweeps of a trial
+
+
+def is_due(graph: Graph, sweeps: int) -> bool:
+    return (sweeps + 1) % EVERY == 0 and graph.is_gaussian and bool(graph.sparse_cores(axes=1))
+
+
+def prune(graph: Graph, beliefs: dict[str, Belief], elbo: float, state: State) -> float:
+    """Drop the least certain of the selected weights for as long as that raises the ELBO, and return it."""
+    for name in graph.sparse_cores(axes=1):
+        while isinstance(belief := beliefs[name], SparseBelief) and (belief.probability >= 0.5).sum() > 1:
+            weakest = torch.where(
+                belief.probability < 0.5, torch.inf, belief.mean**2 / belief.variance
+            ).argmin()
+            pin = torch.zeros_like(belief.mean).index_fill(0, weakest, 1e6) / belief.variance
+            held = graph.given({name: Message(pin.diag()[None], 0 * pin[None])})
+            trial = beliefs | {name: replace(belief, mean=belief.mean.index_fill(0, weakest, 0.0))}
+            scores = [cmm_sweep(own, trial, state) for own in [held] * HELD_OFF + [graph] * FREE]
+            if scores[-1] <= elbo or cast(SparseBelief, trial[name]).probability[weakest] >= 0.5:
+                break
+            elbo = scores[-1]
+            beliefs.update(trial)
+    return elbo

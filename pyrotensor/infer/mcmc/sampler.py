@@ -1,0 +1,102 @@
+"""What the samplers share: chains that run side by side, and a bounded store of their draws."""
+
+import statistics
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyro
+import torch
+from torch import Tensor
+
+from pyrotensor.beliefs import Beliefs, Sampled
+from pyrotensor.errors import DataError, require_count
+from pyrotensor.infer.mcmc.summary import settle
+from pyrotensor.infer.method import Method, Past, Program, Step
+from pyrotensor.tracing.reader import ModelReader
+
+MOST_NUMBERS = 2**25  # in the store, as float32
+FEWEST = 10  # draws of each chain, which are kept whatever their size
+
+Values = Mapping[str, Tensor]
+Chain = Iterator[tuple[Values, dict[str, float]]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampler(Method):
+    draws: int
+    warmup: int
+    chains: int = 2
+    keep: int = 1000
+
+    def __post_init__(self) -> None:
+        for name in ("draws", "chains", "keep"):
+            object.__setattr__(self, name, require_count(name, getattr(self, name)))
+        if self.warmup != 0:
+            object.__setattr__(self, "warmup", require_count("warmup, unless 0,", self.warmup))
+        if self.keep < self.chains:
+            raise DataError(f"keep counts the draws of all {self.chains} chains, and cannot be {self.keep}")
+
+    def _length(self, program: Program, data: Any) -> int:
+        return self.warmup + self.draws
+
+    def _chain(self, program: Program, data: Any, beliefs: Beliefs, last: Values | None) -> Chain:
+        """Each draw and its figures, from `last` if there is one, and otherwise from `beliefs`."""
+        raise NotImplementedError
+
+    def _check(self, reader: ModelReader) -> None:
+        """Refuse a model that the chains would not."""
+
+    def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
+        state, data = beliefs._state, data._for_sweeps()
+        with pyro.poutine.block(), ModelReader() as reader:
+            program.model(data)
+        self._check(reader)
+        earlier = state.sampled.draws if past and state.sampled else {}
+        chains = []
+        for k, seed in enumerate(np.random.SeedSequence([state.seed, len(past)]).generate_state(self.chains)):
+            own = Beliefs(int(seed))
+            own._state.beliefs, own._state.indexes = dict(state.beliefs), state.indexes
+            chains.append(
+                self._chain(program, data, own, {n: x[k, -1].double() for n, x in earlier.items()} or None)
+            )
+        store = None
+        for step, results in enumerate(zip(*chains, strict=True), len(past)):
+            values, figures = zip(*results, strict=True)
+            store = store or _Store(self, values[0], earlier)
+            store.offer(step, values)
+            last = step + 1 == self._length(program, data)
+            if last:
+                settle(reader, store.draws(), state)
+
+            def so_far(store: _Store = store) -> None:
+                state.sampled, state.beliefs = Sampled(store.draws(), {}), dict(own._state.beliefs)
+
+            means = {key: statistics.fmean(each[key] for each in figures) for key in figures[0]}
+            yield Step(means, False, None if last else so_far)
+
+
+class _Store:
+    """Evenly spaced draws after the warm-up, followed by the chains' present values."""
+
+    def __init__(self, options: Sampler, like: Values, earlier: Values) -> None:
+        fitting = MOST_NUMBERS // (options.chains * sum(value.numel() for value in like.values()))
+        count = min(options.draws, options.keep // options.chains, max(fitting, FEWEST))
+        self.due = options.warmup + (np.arange(1, count + 1) * options.draws) // count - 1
+        self.tables = {
+            name: value.new_empty(options.chains, count, *value.shape, dtype=torch.float32)
+            for name, value in like.items()
+        }
+        for name, draws in earlier.items():
+            self.tables[name][:, : draws.shape[1]] = draws
+
+    def offer(self, step: int, values: tuple[Values, ...]) -> None:
+        """Each draw takes the place of the next one that is due, so only that one stays."""
+        self.place = int(self.due.searchsorted(step))
+        for name, table in self.tables.items():
+            for chain, own in enumerate(values):
+                table[chain, self.place] = own[name]
+
+    def draws(self) -> dict[str, Tensor]:
+        return {name: table[:, : self.place + 1] for name, table in self.tables.items()}

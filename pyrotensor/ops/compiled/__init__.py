@@ -1,0 +1,1 @@
+"""The loops that numba compiles, and the choice of when to use them."""

@@ -1,0 +1,1 @@
+"""The algebra of a density's expansion in a basis."""

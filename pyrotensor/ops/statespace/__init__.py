@@ -1,0 +1,1 @@
+"""Gaussian processes as Markov chains: their transitions, the filter and the smoother."""

@@ -1,0 +1,119 @@
+"""What a mixture says about some cells."""
+
+import math
+from collections.abc import Callable, Hashable
+from functools import reduce
+from typing import cast
+
+import numpy as np
+import pandas as pd
+import scipy.stats
+import torch
+from torch import Tensor
+
+from pyrotensor.data import Observations
+from pyrotensor.latents.families import DirichletBelief
+from pyrotensor.models import LatentClass
+from pyrotensor.ops.classes import LEAST
+from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.posterior.predict.predictions import COLUMNS
+from pyrotensor.posterior.rows import relabel
+from pyrotensor.priors.base import factor_site
+from pyrotensor.tracing.isolation import isolated
+
+
+def concentrations(fitted: Fitted, site: str) -> Tensor:
+    """(draws, classes, ...), with the classes by falling weight. Only a sampler has more than one draw."""
+    weights, own = (cast(DirichletBelief, fitted.beliefs[name]).concentration for name in ("core", site))
+    draws = own[None] if fitted.sampled is None else fitted.sampled.draws[site].flatten(0, 1).double()
+    return draws[:, weights.argsort(descending=True, stable=True)]
+
+
+class ClassPredictions:
+    """A cell's count is Poisson, with its probability times the total as the rate.
+
+    The total is as uncertain as a count of its size. A new label is one that had no event in the fit.
+    """
+
+    def __init__(self, fitted: Fitted, data: Observations, warn: bool = True) -> None:
+        self.fitted, self.total, self.weights = fitted, fitted.units.scale, concentrations(fitted, "core")
+        self.rows = relabel(data, {mode: fitted.labels[mode] for mode in data.modes}, warn)._to(fitted.device)
+        self.profiles = {mode: self._profiles(mode) for mode in self.rows.modes}
+
+    def log_joint(self) -> Tensor:
+        """log E[p(cell, class)], of shape (rows, classes)."""
+        return self._log_mean(self._log_joint)
+
+    def by_draw(self) -> np.ndarray:
+        """Each cell's expected count under each draw, (draws, rows)."""
+        logs = [self._log_joint(draw).logsumexp(1) for draw in range(len(self.weights))]
+        return self.total * torch.stack(logs).exp().cpu().numpy()
+
+    def means(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's expected count, and the std of that mean."""
+        mean, shape = self._rate()
+        return mean, mean / shape**0.5
+
+    def table(self, level: float) -> tuple[pd.DataFrame, None]:
+        """The rate is taken as a Gamma with its exact two moments, so a count is negative binomial."""
+        mean, shape = self._rate()
+        lower, upper = scipy.stats.nbinom.ppf(
+            [[(1 - level) / 2], [(1 + level) / 2]], shape, shape / (shape + mean)
+        )
+        columns = mean, (mean + mean**2 / shape) ** 0.5, lower, upper, mean / shape**0.5
+        return pd.DataFrame(np.stack(columns, 1), self.rows._rows, COLUMNS), None
+
+    def upper(self, reach: float) -> np.ndarray:
+        mean, shape = self._rate()
+        return scipy.stats.gamma.ppf(scipy.stats.norm.cdf(reach), shape) * mean / shape
+
+    def draws(self, count: int, noisy: bool, seed: int) -> np.ndarray:
+        result, gamma = np.empty((count, len(self.rows))), torch.distributions.Gamma
+        with isolated(seed, self.fitted.device):
+            for k in range(count):
+                own = int(torch.randint(len(self.weights), ())) if self.fitted.sampled else 0
+                total = gamma(self.weights.new_tensor(self.total), 1.0).sample()
+                rates = total * torch.distributions.Dirichlet(self.weights[own]).sample()
+                for mode, (table, _) in self.profiles.items():
+                    draw = gamma(table[own], 1.0).sample()
+                    rates = (
+                        rates
+                        * (draw.T / draw[:, : len(self.fitted.labels[mode])].sum(1))[self.rows.index[mode]]
+                    )
+                result[k] = (torch.poisson(rates.sum(1)) if noisy else rates.sum(1)).cpu()
+        return result
+
+    def _profiles(self, mode: Hashable) -> tuple[Tensor, Tensor]:
+        """The concentrations with a column for each new label, and each class's sum without those."""
+        table = concentrations(self.fitted, factor_site(mode))
+        prior = LEAST if self.fitted.method == "em" else cast(LatentClass, self.fitted.model).concentration
+        return torch.nn.functional.pad(
+            table, (0, self.rows.size[mode] - table.shape[2]), value=prior
+        ), table.sum(2)
+
+    def _log_joint(self, draw: int, power: int = 1) -> Tensor:
+        """log E[p(cell, class)^power] under one draw's Dirichlets."""
+        parts = [(self.weights[draw], self.weights[draw].sum())]
+        parts += [
+            (table[draw].T[self.rows.index[mode]], sums[draw])
+            for mode, (table, sums) in self.profiles.items()
+        ]
+        return sum(((own + k) / (sums + k)).log() for own, sums in parts for k in range(power))  # type: ignore[return-value]
+
+    def _log_moments(self, draw: int) -> Tensor:
+        """The logs of E[p(cell)] and of E[p(cell)^2]."""
+        first, events = self._log_joint(draw), self.weights[draw].sum()
+        log_mean = first.logsumexp(1, keepdim=True)
+        # Two classes' profiles are independent, and E[w_r w_s] = E[w_r] E[w_s] events / (events + 1).
+        across = (1 - (2 * (first - log_mean)).exp().sum(1)) * events / (events + 1)
+        ratio = across + (self._log_joint(draw, 2) - 2 * log_mean).exp().sum(1)
+        return torch.stack([log_mean[:, 0], 2 * log_mean[:, 0] + ratio.log()])
+
+    def _log_mean(self, logs: Callable[[int], Tensor]) -> Tensor:
+        return reduce(torch.logaddexp, map(logs, range(len(self.weights)))) - math.log(len(self.weights))
+
+    def _rate(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean of each cell's rate, and its square over its variance."""
+        first, second = self._log_mean(self._log_moments).cpu().numpy()
+        ratio = np.exp(second - 2 * first) * (1 + 1 / self.total)
+        return self.total * np.exp(first), 1 / (ratio - 1).clip(min=1e-15)

@@ -1,0 +1,117 @@
+"""What a fit says about some rows, in the user's units."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pyrotensor.data import Observations
+from pyrotensor.errors import DataError
+from pyrotensor.likelihoods.predictive import Predictive
+from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.posterior.predict.query import Query
+from pyrotensor.posterior.predict.scores import auc, scores
+from pyrotensor.tracing.isolation import isolated
+
+COLUMNS = ["mean", "std", "lower", "upper", "mean_std"]
+_CHUNK = 2**13  # rows whose predictive distributions are held at once
+
+
+class Predictions:
+    """For at least one row."""
+
+    def __init__(self, fitted: Fitted, data: Observations, warn: bool = True) -> None:
+        self.fitted, self.likelihood = fitted, fitted.model.likelihood
+        with isolated(0, fitted.device):
+            self.query = Query(fitted, data, warn)
+        self.rows = self.query.rows
+        self.offset, self.scale = (
+            np.asarray(torch.as_tensor(own, dtype=torch.float64).cpu()) for own in fitted.units.of(self.rows)
+        )
+
+    def table(self, level: float, values: Tensor | None = None) -> tuple[pd.DataFrame, np.ndarray]:
+        """The frame that `predict` returns, and the log density of the encoded `values`."""
+        table, log_prob = np.empty((len(COLUMNS), len(self.rows))), np.zeros(len(self.rows))
+        for chunk, p in self._predictives():
+            bounds = p.quantile((1 - level) / 2), p.quantile((1 + level) / 2)
+            table[:, chunk] = torch.stack([p.mean, p.variance.sqrt(), *bounds, p.mean_variance.sqrt()]).cpu()
+            if values is not None:
+                log_prob[chunk] = p.log_prob(values[chunk]).cpu()
+        table *= self.scale
+        table[[0, 2, 3]] += self.offset
+        return pd.DataFrame(table.T, self.rows._rows, COLUMNS), log_prob - np.log(self.scale)
+
+    def scores(self) -> dict[str, float]:
+        encoded, yes_no = self._encoded()
+        predictions, log_prob = self.table(0.9, encoded)
+        return scores(predictions, (encoded if yes_no else self.rows.values).cpu().numpy(), log_prob, yes_no)
+
+    def error(self) -> tuple[str, float]:
+        """The AUC for yes/no values, and otherwise the RMSE. Neither needs the intervals."""
+        (encoded, yes_no), mean = self._encoded(), self.means()[0]
+        if yes_no:
+            return "auc", auc(mean, encoded.cpu().numpy() == 1)
+        return "rmse", float(np.sqrt(np.mean((self.rows.values.cpu().numpy() - mean) ** 2)))
+
+    def means(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's mean, and the std of that mean."""
+        mean, std = np.empty((2, len(self.rows)))
+        for chunk, predictive in self._predictives():
+            mean[chunk], std[chunk] = predictive.mean.cpu(), predictive.mean_variance.sqrt().cpu()
+        return self.offset + self.scale * mean, self.scale * std
+
+    def upper(self, reach: float) -> np.ndarray:
+        """The highest mean that a predictor `reach` standard deviations from its own would give."""
+        (mean, variance), parameters = self._moments, {n: own.mean for n, own in self.query.beliefs.items()}
+        with isolated(0, self.fitted.device):
+            low, high = (
+                self.likelihood._given(mean + side * variance.sqrt(), parameters, self.rows).mean
+                for side in (-reach, reach)
+            )
+        return self.offset + self.scale * torch.maximum(low, high).cpu().numpy()
+
+    def draws(self, count: int, noisy: bool, seed: int) -> np.ndarray:
+        result, at_once = np.empty((count, len(self.rows))), self.query.draws.at_once()
+        with isolated(seed, self.fitted.device):
+            for start in range(0, count, at_once):
+                predictors, latents = self.query.draws.joint(
+                    self.query.predictor, min(at_once, count - start)
+                )
+                for k, predictor in enumerate(predictors):
+                    given = self.likelihood._given(
+                        predictor, {n: own[k] for n, own in latents.items()}, self.rows
+                    )
+                    result[start + k] = (given.sample() if noisy else given.mean).cpu().numpy()
+        return self.offset + self.scale * result
+
+    def _encoded(self) -> tuple[Tensor, bool]:
+        """The rows' values as the likelihood takes them, and whether they are yes or no."""
+        with isolated(0, self.fitted.device):
+            support = self.likelihood._distribution(torch.zeros_like(self.rows.values), self.rows).support
+        yes_no = support is torch.distributions.constraints.boolean
+        return self.likelihood._encode(self.rows, self.fitted.units, support), yes_no
+
+    @cached_property
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        with isolated(0, self.fitted.device):
+            return self.query.moments()
+
+    def _predictives(self) -> Iterator[tuple[slice, Predictive]]:
+        mean, variance = self._moments
+        for start in range(0, len(self.rows), _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            rows = self.rows._take(np.arange(start, start + len(mean[chunk])))
+            with isolated(0, self.fitted.device):
+                predictive = self.likelihood._predictive(
+                    mean[chunk], variance[chunk], self.query.beliefs, rows
+                )
+            yield chunk, predictive
+
+
+def check_level(level: float) -> float:
+    if not isinstance(level, float) or not 0 < level < 1:
+        raise DataError(f"level is a probability between 0 and 1, not {level!r}")
+    return level

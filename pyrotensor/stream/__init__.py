@@ -1,0 +1,1 @@
+"""Taking in a batch, and what is remembered of the earlier ones."""

@@ -1,0 +1,99 @@
+"""A chain in a stream, which filters on from the end of each trajectory."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from pyrotensor.distributions.matern import MaternChain
+from pyrotensor.distributions.smoothed_chain import SmoothedChain
+from pyrotensor.latents.base import BlockPrior
+from pyrotensor.latents.chain import ChainPrior
+from pyrotensor.latents.families import Belief, ChainBelief, GaussianBelief
+from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.statespace import kalman
+from pyrotensor.ops.statespace.knots import Knots, joined, merged
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """Each batch's knots and sites, and the whole state's moments at the `ends` of the trajectories.
+
+    The kernel stays that of `prior`.
+    """
+
+    prior: MaternChain
+    pieces: tuple[tuple[Knots, Message], ...]
+    ends: Knots
+    mean: Tensor
+    covariance: Tensor
+
+    @classmethod
+    def of(cls, belief: ChainBelief) -> "Track":
+        chain = belief.distribution()
+        return cls(chain.prior, ((belief.knots, belief.sites()),), *_ends(belief.knots, chain.filtered))
+
+    @cached_property
+    def belief(self) -> ChainBelief:
+        """It smooths the whole past."""
+        return smoothed(self.prior, self.pieces)
+
+
+def smoothed(prior: MaternChain, pieces: tuple[tuple[Knots, Message], ...]) -> ChainBelief:
+    knots, positions = merged(*(own for own, _ in pieces))
+    sites = Message(
+        *(torch.cat([getattr(own, part) for _, own in pieces]) for part in ("precision", "shift"))
+    )
+    return ChainBelief.of(SmoothedChain(prior.on(knots), sites.placed(torch.cat(positions), len(knots))))
+
+
+class Continued(BlockPrior):
+    """The prior of a batch's knots, given `track`.
+
+    Later times need only the trajectories' ends. An earlier one needs their whole past.
+    """
+
+    def __init__(self, prior: ChainPrior, track: Track) -> None:
+        super().__init__(prior.site)
+        self.track, self.own, self.touched = track, prior.knots, track.ends.shares_trajectory(prior.knots)
+        self.knots, (ends, self.positions) = merged(track.ends[self.touched], self.own)
+        if self.knots.gaps[ends].isinf().all():
+            nothing = track.mean.new_zeros(len(self.knots), self.d)
+            steps = track.prior.on(self.knots).steps(Message(nothing.diag_embed(), nothing))
+            self.steps = steps._replace(
+                noise=steps.noise.index_copy(0, ends, track.covariance[self.touched]),
+                offset=steps.offset.index_copy(0, ends, track.mean[self.touched]),
+            )
+        else:
+            chain, self.positions = track.belief.distribution().reaching(self.own)
+            self.knots, self.steps = chain.prior.knots, chain.steps
+
+    def combine(self, evidence: Message | None, beliefs: Mapping[str, Belief]) -> GaussianBelief:
+        steps = self._with(evidence)
+        result = kalman.rts_smoother(steps, kalman.kalman_filter(steps))
+        mean = result.mean[self.positions, : self.d]
+        return GaussianBelief(mean.reshape(self.shape), result.covariance[self.positions])
+
+    def after(self, evidence: Message) -> Track:
+        """The track that has taken in the batch."""
+        track, kept = self.track, ~self.touched
+        ends, mean, covariance = _ends(self.knots, kalman.kalman_filter(self._with(evidence)))
+        moments = torch.cat([track.mean[kept], mean]), torch.cat([track.covariance[kept], covariance])
+        return Track(
+            track.prior, (*track.pieces, (self.own, evidence)), joined(track.ends[kept], ends), *moments
+        )
+
+    def _with(self, evidence: Message | None) -> kalman.Steps:
+        if evidence is None:
+            return self.steps
+        placed, steps = evidence.placed(self.positions, len(self.knots)), self.steps
+        return steps._replace(
+            precision=steps.precision + placed.precision, shift=steps.shift + placed.shift[..., None]
+        )
+
+
+def _ends(knots: Knots, filtered: kalman.Filtered) -> tuple[Knots, Tensor, Tensor]:
+    last = knots.gaps.roll(-1).isinf()
+    return knots[last], filtered.mean[last], filtered.covariance[last]
