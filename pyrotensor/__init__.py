@@ -6,7 +6,7 @@ from pyrotensor.compare import compare
 from pyrotensor.data import Observations
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError
 from pyrotensor.fit import fit
-from pyrotensor.models import CP, Decomposition, Density, LatentClass, Neural, NeuralKernel, Tucker
+from pyrotensor.models import CP, Biases, Decomposition, Density, LatentClass, Neural, NeuralKernel, Tucker
 from pyrotensor.posterior import Posterior, load
 from pyrotensor.posterior.matching import align
 from pyrotensor.tracing.effects import contract, entrywise
@@ -14,6 +14,7 @@ from pyrotensor.tracing.effects import contract, entrywise
 __all__ = [
     "CP",
     "Beliefs",
+    "Biases",
     "DataError",
     "Decomposition",
     "Density",

@@ -1,22 +1,18 @@
 """What the handlers keep from one call to the next."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from pyrotensor.graph.predictor import IndexCache
-from pyrotensor.heuristics.momentum import Momentum
-from pyrotensor.latents.base import BlockPrior
-from pyrotensor.latents.chain import Climb
-from pyrotensor.latents.families import Belief
-from pyrotensor.ops.classes import Ascent
-from pyrotensor.ops.random import Random
-from pyrotensor.ops.sites import Sites
+from pyrotensor.latents.base import Blocks
+from pyrotensor.latents.belief import Belief
 from pyrotensor.stream.stream import Stream
+
+Kept = TypeVar("Kept")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,47 +28,33 @@ class Sampled:
 
 @dataclass
 class State:
-    """The handlers' working memory. `sites` is keyed by an observed site and a latent.
-
-    While there is a `stream`, `beliefs` is filled in from it only when `settled` is called. `guess`
-    is where a stream should start.
-    """
+    """While there is a `stream`, `beliefs` is filled in from it only when `settled` is called."""
 
     seed: int = 0
     beliefs: dict[str, Belief] = field(default_factory=dict)
-    sites: dict[tuple[str, str], Sites] = field(default_factory=dict)
-    surrogates: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)
-    undone: dict[str, Tensor] = field(default_factory=dict)
-    indexes: IndexCache = field(default_factory=IndexCache)
-    momentum: Momentum = field(default_factory=Momentum)
-    ascent: Ascent | None = None
-    climb: Climb = field(default_factory=Climb)
+    stream: Stream | None = None
+    sampled: Sampled | None = None
     diagnostics: dict[str, float] = field(default_factory=dict)
     sweeps: int = 0
-    late: bool = False  # the entries are a small share of a stream
     entries: int = 0
     dtype: torch.dtype = torch.float64
-    stream: Stream | None = None
-    priors: Mapping[str, BlockPrior] | None = None  # of the stream's last batch, until it is settled
-    guess: dict[str, Belief] = field(default_factory=dict)
-    sampled: Sampled | None = None
-    _random: dict[int, Random] = field(default_factory=dict)
+    indexes: IndexCache = field(default_factory=IndexCache)
+    _memory: dict[str, dict[Callable[[], Any], Any]] = field(default_factory=dict)
+    _unsettled: Mapping[str, Blocks] | None = None
 
-    def random(self, device: torch.device, source: int = 0) -> Random:
-        """A sampler's random numbers. Those for a shard's own entries need a `source` of their own."""
-        if source not in self._random:
-            self._random[source] = Random(
-                int(np.random.SeedSequence([self.seed, source]).generate_state(1)[0]), device
-            )
-        return self._random[source]
+    def kept(self, handler: str, kind: Callable[[], Kept]) -> Kept:
+        """Something of a handler's own, such as EP's sites, which goes once another handler sweeps."""
+        self._memory = {handler: self._memory.get(handler, {})}
+        if kind not in self._memory[handler]:
+            self._memory[handler][kind] = kind()
+        return self._memory[handler][kind]
 
-    def follow(self, stream: Stream, priors: Mapping[str, BlockPrior]) -> None:
-        self.stream, self.priors = stream, priors
-        self.beliefs, self.sites, self.surrogates, self.undone, self.momentum = {}, {}, {}, {}, Momentum()
+    def follow(self, stream: Stream, blocks: Mapping[str, Blocks]) -> None:
+        self.stream, self._unsettled, self.beliefs, self._memory = stream, blocks, {}, {}
 
     def settled(self) -> dict[str, Belief]:
-        if self.stream is not None and self.priors is not None:
-            self.beliefs, self.priors = self.stream.settle(self.priors), None
+        if self.stream is not None and self._unsettled is not None:
+            self.beliefs, self._unsettled = self.stream.settle(self._unsettled), None
         return self.beliefs
 
 

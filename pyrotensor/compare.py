@@ -3,20 +3,15 @@
 import time
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 from tqdm.auto import tqdm
 
-from pyrotensor import likelihoods
-from pyrotensor.data.folds import split_folds
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError
 from pyrotensor.fit import fit, options_of, require_model
 from pyrotensor.infer.method import Method
-from pyrotensor.models import Biases, Decomposition, Density, LatentClass
-from pyrotensor.models.biases import Mean
-from pyrotensor.models.joint import Joint
+from pyrotensor.models import Decomposition
 
 
 def compare(
@@ -39,17 +34,13 @@ def compare(
         raise DataError(f"models must be a dict from names to decompositions, not {models!r}")
     for model in models.values():
         require_model(model)
-    baselines, named = _baselines(list(models.values())), _named(methods)
+    if len({own._kind for own in models.values()}) > 1:
+        raise DataError("a LatentClass or a Density scores other things, so compare it with its own kind")
+    first = next(iter(models.values()))
+    baselines, named = first._baselines(), _named(methods)
     for name in baselines.keys() & models.keys():
         raise DataError(f"{name!r} is the name of a baseline, which is always added; give your model another")
-    first = next(iter(models.values()))
-    if isinstance(data, tuple) and len(data) == 2:
-        parts = [data]
-    else:
-        whole = first._prepared(data)
-        parts = split_folds(
-            data if isinstance(first, Density) else whole, folds, seed, isinstance(first, LatentClass)
-        )
+    parts = [data] if isinstance(data, tuple) and len(data) == 2 else first._folds(data, folds, seed)
     runs = [(name, model, None, None) for name, model in baselines.items()]
     runs += [(name, model, *method) for name, model in models.items() for method in named]
     rows, hidden = [], None if progress is None else not progress
@@ -57,7 +48,7 @@ def compare(
         for name, model, label, method in runs:
             for fold, (train, test) in enumerate(parts):
                 row = _scored(
-                    _covering(model, train, test), method, train, test, seed, device, name in baselines
+                    model._covering(train, test), method, train, test, seed, device, name in baselines
                 )
                 rows.append({"model": name, "fold": fold} | row | ({"method": label} if label else {}))
                 bar.update()
@@ -97,24 +88,3 @@ def _named(methods: Any) -> list[tuple[Any, Any]]:
         raise DataError("methods is empty; None gives each model its default")
     kinds = list(map(type, options))
     return [(own and (own._name if kinds.count(type(own)) == 1 else repr(own)), own) for own in options]
-
-
-def _baselines(models: Sequence[Decomposition]) -> dict[Hashable, Decomposition]:
-    """A constant, and no interactions. For events and densities those are uniform, and independent."""
-    first = models[0]
-    if len({type(own) if isinstance(own, Joint) else None for own in models}) > 1:
-        raise DataError("a LatentClass or a Density scores other things, so compare it with its own kind")
-    if isinstance(first, LatentClass):
-        return {"mean": LatentClass(1, concentration=1e12), "biases": LatentClass(1)}
-    if isinstance(first, Density):
-        return {"mean": Density(1, size=1, bounds=first.bounds), "biases": replace(first, rank=1)}
-    likelihood = likelihoods.Gaussian() if first.likelihood._standardises else first.likelihood
-    return {"mean": Mean(likelihood=likelihood), "biases": Biases(likelihood=likelihood)}
-
-
-def _covering(model: Decomposition, train: Any, test: Any) -> Decomposition:
-    """A density is 0 beyond its bounds, so those cover the held-out rows too."""
-    if not isinstance(model, Density):
-        return model
-    samples = model._prepared(pd.concat([train, test]))
-    return replace(model, bounds=dict(zip(samples.modes, samples.bounds.tolist(), strict=True)))

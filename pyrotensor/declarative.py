@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import MISSING, dataclass, fields
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -38,9 +38,13 @@ class FrozenDict(Mapping[Any, Any]):
 class Declarative:
     """A frozen dataclass whose fields say all there is to say about it."""
 
-    def __init_subclass__(cls) -> None:
+    _room: ClassVar[
+        str
+    ]  # "models", "priors" or "likelihoods", which starts the name that our own are saved under
+
+    def __init_subclass__(cls, abstract: bool = False) -> None:
         cls.__repr__ = cls.__dict__.get("__repr__", Declarative.__repr__)  # type: ignore[method-assign]
-        if cls.__module__.startswith("pyrotensor.") and not cls.__module__.endswith((".base", ".joint")):
+        if _is_ours(cls) and not abstract:
             _OURS[_type_name(cls)] = cls
 
     def __post_init__(self) -> None:
@@ -75,8 +79,7 @@ class Declarative:
         """The inverse of `to_dict`. `classes` supplies your own decompositions, priors and likelihoods."""
         if not isinstance(description, Mapping) or not isinstance(description.get("type"), str):
             raise DataError('a description needs a type, such as type = "CP"')
-        room = next(room for room in map(_room, cls.__mro__) if room != "user")
-        built = _build(description, room, {_type_name(kind): kind for kind in classes})
+        built = _build(description, cls._room, {_type_name(kind): kind for kind in classes})
         if not isinstance(built, cls):
             raise DataError(f"{built!r} is not a {cls.__name__}")
         return built
@@ -101,14 +104,13 @@ def find_type(name: str, room: str, theirs: Mapping[str, type]) -> type:
     return found
 
 
-def _type_name(kind: type) -> str:
+def _type_name(kind: Any) -> str:
     """Our classes go by their room and the user's by "user", so a user's `Gaussian` is not taken for ours."""
-    return f"{_room(kind)}.{kind.__name__}"
+    return f"{kind._room if _is_ours(kind) else 'user'}.{kind.__name__}"
 
 
-def _room(kind: type) -> str:
-    room = kind.__module__.split(".")[1] if kind.__module__.startswith("pyrotensor.") else "user"
-    return "models" if room == "zoo" else room
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith("pyrotensor.")
 
 
 def _freeze(value: Any) -> Any:
@@ -155,7 +157,7 @@ def _build(description: Mapping[str, Any], room: str, theirs: Mapping[str, type]
         if key != "type":
             if key not in known:
                 raise unknown(f"option of {kind.__name__}", key, known)
-            options[key] = _read(value, "likelihoods" if key == "likelihood" else "priors", theirs)
+            options[key] = _read(value, getattr(known[key].default, "_room", "priors"), theirs)
     for key, field in known.items():
         if key not in options and field.default is MISSING and field.default_factory is MISSING:
             raise DataError(f"{kind.__name__} needs {key!r}")

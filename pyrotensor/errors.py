@@ -20,6 +20,12 @@ def unknown(what: str, given: object, valid: Iterable[object]) -> DataError:
     return DataError(f"unknown {what} {given!r}; choose from {', '.join(map(repr, valid))}")
 
 
+def unsupported(sites: str | Iterable[str], reason: str) -> UnsupportedError:
+    """The error for a site, or several, that a method cannot interpret."""
+    names = [sites] if isinstance(sites, str) else sorted(sites)
+    return UnsupportedError(f"site{'s' * (len(names) > 1)} {', '.join(map(repr, names))}: {reason}")
+
+
 def require_count(name: str, value: object) -> int:
     """Return `value` as an int, if it is a whole number of at least 1."""
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < 1:
@@ -31,6 +37,12 @@ def require_positive(name: str, value: object) -> float:
     """Return `value` as a float, if it is finite and above 0."""
     if isinstance(value, bool) or not hasattr(value, "__float__") or not 0 < value.__float__() < float("inf"):
         raise DataError(f"{name} must be a positive number, not {value!r}")
+    return float(value.__float__())
+
+
+def require_share(meaning: str, value: object) -> float:
+    if isinstance(value, bool) or not hasattr(value, "__float__") or not 0 <= value.__float__() < 1:
+        raise DataError(f"{meaning}, from 0 to below 1, not {value!r}")
     return float(value.__float__())
 
 

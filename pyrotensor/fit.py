@@ -4,8 +4,9 @@ import os
 import time
 import warnings
 from datetime import timedelta
+from functools import partial
 from os import PathLike
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 import pandas as pd
 import pyro
@@ -14,43 +15,65 @@ import torch
 from pyrotensor.beliefs import Beliefs
 from pyrotensor.data import Observations
 from pyrotensor.data.sharded import agreed, require_same
-from pyrotensor.data.timing import reads_times
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError, unknown
 from pyrotensor.fitting.checkpoint import Checkpoint, describe_call
 from pyrotensor.fitting.driver import Fitting
 from pyrotensor.fitting.restart import starting_point
-from pyrotensor.fitting.warnings import doubts_about
-from pyrotensor.infer import ADF, CMM, EM, EP, NUTS, SVI, Gibbs
+from pyrotensor.fitting.warnings import warnings_about
+from pyrotensor.graph import support
+from pyrotensor.infer import SVI
 from pyrotensor.infer.choice import best_method
-from pyrotensor.infer.method import Method
-from pyrotensor.latents.chain import is_chain
-from pyrotensor.latents.kinds import family
+from pyrotensor.infer.method import METHODS, Method, refuse_unless
+from pyrotensor.latents.kinds import latents_of
 from pyrotensor.models import Decomposition, LatentClass
-from pyrotensor.models.joint import Joint
+from pyrotensor.models.density import Density
 from pyrotensor.ops import shards
+from pyrotensor.posterior.class_posterior import ClassPosterior
+from pyrotensor.posterior.density_posterior import DensityPosterior
 from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.result import Result
-from pyrotensor.tracing.isolation import isolated
+from pyrotensor.posterior.posterior import Posterior
+from pyrotensor.tracing.isolation import Isolated
 from pyrotensor.tracing.reader import ModelReader
 
-METHODS: dict[str, type[Method]] = {own._name: own for own in (CMM, EP, SVI, ADF, Gibbs, NUTS, EM)}
 PATIENCE = timedelta(minutes=10)  # with a process that neither answers nor ends
 
 
+class _Options(TypedDict, total=False):
+    seed: int
+    init: Posterior | None
+    device: str | torch.device | None
+    progress: bool | None
+    validation: Any
+    checkpoint: str | PathLike[str] | None
+    checkpoint_every: float
+    distributed: bool
+
+
+Named = str | Method | None
+
+
+@overload
+def fit(
+    model: LatentClass, data: Any, method: Named = None, **options: Unpack[_Options]
+) -> ClassPosterior: ...
+@overload
+def fit(model: Density, data: Any, method: Named = None, **options: Unpack[_Options]) -> DensityPosterior: ...
+@overload
+def fit(model: Decomposition, data: Any, method: Named = None, **options: Unpack[_Options]) -> Posterior: ...
 def fit(
     model: Decomposition,
     data: Any,
     method: str | Method | None = None,
     *,
     seed: int = 0,
-    init: Result | None = None,
+    init: Posterior | None = None,
     device: str | torch.device | None = None,
     progress: bool | None = None,
     validation: Any = None,
     checkpoint: str | PathLike[str] | None = None,
     checkpoint_every: float = 60.0,
     distributed: bool = False,
-) -> Any:
+) -> Posterior:
     """Fit `model` to `data`, and return the posterior.
 
     `method` is "cmm", "ep", "svi", "adf", "gibbs", "nuts" or "em", or an object from `pt.infer` with its
@@ -66,14 +89,14 @@ def fit(
     began = time.perf_counter()
     require_model(model)
     data, options = model._prepared(data), options_of(model._method if method is None else method)
-    if not isinstance(init, Result | None):
+    if not isinstance(init, Posterior | None):
         raise DataError(f"init must be an earlier posterior, not {type(init).__name__}")
     if validation is not None and not (
         isinstance(validation, Observations | pd.DataFrame) and len(validation)
     ):
         raise DataError("validation must be a frame or Observations, with at least one row")
     data = data if device is None else _on_device(data, device)
-    with isolated(seed, data.values.device):
+    with Isolated(seed, data.values.device) as isolation:
         with shards.sharded(bool(distributed)):
             if distributed:
                 data = _shard(model, data, options)
@@ -83,21 +106,17 @@ def fit(
             if init is not None:
                 beliefs._state.beliefs = starting_point(init._fitted, model, reader, data)
             blank = Fitted.of(model, data, options, timed)
+            call = partial(describe_call, model, options, seed, init)
             saved = (
                 None
                 if checkpoint is None
-                else Checkpoint(
-                    checkpoint,
-                    checkpoint_every,
-                    blank,
-                    data,
-                    options,
-                    describe_call(model, options, seed, init),
-                )
+                else Checkpoint(checkpoint, checkpoint_every, blank, data, options, call())
             )
             progress = progress if shards.rank() == 0 else False
-            posterior = Fitting(blank, data, options, beliefs, validation, saved, began).run(progress)
-        doubts = doubts_about(posterior, data, reader)
+            posterior = Fitting(blank, data, options, beliefs, validation, saved, began, isolation).run(
+                progress
+            )
+        doubts = warnings_about(posterior, data, reader)
     for doubt in doubts:
         warnings.warn(doubt, FitWarning, stacklevel=2)
     return posterior
@@ -125,10 +144,9 @@ def _on_device(data: Observations, device: Any) -> Observations:
 
 def _shard(model: Decomposition, data: Observations, method: Method | None) -> Observations:
     """This process's entries, with the labels, the times and the units of all."""
-    if isinstance(model, Joint):
-        raise UnsupportedError(f"{model!r} is fitted in one process")
-    if method is not None and not method._long:
-        raise UnsupportedError(f"{method._name} cannot run across processes; cmm, ep, gibbs and svi can")
+    model._require_shards()
+    if method is not None:
+        refuse_unless(lambda own: own._shards, method, "run across processes")
     if not torch.distributed.is_initialized():
         if "RANK" not in os.environ:
             raise DataError(
@@ -141,14 +159,14 @@ def _shard(model: Decomposition, data: Observations, method: Method | None) -> O
 
 def _read(model: Decomposition, data: Observations) -> tuple[ModelReader, bool]:
     """Run the model once, to refuse what no method can fit before any work, and to see if it reads times."""
-    with ModelReader() as reader:
-        if isinstance(model, Joint):
-            model.model(data)
-        timed = not isinstance(model, Joint) and reads_times(model.model, data)
-    for name, site in () if isinstance(model, LatentClass) else reader.latent.items():
-        family(site)
-        if shards.active() and is_chain(site):
-            raise UnsupportedError(f"site {name!r}: a process in time needs all its entries in one process")
+    try:
+        with ModelReader() as reader:
+            timed = model._reads_times(data)
+        SVI._check(reader)  # no method asks less of a model
+    except UnsupportedError as error:
+        raise support.refused_by_all(error) from None
+    for latent in latents_of(reader).values() if shards.active() else ():
+        latent.require("shards")
     for name in pyro.get_param_store():
         raise UnsupportedError(
             f"site {name!r}: a posterior cannot keep a model's pyro.param; give it a prior"

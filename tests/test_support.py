@@ -6,7 +6,6 @@ from pandas.testing import assert_frame_equal
 
 import pyrotensor as pt
 from experiments.support import METHODS, PAGE, ROWS, attempt, line, table
-from pyrotensor.fit import METHODS as EVERY_METHOD
 
 
 @pytest.mark.parametrize("name", ROWS)
@@ -24,4 +23,4 @@ def test_the_page_has_every_part_and_every_method():
     parts = {*pt.priors.__all__, *pt.likelihoods.__all__, *pt.models.__all__}
     missing = {name for name in parts if f"`{name}" not in PAGE.read_text()}
     assert missing == {"Prior", "Gamma", "Likelihood", "Decomposition", "Biases"}
-    assert set(METHODS) == set(EVERY_METHOD)
+    assert set(METHODS) == set(pt.infer.method.METHODS)

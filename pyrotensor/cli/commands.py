@@ -15,11 +15,10 @@ from pyrotensor.compare import compare as compare_models
 from pyrotensor.data import Observations
 from pyrotensor.data.files import read_tables
 from pyrotensor.data.labels import ISO_DATE
-from pyrotensor.errors import DataError, UnsupportedError
-from pyrotensor.fit import METHODS
+from pyrotensor.errors import DataError
 from pyrotensor.fit import fit as fit_model
-from pyrotensor.models import Decomposition, Density
-from pyrotensor.models.joint import Joint
+from pyrotensor.infer.method import METHODS
+from pyrotensor.models import Decomposition
 from pyrotensor.posterior import Posterior, load
 
 _DECIMAL = click.option(
@@ -119,7 +118,7 @@ def fit(
         "checkpoint": checkpoint,
         "distributed": distributed,
     }
-    if method == "adf" and not isinstance(decomposition, Density):
+    if method == "adf" and not decomposition._takes_frames:
         posterior = fit_chunks(decomposition, read_chunks(file, _listed(modes), **reading), options)
     else:
         posterior = fit_model(decomposition, _read(decomposition, file, modes, reading), method, **options)
@@ -174,8 +173,7 @@ def compare(
 def update(model: Path, file: str, forget: float, out: Path | None, **reading: Any) -> None:
     """Take the rows of FILE, or of - for standard input, into a saved MODEL."""
     posterior = load(model)
-    if isinstance(posterior.model, Joint):
-        raise UnsupportedError(f"{posterior.model!r} takes no update: fit it again, on all the rows")
+    posterior._require_updates()
     _check_output(out or model, file)
     fitted = posterior._fitted
     dated = [mode for mode, labels in fitted.labels.items() if ISO_DATE.fullmatch(str(labels[0]))]
@@ -200,7 +198,7 @@ def predict(
     posterior = load(model)
     modes, clock = list(posterior._fitted.labels), posterior._fitted.clock
     (table,) = read_tables(file, [*modes, clock.name] if clock else modes, encoding)
-    continuous = isinstance(posterior.model, Density)
+    continuous = posterior.model._takes_frames
     rows = (
         table.numbers(decimal) if continuous else table.parse(None, clock and clock.name, decimal, dayfirst)
     )
@@ -219,9 +217,7 @@ def _listed(text: str | None) -> Any:
 
 
 def _read(model: Decomposition, file: str, modes: str | None, reading: dict[str, Any]) -> Any:
-    return (_read_columns if isinstance(model, Density) else Observations.read)(
-        file, _listed(modes), **reading
-    )
+    return (_read_columns if model._takes_frames else Observations.read)(file, _listed(modes), **reading)
 
 
 def _read_columns(

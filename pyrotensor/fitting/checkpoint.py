@@ -14,15 +14,15 @@ import torch
 
 from pyrotensor.data import Observations
 from pyrotensor.data.sharded import require_same
-from pyrotensor.errors import DataError, UnsupportedError, require_positive
-from pyrotensor.infer.method import Method
+from pyrotensor.errors import DataError, require_positive
+from pyrotensor.infer.method import Method, refuse_unless
 from pyrotensor.models import Decomposition
 from pyrotensor.ops import shards
 from pyrotensor.ops.operands import hashed
 from pyrotensor.posterior import storage
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
-from pyrotensor.posterior.result import Result
+from pyrotensor.posterior.posterior import Posterior
 
 
 class Checkpoint:
@@ -42,10 +42,7 @@ class Checkpoint:
             require_positive("checkpoint_every", every),
             time.monotonic(),
         )
-        if not method._long:
-            raise UnsupportedError(
-                f"{method._name} cannot resume from a checkpoint; cmm, ep, gibbs, svi and em can"
-            )
+        refuse_unless(lambda own: own._resumes, method, "resume from a checkpoint")
         if self.path.is_dir() or not os.access(self.path.parent, os.W_OK):
             raise DataError(
                 f"cannot write {path}: a checkpoint must be a file in a folder that you can write to"
@@ -63,11 +60,11 @@ class Checkpoint:
             self.earlier, self.finished = (fitted.to(data.values.device), history), mark["finished"]
         require_same(f"steps in {path}, which they must share", self.earlier and self.earlier[1].steps)
 
-    def write_if_due(self, snapshot: Callable[[], Result]) -> None:
+    def write_if_due(self, snapshot: Callable[[], Posterior]) -> None:
         if self.writes and time.monotonic() - self.written > self.every:
             self.write(snapshot(), finished=False)
 
-    def write(self, posterior: Result, finished: bool) -> None:
+    def write(self, posterior: Posterior, finished: bool) -> None:
         if self.writes:
             storage.write(
                 self.path, posterior._fitted, posterior._history, {"fit": self.fit, "finished": finished}
@@ -84,7 +81,7 @@ def _fingerprint(blank: Fitted, data: Observations, call: str) -> str:
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()
 
 
-def describe_call(model: Decomposition, method: Method | None, seed: int, init: Result | None) -> str:
+def describe_call(model: Decomposition, method: Method | None, seed: int, init: Posterior | None) -> str:
     """All that a fit depends on but its data."""
     options = {
         n: own if isinstance(own, int | float) else type(own).__name__

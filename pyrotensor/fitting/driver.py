@@ -16,6 +16,8 @@ from pyrotensor.ops import shards
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.kinds import posterior_of
+from pyrotensor.posterior.posterior import Posterior
+from pyrotensor.tracing.isolation import Isolated
 
 SPACING = 1.15  # the ratio between the numbers of the steps that are validated
 
@@ -31,9 +33,10 @@ class Fitting:
     validation: Any
     checkpoint: Checkpoint | None
     began: float
+    isolation: Isolated
     _validated: int = 0
 
-    def run(self, progress: bool | None) -> Any:
+    def run(self, progress: bool | None) -> Posterior:
         """The posterior at the end."""
         state, past = self.beliefs._state, []
         if self.checkpoint and self.checkpoint.earlier:
@@ -54,7 +57,7 @@ class Fitting:
             self.checkpoint.write(posterior, finished=True)
         return posterior
 
-    def _validated_at_the_end(self, posterior: Any) -> Any:
+    def _validated_at_the_end(self, posterior: Posterior) -> Posterior:
         with shards.sharded(False):
             for name, error in ({} if self.validation is None else posterior._error(self.validation)).items():
                 posterior.history.loc[len(posterior.history), name] = error
@@ -62,7 +65,7 @@ class Fitting:
 
     def _watch(self, rows: Past, step: Step) -> None:
         @cache
-        def snapshot() -> Any:
+        def snapshot() -> Posterior:
             device = self.data.values.device
             with torch.random.fork_rng([device] if device.type == "cuda" else []):
                 if step.catch_up:
@@ -75,7 +78,8 @@ class Fitting:
                 rows[-1] |= snapshot()._error(self.validation)
             if self.checkpoint:
                 self.checkpoint.write_if_due(snapshot)
+        self.isolation.let_others_in()
 
-    def _posterior(self, rows: Past, converged: bool = False) -> Any:
+    def _posterior(self, rows: Past, converged: bool = False) -> Posterior:
         history = History(self.method._name, converged, len(rows), as_frame(rows, self.method))
         return posterior_of(self.blank.at(self.beliefs._state), history)

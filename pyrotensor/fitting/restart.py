@@ -1,7 +1,8 @@
 """Starting a fit from an earlier one."""
 
 from collections.abc import Hashable
-from dataclasses import fields, replace
+from dataclasses import fields
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,16 +10,17 @@ from torch import Tensor
 from pyrotensor.data import Observations
 from pyrotensor.data.labels import locate
 from pyrotensor.errors import DataError, UnsupportedError
-from pyrotensor.latents.families import Belief, ChainBelief, DirichletBelief, map_tensors
-from pyrotensor.latents.kinds import prior_belief
-from pyrotensor.likelihoods.gaussian import NOISE
-from pyrotensor.models import Decomposition, Density, LatentClass
-from pyrotensor.models.joint import Joint
-from pyrotensor.ops.statespace.knots import Knots
+from pyrotensor.latents.belief import Belief
+from pyrotensor.latents.dirichlet import DirichletBelief
+from pyrotensor.latents.gaussian_belief import GaussianBelief
+from pyrotensor.latents.kinds import latents_of
+from pyrotensor.models import Decomposition
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.classes import concentrations
-from pyrotensor.priors.base import factor_site
+from pyrotensor.priors.base import factor_site, mode_of
 from pyrotensor.tracing.reader import ModelReader
+
+Sources = dict[Hashable, Tensor]
 
 
 def starting_point(
@@ -27,11 +29,9 @@ def starting_point(
     """An earlier fit's beliefs, for the sites that `reader` saw, with rows matched to `data` by label."""
     if list(init.labels) != list(data.modes):
         raise DataError(f"init was fitted on the modes {list(init.labels)}, not on {list(data.modes)}")
-    if isinstance(model, Density):
-        raise UnsupportedError("a density takes no init: it starts from its own least-squares fit")
-    if any(isinstance(own, Joint) for own in (model, init.model)) and not all(
-        isinstance(own, LatentClass) for own in (model, init.model)
-    ):
+    if model._kind not in _STARTS:
+        raise UnsupportedError(f"a {model._kind} takes no init: it starts from its own least-squares fit")
+    if model._kind != init.model._kind:
         raise UnsupportedError(f"{model!r} cannot start from a fit of {init.model!r}")
     if init.clock is not None and data.times is not None:
         init.clock.check(data._time_column)
@@ -41,29 +41,45 @@ def starting_point(
         sources[mode] = torch.where(
             position < 0, torch.arange(len(position)).to(position) + len(known), position
         )
-    if isinstance(model, LatentClass):
-        return _profiles(init, model, sources)
-    priors: dict[str, Belief] = {}
-    beliefs = {}
-    for name, site in reader.latent.items():
-        prior = priors[name] = prior_belief(site, priors)
+    return _STARTS[model._kind](init, model, sources, reader, data)
+
+
+def _beliefs(
+    init: Fitted, model: Decomposition, sources: Sources, reader: ModelReader, data: Observations
+) -> dict[str, Belief]:
+    """Where a prior has changed, its site starts at the same moments, and its parents afresh."""
+    priors, beliefs = dict[str, Belief](), dict[str, Belief]()
+    for name, latent in latents_of(reader).items():
+        prior = priors[name] = latent.prior(priors)
         if name not in init.beliefs:
             continue
-        belief = map_tensors(lambda part: part.to(device), init.beliefs[name])
-        own = [sources[mode] for mode in model._modes_of(name, data)]
-        first = int(bool(own) or isinstance(prior, ChainBelief))  # the labels and the times may differ
-        shapes = [[getattr(b, field.name).shape[first:] for field in fields(b)] for b in (belief, prior)]
-        if type(belief) is not type(prior) or shapes[0] != shapes[1] or belief.mean.dim() != prior.mean.dim():
-            if "." in name or name == NOISE:  # the prior or the likelihood has changed
+        belief, own = (
+            init.beliefs[name].map(lambda part: part.to(data.values.device)),
+            model._modes_of(name, data),
+        )
+        first = int(bool(own) or prior.over_time)  # the labels and the times may differ
+        shapes = [(each.over_time, each.mean.dim(), each.mean.shape[first:]) for each in (belief, prior)]
+        is_main = not latent.site.is_point and (name in reader.operands or mode_of(name, data) is not None)
+        if is_main and shapes[0] != shapes[1]:
+            held = tuple(belief.mean.shape)
+            raise DataError(f"init's site {name!r} has the shape {held}, and not {tuple(latent.shape)}")
+        if shapes[0] != shapes[1] or _layout(belief, first) != _layout(prior, first):
+            if not is_main:
                 continue
-            raise DataError(
-                f"init's site {name!r} has the shape {tuple(belief.mean.shape)}, and not {tuple(site.shape)}"
-            )
-        beliefs[name] = priors[name] = _matched(belief, prior, own)
+            belief, prior = (GaussianBelief.like(each, latent.site.block_dims) for each in (belief, prior))
+        relabelled = belief.relabelled(prior, [sources[mode] for mode in own])
+        beliefs[name] = priors[name] = latent.matching(relabelled, priors)
     return beliefs
 
 
-def _profiles(init: Fitted, model: LatentClass, sources: dict[Hashable, Tensor]) -> dict[str, Belief]:
+def _layout(belief: Belief, first: int) -> list[Any]:
+    parts = [getattr(belief, field.name) for field in fields(belief)]
+    return [belief.family, *(own.shape[first:] if isinstance(own, Tensor) else own for own in parts)]
+
+
+def _profiles(
+    init: Fitted, model: Any, sources: Sources, reader: ModelReader, data: Observations
+) -> dict[str, Belief]:
     if init.model.rank != model.rank:
         raise DataError(f"init has {init.model.rank} classes, and not {model.rank}")
     tables = {"core": concentrations(init, "core").mean(0)}
@@ -73,10 +89,4 @@ def _profiles(init: Fitted, model: LatentClass, sources: dict[Hashable, Tensor])
     return {name: DirichletBelief(table.to(source.device)) for name, table in tables.items()}
 
 
-def _matched(belief: Belief, prior: Belief, sources: list[Tensor]) -> Belief:
-    if isinstance(belief, ChainBelief) and isinstance(prior, ChainBelief):
-        labels = prior.labels.clone()
-        for k, source in enumerate(sources):
-            labels[:, k] = source[labels[:, k]]
-        return replace(belief.at(Knots(labels, prior.times)), labels=prior.labels)
-    return map_tensors(lambda *parts: torch.cat(parts)[sources[0]], belief, prior) if sources else belief
+_STARTS = {"predictor": _beliefs, "classes": _profiles}

@@ -1,19 +1,20 @@
 """The factor graph of a mixture: Dirichlet latents, and each entry's hidden class and observed labels."""
 
+from dataclasses import dataclass
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-from pyrotensor.beliefs import State
+from pyrotensor import settings
 from pyrotensor.distributions.chosen import Chosen
-from pyrotensor.errors import DataError, UnsupportedError
-from pyrotensor.latents.families import DirichletBelief, other_shape
+from pyrotensor.errors import DataError, unsupported
+from pyrotensor.latents.belief import Belief, Known, other_shape
+from pyrotensor.latents.dirichlet import DirichletBelief
 from pyrotensor.ops.classes import Ascent, Cells, Tables, best_start, log_means
+from pyrotensor.ops.random import Random
 from pyrotensor.tracing.reader import ModelReader, Site
-from pyrotensor.tracing.record import Node, reshaped_site, sites_of, unbroadcast, unsupported
-
-STARTS, BUDGET = 16, 2**23  # at most, and no more than fit in these cells times classes
+from pyrotensor.tracing.record import Node, reshaped_site, sites_of, unbroadcast
 
 
 def is_hidden_class(site: Site) -> bool:
@@ -24,23 +25,24 @@ def has_classes(reader: ModelReader) -> bool:
     return any(map(is_hidden_class, reader.latent.values()))
 
 
-def needs_classes(method: str) -> UnsupportedError:
-    return UnsupportedError(
-        f"{method} fits hidden classes, and this model has none; cmm, ep, adf or svi may fit it"
-    )
-
-
-def no_classes(reader: ModelReader, method: str) -> None:
+def refuse_classes(reader: ModelReader) -> None:
     for site in filter(is_hidden_class, reader.latent.values()):
-        raise UnsupportedError(
-            f"site {site.name!r}: {method} cannot interpret a hidden class; em, cmm, gibbs and svi can"
-        )
+        raise unsupported(site.name, "it is a hidden class")
 
 
-class ClassGraph:
+@dataclass
+class Climbing:
+    """What the steps over a mixture keep from one to the next."""
+
+    ascent: Ascent | None = None
+
+
+class MixtureGraph:
     """`names` are the class weights, and then the table that each observed site reads."""
 
     def __init__(self, reader: ModelReader) -> None:
+        if not has_classes(reader):
+            raise unsupported(reader.observed, "the model has no hidden class")
         hidden, *others = filter(is_hidden_class, reader.latent.values())
         self.names, sites = (
             [reshaped_site(_unnormalised(hidden.base.probs)) or ""],
@@ -62,36 +64,36 @@ class ClassGraph:
             if not 0 <= labels.min() <= labels.max() < prior.shape[1]:
                 raise DataError(f"site {site.name!r} has a label outside 0 to {prior.shape[1] - 1}")
 
-    def sweep(self, state: State, bayesian: bool, starts: int | None = None) -> float:
+    def step(
+        self, beliefs: dict[str, Belief], last: Climbing, seed: int, bayesian: bool, starts: int | None = None
+    ) -> float:
         """One step of EM, or of its variational form, and the log likelihood or the ELBO."""
-        ascent, priors = state.ascent, self.priors if bayesian else None
-        if ascent is None or not self._continues(ascent, priors):
+        priors, classes = self.priors if bayesian else None, len(self.priors[0])
+        if last.ascent is None or not self._continues(last.ascent, priors):
             cells = Cells(self.labels, [prior.shape[1] for prior in self.priors[1:]], self.counts)
-            starts = starts or min(STARTS, BUDGET // (len(self.counts) * len(self.priors[0]))) or 1
-            tables = self._held(state) or best_start(
-                cells, len(self.priors[0]), priors, starts, torch.Generator().manual_seed(state.seed)
+            affordable = settings.MIXTURE_BUDGET // (len(self.counts) * classes)
+            starts, generator = starts or min(settings.MIXTURE_STARTS, affordable) or 1, torch.Generator()
+            tables = self._held(beliefs) or best_start(
+                cells, classes, priors, starts, generator.manual_seed(seed)
             )
-            ascent = state.ascent = Ascent(cells, priors, tables)
-        ascent.step()
-        state.beliefs = dict(zip(self.names, map(DirichletBelief, ascent.tables), strict=True))
-        return ascent.objective
+            last.ascent = Ascent(cells, priors, tables)
+        last.ascent.step()
+        beliefs.update(zip(self.names, map(DirichletBelief, last.ascent.tables), strict=True))
+        return last.ascent.objective
 
-    def draw(self, state: State) -> float:
+    def draw(self, beliefs: dict[str, Belief], last: Climbing, seed: int, random: Random) -> float:
         """Draw the tables and then each event's class, and return the log likelihood at those tables."""
-        if state.ascent is None or not self._continues(state.ascent, self.priors):
-            self.sweep(state, bayesian=True)  # its first step leaves the tables where they start
-        random = state.random(self.counts.device)
-        logs = [log_means(random.gamma(table)) for table in self._held(state)]
-        counts, log_likelihood = cast(Ascent, state.ascent).cells.drawn_counts(logs, random)
+        if last.ascent is None or not self._continues(last.ascent, self.priors):
+            self.step(beliefs, last, seed, bayesian=True)  # the first leaves the tables where they start
+        logs = [log_means(random.gamma(table)) for table in self._held(beliefs)]
+        counts, log_likelihood = cast(Ascent, last.ascent).cells.drawn_counts(logs, random)
         tables = map(torch.add, counts, self.priors)
-        state.beliefs = dict(zip(self.names, map(DirichletBelief, tables), strict=True))
+        beliefs.update(zip(self.names, map(DirichletBelief, tables), strict=True))
         return float(log_likelihood)
 
-    def _held(self, state: State) -> Tables:
+    def _held(self, beliefs: Known) -> Tables:
         held = [
-            own.concentration
-            for name in self.names
-            if isinstance(own := state.beliefs.get(name), DirichletBelief)
+            own.concentration for name in self.names if isinstance(own := beliefs.get(name), DirichletBelief)
         ]
         for name, table, prior in zip(self.names, held, self.priors, strict=False):
             if table.shape != prior.shape:

@@ -6,19 +6,22 @@ step on f's tangent, by conjugate gradients, and only the precisions are sums ov
 
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
+from pyrotensor import settings
 from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.observed import Observed
-from pyrotensor.latents.families import Belief
+from pyrotensor.graph.likelihood import Link
+from pyrotensor.latents.base import Natural
+from pyrotensor.latents.belief import Belief
 from pyrotensor.ops.gaussian import Message, conjugate_gradients
 from pyrotensor.ops.jacobian import Jacobian
 from pyrotensor.ops.linearised import Linearised
+from pyrotensor.ops.predictor import Predictor
 
-ITERATIONS = 3  # of conjugate gradients; more fit a stream's first batches too closely
 HALVINGS = 5  # of a step that makes things worse
 
 
@@ -35,7 +38,7 @@ class _Weights:
     """All the wide latents as one vector, with the Jacobian J of all entries' f in it."""
 
     def __init__(self, graph: Graph, pulls: Iterable[Pull]) -> None:
-        self.names, self.pulls = graph.wide, list(pulls)
+        self.names, self.pulls = graph.network_weights, list(pulls)
         self.sizes = [graph.blocks[name].rows for name in self.names]
 
     def joined(self, part: Callable[[str], Tensor]) -> Tensor:
@@ -61,9 +64,50 @@ class _Weights:
         return self.summed(each)
 
 
-def update_wide(
-    graph: Graph, pulls: Mapping[Observed, Pull], beliefs: dict[str, Belief], step: float
+def move_weights(
+    graph: Graph,
+    predictors: Mapping[Link, Predictor],
+    gaussians: Mapping[Link, Natural],
+    beliefs: dict[str, Belief],
 ) -> None:
+    """Under each link's likelihood as a Gaussian in f."""
+    pulls = {}
+    for link, (precision, shift) in gaussians.items():
+        own = cast(Linearised, predictors[link])
+        pulls[link] = Pull(own, shift - precision * own.mean(), *[precision.expand_as(shift)] * 2)
+    _newton_step(graph, pulls, beliefs, 1.0)
+
+
+@dataclass
+class WeightCavities:
+    """The weights keep no sites. An entry's cavity takes back how far it has moved its own f."""
+
+    keeps_tangent: bool = False  # for the whole sweep, which saves time where the moves are small
+    undone: dict[str, Tensor] = field(default_factory=dict)
+
+    def refit(
+        self, graph: Graph, predictors: Mapping[Link, Predictor], beliefs: dict[str, Belief], damping: float
+    ) -> None:
+        pulls, step = {}, 1 - damping if self.undone else 1.0
+        for link in graph.network_links:
+            predictor = cast(Linearised, predictors[link])
+            predictor.keeps_tangent = self.keeps_tangent
+            if len(last := self.undone.get(link.name, ())) == predictor.count:
+                predictor.undone = cast(Tensor, last)
+            tilt = link.likelihood.tilt(predictor.mean(), predictor.variance(), beliefs)
+            # Counting the weights' own variance as noise keeps them free until the rows are known.
+            beta, own = tilt.beta.clamp(min=0), predictor.wide_variance() * graph.is_rich
+            pulls[link] = Pull(predictor, tilt.alpha, beta, beta / (1 - beta * own).clamp(min=1e-6))
+        before = {
+            link: (pull.predictor.mean(), pull.predictor.wide_variance()) for link, pull in pulls.items()
+        }
+        _newton_step(graph, pulls, beliefs, step)
+        for link, (predictor, alpha, beta, _) in pulls.items():
+            mean, variance = before[link]
+            predictor.undone = self.undone[link.name] = (beta * (predictor.mean() - mean) - alpha) * variance
+
+
+def _newton_step(graph: Graph, pulls: Mapping[Link, Pull], beliefs: dict[str, Belief], step: float) -> None:
     """Go `step` of the way to the maximum of the prior times the entries' tangent likelihoods."""
     weights = _Weights(graph, pulls.values())
     mean = weights.joined(lambda name: beliefs[name].mean)
@@ -91,15 +135,15 @@ def update_wide(
     forced = weights.joined(lambda name: beliefs[name].mean) - mean
     slope = weights.summed(lambda pull: (pull.predictor.tangent.wide, pull.slope)) + shift - held * mean
     left = slope - hessian_times(forced)
-    move = forced + step * conjugate_gradients(hessian_times, left, held + gained, ITERATIONS)
-    before = {site: pull.predictor.mean() for site, pull in pulls.items()}
+    move = forced + step * conjugate_gradients(hessian_times, left, held + gained, settings.NEWTON_ITERATIONS)
+    before = {link: pull.predictor.mean() for link, pull in pulls.items()}
     for _ in range(HALVINGS):
         move_to(mean + move, steady)
         gain = move @ (shift - held * (mean + move / 2))
-        for site, pull in pulls.items():
-            for name in site.linear.wide:
-                pull.predictor.replace(name, site.linear.block(name, beliefs[name]))
-            rise = pull.predictor.mean() - before[site]
+        for link, pull in pulls.items():
+            for name in link.linear.wide:
+                pull.predictor.replace(name, link.linear.block(name, beliefs[name]))
+            rise = pull.predictor.mean() - before[link]
             gain += rise @ (pull.slope - pull.curvature * rise / 2)
         if gain >= forced @ (slope + left) / 2:
             break

@@ -1,72 +1,80 @@
-"""Splitting an observed site into a sum of contractions, and a likelihood of that sum."""
+"""Splitting an observed site into its predictors, which are sums of contractions, and their likelihood."""
 
+import math
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import pyro.distributions as dist
 import torch
 from torch import Tensor
+from torch.distributions import biject_to
 
-from pyrotensor.errors import DataError
-from pyrotensor.graph.likelihood import AnyNoise, GaussianNoise
-from pyrotensor.graph.predictor import EFFECTS, IndexCache, Linear, Sum, as_sum
-from pyrotensor.latents.precision import Precision, is_precision
+from pyrotensor.errors import DataError, unsupported
+from pyrotensor.graph.any_likelihood import AnyLikelihood, RuledLikelihood
+from pyrotensor.graph.gaussian_noise import GaussianNoise
+from pyrotensor.graph.likelihood import Link
+from pyrotensor.graph.predictor import IndexCache, Linear
+from pyrotensor.latents.gaussian_precision import GaussianPrecision
+from pyrotensor.latents.parameter import JOINTLY
+from pyrotensor.latents.precision import is_precision
+from pyrotensor.tracing.effects import EFFECTS
 from pyrotensor.tracing.reader import Site
-from pyrotensor.tracing.record import Node, Traced, ancestors, node_of, sites_of, unsupported
+from pyrotensor.tracing.record import Node, Traced, ancestors, node_of, sites_of
+from pyrotensor.tracing.sums import Sum, as_sum, predictors_in
 
 
-@dataclass(frozen=True, eq=False)
-class Observed:
-    name: str
-    linear: Linear
-    noise: GaussianNoise | AnyNoise
-
-
-def read_observed(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> Observed | None:
-    """None if the site depends on no latent, and so says nothing."""
+def read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> list[Link]:
+    """One for each predictor. A site that depends on no latent says nothing, and has none."""
     fn, weight = _unmask(site)
     if isinstance(site.value, Traced) or isinstance(fn, dist.Unit):
         if involved := sites_of([site.value, getattr(fn, "log_factor", None)]):
             raise unsupported({site.name, *involved}, "a factor or an observed value depends on a latent")
-        return None
+        return []
     y = site.value.detach()
     y = y.to(torch.get_default_dtype()) if not y.is_floating_point() else y
     if fn.event_shape or len(shape := torch.broadcast_shapes(y.shape, fn.batch_shape, weight.shape)) > 1:
         if not sites_of(fn.log_prob(y)):
-            return None
+            return []
         raise unsupported(
             {site.name, *sites_of(fn.log_prob(y))}, f"{site.name!r} is not one number for each entry"
         )
     y, weight = y.expand(shape).reshape(-1), weight.to(y.device)
     y = y if (weight > 0).all() else torch.where(weight > 0, y, 0.0)
-    parts: Sum | None
     if type(fn).__name__ == "Normal" and (parts := as_sum(fn.loc)) is not None:
-        precision = Precision(fn)
-        if precision.is_conjugate(latent) and (parts[0] or precision.parents):
+        precision = GaussianPrecision(fn, latent)
+        in_scale = any(node.op in EFFECTS for node in ancestors(fn.scale))
+        if not in_scale and (parts[0] or precision.parents):
             _check_values(site, fn, y, weight)
-            return Observed(
-                site.name, Linear(parts, y, latent, cache), GaussianNoise(y.double(), weight, precision)
-            )
-    log_prob = node_of(fn.log_prob(y))
+            _check_parameters(site.name, precision.parents, latent, bool(parts[0]))
+            return [
+                Link(site.name, Linear(parts, y, latent, cache), GaussianNoise(y.double(), weight, precision))
+            ]
+    log_prob, possible = fn.log_prob(y), fn.support.check(y)
+    log_prob = node_of(torch.where(possible, log_prob, -math.inf) if sites_of(possible) else log_prob)
     if not isinstance(log_prob, Node):
         if log_prob[(weight > 0).expand_as(y)].isnan().any():
             raise unsupported(
                 site.name, "its log density is NaN, as if a predictor had been copied out of torch"
             )
-        return None
+        return []
     _check_values(site, fn, y, weight)
-    predictor, parts, parents = _find_predictor(site.name, log_prob, latent)
-    rule = fn if hasattr(fn, "tilt") else None
-    if rule is not None and weight.numel() == 1 and weight == 1 and (own := as_sum(fn.predictor)) is not None:
-        predictor, parts = node_of(fn.predictor), own
-    else:
-        rule = None
-    noise = AnyNoise(y.double(), weight, log_prob, predictor, parents, rule)
-    linear = Linear(parts, y, latent, cache)
-    if rule is None:
-        _check_entrywise(site.name, noise, latent)
-    return Observed(site.name, linear, noise)
+    sums: dict[Any, Sum] = predictors_in(log_prob)
+    parents = sites_of([node for node in ancestors(log_prob, sums.__contains__) if node.op == "sample"])
+    _check_parameters(site.name, parents, latent, bool(sums))
+    ruled = hasattr(fn, "tilt") and not parents and len(sums) == 1 and weight.numel() == 1 and weight == 1
+    if ruled and (parts := as_sum(fn.predictor)) is not None:
+        likelihood = RuledLikelihood(y.double(), weight, parents, log_prob, node_of(fn.predictor), {})
+        likelihood.rule = fn
+        return [Link(site.name, Linear(parts, y, latent, cache), likelihood)]
+    linears = {node: Linear(parts, y, latent, cache) for node, parts in (sums or {None: ({}, 0.0)}).items()}
+    links = []
+    for position, (node, linear) in enumerate(linears.items()):
+        others, linear.position = {key: own for key, own in linears.items() if key is not node}, position
+        factor = AnyLikelihood(y.double(), weight, parents, log_prob, node, others)
+        links.append(Link(f"{site.name}\0{position}", linear, factor, is_first=not position))
+    _check_predictors(site.name, factor, linears, latent)
+    return links
 
 
 def _unmask(site: Site) -> tuple[Any, Tensor]:
@@ -93,38 +101,48 @@ def _check_values(site: Site, fn: Any, y: Tensor, weight: Tensor) -> None:
         )
 
 
-def _find_predictor(
-    name: str, log_prob: Node, latent: Mapping[str, Site]
-) -> tuple[Node | None, Sum, frozenset[str]]:
-    """The first sum of contractions that all Gaussian latents pass through, and the other parents."""
-    sums: list[tuple[Node | None, Sum]]
-    sums = [(node, parts) for node in ancestors(log_prob) if (parts := as_sum(node)) is not None]
-    stray: frozenset[str] = log_prob.sites
-    for node, parts in sums or [(None, ({}, 0.0))]:
-        others = [other for other in ancestors(log_prob, cut=node) if other is not node]
-        parents = sites_of([other for other in others if other.op == "sample"])
-        around = frozenset(p for p in parents if not is_precision(latent[p]) or hasattr(latent[p].base, "df"))
-        if not around and all(other.op not in EFFECTS for other in others):
-            return node, parts, parents
-        stray = min(stray, around or stray, key=len)
-    raise unsupported(
-        stray, f"used in {name!r} other than through one sum of pt.contract and pt.entrywise terms"
-    )
+def _check_parameters(
+    name: str, parents: frozenset[str], latent: Mapping[str, Site], predicted: bool
+) -> None:
+    """A parameter is a precision or, beside a predictor, a short vector. Anything else belongs in one."""
+    for site in (latent[parent] for parent in sorted(parents)):
+        short = predicted and len(site.shape) < 2 and site.shape.numel() <= JOINTLY
+        if site.base.event_shape[1:] or not (short or is_precision(site)):
+            raise unsupported(site.name, f"used in {name!r} other than through pt.contract or pt.entrywise")
 
 
-def _check_entrywise(name: str, noise: AnyNoise, latent: Mapping[str, Site]) -> None:
-    """Refuse a density in which an entry sees another entry's f, as it does after `f - f.mean()`."""
-    y = noise.y
-    log_density = noise.log_density({p: y.new_ones(latent[p].shape) for p in noise.parents})
+def _check_predictors(
+    name: str, likelihood: AnyLikelihood, linears: Mapping[Any, Linear], latent: Mapping[str, Site]
+) -> None:
+    """Refuse what would be fitted wrongly in silence, which the density shows at some arbitrary values."""
+    everything, y = {name, *likelihood.log_prob.sites}, likelihood.y
+    for shared, count in Counter(own for linear in linears.values() for own in linear.indexes).items():
+        if count > 1:
+            raise unsupported(shared, f"it is in two predictors of {name!r}")
+    parameters = {parent: _arbitrary(latent[parent]) for parent in likelihood.parents}
+
+    def log_density(predictors: Tensor) -> Tensor:
+        return likelihood.at(parameters | dict(zip(linears, predictors, strict=True)))
+
     generator = torch.Generator().manual_seed(0)
-    f, other = torch.rand(2, len(y), generator=generator, dtype=y.dtype, device="cpu").to(y.device)
+    f, other = torch.rand(2, len(linears), len(y), generator=generator, dtype=y.dtype, device="cpu").to(
+        y.device
+    )
     before, position = log_density(f), torch.arange(len(y), device=y.device)
-    for half in (position % 2 == 0, position < len(y) // 2, f < 0.5):
+    for half in (position % 2 == 0, position < len(y) // 2, f[0] < 0.5):
         for kept in (half, ~half):
             after = log_density(torch.where(kept, f, other))
-            if after.shape != y.shape or not torch.allclose(
-                after[kept], before[kept], 1e-12, 1e-12, equal_nan=True
-            ):
-                raise unsupported(
-                    {name, *noise.log_prob.sites}, "an entry's density uses other entries' predictors"
-                )
+            if after.shape != y.shape or not torch.allclose(after[kept], before[kept], 1e-12, 1e-12, True):
+                raise unsupported(everything, "an entry's density uses other entries' predictors")
+    alone = [log_density(f * own[:, None]) for own in torch.eye(len(f)).to(f)] if len(f) > 1 else []
+    if sum(torch.equal(own, log_density(0 * f)) for own in alone) > 1:
+        raise unsupported(everything, "its predictors multiply each other, which one pt.contract must do")
+
+
+def _arbitrary(site: Site) -> Tensor:
+    """A value in a parameter's support, whose numbers differ."""
+    transform = biject_to(site.base.support)
+    shape = transform.inverse_shape(site.shape)
+    return transform(
+        torch.linspace(-1, 1, shape.numel(), dtype=torch.float64, device=site.value.device).reshape(shape)
+    )

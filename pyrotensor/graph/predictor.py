@@ -10,51 +10,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyrotensor.errors import DataError
-from pyrotensor.latents.families import Belief
+from pyrotensor.errors import DataError, unsupported
+from pyrotensor.latents.belief import Belief, Known
 from pyrotensor.ops.linearised import Curve, Linearised, Tangent
 from pyrotensor.ops.moments import Block, Term
 from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.tracing.effects import entry_count
 from pyrotensor.tracing.reader import Site, subscript_sizes
-from pyrotensor.tracing.record import Node, reshaped_site, sites_of, unbroadcast, unsupported
+from pyrotensor.tracing.record import Node, reshaped_site, sites_of
+from pyrotensor.tracing.sums import Sum
 from pyrotensor.tracing.varying import as_pairs
 
-EFFECTS = ("contract", "entrywise")
 PROBED = 32  # entries, at which a function is tried for a saddle
 _LETTERS = "abcdefghijklmopqrstuvwxyz"  # n is the entry's
-Sum = tuple[dict[Node, Any], Any]  # each contraction's coefficient, and a constant
-
-
-def as_sum(value: Any) -> Sum | None:
-    """`value` as contractions times constants, plus a constant. None if it is anything else."""
-    node = unbroadcast(value)
-    if not isinstance(node, Node):
-        return {}, node.double() if isinstance(node, Tensor) else node
-    if node.op in EFFECTS:
-        return {node: 1.0}, 0.0
-    parts = [] if node.kwargs or node.op == "sample" else [as_sum(arg) for arg in node.args]
-    match node.op, parts:
-        case "neg", [tuple() as a]:
-            return _scale(a, -1.0)
-        case "add" | "radd" | "iadd", [tuple() as a, tuple() as b]:
-            return _add(a, b)
-        case ("sub" | "isub", [tuple() as a, tuple() as b]) | ("rsub", [tuple() as b, tuple() as a]):
-            return _add(a, _scale(b, -1.0))
-        case "mul" | "rmul" | "imul", [tuple() as a, tuple() as b] if not (a[0] and b[0]):
-            return _scale(a, b[1]) if a[0] else _scale(b, a[1])
-        case "div" | "truediv" | "itruediv" | "idiv", [tuple() as a, tuple() as b] if not b[0]:
-            return _scale(a, 1 / b[1])
-    return None
-
-
-def _scale(a: Sum, factor: Any) -> Sum:
-    return {node: coefficient * factor for node, coefficient in a[0].items()}, a[1] * factor
-
-
-def _add(a: Sum, b: Sum) -> Sum:
-    return {node: a[0].get(node, 0.0) + b[0].get(node, 0.0) for node in a[0] | b[0]}, a[1] + b[1]
 
 
 def _pairs(node: Node) -> list[Any]:
@@ -96,6 +65,8 @@ class IndexCache:
 class Linear:
     """A predictor for `count` entries: terms over data and latents, each read at `indexes[name]`."""
 
+    position = 0  # among the predictors of its site
+
     def __init__(self, parts: Sum, like: Tensor, latent: Mapping[str, Site], cache: IndexCache) -> None:
         self.latent, self.count = latent, len(like)
         self.indexes: dict[str, Index | None] = {}
@@ -109,7 +80,7 @@ class Linear:
             if read[name] > 1 or latent[name].block_dims:
                 raise unsupported(name, "it is a large shared operand, and is read in another place too")
 
-    def predictor(self, beliefs: Mapping[str, Belief]) -> Predictor:
+    def predictor(self, beliefs: Known) -> Predictor:
         blocks = {name: self.block(name, beliefs[name]) for name in self.indexes} | self.data
         if self.curves:
             return Linearised(self.terms, self.curves, self.offset, blocks)

@@ -1,62 +1,89 @@
-"""One plain sweep of conditional moment matching, which the other handlers and the start use too."""
+"""The one sweep over a factor graph. Each method is a `Rule` for the messages that it sends."""
 
 from collections.abc import Mapping, Sequence
-from typing import cast
 
-from torch import Tensor
-
-from pyrotensor.beliefs import State
 from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.likelihood import AnyNoise
-from pyrotensor.graph.network_weights import Pull, update_wide
-from pyrotensor.graph.observed import Observed
-from pyrotensor.graph.surrogate import surrogate
+from pyrotensor.graph.likelihood import Link, Moments
+from pyrotensor.graph.network_weights import move_weights
 from pyrotensor.graph.trust_region import combine_within_reach
-from pyrotensor.latents.families import Belief
-from pyrotensor.ops.linearised import Linearised
-from pyrotensor.ops.predictor import Predictor
-
-STEP = 0.6  # the weight of a new surrogate against the last one, for a likelihood that is not Gaussian
-
-
-def cmm_sweep(graph: Graph, beliefs: dict[str, Belief], state: State) -> float:
-    """Update each of `beliefs` in turn, and return the ELBO."""
-    predictors = {site: site.linear.predictor(beliefs) for site in graph.observed}
-    natural = {}
-    for site, predictor in predictors.items():
-        precision, shift = surrogate(site.noise, predictor, beliefs, caution=0.7**state.sweeps)
-        if isinstance(site.noise, AnyNoise):
-            last = state.surrogates.get(site.name)
-            if last is not None and last[1].shape == shift.shape:
-                precision, shift = last[0].lerp(precision, STEP), last[1].lerp(shift, STEP)
-            state.surrogates[site.name] = precision, shift
-        natural[site] = precision, shift
-
-    visit(graph, graph.operands, predictors, natural, beliefs)
-    moments = {site: (predictor.mean(), predictor.variance()) for site, predictor in predictors.items()}
-    graph.update_parents(beliefs, moments)
-    return graph.elbo(beliefs, moments)
+from pyrotensor.latents.base import Natural
+from pyrotensor.latents.belief import Belief
+from pyrotensor.ops import shards
+from pyrotensor.ops.gaussian import Message, product
 
 
-def visit(
-    graph: Graph,
-    names: Sequence[str],
-    predictors: Mapping[Observed, Predictor],
-    natural: Mapping[Observed, tuple[Tensor, Tensor]],
-    beliefs: dict[str, Belief],
-    certain: bool = False,
-) -> None:
-    """Update `names` in turn, from each site's precision and shift in f. `certain` hides their variances."""
-    if wide := set(names) & set(graph.wide):
-        pulls = {}
-        for site in (site for site in graph.observed if site.linear.wide):
-            (precision, shift), own = natural[site], cast(Linearised, predictors[site])
-            pulls[site] = Pull(own, shift - precision * own.mean(), *[precision.expand_as(shift)] * 2)
-        update_wide(graph, pulls, beliefs, 1.0)
-    for name in (name for name in names if name not in wide):
-        messages = [predictors[site].message(name, *natural[site]) for site in graph.readers(name)]
-        weights = {predictors[site]: natural[site][0] for site in graph.readers(name)}
-        beliefs[name] = combine_within_reach(graph, name, beliefs, messages, weights)
-        for site in graph.readers(name):
-            block = site.linear.block(name, beliefs[name])
-            predictors[site].replace(name, block.certain() if certain else block)
+class Rule:
+    """What one method does at each step of a sweep. It lasts from one sweep to the next."""
+
+    def begin(self, graph: Graph, beliefs: dict[str, Belief]) -> None:
+        self.graph, self.beliefs = graph, beliefs
+        self.predictors = {link: link.linear.predictor(beliefs) for link in graph.links}
+        self.gaussians: dict[Link, Natural] = {}
+
+    def gaussian(self, link: Link) -> Natural:
+        """The link's likelihood as a Gaussian in its predictor f: a precision and a shift for each entry."""
+        raise NotImplementedError
+
+    def message(self, link: Link, name: str) -> Message | None:
+        """What the link's entries say about each row of a block."""
+        raise NotImplementedError
+
+    def combine(self, name: str, messages: list[Message]) -> Belief:
+        """A block's new belief."""
+        weights = {self.predictors[link]: self.gaussians[link][0] for link in self.graph.readers(name)}
+        return combine_within_reach(self.graph, name, self.beliefs, messages, weights)
+
+    def commit(self, link: Link, name: str) -> None:
+        """Put a block's new belief into a predictor."""
+        self.predictors[link].replace(name, link.linear.block(name, self.beliefs[name]))
+
+    def move_network(self) -> None:
+        """Update a network's weights, which move together."""
+        gaussians = {link: self.once(link) for link in self.graph.network_links}
+        move_weights(self.graph, self.predictors, gaussians, self.beliefs)
+
+    def moments(self, link: Link) -> Moments:
+        """The predictor's mean and variance, from which the likelihood's own parameters learn."""
+        raise NotImplementedError
+
+    def update_parent(self, name: str, moments: Mapping[Link, Moments]) -> Belief:
+        return self.graph.updated(name, self.beliefs, moments)
+
+    def score(self, moments: Mapping[Link, Moments]) -> float:
+        raise NotImplementedError
+
+    def end(self) -> None:
+        """Let go of the few numbers that were held for every entry."""
+        del self.graph, self.beliefs, self.predictors, self.gaussians
+
+    def once(self, link: Link) -> Natural:
+        """`gaussian`, as it was when this sweep first came to the link."""
+        if link not in self.gaussians:
+            self.gaussians[link] = self.gaussian(link)
+        return self.gaussians[link]
+
+
+def sweep(graph: Graph, beliefs: dict[str, Belief], rule: Rule) -> float:
+    """Update each of `beliefs` once, and return the rule's score."""
+    rule.begin(graph, beliefs)
+    visit(rule, graph.operands)
+    moments = {link: rule.moments(link) for link in graph.observed}
+    for name in graph.parents:
+        beliefs[name] = rule.update_parent(name, moments)
+    score = rule.score(moments)
+    rule.end()
+    return score
+
+
+def visit(rule: Rule, names: Sequence[str]) -> None:
+    """Update some blocks one after another. All at once, each would claim the same residuals."""
+    graph, together = rule.graph, set(names) & set(rule.graph.network_weights)
+    if together:
+        rule.move_network()
+    for name in (name for name in names if name not in together):
+        sent = (rule.message(link, name) for link in graph.readers(name))
+        summed = product([message for message in sent if message is not None])
+        messages = [] if summed is None else [Message(*shards.total(summed.precision, summed.shift))]
+        rule.beliefs[name] = rule.combine(name, messages)
+        for link in graph.readers(name):
+            rule.commit(link, name)

@@ -1,38 +1,31 @@
 """Moving a block no further than its functions' tangents hold."""
 
 from collections.abc import Mapping
-from functools import reduce
-from operator import add
+from typing import cast
 
 import torch
 from torch import Tensor
 
+from pyrotensor import settings
 from pyrotensor.graph.graph import Graph
-from pyrotensor.latents.families import Belief, GaussianBelief
-from pyrotensor.ops import shards
+from pyrotensor.latents.belief import Belief, Known
+from pyrotensor.latents.gaussian_belief import GaussianBelief
 from pyrotensor.ops.compiled import dispatch
 from pyrotensor.ops.gaussian import Message, invert, matvec
 from pyrotensor.ops.linearised import Linearised
 from pyrotensor.ops.predictor import Predictor
 
-HALVINGS = 6
-MISS = 0.25  # of the squared rise that the tangent promises
+HALVINGS = 6  # of a row's move, at most
 
 
 def combine_within_reach(
-    graph: Graph,
-    name: str,
-    beliefs: Mapping[str, Belief],
-    messages: list[Message],
-    weights: Mapping[Predictor, Tensor],
-) -> GaussianBelief:
+    graph: Graph, name: str, beliefs: Known, messages: list[Message], weights: Mapping[Predictor, Tensor]
+) -> Belief:
     """`graph.combine`, but a row whose entries would end far from their tangents goes only part of the way.
 
     `weights` has each predictor's precision in f. Neither a linear function nor a fixed point is affected.
     """
-    summed = reduce(add, messages)
-    messages = [Message(*shards.total(summed.precision, summed.shift))]
-    new = graph.combine(name, beliefs, messages)
+    new = cast(GaussianBelief, graph.combine(name, beliefs, messages))
     bent = {
         p: w
         for p, w in weights.items()
@@ -48,7 +41,7 @@ def combine_within_reach(
             index = predictor.blocks[name].index
             rows = excess.new_zeros(predictor.count, dtype=torch.long) if index is None else index.rows
             rise, miss = predictor.miss(name, move[rows])
-            excess.index_add_(0, rows, weight * (miss**2 - MISS * rise**2))
+            excess.index_add_(0, rows, weight * (miss**2 - settings.TANGENT_MISS * rise**2))
         if dispatch.known_true(held := excess < 1):
             break
         move = torch.where(held[:, None], move, move / 2)

@@ -5,10 +5,9 @@ from typing import Any
 import torch
 from pyro.poutine.messenger import Messenger
 
+from pyrotensor import settings
 from pyrotensor.tracing.effects import entry_count
 from pyrotensor.tracing.varying import as_pairs
-
-DRAWS = 64
 
 
 class LocalDraws(Messenger):
@@ -36,7 +35,10 @@ class LocalDraws(Messenger):
         msg["args"] = (
             function,
             *(
-                (guides[id(own)].rsample((DRAWS,)), torch.arange(count, device=own.device) % DRAWS)
+                (
+                    guides[id(own)].rsample((settings.LOCAL_DRAWS,)),
+                    torch.arange(count, device=own.device) % settings.LOCAL_DRAWS,
+                )
                 if id(own) in guides
                 else own
                 for own in operands

@@ -10,9 +10,8 @@ import torch
 from pyro.distributions import constraints
 from torch import Tensor
 
-from pyrotensor.beliefs import State
-from pyrotensor.graph.mixture import ClassGraph
-from pyrotensor.tracing.reader import ModelReader
+from pyrotensor.graph.mixture import Climbing, MixtureGraph
+from pyrotensor.tracing.reader import read_model
 
 
 def dirichlet_guide(model: Callable[[Any], None], data: Any, names: list[str]) -> list[Tensor]:
@@ -20,11 +19,9 @@ def dirichlet_guide(model: Callable[[Any], None], data: Any, names: list[str]) -
 
     @cache
     def first() -> dict[str, Any]:
-        with pyro.poutine.block(), ModelReader() as reader:
-            model(data)
-        state = State(seed=int(torch.randint(2**62, (), device="cpu")))
-        ClassGraph(reader).sweep(state, bayesian=True)
-        return state.beliefs
+        beliefs, seed = dict[str, Any](), int(torch.randint(2**62, (), device="cpu"))
+        MixtureGraph(read_model(model, data)).step(beliefs, Climbing(), seed, bayesian=True)
+        return beliefs
 
     def sample(name: str) -> Tensor:
         concentration = pyro.param(

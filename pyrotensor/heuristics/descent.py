@@ -7,30 +7,18 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from pyrotensor import settings
 from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.observed import Observed
-from pyrotensor.latents.families import Belief, GaussianBelief
+from pyrotensor.graph.likelihood import Link
+from pyrotensor.latents.belief import Belief
+from pyrotensor.latents.gaussian_belief import GaussianBelief
 from pyrotensor.ops.gaussian import matvec
 from pyrotensor.ops.predictor import Predictor
-from pyrotensor.tracing.reader import Site
-
-RICH = 6  # entries for each number in the tables
-STEPS = 200  # at most
-BUDGET = 2_000_000  # entries of all the steps together
 
 
-def mode_is_sound(latent: Mapping[str, Site], entries: int) -> bool:
-    """Whether the entries are enough for the tables' numbers. With fewer, the mode overfits for good."""
-    return entries >= RICH * sum(
-        own.shape.numel() for own in latent.values() if own.block_dims and own.blocks[0] > 1
-    )
-
-
-def descend(
-    graph: Graph, natural: Mapping[Observed, tuple[Tensor, Tensor]], beliefs: dict[str, Belief]
-) -> None:
-    """Move their means together, by L-BFGS, toward the mode under each site's precision and shift in f."""
-    curved = {name for site in graph.observed for curve in site.linear.curves for name in curve.names}
+def descend(graph: Graph, natural: Mapping[Link, tuple[Tensor, Tensor]], beliefs: dict[str, Belief]) -> None:
+    """Move their means together, by L-BFGS, toward the mode under each link's precision and shift in f."""
+    curved = {name for link in graph.links for curve in link.linear.curves for name in curve.names}
     priors = {
         name: graph.before_data(name, beliefs)
         for name in graph.operands
@@ -38,11 +26,11 @@ def descend(
     }
     scales = {name: beliefs[name].variance.sqrt() for name in priors}
     free = {name: (beliefs[name].mean / scales[name]).requires_grad_() for name in priors}
-    blocks = {site: site.linear.predictor(beliefs).blocks for site in graph.observed}
+    blocks = {link: link.linear.predictor(beliefs).blocks for link in graph.links}
     rest = {
-        site: Predictor(site.linear.terms, site.linear.offset, own).mean() for site, own in blocks.items()
+        link: Predictor(link.linear.terms, link.linear.offset, own).mean() for link, own in blocks.items()
     }
-    steps = min(STEPS, BUDGET // max(graph.entries, 1))
+    steps = min(settings.DESCENT_STEPS, settings.DESCENT_BUDGET // max(graph.entries, 1))
     if not free or not steps:
         return
     optimiser = torch.optim.LBFGS(
@@ -55,9 +43,9 @@ def descend(
         total = sum(
             ((matvec(own.precision, means[n]) / 2 - own.shift) * means[n]).sum() for n, own in priors.items()
         )
-        for site, (precision, shift) in natural.items():
-            own = {n: replace(block, mean=means.get(n, block.mean)) for n, block in blocks[site].items()}
-            f = rest[site] + sum(curve.values(own, site.linear.count, {}) for curve in site.linear.curves)
+        for link, (precision, shift) in natural.items():
+            own = {n: replace(block, mean=means.get(n, block.mean)) for n, block in blocks[link].items()}
+            f = rest[link] + sum(curve.values(own, link.linear.count, {}) for curve in link.linear.curves)
             total = total + (f * (precision * f / 2 - shift)).sum()
         total = cast(Tensor, total) / graph.entries
         total.backward()

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.observed import Observed
-from pyrotensor.graph.surrogate import surrogate
-from pyrotensor.latents.families import Belief
+from pyrotensor.graph.likelihood import Link
+from pyrotensor.latents.belief import Known
 from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.spectral import SPARE, leading_vectors
@@ -24,24 +23,24 @@ def shaken(graph: Graph, name: str, step: Tensor, generator: torch.Generator) ->
 def direction(
     graph: Graph,
     name: str,
-    predictors: Mapping[Observed, Predictor],
-    beliefs: Mapping[str, Belief],
+    predictors: Mapping[Link, Predictor],
+    beliefs: Known,
     generator: torch.Generator,
 ) -> Tensor:
     """Directions from the residuals for a table of rows, and random ones for a shared block.
 
     A trajectory starts constant, like one row.
     """
-    site, mean = next(site for site in predictors if name in site.linear.factors()), beliefs[name].mean
-    indexes = {own: _timeless(graph, own, site.linear.indexes[own]) for own in site.linear.factors()}
+    link, mean = next(link for link in predictors if name in link.linear.factors()), beliefs[name].mean
+    indexes = {own: _timeless(graph, own, link.linear.indexes[own]) for own in link.linear.factors()}
     if (index := indexes.pop(name)) is None:
         return (
             2 * _random_like(torch.rand, mean[:1] if name in graph.chains else mean, generator) - 1
         ).expand_as(mean)
-    precision, shift = surrogate(site.noise, predictors[site], beliefs, caution=1.0, certain=True)
+    precision, shift = link.likelihood.at_a_point(predictors[link], beliefs)
     others = [other for other in indexes.values() if other and other is not index]
     guess = _random_like(torch.randn, mean.new_empty(index.size, mean[0].numel() + SPARE), generator)
-    vectors = leading_vectors(index, others, shift - precision * predictors[site].mean(), guess)
+    vectors = leading_vectors(index, others, shift - precision * predictors[link].mean(), guess)
     return (vectors[graph.chains[name].knots.trajectory] if name in graph.chains else vectors).reshape(
         mean.shape
     )

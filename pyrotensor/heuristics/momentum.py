@@ -4,14 +4,17 @@ Such sweeps creep along the narrow valleys that products of factors make, each i
 direction as the last. Starting a sweep further along that direction saves most of them.
 """
 
-from collections.abc import Mapping
+import math
 from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
-from pyrotensor.latents.families import Belief, GaussianBelief
-
-LAG = 3  # sweep k goes on by k / (k + LAG) of the last step
+from pyrotensor import settings
+from pyrotensor.graph.graph import Graph
+from pyrotensor.graph.sweep import Rule, sweep
+from pyrotensor.heuristics.kernel_search import KernelSearch
+from pyrotensor.latents.belief import Belief, Known
+from pyrotensor.latents.gaussian_belief import GaussianBelief
 
 
 @dataclass
@@ -20,10 +23,29 @@ class Momentum:
 
     means: dict[str, Tensor] = field(default_factory=dict)
     run: int = 0
+    elbo: float = -math.inf
+    search: KernelSearch = field(default_factory=KernelSearch)
 
-    def ahead(self, beliefs: Mapping[str, Belief]) -> dict[str, Belief]:
+    def sweep(self, graph: Graph, beliefs: dict[str, Belief], rule: Rule) -> float:
+        """One from further along, which is done again without that if the ELBO would fall.
+
+        Only under Gaussian noise does the ELBO of a plain sweep never fall, so any other gets no momentum.
+        """
+        points = self.search.ahead(graph, beliefs)
+        ahead = (self._ahead(beliefs) if graph.is_gaussian else beliefs) | points
+        elbo = sweep(graph, ahead, rule)
+        if elbo >= self.elbo or not graph.is_gaussian:
+            beliefs.update(ahead)
+        else:
+            self.run = 1
+            self.search.slow_down()
+            elbo = sweep(graph, beliefs, rule)
+        self.elbo = elbo
+        return elbo
+
+    def _ahead(self, beliefs: Known) -> dict[str, Belief]:
         """`beliefs`, with each Gaussian's mean moved on by a growing share of its last step."""
-        share, before = self.run / (self.run + LAG), self.means
+        share, before = self.run / (self.run + settings.MOMENTUM_LAG), self.means
         gaussians = {name: b for name, b in beliefs.items() if isinstance(b, GaussianBelief)}
         self.means, self.run = {name: b.mean for name, b in gaussians.items()}, self.run + 1
         return dict(beliefs) | {
@@ -31,6 +53,3 @@ class Momentum:
             for name, b in gaussians.items()
             if share and name in before
         }
-
-    def restart(self) -> None:
-        self.run = 1

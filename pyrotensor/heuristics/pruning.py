@@ -9,21 +9,19 @@ from typing import cast
 
 import torch
 
-from pyrotensor.beliefs import State
+from pyrotensor import settings
 from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.sweep import cmm_sweep
-from pyrotensor.latents.families import Belief, SparseBelief
+from pyrotensor.graph.sweep import Rule, sweep
+from pyrotensor.latents.belief import Belief
+from pyrotensor.latents.sparse import SparseBelief
 from pyrotensor.ops.gaussian import Message
-
-EVERY = 10  # sweeps
-HELD_OFF, FREE = 6, 4  # sweeps of a trial
 
 
 def is_due(graph: Graph, sweeps: int) -> bool:
-    return (sweeps + 1) % EVERY == 0 and graph.is_gaussian and bool(graph.sparse_cores(axes=1))
+    return (sweeps + 1) % settings.PRUNE_EVERY == 0 and graph.is_gaussian and bool(graph.sparse_cores(axes=1))
 
 
-def prune(graph: Graph, beliefs: dict[str, Belief], elbo: float, state: State) -> float:
+def prune(graph: Graph, beliefs: dict[str, Belief], elbo: float, rule: Rule) -> float:
     """Drop the least certain of the selected weights for as long as that raises the ELBO, and return it."""
     for name in graph.sparse_cores(axes=1):
         while isinstance(belief := beliefs[name], SparseBelief) and (belief.probability >= 0.5).sum() > 1:
@@ -33,9 +31,21 @@ def prune(graph: Graph, beliefs: dict[str, Belief], elbo: float, state: State) -
             pin = torch.zeros_like(belief.mean).index_fill(0, weakest, 1e6) / belief.variance
             held = graph.given({name: Message(pin.diag()[None], 0 * pin[None])})
             trial = beliefs | {name: replace(belief, mean=belief.mean.index_fill(0, weakest, 0.0))}
-            scores = [cmm_sweep(own, trial, state) for own in [held] * HELD_OFF + [graph] * FREE]
+            scores = [
+                sweep(own, trial, rule)
+                for own in [held] * settings.PRUNED_SWEEPS + [graph] * settings.TRIAL_SWEEPS
+            ]
             if scores[-1] <= elbo or cast(SparseBelief, trial[name]).probability[weakest] >= 0.5:
                 break
             elbo = scores[-1]
             beliefs.update(trial)
     return elbo
+
+
+def prune_aside(graph: Graph, beliefs: dict[str, Belief], rule: Rule) -> bool:
+    """The same for beliefs that have no ELBO of their own. They change only if a weight is dropped."""
+    trial = dict(beliefs)
+    elbo = max(sweep(graph, trial, rule) for _ in range(settings.TRIAL_SWEEPS))
+    if pruned := prune(graph, trial, elbo, rule) > elbo:
+        beliefs.update(trial)
+    return pruned

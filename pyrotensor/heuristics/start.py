@@ -10,161 +10,168 @@ among two more starts: a short lengthscale, for fast cycles, and biases held at 
 drift, which constant biases would otherwise keep.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import torch
-from torch import Tensor
 
-from pyrotensor.beliefs import State
+from pyrotensor import settings
 from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.likelihood import GaussianNoise
-from pyrotensor.graph.observed import Observed
-from pyrotensor.graph.surrogate import surrogate
-from pyrotensor.graph.sweep import cmm_sweep, visit
-from pyrotensor.heuristics.descent import descend, mode_is_sound
+from pyrotensor.graph.likelihood import Link
+from pyrotensor.graph.sweep import Rule, sweep, visit
+from pyrotensor.heuristics.descent import descend
 from pyrotensor.heuristics.directions import direction, shaken
-from pyrotensor.latents.families import Belief, GaussianBelief, PointBelief, other_shape
-from pyrotensor.ops.predictor import Predictor
-
-SWEEPS = 10  # of alternating least squares
-CONFIDENCE = 10.0  # how much more than is due those sweeps trust the data
-STARTS = 8  # at most, and no more than fit in the budget
-BUDGET = 40_000  # entries of all the starts together
-AGREEMENT = 0.02  # nats an entry, within which the best two starts have found the same optimum
-LONG = 4.0  # a lengthscale, in spans of time
-UNEXPLAINED = 0.1  # of the values' mean square
-TRIAL = 4  # sweeps, after which starts are compared
-HELD = 0.003  # the variance of a bias that is held, as a share of its prior's
+from pyrotensor.latents.base import Natural
+from pyrotensor.latents.belief import Belief, other_shape
+from pyrotensor.latents.gaussian_belief import GaussianBelief
+from pyrotensor.latents.point import PointBelief
+from pyrotensor.ops.gaussian import Message
 
 
-def start(graph: Graph, state: State) -> None:
-    """Give a belief to each latent that has none."""
-    beliefs, generator = state.beliefs, torch.Generator().manual_seed(state.seed)
-    new = [name for name in graph.latent if name not in beliefs]
-    for name, site in graph.latent.items():
+class LeastSquares(Rule):
+    """Every other block is taken as certain, and the likelihood is raised to the power `confidence`."""
+
+    def __init__(self, graph: Graph, beliefs: dict[str, Belief], confidence: float) -> None:
+        self.confidence = confidence
+        self.begin(graph, beliefs)
+        for link in graph.links:
+            for name in link.linear.indexes:
+                self.commit(link, name)
+
+    def gaussian(self, link: Link) -> Natural:
+        return link.likelihood.trusted(self.predictors[link], self.beliefs, self.confidence)
+
+    def message(self, link: Link, name: str) -> Message:
+        return self.predictors[link].message(name, *self.once(link))
+
+    def commit(self, link: Link, name: str) -> None:
+        self.predictors[link].replace(name, link.linear.block(name, self.beliefs[name]).certain())
+
+    def solve(self, names: Sequence[str], sweeps: int = 1) -> None:
+        for _ in range(sweeps):
+            self.gaussians.clear()
+            visit(self, names)
+
+    def update_parents(self, names: Sequence[str]) -> float:
+        """Returns the mean log likelihood of an entry."""
+        moments = {
+            link: (self.predictors[link].mean(), link.likelihood.y.new_zeros(()))
+            for link in self.graph.observed
+        }
+        for name in names:
+            self.beliefs[name] = self.update_parent(name, moments)
+        total = sum(
+            float(link.likelihood.expected_log_density(own, self.beliefs)) for link, own in moments.items()
+        )
+        return total / max(self.graph.entries, 1)
+
+
+def start(graph: Graph, beliefs: dict[str, Belief], seed: int, trial: Callable[[], Rule]) -> None:
+    """Give a belief to each latent that has none. The score of a `trial` rule compares some starts."""
+    new = [name for name in graph.sites if name not in beliefs]
+    for name, latent in graph.latents.items():
         if name in new:
             beliefs[name] = graph.prior(name, beliefs)
-        elif beliefs[name].mean.shape != site.shape:
-            raise other_shape(name, site.shape, beliefs[name].mean.shape)
+        elif beliefs[name].mean.shape != latent.shape:
+            raise other_shape(name, latent.shape, beliefs[name].mean.shape)
     factors = [name for name in graph.factors() if name in new] if new else []
-    if not factors:
+    if not factors and (graph.is_gaussian or not new):
         return
     # A chain would take the factors' share of the signal too.
     additive = [n for n in reversed(graph.operands) if n in new and n not in [*factors, *graph.chains]]
+    warmed = partial(_warmed, graph, factors, additive, torch.Generator().manual_seed(seed))
     chains = [graph.chains[name] for name in factors if name in graph.chains]
     long: dict[str, Belief] = {
-        own: PointBelief(torch.full_like(beliefs[own].mean, LONG * prior.knots.span))
-        for prior in chains
-        if (own := prior.kernel[0]) and prior.knots.span
+        own: PointBelief(torch.full_like(beliefs[own].mean, settings.FIRST_LENGTHSCALE * chain.knots.span))
+        for chain in chains
+        if (own := chain.kernel[0]) and chain.knots.span and settings.FIRST_LENGTHSCALE
     }
-    starts = [_warmed(graph, beliefs | long, factors, additive, generator)]
-    if chains and any(_unexplained(site, starts[0]) > UNEXPLAINED for site in graph.observed):
+    starts = [warmed(beliefs | long)]
+    if chains and _unexplained(graph, starts[0]) > settings.UNEXPLAINED:
         if long:
-            starts.append(_warmed(graph, dict(beliefs), factors, additive, generator))
+            starts.append(warmed(dict(beliefs)))
         if biases := [name for name in additive if graph.blocks[name].parents]:
-            starts.append(_warmed(graph, beliefs | long, factors, additive, generator, held=biases))
-        starts = [max(starts, key=lambda own: _elbo_soon(graph, dict(own)))]
+            starts.append(warmed(beliefs | long, held=biases))
+        starts = [max(starts, key=lambda own: _score_soon(graph, dict(own), trial()))]
     beliefs.update(starts[0])
 
 
 def _warmed(
     graph: Graph,
-    beliefs: dict[str, Belief],
     factors: Sequence[str],
     additive: Sequence[str],
     generator: torch.Generator,
+    beliefs: dict[str, Belief],
     held: Sequence[str] = (),
 ) -> dict[str, Belief]:
     """The best of some warm-ups from the priors, `beliefs`."""
     for name in held:
         prior = cast(GaussianBelief, beliefs[name])
-        beliefs[name] = replace(prior, covariance=HELD * prior.covariance)
-    predictors = {site: _certain(site, beliefs) for site in graph.observed}
-    _least_squares(
-        graph, [name for name in additive if name not in held], predictors, beliefs, confidence=1.0
-    )
-    graph.update_parents(beliefs, {}, children=additive)
+        beliefs[name] = replace(prior, covariance=settings.HELD_BIAS_VARIANCE * prior.covariance)
+    rule = _fit_additive(graph, beliefs, [name for name in additive if name not in held])
+    graph.update_priors(beliefs, additive)
     steps = {
-        n: direction(graph, n, predictors, beliefs, generator) * beliefs[n].variance.sqrt() for n in factors
+        n: direction(graph, n, rule.predictors, beliefs, generator) * beliefs[n].variance.sqrt()
+        for n in factors
     }
-    del predictors  # each holds a few numbers for every entry
+    del rule  # it holds a few numbers for every entry
     tried: list[tuple[float, dict[str, Belief]]] = []
-    for attempt in range(min(STARTS if graph.is_multilinear else 1, BUDGET // max(graph.entries, 1)) or 1):
+    most = min(settings.STARTS if graph.is_multilinear else 1, settings.START_BUDGET // max(graph.entries, 1))
+    for attempt in range(max(most, 1) if factors else 0):
         own = {
             name: shaken(graph, name, step, generator) if attempt else step for name, step in steps.items()
         }
-        moved = {name: _moved(beliefs[name], step) for name, step in own.items()}
+        moved = {
+            name: replace(cast(GaussianBelief, beliefs[name]), mean=beliefs[name].mean + own[name])
+            for name in own
+        }
         tried.append(_warm_up(graph, beliefs | moved, [name for name in graph.operands if name not in held]))
         tried.sort(key=lambda trial: -trial[0])
-        if attempt and tried[0][0] - tried[1][0] < AGREEMENT:
+        if attempt and tried[0][0] - tried[1][0] < settings.START_AGREEMENT:
             break
-    return tried[0][1]
+    return tried[0][1] if tried else beliefs
 
 
-def _elbo_soon(graph: Graph, beliefs: dict[str, Belief]) -> float:
-    """After enough sweeps to undo the warm-up's overfit."""
-    state = State()
-    return max(cmm_sweep(graph, beliefs, state) for _ in range(TRIAL))
-
-
-def _unexplained(site: Observed, beliefs: Mapping[str, Belief]) -> float:
-    """The share of the values' mean square, or 1 where they are not on the predictor's scale."""
-    if not isinstance(site.noise, GaussianNoise):
-        return 1.0
-    return float((site.noise.y - _certain(site, beliefs).mean()).square().sum() / site.noise.y.square().sum())
+def _fit_additive(graph: Graph, beliefs: dict[str, Belief], names: Sequence[str]) -> LeastSquares:
+    """One sweep solves for Gaussian noise. Any other likelihood must first find its own scale."""
+    rule = LeastSquares(graph, beliefs, confidence=1.0)
+    scales = [link for link in graph.observed if not link.likelihood.is_gaussian]
+    parameters = [name for name in graph.parents if any(name in link.likelihood.parents for link in scales)]
+    for _ in range(settings.SCALE_SWEEPS if parameters or len(graph.links) > len(graph.observed) else 0):
+        rule.solve(sorted(names, key=lambda name: not graph.readers(name)[0].is_first))
+        rule.update_parents(parameters)
+    rule.solve(names)
+    return rule
 
 
 def _warm_up(
     graph: Graph, beliefs: dict[str, Belief], names: Sequence[str]
 ) -> tuple[float, dict[str, Belief]]:
-    """The mean log likelihood of an entry after alternating least squares, and the beliefs."""
-    predictors = {site: _certain(site, beliefs) for site in graph.observed}
-    if not graph.is_multilinear and mode_is_sound(graph.latent, graph.entries):
-        descend(
-            graph, {site: _confident(site, p, beliefs, CONFIDENCE) for site, p in predictors.items()}, beliefs
-        )
-        predictors = {site: _certain(site, beliefs) for site in graph.observed}
-    for _ in range(SWEEPS if graph.is_multilinear else 1):
-        _least_squares(graph, names, predictors, beliefs, CONFIDENCE)
-    moments = {site: (p.mean(), p.offset.new_zeros(())) for site, p in predictors.items()}
-    graph.update_parents(beliefs, moments)
-    total = sum(float(site.noise.expected_log_density(*moments[site], beliefs)) for site in moments)
-    return total / max(graph.entries, 1), beliefs
+    """The mean log likelihood of an entry after alternating least squares, and the beliefs.
+
+    The later predictors of a site wait, or a noise that is learned would explain the signal away.
+    """
+    rule = LeastSquares(graph, beliefs, settings.WARM_CONFIDENCE)
+    if not graph.is_multilinear and graph.is_rich:
+        descend(graph, {link: rule.gaussian(link) for link in graph.links}, beliefs)
+        rule = LeastSquares(graph, beliefs, settings.WARM_CONFIDENCE)
+    first = [name for name in names if any(link.is_first for link in graph.readers(name))]
+    rule.solve(first, settings.WARM_SWEEPS if graph.is_multilinear else 1)
+    rule.confidence = 1.0
+    rule.solve([name for name in names if name not in first], settings.WARM_SWEEPS)
+    return rule.update_parents(graph.parents), beliefs
 
 
-def _moved(belief: Belief, step: Tensor) -> Belief:
-    assert isinstance(belief, GaussianBelief)
-    return replace(belief, mean=belief.mean + step)
+def _score_soon(graph: Graph, beliefs: dict[str, Belief], rule: Rule) -> float:
+    """After enough sweeps to undo the warm-up's overfit."""
+    return max(sweep(graph, beliefs, rule) for _ in range(settings.TRIAL_SWEEPS))
 
 
-def _least_squares(
-    graph: Graph,
-    names: Sequence[str],
-    predictors: Mapping[Observed, Predictor],
-    beliefs: dict[str, Belief],
-    confidence: float,
-) -> None:
-    """One sweep over `names` in which every other block is taken as certain."""
-    natural = {site: _confident(site, p, beliefs, confidence) for site, p in predictors.items()}
-    visit(graph, names, predictors, natural, beliefs, certain=True)
-
-
-def _certain(site: Observed, beliefs: Mapping[str, Belief]) -> Predictor:
-    predictor = site.linear.predictor(beliefs)
-    for name in site.linear.indexes:
-        predictor.replace(name, predictor.blocks[name].certain())
-    return predictor
-
-
-def _confident(
-    site: Observed, predictor: Predictor, beliefs: Mapping[str, Belief], confidence: float
-) -> tuple[Tensor, Tensor]:
-    """The likelihood as a Gaussian in f, to the power `confidence`. Unknown noise has the values' spread."""
-    noise = site.noise
-    if not isinstance(noise, GaussianNoise) or not noise.parents:
-        precision, shift = surrogate(noise, predictor, beliefs, caution=1.0, certain=True)
-        return confidence * precision, confidence * shift
-    precision = confidence / noise.spread * noise.weight
-    return precision, precision * noise.y
+def _unexplained(graph: Graph, beliefs: dict[str, Belief]) -> float:
+    """The largest share of a site's mean square, or 1 where values are not on the predictor's scale."""
+    if not graph.is_gaussian:
+        return 1.0
+    pairs = ((link.likelihood.y, link.linear.predictor(beliefs).mean()) for link in graph.links)
+    return max(float((y - f).square().sum() / y.square().sum()) for y, f in pairs)

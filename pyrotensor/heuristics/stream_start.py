@@ -8,30 +8,20 @@ Learning their variance then releases them, with all the evidence that they have
 A network's random weights already tell its rows apart, so those take no step of their own, and stay wider.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
+from typing import cast
 
 import torch
 from torch import Tensor
 
+from pyrotensor import settings
+from pyrotensor.graph.gaussian_noise import GaussianNoise
 from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.likelihood import GaussianNoise
-from pyrotensor.latents.base import BlockPrior
-from pyrotensor.latents.families import Belief, GaussianBelief, PrecisionBelief
+from pyrotensor.latents.base import Blocks
+from pyrotensor.latents.belief import Belief, Known
+from pyrotensor.latents.gaussian_belief import GaussianBelief
+from pyrotensor.latents.precision import PrecisionBelief
 from pyrotensor.ops.gaussian import Message, matvec
-
-# Steps are uniform in these ranges, in standard deviations of the prior.
-ROW_STEP = (-0.1, 0.7)
-CORE_STEP = (-1.0, 1.0)
-WEIGHT_STEP = (-0.9, 0.9)  # of a function's shared operand
-LINKED_WEIGHT_STEP = (-2.0, 2.0)  # behind a link such as the probit, where f must span several units
-MEAN_STEP, NETWORK_MEAN_STEP = (0.2, 0.6), (1.0, 1.5)  # of a learned mean of rows
-# First precisions, as multiples of the prior's.
-FIXED_PRECISION = 8.0  # of a factor whose prior is not learned
-LEARNED_PRECISION, NETWORK_PRECISION = 4.0, 1.0  # of one whose prior is
-BIAS_PRECISION = 100.0
-NOISE_PRECISION = 10.0  # as a multiple of one over the values' variance
-NETWORK_NOISE_PRECISION = 3.0  # under which a network's first steps stay near its tangent
 
 
 def random_steps(like: Tensor, bounds: tuple[float, float], generator: torch.Generator) -> Tensor:
@@ -43,62 +33,74 @@ def random_steps(like: Tensor, bounds: tuple[float, float], generator: torch.Gen
     )
 
 
-def steps_toward(mean: Tensor, prior: BlockPrior, parents: Mapping[str, Belief]) -> Tensor:
+def steps_toward(mean: Tensor, prior: Blocks, parents: Known) -> Tensor:
     """The steps that start some rows at `mean`."""
     belief = prior.combine(None, {name: parents[name] for name in prior.parents})
     return ((mean - belief.mean) / belief.variance.sqrt()).reshape(prior.rows, prior.d)
 
 
-def with_start(evidence: Message, steps: Tensor, prior: BlockPrior, parents: Mapping[str, Belief]) -> Message:
+def with_start(evidence: Message, steps: Tensor, prior: Blocks, parents: Known) -> Message:
     """`evidence`, times the message that moves each row's prior by its step. A row may have none.
 
     A prior that is not learned is narrowed too. Otherwise the components that the data do not need
-    would keep its whole variance, and every interval would be too wide.
+    would keep its whole variance, and every interval would be too wide. So is one that is not Gaussian,
+    whose tails a shift alone could outweigh.
     """
     own = prior.message({name: parents[name] for name in prior.parents})
     moved = matvec(own.precision, steps * own.precision.diagonal(dim1=1, dim2=2).rsqrt())
-    if prior.parents:
+    if prior.parents and prior.is_gaussian:
         return Message(evidence.precision, evidence.shift + moved)
-    extra = steps.any(1).to(steps) * (FIXED_PRECISION - 1)
+    extra = steps.any(1).to(steps) * (settings.FIXED_ROW_PRECISION - 1)
     narrowing = own * extra
     return evidence + Message(narrowing.precision, narrowing.shift + (1 + extra[:, None]) * moved)
 
 
-def shift_message(steps: Tensor, prior: BlockPrior, parents: Mapping[str, Belief]) -> Message:
+def shift_message(steps: Tensor, prior: Blocks, parents: Known) -> Message:
     """The message that moves each row's prior by its step, and does not narrow it."""
     precision = prior.message({name: parents[name] for name in prior.parents}).precision
     return Message(0 * precision, matvec(precision, steps * precision.diagonal(dim1=1, dim2=2).rsqrt()))
 
 
-def first_parents(
-    graph: Graph, priors: Mapping[str, Belief], generator: torch.Generator
-) -> dict[str, Belief]:
+def first_parents(graph: Graph, priors: Known, generator: torch.Generator) -> dict[str, Belief]:
     """The priors' parents before any is learned. With no product of latents, they are at their `priors`."""
     beliefs, factors = dict(priors), graph.factors()
     bounds, precision = (
-        (NETWORK_MEAN_STEP, NETWORK_PRECISION) if graph.wide else (MEAN_STEP, LEARNED_PRECISION)
+        (settings.NETWORK_MEAN_STEP, 1.0)
+        if graph.network_weights
+        else (settings.MEAN_STEP, settings.ROW_PRECISION)
     )
     for name, prior in priors.items() if factors else ():
-        children = {child.name for child in graph.children(name)} & set(graph.operands) - set(graph.wide)
+        children = {child.name for child in graph.children(name)} & set(graph.operands) - set(
+            graph.network_weights
+        )
         of_factors = not children.isdisjoint(factors)
         if children and isinstance(prior, PrecisionBelief):
             d = prior.rate.shape[-1] if prior.is_matrix else 1  # a Wishart's mean grows with its size
             beliefs[name] = replace(
-                prior, rate=prior.rate * d / (precision if of_factors else BIAS_PRECISION)
+                prior, rate=prior.rate * d / (precision if of_factors else settings.BIAS_PRECISION)
             )
-        elif of_factors and isinstance(prior, GaussianBelief):
+        elif of_factors and name in graph.blocks and isinstance(prior, GaussianBelief):
             step = random_steps(prior.mean, bounds, generator) * prior.variance.sqrt()
             beliefs[name] = replace(prior, mean=prior.mean + step)
     return beliefs
 
 
-def first_noise(graph: Graph, beliefs: Mapping[str, Belief]) -> dict[str, Belief]:
+def first_noise(graph: Graph, beliefs: Known) -> dict[str, Belief]:
     """Each learned noise, at a small share of the values' variance."""
     noise: dict[str, Belief] = {}
-    for site in graph.observed:
-        if isinstance(site.noise, GaussianNoise) and len(site.noise.parents) == 1 and site.linear.indexes:
-            (name,) = site.noise.parents
-            wanted = (NETWORK_NOISE_PRECISION if site.linear.wide else NOISE_PRECISION) / site.noise.spread
-            prior, now = graph.precisions[name], site.noise.precision.mean(beliefs).mean()
-            noise[name] = replace(prior, rate=prior.rate * now / wanted)
+    for link in graph.observed:
+        own = link.likelihood
+        if (
+            isinstance(own, GaussianNoise)
+            and own.precision.is_conjugate
+            and len(own.parents) == 1
+            and link.linear.indexes
+        ):
+            (name,) = own.parents
+            wanted = settings.NETWORK_NOISE_PRECISION if link.linear.wide else settings.FIRST_NOISE_PRECISION
+            prior, now = (
+                cast(PrecisionBelief, graph.shared[name].prior(beliefs)),
+                own.precision.mean(beliefs).mean(),
+            )
+            noise[name] = replace(prior, rate=prior.rate * now / (wanted / own.spread))
     return noise

@@ -5,21 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import pyro
 import torch
 
-from pyrotensor import poutine
+from pyrotensor import poutine, settings
 from pyrotensor.beliefs import Beliefs
 from pyrotensor.errors import DataError, require_count
+from pyrotensor.graph.graph import Graph
+from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.infer.method import Method, Past, Program, Step
-from pyrotensor.latents.families import ChainBelief
 from pyrotensor.poutine.adf_messenger import check_options
+from pyrotensor.stream.batch import Batch
 from pyrotensor.stream.stream import Stream
-from pyrotensor.tracing.reader import ModelReader
-
-BATCH_SIZE = 4096  # entries, by default
-LONG = 2**19  # entries, from which a stream's batches grow with it
-SHARE, LARGEST = 8, 2**16  # a batch is then up to an eighth of the entries before it
+from pyrotensor.tracing.reader import ModelReader, read_model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +28,7 @@ class ADF(Method):
 
     _name = "adf"
     _unit = "batch"
-    _long = False
+    _resumes = _shards = False
     batch_size: int | None = None
     inner: str = "ep"
     shuffle: bool = True
@@ -43,6 +40,13 @@ class ADF(Method):
         if not isinstance(self.shuffle, bool):
             raise DataError(f"shuffle must be True or False, not {self.shuffle!r}")
 
+    @staticmethod
+    def _check(reader: ModelReader) -> object:
+        graph = Graph(reader, IndexCache())
+        for latent in graph.latents.values():
+            latent.require("stream")
+        return Batch(graph)
+
     def _length(self, program: Program, data: Any) -> int:
         return len(self._sizes(program, data, 0))
 
@@ -52,16 +56,23 @@ class ADF(Method):
         A function is replaced by its tangent once a batch, and larger batches make it learn less.
         """
         sizes: list[int] = []
-        entries, least = len(data), self.batch_size or BATCH_SIZE
-        grows = entries > max(least, LONG - seen) and not (self.batch_size or _is_curved(program, data))
+        entries, least = len(data), self.batch_size or settings.BATCH_SIZE
+        grows = entries > max(least, settings.LONG_STREAM - seen) and not (
+            self.batch_size or _is_curved(program, data)
+        )
         while entries > 0:
-            sizes.append(min(max(least, min(seen // SHARE, LARGEST)) if grows else least, entries))
+            sizes.append(
+                min(
+                    max(least, min(seen // settings.BATCH_SHARE, settings.LARGEST_BATCH)) if grows else least,
+                    entries,
+                )
+            )
             entries, seen = entries - sizes[-1], seen + sizes[-1]
         return sizes
 
     def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
         state = beliefs._state
-        state.guess, state.beliefs, state.stream = state.beliefs, {}, Stream(state.seed)
+        state.beliefs, state.stream = {}, Stream(state.seed, guess=state.beliefs)
         for figures in self._batches(program, data._as_stream(program._units(data)), beliefs):
             yield Step(figures, converged=figures["entries"] == len(data))
 
@@ -72,7 +83,7 @@ class ADF(Method):
         stream, scale = beliefs._state.stream, data._units.common_scale
         assert stream is not None
         order, sizes = torch.arange(len(data)), self._sizes(program, data, stream.entries)
-        if stream.tracks or any(isinstance(own, ChainBelief) for own in beliefs._state.beliefs.values()):
+        if stream.filters or any(own.over_time for own in beliefs._state.beliefs.values()):
             # A chain filters on at no cost for its past only where the times are in order.
             order = data.times.argsort(stable=True).cpu()
         elif self.shuffle and len(sizes) > 1:
@@ -93,6 +104,4 @@ class ADF(Method):
 
 
 def _is_curved(program: Program, data: Any) -> bool:
-    with pyro.poutine.block(), ModelReader() as reader:
-        program.model(data._take(torch.arange(1)))
-    return bool(reader.curved)
+    return bool(read_model(program.model, data._take(torch.arange(1))).curved)

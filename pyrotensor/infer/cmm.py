@@ -7,9 +7,12 @@ from typing import Any
 from pyrotensor import poutine
 from pyrotensor.beliefs import Beliefs
 from pyrotensor.errors import require_count
+from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.infer.stopping import levelled_off
 from pyrotensor.ops import shards
+from pyrotensor.poutine.cmm_messenger import CMMMessenger
+from pyrotensor.tracing.reader import ModelReader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +25,10 @@ class CMM(Method):
     def __post_init__(self) -> None:
         if self.sweeps is not None:
             require_count("sweeps", self.sweeps)
+
+    @staticmethod
+    def _check(reader: ModelReader) -> object:
+        return CMMMessenger.interpret(reader, IndexCache())
 
     def _length(self, program: Program, data: Any) -> int | None:
         return self.sweeps

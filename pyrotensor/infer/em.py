@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from pyrotensor.beliefs import Beliefs
 from pyrotensor.errors import require_count
+from pyrotensor.graph.mixture import Climbing
+from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.infer.stopping import levelled_off
+from pyrotensor.ops.classes import Ascent
 from pyrotensor.poutine.em_messenger import EMMessenger
+from pyrotensor.tracing.reader import ModelReader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +20,7 @@ class EM(Method):
     """Runs exactly `sweeps` sweeps, or with None until it converges, from the best of `restarts` starts."""
 
     _name = "em"
+    _shards = False
     sweeps: int | None = None
     restarts: int | None = None
 
@@ -24,12 +29,17 @@ class EM(Method):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name))
 
+    @staticmethod
+    def _check(reader: ModelReader) -> object:
+        return EMMessenger.interpret(reader, IndexCache())
+
     def _length(self, program: Program, data: Any) -> int | None:
         return self.sweeps
 
     def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
-        scores, state = [row["log_likelihood"] for row in past], beliefs._state
-        for figures in EMMessenger(beliefs, self.restarts).sweeps(program.model, data):
+        scores = [row["log_likelihood"] for row in past]
+        handler = EMMessenger(beliefs, self.restarts)
+        for figures in handler.sweeps(program.model, data):
             scores.append(figures["log_likelihood"])
-            fixed = state.ascent is not None and state.ascent.is_fixed
+            fixed = cast(Ascent, handler.kept(Climbing).ascent).is_fixed
             yield Step(figures, fixed or levelled_off(scores, len(data)))

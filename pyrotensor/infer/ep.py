@@ -6,11 +6,13 @@ from typing import Any
 
 from pyrotensor import poutine
 from pyrotensor.beliefs import Beliefs
-from pyrotensor.errors import require_count
+from pyrotensor.errors import require_count, require_share
+from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.infer.stopping import levelled_off, only_wavering
 from pyrotensor.ops import shards
-from pyrotensor.poutine.ep_messenger import DAMPING, check_damping
+from pyrotensor.poutine.ep_messenger import DAMPING, EPMessenger
+from pyrotensor.tracing.reader import ModelReader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +27,11 @@ class EP(Method):
     def __post_init__(self) -> None:
         if self.sweeps is not None:
             require_count("sweeps", self.sweeps)
-        check_damping(self.damping)
+        require_share("damping is the share of the old site that stays", self.damping)
+
+    @staticmethod
+    def _check(reader: ModelReader) -> object:
+        return EPMessenger.interpret(reader, IndexCache())
 
     def _length(self, program: Program, data: Any) -> int | None:
         return self.sweeps

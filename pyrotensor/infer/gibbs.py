@@ -5,9 +5,11 @@ from typing import Any
 
 from pyrotensor import poutine
 from pyrotensor.beliefs import Beliefs
+from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.infer.mcmc.sampler import Chain, Sampler, Values
 from pyrotensor.infer.method import Program
-from pyrotensor.latents.families import drawn
+from pyrotensor.poutine.gibbs_messenger import GibbsMessenger
+from pyrotensor.tracing.reader import ModelReader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,11 +23,15 @@ class Gibbs(Sampler):
     draws: int = 400
     warmup: int = 200
 
+    @staticmethod
+    def _check(reader: ModelReader) -> object:
+        return GibbsMessenger.interpret(reader, IndexCache())
+
     def _chain(self, program: Program, data: Any, beliefs: Beliefs, last: Values | None) -> Chain:
         state = beliefs._state
-        state.beliefs |= {name: drawn(value, state.beliefs[name]) for name, value in (last or {}).items()}
+        state.beliefs |= {name: state.beliefs[name].drawn(value) for name, value in (last or {}).items()}
         for figures in poutine.gibbs(None, beliefs).sweeps(program.model, data):
             yield (
-                {name: getattr(own, "concentration", own.mean) for name, own in state.beliefs.items()},
+                {name: own.stored for name, own in state.beliefs.items()},
                 figures,
             )

@@ -9,7 +9,11 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from pyrotensor.beliefs import Beliefs
+from pyrotensor.errors import UnsupportedError
+from pyrotensor.graph import support
+from pyrotensor.tracing.reader import ModelReader
 
+METHODS: dict[str, type["Method"]] = {}  # by name
 Past = list[dict[str, float]]  # a row of figures for each step
 
 
@@ -36,7 +40,17 @@ class Method:
     _name: ClassVar[str]
     _unit: ClassVar[str] = "sweep"
     _most: ClassVar[int] = 1000  # of a fit that is left to stop by itself
-    _long: ClassVar[bool] = True  # it can resume from a checkpoint, and run across processes
+    _resumes: ClassVar[bool] = True  # from a checkpoint
+    _shards: ClassVar[bool] = True  # it runs across processes
+
+    def __init_subclass__(cls) -> None:
+        if "_name" in vars(cls):
+            METHODS[cls._name], support.CHECKS[cls._name] = cls, cls._check
+
+    @staticmethod
+    def _check(reader: ModelReader) -> object:
+        """Raise an `UnsupportedError` for a model that this method cannot fit."""
+        raise NotImplementedError
 
     def _length(self, program: Program, data: Any) -> int | None:
         """The number of steps that the user asked for."""
@@ -45,6 +59,12 @@ class Method:
     def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
         """Improve `beliefs` without end. `past` holds the steps before a checkpoint."""
         raise NotImplementedError
+
+
+def refuse_unless(able: Callable[[type[Method]], bool], method: Method, what: str) -> None:
+    if not able(type(method)):
+        others = support.listed([name for name, own in METHODS.items() if able(own)])
+        raise UnsupportedError(f"{method._name} cannot {what}; {others} can")
 
 
 def plural(unit: str) -> str:

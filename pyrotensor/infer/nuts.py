@@ -10,21 +10,16 @@ from pyro.infer.autoguide.initialization import init_to_value
 from pyro.infer.mcmc.util import initialize_model
 from torch import Tensor
 
+from pyrotensor import settings
 from pyrotensor.beliefs import Beliefs
-from pyrotensor.graph.mixture import no_classes
+from pyrotensor.errors import unsupported
+from pyrotensor.graph import support
+from pyrotensor.graph.mixture import refuse_classes
 from pyrotensor.guide.start import initial_beliefs
 from pyrotensor.infer.mcmc.sampler import Chain, Sampler, Values
 from pyrotensor.infer.method import Program
-from pyrotensor.latents.kinds import family
-from pyrotensor.tracing.reader import ModelReader
-from pyrotensor.tracing.record import unsupported
-
-DEPTH = 7  # a draw takes at most 2 to this power steps
-_REFUSED = {
-    "sparse": ("its prior has a point mass", "cmm, ep, adf and svi"),
-    "chain": ("it is a process that predictions need at other times", "cmm, ep and svi"),
-    "point": ("only its most probable value is learned", "svi"),
-}
+from pyrotensor.latents.kinds import latents_of
+from pyrotensor.tracing.reader import ModelReader, read_model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,27 +28,26 @@ class NUTS(Sampler):
 
     _name = "nuts"
     _unit = "draw"
-    _long = False
+    _resumes = _shards = False
     draws: int = 200
     warmup: int = 150
 
-    def _check(self, reader: ModelReader) -> None:
-        no_classes(reader, "nuts")
+    @staticmethod
+    def _check(reader: ModelReader) -> None:
+        refuse_classes(reader)
         for name, site in reader.observed.items():
             if isinstance(site.fn, pyro.distributions.Unit):
-                raise unsupported(name, "it is a factor, from which nothing is predicted", "nuts", "svi")
+                raise unsupported(name, "it is a factor, from which nothing is predicted")
         for name in reader.fresh:
-            raise unsupported(name, "it is drawn afresh for each entry", "nuts", "svi")
-        for kind, (reason, able) in _REFUSED.items():
-            for name in (name for name, site in reader.latent.items() if family(site) == kind):
-                raise unsupported(name, reason, "nuts", able)
+            raise unsupported(name, "it is drawn afresh for each entry")
+        for latent in reversed(latents_of(reader).values()):
+            latent.require("gradient")
 
     def _chain(self, program: Program, data: Any, beliefs: Beliefs, last: Values | None) -> Chain:
-        state = beliefs._state
-        with pyro.poutine.block(), ModelReader() as reader:
-            program.model(data)
+        state, reader = beliefs._state, read_model(program.model, data)
+        support.require(self._name, reader)
         state.beliefs = initial_beliefs(program.model, data, reader) | state.beliefs
-        start = init_to_value(values={name: belief.mean for name, belief in state.beliefs.items()})
+        start = init_to_value(values={name: belief.typical for name, belief in state.beliefs.items()})
         free, potential, transforms, _ = initialize_model(
             program.model, (data,), max_plate_nesting=1, init_strategy=start
         )
@@ -82,7 +76,7 @@ class NUTS(Sampler):
                     raise
                 return own["all"].sum() * torch.nan
 
-        kernel = pyro.infer.NUTS(potential_fn=energy, max_tree_depth=DEPTH)
+        kernel = pyro.infer.NUTS(potential_fn=energy, max_tree_depth=settings.NUTS_DEPTH)
         kernel.initial_params = position
         kernel.setup(self.warmup)
         while True:

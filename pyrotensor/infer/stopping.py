@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-TOLERANCE = 1e-3  # nats an entry
+from pyrotensor import settings
 
 
 def levelled_off(scores: Sequence[float], entries: int) -> bool:
@@ -14,7 +14,7 @@ def levelled_off(scores: Sequence[float], entries: int) -> bool:
     """
     window = max(10, len(scores) // 5)
     recent = scores[-window - 1 :]
-    return len(scores) > window and max(recent) - min(recent) < TOLERANCE * entries
+    return len(scores) > window and max(recent) - min(recent) < settings.TOLERANCE * entries
 
 
 def only_wavering(scores: Sequence[float], entries: int) -> bool:
@@ -23,4 +23,4 @@ def only_wavering(scores: Sequence[float], entries: int) -> bool:
         return False
     recent = np.array(scores[-10:])
     jitter = np.sqrt(np.mean(np.diff(recent, 2) ** 2))
-    return bool(abs(recent[5:].mean() - recent[:5].mean()) < jitter < 10 * TOLERANCE * entries)
+    return bool(abs(recent[5:].mean() - recent[:5].mean()) < jitter < 10 * settings.TOLERANCE * entries)

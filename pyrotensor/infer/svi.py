@@ -12,21 +12,20 @@ import pyro
 import torch
 from torch import Tensor
 
+from pyrotensor import settings
 from pyrotensor.beliefs import Beliefs
 from pyrotensor.errors import DataError, require_count
-from pyrotensor.graph.mixture import has_classes
+from pyrotensor.graph.mixture import MixtureGraph, has_classes
 from pyrotensor.guide.local_draws import LocalDraws
-from pyrotensor.guide.mean_field import belief_from, parameters
+from pyrotensor.guide.mean_field import belief_from, parameter_name
 from pyrotensor.infer.gradients import AsTheWhole, averaged, part_ways
 from pyrotensor.infer.method import Method, Past, Program, Step
+from pyrotensor.latents.belief import Belief
+from pyrotensor.latents.kinds import latents_of
 from pyrotensor.ops import shards
-from pyrotensor.tracing.reader import ModelReader
+from pyrotensor.tracing.reader import ModelReader, read_model
 
-STEP_SIZE = 0.05
-WINDOW = 100  # steps whose ELBOs are averaged
-BATCH_SIZE, CURVED_BATCH_SIZE = 2**15, 2**11
 LOCAL = ("fresh", "enumerate")  # the marks of sites that belong to single entries
-HALVINGS = 4  # of the step size, after which a fit has converged
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,20 +51,23 @@ class SVI(Method):
                 f"elbo must be one of Pyro's, such as pyro.infer.TraceMeanField_ELBO(), not {self.elbo!r}"
             )
 
+    @staticmethod
+    def _check(reader: ModelReader) -> object:
+        return MixtureGraph(reader) if has_classes(reader) else latents_of(reader)
+
     def _length(self, program: Program, data: Any) -> int | None:
         return self.steps
 
     def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
-        with pyro.poutine.block(), ModelReader() as reader:
-            program.model(data)
+        reader = read_model(program.model, data)
         elbo = _elbo(self.elbo, reader)
         store, state = pyro.get_param_store(), beliefs._state
         with shards.sharded(shards.active() and not reader.curved):  # a function starts on the first shard
             _guide_beliefs(program, data)  # creates the parameters, or refuses the guide
         for name, belief in state.beliefs.items():
-            for key, tensor in parameters(belief).items():
-                if f"{name}.{key}" in store:
-                    store[f"{name}.{key}"] = tensor
+            for key, tensor in belief.guide_parameters().items():
+                if (parameter := parameter_name(name, key, reader)) in store:
+                    store[parameter] = tensor
         free = [value for _, value in store.named_parameters()]
         optimiser = torch.optim.Adam(free, betas=(0.9, 0.99), fused=True)
         schedule, size = (
@@ -100,22 +102,26 @@ class _Schedule:
         self.plateaus = 0
 
     def step_size(self) -> float:
-        size = STEP_SIZE / 2 ** min(self.plateaus, HALVINGS + 2)
+        size = settings.SVI_STEP / 2 ** min(self.plateaus, settings.SVI_HALVINGS + 2)
         if self.steps is None:
             return size
-        fading = STEP_SIZE * 2 * (1 - len(self.elbos) / self.steps)  # the noise must be gone by the end
+        fading = (
+            settings.SVI_STEP * 2 * (1 - len(self.elbos) / self.steps)
+        )  # the noise must be gone by the end
         return min(size, fading)
 
     def record(self, elbo: float) -> bool:
         self.elbos.append(elbo)
-        if len(self.elbos) % WINDOW == 0 and len(self.elbos) > WINDOW:
-            before, now = self.elbos[-2 * WINDOW : -WINDOW], self.elbos[-WINDOW:]
+        window = settings.SVI_WINDOW
+        if len(self.elbos) % window == 0 and len(self.elbos) > window:
+            before, now = self.elbos[-2 * window : -window], self.elbos[-window:]
             if all(map(math.isfinite, before + now)):
-                noise = statistics.stdev(now) * (2 / WINDOW) ** 0.5
+                noise = statistics.stdev(now) * (2 / window) ** 0.5
                 self.plateaus += (
-                    statistics.fmean(now) - statistics.fmean(before) < noise + 1e-3 * self.entries
+                    statistics.fmean(now) - statistics.fmean(before)
+                    < noise + settings.TOLERANCE * self.entries
                 )
-        return self.plateaus > HALVINGS
+        return self.plateaus > settings.SVI_HALVINGS
 
 
 def _elbo(given: Any, reader: ModelReader) -> Any:
@@ -125,8 +131,8 @@ def _elbo(given: Any, reader: ModelReader) -> Any:
 
 def _batch_size(reader: ModelReader, data: Any) -> int:
     """An entry of a function costs about as much as two rows of the guide, which each step draws in full."""
-    rows = sum(data.size.values())
-    return min(max(rows // 2, CURVED_BATCH_SIZE), BATCH_SIZE) if reader.curved else BATCH_SIZE
+    rows, most = sum(data.size.values()), settings.SVI_BATCH
+    return min(max(rows // 2, settings.SVI_FUNCTION_BATCH), most) if reader.curved else most
 
 
 def _batches(count: int, size: int, device: torch.device) -> Iterator[Tensor | None]:
@@ -139,9 +145,8 @@ def _batches(count: int, size: int, device: torch.device) -> Iterator[Tensor | N
 
 def _guide_beliefs(program: Program, data: Any) -> dict[str, Any]:
     trace = pyro.poutine.util.prune_subsample_sites(pyro.poutine.trace(program.guide).get_trace(data))
-    sites = (trace.nodes[name] for name in trace.stochastic_nodes)
-    return {
-        own["name"]: belief_from(own["name"], own["fn"])
-        for own in sites
-        if own["infer"].keys().isdisjoint(LOCAL)
-    }
+    beliefs: dict[str, Belief] = {}
+    for name in trace.stochastic_nodes:
+        if trace.nodes[name]["infer"].keys().isdisjoint(LOCAL):
+            beliefs[name] = belief_from(name, trace.nodes[name]["fn"], beliefs)
+    return beliefs

@@ -1,116 +1,162 @@
-"""The prior of a latent that is a chain in time, and the learning of its lengthscale and std."""
+"""A chain in time: a Gaussian process whose evidence on each knot is one site of a Kalman smoother."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import Any, cast
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from pyrotensor.distributions.matern import MaternChain
 from pyrotensor.distributions.smoothed_chain import SmoothedChain
-from pyrotensor.latents.base import BlockPrior
-from pyrotensor.latents.families import Belief, ChainBelief, GaussianBelief, PointBelief
-from pyrotensor.ops.gaussian import Message, matvec
+from pyrotensor.errors import unsupported
+from pyrotensor.latents.base import Blocks, Parameter, Role
+from pyrotensor.latents.belief import Belief, Known, typical_values
+from pyrotensor.latents.gaussian_belief import GaussianBelief, guide_root
+from pyrotensor.ops.gaussian import Message, invert, matvec
+from pyrotensor.ops.statespace.knots import Knots, merged
 from pyrotensor.tracing.reader import Site
-from pyrotensor.tracing.record import replay, reshaped_site, sites_of, unsupported
-
-FIRST_STEP, LEAST_STEP, MOST_STEP = 0.3, 0.004, 0.6  # in the log of a lengthscale or a std
-SURVEY_AT, SURVEYED = 3, 5  # the step at which distant lengthscales are tried, and how many
+from pyrotensor.tracing.record import replay, reshaped_site
 
 
-def is_chain(site: Site) -> bool:
-    return isinstance(site.base, MaternChain)
+@dataclass(frozen=True, eq=False)
+class ChainBelief(GaussianBelief):
+    """The blocks at the knots of a `SmoothedChain`, and all that defines it.
+
+    `kernel` is nu, the lengthscale and the std. `slope` and `log_evidence` are the chain's.
+    """
+
+    family, over_time = "chain", True
+
+    labels: Tensor
+    times: Tensor
+    site_precision: Tensor
+    site_shift: Tensor
+    kernel: Tensor
+    slope: Tensor
+    log_evidence: Tensor
+
+    @staticmethod
+    def of(chain: SmoothedChain) -> "ChainBelief":
+        prior, sites = chain.prior, chain.sites
+        parts = prior.knots.labels, prior.knots.times, sites.precision, sites.shift, _kernel(prior)
+        return ChainBelief(chain.mean, chain.covariance_matrix, *parts, chain.slope(), chain.log_evidence)
+
+    @staticmethod
+    def before_data(prior: MaternChain) -> "ChainBelief":
+        variance, kernel = prior.variance.reshape(len(prior.knots), -1), _kernel(prior)
+        parts = prior.knots.labels, prior.knots.times, 0 * variance.diag_embed(), 0 * variance, kernel
+        return ChainBelief(prior.mean, variance.diag_embed(), *parts, 0 * kernel[1:], 0 * kernel[0])
+
+    @property
+    def knots(self) -> Knots:
+        return Knots(self.labels, self.times)
+
+    def sites(self) -> Message:
+        return Message(self.site_precision, self.site_shift)
+
+    def distribution(self, dtype: torch.dtype = torch.float64) -> SmoothedChain:
+        """It stays in float64, which the filter needs."""
+        nu, lengthscale, std = self.kernel
+        prior = MaternChain(self.knots, self.mean.shape[1:], float(nu), lengthscale, std)
+        return SmoothedChain(prior, self.sites())
+
+    def guide_parameters(self) -> dict[str, Tensor]:
+        """Its sites, as observations `loc` with a precision of full rank."""
+        diagonal = self.site_precision.diagonal(dim1=1, dim2=2)
+        floor = 0.01 * diagonal.mean(1, keepdim=True) + 1e-6 / self.kernel[2] ** 2
+        precision = self.site_precision + floor.expand_as(diagonal).diag_embed()
+        loc = matvec(invert(precision), self.site_shift + floor * self.block().mean)
+        return GaussianBelief(loc, precision).guide_parameters()
+
+    def fits(self, site: Site) -> bool:
+        return isinstance(site.base, MaternChain)
+
+    def at(self, site: Site) -> "ChainBelief":
+        return self.on(site.base.knots)
+
+    def sample_at(self, site: Site, count: int) -> Tensor:
+        chain, rows = self.distribution().reaching(site.base.knots)
+        return chain.sample((count,))[:, rows]
+
+    def relabelled(self, prior: Belief, sources: Sequence[Tensor]) -> Belief:
+        knots = cast(ChainBelief, prior).knots
+        labels = knots.labels.clone()
+        for k, source in enumerate(sources):
+            labels[:, k] = source[labels[:, k]]
+        return replace(self.on(Knots(labels, knots.times)), labels=knots.labels)
+
+    def on(self, knots: Knots) -> "ChainBelief":
+        """The blocks, and the sites, at other knots."""
+        both, (_, rows) = merged(self.knots, knots)
+        whole = self
+        if len(both) > len(self.times):
+            chain, rows = self.distribution().reaching(knots)
+            whole = ChainBelief.of(chain)
+        by_knot = "mean", "covariance", "labels", "times", "site_precision", "site_shift"
+        return replace(whole, **{name: getattr(whole, name)[rows] for name in by_knot})
 
 
-def chain_at(site: Site, values: Mapping[str, Tensor]) -> MaternChain:
-    """A site's prior, with its parents at `values`."""
-    fn = site.base
-    return MaternChain(fn.knots, fn.event_shape[1:], fn.nu, *replay((fn.lengthscale, fn.std), values))
+def _kernel(prior: MaternChain) -> Tensor:
+    return torch.stack([prior.std.new_tensor(prior.nu), prior.lengthscale, prior.std])
 
 
-def first_point(site: Site) -> PointBelief:
-    return PointBelief(site.base.icdf(site.base.mean.new_tensor(0.5)).detach().double().expand(site.shape))
+class Chain(Blocks):
+    """`kernel` names the latents that are its lengthscale and its std, or has None for one that is given."""
 
-
-def point_log_prior(site: Site, value: Tensor) -> Tensor:
-    """The density of the value's log."""
-    return site.base.log_prob(value) + value.log()
-
-
-class ChainPrior(BlockPrior):
-    """The evidence on each knot is one site of a Kalman smoother. `kernel` names the learned parameters."""
+    lacks = MappingProxyType(
+        {
+            "conditional": "its prior is a process in time",
+            "gradient": "it is a process that predictions need at other times",
+            "stream": "a stream can only go on with a chain in time that was fitted before, as update does",
+            "shards": "a process in time needs all its entries in one process",
+        }
+    )
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        parameters = [site.base.lengthscale, site.base.std]
-        self.site, self.knots = site, site.base.knots
-        self.parents, self.kernel = sites_of(parameters), [reshaped_site(own) for own in parameters]
+        self.knots, self.kernel = (
+            site.base.knots,
+            [reshaped_site(site.base.lengthscale), reshaped_site(site.base.std)],
+        )
         if self.parents != set(self.kernel) - {None} or site.fn.batch_shape:
             raise unsupported(site.name, "its lengthscale and std must each be one constant or one latent")
 
-    def chain(self, beliefs: Mapping[str, Belief]) -> MaternChain:
-        return chain_at(self.site, {name: beliefs[name].mean for name in self.parents})
+    def process(self, values: Mapping[str, Tensor]) -> MaternChain:
+        """The prior, with its parents at `values`."""
+        fn = self.site.base
+        return MaternChain(fn.knots, fn.event_shape[1:], fn.nu, *replay((fn.lengthscale, fn.std), values))
 
-    def combine(self, evidence: Message | None, beliefs: Mapping[str, Belief]) -> GaussianBelief:
-        if evidence is None:
-            return ChainBelief.before_data(self.chain(beliefs))
-        return ChainBelief.of(SmoothedChain(self.chain(beliefs), evidence))
+    def combine(self, evidence: Message | None, beliefs: Known) -> ChainBelief:
+        process = self.process(typical_values(beliefs, self.parents))
+        return (
+            ChainBelief.before_data(process)
+            if evidence is None
+            else ChainBelief.of(SmoothedChain(process, evidence))
+        )
 
-    def survey(self, beliefs: Mapping[str, Belief]) -> dict[str, Belief]:
-        """The lengthscale of most evidence, among this one and some from the knots' gap to their span.
-
-        A trend and a short cycle each have a peak, and a climb sees only the nearer.
-        """
-        name, belief, gaps = self.kernel[0], beliefs[self.name], self.knots.gaps
-        if name is None or not isinstance(belief, ChainBelief) or gaps.isinf().all():
-            return {}
-        gap, span = float(gaps[gaps.isfinite()].median()), self.knots.span
-        best = belief.log_evidence, beliefs[name].mean
-        for value in belief.kernel.new_tensor(np.geomspace(2 * gap, span / 2, SURVEYED)):
-            if abs((value / belief.kernel[1]).log()) > 1:
-                chain = SmoothedChain(self.chain({**beliefs, name: PointBelief(value)}), belief.sites())
-                best = max(best, (chain.log_evidence, value))
-        return {} if best[1] is beliefs[name].mean else {name: PointBelief(best[1])}
-
-    def divergence(self, beliefs: Mapping[str, Belief]) -> Tensor:
+    def divergence(self, beliefs: Known) -> Tensor:
         """The belief is the prior times its sites over their integral, so the prior cancels."""
-        belief = beliefs[self.name]
-        assert isinstance(belief, ChainBelief)
+        belief = cast(ChainBelief, beliefs[self.name])
         mean, precision = belief.block().mean, belief.site_precision
         linear = (mean * (belief.site_shift - matvec(precision, mean) / 2)).sum()
         return linear - (precision * belief.covariance).sum() / 2 - belief.log_evidence
 
+    def guide(self, param: Parameter, values: Mapping[str, Tensor]) -> Any:
+        loc, root = param("loc"), guide_root(param)
+        precision = root @ root.mT
+        points = {name: values[name].flatten()[0] for name in self.parents}  # all of Pyro's particles agree
+        return _ChainGuide(self.process(points), Message(precision, matvec(precision, loc)))
 
-@dataclass
-class Climb:
-    """Moves each point up its chain's evidence, by a step that grows until the slope turns, then halves.
+    def guide_start(self, beliefs: Known, role: Role) -> Belief:
+        prior = self.combine(None, beliefs)
+        precision = invert(prior.covariance)
+        level = prior.variance.sqrt() * torch.rand_like(prior.mean[0]) * role.multiplied
+        shift = matvec(precision, level.reshape(prior.site_shift.shape))
+        return role.warmed or replace(prior, site_precision=precision, site_shift=shift)
 
-    EM would crawl: the states at close times hardly leave the lengthscale any freedom.
-    """
 
-    steps: dict[str, float] = field(default_factory=dict)
-    count: int = 0
-
-    def ahead(
-        self, chains: Mapping[str, ChainPrior], points: Mapping[str, Site], beliefs: Mapping[str, Belief]
-    ) -> dict[str, Belief]:
-        moved: dict[str, Belief] = {}
-        for name, site in points.items():
-            with torch.enable_grad():
-                log = beliefs[name].mean.log().requires_grad_()
-                (slope,) = torch.autograd.grad(point_log_prior(site, log.exp()), log)
-            for child, prior in chains.items():
-                if name in prior.kernel and isinstance(belief := beliefs[child], ChainBelief):
-                    slope = slope + belief.slope[prior.kernel.index(name)]
-            sign, last = float(slope.sign()), self.steps.get(name)
-            size = FIRST_STEP if last is None else abs(last) * (1.3 if last * sign > 0 else 0.5)
-            self.steps[name] = sign * min(max(size, LEAST_STEP), MOST_STEP)
-            moved[name] = PointBelief((log.detach() + self.steps[name]).exp())
-        self.count += 1
-        for prior in chains.values() if self.count == SURVEY_AT else ():
-            moved |= prior.survey(beliefs)
-        return moved
-
-    def slow_down(self) -> None:
-        self.steps = {name: step / 3 for name, step in self.steps.items()}
+class _ChainGuide(SmoothedChain):
+    def belief(self, beliefs: Known) -> Belief:
+        return ChainBelief.of(self).map(Tensor.detach)

@@ -1,73 +1,72 @@
-"""The family of a latent site's belief, and that belief before any data."""
-
-from collections.abc import Mapping
+"""The one place that decides which kind of latent a site is."""
 
 import torch
-from pyro.distributions import constraints
 
 from pyrotensor.distributions import SpikeAndSlab
-from pyrotensor.errors import UnsupportedError
-from pyrotensor.latents.chain import chain_at, first_point, is_chain
-from pyrotensor.latents.families import (
-    Belief,
-    ChainBelief,
-    GaussianBelief,
-    PrecisionBelief,
-)
-from pyrotensor.latents.tilted import SparsePrior
-from pyrotensor.ops.gaussian import invert
-from pyrotensor.tracing.reader import Site
-from pyrotensor.tracing.record import replay
+from pyrotensor.distributions.bounds import Bounds
+from pyrotensor.distributions.matern import MaternChain
+from pyrotensor.errors import unsupported
+from pyrotensor.latents.base import Latent
+from pyrotensor.latents.chain import Chain
+from pyrotensor.latents.gaussian import GaussianBlocks, is_gaussian
+from pyrotensor.latents.gaussian_belief import RealBlocks
+from pyrotensor.latents.parameter import VECTORS, Parameters
+from pyrotensor.latents.point import Point
+from pyrotensor.latents.precision import Precisions, is_precision
+from pyrotensor.latents.sparse import SparseBlocks
+from pyrotensor.latents.tilted import TiltedBlocks
+from pyrotensor.tracing.effects import EFFECTS
+from pyrotensor.tracing.reader import ModelReader, Site
+from pyrotensor.tracing.record import ancestors, sites_of
 
 
-def family(site: Site) -> str:
-    """ "real", "positive", "matrix", "sparse", "chain" or "point", from a latent's prior."""
-    if site.is_point or is_chain(site):
-        return "point" if site.is_point else "chain"
-    if isinstance(site.base, SpikeAndSlab):
-        return "sparse"
-    support = site.fn.support
-    while isinstance(support, torch.distributions.constraints.independent):
-        support = support.base_constraint
-    if isinstance(site.base, torch.distributions.Wishart):
-        return "matrix"
-    if support is constraints.real:
-        return "real"
-    if (
-        not support.is_discrete
-        and getattr(support, "lower_bound", None) == 0
-        and not hasattr(support, "upper_bound")
-    ):
-        return "positive"
-    raise UnsupportedError(
-        f"site {site.name!r}: no method can fit a {type(site.base).__name__} prior. "
-        "Sample a real or a positive latent, and transform it"
+def latents_of(reader: ModelReader) -> dict[str, Latent]:
+    """Each latent site's kind, in the model's order. That depends on its prior, and on what reads it."""
+    beside = ancestors([site.tensors for site in reader.observed.values()], lambda node: node.op in EFFECTS)
+    unconjugate = {
+        name
+        for name in sites_of([node for node in beside if node.op == "sample"])
+        if len(reader.latent[name].shape) < 2  # a table is no parameter of a likelihood
+    }
+    latents = {}
+    for name, site in reversed(reader.latent.items()):  # children come first
+        latent = latents[name] = _kind(site, reader, name in unconjugate)
+        unconjugate |= {parent for parent in latent.parents if not latent.is_conjugate_to(parent)}
+    return dict(reversed(latents.items()))
+
+
+def _kind(site: Site, reader: ModelReader, unconjugate: bool) -> Latent:
+    fn, in_predictor = site.base, site.name in reader.operands
+    if site.is_point:
+        return Point(site)
+    if isinstance(fn, MaternChain):
+        return Chain(site)
+    if isinstance(fn, SpikeAndSlab):
+        return SparseBlocks(site)
+    if is_gaussian(site) and (in_predictor or not unconjugate):
+        return GaussianBlocks(site, reader.latent)
+    if is_precision(site) and not (unconjugate if fn.event_shape else in_predictor):
+        return Precisions(site)
+    support = _support(site)
+    if not in_predictor and support is not None:
+        return Parameters(site, support)
+    if isinstance(support, Bounds) and not fn.event_shape:
+        return TiltedBlocks(site, support)
+    if isinstance(support, Bounds) and not any(support.sides):
+        return RealBlocks(site)
+    raise unsupported(
+        site.name, f"its prior is a {type(fn).__name__}; sample continuous numbers, and transform them"
     )
 
 
-def prior_belief(site: Site, beliefs: Mapping[str, Belief]) -> Belief:
-    """The belief with the moments of a site's prior, at its parents' means. A missing moment is 1."""
-    values, fn, kind = {name: belief.mean for name, belief in beliefs.items()}, site.base, family(site)
-    if kind == "matrix":
-        df, scale = replay((fn.df, fn.covariance_matrix), values)
-        return PrecisionBelief((df / 2).expand(site.shape[:-2]), (invert(scale) / 2).expand(site.shape))
-    if kind == "point":
-        return first_point(site)
-    if kind == "chain":
-        return ChainBelief.before_data(chain_at(site, values))
-    if kind == "sparse":
-        return SparsePrior(site).combine(None, {})
-    try:
-        mean, variance = (
-            moment.detach().expand(site.shape) for moment in replay((fn.mean, fn.variance), values)
-        )
-    except NotImplementedError:
-        mean = variance = torch.full(site.shape, torch.nan, dtype=torch.float64, device=site.value.device)
-    variance = variance.nan_to_num(1.0, posinf=1.0)
-    if kind == "positive":
-        mean = mean.nan_to_num(1.0, posinf=1.0)
-        return PrecisionBelief(mean**2 / variance, mean / variance)
-    batch, d = site.shape[: len(site.shape) - site.block_dims], site.blocks[1]
-    if isinstance(fn, torch.distributions.MultivariateNormal) and fn.event_shape[0] == d:
-        return GaussianBelief(mean, replay(fn.covariance_matrix, values).detach().expand(*batch, d, d))
-    return GaussianBelief(mean.nan_to_num(0.0), variance.reshape(*batch, d).diag_embed())
+def _support(site: Site) -> Bounds | str | None:
+    """The numbers' bounds, or the name of the constraint that ties them together."""
+    support = site.base.support
+    while isinstance(support, torch.distributions.constraints.independent):
+        support = support.base_constraint
+    if sites_of(list(vars(support).values())):
+        raise unsupported(site.name, "the bounds of its prior depend on another latent")
+    named = (name for name, known in VECTORS.items() if issubclass(type(known), type(support)))
+    return Bounds.of(support, torch.empty((), device=site.value.device).expand(site.shape)) or next(
+        named, None
+    )

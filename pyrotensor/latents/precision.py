@@ -1,142 +1,197 @@
-"""The precision of a Gaussian site, as a function of its Gamma and Wishart parents."""
+"""Precisions under a Gamma or a Wishart prior, which are conjugate to the Gaussians that they scale."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import Any, cast
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self, cast
 
+import pyro.distributions as dist
 import torch
+from pyro.distributions import constraints
 from torch import Tensor
 
-from pyrotensor.latents.base import take_rows
-from pyrotensor.latents.families import Belief, PrecisionBelief
+from pyrotensor import settings
+from pyrotensor.distributions.wishart import Wishart
+from pyrotensor.latents.base import Child, Dependence, Natural, Parameter, Role, Shared
+from pyrotensor.latents.belief import Belief, Known
+from pyrotensor.latents.conditional import Conditional
 from pyrotensor.ops.gaussian import invert, log_det
+from pyrotensor.ops.random import Random
 from pyrotensor.tracing.reader import Site
-from pyrotensor.tracing.record import replay, sites_of, unbroadcast, unsupported
-
-Values = Mapping[str, Tensor]
 
 
 def is_precision(site: Site) -> bool:
-    return type(site.base).__name__ in ("Gamma", "Exponential", "Chi2", "Wishart")
+    kinds = torch.distributions.Gamma | torch.distributions.Exponential | torch.distributions.Wishart
+    return isinstance(site.base, kinds) and not site.parents
 
 
-def precision_prior(site: Site) -> PrecisionBelief:
-    """A Gamma or Wishart site's prior."""
-    fn = site.base
-    if sites_of(list(vars(fn).values())):
-        raise unsupported(site.name, "the prior of a precision depends on another latent")
-    if isinstance(fn, torch.distributions.Wishart):
-        rate = invert(fn.covariance_matrix.detach().double()) / 2
-        return PrecisionBelief((fn.df.detach().double() / 2).expand(site.shape[:-2]), rate.expand(site.shape))
-    rate = fn.rate.detach().double().expand(site.shape)
-    shape = fn.concentration.detach().double() if hasattr(fn, "concentration") else torch.ones_like(rate)
-    return PrecisionBelief(shape.expand(site.shape), rate)
+@dataclass(frozen=True, eq=False)
+class PrecisionBelief(Belief):
+    """A Wishart, with density |P|^(shape - (d + 1) / 2) exp(-trace(rate P)), or a Gamma, its 1 x 1 case.
 
-
-class Precision:
-    """P, of shape (..., e, e) and not broadcast, for a `Normal` (e = 1) or a `MultivariateNormal`.
-
-    The site's log density is `count` log|P| / 2 - trace(P `scatter`) / 2, summed over P's leading
-    axes, where `count` events have the summed squared deviations `scatter`.
+    A Gamma's `rate` has the axes of `shape`; a Wishart's has (d, d) after them.
     """
 
-    def __init__(self, fn: Any) -> None:
-        self.is_scale = isinstance(fn, torch.distributions.Normal)
-        self.record = unbroadcast(fn.scale if self.is_scale else fn.precision_matrix)
-        self.parents = sites_of(self.record)
-        self._own_shape: torch.Size | None = None  # where P is its one parent, in another shape
+    family = "precision"
 
-    def at(self, values: Values) -> Tensor:
-        if self._own_shape is not None:
-            return values[min(self.parents)].reshape(self._own_shape)
-        value = replay(self.record, values)
-        return value.pow(-2)[..., None, None] if self.is_scale else value
+    shape: Tensor
+    rate: Tensor
 
-    def mean(self, beliefs: Mapping[str, Belief]) -> Tensor:
-        return self.at(self._means(beliefs))
+    @property
+    def is_matrix(self) -> bool:
+        return self.rate.dim() > self.shape.dim()
 
-    def is_conjugate(self, latent: Mapping[str, Site]) -> bool:
-        """Whether, for each parent t, P is proportional to t and log|P| is linear in log t."""
-        if not all(is_precision(latent[name]) for name in self.parents):
-            return False
-        first, second = ({name: _probe(latent[name], seed) for name in self.parents} for seed in (1, 2))
-        for name in self.parents:
-            a, b = first[name], second[name]
-            if len(self.parents) == 1 and self._is_itself(latent[name], a):
-                return True
-            matrix = isinstance(latent[name].base, torch.distributions.Wishart)
-            at_a, at_b, at_sum = (self.at({**first, name: value}) for value in (a, b, a + b))
-            if not torch.allclose(at_sum, at_a + at_b, rtol=1e-6, atol=1e-9 * float(at_sum.abs().max())):
-                return False
-            if matrix:  # P must be a multiple of the Wishart matrix itself
-                ratio = at_a @ invert(a) if _repeats(at_a, a) else at_a * math.nan
-                linear = torch.allclose(
-                    ratio, ratio[..., :1, :1] * torch.eye(ratio.shape[-1]).to(ratio), atol=1e-6
-                )
+    @cached_property
+    def mean(self) -> Tensor:
+        return self.shape[..., None, None] * invert(self.rate) if self.is_matrix else self.shape / self.rate
+
+    @property
+    def variance(self) -> Tensor:
+        return self.distribution().variance
+
+    @cached_property
+    def geometric_mean(self) -> Tensor:
+        """The multiple of the mean whose log determinant is the expected one."""
+        ratio = self._halves().digamma().mean(-1).exp() / self.shape
+        return self.mean * (ratio[..., None, None] if self.is_matrix else ratio)
+
+    def divergence(self, prior: "PrecisionBelief") -> Tensor:
+        """KL(self || prior)."""
+        rate, prior_rate = (b.rate if b.is_matrix else b.rate[..., None, None] for b in (self, prior))
+        trace = (prior_rate * invert(rate)).sum((-1, -2))
+        return (
+            (self.shape - prior.shape) * self._halves().digamma().sum(-1)
+            + (prior._halves().lgamma() - self._halves().lgamma()).sum(-1)
+            + prior.shape * (log_det(rate) - log_det(prior_rate))
+            + self.shape * (trace - rate.shape[-1])
+        ).sum()
+
+    def distribution(self, dtype: torch.dtype = torch.float64) -> Any:
+        if self.is_matrix:
+            scale_tril = torch.linalg.cholesky(invert(2 * self.rate))
+            return Wishart((2 * self.shape).to(dtype), scale_tril=scale_tril.to(dtype))
+        return dist.Gamma(self.shape.to(dtype, copy=True), self.rate.to(dtype, copy=True))
+
+    def guide_parameters(self) -> dict[str, Tensor]:
+        mean = (
+            {"loc_tril": torch.linalg.cholesky(self.mean)} if self.is_matrix else {"loc": self.mean.clone()}
+        )
+        return mean | {"concentration": self.shape.clone()}
+
+    def drawn(self, value: Tensor) -> "PrecisionDraw":
+        rate = self.shape[..., None, None] * invert(value) if self.is_matrix else self.shape / value
+        draw = PrecisionDraw(self.shape, rate)
+        vars(draw)["mean"] = value
+        return draw
+
+    def _halves(self) -> Tensor:
+        """shape, shape - 1/2, ...: the arguments of the multivariate gamma function."""
+        d = self.rate.shape[-1] if self.is_matrix else 1
+        return self.shape[..., None] - torch.arange(d, dtype=self.shape.dtype, device=self.shape.device) / 2
+
+
+class PrecisionDraw(PrecisionBelief):
+    """A sampler's present value, as the mean of a belief."""
+
+    def distribution(self, dtype: torch.dtype = torch.float64) -> Any:
+        return dist.Delta(self.mean.to(dtype, copy=True))
+
+
+class Precisions(Shared):
+    """A child that is not conjugate sends the Gamma that has its log density's two derivatives."""
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        fn = site.base
+        if isinstance(fn, torch.distributions.Wishart):
+            shape, rate = fn.df.detach().double() / 2, invert(fn.covariance_matrix.detach().double()) / 2
+            self.before = PrecisionBelief(shape.expand(site.shape[:-2]), rate.expand(site.shape))
+        else:
+            rate = fn.rate.detach().double().expand(site.shape)
+            shape = (
+                fn.concentration.detach().double() if hasattr(fn, "concentration") else torch.ones_like(rate)
+            )
+            self.before = PrecisionBelief(shape.expand(site.shape), rate)
+
+    def prior(self, beliefs: Known) -> Belief:
+        return self.before
+
+    def matching(self, belief: Belief, beliefs: Known) -> Belief:
+        return belief if isinstance(belief, PrecisionBelief) else self._with(belief.mean, belief.variance)
+
+    def summary(self, draws: Tensor, beliefs: Known) -> Belief:
+        return self._with(draws.mean(0), (draws - draws.mean(0)).square().mean(0))
+
+    def update(self, beliefs: Known, children: Sequence[Child]) -> Belief:
+        belief, others = self._conjugate_part(beliefs, children)
+        if not others:
+            return belief
+        t = beliefs[self.name].mean
+        _, slope, curvature = Conditional(others).derivatives(t, jointly=False)
+        # The floor keeps both parts positive, and a step short, where the density is not concave.
+        shape = torch.maximum(t**2 * curvature, 2 * t * slope.abs())
+        return PrecisionBelief(belief.shape + shape, belief.rate + shape / t - slope)
+
+    def draw(self, beliefs: Known, children: Sequence[Child], random: Random) -> Belief:
+        belief, others = self._conjugate_part(beliefs, children)
+        shape, rate = belief.shape, belief.rate
+        if not others:
+            return belief.drawn(
+                random.wishart(shape, rate) if belief.is_matrix else random.gamma(shape) / rate
+            )
+        of_log = Conditional(others, torch.exp, lambda log: [shape * log - rate * log.exp()])
+        return belief.drawn(
+            of_log.draw(beliefs[self.name].mean.log(), shape.polygamma(1).sqrt(), random).exp()
+        )
+
+    def divergence(self, beliefs: Known) -> Tensor:
+        return cast(PrecisionBelief, beliefs[self.name]).divergence(self.before)
+
+    def natural(self, belief: Belief) -> Natural:
+        own = cast(PrecisionBelief, belief)
+        return own.shape, own.rate
+
+    def from_natural(self, natural: Natural) -> Belief:
+        return PrecisionBelief(*natural)
+
+    def given(self, belief: Belief) -> Self:
+        given = copy(self)
+        given.before = cast(PrecisionBelief, belief)
+        return given
+
+    def guide(self, param: Parameter, values: Mapping[str, Tensor]) -> Any:
+        if self.before.is_matrix:
+            df = 2 * param("concentration", constraints.greater_than((self.shape[-1] - 1) / 2))
+            root = param("loc_tril", constraints.lower_cholesky)
+            return Wishart(df, scale_tril=root / df.sqrt()[..., None, None])
+        concentration = param("concentration", constraints.positive)
+        return dist.Gamma(concentration, concentration / param("loc", constraints.positive))
+
+    def guide_start(self, beliefs: Known, role: Role) -> Belief:
+        mean = self.before.mean
+        if role.is_noise:
+            mean = torch.full_like(mean, settings.FIRST_NOISE_PRECISION)
+        elif role.multiplied:
+            mean = mean * (0.5 + torch.rand_like(mean))
+        narrow = PrecisionBelief(self.before.shape + settings.GUIDE_WIDTH**-2 / 2, self.before.rate)
+        return PrecisionBelief(narrow.shape, narrow.drawn(mean).rate)
+
+    def _conjugate_part(
+        self, beliefs: Known, children: Sequence[Child]
+    ) -> tuple[PrecisionBelief, list[Dependence]]:
+        """The prior times the conjugate children's messages, and the other children."""
+        (shape, rate), others = self.natural(self.before), []
+        for child in children:
+            if (message := child.message_to(self.name, beliefs)) is None:
+                others.append(child.dependence_on(self.name, beliefs))
             else:
-                between = self.at({**first, name: (a * b).sqrt()})
-                linear = torch.allclose(2 * log_det(between), log_det(at_a) + log_det(at_b), atol=1e-6)
-            if not linear:
-                return False
-        return True
+                shape, rate = shape + message[0], rate + message[1]
+        return PrecisionBelief(shape, rate), others
 
-    def message(
-        self, parent: str, beliefs: Mapping[str, Belief], count: Tensor, scatter: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """What to add to a parent's shape and rate. Both are derivatives of the log density."""
-        belief = cast(PrecisionBelief, beliefs[parent])
-        if self._own_shape is not None:
-            return (count / 2).reshape(belief.shape.shape), (scatter / 2).reshape(belief.rate.shape)
-        values = self._means(beliefs)
-        with torch.enable_grad():
-            t = values[parent] = values[parent].clone().requires_grad_()
-            precision = self.at(values)
-            (slope,) = torch.autograd.grad((count * log_det(precision)).sum() / 2, t, retain_graph=True)
-            (rate,) = torch.autograd.grad((precision * scatter).sum() / 2, t)
-        if belief.is_matrix:
-            return (slope * t.detach()).sum((-1, -2)) / t.shape[-1], (rate + rate.mT) / 2
-        return slope * t.detach(), rate
-
-    def expected_log_density(self, beliefs: Mapping[str, Belief], count: Tensor, scatter: Tensor) -> Tensor:
-        typical = {
-            name: b.geometric_mean for name in self.parents if isinstance(b := beliefs[name], PrecisionBelief)
-        }
-        normaliser = log_det(self.at(typical)) - scatter.shape[-1] * math.log(2 * math.pi)
-        return ((count * normaliser).sum() - (self.mean(beliefs) * scatter).sum()) / 2
-
-    def take(self, rows: Tensor, dims: int) -> "Precision":
-        """That of some rows of a table with `dims` axes."""
-        taken = copy(self)
-        taken.record = take_rows(self.record, rows, dims + (not self.is_scale))
-        taken._own_shape = self._own_shape if taken.record is self.record else None
-        return taken
-
-    def _is_itself(self, parent: Site, probe: Tensor) -> bool:
-        """The usual case, which needs neither the record nor its derivatives."""
-        value = self.at({parent.name: probe})
-        size = probe.shape[-1] if isinstance(parent.base, torch.distributions.Wishart) else 1
-        same = value.numel() == probe.numel() and value.shape[-1] == size
-        if same and torch.allclose(value.flatten(), probe.flatten(), rtol=1e-12, atol=0):
-            self._own_shape = value.shape
-        return self._own_shape is not None
-
-    def _means(self, beliefs: Mapping[str, Belief]) -> dict[str, Tensor]:
-        return {name: beliefs[name].mean for name in self.parents}
-
-
-def _probe(site: Site, seed: int) -> Tensor:
-    """An arbitrary value in a precision's support."""
-    generator = torch.Generator().manual_seed(seed)
-    value = torch.rand(site.shape, generator=generator, dtype=torch.float64, device="cpu").to(
-        site.value.device
-    )
-    if isinstance(site.base, torch.distributions.Wishart):
-        return value @ value.mT + torch.eye(site.shape[-1]).to(value)
-    return (4 * value - 2).exp()
-
-
-def _repeats(matrices: Tensor, parent: Tensor) -> bool:
-    """Whether the parent's matrices broadcast to these."""
-    pairs = zip(reversed(matrices.shape), reversed(parent.shape), strict=False)
-    return matrices.shape[-2:] == parent.shape[-2:] and all(own in (1, size) for size, own in pairs)
+    def _with(self, mean: Tensor, variance: Tensor) -> PrecisionBelief:
+        shape = (mean**2 / variance).clamp(max=1e12)
+        if not self.before.is_matrix:
+            return PrecisionBelief(shape, shape / mean)
+        shape = shape.diagonal(dim1=-2, dim2=-1).mean(-1).clamp(min=mean.shape[-1] / 2)
+        return PrecisionBelief(shape, shape[..., None, None] * invert(mean))

@@ -1,96 +1,185 @@
-"""A prior that is not Gaussian, as one site of expectation propagation for each number."""
+"""Rows under any continuous prior on single numbers, such as a Laplace or a half-normal."""
 
-from collections.abc import Mapping
-from copy import copy
-from typing import Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import itemgetter
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor
 
-from pyrotensor.latents.base import BlockPrior, take_rows
-from pyrotensor.latents.families import Belief, GaussianBelief, SparseBelief
-from pyrotensor.ops.compiled.dispatch import known_true
-from pyrotensor.ops.gaussian import Message
+from pyrotensor import settings
+from pyrotensor.distributions.bounds import Bounds, Transformed
+from pyrotensor.distributions.rebuilding import rows_of
+from pyrotensor.latents.base import Dependence, Natural, Parameter, Role, detached
+from pyrotensor.latents.belief import Belief, Known, typical_values
+from pyrotensor.latents.gaussian_belief import GaussianBelief, gaussian_guide
+from pyrotensor.latents.prior_sites import SiteBlocks, cavity_of
+from pyrotensor.latents.scalar_prior import ScalarPrior
+from pyrotensor.ops.gaussian import Message, cholesky, invert, rescaled_covariance
+from pyrotensor.ops.random import Random
+from pyrotensor.ops.slices import Entries, slice_rows
 from pyrotensor.tracing.reader import Site
-from pyrotensor.tracing.record import sites_of, unbroadcast, unsupported
 
-STEP = 0.5  # the weight of a new site against the last one
-FROM_SCRATCH, GOING_ON = 30, 2  # the most refits of the sites in one update
-SETTLED = 1e-3  # standard deviations, between a belief's mean and the tilted one
-WIDEST, NARROWEST = 1e2, 1e-8  # a site's variance, as a multiple of the prior's
+MATCHINGS = 6  # rounds of finding the sites that go with given moments
 
 
-def is_sparse(site: Site) -> bool:
-    return hasattr(site.base, "tilted")
+@dataclass(frozen=True, eq=False)
+class TiltedBelief(GaussianBelief):
+    """`mean` is that of the cavity times the prior, so it lies between `lower` and `upper`, as draws do."""
+
+    family = "tilted"
+
+    site_precision: Tensor
+    site_shift: Tensor
+    lower: Tensor
+    upper: Tensor
+
+    @property
+    def bounds(self) -> Bounds:
+        return Bounds(self.lower, self.upper)
+
+    @cached_property
+    def free(self) -> GaussianBelief:
+        """The Gaussian whose image between the bounds has these means and variances."""
+        loc, variance = self.bounds.matching(self.mean, self.variance)
+        return GaussianBelief(loc, rescaled_covariance(self.covariance, variance))
+
+    def distribution(self, dtype: torch.dtype = torch.float64) -> Any:
+        gaussian, bounds = self.free.distribution(dtype), self.bounds.map(lambda end: end.to(dtype))
+        return Transformed(gaussian, bounds) if any(bounds.sides) else gaussian
+
+    def guide_parameters(self) -> dict[str, Tensor]:
+        return self.free.guide_parameters()
+
+    def from_noise(self, noise: Tensor) -> Tensor:
+        return self.bounds(self.free.from_noise(noise))
+
+    def mirrored(self, value: Tensor) -> Tensor:
+        return self.bounds(self.free.mirrored(self.bounds.inv(value)))
 
 
-class SparsePrior(BlockPrior):
-    """Its distribution has the message rule `tilted(precision, shift)`, as `SpikeAndSlab` does."""
+class TiltedBlocks(SiteBlocks):
+    """Under any continuous distribution of single numbers."""
 
-    def __init__(self, site: Site) -> None:
+    believes = TiltedBelief
+    turns = False
+
+    def __init__(self, site: Site, bounds: Bounds) -> None:
         super().__init__(site)
-        if sites_of(list(vars(site.base).values())):
-            raise unsupported(site.name, f"its {type(site.base).__name__} prior depends on another latent")
-        self.fn, self.going_on = copy(site.base), GOING_ON
-        for key in self.fn.arg_constraints:
-            setattr(self.fn, key, unbroadcast(getattr(self.fn, key)).double())
+        self.bounds = bounds
+        self._taken: Tensor | None = None
+        self._kept: tuple[list[Belief], ScalarPrior] | None = None
 
-    def message(self, beliefs: Mapping[str, Belief]) -> Message:
-        return self._last(beliefs).sites()
+    def prior(self, beliefs: Known) -> Belief:
+        mean, variance = self._scalar(beliefs).moments
+        gaussian = GaussianBelief.independent(mean, variance, self.block_dims)
+        return self._belief(mean, gaussian, (1 / variance, mean / variance))
 
-    def combine(self, evidence: Message | None, beliefs: Mapping[str, Belief]) -> GaussianBelief:
-        """All sites are refitted at once, so they are damped. None gets a negative precision."""
-        if evidence is None:
-            return self._last({})
-        belief = self._last(beliefs)
-        precision, shift = belief.site_precision, belief.site_shift
-        bounds = [1 / (self.fn.variance * ratio) for ratio in (WIDEST, NARROWEST)]
-        for _ in range(self.going_on if belief is beliefs.get(self.name) else FROM_SCRATCH):
-            sites = Message(precision.reshape(-1, self.d).diag_embed(), shift.reshape(-1, self.d))
-            gaussian = GaussianBelief.from_message(evidence + sites, self.shape, self.block_dims)
-            cavity = _cavity(gaussian, precision, shift)
-            tilted = self.fn.tilted(*cavity)
-            belief = SparseBelief(gaussian.mean, gaussian.covariance, tilted.probability, precision, shift)
-            moved = (tilted.mean - belief.mean).square() / belief.variance
-            new = (1 / tilted.variance - cavity[0]).clamp(*bounds)
-            if known_true(torch.maximum(moved.sqrt(), (new - precision).abs() * belief.variance) < SETTLED):
-                break
-            shift = shift.lerp(tilted.mean * (new + cavity[0]) - cavity[1], STEP)
-            precision = precision.lerp(new, STEP)
-        return belief
+    def prior_variance(self, beliefs: Known) -> Tensor:
+        return self._scalar(beliefs).moments[1]
 
-    def divergence(self, beliefs: Mapping[str, Belief]) -> Tensor:
-        """As EP estimates it: each site stands for the prior, scaled to give its cavity that integral."""
-        belief = self._last(beliefs)
-        mean, variance = belief.mean, belief.variance
-        log_site = belief.site_shift * mean - belief.site_precision * (mean**2 + variance) / 2
-        log_gaussian = ((2 * torch.pi * variance).log() + mean**2 / variance) / 2
-        log_tilted = self.fn.tilted(*_cavity(belief, belief.site_precision, belief.site_shift)).log_evidence
-        return -(log_site + log_tilted - log_gaussian).sum() - belief.entropy()
+    def tilt(
+        self, cavity: Natural, gaussian: GaussianBelief, sites: Natural, beliefs: Known
+    ) -> tuple[Any, ...]:
+        log_integral, mean, variance = self._scalar(beliefs).tilted(*cavity, gaussian)
+        return log_integral, mean, variance, self._belief(mean, gaussian, sites)
 
-    def steady(self) -> Self:
-        steady = copy(self)
-        steady.going_on = 1
-        return steady
+    def matching(self, belief: Belief, beliefs: Known) -> Belief:
+        """Its sites are found by moving each cavity until its product with the prior has these moments."""
+        if belief.mean.shape != self.shape:  # it has only the first rows
+            return self.take(torch.arange(len(belief.mean), device=belief.mean.device)).matching(
+                belief, beliefs
+            )
+        if self._is_own(belief):
+            return belief
+        prior, own = self._scalar(beliefs), GaussianBelief.like(belief, self.block_dims)
+        own = GaussianBelief(self.bounds.inside(own.mean, own.variance), own.covariance)
+        least, precision = 1 / (settings.WIDEST_SITE * prior.moments[1]), 1 / own.variance
+        sites = torch.minimum(1 / prior.moments[1], precision), prior.moments[0] / prior.moments[1]
+        for _ in range(MATCHINGS):
+            cavity = cavity_of(own, *sites)
+            _, mean, variance = prior.tilted(*cavity, own)
+            new = (1 / variance - cavity[0]).maximum(least).minimum(precision)
+            sites = new, mean * (new + cavity[0]) - cavity[1]
+        return self._belief(own.mean, own, sites)
+
+    def summary(self, draws: Tensor, beliefs: Known) -> Belief:
+        return self.matching(GaussianBelief.of_draws(draws, self.site), beliefs)
+
+    def draw_given(
+        self, evidence: Message | None, entries: Sequence[Entries], beliefs: Known, random: Random
+    ) -> Belief:
+        """Between bounds, a row moves one number at a time, or the nearest bound would stop every step."""
+        prior, rows = self._scalar(beliefs), beliefs[self.name].mean
+        rows = torch.where(prior.bounds.contains(rows), rows, prior.moments[0]).reshape(-1, self.d)
+        gaussian = evidence or self._as_message(0 * rows, 0 * rows)
+        precision = gaussian.precision + prior.moments[1].reshape(-1, self.d).reciprocal().diag_embed()
+        precision = sum((own.curvature() for own in entries), precision)
+        if any(prior.bounds.sides):
+            precision = precision.diagonal(dim1=1, dim2=2).diag_embed()
+
+        def log_prior(candidates: Tensor) -> Tensor:
+            return prior.log_prob(candidates.reshape(-1, *self.shape)).reshape(candidates.shape).sum(-1)
+
+        rows = slice_rows(rows, cholesky(invert(precision)), gaussian, log_prior, entries, random)
+        return beliefs[self.name].drawn(rows.reshape(self.shape))
+
+    def dependence_on(self, parent: str, beliefs: Known) -> Dependence:
+        belief, values = beliefs[self.name], typical_values(beliefs, self.parents)
+        nodes, weights = belief.mean[None], torch.ones_like(belief.mean)
+        if isinstance(belief, TiltedBelief):
+            cavity = cavity_of(belief, belief.site_precision, belief.site_shift)
+            nodes, weights = self._scalar(beliefs).nodes(*cavity, belief)
+            nodes = torch.where(weights > 1e-12, nodes, belief.mean)
+        return Dependence(
+            lambda value: [(weights * self._at(values | {parent: value}).log_prob(nodes)).sum(0)]
+        )
 
     def take(self, rows: Tensor) -> Self:
         taken = super().take(rows)
-        taken.fn = copy(self.fn)
-        for key in self.fn.arg_constraints:
-            setattr(taken.fn, key, take_rows(getattr(self.fn, key), rows, len(self.shape)))
+        taken.bounds, taken._taken, taken._kept = self.bounds.map(itemgetter(rows)), rows, None
         return taken
 
-    def _last(self, beliefs: Mapping[str, Belief]) -> SparseBelief:
-        """The latent's belief, or with none yet, the Gaussian with the prior's moments."""
-        if isinstance(belief := beliefs.get(self.name), SparseBelief):
-            return belief
-        nothing = self.fn.mean.new_zeros(())
-        _, mean, variance, probability = (x.expand(self.shape) for x in self.fn.tilted(nothing, nothing))
-        batch = self.shape[: len(self.shape) - self.block_dims]
-        covariance = variance.reshape(*batch, self.d).diag_embed()
-        return SparseBelief(mean, covariance, probability, 1 / variance, mean / variance)
+    def guide(self, param: Parameter, values: Mapping[str, Tensor]) -> Any:
+        return _TiltedGuide(gaussian_guide(param, self.block_dims), self)
+
+    def guide_start(self, beliefs: Known, role: Role) -> Belief:
+        """A mean that is near a bound gets no more variance than its distance from it allows."""
+        prior = cast(TiltedBelief, self.prior(beliefs))
+        free = prior.free.narrowed(role._replace(warmed=None))
+        if role.warmed is not None:
+            free = replace(free, mean=self.bounds.inv(role.warmed.mean))
+        mean, variance = self.bounds.moments(free.mean, free.variance)
+        return replace(prior, mean=mean, covariance=rescaled_covariance(free.covariance, variance))
+
+    def _is_own(self, belief: Belief) -> bool:
+        if not isinstance(belief, TiltedBelief) or belief.block_dims != self.block_dims:
+            return False
+        return torch.equal(belief.lower, self.bounds.lower) and torch.equal(belief.upper, self.bounds.upper)
+
+    def _belief(self, mean: Tensor, gaussian: GaussianBelief, sites: Natural) -> TiltedBelief:
+        return TiltedBelief(mean, gaussian.covariance, *sites, self.bounds.lower, self.bounds.upper)
+
+    def _at(self, values: Mapping[str, Tensor]) -> Any:
+        fn = self.site.at(values)
+        return fn if self._taken is None else rows_of(fn, self._taken, self.site.shape)
+
+    def _scalar(self, beliefs: Known) -> ScalarPrior:
+        """The prior at its parents' typical values, which is kept until one of those changes."""
+        above = [beliefs[name] for name in sorted(self.parents)]
+        if self._kept is None or self._kept[0] != above:
+            self._kept = above, ScalarPrior(self._at(typical_values(beliefs, self.parents)), self.bounds)
+        return self._kept[1]
 
 
-def _cavity(belief: GaussianBelief, precision: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
-    """Each number's marginal with its own site divided out, as a precision and a shift."""
-    return (1 / belief.variance - precision).clamp(min=0), belief.mean / belief.variance - shift
+class _TiltedGuide(Transformed):
+    def __init__(self, gaussian: Any, latent: TiltedBlocks) -> None:
+        super().__init__(gaussian, latent.bounds)
+        self.latent = latent
+
+    def belief(self, beliefs: Known) -> Belief:
+        mean, variance = detached(self.mean), detached(self.variance)
+        covariance = detached(self.covariance_matrix) if self.latent.block_dims else variance[..., None, None]
+        return self.latent.matching(GaussianBelief(mean, covariance), beliefs)

@@ -1,7 +1,7 @@
 """The base class of likelihoods."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 import pyro
@@ -10,25 +10,36 @@ from torch.distributions import constraints
 
 from pyrotensor.data import Observations
 from pyrotensor.declarative import Declarative
-from pyrotensor.latents.families import Belief
+from pyrotensor.latents.belief import Known, typical_values
 from pyrotensor.likelihoods.predictive import OverPredictor, Predictive
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.tracing.record import Traced
 
 
 @dataclass(frozen=True)
-class Likelihood(Declarative):
-    """A subclass defines `distribution`. Fitting and prediction integrate over the predictor numerically."""
+class Likelihood(Declarative, abstract=True):
+    """A subclass defines `distribution`. Fitting and prediction integrate over the predictor numerically.
 
+    A field that holds a decomposition is one more predictor, which `distribution` gets by the field's name.
+    """
+
+    _room = "likelihoods"
     _standardises: ClassVar[bool] = False
+    _noise_size: ClassVar[str] = "std"  # what one over the root of its noise's precision is called
 
     def distribution(self, predictor: Tensor) -> Any:
         """A Pyro distribution of a value for each of `predictor`'s. It may `pyro.sample` its parameters."""
         raise NotImplementedError(f"{type(self).__name__} must define distribution(predictor)")
 
-    def _distribution(self, predictor: Tensor, data: Observations) -> Any:
+    @property
+    def _parts(self) -> dict[str, Any]:
+        """The decompositions of the further predictors, by name."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: own for name, own in values.items() if getattr(own, "_room", None) == "models"}
+
+    def _distribution(self, predictors: Sequence[Tensor], data: Observations) -> Any:
         """`distribution`, for a likelihood that reads the entries' labels."""
-        return self.distribution(predictor)
+        return self.distribution(predictors[0], **dict(zip(self._parts, predictors[1:], strict=True)))
 
     def _units(self, data: Observations, centre: bool) -> Units:
         return Units()
@@ -45,14 +56,23 @@ class Likelihood(Declarative):
             data._refuse(~possible, f"is not a value that the likelihood {self!r} allows")
         return values
 
-    def _given(self, predictor: Tensor, parameters: Mapping[str, Tensor], data: Observations) -> Any:
+    def _given(
+        self, predictors: Sequence[Tensor], parameters: Mapping[str, Tensor], data: Observations
+    ) -> Any:
         """The distribution, with its own parameters fixed."""
         with pyro.poutine.block(), pyro.condition(data=parameters):
-            return self._distribution(predictor, data)
+            return self._distribution(predictors, data)
 
     def _predictive(
-        self, mean: Tensor, variance: Tensor, beliefs: Mapping[str, Belief], data: Observations
+        self,
+        mean: Tensor,
+        variance: Tensor,
+        beliefs: Known,
+        data: Observations,
+        others: Sequence[tuple[Tensor, Tensor]] = (),
     ) -> Predictive:
-        """The distribution of a new value, where the predictor is N(mean, variance)."""
-        parameters = {name: belief.mean for name, belief in beliefs.items()}
-        return OverPredictor(lambda predictor: self._given(predictor, parameters, data), mean, variance)
+        """That of a new value, where the predictor is N(mean, variance), and likewise the `others`."""
+        parameters = typical_values(beliefs, beliefs)
+        return OverPredictor(
+            lambda *predictors: self._given(predictors, parameters, data), mean, variance, others
+        )

@@ -1,9 +1,9 @@
 """Gaussian noise."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import pyro.distributions as dist
 import torch
@@ -11,7 +11,8 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.errors import unknown
-from pyrotensor.latents.families import Belief, PrecisionBelief
+from pyrotensor.latents.belief import Known
+from pyrotensor.latents.precision import PrecisionBelief
 from pyrotensor.likelihoods.base import Likelihood
 from pyrotensor.likelihoods.predictive import Predictive
 from pyrotensor.likelihoods.units import Units
@@ -38,13 +39,13 @@ class Gaussian(Likelihood):
     def distribution(self, predictor: Tensor) -> Any:
         return dist.Normal(predictor, given_or_sampled(NOISE, self.precision, predictor).rsqrt())
 
-    def _distribution(self, predictor: Tensor, data: Observations) -> Any:
+    def _distribution(self, predictors: Sequence[Tensor], data: Observations) -> Any:
         if self.by is not None and self.by not in data.modes:
             raise unknown("mode", self.by, data.modes)
         if self.by is None or not isinstance(self.precision, Gamma):
-            return self.distribution(predictor)
+            return super()._distribution(predictors, data)
         each = self.precision.sample(NOISE, (data.size[self.by],), data).rsqrt()[..., data.index[self.by]]
-        return dist.Normal(predictor, each.squeeze(-2) if each.dim() > 1 else each)
+        return dist.Normal(predictors[0], each.squeeze(-2) if each.dim() > 1 else each)
 
     def _units(self, data: Observations, centre: bool) -> Units:
         mean, std = data._moments
@@ -53,12 +54,13 @@ class Gaussian(Likelihood):
         return Units(mean, std if std > 1e-14 * abs(mean) else abs(mean) or 1.0, self.by).extended(data)
 
     def _predictive(
-        self, mean: Tensor, variance: Tensor, beliefs: Mapping[str, Belief], data: Observations
+        self, mean: Tensor, variance: Tensor, beliefs: Known, data: Observations, others: Sequence[Any] = ()
     ) -> Predictive:
+        if type(self).distribution is not Gaussian.distribution:
+            return super()._predictive(mean, variance, beliefs, data, others)
         if not isinstance(self.precision, Gamma):
             return _Normal(mean, variance, 1 / self.precision)
-        noise = beliefs[NOISE]
-        assert isinstance(noise, PrecisionBelief)
+        noise = cast(PrecisionBelief, beliefs[NOISE])
         # E[1 / precision], which exists from a shape of 1 up.
         spread = noise.rate / torch.maximum(noise.shape - 1, noise.shape / 3)
         return _Normal(mean, variance, spread if self.by is None else spread[data.index[self.by]])

@@ -1,7 +1,7 @@
 """The distribution of a new value, for any likelihood: a mixture over the uncertain predictor."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from statistics import NormalDist
 from typing import Any, Protocol
@@ -9,11 +9,12 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from pyrotensor.distributions.stacked import moments_of
 from pyrotensor.ops import quadrature
 
 TOLERANCE = 1e-7  # of the probability beyond a quantile
 ROUNDS = 200  # of the search for one, at most
-NODES = 71  # of the predictor
+NODES, OTHER_NODES = 71, 5  # of the predictor, and of each further one
 GRID = 512  # points at which a density with no cdf is summed
 
 
@@ -34,9 +35,7 @@ class Mixture:
 
     def __init__(self, parts: Any, weights: Tensor) -> None:
         self.parts, self.weights = parts, weights
-        self.means, variances = (
-            getattr(parts, name).expand(len(weights), -1) for name in ("mean", "variance")
-        )
+        self.means, variances = (own.expand(len(weights), -1) for own in moments_of(parts))
         self.mean = weights @ self.means
         self.mean_variance = weights @ (self.means - self.mean).square_()
         self.variance = self.mean_variance + weights @ variances
@@ -59,7 +58,12 @@ class Mixture:
                 return self._near(z)._bisect(probability, (low.ceil() - 1).clamp(min=-1), high.ceil())
             return self._near(z)._newton(probability, low, high, (centre + z * std).clamp(low, high))
         except NotImplementedError:
-            return self._sum_density(probability, high)
+            levels = self._levels(high)
+            return (
+                self._sum_density(probability, high)
+                if levels is None
+                else self._sum_levels(probability, levels)
+            )
 
     def _near(self, z: float) -> "Mixture":
         """The same, as it is best for a quantile that is about `z` standard deviations out."""
@@ -93,12 +97,33 @@ class Mixture:
 
     def _inside(self, function: Callable[[Tensor], Tensor], value: Tensor, outside: Any) -> Tensor:
         inside = self.parts.support.check(value)
-        return function(value) if inside.all() else torch.where(inside, function(value), outside)
+        if inside.all():
+            return function(value)
+        safe = self.mean.round() if self.parts.support.is_discrete else self.mean
+        return torch.where(inside, function(torch.where(inside, value, safe)), outside)
+
+    def _levels(self, high: Tensor) -> range | None:
+        """The whole numbers up to `high` that a value can be, where those are few."""
+        support = self.parts.support
+        if not support.is_discrete or not hasattr(support, "lower_bound"):
+            return None
+        top = min(high.max(), torch.as_tensor(getattr(support, "upper_bound", math.inf)).max())
+        levels = range(int(torch.as_tensor(support.lower_bound).min()), math.ceil(top) + 1)
+        return levels if len(levels) <= GRID else None
+
+    def _sum_levels(self, probability: float, levels: range) -> Tensor:
+        total, quantile = torch.zeros_like(self.mean), torch.full_like(self.mean, levels[0])
+        for level in levels[:-1]:
+            total += self._density(torch.full_like(total, level))
+            quantile += (short := total < probability)
+            if not short.any():
+                break
+        return quantile
 
     def _sum_density(self, probability: float, high: Tensor) -> Tensor:
         """Sum the density over cells that are narrowest near the centre, and grow outward."""
         median = len(self.weights) // 2
-        centre = self.parts.mean.expand(len(self.weights), -1)[median].nan_to_num(0.0)
+        centre = self.means[median].nan_to_num(0.0)
         discrete = self.parts.support.is_discrete
         # The height of the density at its centre gives a width even where there is no variance.
         peak = self._density(centre.round() if discrete else centre)
@@ -107,7 +132,11 @@ class Mixture:
             torch.maximum(30 * (high - centre).abs() / width, torch.full_like(width, 30.0)).clamp(max=1e6)
         )
         edges = centre + width * torch.sinh(torch.linspace(-1, 1, GRID + 1).to(centre)[:, None] * reach)
-        edges = edges.clamp(min=getattr(self.parts.support, "lower_bound", -math.inf))
+        low, top = (
+            torch.as_tensor(getattr(self.parts.support, name, end)).to(edges).expand_as(self.means)
+            for name, end in (("lower_bound", -math.inf), ("upper_bound", math.inf))
+        )
+        edges = edges.clamp(low.amin(0), top.amax(0) + discrete)
         if discrete:  # a cell holds the whole numbers from its left edge to before its right one
             edges = edges.ceil()
         points = ((edges[:-1] + edges[1:] - 1) / 2).round() if discrete else (edges[:-1] + edges[1:]) / 2
@@ -126,24 +155,52 @@ class Mixture:
 
 
 class OverPredictor(Mixture):
-    """`given(f)`, averaged over f ~ N(mean, variance) by the trapezoid rule."""
+    """`given(f, *others)`, averaged over f ~ N(mean, variance) by the trapezoid rule.
 
-    def __init__(self, given: Callable[[Tensor], Any], mean: Tensor, variance: Tensor) -> None:
+    Each of the `others` has a mean and a variance too, and gets a few Gauss-Hermite nodes.
+    """
+
+    def __init__(
+        self,
+        given: Callable[..., Any],
+        mean: Tensor,
+        variance: Tensor,
+        others: Sequence[tuple[Tensor, Tensor]] = (),
+    ) -> None:
         self.given, self.predictor = given, (mean, variance)
+        self.others, self.shares = quadrature.grid(
+            [(own, spread.sqrt()) for own, spread in others], OTHER_NODES, mean
+        )
         nodes = torch.linspace(-7, 7, NODES, dtype=mean.dtype, device=mean.device)
-        super().__init__(given(mean + variance.sqrt() * nodes[:, None]), (-(nodes**2) / 2).softmax(0))
+        super().__init__(*self._at(nodes[:, None], (-(nodes**2) / 2).softmax(0)))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return quadrature.tilt(lambda f: self.given(f).log_prob(value), *self.predictor).log_evidence
+        def log_evidence(others: Sequence[Tensor]) -> Tensor:
+            def log_density(f: Tensor) -> Tensor:
+                fn = self.given(f, *others)
+                return torch.where(fn.support.check(value), fn.log_prob(value), -math.inf)
+
+            return quadrature.tilt(
+                log_density, *self.predictor, evaluate=lambda _, f: log_density(f)
+            ).log_evidence
+
+        each = torch.stack([log_evidence([own[k] for own in self.others]) for k in range(len(self.shares))])
+        return (each + self.shares.log()[:, None]).logsumexp(0)
+
+    def _at(self, nodes: Tensor, weights: Tensor) -> tuple[Any, Tensor]:
+        """The parts and their weights, where f is `nodes` standard deviations from its mean."""
+        f = (self.predictor[0] + self.predictor[1].sqrt() * nodes).repeat_interleave(len(self.shares), 0)
+        others = (own.repeat(len(nodes), 1) for own in self.others)
+        return self.given(f, *others), weights.outer(self.shares).flatten()
 
     def _near(self, z: float) -> Mixture:
         """With its nodes close together near `z`. Sharp noise would make steps in the cdf there."""
-        spacing, (mean, variance), crowded = (
+        spacing, means, crowded = (
             torch.linspace(-6, 6, NODES).to(self.mean),
-            self.predictor,
+            self.means[:: len(self.shares)],
             copy(self),
         )
-        nodes, rising = z + spacing.sinh() / 20, self.means[NODES // 2 + 1] >= self.means[NODES // 2]
-        crowded.weights = (spacing.cosh().log() - nodes**2 / 2).softmax(0)
-        crowded.parts = self.given(mean + torch.where(rising, 1, -1) * variance.sqrt() * nodes[:, None])
+        nodes, rising = z + spacing.sinh() / 20, means[NODES // 2 + 1] >= means[NODES // 2]
+        weights = (spacing.cosh().log() - nodes**2 / 2).softmax(0)
+        crowded.parts, crowded.weights = self._at(torch.where(rising, 1, -1) * nodes[:, None], weights)
         return crowded

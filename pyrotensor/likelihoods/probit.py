@@ -1,6 +1,6 @@
 """Yes/no values."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pyrotensor import distributions
 from pyrotensor.data import Observations
-from pyrotensor.latents.families import Belief
+from pyrotensor.latents.belief import Known
 from pyrotensor.likelihoods.base import Likelihood
 from pyrotensor.likelihoods.predictive import Predictive
 
@@ -22,8 +22,10 @@ class Probit(Likelihood):
         return distributions.Probit(predictor)
 
     def _predictive(
-        self, mean: Tensor, variance: Tensor, beliefs: Mapping[str, Belief], data: Observations
+        self, mean: Tensor, variance: Tensor, beliefs: Known, data: Observations, others: Sequence[Any] = ()
     ) -> Predictive:
+        if type(self).distribution is not Probit.distribution:
+            return super()._predictive(mean, variance, beliefs, data, others)
         return _YesNo(mean, variance)
 
 

@@ -26,7 +26,7 @@ class StudentT(Likelihood):
     Each is a number or a Gamma prior. That of `df` is on its excess over 2.
     """
 
-    _standardises = True
+    _standardises, _noise_size = True, "scale"
     df: Gamma | float = Gamma(1.0, 0.5)
     precision: Gamma | float = Gamma(1.0, 0.01)
 

@@ -10,16 +10,18 @@ from torch import Tensor
 
 from pyrotensor import likelihoods, priors
 from pyrotensor.data import Observations
-from pyrotensor.data.timing import binned
+from pyrotensor.data.folds import split_folds
+from pyrotensor.data.timing import binned, reads_times
 from pyrotensor.declarative import Declarative
 from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.guide.mean_field import mean_field
 from pyrotensor.likelihoods.gaussian import NOISE
 from pyrotensor.likelihoods.units import Units
-from pyrotensor.priors.base import bias_site, factor_site, mode_of, require_prior
+from pyrotensor.priors.base import bias_site, factor_site, mode_of, part_prefix, require_prior
 from pyrotensor.priors.matern import SERIES
 from pyrotensor.tracing.effects import contract
 from pyrotensor.tracing.reader import check_size
+from pyrotensor.tracing.statements import Prefixed
 
 FACTORS = priors.Hierarchical()
 BIASES = priors.ARD()
@@ -39,7 +41,7 @@ class Moments(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Decomposition(Declarative):
+class Decomposition(Declarative, abstract=True):
     """A subclass is a frozen dataclass that defines `predictor`.
 
     `factors` is the prior of the labels' rows, or a dict of priors by mode. `bias` adds one offset
@@ -47,6 +49,10 @@ class Decomposition(Declarative):
     `series` adds a process over time for each combination of labels. `time_bins` makes time one more mode.
     """
 
+    _room = "models"
+    _kind: ClassVar[str] = "predictor"  # which posterior it gets
+    _form: ClassVar[str | None] = None  # "cp" or "tucker", where its factors and its core are one of those
+    _takes_frames: ClassVar[bool] = False  # its data are columns of numbers, and not `Observations`
     _method: ClassVar[str | None] = None  # a published system's own
     _bin_rows: ClassVar[priors.Prior | None] = None  # a published system's prior of the time bins' rows
     rank: Any
@@ -74,6 +80,11 @@ class Decomposition(Declarative):
             raise DataError(
                 f"likelihood must be one such as pt.likelihoods.Probit(), not {self.likelihood!r}"
             )
+        for name, part in self.likelihood._parts.items():
+            if part.likelihood != LIKELIHOOD:
+                raise DataError(
+                    f"{name} must be a decomposition with a predictor, and no likelihood of its own"
+                )
 
     def predictor(self, data: Observations) -> Tensor:
         """f for each entry, without biases: `sample_factor` for each mode, then `pt.contract`."""
@@ -90,7 +101,7 @@ class Decomposition(Declarative):
     def model(self, data: Observations, batch: Tensor | None = None) -> None:
         """The Pyro model. `batch` holds the positions of a minibatch, which is scaled to the whole."""
         rows = data if batch is None else data._batch(batch)
-        distribution = self.likelihood._distribution(self._biased_predictor(rows), rows)
+        distribution = self.likelihood._distribution(self._predictors(rows), rows)
         values = self.likelihood._encode(rows, self._units(data), distribution.support)
         with pyro.plate("data", len(data), subsample=batch, device=data.values.device):
             pyro.sample("y", distribution, obs=values)
@@ -106,6 +117,36 @@ class Decomposition(Declarative):
                 f"data must be Observations, as from pt.Observations.from_frame, not {type(data).__name__}"
             )
         return data
+
+    def _predictors(self, data: Observations) -> list[Tensor]:
+        """Its own, and then the likelihood's further ones, whose sites are named `<field>/<site>`."""
+        predictors = [self._biased_predictor(data)]
+        for name, part in self.likelihood._parts.items():
+            with Prefixed(part_prefix(name)):
+                predictors.append(part._biased_predictor(data))
+        return predictors
+
+    def _reads_times(self, data: Observations) -> bool:
+        """It runs the model once."""
+        return reads_times(self.model, data)
+
+    def _require_shards(self) -> None:
+        """Refuse to be fitted across processes."""
+
+    def _folds(self, data: Any, folds: int, seed: int) -> list[tuple[Any, Any]]:
+        """Pairs of training and test data, for `pt.compare`."""
+        return split_folds(self._prepared(data), folds, seed, False)
+
+    def _baselines(self) -> dict[Hashable, "Decomposition"]:
+        """A constant, and no interactions."""
+        from pyrotensor.models.biases import Biases, Mean  # here, because they are decompositions too
+
+        likelihood = LIKELIHOOD if self.likelihood._standardises else self.likelihood
+        return {"mean": Mean(likelihood=likelihood), "biases": Biases(likelihood=likelihood)}
+
+    def _covering(self, train: Any, test: Any) -> "Decomposition":
+        """This model, such that its fit to `train` can score `test`."""
+        return self
 
     def _biased_predictor(self, data: Observations) -> Tensor:
         rows = data if self.time_bins is None else binned(data, self.time_bins)
@@ -136,6 +177,9 @@ class Decomposition(Declarative):
 
     def _modes_of(self, site: str, data: Observations) -> tuple[Hashable, ...]:
         """The modes whose labels a site's rows, or its trajectories, belong to."""
+        for name, part in self.likelihood._parts.items():
+            if site.startswith(part_prefix(name)):
+                return part._modes_of(site.removeprefix(part_prefix(name)), data)
         mode = getattr(self.likelihood, "by", None) if site == NOISE else mode_of(site, data)
         return data.modes if site == SERIES else () if mode is None else (mode,)
 

@@ -16,6 +16,8 @@ from pyrotensor.tracing.effects import contract
 class CP(Decomposition):
     """f = sum_r w[r] prod_k u_k[i_k, r]. `core` is the prior of the weights w; with None they are all 1."""
 
+    _form = "cp"
+
     _: KW_ONLY
     core: Prior | None = None
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -13,9 +13,11 @@ from pyro.distributions import constraints
 from torch import Tensor
 
 from pyrotensor.data import Observations
+from pyrotensor.data.folds import split_folds
 from pyrotensor.data.samples import Samples, read_samples
 from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.likelihoods.units import Units
+from pyrotensor.models.base import Decomposition
 from pyrotensor.models.joint import Joint
 from pyrotensor.ops.density import coefficients
 from pyrotensor.ops.density.basis import BASES
@@ -33,6 +35,8 @@ class Density(Joint):
     Each column has `size` functions psi of a `basis`: "legendre", "cosine" or "hermite". `bounds` is one
     (low, high) pair or a dict of them by column. Those left out are taken from the data.
     """
+
+    _kind, _takes_frames = "density", True
 
     _: KW_ONLY
     basis: str = "legendre"
@@ -100,6 +104,19 @@ class Density(Joint):
                 coefficients.least_squares(data.points, design, self.rank),
             )
         return data._derived[self]
+
+    def _folds(self, data: Any, folds: int, seed: int) -> list[tuple[Any, Any]]:
+        self._prepared(data)
+        return split_folds(data, folds, seed, False)
+
+    def _baselines(self) -> dict[Hashable, Decomposition]:
+        """Uniform, and independent."""
+        return {"mean": Density(1, size=1, bounds=self.bounds), "biases": replace(self, rank=1)}
+
+    def _covering(self, train: Any, test: Any) -> Decomposition:
+        """A density is 0 beyond its bounds, so those cover the held-out rows too."""
+        samples = self._prepared(pd.concat([train, test]))
+        return replace(self, bounds=dict(zip(samples.modes, samples.bounds.tolist(), strict=True)))
 
     def _units(self, data: Observations) -> Units:
         """Its table has each column's bounds."""

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from pyrotensor import likelihoods
-from pyrotensor.errors import require_count
+from pyrotensor.data import Observations
+from pyrotensor.errors import UnsupportedError, require_count
 from pyrotensor.models.base import FACTORS, Decomposition
 
 
 @dataclass(frozen=True)
-class Joint(Decomposition):
+class Joint(Decomposition, abstract=True):
     """It has no predictor, so none of the keywords that go with one. A subclass defines the pair."""
 
     factors: ClassVar[Any] = FACTORS  # type: ignore[misc]
@@ -21,3 +22,10 @@ class Joint(Decomposition):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_count(f"{type(self).__name__}'s rank", self.rank)
+
+    def _reads_times(self, data: Observations) -> bool:
+        self.model(data)
+        return False
+
+    def _require_shards(self) -> None:
+        raise UnsupportedError(f"{self!r} is fitted in one process")

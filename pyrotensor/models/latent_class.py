@@ -1,6 +1,6 @@
 """Counts as draws from a mixture, in which the modes are independent given a hidden class."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -11,10 +11,12 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.data.counts import counted
+from pyrotensor.data.folds import split_folds
 from pyrotensor.distributions.chosen import Chosen
 from pyrotensor.errors import DataError, require_positive
 from pyrotensor.guide.mixture import dirichlet_guide
 from pyrotensor.likelihoods.units import Units
+from pyrotensor.models.base import Decomposition
 from pyrotensor.models.joint import Joint
 from pyrotensor.priors.base import factor_site
 
@@ -40,6 +42,8 @@ class LatentClass(Joint):
     A cell that is absent has the count 0. Each class's profile of a mode has a Dirichlet prior that is as
     much as `concentration` events for each label. That of the weights w is uniform.
     """
+
+    _kind, _form = "classes", "cp"
 
     _: KW_ONLY
     concentration: float = 0.1
@@ -81,6 +85,13 @@ class LatentClass(Joint):
                 f"{self!r} would need {shares * 8 / 2**30:,.1f} GiB, and the limit is 4: lower the rank"
             )
         return cells
+
+    def _folds(self, data: Any, folds: int, seed: int) -> list[tuple[Any, Any]]:
+        return split_folds(self._prepared(data), folds, seed, True)
+
+    def _baselines(self) -> dict[Hashable, Decomposition]:
+        """Uniform, and independent."""
+        return {"mean": LatentClass(1, concentration=1e12), "biases": LatentClass(1)}
 
     def _units(self, data: Observations) -> Units:
         """A cell's probability times this scale is its expected count."""

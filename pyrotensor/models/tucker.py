@@ -24,6 +24,8 @@ class Tucker(Decomposition):
     `rank` is an int, or one for each mode. `core` is the prior of W.
     """
 
+    _form = "tucker"
+
     _: KW_ONLY
     core: priors.Prior = CORE
 

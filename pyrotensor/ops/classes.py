@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from pyrotensor import settings
 from pyrotensor.ops.random import Random
 
 Tables = list[Tensor]
 LEAST = 1e-12  # of a count, whose log must be finite
-LAG = 3  # step k goes on by k / (k + LAG) of the last one
-FIRST_STEPS = 12  # of each start, before the worse half are dropped
 
 
 class Cells:
@@ -87,7 +86,7 @@ class Ascent:
     _run: int = 0
 
     def step(self) -> None:
-        plain, share = self._plain or self.tables, self._run / (self._run + LAG)
+        plain, share = self._plain or self.tables, self._run / (self._run + settings.MOMENTUM_LAG)
         tables = [
             a * (a / b).clamp(0.1, 10) ** share for a, b in zip(plain, self._before or plain, strict=True)
         ]
@@ -125,7 +124,7 @@ def best_start(
         counts = cells.expected_counts(logs)[0]
         return Ascent(cells, None, [own.clamp(min=LEAST) for own in counts])
 
-    field, steps = [first() for _ in range(starts if classes > 1 else 1)], FIRST_STEPS
+    field, steps = [first() for _ in range(starts if classes > 1 else 1)], settings.MIXTURE_FIRST_STEPS
     while classes > 1:
         for ascent in field:
             for _ in range(steps):

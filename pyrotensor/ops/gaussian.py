@@ -1,7 +1,9 @@
 """Gaussians in natural parameters, for a table of independent rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import torch
 from torch import Tensor
@@ -126,3 +128,14 @@ def diagonal_blocks(matrix: Tensor, e: int) -> Tensor:
     """(rows, k e, k e) to its diagonal parts, (rows, k, e, e)."""
     k = matrix.shape[-1] // e
     return matrix.reshape(-1, k, e, k, e).diagonal(dim1=1, dim2=3).permute(0, 3, 1, 2)
+
+
+def rescaled_covariance(covariance: Tensor, variance: Tensor) -> Tensor:
+    """The same correlations, with other variances."""
+    ratio = (variance.reshape(covariance.shape[:-1]) / covariance.diagonal(dim1=-2, dim2=-1)).sqrt()
+    return ratio[..., :, None] * covariance * ratio[..., None, :]
+
+
+def product(messages: Sequence[Message]) -> Message | None:
+    """None stands for the product of no messages."""
+    return reduce(add, messages) if messages else None

@@ -4,7 +4,7 @@
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -32,6 +32,29 @@ def gauss_hermite(
     )
 
 
+@lru_cache
+def gauss_legendre(count: int, dtype: torch.dtype, device: Any) -> tuple[Tensor, Tensor]:
+    """The same for z uniform between 0 and 1."""
+    nodes, weights = np.polynomial.legendre.leggauss(count)
+    return torch.from_numpy((nodes + 1) / 2).to(device, dtype), torch.from_numpy(weights / 2).to(
+        device, dtype
+    )
+
+
+def grid(normals: Sequence[tuple[Tensor, Tensor]], count: int, like: Tensor) -> tuple[list[Tensor], Tensor]:
+    """Nodes of independent `normals`, each a mean and a std: (nodes, entries) for each, and the weights.
+
+    One normal gets `count` nodes, and each of several gets three.
+    """
+    if not normals:
+        return [], like.new_ones(1)
+    rule = gauss_hermite(count if len(normals) == 1 else 3, like.dtype, like.device)
+    nodes, weights = (torch.cartesian_prod(*[own] * len(normals)).reshape(-1, len(normals)) for own in rule)
+    return [
+        mean + std * own[:, None] for (mean, std), own in zip(normals, nodes.T, strict=True)
+    ], weights.prod(1)
+
+
 def rule_for(like: Tensor) -> tuple[Tensor, Tensor]:
     """Few entries leave wide beliefs, which need many nodes and can afford them."""
     return gauss_hermite(96 if len(like) <= 1000 else 20, like.dtype, like.device)
@@ -47,18 +70,19 @@ def expected_derivatives(
     return weights @ values, (weights * nodes) @ values / std, (weights * (1 - nodes**2)) @ values / std**2
 
 
-def tilt(log_density: LogDensity, mean: Tensor, variance: Tensor) -> Tilt:
+def tilt(log_density: LogDensity, mean: Tensor, variance: Tensor, evaluate: Any = None) -> Tilt:
     """The moments of p(y | f) N(f | mean, variance).
 
     A sharp likelihood, such as a large count's, can fall between the nodes or beyond them. So the
-    nodes move to the moments that they find, until they cover the tilted distribution.
+    nodes move to the moments that they find, until they cover the tilted distribution. `evaluate` takes the
+    place of `at_each`.
     """
     nodes, weights = rule_for(mean)
     variance = variance.clamp(min=MIN_VARIANCE)
     centre, std = mean, variance.sqrt()
     for _ in range(MOVES if mean.is_cpu else MOVES // 3):
         offsets = (centre - mean) + std * nodes[:, None]
-        log_mass = _evaluate(log_density, centre, std, nodes) - offsets.square_().div_(2 * variance)
+        log_mass = _evaluate(log_density, centre, std, nodes, evaluate) - offsets.square_().div_(2 * variance)
         log_mass += (weights.log() + nodes**2 / 2)[:, None]
         mass = log_mass.softmax(0)
         shift = nodes @ mass
@@ -72,9 +96,20 @@ def tilt(log_density: LogDensity, mean: Tensor, variance: Tensor) -> Tilt:
     return Tilt(log_evidence, (centre - mean) / variance, (variance - tilted_variance) / variance**2)
 
 
-def _evaluate(log_density: LogDensity, centre: Tensor, std: Tensor, nodes: Tensor) -> Tensor:
-    at_once = max((AT_ONCE if centre.is_cpu else GPU_CHUNK) // max(len(centre), 1), 1)
+def at_each(log_density: LogDensity, values: Tensor) -> Tensor:
+    """`log_density` of each row of `values`, (nodes, entries)."""
     with warnings.catch_warnings():  # vmap loops over the nodes for a few functions, and says so
         warnings.filterwarnings("ignore", "There is a performance drop")
-        values = torch.vmap(log_density, chunk_size=at_once)(centre + std * nodes[:, None]).contiguous()
-    return values.nan_to_num_(nan=-1e300, neginf=-1e300)
+        return torch.vmap(log_density, chunk_size=nodes_at_once(values[0]))(values).contiguous()
+
+
+def nodes_at_once(like: Tensor) -> int:
+    return max((AT_ONCE if like.is_cpu else GPU_CHUNK) // max(like.numel(), 1), 1)
+
+
+def _evaluate(
+    log_density: LogDensity, centre: Tensor, std: Tensor, nodes: Tensor, evaluate: Any = None
+) -> Tensor:
+    return (evaluate or at_each)(log_density, centre + std * nodes[:, None]).nan_to_num_(
+        nan=-1e300, neginf=-1e300
+    )

@@ -15,6 +15,9 @@ class Random:
     def normal(self, like: Tensor) -> Tensor:
         return like.new_empty(like.shape).normal_(generator=self.generator)
 
+    def uniform(self, like: Tensor) -> Tensor:
+        return like.new_empty(like.shape).uniform_(generator=self.generator)
+
     def gamma(self, shape: Tensor) -> Tensor:
         """With a rate of 1."""
         return torch._standard_gamma(shape.contiguous(), self.generator).clamp_(min=TINY)

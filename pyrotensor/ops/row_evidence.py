@@ -42,7 +42,7 @@ class Page(NamedTuple):
         return Page(*(part.index_select(0, rows) for part in self))
 
 
-class Ledger:
+class RowEvidence:
     """A `page` that is changed in place, has room to grow, and can go back to its last `mark`."""
 
     def __init__(self, page: Page) -> None:

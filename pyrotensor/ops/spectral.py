@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from pyrotensor import settings
 from pyrotensor.ops import shards
 from pyrotensor.ops.einsum import per_row
 from pyrotensor.ops.operands import Index, Operand, hashed
 
-ITERATIONS = 20
 SPARE = 4  # vectors beyond those asked for, which speed up the iteration
-ENOUGH = 2**18  # entries. Of more, a sample of the columns is used
 
 
 def leading_vectors(index: Index, others: Sequence[Index], values: Tensor, guess: Tensor) -> Tensor:
@@ -21,7 +20,11 @@ def leading_vectors(index: Index, others: Sequence[Index], values: Tensor, guess
     rows are busy. So outliers are clipped, busy rows and columns count less, and the diagonal is left out.
     """
     rows, columns, values = _unfolding(index, others, values)
-    values = (values / values.square().mean().sqrt()).nan_to_num(0.0).clamp(-3, 3)
+    values = (
+        (values / values.square().mean().sqrt())
+        .nan_to_num(0.0)
+        .clamp(-settings.SPECTRAL_CLIP, settings.SPECTRAL_CLIP)
+    )
     weighted = values * _damping(rows, values) * _damping(columns, values)
     shared = columns.bincount()[columns] > 1  # the rest add only to the diagonal
     wanted = guess.shape[1] - SPARE
@@ -39,7 +42,7 @@ def leading_vectors(index: Index, others: Sequence[Index], values: Tensor, guess
         return per_row([Operand(half, "na", right), weights], "a", len(cells), left) + lift * basis
 
     basis = guess[:, : index.size]
-    for _ in range(ITERATIONS):
+    for _ in range(settings.SPECTRAL_ITERATIONS):
         basis = torch.linalg.qr(times(basis))[0].contiguous()
     rotation = torch.linalg.eigh(basis.T @ times(basis))[1]
     rotation *= rotation.gather(0, rotation.abs().argmax(0)[None]).sign()  # or rounding picks the signs
@@ -50,7 +53,7 @@ def leading_vectors(index: Index, others: Sequence[Index], values: Tensor, guess
 def _unfolding(index: Index, others: Sequence[Index], values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Each entry's row, column and value. Which columns are sampled depends on their labels alone."""
     hashes, rows = hashed([other.rows for other in others] or [torch.zeros_like(index.rows)]), index.rows
-    if (every := shards.count(len(values)) // ENOUGH) > 1:
+    if (every := shards.count(len(values)) // settings.SPECTRAL_SAMPLE) > 1:
         lots = hashes % every
         kept = (lots == min(shards.each(int(lots.min())))).nonzero()[:, 0]
         rows, hashes, values = rows[kept], hashes[kept], values[kept]

@@ -7,7 +7,6 @@ import numpy as np
 
 from pyrotensor.errors import DataError, unknown
 from pyrotensor.posterior import Posterior
-from pyrotensor.posterior.result import Result
 
 
 def subplots(columns: int = 1, width: float = 6.4, height: float = 4.2, **options: Any) -> tuple[Any, Any]:
@@ -25,7 +24,7 @@ def plain(text: Any) -> str:
     return str(text).replace("$", r"\$")
 
 
-def by_name(posteriors: Any, kind: type = Result) -> dict[Any, Any]:
+def by_name(posteriors: Any, of_entries: bool = False) -> dict[Any, Any]:
     """A dict of posteriors as it is, or one posterior under its method's name."""
     named = (
         dict(posteriors)
@@ -33,8 +32,8 @@ def by_name(posteriors: Any, kind: type = Result) -> dict[Any, Any]:
         else {getattr(posteriors, "method", ""): posteriors}
     )
     for own in named.values() or [named]:
-        if not isinstance(own, kind):
-            what = f"that of {own.model!r}" if isinstance(own, Result) else type(own).__name__
+        if not isinstance(own, Posterior) or (of_entries and own.model._takes_frames):
+            what = f"that of {own.model!r}" if isinstance(own, Posterior) else type(own).__name__
             raise DataError(
                 f"this plot draws the posterior of a table of entries, or a dict of them, not {what}"
             )

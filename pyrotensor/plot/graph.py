@@ -7,9 +7,8 @@ from typing import Any
 from pyrotensor.fit import require_model
 from pyrotensor.models import Decomposition
 from pyrotensor.plot.canvas import plain, subplots
-from pyrotensor.tracing.isolation import isolated
+from pyrotensor.tracing.isolation import Isolated
 from pyrotensor.tracing.reader import ModelReader
-from pyrotensor.tracing.record import sites_of
 
 Parents = Mapping[str, list[str]]
 
@@ -18,11 +17,10 @@ def graphical_model(model: Decomposition, data: Any) -> Any:
     """Each site of `model` on `data`, with its distribution and its shape. Observed sites are grey."""
     require_model(model)
     data = model._prepared(data)
-    with isolated(0, data.values.device), ModelReader() as reader:
+    with Isolated(0, data.values.device), ModelReader() as reader:
         model.model(data)
     sites = reader.latent | reader.observed
-    above = {name: sites_of(list(vars(site.base).values())) for name, site in sites.items()}
-    parents = {name: [other for other in sites if other in own] for name, own in above.items()}
+    parents = {name: [other for other in sites if other in site.parents] for name, site in sites.items()}
     places = _layout(parents)
     width, height = (max(place[k] for place in places.values()) + 1 for k in (0, 1))
     figure, (axes,) = subplots(width=max(1.3 * width, 4), height=1.45 * height)

@@ -8,7 +8,6 @@ from scipy.stats import gaussian_kde
 from pyrotensor.errors import DataError, require_count
 from pyrotensor.plot.canvas import by_name, legend, plain, subplots
 from pyrotensor.posterior import Posterior
-from pyrotensor.posterior.class_posterior import ClassPosterior
 from pyrotensor.posterior.rows import Rows, read_rows
 
 LEVELS = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -45,12 +44,12 @@ def calibration(posteriors: Any, rows: Rows) -> Any:
 
     On the diagonal, a fit is as sure as it should be.
     """
-    named = by_name(posteriors, Posterior)
+    named = by_name(posteriors, of_entries=True)
     figure, (axes,) = subplots(width=5, height=4.8)
     for own in named.values():
         data = read_rows(own._fitted, rows, with_values=True)
         values = data.values.cpu().numpy()
-        if yes_no := not isinstance(own, ClassPosterior) and own._predictions(data, warn=False)._encoded()[1]:
+        if yes_no := own._is_yes_no(data):
             mean = own.predict(data)["mean"].to_numpy()
             bins = np.array_split(mean.argsort(), min(BINS, len(mean)))
             axes.plot(
@@ -79,7 +78,7 @@ def against_sampler(posteriors: Any, sampler: Posterior, rows: Rows, shown: int 
 
     Those rows are spread from the one that the sampler is surest of to the least sure.
     """
-    named, (sampler,) = by_name(posteriors, Posterior), by_name(sampler, Posterior).values()
+    named, (sampler,) = by_name(posteriors, of_entries=True), by_name(sampler, of_entries=True).values()
     data = read_rows(sampler._fitted, rows)
     if not len(data):
         raise DataError("rows is empty, so there is nothing to plot")

@@ -19,7 +19,7 @@ def candidates(
 
     The `k` best by the mean, and by the upper bound, are marked and named. `exclude` is as for `top`.
     """
-    by_name(posterior, Posterior)
+    by_name(posterior, of_entries=True)
     k, table = require_count("k", k), posterior.top(row, mode, 2**62, by="upper", exclude=exclude)
     if len(row) != 1 or table.empty:
         raise DataError(

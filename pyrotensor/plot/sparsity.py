@@ -10,7 +10,7 @@ from scipy.cluster.vq import kmeans2
 from pyrotensor.errors import DataError, require_count
 from pyrotensor.plot.canvas import by_name, heat_map, subplots, unfold
 from pyrotensor.posterior import Posterior
-from pyrotensor.posterior.parts import Selection
+from pyrotensor.posterior.summaries import Selection
 
 NAMED = 40  # points at most, or their names would hide them
 
@@ -54,7 +54,7 @@ def core_clusters(posterior: Posterior, mode: Hashable | None = None, clusters: 
 
 def weights(posterior: Posterior) -> Any:
     """Each layer of a network, with a row for each output. Weights that are switched off are grey."""
-    by_name(posterior, Posterior)
+    by_name(posterior, of_entries=True)
     layers = posterior.weights()
     shown = [
         np.ma.masked_where(~own.selected if isinstance(own, Selection) else False, own.mean) for own in layers

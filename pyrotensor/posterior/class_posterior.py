@@ -10,13 +10,14 @@ from torch import Tensor
 from pyrotensor.data import Observations, columns
 from pyrotensor.data.observations import from_columns
 from pyrotensor.errors import DataError, UnsupportedError, unknown
-from pyrotensor.latents.families import DirichletBelief
-from pyrotensor.posterior.parts import Summary
+from pyrotensor.latents.dirichlet import DirichletBelief
 from pyrotensor.posterior.posterior import Posterior
 from pyrotensor.posterior.predict.classes import ClassPredictions, concentrations
 from pyrotensor.posterior.result import Result
 from pyrotensor.posterior.rows import Rows, read_rows
+from pyrotensor.posterior.summaries import Summary
 from pyrotensor.priors.base import factor_site
+from pyrotensor.tracing.reader import ModelReader
 
 
 class ClassPosterior(Posterior):
@@ -63,11 +64,25 @@ class ClassPosterior(Posterior):
         """Arrays of the class weights, whose mean sums to 1."""
         return self._moments("core", times)
 
-    def update(self, rows: Rows, *, forget: float = 0.0) -> None:
-        raise _no_stream()
+    def _require_updates(self) -> None:
+        raise UnsupportedError(
+            f"site 'class': adf cannot interpret a hidden class, so {self.model!r} takes no update. "
+            "Fit all the rows again, with init="
+        )
 
-    def fold_in(self, rows: Rows) -> Posterior:
-        raise _no_stream()
+    def _is_yes_no(self, data: Observations) -> bool:
+        return False
+
+    def _doubts(self, data: Observations, reader: ModelReader) -> list[str]:
+        return []
+
+    def _described(self) -> list[str]:
+        likeliest = {mode: self.factor(mode).mean.idxmax() for mode in self._fitted.labels}
+        return [
+            f"  class {k}: {weight:.1%}, most often "
+            + ", ".join(f"{mode} {own[k]}" for mode, own in likeliest.items())
+            for k, weight in enumerate(self.core().mean)
+        ]
 
     def _error(self, rows: Rows) -> dict[str, float]:
         return Result._error(self, rows)
@@ -94,9 +109,3 @@ class ClassPosterior(Posterior):
 
     def _predictions(self, data: Observations, warn: bool = True) -> ClassPredictions:
         return ClassPredictions(self._fitted, data, warn)
-
-
-def _no_stream() -> UnsupportedError:
-    return UnsupportedError(
-        "site 'class': adf cannot interpret a hidden class. Fit all the rows again, with init="
-    )

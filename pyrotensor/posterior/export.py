@@ -8,24 +8,23 @@ import torch
 from pyrotensor.data import Observations
 from pyrotensor.errors import DataError
 from pyrotensor.infer.mcmc.aligned import aligned
-from pyrotensor.latents.families import DirichletBelief
-from pyrotensor.models import CP, LatentClass, Tucker
-from pyrotensor.posterior.parts import Parts
+from pyrotensor.latents.dirichlet import DirichletBelief
 from pyrotensor.posterior.predict.query import Query
 from pyrotensor.posterior.rows import grid
+from pyrotensor.posterior.summaries import Parts
 from pyrotensor.priors.base import bias_site, factor_site
-from pyrotensor.tracing.isolation import isolated
+from pyrotensor.tracing.isolation import Isolated
 
 
 def to_tensorly(posterior: Any, biases: bool) -> Any:
     import tensorly
 
     fitted, model = posterior._fitted, posterior.model
-    if not isinstance(model, CP | Tucker | LatentClass):
+    if model._form is None:
         raise DataError(f"TensorLy has a type for CP and for Tucker, and none for {model!r}")
     modes = list(Parts(fitted).labels)
     factors, core = [posterior.factor(mode).mean.to_numpy() for mode in modes], posterior.core().mean
-    if isinstance(model, LatentClass):
+    if model._kind == "classes":
         core = fitted.units.scale * core
     else:
         units, biased = fitted.units, model.bias is not False
@@ -40,9 +39,9 @@ def to_tensorly(posterior: Any, biases: bool) -> Any:
             ]
             level = units.common_scale * float(fitted.shown["offset"].mean) if biased else 0.0
             offsets[at] = offsets[at] + level + centre / scale
-            core, factors = (_tucker_with if isinstance(model, Tucker) else _cp_with)(core, factors, offsets)
+            core, factors = (_tucker_with if model._form == "tucker" else _cp_with)(core, factors, offsets)
         factors[at] = factors[at] * scale[..., None]
-    kind = tensorly.tucker_tensor.TuckerTensor if isinstance(model, Tucker) else tensorly.cp_tensor.CPTensor
+    kind = tensorly.tucker_tensor.TuckerTensor if model._form == "tucker" else tensorly.cp_tensor.CPTensor
     return kind((tensorly.tensor(core), [tensorly.tensor(factor) for factor in factors]))
 
 
@@ -68,15 +67,15 @@ def to_arviz(posterior: Any, rows: Observations | None, valued: bool, count: int
     import xarray
 
     fitted = posterior._fitted
-    with isolated(seed, fitted.device):
+    with Isolated(seed, fitted.device):
         draws = _site_draws(fitted, count)
     labels = {str(mode): own for mode, own in fitted.labels.items()}
     modes = {site(mode): str(mode) for mode in fitted.labels for site in (factor_site, bias_site)}
     variables = {}
     for name, own in draws.items():
         axes = [f"{name}_{k}" for k in range(own.dim() - 2)]
-        at = -1 if isinstance(fitted.beliefs[name], DirichletBelief) else 0
-        if name in modes and not hasattr(fitted.beliefs[name], "times"):
+        at = -1 if fitted.model._kind == "classes" else 0
+        if name in modes and not fitted.beliefs[name].over_time:
             axes[at] = f"{modes[name]}_label"
         variables[name] = (["chain", "draw", *axes], own.double().cpu().numpy())
     groups, each = {"posterior": variables}, ["chain", "draw", "row"]
@@ -106,8 +105,10 @@ def _site_draws(fitted: Any, count: int) -> dict[str, torch.Tensor]:
     if fitted.sampled is None:
         return {name: belief.distribution().sample((1, count)) for name, belief in fitted.beliefs.items()}
     draws = fitted.sampled.draws
-    if isinstance(fitted.model, LatentClass):
+    if fitted.model._kind == "classes":
         return {name: DirichletBelief(own.double()).distribution().sample() for name, own in draws.items()}
-    first = grid(fitted, {mode: own[:1] for mode, own in fitted.labels.items()}, fitted.latest)
-    moved = aligned({name: own.flatten(0, 1) for name, own in draws.items()}, Query(fitted, first).terms())
+    query = Query(fitted, grid(fitted, {mode: own[:1] for mode, own in fitted.labels.items()}, fitted.latest))
+    moved = aligned(
+        {name: own.flatten(0, 1) for name, own in draws.items()}, query.terms(), query.known.latents
+    )
     return draws | {name: own.reshape(draws[name].shape) for name, own in moved.items()}

@@ -14,7 +14,7 @@ from pyrotensor.data.timing import clock_of
 from pyrotensor.errors import DataError
 from pyrotensor.infer import ADF
 from pyrotensor.infer.method import Method
-from pyrotensor.latents.families import Belief, map_tensors
+from pyrotensor.latents.belief import Belief
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.models import Decomposition
 from pyrotensor.ops import shards
@@ -105,7 +105,7 @@ class Fitted:
 
     def to(self, device: torch.device) -> "Fitted":
         """A fit that has no stream, on a device."""
-        beliefs = {name: map_tensors(lambda part: part.to(device), own) for name, own in self.beliefs.items()}
+        beliefs = {name: own.map(lambda part: part.to(device)) for name, own in self.beliefs.items()}
         sampled = self.sampled and replace(
             self.sampled, draws={n: x.to(device) for n, x in self.sampled.draws.items()}
         )

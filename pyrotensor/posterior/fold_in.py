@@ -1,63 +1,65 @@
 """Learning new labels, with all else frozen."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
-from operator import itemgetter, sub
-from typing import cast
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyrotensor.beliefs import Sampled, State
+from pyrotensor.beliefs import Sampled
 from pyrotensor.data import Observations
-from pyrotensor.graph.graph import Graph, Moments
+from pyrotensor.errors import UnsupportedError
+from pyrotensor.graph import support
+from pyrotensor.graph.graph import Graph
+from pyrotensor.graph.likelihood import Link
 from pyrotensor.graph.predictor import IndexCache
-from pyrotensor.graph.sweep import cmm_sweep
-from pyrotensor.latents.families import (
-    AnyBelief,
-    Belief,
-    ChainBelief,
-    GaussianBelief,
-    drawn,
-    map_tensors,
-    stacked,
-)
+from pyrotensor.graph.sweep import sweep
+from pyrotensor.latents.belief import Belief, Known
+from pyrotensor.latents.chain import ChainBelief
+from pyrotensor.latents.gaussian_belief import GaussianBelief
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.row_evidence import Page
 from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.predict.query import extended, new_rows
+from pyrotensor.posterior.predict.new_rows import Extended
 from pyrotensor.posterior.rows import relabel
+from pyrotensor.poutine.cmm_messenger import ConditionalMoments
 from pyrotensor.stream.batch import Batch
-from pyrotensor.stream.chain_filter import Track, smoothed
-from pyrotensor.tracing.isolation import isolated
-from pyrotensor.tracing.reader import ModelReader
+from pyrotensor.stream.chain_filter import ChainFilter, smoothed
+from pyrotensor.stream.stream import gained
+from pyrotensor.tracing.isolation import Isolated
+from pyrotensor.tracing.reader import read_model
 
 SWEEPS = 100  # at most
 TOLERANCE, DRAW_TOLERANCE = 1e-6, 1e-2  # nats an entry
 
 
 class _Frozen(Batch):
-    """A batch in which only the rows marked in `free` move."""
+    """A batch in which only the rows marked in `free` move. `moved` has each block's whole last update."""
 
-    free: dict[str, Tensor]
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self.free, self.moved = dict[str, Tensor](), dict[str, Belief]()
 
-    def combine(self, name: str, beliefs: Mapping[str, Belief], messages: list[Message]) -> GaussianBelief:
-        old = cast(GaussianBelief, beliefs[name])
+    def combine(self, name: str, beliefs: Known, messages: list[Message]) -> Belief:
         if name not in self.free:
-            return old
-        new = super().combine(name, beliefs, messages)
-        if name in self.chains:
-            old, new = (GaussianBelief(own.mean, own.covariance) for own in (old, new))
+            return beliefs[name]
+        new = self.moved[name] = super().combine(name, beliefs, messages)
+        old = (
+            GaussianBelief.like(beliefs[name], self.blocks[name].block_dims)
+            if new.over_time
+            else beliefs[name]
+        )
         return self._thawed(name, old, new)
 
-    def update_precision(self, name: str, beliefs: dict[str, Belief], moments: Moments) -> None:
-        if name in self.free:
-            old = beliefs[name]
-            super().update_precision(name, beliefs, moments)
-            beliefs[name] = self._thawed(name, old, beliefs[name])
+    def updated(self, name: str, beliefs: Known, moments: Mapping[Link, Any]) -> Belief:
+        if name not in self.free:
+            return beliefs[name]
+        return self._thawed(name, beliefs[name], super().updated(name, beliefs, moments))
 
-    def _thawed(self, name: str, old: AnyBelief, new: AnyBelief) -> AnyBelief:
-        return map_tensors(lambda a, b: a.index_put((self.free[name],), b[self.free[name]]), old, new)
+    def _thawed(self, name: str, old: Belief, new: Belief) -> Belief:
+        return old.map(lambda a, b: a.index_put((self.free[name],), b[self.free[name]]), new)
 
 
 def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
@@ -66,16 +68,20 @@ def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
     data = replace(data, _units=fitted.units.extended(data))
     fitted = fitted.copy()
     fitted.require_finished()
-    with isolated(0, fitted.device), torch.no_grad():
-        with ModelReader() as reader:
-            fitted.model.model(data)
-        beliefs = extended(reader.latent, fitted.beliefs, new_rows(reader.latent, fitted.beliefs))
-        batch = _Frozen(Graph(reader, IndexCache()))
+    with Isolated(0, fitted.device), torch.no_grad():
+        reader = read_model(fitted.model.model, data)
+        beliefs = Extended(reader, fitted.beliefs).beliefs
+        try:
+            graph = Graph(reader, IndexCache())
+            batch = _Frozen(graph)
+        except UnsupportedError as error:
+            raise support.explained(error, "adf", reader) from None
+        beliefs |= {name: graph.blocks[name].matching(beliefs[name], beliefs) for name in batch.rows}
         batch.free = _free(batch, fitted, data)
         learned = _sweeps(batch, beliefs)
         for name in batch.free:
             beliefs[name] = _kept(name, batch, learned[name], beliefs[name], fitted)
-        sampled = fitted.sampled and _with_new_rows(fitted.sampled, batch, beliefs)
+        sampled = fitted.sampled and _redrawn(_with_new_rows(fitted.sampled, batch, beliefs), batch, beliefs)
     fitted.mark_seen(data)
     return replace(
         fitted, beliefs=beliefs, labels=dict(data.labels), units=data._units, opening=None, sampled=sampled
@@ -85,7 +91,7 @@ def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
 def _free(batch: Batch, fitted: Fitted, data: Observations) -> dict[str, Tensor]:
     """For each site with rows or knots, which of the batch's belong to a new label."""
     free = {}
-    for name, site in batch.latent.items():
+    for name, site in batch.sites.items():
         modes = fitted.model._modes_of(name, data)
         if name in batch.chains:
             labels = batch.chains[name].knots.labels
@@ -107,25 +113,26 @@ def _kept(name: str, batch: _Frozen, learned: Belief, before: Belief, fitted: Fi
         piece = batch.chains[name].knots[free], batch.evidence[name].take(free)
         whole = smoothed(old.distribution().prior, ((old.knots, old.sites()), piece)) if free.any() else old
         if stream is not None:
-            stream.tracks[name] = Track.of(whole)
+            stream.filters[name] = ChainFilter.of(whole)
         return whole
-    if name in batch.noise:
+    if name in batch.parents:
         if stream is not None:
+            latent = batch.shared[name]
             stream.beliefs[name], stream.noise[name] = (
                 learned,
-                map_tensors(sub, learned, batch.precisions[name]),
+                gained(latent, learned, latent.prior(fitted.beliefs)),
             )
         return learned
     rows = batch.rows[name][free]
     if stream is not None:
-        stream.ledgers[name].resize(len(before.mean))
-        stream.ledgers[name].write(rows, Page.of(batch.evidence[name].take(free), stream.clock))
-        stream.ledgers[name].mark()
-    return map_tensors(lambda a, b: a.index_put((rows,), b[free]), before, learned)
+        stream.evidence[name].resize(len(before.mean))
+        stream.evidence[name].write(rows, Page.of(batch.evidence[name].take(free), stream.clock))
+        stream.evidence[name].mark()
+    return before.map(lambda a, b: a.index_put((rows,), b[free]), learned)
 
 
-def _with_new_rows(sampled: Sampled, batch: _Frozen, beliefs: Mapping[str, Belief]) -> Sampled:
-    """Each draw has a basis of its own, so the new rows are learned and drawn under each in turn."""
+def _with_new_rows(sampled: Sampled, batch: _Frozen, beliefs: Known) -> Sampled:
+    """With a row for each new label in the summary, and in each draw."""
     draws, summary = {}, dict(sampled.summary)
     for name, own in sampled.draws.items():
         whole, draws[name] = beliefs[name], own.flatten(0, 1)
@@ -135,29 +142,37 @@ def _with_new_rows(sampled: Sampled, batch: _Frozen, beliefs: Mapping[str, Belie
             changed[batch.rows.get(name, rows)[batch.free.get(name, changed.clone())]] = True
             draws[name] = draws[name][:, rows.clamp(max=own.shape[2] - 1)]
             source = torch.where(changed, own.shape[2] + rows, rows)
-            summary[name] = map_tensors(itemgetter(source), stacked(summary[name], whole))
+            summary[name] = summary[name].extended(whole).take(source)
             if changed.any():
-                new = map_tensors(itemgetter(changed), whole).distribution().sample((len(draws[name]),))
+                new = whole.take(changed).distribution().sample((len(draws[name]),))
                 draws[name][:, changed] = new.float()
-    batch.operands = [name for name in batch.rows if batch.free[name].any()]
-    for k in range(len(next(iter(draws.values())))) if batch.operands else ():
-        given = {name: drawn(own[k].double(), beliefs[name]) for name, own in draws.items()}
-        learned = _sweeps(batch, given, DRAW_TOLERANCE)
-        for name in batch.operands:
-            new = map_tensors(itemgetter(batch.free[name]), cast(GaussianBelief, learned[name]))
-            rows = batch.rows[name][batch.free[name]]
-            draws[name][k, rows] = GaussianBelief(new.mean, new.covariance).distribution().sample().float()
     return Sampled({n: own.unflatten(0, sampled.draws[n].shape[:2]) for n, own in draws.items()}, summary)
 
 
-def _sweeps(batch: _Frozen, beliefs: Mapping[str, Belief], tolerance: float = TOLERANCE) -> dict[str, Belief]:
+def _redrawn(sampled: Sampled, batch: _Frozen, beliefs: Known) -> Sampled:
+    """Each draw has a basis of its own, so the new rows are learned and drawn under each, in place."""
+    draws = {name: own.flatten(0, 1) for name, own in sampled.draws.items()}
+    batch.operands = [name for name in batch.rows if batch.free[name].any()]
+    for k in range(len(next(iter(draws.values())))) if batch.operands else ():
+        _sweeps(
+            batch, {name: beliefs[name].drawn(own[k].double()) for name, own in draws.items()}, DRAW_TOLERANCE
+        )
+        for name in batch.operands:
+            free = batch.free[name]
+            draws[name][k, batch.rows[name][free]] = (
+                batch.moved[name].take(free).distribution().sample().float()
+            )
+    return Sampled(
+        {n: own.unflatten(0, sampled.draws[n].shape[:2]) for n, own in draws.items()}, sampled.summary
+    )
+
+
+def _sweeps(batch: _Frozen, known: Known, tolerance: float = TOLERANCE) -> dict[str, Belief]:
     """The beliefs of the batch's rows."""
-    state, score = State(beliefs=dict(beliefs)), -torch.inf
-    for name, rows in batch.rows.items():
-        state.beliefs[name] = map_tensors(lambda part, rows=rows: part[rows], beliefs[name])
-    for sweep in range(SWEEPS):
-        state.sweeps = sweep
-        last, score = score, cmm_sweep(batch, state.beliefs, state)
+    beliefs = dict(known) | {name: known[name].take(rows) for name, rows in batch.rows.items()}
+    rule, score = ConditionalMoments(), -math.inf
+    for _ in range(SWEEPS):
+        last, score = score, sweep(batch, beliefs, rule)
         if abs(score - last) < tolerance * batch.entries:
             break
-    return state.beliefs
+    return beliefs

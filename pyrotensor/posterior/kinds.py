@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable
 from os import PathLike
-from typing import Any
 
-from pyrotensor.models import Density, LatentClass
 from pyrotensor.posterior import storage
 from pyrotensor.posterior.class_posterior import ClassPosterior
 from pyrotensor.posterior.density_posterior import DensityPosterior
@@ -12,13 +10,17 @@ from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.posterior import Posterior
 
+_KINDS: dict[str, type[Posterior]] = {
+    "predictor": Posterior,
+    "classes": ClassPosterior,
+    "density": DensityPosterior,
+}
 
-def posterior_of(fitted: Fitted, history: History) -> Any:
-    if isinstance(fitted.model, Density):
-        return DensityPosterior(fitted, history)
-    return (ClassPosterior if isinstance(fitted.model, LatentClass) else Posterior)(fitted, history)
+
+def posterior_of(fitted: Fitted, history: History) -> Posterior:
+    return _KINDS[fitted.model._kind](fitted, history)
 
 
-def load(path: str | PathLike[str], classes: Iterable[type] = ()) -> Any:
+def load(path: str | PathLike[str], classes: Iterable[type] = ()) -> Posterior:
     """Read a saved posterior. `classes` supplies your own decompositions, priors and likelihoods."""
     return posterior_of(*storage.read(path, classes))

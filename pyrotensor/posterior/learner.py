@@ -14,7 +14,7 @@ from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.opening import Opening
 from pyrotensor.poutine.adf_messenger import check_options
 from pyrotensor.stream.stream import Stream
-from pyrotensor.tracing.isolation import isolated
+from pyrotensor.tracing.isolation import Isolated, exclusive, unvalidated
 
 FAR = 30.0  # standardised units
 
@@ -29,11 +29,11 @@ class Learner:
         self.state = State(beliefs=dict(fitted.beliefs))
 
     def fitted(self) -> Fitted:
-        if self.behind:
-            with isolated(0, self.device), torch.no_grad():
+        with exclusive(), unvalidated(), torch.no_grad():
+            if self.behind:
                 beliefs = self.state.settled()
-            self.last, self.behind = replace(self.last, labels=dict(self.labels), beliefs=beliefs), False
-        return self.last
+                self.last, self.behind = replace(self.last, labels=dict(self.labels), beliefs=beliefs), False
+            return self.last
 
     def update(self, rows: Observations, forget: float) -> list[dict[str, float]]:
         """Take in all of `rows` or none, and return each batch's figures."""
@@ -66,7 +66,7 @@ class Learner:
                 beliefs._state = State(stream=stream)
         if last.model.likelihood._standardises:
             _check_units(data)
-        with isolated(0, self.device), stream.atomic():
+        with Isolated(0, self.device), stream.atomic():
             batches = last.options._batches(last.model, data, beliefs, forget)
             history = [{"seconds": time.perf_counter() - began, **figures} for figures in batches]
         last.mark_seen(data)

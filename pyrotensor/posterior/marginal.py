@@ -19,7 +19,7 @@ from pyrotensor.ops.density.expansion import Expansion
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.predictions import check_level
 from pyrotensor.priors.base import factor_site
-from pyrotensor.tracing.isolation import isolated
+from pyrotensor.tracing.isolation import Isolated
 
 DRAWS = 200  # of the coefficients, for a band
 CHUNK = 2**13  # rows held at once
@@ -67,7 +67,7 @@ class Marginal:
     def predict(self, rows: pd.DataFrame, level: float = 0.9) -> pd.DataFrame:
         """`pdf` as the `mean`, its uncertainty `mean_std`, and a band of `level` from `lower` to `upper`."""
         reach, mean = NormalDist().inv_cdf((1 + check_level(level)) / 2), self.pdf(rows).to_numpy()
-        with isolated(0, self._fit.device):
+        with Isolated(0, self._fit.device):
             factors = torch.stack([belief.distribution().sample((DRAWS,)) for belief in self._beliefs], dim=1)
         draws, parts = list(map(self._of, factors)), []
         for design in map(self._expansion.design, self._chunks(rows)):
@@ -107,7 +107,7 @@ class Marginal:
 
     def sample(self, draws: int, seed: int = 0) -> pd.DataFrame:
         """New rows, from `pdf`."""
-        with isolated(seed, self._fit.device):
+        with Isolated(seed, self._fit.device):
             points = self._expansion.sample(require_count("draws", draws), torch.default_generator)
         return pd.DataFrame(self._in_units(points), columns=self.columns)
 

@@ -9,10 +9,9 @@ import torch
 
 from pyrotensor.data.labels import locate
 from pyrotensor.errors import DataError
-from pyrotensor.models import CP, LatentClass
 from pyrotensor.ops.alignment import best_order, cosines, even_signs
-from pyrotensor.posterior.parts import Summary
 from pyrotensor.posterior.posterior import Posterior
+from pyrotensor.posterior.summaries import Summary
 
 
 class Alignment(NamedTuple):
@@ -63,7 +62,7 @@ def align(fit: Posterior, reference: Posterior | Mapping[Hashable, Any]) -> Alig
 
 
 def _factors(fit: Any) -> dict[Hashable, Any]:
-    if not isinstance(fit, Posterior) or not isinstance(fit.model, CP | LatentClass):
+    if not isinstance(fit, Posterior) or fit.model._form != "cp":
         kind = repr(fit.model) if hasattr(fit, "_fitted") else type(fit).__name__
         raise DataError(f"align matches the posteriors of pt.CP or pt.LatentClass, not {kind}")
     return {mode: fit.factor(mode) for mode in fit._fitted.labels}

@@ -6,19 +6,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from pyrotensor.data import Observations, columns
 from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.infer.mcmc.mixing import mixing
 from pyrotensor.posterior import export
+from pyrotensor.posterior.description import describe
 from pyrotensor.posterior.fold_in import fold_in
 from pyrotensor.posterior.learner import Learner
-from pyrotensor.posterior.parts import Parts, Selection, Summary
+from pyrotensor.posterior.part import Part
 from pyrotensor.posterior.predict.predictions import COLUMNS, Predictions, check_level
+from pyrotensor.posterior.predict.query import Query
 from pyrotensor.posterior.predict.ranking import top
 from pyrotensor.posterior.predict.sampled import SampledPredictions
 from pyrotensor.posterior.result import Result
 from pyrotensor.posterior.rows import Rows, grid, read_rows
+from pyrotensor.posterior.summaries import Parts, Selection, Summary
+from pyrotensor.tracing.isolation import in_turn
+from pyrotensor.tracing.reader import ModelReader
 
 MAX_DENSE = 10**7  # cells
 
@@ -26,6 +32,13 @@ MAX_DENSE = 10**7  # cells
 class Posterior(Result):
     """The result of `pt.fit` or `pt.load`. `rows` is a frame with the training columns, or `Observations`."""
 
+    __iter__ = None  # or Python would take `__getitem__` for a sequence's
+
+    def __getitem__(self, name: str) -> Part:
+        """A view of the likelihood's further predictor `name`, with its `factor`, `bias` and `core`."""
+        return Part(self._fitted, name)
+
+    @in_turn
     def predict(self, rows: Rows, level: float = 0.9) -> pd.DataFrame:
         """A frame on the rows' index, in the user's units.
 
@@ -38,10 +51,12 @@ class Posterior(Result):
             return pd.DataFrame(np.empty((0, len(COLUMNS))), data._rows, COLUMNS)
         return self._predictions(data).table(level)[0]
 
+    @in_turn
     def score(self, rows: Rows) -> dict[str, float]:
         """`rmse`, `mae`, `nll` for one row, the `coverage` of 90% intervals, and `auc` for yes/no data."""
         return self._predictions(read_rows(self._fitted, rows, with_values=True)).scores()
 
+    @in_turn
     def sample(self, rows: Rows, draws: int, of: str = "observation", seed: int = 0) -> np.ndarray:
         """Joint draws, (draws, rows). `of="mean"` leaves the noise out."""
         if of not in ("observation", "mean"):
@@ -51,11 +66,13 @@ class Posterior(Result):
             return np.empty((draws, 0))
         return self._predictions(data).draws(draws, of == "observation", seed)
 
+    @in_turn
     def diagnostics(self, rows: Rows) -> pd.DataFrame:
         """For a sampler's fit: the `r_hat` and the effective sample size, `ess`, of each row's mean."""
         data = read_rows(self._fitted, rows)
         return pd.DataFrame(mixing(self._by_chain(data)), data._rows)
 
+    @in_turn
     def top(
         self,
         rows: Rows,
@@ -74,6 +91,7 @@ class Posterior(Result):
         """
         return top(self._fitted, self._predictions, rows, mode, k, by, level, exclude, seed)
 
+    @in_turn
     def to_dense(self) -> Summary:
         """Every cell's `mean` at the latest time, and the `std` of that mean, with an axis for each mode."""
         labels = self._fitted.labels
@@ -85,6 +103,7 @@ class Posterior(Result):
         mean, std = self._predictions(grid(self._fitted, labels, self._fitted.latest)).means()
         return Summary(mean.reshape(shape), std.reshape(shape))
 
+    @in_turn
     def factor(self, mode: Hashable, times: Any = None) -> Summary | Selection:
         """Frames with a row for each label. CP's columns have unit norm, and are sorted by `core()`.
 
@@ -92,10 +111,12 @@ class Posterior(Result):
         """
         return Parts(self._fitted, times).factor(mode)
 
+    @in_turn
     def bias(self, mode: Hashable, times: Any = None) -> Summary | Selection:
         """Series of each label's offset, in the user's units. `times` is as for `factor`."""
         return Parts(self._fitted, times).bias(mode)
 
+    @in_turn
     def core(self, times: Any = None) -> Summary | Selection:
         """Arrays of Tucker's core or CP's weights, in the user's units. `times` adds a first axis."""
         return Parts(self._fitted, times).core()
@@ -104,6 +125,7 @@ class Posterior(Result):
         """Arrays for each layer of a network, (outputs, inputs + 1). The last column holds the intercepts."""
         return Parts(self._fitted).weights()
 
+    @in_turn
     def to_tensorly(self, biases: bool = True) -> Any:
         """The factors' means as TensorLy's `CPTensor` or `TuckerTensor`, with rows in the labels' order.
 
@@ -112,6 +134,7 @@ class Posterior(Result):
         """
         return export.to_tensorly(self, biases)
 
+    @in_turn
     def to_arviz(self, rows: Rows | None = None, draws: int = 1000, seed: int = 0) -> Any:
         """ArviZ's container, with a sampler's own draws of each site, or else `draws` new ones.
 
@@ -121,21 +144,58 @@ class Posterior(Result):
         data = None if rows is None else read_rows(self._fitted, rows, with_values=valued)
         return export.to_arviz(self, data, valued, require_count("draws", draws), seed)
 
+    @in_turn
     def update(self, rows: Rows, *, forget: float = 0.0) -> None:
         """Take in a new batch by `adf`, in place. New labels grow their mode.
 
         `forget` is the share of the earlier evidence that goes first. A refused batch changes nothing.
         """
+        self._require_updates()
         data = read_rows(self._last, rows, with_values=True)
         if not isinstance(self._source, Learner):
             self._source = Learner(self._source)
         self._history.extend(self._source.update(data, forget))
 
+    @in_turn
     def fold_in(self, rows: Rows) -> "Posterior":
         """A new posterior that has learned, from `rows`, the labels that had no entry. All else is frozen."""
+        self._require_updates()
         return Posterior(
             fold_in(self._fitted, read_rows(self._last, rows, with_values=True)), self._history.copy()
         )
+
+    def _require_updates(self) -> None:
+        """Refuse `update` and `fold_in`, for a kind of posterior that has neither."""
+
+    def _is_yes_no(self, data: Observations) -> bool:
+        return self._predictions(data, warn=False).encoded()[1]
+
+    def _doubts(self, data: Observations, reader: ModelReader) -> list[str]:
+        """What a fit of this kind that has just ended should warn of."""
+        fitted, doubts = self._fitted, []
+        chains = [name for name, belief in fitted.beliefs.items() if belief.over_time]
+        given = chains and not any(f"{name}.lengthscale" in fitted.beliefs for name in chains)
+        if fitted.clock is not None and fitted.clock.start == fitted.clock.end and not given:
+            doubts.append(
+                "the data have only one time, which shows no rate of change; "
+                "give a lengthscale, or more times"
+            )
+        yes_no = reader.observed["y"].fn.support is torch.distributions.constraints.boolean
+        if yes_no and len(data) == fitted.entries and bool((data.values == data.values[0]).all()):
+            doubts.append(
+                "the yes/no data has one class only; with_negatives() adds zeros to a table of events"
+            )
+        sample = data._spread(20_000 if fitted.linearised else 2000)
+        if Query(fitted, read_rows(fitted, sample)).collapsed():
+            doubts.append(
+                "the factors have collapsed, and add less to the predictions than their own uncertainty: the "
+                "data may have no interactions between modes, or too few entries a label to show them"
+            )
+        return doubts
+
+    def _described(self) -> list[str]:
+        """The lines that `pyrotensor show` prints after the `repr`."""
+        return describe(self)
 
     def _error(self, rows: Rows) -> dict[str, float]:
         name, error = self._predictions(read_rows(self._fitted, rows, with_values=True), warn=False).error()

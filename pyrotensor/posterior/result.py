@@ -11,6 +11,7 @@ from pyrotensor.posterior import storage
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.learner import Learner
+from pyrotensor.tracing.isolation import exclusive
 
 
 class Result:
@@ -53,9 +54,14 @@ class Result:
     def __deepcopy__(self, memo: Any) -> Self:
         return self.copy()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without what an update keeps at hand for the next one."""
+        return type(self), (self._fitted, self._history)
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file that `pt.load` reads. An earlier file at `path` is replaced whole, or not at all."""
-        storage.write(path, self._fitted, self._history)
+        with exclusive():
+            storage.write(path, self._fitted, self._history)
 
     def __repr__(self) -> str:
         return f"Posterior of {self.model!r}\n  data: {self._data()}\n  method: {self._history}"

@@ -22,34 +22,19 @@ from pyrotensor.data.clock import Clock
 from pyrotensor.data.labels import as_index, from_json, to_json
 from pyrotensor.errors import DataError
 from pyrotensor.infer import ADF
-from pyrotensor.latents.families import (
-    ChainBelief,
-    DirichletBelief,
-    GaussianBelief,
-    PointBelief,
-    PrecisionBelief,
-    SparseBelief,
-)
+from pyrotensor.latents.belief import FAMILIES
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.models import Decomposition
-from pyrotensor.ops.row_evidence import Ledger, Page
+from pyrotensor.ops.row_evidence import Page, RowEvidence
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.opening import Opening
-from pyrotensor.stream.chain_filter import Track
+from pyrotensor.stream.chain_filter import ChainFilter
 from pyrotensor.stream.stream import Stream
 
-VERSION = 1
+VERSION = 2
 _KEY = "pyrotensor"
 _COUNTERS = ("seed", "entries", "batches", "due", "clock")
-_FAMILIES: dict[str, Any] = {
-    "gaussian": GaussianBelief,
-    "precision": PrecisionBelief,
-    "sparse": SparseBelief,
-    "chain": ChainBelief,
-    "point": PointBelief,
-    "dirichlet": DirichletBelief,
-}
 
 
 def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any = None) -> None:
@@ -61,9 +46,11 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any
     if fitted.sampled is not None:
         groups |= {f"summary/{site}": belief for site, belief in fitted.sampled.summary.items()}
     if stream is not None:
-        groups |= {f"ledgers/{site}": ledger.page for site, ledger in stream.ledgers.items()}
-        groups |= {f"noise/{site}": evidence for site, evidence in stream.noise.items()}
-    tensors = {f"{key}/{name}": getattr(part, name) for key, part in groups.items() for name in _names(part)}
+        groups |= {f"ledgers/{site}": own.page for site, own in stream.evidence.items()}
+    parts = {f"{key}/{name}": getattr(part, name) for key, part in groups.items() for name in _names(part)}
+    for site, natural in stream.noise.items() if stream else ():
+        parts |= {f"noise/{site}/{name}": own for name, own in zip(("shape", "rate"), natural, strict=True)}
+    tensors = {key: own for key, own in parts.items() if isinstance(own, Tensor)}
     tensors |= {f"empty/{k}": empty for k, empty in enumerate(fitted.empty.values())}
     tensors |= {f"draws/{site}": own for site, own in fitted.sampled.draws.items()} if fitted.sampled else {}
     if fitted.units.table is not None:
@@ -82,7 +69,8 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any
         "clock": fitted.clock and vars(fitted.clock) | {"name": to_json(fitted.clock.name)},
         "seen": fitted.seen,
         "entries": fitted.entries,
-        "sites": {site: _family(belief) for site, belief in fitted.beliefs.items()},
+        "sites": {site: belief.family for site, belief in fitted.beliefs.items()},
+        "texts": {key: own for key, own in parts.items() if key not in tensors},
         "method": history.method,
         "converged": history.converged,
         "history": {
@@ -93,7 +81,7 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any
         "adf": asdict(fitted.options),
         "stream": stream
         and {key: getattr(stream, key) for key in _COUNTERS}
-        | {key: list(getattr(stream, key)) for key in ("ledgers", "beliefs", "noise")},
+        | {"ledgers": list(stream.evidence), "beliefs": list(stream.beliefs), "noise": list(stream.noise)},
         "digest": _digest(tensors),
     } | ({"checkpoint": mark} if mark else {})
     _write_atomically(Path(path), safetensors.torch.save(tensors, {_KEY: json.dumps(header)}))
@@ -135,18 +123,20 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
     labels = [as_index(map(from_json, labels)) for labels in json.loads(tensors["labels"].numpy().tobytes())]
     modes = list(map(from_json, header["modes"]))
 
-    def build(kind: Any, key: str) -> Any:
-        return kind(*(tensors[f"{key}/{name}"] for name in _names(kind)))
+    parts = tensors | header.get("texts", {})  # version 1 has none
 
-    beliefs = {site: build(_FAMILIES[kind], f"beliefs/{site}") for site, kind in header["sites"].items()}
+    def build(kind: Any, key: str) -> Any:
+        return kind(*(parts[f"{key}/{name}"] for name in _names(kind)))
+
+    beliefs = {site: build(FAMILIES[kind], f"beliefs/{site}") for site, kind in header["sites"].items()}
     stream = (own := header["stream"]) and Stream(
         **{key: own[key] for key in _COUNTERS},
-        ledgers={site: Ledger(build(Page, f"ledgers/{site}")) for site in own["ledgers"]},
+        evidence={site: RowEvidence(build(Page, f"ledgers/{site}")) for site in own["ledgers"]},
         beliefs={site: beliefs[site] for site in own["beliefs"]},
-        noise={site: build(PrecisionBelief, f"noise/{site}") for site in own["noise"]},
-        tracks={
-            site: Track.of(belief) for site, belief in beliefs.items() if isinstance(belief, ChainBelief)
+        noise={
+            site: (tensors[f"noise/{site}/shape"], tensors[f"noise/{site}/rate"]) for site in own["noise"]
         },
+        filters={site: ChainFilter.of(belief) for site, belief in beliefs.items() if belief.over_time},
     )
     draws = {site: tensors[f"draws/{site}"] for site in beliefs if f"draws/{site}" in tensors}
     summarised = any(key.startswith("summary/") for key in tensors)
@@ -172,11 +162,6 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
     steps = pd.RangeIndex(1, len(tensors["history"]) + 1, name=header["history"]["index"])
     frame = pd.DataFrame(tensors["history"].numpy(), steps, header["history"]["columns"])
     return fitted, History(header["method"], header["converged"], header["history"]["steps"], frame)
-
-
-def _family(belief: Any) -> str:
-    names = {kind: name for name, kind in _FAMILIES.items()}
-    return next(names[kind] for kind in type(belief).__mro__ if kind in names)
 
 
 def _names(group: Any) -> list[str]:

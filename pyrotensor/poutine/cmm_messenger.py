@@ -1,45 +1,58 @@
 """Conditional moment matching."""
 
-import math
+from collections.abc import Mapping
 
-from pyrotensor.beliefs import State
 from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.mixture import ClassGraph, has_classes
-from pyrotensor.graph.sweep import cmm_sweep
+from pyrotensor.graph.likelihood import Damping, Link, Moments
+from pyrotensor.graph.mixture import Climbing, MixtureGraph
+from pyrotensor.graph.sweep import Rule
 from pyrotensor.heuristics import pruning
+from pyrotensor.heuristics.momentum import Momentum
+from pyrotensor.latents.base import Natural
+from pyrotensor.ops.gaussian import Message
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
 
 
-class CMMMessenger(SweepMessenger):
-    """Given the other blocks, f is linear in each block. Match those moments, and average over the others.
+class ConditionalMoments(Rule):
+    """Given the other blocks, f = a.x + c is linear in a block x. Match that, and average over the others.
 
-    No message depends on a cavity, so only sums over entries are kept. With Gaussian noise this is
-    coordinate ascent on the mean-field ELBO, which therefore never falls.
+    With the likelihood as exp(h f - k f^2 / 2), the entries send x the precision sum k E[a a'] and the shift
+    sum h E[a] - k E[a c]. No message depends on a cavity, so only sums over entries are kept. With Gaussian
+    noise this is coordinate ascent on the mean-field ELBO, which therefore never falls.
     """
 
-    def read(self) -> Graph | ClassGraph:
-        return ClassGraph(self) if has_classes(self) else super().read()
+    def __init__(self) -> None:
+        self.damping = Damping()
 
-    def update(self, graph: Graph | ClassGraph, state: State) -> dict[str, float]:
-        """In a mixture, each entry sends its Dirichlet tables its share of each class."""
-        if isinstance(graph, ClassGraph):
-            return {"elbo": graph.sweep(state, bayesian=True)}
-        return super().update(graph, state)
+    def gaussian(self, link: Link) -> Natural:
+        return link.likelihood.natural(self.predictors[link], self.beliefs, self.damping, link.name)
 
-    def sweep(self, graph: Graph, state: State) -> dict[str, float]:
-        state.sites.clear()  # any of EP's would no longer be part of the beliefs
-        points = state.climb.ahead(graph.chains, graph.points, state.beliefs)
-        if not graph.is_gaussian:
-            state.beliefs.update(points)
-            return {"elbo": cmm_sweep(graph, state.beliefs, state)}
-        beliefs = state.momentum.ahead(state.beliefs) | points
-        elbo = cmm_sweep(graph, beliefs, state)
-        if elbo >= state.diagnostics.get("elbo", -math.inf):
-            state.beliefs.update(beliefs)
-        else:
-            state.momentum.restart()  # it overshot, and a plain sweep cannot
-            state.climb.slow_down()
-            elbo = cmm_sweep(graph, state.beliefs, state)
-        if pruning.is_due(graph, state.sweeps):
-            elbo = pruning.prune(graph, state.beliefs, elbo, state)
+    def message(self, link: Link, name: str) -> Message:
+        precision, shift = self.once(link)
+        return self.predictors[link].message(name, precision, shift)
+
+    def moments(self, link: Link) -> Moments:
+        return self.predictors[link].mean(), self.predictors[link].variance()
+
+    def score(self, moments: Mapping[Link, Moments]) -> float:
+        self.damping.sweeps += 1
+        return self.graph.elbo(self.beliefs, moments)
+
+
+class CMMMessenger(SweepMessenger):
+    method, takes_mixtures = "cmm", True
+
+    def sweep(self, graph: Graph) -> dict[str, float]:
+        beliefs, rule, momentum = (
+            self.started(graph, ConditionalMoments),
+            self.kept(ConditionalMoments),
+            self.kept(Momentum),
+        )
+        elbo = momentum.sweep(graph, beliefs, rule)
+        if pruning.is_due(graph, self.state.sweeps):
+            elbo = momentum.elbo = pruning.prune(graph, beliefs, elbo, rule)
         return {"elbo": elbo}
+
+    def sweep_mixture(self, graph: MixtureGraph) -> dict[str, float]:
+        """Each entry sends its Dirichlet tables its share of each class."""
+        return {"elbo": graph.step(self.state.beliefs, self.kept(Climbing), self.state.seed, bayesian=True)}

@@ -1,21 +1,29 @@
 """Expectation maximisation."""
 
-from pyrotensor.beliefs import Beliefs, State
-from pyrotensor.graph.mixture import ClassGraph, has_classes, needs_classes
+from pyrotensor.beliefs import Beliefs
+from pyrotensor.errors import unsupported
+from pyrotensor.graph.graph import Graph
+from pyrotensor.graph.mixture import Climbing, MixtureGraph
+from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
+from pyrotensor.tracing.reader import ModelReader
 
 
 class EMMessenger(SweepMessenger):
     """`cmm`'s messages to a mixture, with no prior and with each table taken as certain."""
 
+    method, takes_mixtures = "em", True
+
     def __init__(self, beliefs: Beliefs, starts: int | None = None) -> None:
         super().__init__(beliefs)
         self.starts = starts
 
-    def read(self) -> ClassGraph:
-        if not has_classes(self):
-            raise needs_classes("em")
-        return ClassGraph(self)
+    @classmethod
+    def graph_of(cls, reader: ModelReader, indexes: IndexCache) -> Graph:
+        raise unsupported(reader.observed, "em fits hidden classes, and this model has none")
 
-    def update(self, graph: ClassGraph, state: State) -> dict[str, float]:
-        return {"log_likelihood": graph.sweep(state, bayesian=False, starts=self.starts)}
+    def sweep_mixture(self, graph: MixtureGraph) -> dict[str, float]:
+        state, last = self.state, self.kept(Climbing)
+        return {
+            "log_likelihood": graph.step(state.beliefs, last, state.seed, bayesian=False, starts=self.starts)
+        }

@@ -1,104 +1,101 @@
 """Gibbs sampling."""
 
 from collections.abc import Mapping
-from typing import cast
+from typing import Self
 
-from torch import Tensor
+import numpy as np
+import torch
 
-from pyrotensor.beliefs import State
-from pyrotensor.graph.graph import Graph, Moments
-from pyrotensor.graph.likelihood import GaussianNoise
-from pyrotensor.graph.mixture import ClassGraph, has_classes
-from pyrotensor.graph.observed import Observed
-from pyrotensor.graph.sweep import visit
-from pyrotensor.latents.families import Belief, GaussianBelief, GaussianDraw, PrecisionBelief, PrecisionDraw
-from pyrotensor.latents.gaussian import GaussianPrior
+from pyrotensor.errors import unsupported
+from pyrotensor.graph.graph import Graph
+from pyrotensor.graph.likelihood import Link, Moments
+from pyrotensor.graph.mixture import Climbing, MixtureGraph
+from pyrotensor.graph.predictor import IndexCache
+from pyrotensor.graph.sweep import Rule, sweep
+from pyrotensor.latents.belief import Belief
 from pyrotensor.ops import shards
-from pyrotensor.ops.gaussian import Message
-from pyrotensor.ops.predictor import Predictor
+from pyrotensor.ops.gaussian import Message, product
 from pyrotensor.ops.random import Random
+from pyrotensor.ops.slices import Entries
+from pyrotensor.poutine.cmm_messenger import ConditionalMoments
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
-from pyrotensor.tracing.record import unsupported
+from pyrotensor.tracing.reader import ModelReader
+
+
+class ConditionalDraws(Rule):
+    """`cmm`'s sweep, in which each latent is drawn from its belief, and is then taken as certain.
+
+    With no variance in the other blocks, the messages to one are its exact conditional. A likelihood that
+    no hidden draw makes Gaussian sends no message, and its blocks take a step of slice sampling instead.
+    """
+
+    def __init__(self) -> None:
+        self.random: tuple[Random, ...] = ()
+
+    def seeded(self, seed: int, device: torch.device) -> Self:
+        """All processes draw the same latents, and each draws its own entries' hidden values."""
+        seeds = (
+            np.random.SeedSequence([seed, source]).generate_state(1)[0] for source in (0, 1 + shards.rank())
+        )
+        self.random = self.random or tuple(Random(int(own), device) for own in seeds)
+        return self
+
+    def begin(self, graph: Graph, beliefs: dict[str, Belief]) -> None:
+        beliefs.update({name: beliefs[name].drawn(beliefs[name].typical) for name in graph.sites})
+        super().begin(graph, beliefs)
+        for link in graph.links:
+            if gaussian := link.likelihood.augment(self.predictors[link], beliefs, self.random[1]):
+                self.gaussians[link] = gaussian
+
+    def message(self, link: Link, name: str) -> Message | None:
+        return self.predictors[link].message(name, *self.gaussians[link]) if link in self.gaussians else None
+
+    def combine(self, name: str, messages: list[Message]) -> Belief:
+        entries = [
+            Entries(
+                own.mean(),
+                own.gradient(name),
+                own.blocks[name].index,
+                link.likelihood.log_density(self.beliefs, certain=True),
+            )
+            for link, own in self.predictors.items()
+            if name in link.linear.indexes and link not in self.gaussians
+        ]
+        evidence = product(messages + self.graph.beside(name, self.beliefs))
+        return self.graph.blocks[name].draw_given(evidence, entries, self.beliefs, self.random[0])
+
+    def moments(self, link: Link) -> Moments:
+        f = self.predictors[link].mean()
+        return f, f.new_zeros(())
+
+    def update_parent(self, name: str, moments: Mapping[Link, Moments]) -> Belief:
+        return self.graph.latents[name].draw(
+            self.beliefs, self.graph.all_children(name, moments), self.random[0]
+        )
+
+    def score(self, moments: Mapping[Link, Moments]) -> float:
+        return float(sum(link.likelihood.log_likelihood(f, self.beliefs) for link, (f, _) in moments.items()))
 
 
 class GibbsMessenger(SweepMessenger):
-    """`cmm`'s sweep, in which each latent is drawn from its belief, and is then taken as certain.
+    """After a sweep, each belief is a `Delta` at the new draw. A mixture's tables are conditionals."""
 
-    The messages to a block are then its exact conditional. After a sweep, each belief is a `Delta` at the
-    chain's new value. A mixture's tables are their conditionals, given the classes just drawn.
-    """
+    method, takes_mixtures = "gibbs", True
 
-    def read(self) -> Graph | ClassGraph:
-        if has_classes(self):
-            return ClassGraph(self)
-        graph = super().read()
-        check_conjugate(graph)
+    @classmethod
+    def graph_of(cls, reader: ModelReader, indexes: IndexCache) -> Graph:
+        graph = Graph(reader, indexes)
+        for latent in reversed(graph.latents.values()):
+            latent.require("conditional")
+        for curve in (curve for link in graph.links for curve in link.linear.curves):
+            raise unsupported(set(curve.names) & set(graph.sites), "pt.entrywise is not linear in a block")
         return graph
 
-    def update(self, graph: Graph | ClassGraph, state: State) -> dict[str, float]:
-        if isinstance(graph, ClassGraph):
-            return {"log_likelihood": graph.draw(state)}
-        return super().update(graph, state)
+    def sweep(self, graph: Graph) -> dict[str, float]:
+        rule = self.kept(ConditionalDraws).seeded(self.state.seed, graph.device)
+        return {"log_likelihood": sweep(graph, self.started(graph, ConditionalMoments), rule)}
 
-    def sweep(self, graph: Graph, state: State) -> dict[str, float]:
-        state.sites.clear()
-        beliefs, device = state.beliefs, graph.observed[0].noise.y.device
-        for name, site in graph.latent.items():
-            if name in graph.blocks and not isinstance(beliefs[name], GaussianDraw):
-                beliefs[name] = GaussianDraw.at(beliefs[name].mean, site.block_dims)
-        drawing, random = _Drawing(graph, state.random(device)), state.random(device, 1 + shards.rank())
-        predictors = {site: site.linear.predictor(beliefs) for site in graph.observed}
-        natural = {site: _natural(site, own, beliefs, random) for site, own in predictors.items()}
-        visit(drawing, graph.operands, predictors, natural, beliefs)
-        values = {site: predictor.mean() for site, predictor in predictors.items()}
-        drawing.update_parents(beliefs, {site: (f, f.new_zeros(())) for site, f in values.items()})
-        return {
-            "log_likelihood": float(sum(site.noise.log_likelihood(f, beliefs) for site, f in values.items()))
-        }
-
-
-class _Drawing(Graph):
-    """`graph`, whose updates give a draw where they would give a belief."""
-
-    def __init__(self, graph: Graph, random: Random) -> None:
-        vars(self).update(vars(graph))
-        self.random = random
-
-    def combine(self, name: str, beliefs: Mapping[str, Belief], messages: list[Message]) -> GaussianBelief:
-        conditional, site = sum(messages, self.before_data(name, beliefs)), self.latent[name]
-        value = conditional.draw(self.random.normal(conditional.shift))
-        return GaussianDraw.at(value.reshape(site.shape), site.block_dims)
-
-    def update_precision(self, name: str, beliefs: dict[str, Belief], moments: Moments) -> None:
-        super().update_precision(name, beliefs, moments)
-        own = cast(PrecisionBelief, beliefs[name])
-        value = (
-            self.random.wishart(own.shape, own.rate)
-            if own.is_matrix
-            else self.random.gamma(own.shape) / own.rate
-        )
-        beliefs[name] = PrecisionDraw.at(value, own)
-
-
-def _natural(
-    site: Observed, predictor: Predictor, beliefs: Mapping[str, Belief], random: Random
-) -> tuple[Tensor, Tensor]:
-    if isinstance(site.noise, GaussianNoise):
-        return site.noise.natural(beliefs)
-    return site.noise.rule.augment(site.noise.y, predictor.mean(), random)
-
-
-def check_conjugate(graph: Graph) -> None:
-    """Refuse a graph in which some conditional is not Gaussian, Gamma or Wishart."""
-    for name, prior in graph.blocks.items():
-        if not isinstance(prior, GaussianPrior):
-            kind = type(graph.latent[name].base).__name__
-            raise unsupported(name, f"its prior, {kind}, is not conjugate", "gibbs", "cmm, ep and svi")
-    for name in graph.points:
-        raise unsupported(name, "only its most probable value is learned", "gibbs", "svi")
-    for site in graph.observed:
-        for curve in site.linear.curves:
-            names = set(curve.names) & set(graph.latent)
-            raise unsupported(names, "pt.entrywise is not linear in a block", "gibbs")
-        if not isinstance(site.noise, GaussianNoise) and not hasattr(site.noise.rule, "augment"):
-            raise unsupported(site.name, "its likelihood is neither Gaussian nor probit", "gibbs")
+    def sweep_mixture(self, graph: MixtureGraph) -> dict[str, float]:
+        state = self.state
+        random = self.kept(ConditionalDraws).seeded(state.seed, graph.counts.device).random[0]
+        return {"log_likelihood": graph.draw(state.beliefs, self.kept(Climbing), state.seed, random)}

@@ -1,21 +1,30 @@
 """What the handlers share: read the model while it runs, then update the beliefs once."""
 
 from collections.abc import Callable, Iterator
-from functools import reduce, wraps
-from typing import Any
+from functools import partial, reduce, wraps
+from typing import Any, ClassVar
 
 import torch
 
-from pyrotensor.beliefs import Beliefs, State
+from pyrotensor.beliefs import Beliefs, Kept
+from pyrotensor.errors import UnsupportedError
+from pyrotensor.graph import support
 from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.mixture import no_classes
+from pyrotensor.graph.mixture import MixtureGraph, has_classes
+from pyrotensor.graph.predictor import IndexCache
+from pyrotensor.graph.sweep import Rule
 from pyrotensor.heuristics.start import start
+from pyrotensor.latents.belief import Belief
+from pyrotensor.tracing.isolation import exclusive, unvalidated
 from pyrotensor.tracing.reader import ModelReader
 from pyrotensor.tracing.record import replay, sites_of
 
 
 class SweepMessenger(ModelReader):
-    """Each run of the model is one `update`. A subclass defines that, or the `sweep` within it."""
+    """Each run of the model is one `sweep`, which a subclass defines. It may define `sweep_mixture` too."""
+
+    method: ClassVar[str]
+    takes_mixtures: ClassVar[bool] = False
 
     def __init__(self, beliefs: Beliefs) -> None:
         if not isinstance(beliefs, Beliefs):
@@ -23,22 +32,34 @@ class SweepMessenger(ModelReader):
         super().__init__()
         self.state = beliefs._state
 
-    def sweep(self, graph: Graph, state: State) -> dict[str, float]:
+    @classmethod
+    def graph_of(cls, reader: ModelReader, indexes: IndexCache) -> Graph:
+        """The factor graph of a run. What this handler cannot interpret is refused here."""
+        return Graph(reader, indexes)
+
+    def sweep(self, graph: Graph) -> dict[str, float]:
         """Update every belief once, and return the diagnostics."""
         raise NotImplementedError
 
-    def read(self) -> Any:
-        """The graph of the run that has just ended."""
-        no_classes(self, type(self).__name__.removesuffix("Messenger").lower())
-        self.state.indexes.next_run()
-        return Graph(self, self.state.indexes)
+    def sweep_mixture(self, graph: MixtureGraph) -> dict[str, float]:
+        raise NotImplementedError
 
-    def update(self, graph: Any, state: State) -> dict[str, float]:
-        """The run holds all the data, so the beliefs are only where the sweep starts."""
-        state.settled()
-        state.stream, state.entries = None, graph.entries
-        start(graph, state)
-        return self.sweep(graph, state)
+    @classmethod
+    def interpret(cls, reader: ModelReader, indexes: IndexCache) -> Callable[[Any], dict[str, float]]:
+        """What this handler does with a run, as a function of the handler."""
+        if cls.takes_mixtures and has_classes(reader):
+            return partial(cls.sweep_mixture, graph=MixtureGraph(reader))
+        return partial(cls.sweep, graph=cls.graph_of(reader, indexes))
+
+    def kept(self, kind: Callable[[], Kept]) -> Kept:
+        return self.state.kept(self.method, kind)
+
+    def started(self, graph: Graph, trial: Callable[[], Rule]) -> dict[str, Belief]:
+        """The beliefs, with a start for each latent that has none. The run holds all the data."""
+        state = self.state
+        beliefs, state.stream, state.entries = state.settled(), None, graph.entries
+        start(graph, beliefs, state.seed, trial)
+        return beliefs
 
     def __call__(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         """`fn` under this handler. What it returns is computed at the beliefs' new means."""
@@ -60,17 +81,21 @@ class SweepMessenger(ModelReader):
             yield self.state.diagnostics
             self._advance()
 
-    def __exit__(self, *exception: Any) -> None:
-        try:
-            if exception[0] is None:
-                self.graph = self.read()
-        finally:
-            super().__exit__(*exception)
-        if exception[0] is None:
-            self._advance()
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        super().__exit__(kind, error, traceback)
+        if isinstance(error, UnsupportedError):
+            raise support.refused_by_all(error) from error
+        if error is None:
+            self.state.indexes.next_run()
+            self._advance(first=True)
             self.state.dtype = reduce(torch.promote_types, self.dtypes, torch.float32)
 
-    def _advance(self) -> None:
-        with torch.no_grad():
-            self.state.diagnostics = self.update(self.graph, self.state)
+    def _advance(self, first: bool = False) -> None:
+        with exclusive(), unvalidated(), torch.no_grad():
+            try:
+                if first:
+                    self._step = self.interpret(self, self.state.indexes)
+                self.state.diagnostics = self._step(self)
+            except UnsupportedError as error:
+                raise support.explained(error, self.method, self) from None
         self.state.sweeps += 1

@@ -12,8 +12,10 @@ from pyrotensor.errors import DataError
 
 
 @dataclass(frozen=True)
-class Prior(Declarative):
+class Prior(Declarative, abstract=True):
     """A subclass is a frozen dataclass that defines `sample`."""
+
+    _room = "priors"
 
     def sample(self, name: str, shape: tuple[int, ...], data: Observations) -> Any:
         """A tensor of `shape`, drawn by `pyro.sample(name, ...)`. Sites of its own are named `name.*`."""
@@ -21,7 +23,7 @@ class Prior(Declarative):
 
 
 @dataclass(frozen=True)
-class OverTime(Prior):
+class OverTime(Prior, abstract=True):
     """A prior under which a tensor varies with time. `sample` returns a `Varying`."""
 
     def _moments(self, belief: Any, name: str, data: Observations) -> tuple[Tensor, Tensor]:
@@ -35,6 +37,10 @@ def factor_site(mode: Hashable) -> str:
 
 def bias_site(mode: Hashable) -> str:
     return f"bias_{mode}"
+
+
+def part_prefix(name: str) -> str:
+    return f"{name}/"
 
 
 def weights_site(layer: int) -> str:

@@ -80,7 +80,7 @@ class Matern(OverTime):
 
     def _moments(self, belief: Any, name: str, data: Observations) -> tuple[Tensor, Tensor]:
         knots, rows = self._knots(name, data)
-        there = belief.at(knots)
+        there = belief.on(knots)
         return there.mean[rows], there.variance[rows]
 
 

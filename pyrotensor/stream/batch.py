@@ -1,34 +1,36 @@
 """A factor graph on some rows of its tables, in which earlier batches stand beside the priors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
-from functools import reduce
+from functools import cache, partial, reduce
 from operator import add
 
 from torch import Tensor
 
-from pyrotensor.graph.graph import Graph, Moments
-from pyrotensor.graph.observed import Observed
-from pyrotensor.latents.families import Belief, GaussianBelief
-from pyrotensor.latents.gaussian import GaussianPrior
+from pyrotensor.errors import unsupported
+from pyrotensor.graph.graph import Graph
+from pyrotensor.graph.likelihood import Link, Moments
+from pyrotensor.graph.predictor import Linear
+from pyrotensor.latents.base import Latent
+from pyrotensor.latents.belief import Belief, Known
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.operands import Index, distinct_rows, positions_in
-from pyrotensor.tracing.record import unsupported
 
 
-class Narrowed(Graph):
+class SomeRows(Graph):
     """`graph` without its data, and with each table cut to `rows[name]`. Updates take in the `past`."""
 
     def __init__(self, graph: Graph, rows: Mapping[str, Tensor]) -> None:
-        self.latent, self.precisions = graph.latent, dict(graph.precisions)
-        self.blocks = {n: prior.take(rows[n]) if n in rows else prior for n, prior in graph.blocks.items()}
-        self.observed, self.operands = [], graph.operands
-        self.past, self.entries = {}, 0
+        vars(self).update(vars(graph))
+        self.blocks = {
+            name: own.take(rows[name]) if name in rows else own for name, own in graph.blocks.items()
+        }
+        self.shared, self.links, self.past, self.entries = dict(graph.shared), [], {}, 0
 
 
-class Batch(Narrowed):
-    """`graph` on the `rows` that its data read. Sweeps over it learn the noise, and no prior.
+class Batch(SomeRows):
+    """`graph` on the `rows` that its data read. Its `parents` are the likelihoods', and no prior's.
 
     `evidence` holds the product of the batch's last messages to each latent.
     """
@@ -36,33 +38,31 @@ class Batch(Narrowed):
     def __init__(self, graph: Graph) -> None:
         for name in graph.operands:
             for child in graph.children(name):
-                raise unsupported(name, f"it is in a predictor, and in the prior of {child.name!r}", "adf")
+                raise unsupported(name, f"it is in a predictor, and in the prior of {child.name!r}")
         self.rows = _rows_read(graph)
         super().__init__(graph, self.rows)
-        indexes: dict[tuple[Index, int], Index] = {}
-        self.observed = [_renumbered(site, self.rows, indexes) for site in graph.observed]
-        self.entries = graph.entries
-        self.noise = [
-            name for name in graph.precisions if any(name in s.noise.parents for s in self.observed)
+        renumbered = cache(partial(_renumbered, self.rows, {}))
+        self.links = [
+            replace(
+                link, linear=renumbered(link.linear), likelihood=link.likelihood.with_predictors(renumbered)
+            )
+            for link in graph.links
         ]
-        self.evidence: dict[str, Message] = {}
+        self.parents = [
+            name for name in graph.parents if any(name in own.likelihood.parents for own in self.links)
+        ]
+        self.entries, self.evidence = graph.entries, dict[str, Message]()
 
-    def children(self, name: str) -> list[GaussianPrior]:
+    def children(self, name: str) -> list[Latent]:
         return []
 
-    def combine(self, name: str, beliefs: Mapping[str, Belief], messages: list[Message]) -> GaussianBelief:
+    def combine(self, name: str, beliefs: Known, messages: list[Message]) -> Belief:
         self.evidence[name] = reduce(add, messages)
         return super().combine(name, beliefs, [self.evidence[name]])
 
-    def update_parents(
-        self, beliefs: dict[str, Belief], moments: Moments, children: Sequence[str] | None = None
-    ) -> None:
-        for name in self.noise if children is None else ():
-            self.update_precision(name, beliefs, moments)
-
-    def elbo(self, beliefs: Mapping[str, Belief], moments: Moments) -> float:
+    def elbo(self, beliefs: Known, moments: Mapping[Link, Moments]) -> float:
         """The data's part of it, which is enough to tell when the sweeps have settled."""
-        return float(sum(site.noise.expected_log_density(*moments[site], beliefs) for site in self.observed))
+        return float(sum(link.likelihood.expected_log_density(own, beliefs) for link, own in moments.items()))
 
 
 def _rows_read(graph: Graph) -> dict[str, Tensor]:
@@ -70,19 +70,19 @@ def _rows_read(graph: Graph) -> dict[str, Tensor]:
     found: dict[tuple[Index, ...], Tensor] = {}
     rows = {}
     for name in (name for name in graph.operands if name not in graph.chains):
-        if indexes := tuple(i for site in graph.readers(name) if (i := site.linear.indexes[name])):
+        if indexes := tuple(i for link in graph.readers(name) if (i := link.linear.indexes[name])):
             if indexes not in found:
                 found[indexes] = distinct_rows(indexes)
             rows[name] = found[indexes]
     return rows
 
 
-def _renumbered(site: Observed, rows: Mapping[str, Tensor], done: dict[tuple[Index, int], Index]) -> Observed:
-    linear = copy(site.linear)
-    linear.indexes = dict(linear.indexes)
-    for name, index in site.linear.indexes.items():
+def _renumbered(rows: Mapping[str, Tensor], done: dict[tuple[Index, int], Index], linear: Linear) -> Linear:
+    renumbered = copy(linear)
+    renumbered.indexes = dict(linear.indexes)
+    for name, index in linear.indexes.items():
         if index is not None and name in rows:
             if (key := (index, id(rows[name]))) not in done:
                 done[key] = Index(positions_in(rows[name], index), len(rows[name]))
-            linear.indexes[name] = done[key]
-    return replace(site, linear=linear)
+            renumbered.indexes[name] = done[key]
+    return renumbered

@@ -1,6 +1,5 @@
 """A chain in a stream, which filters on from the end of each trajectory."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,16 +8,17 @@ from torch import Tensor
 
 from pyrotensor.distributions.matern import MaternChain
 from pyrotensor.distributions.smoothed_chain import SmoothedChain
-from pyrotensor.latents.base import BlockPrior
-from pyrotensor.latents.chain import ChainPrior
-from pyrotensor.latents.families import Belief, ChainBelief, GaussianBelief
+from pyrotensor.latents.base import Blocks
+from pyrotensor.latents.belief import Known
+from pyrotensor.latents.chain import Chain, ChainBelief
+from pyrotensor.latents.gaussian_belief import GaussianBelief
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.statespace import kalman
 from pyrotensor.ops.statespace.knots import Knots, joined, merged
 
 
 @dataclass(frozen=True, eq=False)
-class Track:
+class ChainFilter:
     """Each batch's knots and sites, and the whole state's moments at the `ends` of the trajectories.
 
     The kernel stays that of `prior`.
@@ -31,7 +31,7 @@ class Track:
     covariance: Tensor
 
     @classmethod
-    def of(cls, belief: ChainBelief) -> "Track":
+    def of(cls, belief: ChainBelief) -> "ChainFilter":
         chain = belief.distribution()
         return cls(chain.prior, ((belief.knots, belief.sites()),), *_ends(belief.knots, chain.filtered))
 
@@ -49,40 +49,40 @@ def smoothed(prior: MaternChain, pieces: tuple[tuple[Knots, Message], ...]) -> C
     return ChainBelief.of(SmoothedChain(prior.on(knots), sites.placed(torch.cat(positions), len(knots))))
 
 
-class Continued(BlockPrior):
-    """The prior of a batch's knots, given `track`.
+class Continued(Blocks):
+    """The prior of a batch's knots, given its `past`.
 
     Later times need only the trajectories' ends. An earlier one needs their whole past.
     """
 
-    def __init__(self, prior: ChainPrior, track: Track) -> None:
+    def __init__(self, prior: Chain, past: ChainFilter) -> None:
         super().__init__(prior.site)
-        self.track, self.own, self.touched = track, prior.knots, track.ends.shares_trajectory(prior.knots)
-        self.knots, (ends, self.positions) = merged(track.ends[self.touched], self.own)
+        self.past, self.own, self.touched = past, prior.knots, past.ends.shares_trajectory(prior.knots)
+        self.knots, (ends, self.positions) = merged(past.ends[self.touched], self.own)
         if self.knots.gaps[ends].isinf().all():
-            nothing = track.mean.new_zeros(len(self.knots), self.d)
-            steps = track.prior.on(self.knots).steps(Message(nothing.diag_embed(), nothing))
+            nothing = past.mean.new_zeros(len(self.knots), self.d)
+            steps = past.prior.on(self.knots).steps(Message(nothing.diag_embed(), nothing))
             self.steps = steps._replace(
-                noise=steps.noise.index_copy(0, ends, track.covariance[self.touched]),
-                offset=steps.offset.index_copy(0, ends, track.mean[self.touched]),
+                noise=steps.noise.index_copy(0, ends, past.covariance[self.touched]),
+                offset=steps.offset.index_copy(0, ends, past.mean[self.touched]),
             )
         else:
-            chain, self.positions = track.belief.distribution().reaching(self.own)
+            chain, self.positions = past.belief.distribution().reaching(self.own)
             self.knots, self.steps = chain.prior.knots, chain.steps
 
-    def combine(self, evidence: Message | None, beliefs: Mapping[str, Belief]) -> GaussianBelief:
+    def combine(self, evidence: Message | None, beliefs: Known) -> GaussianBelief:
         steps = self._with(evidence)
         result = kalman.rts_smoother(steps, kalman.kalman_filter(steps))
         mean = result.mean[self.positions, : self.d]
         return GaussianBelief(mean.reshape(self.shape), result.covariance[self.positions])
 
-    def after(self, evidence: Message) -> Track:
-        """The track that has taken in the batch."""
-        track, kept = self.track, ~self.touched
+    def after(self, evidence: Message) -> ChainFilter:
+        """The filter that has taken in the batch."""
+        past, kept = self.past, ~self.touched
         ends, mean, covariance = _ends(self.knots, kalman.kalman_filter(self._with(evidence)))
-        moments = torch.cat([track.mean[kept], mean]), torch.cat([track.covariance[kept], covariance])
-        return Track(
-            track.prior, (*track.pieces, (self.own, evidence)), joined(track.ends[kept], ends), *moments
+        moments = torch.cat([past.mean[kept], mean]), torch.cat([past.covariance[kept], covariance])
+        return ChainFilter(
+            past.prior, (*past.pieces, (self.own, evidence)), joined(past.ends[kept], ends), *moments
         )
 
     def _with(self, evidence: Message | None) -> kalman.Steps:

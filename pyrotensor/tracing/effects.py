@@ -12,6 +12,7 @@ from pyrotensor.errors import DataError
 from pyrotensor.tracing.varying import Varying, as_pairs, spell_out, spell_out_function
 
 Operand = Tensor | Varying | tuple[Tensor | Varying, Tensor]
+EFFECTS = ("contract", "entrywise")  # the types of their messages, and the names of their records
 _OWN_ROWS = "Data with a row for each entry go in as (x, torch.arange(len(x)))"
 
 

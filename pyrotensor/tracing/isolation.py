@@ -1,22 +1,94 @@
-"""Running a model without touching the caller's global state."""
+"""Running a model without touching the caller's global state, or another thread's.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+Pyro has one stack of handlers and one parameter store for the whole process, and torch has one random
+state. So threads take turns: whoever runs a model holds the one lock.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import wraps
+from typing import Any, ParamSpec, Self, TypeVar
 
 import pyro
 import torch
+from torch.distributions import Distribution
 
 from pyrotensor.errors import require_seed
 
+_LOCK, _QUEUE = threading.RLock(), threading.Lock()
+_THREAD = threading.local()
+
 
 @contextmanager
-def isolated(seed: int, device: torch.device) -> Iterator[None]:
-    """A seeded random state and an empty parameter store, with the caller's own restored afterwards."""
-    seed = require_seed(seed)
-    cuda = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(cuda), pyro.get_param_store().scope(), pyro.validation_enabled(False):
-        torch.default_generator.manual_seed(seed)
-        for gpu in cuda:
-            torch.cuda.default_generators[gpu.index].manual_seed(seed)
-        with torch.enable_grad(), pyro.poutine.block():
+def exclusive() -> Iterator[None]:
+    """Wait for the other threads. The next in line holds the queue, so the lock cannot be snatched back."""
+    depth = getattr(_THREAD, "depth", 0)
+    with ExitStack() as held:
+        with nullcontext() if depth else _QUEUE:
+            held.enter_context(_LOCK)
+        _THREAD.depth = depth + 1
+        held.callback(setattr, _THREAD, "depth", depth)
+        yield
+
+
+@contextmanager
+def unvalidated() -> Iterator[None]:
+    """Pyro's own switch would leave torch's at Pyro's setting."""
+    validated = Distribution._validate_args
+    try:
+        with pyro.validation_enabled(False):
             yield
+    finally:
+        Distribution.set_default_validate_args(validated)
+
+
+class Isolated:
+    """A seeded random state and an empty parameter store, with the caller's own restored afterwards."""
+
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self.generators = [torch.default_generator]
+        self.generators += [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
+        seed = require_seed(seed)
+        self.states = [torch.Generator(own.device).manual_seed(seed).get_state() for own in self.generators]
+        self.parameters = None
+
+    def __enter__(self) -> Self:
+        with ExitStack() as entered:
+            entered.enter_context(exclusive())
+            self._swap_states()
+            entered.callback(self._swap_states)
+            self.parameters = entered.enter_context(pyro.get_param_store().scope(self.parameters))
+            for context in (unvalidated(), torch.enable_grad(), pyro.poutine.block()):
+                entered.enter_context(context)
+            self._entered = entered.pop_all()
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._entered.__exit__(*exception)
+
+    def let_others_in(self) -> None:
+        """Give a waiting thread its turn, and then go on with the same random state and parameters."""
+        if _QUEUE.locked():
+            self._entered.close()
+            self.__enter__()
+
+    def _swap_states(self) -> None:
+        for k, generator in enumerate(self.generators):
+            state, self.states[k] = self.states[k], generator.get_state()
+            generator.set_state(state)
+
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+
+
+def in_turn(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """`function`, such that no other thread runs a model meanwhile."""
+
+    @wraps(function)
+    def waited(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+        with exclusive(), unvalidated():
+            return function(*args, **kwargs)
+
+    return waited

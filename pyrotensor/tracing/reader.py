@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any
@@ -14,9 +16,11 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from pyrotensor.distributions.matern import MaternChain
+from pyrotensor.distributions.rebuilding import tensors_of, with_tensors
 from pyrotensor.errors import DataError, UnsupportedError
 from pyrotensor.tracing import effects
-from pyrotensor.tracing.record import InDouble, reshaped_site, sites_of, trace, trace_latent
+from pyrotensor.tracing.isolation import exclusive, unvalidated
+from pyrotensor.tracing.record import InDouble, replay, reshaped_site, sites_of, trace, trace_latent
 from pyrotensor.tracing.varying import as_pairs
 
 MAX_BLOCK = 4096  # numbers in one Gaussian block
@@ -49,6 +53,20 @@ class Site:
             fn = fn.base_dist
         return fn
 
+    @cached_property
+    def tensors(self) -> list[Tensor]:
+        """The distribution's parameters."""
+        return tensors_of(self.base)
+
+    @cached_property
+    def parents(self) -> frozenset[str]:
+        """The latents that the distribution depends on."""
+        return sites_of(self.tensors)
+
+    def at(self, values: Mapping[str, Tensor]) -> Any:
+        """`base` in float64, with its parents at `values`."""
+        return with_tensors(self.base, replay(self.tensors, values))
+
     @property
     def blocks(self) -> tuple[int, int]:
         """The number of blocks, and the numbers in each."""
@@ -63,17 +81,19 @@ class ModelReader(Messenger):
         self.latent: dict[str, Site] = {}
         self.observed: dict[str, Site] = {}
         self.fresh: set[str] = set()  # sites of `fresh_noise`, which have no belief
-        self.curved: set[str] = set()  # operands of `entrywise`
+        self.operands: set[str] = set()  # latents that go into an effect as they are
+        self.curved: set[str] = set()  # latents that `entrywise` depends on
         self.dtypes: set[torch.dtype] = set()
         self.additive: set[str] = set()  # latents that are the only one in a contraction
+        self._held = ExitStack()
+        self._held.enter_context(exclusive())
+        self._held.enter_context(unvalidated())  # the values are only placeholders
         super().__enter__()
-        self._no_validation = pyro.validation_enabled(False)  # the values are only placeholders
-        self._no_validation.__enter__()
         return self
 
     def __exit__(self, *exception: Any) -> None:
-        self._no_validation.__exit__(None, None, None)
-        super().__exit__(*exception)
+        with self._held:
+            super().__exit__(*exception)
 
     def _pyro_sample(self, msg: dict[str, Any]) -> None:
         if site_is_subsample(msg) or msg["infer"].get("_deterministic"):
@@ -100,7 +120,7 @@ class ModelReader(Messenger):
                 self._group(vector, 1)
         if isinstance(site.base, MaternChain) and name in self.latent:
             self._group(name, site.base.event_dim - 1)
-            for parent in sites_of([site.base.lengthscale, site.base.std]):
+            for parent in site.parents:
                 self.latent[parent].is_point = True
 
     def _pyro_contract(self, msg: dict[str, Any]) -> None:
@@ -145,6 +165,7 @@ class ModelReader(Messenger):
 
     def _stand_in(self, msg: dict[str, Any], function: Any, count: int) -> None:
         tables = [table for table, _ in as_pairs(msg["args"][1:])]
+        self.operands |= {name for name in map(reshaped_site, tables) if name is not None}
         dtype = reduce(torch.promote_types, [table.dtype for table in tables])
         self.dtypes.add(dtype)
         # NaN, so that a value which escapes the record cannot pass for data.
@@ -155,6 +176,13 @@ class ModelReader(Messenger):
         site = self.latent[name]
         site.block_dims = min(max(site.block_dims, block_dims), len(site.shape))
         check_size(name, *site.blocks)
+
+
+def read_model(model: Callable[..., Any], *arguments: Any) -> ModelReader:
+    """One run of `model`, which no other handler sees."""
+    with exclusive(), pyro.poutine.block(), ModelReader() as reader:
+        model(*arguments)
+    return reader
 
 
 def subscript_sizes(equation: str, pairs: list[Any]) -> dict[str, int]:
@@ -193,7 +221,7 @@ def _placeholder(fn: Any) -> Tensor:
     base = fn
     while hasattr(base, "base_dist"):
         base = base.base_dist
-    like = next((value for value in vars(base).values() if isinstance(value, Tensor)), torch.ones(()))
+    like = next(iter(tensors_of(base)), torch.ones(()))
     one = torch.ones((), dtype=like.dtype, device=like.device)
     if isinstance(base, torch.distributions.Categorical):
         return torch.zeros((), dtype=torch.long, device=like.device).expand(fn.shape())

@@ -4,6 +4,7 @@ A handler receives `Normal(f, tau.rsqrt())` as a finished distribution. The reco
 from its parameters to the predictor `f` and the latent `tau`.
 """
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from pyrotensor.errors import UnsupportedError
+from pyrotensor.errors import unsupported
 
 # These hand a latent's value to Python, where nothing can follow it.
 _ESCAPES = {"item", "tolist", "numpy", "array", "bool", "float", "int", "index", "complex", "contains"}
@@ -32,6 +33,7 @@ class Node:
     function: Callable[..., Any] | None = None
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
+    number: int = field(default_factory=itertools.count().__next__)  # later nodes have higher ones
 
     @property
     def inputs(self) -> list["Node"]:
@@ -86,6 +88,8 @@ def _part(func: Callable[..., Any], k: int) -> Callable[..., Any]:
 def _on_a_copy(func: Callable[..., Any]) -> Callable[..., Tensor]:
     def change(target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         target = target.clone()
+        for other in (own for own in _leaves((args, kwargs)) if isinstance(own, Tensor)):
+            target = target + other.new_zeros((), dtype=target.dtype)  # or `vmap` could not write into it
         func(target, *args, **kwargs)
         return target
 
@@ -94,11 +98,16 @@ def _on_a_copy(func: Callable[..., Any]) -> Callable[..., Tensor]:
 
 def trace(value: Tensor, op: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Traced:
     """`value`, as the result of `function(*args, **kwargs)`."""
-    args, kwargs = _map(node_of, (tuple(args), kwargs))
+    args, kwargs = _map(_as_it_stands, (tuple(args), kwargs))
     with torch._C.DisableTorchFunctionSubclass():
         traced = value.as_subclass(Traced)
         traced.node = Node(op, value.shape, sites_of((args, kwargs)), function, args, kwargs)
     return traced
+
+
+def _as_it_stands(value: Any) -> Any:
+    """A constant gets an object of its own, since a later write in place turns the model's into a record."""
+    return value.detach() if type(value) is Tensor else node_of(value)
 
 
 def trace_latent(name: str, placeholder: Tensor) -> Traced:
@@ -135,17 +144,19 @@ def replay(tree: Any, values: Mapping[Any, Tensor]) -> Any:
     return _map(compute, tree)
 
 
-def ancestors(node: Node, cut: Node | None = None) -> list[Node]:
-    """`node` and what it was computed from, inputs first. The search does not go behind `cut`."""
+def ancestors(tree: Any, cut: Callable[[Node], bool] = lambda node: False) -> list[Node]:
+    """The nodes of `tree` and what they were computed from, inputs first, as far back as any `cut`."""
     found: dict[Node, None] = {}
 
     def visit(node: Node) -> None:
         if node not in found:
-            for source in node.inputs if node is not cut else ():
+            for source in () if cut(node) else node.inputs:
                 visit(source)
             found[node] = None
 
-    visit(node)
+    for leaf in map(node_of, _leaves(tree)):
+        if isinstance(leaf, Node):
+            visit(leaf)
     return list(found)
 
 
@@ -167,16 +178,6 @@ def reshaped_site(value: Any) -> str | None:
             return None
         node = node.args[0]
     return node.args[0] if isinstance(node, Node) and node.op == "sample" else None
-
-
-def unsupported(
-    sites: Any, reason: str, method: str | None = None, able: str | None = None
-) -> UnsupportedError:
-    """The error for a site, or several, that the handlers cannot interpret, or that one `method` cannot."""
-    names = [sites] if isinstance(sites, str) else sorted(sites)
-    where = f"site{'s' * (len(names) > 1)} {', '.join(map(repr, names))}"
-    unable, able = method or "cmm, ep, adf and gibbs", able or ("cmm, ep and svi" if method else "svi")
-    return UnsupportedError(f"{where}: {reason}. {unable} cannot interpret that; {able} can")
 
 
 class InDouble(TorchFunctionMode):

@@ -1,10 +1,11 @@
-"""Sample statements that tell the guide what to do with them."""
+"""Sample statements that carry a mark for the guide, or the name of the part that they belong to."""
 
 from typing import Any
 
 import pyro
 import pyro.distributions as dist
 import torch
+from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
 
@@ -16,3 +17,14 @@ def sample_point(name: str, prior: Any) -> Tensor:
 def fresh_noise(name: str, like: Tensor) -> Tensor:
     """A standard normal number for each entry of `like`. The guide leaves them at their prior."""
     return pyro.sample(name, dist.Normal(torch.zeros_like(like), 1.0).to_event(1), infer={"fresh": True})
+
+
+class Prefixed(Messenger):
+    """Puts `prefix` in front of each site's name, so that one model can hold a decomposition twice."""
+
+    def __init__(self, prefix: str) -> None:
+        super().__init__()
+        self.prefix = prefix
+
+    def _pyro_sample(self, msg: dict[str, Any]) -> None:
+        msg["name"] = self.prefix + msg["name"]

@@ -4,7 +4,7 @@ import torch
 from torch.testing import assert_close
 
 from pyrotensor.ops.gaussian import Message
-from pyrotensor.ops.row_evidence import Ledger, Page
+from pyrotensor.ops.row_evidence import Page, RowEvidence
 
 
 def page(rows, clock=0.0):
@@ -12,7 +12,7 @@ def page(rows, clock=0.0):
 
 
 def test_going_back_undoes_growth_and_repeated_writes():
-    ledger = Ledger(page(3))
+    ledger = RowEvidence(page(3))
     before = [part.clone() for part in ledger.page]
     ledger.resize(9)
     for rows in ([0, 8], [0, 1, 8]):

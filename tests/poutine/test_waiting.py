@@ -5,8 +5,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import pyrotensor as pt
 from pyrotensor.distributions import probit
-from pyrotensor.graph.surrogate import surrogate
-from pyrotensor.latents import tilted
+from pyrotensor.graph import any_likelihood
+from pyrotensor.latents import prior_sites
 from pyrotensor.ops import quadrature
 from tests.helpers import MODES
 
@@ -44,9 +44,8 @@ def test_a_sweep_reads_only_its_score(handler, model, frame, monkeypatch):
     )
     sweeps = getattr(pt.poutine, handler)(None, pt.Beliefs()).sweeps(model.model, data)
     next(sweeps)
-    for module in (probit, quadrature, tilted, surrogate):  # as on a GPU
+    for module in (probit, quadrature, prior_sites, any_likelihood):  # as on a GPU
         monkeypatch.setattr(module, "known_true", lambda _: False)
-    monkeypatch.setattr(quadrature, "MOVES", 2)
     with Reads() as reads:
         next(sweeps)
     assert reads.count == 1

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyro
 import torch
 from torch import Tensor
 
 from pyrotensor.beliefs import Beliefs, Sampled
 from pyrotensor.errors import DataError, require_count
-from pyrotensor.infer.mcmc.summary import settle
+from pyrotensor.infer.mcmc.summary import summarise
 from pyrotensor.infer.method import Method, Past, Program, Step
-from pyrotensor.tracing.reader import ModelReader
+from pyrotensor.tracing.reader import read_model
 
 MOST_NUMBERS = 2**25  # in the store, as float32
 FEWEST = 10  # draws of each chain, which are kept whatever their size
@@ -45,14 +44,8 @@ class Sampler(Method):
         """Each draw and its figures, from `last` if there is one, and otherwise from `beliefs`."""
         raise NotImplementedError
 
-    def _check(self, reader: ModelReader) -> None:
-        """Refuse a model that the chains would not."""
-
     def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
         state, data = beliefs._state, data._for_sweeps()
-        with pyro.poutine.block(), ModelReader() as reader:
-            program.model(data)
-        self._check(reader)
         earlier = state.sampled.draws if past and state.sampled else {}
         chains = []
         for k, seed in enumerate(np.random.SeedSequence([state.seed, len(past)]).generate_state(self.chains)):
@@ -68,7 +61,7 @@ class Sampler(Method):
             store.offer(step, values)
             last = step + 1 == self._length(program, data)
             if last:
-                settle(reader, store.draws(), state)
+                summarise(read_model(program.model, data), store.draws(), state)
 
             def so_far(store: _Store = store) -> None:
                 state.sampled, state.beliefs = Sampled(store.draws(), {}), dict(own._state.beliefs)

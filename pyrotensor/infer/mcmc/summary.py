@@ -10,18 +10,21 @@ from pyrotensor.beliefs import Sampled, State
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.graph.graph import Graph
 from pyrotensor.graph.mixture import has_classes
-from pyrotensor.graph.observed import read_observed
-from pyrotensor.graph.sweep import cmm_sweep
-from pyrotensor.infer.mcmc.aligned import aligned, aligned_classes, with_moments_of
-from pyrotensor.latents.families import DirichletBelief
+from pyrotensor.graph.observed import read_links
+from pyrotensor.graph.sweep import sweep
+from pyrotensor.infer.mcmc.aligned import aligned, aligned_classes
+from pyrotensor.latents.belief import Belief
+from pyrotensor.latents.dirichlet import DirichletBelief
+from pyrotensor.latents.kinds import latents_of
 from pyrotensor.ops.moments import Term
-from pyrotensor.poutine.ep_messenger import DAMPING, ep_sweep
+from pyrotensor.poutine.cmm_messenger import ConditionalMoments
+from pyrotensor.poutine.ep_messenger import ExpectationPropagation
 from pyrotensor.tracing.reader import ModelReader
 
-SWEEPS = 8
+REFITS = 8  # sweeps
 
 
-def settle(reader: ModelReader, draws: Mapping[str, Tensor], state: State) -> None:
+def summarise(reader: ModelReader, draws: Mapping[str, Tensor], state: State) -> None:
     """Fill in `state.sampled` and `state.beliefs`.
 
     Beliefs are independent, so with the draws' moments they would overstate every prediction's variance: a
@@ -34,26 +37,33 @@ def settle(reader: ModelReader, draws: Mapping[str, Tensor], state: State) -> No
         ordered = {name: own.reshape(draws[name].shape) for name, own in flat.items()}
         state.sampled = Sampled(ordered, dict(state.beliefs))
         return
-    moved = aligned(flat, _terms(reader, state))
-    summary = {name: with_moments_of(own, reader.latent[name]) for name, own in (flat | moved).items()}
+    latents, summary = latents_of(reader), dict[str, Belief]()
+    moved = aligned(flat, _terms(reader, state), latents)
+    for name, latent in latents.items():
+        summary[name] = latent.summary(moved.get(name, flat[name]).double(), summary)
     state.sampled, state.beliefs = Sampled(dict(draws), summary), dict(summary)
     with suppress(UnsupportedError), torch.no_grad():  # then no update can go on
         graph = Graph(reader, state.indexes)
         for _ in range(2):
-            graph.update_parents(summary, {}, children=list(moved))
-        state.beliefs = dict(summary)
-        for state.sweeps in range(SWEEPS):
-            if graph.is_yes_no:
-                ep_sweep(graph, state, DAMPING)
-            else:
-                cmm_sweep(graph, state.beliefs, state)
+            graph.update_priors(summary, list(moved))
+        state.beliefs, rule = (
+            dict(summary),
+            ExpectationPropagation() if graph.is_yes_no else ConditionalMoments(),
+        )
+        for _ in range(REFITS):
+            sweep(graph, state.beliefs, rule)
 
 
 def _terms(reader: ModelReader, state: State) -> list[Term]:
     """Those of the predictors, or none where they are not sums of contractions."""
     try:
-        sites = [read_observed(site, reader.latent, state.indexes) for site in reader.observed.values()]
+        links = [
+            own for site in reader.observed.values() for own in read_links(site, reader.latent, state.indexes)
+        ]
     except UnsupportedError:
         return []
-    linears = [site.linear for site in sites if site is not None]
-    return [] if any(own.curves for own in linears) else [term for own in linears for term in own.terms]
+    return (
+        []
+        if any(own.linear.curves for own in links)
+        else [term for own in links for term in own.linear.terms]
+    )

@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
-from pyrotensor.latents.families import DirichletBelief
+from pyrotensor.latents.dirichlet import DirichletBelief
 from pyrotensor.models import LatentClass
 from pyrotensor.ops.classes import LEAST
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.predictions import COLUMNS
 from pyrotensor.posterior.rows import relabel
 from pyrotensor.priors.base import factor_site
-from pyrotensor.tracing.isolation import isolated
+from pyrotensor.tracing.isolation import Isolated
 
 
 def concentrations(fitted: Fitted, site: str) -> Tensor:
@@ -69,7 +69,7 @@ class ClassPredictions:
 
     def draws(self, count: int, noisy: bool, seed: int) -> np.ndarray:
         result, gamma = np.empty((count, len(self.rows))), torch.distributions.Gamma
-        with isolated(seed, self.fitted.device):
+        with Isolated(seed, self.fitted.device):
             for k in range(count):
                 own = int(torch.randint(len(self.weights), ())) if self.fitted.sampled else 0
                 total = gamma(self.weights.new_tensor(self.total), 1.0).sample()

@@ -3,19 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
-from pyrotensor.latents.families import Belief, ChainBelief, GaussianBelief, map_tensors
-from pyrotensor.ops.gaussian import matvec
 from pyrotensor.ops.operands import cell_numbers
 from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.tracing.isolation import isolated
-from pyrotensor.tracing.reader import Site
+from pyrotensor.posterior.predict.new_rows import Extended
+from pyrotensor.tracing.isolation import Isolated
 from pyrotensor.tracing.record import Node, replay, sites_of
 
 PAIRS = 64  # of mirrored draws, for the moments of a predictor that has no closed form
@@ -24,26 +21,28 @@ AT_ONCE = 2**14  # entries that go through a function together
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """For one run of the model on `rows`. `beliefs` include the `new_rows`, and `fresh` sites have none."""
+    """For one run of the model on `rows`. `curves` are its functions' records."""
 
     fitted: Fitted
     rows: Observations
-    latent: Mapping[str, Site]
-    beliefs: Mapping[str, Belief]
-    new_rows: Mapping[str, Belief]
-    fresh: list[str]
+    known: Extended
     curves: list[Node]
 
-    def joint(self, record: Any, count: int) -> tuple[Tensor, dict[str, Tensor]]:
-        """Joint draws of `record`, (count, rows), and of every latent."""
+    @property
+    def fresh(self) -> list[str]:
+        """The sites that are drawn afresh for each entry, and have no belief."""
+        return sorted(self.known.reader.fresh)
+
+    def joint(self, records: list[Any], count: int) -> tuple[list[Tensor], dict[str, Tensor]]:
+        """Joint draws of each of `records`, (count, rows), and of every latent."""
         values = self._known(count)
-        for name, belief in self.new_rows.items():
+        for name, belief in self.known.new.items():
             values[name] = torch.cat([values[name], belief.distribution().sample((count,))], dim=1)
         cells = _cell_numbers(self.rows) if self.fresh else None  # a cell that is asked twice has one value
         values |= {
             name: torch.randn(count, len(self.rows)).to(self.rows.values)[:, cells] for name in self.fresh
         }
-        return self._at(record, values), values
+        return self._at(records, values), values
 
     def moments(self, record: Any) -> tuple[Tensor, Tensor]:
         """Each row's mean and variance, from mirrored pairs of draws that the other rows do not change."""
@@ -57,38 +56,31 @@ class Draws:
         return mean, (squares / (2 * PAIRS) - mean**2).clamp(min=0)
 
     def _known(self, count: int) -> dict[str, Tensor]:
-        values = {}
-        for name, belief in self.fitted.beliefs.items():
-            if isinstance(belief, ChainBelief):
-                chain, rows = belief.distribution().reaching(self.latent[name].base.knots)
-                values[name] = chain.sample((count,))[:, rows]
-            else:
-                values[name] = belief.distribution().sample((count,))
-        return values
+        sites = self.known.reader.latent
+        return {name: belief.sample_at(sites[name], count) for name, belief in self.fitted.beliefs.items()}
 
     def _marginal_draws(self, count: int, seed: int) -> dict[str, Tensor]:
         """What differs between queries shares its random numbers, so that no row depends on its position."""
-        with isolated(seed, self.fitted.device):
+        with Isolated(seed, self.fitted.device):
             like = self.rows.values
             fresh = {name: torch.randn(count, 1).to(like).expand(-1, len(like)) for name in self.fresh}
             values = self._known(count)
         for k, name in enumerate(values):
-            if (new := self.new_rows.get(name)) is not None:
-                with isolated(PAIRS * (k + 1) + seed, self.fitted.device):
-                    values[name] = torch.cat([values[name], in_step(new, count)], dim=1)
+            if (new := self.known.new.get(name)) is not None:
+                with Isolated(PAIRS * (k + 1) + seed, self.fitted.device):
+                    values[name] = torch.cat(
+                        [values[name], new.from_noise(new.noise(count, shared=True))], dim=1
+                    )
         return values | fresh
 
     def _mirrored(self, name: str, value: Tensor) -> Tensor:
-        if name in self.fresh:
-            return -value
-        belief = self.beliefs[name]
-        return 2 * belief.mean - value if isinstance(belief, GaussianBelief) else value
+        return -value if name in self.fresh else self.known.beliefs[name].mirrored(value)
 
-    def _at(self, record: Any, values: Mapping[str, Tensor]) -> Tensor:
+    def _at(self, record: Any, values: Mapping[str, Tensor]) -> Any:
         """`record` at each draw. It has the curves' tangents, if that is how they were fitted."""
-        means = {name: self.beliefs[name].mean for name in sites_of(self.curves) - set(self.fresh)}
+        means = {name: self.known.beliefs[name].mean for name in sites_of(self.curves) - set(self.fresh)}
 
-        def one(draw: dict[str, Tensor]) -> Tensor:
+        def one(draw: dict[str, Tensor]) -> Any:
             cuts: dict[Any, Tensor] = {}
             if self.curves and self.fitted.linearised:
                 steps = {name: draw[name] - mean for name, mean in means.items()}
@@ -96,14 +88,14 @@ class Draws:
                 cuts = {node: a + b for node, a, b in zip(self.curves, at_means, rises, strict=True)}
             return replay(record, draw | cuts)
 
-        needed = {name: values[name] for name in sites_of(record)}
+        needed = {name: values[name] for name in sites_of([record, self.curves])}
         return torch.vmap(one, chunk_size=max(AT_ONCE // len(self.rows), 1) if self.curves else None)(needed)
 
     def at_once(self) -> int:
         """How many draws fit in about 100 MB."""
-        widest = max(site.blocks[1] for site in self.latent.values())
+        widest = max(site.blocks[1] for site in self.known.reader.latent.values())
         numbers = len(self.rows) * widest + sum(
-            belief.mean.numel() for belief in [*self.beliefs.values(), *self.fitted.beliefs.values()]
+            belief.mean.numel() for belief in [*self.known.beliefs.values(), *self.fitted.beliefs.values()]
         )
         return max(2**23 // numbers, 1)
 
@@ -111,13 +103,3 @@ class Draws:
 def _cell_numbers(rows: Observations) -> Tensor:
     times = [] if rows.times is None else [rows.times.unique(return_inverse=True)[1]]
     return cell_numbers([*rows.index.values(), *times])
-
-
-def in_step(belief: Belief, count: int) -> Tensor:
-    """Draws of some rows, which all take the same random step from their means."""
-    if not isinstance(belief, GaussianBelief):
-        first = map_tensors(itemgetter(slice(1)), belief)
-        return first.distribution().sample((count,)) / first.mean * belief.mean
-    roots = torch.linalg.cholesky(belief.covariance)
-    noise = torch.randn(count, 1, *roots.shape[1:-1]).to(roots)
-    return belief.mean + matvec(roots, noise).reshape(count, *belief.mean.shape)

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
+from pyrotensor.distributions.stacked import moments_of
 from pyrotensor.errors import DataError
-from pyrotensor.likelihoods.predictive import Predictive
+from pyrotensor.latents.belief import typical_values
+from pyrotensor.likelihoods.predictive import OTHER_NODES, Predictive
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.query import Query
 from pyrotensor.posterior.predict.scores import auc, scores
-from pyrotensor.tracing.isolation import isolated
+from pyrotensor.tracing.isolation import Isolated
 
 COLUMNS = ["mean", "std", "lower", "upper", "mean_std"]
 _CHUNK = 2**13  # rows whose predictive distributions are held at once
@@ -25,7 +27,7 @@ class Predictions:
 
     def __init__(self, fitted: Fitted, data: Observations, warn: bool = True) -> None:
         self.fitted, self.likelihood = fitted, fitted.model.likelihood
-        with isolated(0, fitted.device):
+        with Isolated(0, fitted.device):
             self.query = Query(fitted, data, warn)
         self.rows = self.query.rows
         self.offset, self.scale = (
@@ -45,13 +47,13 @@ class Predictions:
         return pd.DataFrame(table.T, self.rows._rows, COLUMNS), log_prob - np.log(self.scale)
 
     def scores(self) -> dict[str, float]:
-        encoded, yes_no = self._encoded()
+        encoded, yes_no = self.encoded()
         predictions, log_prob = self.table(0.9, encoded)
         return scores(predictions, (encoded if yes_no else self.rows.values).cpu().numpy(), log_prob, yes_no)
 
     def error(self) -> tuple[str, float]:
         """The AUC for yes/no values, and otherwise the RMSE. Neither needs the intervals."""
-        (encoded, yes_no), mean = self._encoded(), self.means()[0]
+        (encoded, yes_no), mean = self.encoded(), self.means()[0]
         if yes_no:
             return "auc", auc(mean, encoded.cpu().numpy() == 1)
         return "rmse", float(np.sqrt(np.mean((self.rows.values.cpu().numpy() - mean) ** 2)))
@@ -65,49 +67,49 @@ class Predictions:
 
     def upper(self, reach: float) -> np.ndarray:
         """The highest mean that a predictor `reach` standard deviations from its own would give."""
-        (mean, variance), parameters = self._moments, {n: own.mean for n, own in self.query.beliefs.items()}
-        with isolated(0, self.fitted.device):
+        (mean, variance), *others = self._moments
+        parameters = typical_values(self.query.beliefs, self.query.parameters)
+        predictors = (
+            [mean + side * variance.sqrt(), *(own for own, _ in others)] for side in (-reach, reach)
+        )
+        with Isolated(0, self.fitted.device):
             low, high = (
-                self.likelihood._given(mean + side * variance.sqrt(), parameters, self.rows).mean
-                for side in (-reach, reach)
+                moments_of(self.likelihood._given(own, parameters, self.rows))[0] for own in predictors
             )
         return self.offset + self.scale * torch.maximum(low, high).cpu().numpy()
 
     def draws(self, count: int, noisy: bool, seed: int) -> np.ndarray:
         result, at_once = np.empty((count, len(self.rows))), self.query.draws.at_once()
-        with isolated(seed, self.fitted.device):
+        with Isolated(seed, self.fitted.device):
             for start in range(0, count, at_once):
-                predictors, latents = self.query.draws.joint(
-                    self.query.predictor, min(at_once, count - start)
-                )
-                for k, predictor in enumerate(predictors):
-                    given = self.likelihood._given(
-                        predictor, {n: own[k] for n, own in latents.items()}, self.rows
-                    )
-                    result[start + k] = (given.sample() if noisy else given.mean).cpu().numpy()
+                drawn = min(at_once, count - start)
+                predictors, latents = self.query.draws.joint(self.query.predictors, drawn)
+                for k in range(drawn):
+                    parameters = {name: latents[name][k] for name in self.query.parameters}
+                    given = self.likelihood._given([own[k] for own in predictors], parameters, self.rows)
+                    result[start + k] = (given.sample() if noisy else moments_of(given)[0]).cpu().numpy()
         return self.offset + self.scale * result
 
-    def _encoded(self) -> tuple[Tensor, bool]:
+    def encoded(self) -> tuple[Tensor, bool]:
         """The rows' values as the likelihood takes them, and whether they are yes or no."""
-        with isolated(0, self.fitted.device):
-            support = self.likelihood._distribution(torch.zeros_like(self.rows.values), self.rows).support
+        support = self.query.support
         yes_no = support is torch.distributions.constraints.boolean
         return self.likelihood._encode(self.rows, self.fitted.units, support), yes_no
 
     @cached_property
-    def _moments(self) -> tuple[Tensor, Tensor]:
-        with isolated(0, self.fitted.device):
+    def _moments(self) -> list[tuple[Tensor, ...]]:
+        with Isolated(0, self.fitted.device):
             return self.query.moments()
 
     def _predictives(self) -> Iterator[tuple[slice, Predictive]]:
-        mean, variance = self._moments
-        for start in range(0, len(self.rows), _CHUNK):
-            chunk = slice(start, start + _CHUNK)
-            rows = self.rows._take(np.arange(start, start + len(mean[chunk])))
-            with isolated(0, self.fitted.device):
-                predictive = self.likelihood._predictive(
-                    mean[chunk], variance[chunk], self.query.beliefs, rows
-                )
+        for positions in torch.arange(len(self.rows)).split(
+            _CHUNK // OTHER_NODES ** (len(self._moments) > 1)
+        ):
+            chunk = slice(int(positions[0]), int(positions[-1]) + 1)
+            first, *others = ((mean[chunk], variance[chunk]) for mean, variance in self._moments)
+            beliefs = {name: self.query.beliefs[name] for name in self.query.parameters}
+            with Isolated(0, self.fitted.device):
+                predictive = self.likelihood._predictive(*first, beliefs, self.rows._take(positions), others)
             yield chunk, predictive
 
 

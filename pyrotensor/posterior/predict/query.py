@@ -1,29 +1,27 @@
 """Running a fitted model on other rows: its predictor, and that predictor's moments."""
 
-from collections.abc import Mapping, Sequence
-from operator import itemgetter
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
-from pyrotensor.errors import DataError, UnsupportedError
-from pyrotensor.graph.predictor import IndexCache, Linear, as_sum
-from pyrotensor.latents.chain import is_chain
-from pyrotensor.latents.families import Belief, ChainBelief, map_tensors, stacked
-from pyrotensor.latents.kinds import prior_belief
+from pyrotensor.errors import UnsupportedError
+from pyrotensor.graph.predictor import IndexCache, Linear
 from pyrotensor.ops.moments import Block, Term
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.draws import AT_ONCE, Draws
+from pyrotensor.posterior.predict.new_rows import Extended
 from pyrotensor.posterior.rows import relabel
-from pyrotensor.tracing.reader import ModelReader, Site
-from pyrotensor.tracing.record import ancestors, node_of
+from pyrotensor.tracing.reader import ModelReader
+from pyrotensor.tracing.record import Node, ancestors
+from pyrotensor.tracing.sums import as_sum
 
 
 class Query:
-    """The fitted model's predictor at `rows`. A label that the fit never saw gets a new row, at its prior.
+    """The fitted model's predictors at `rows`. A label that the fit never saw gets a new row, at its prior.
 
     A chain's belief is taken at the rows' own times.
     """
@@ -31,25 +29,21 @@ class Query:
     def __init__(self, fitted: Fitted, rows: Observations, warn: bool = True) -> None:
         self.fitted, self.rows = fitted, relabel(rows, fitted.labels, warn)._to(fitted.device)
         with ModelReader() as reader:
-            self.predictor = fitted.model._biased_predictor(self.rows)
+            self.predictors = fitted.model._predictors(self.rows)
             before = set(reader.latent)
-            fitted.model.likelihood._distribution(self.predictor, self.rows)
-        self.noise = [name for name in reader.latent if name not in before]  # the likelihood's own latents
-        self.latent, self.new_rows = reader.latent, new_rows(reader.latent, fitted.beliefs)
-        self.beliefs = extended(self.latent, fitted.beliefs, self.new_rows)
-        nodes = ancestors(node_of(self.predictor)) if reader.curved else []
-        self.curves = [node for node in nodes if node.op == "entrywise"]
-        self.draws = Draws(
-            fitted, self.rows, self.latent, self.beliefs, self.new_rows, sorted(reader.fresh), self.curves
-        )
+            self.support = fitted.model.likelihood._distribution(self.predictors, self.rows).support
+        self.parameters = [name for name in reader.latent if name not in before]  # the likelihood's own
+        self.sites, self.known = reader.latent, Extended(reader, fitted.beliefs)
+        self.beliefs, self.curves = self.known.beliefs, _curves(self.predictors) if reader.curved else []
+        self.draws = Draws(fitted, self.rows, self.known, self.curves)
 
-    def moments(self) -> tuple[Tensor, Tensor]:
-        """The predictor's mean and variance at each row, whatever the other rows are."""
+    def moments(self) -> list[tuple[Tensor, ...]]:
+        """Each predictor's mean and variance at each row, whatever the other rows are."""
         if not self.curves or len(self.rows) <= AT_ONCE:
-            return self._moments(self.predictor)
+            return list(map(self._moments, self.predictors))
         chunks = torch.arange(len(self.rows)).split(AT_ONCE)
         parts = [Query(self.fitted, self.rows._take(chunk), warn=False).moments() for chunk in chunks]
-        return torch.cat([mean for mean, _ in parts]), torch.cat([variance for _, variance in parts])
+        return [tuple(map(torch.cat, zip(*each, strict=True))) for each in zip(*parts, strict=True)]
 
     def _moments(self, record: Any) -> tuple[Tensor, Tensor]:
         """Exact for a sum of contractions and tangents, and otherwise from draws."""
@@ -60,10 +54,10 @@ class Query:
 
     def collapsed(self) -> bool:
         """Whether what products of latents add to the biases varies by less than half their uncertainty."""
-        if self.curves:
-            mean, variance = self._moments(self.curves[0])
+        if curves := _curves(self.predictors[0]):
+            mean, variance = self._moments(curves[0])
             return bool(mean.var(correction=0) < variance.mean() / 2)
-        linear = self._linear(self.predictor)
+        linear = self._linear(self.predictors[0])
         if linear is None or not linear.products():
             return False
         blocks, zero = linear.predictor(self.beliefs).blocks, torch.zeros_like(linear.offset)
@@ -79,42 +73,17 @@ class Query:
         return bool(added.var(correction=0) < products.variance().mean() / 2)
 
     def terms(self) -> Sequence[Term]:
-        """Those of a predictor that is a sum of contractions, and otherwise none."""
-        linear = None if self.curves else self._linear(self.predictor)
-        return [] if linear is None else linear.terms
+        """Those of the predictors that are sums of contractions."""
+        linears = [] if self.curves else map(self._linear, self.predictors)
+        return [term for linear in linears if linear is not None for term in linear.terms]
 
     def _linear(self, record: Any) -> Linear | None:
-        parts = None if self.curves and not self.fitted.linearised else as_sum(record)
+        parts = None if _curves(record) and not self.fitted.linearised else as_sum(record)
         try:
-            return None if parts is None else Linear(parts, self.rows.values, self.latent, IndexCache())
+            return None if parts is None else Linear(parts, self.rows.values, self.sites, IndexCache())
         except UnsupportedError:
             return None
 
 
-def new_rows(latent: Mapping[str, Site], beliefs: Mapping[str, Belief]) -> dict[str, Belief]:
-    """The priors of the rows that the sites have gained since `beliefs`."""
-    beliefs, new = dict(beliefs), {}
-    for name, site in latent.items():
-        known = beliefs.get(name)
-        if isinstance(known, ChainBelief) and is_chain(site):
-            continue
-        if known is None or known.mean.shape[1:] != site.shape[1:] or known.mean.shape[:1] > site.shape[:1]:
-            raise DataError(f"site {name!r} does not have the shape that it was fitted with")
-        if known.mean.shape != site.shape:
-            new[name] = map_tensors(itemgetter(slice(len(known.mean), None)), prior_belief(site, beliefs))
-            beliefs[name] = stacked(known, new[name])
-    return new
-
-
-def extended(
-    latent: Mapping[str, Site], beliefs: Mapping[str, Belief], new: Mapping[str, Belief]
-) -> dict[str, Belief]:
-    """`beliefs` with the `new` rows, and with each chain at the knots of its site in `latent`."""
-    return {
-        name: own.at(latent[name].base.knots)
-        if isinstance(own, ChainBelief)
-        else stacked(own, new[name])
-        if name in new
-        else own
-        for name, own in beliefs.items()
-    }
+def _curves(record: Any) -> list[Node]:
+    return [node for node in ancestors(record) if node.op == "entrywise"]

@@ -13,7 +13,7 @@ from pyrotensor.errors import DataError, unknown
 from pyrotensor.models.base import Moments
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.rows import grid, read_times
-from pyrotensor.priors.base import OverTime, bias_site, factor_site, weights_site
+from pyrotensor.priors.base import OverTime, bias_site, factor_site, part_prefix, weights_site
 
 
 class Summary(NamedTuple):
@@ -31,10 +31,17 @@ class Selection(NamedTuple):
 
 
 class Parts:
-    """The parts at each of `times`, or with None at the latest time that the fit has seen."""
+    """The parts at each of `times`, or with None at the latest time that the fit has seen.
 
-    def __init__(self, fitted: Fitted, times: Any = None) -> None:
-        self.fitted, self.model, self.labels, self.asked = fitted, fitted.model, dict(fitted.labels), times
+    They are the model's own, or those of a `part` of its likelihood.
+    """
+
+    def __init__(self, fitted: Fitted, times: Any = None, part: str | None = None) -> None:
+        self.fitted, self.labels, self.asked = fitted, dict(fitted.labels), times
+        self.model = fitted.model if part is None else fitted.model.likelihood._parts[part]
+        self.prefix, self.scale = (
+            ("", fitted.units.common_scale) if part is None else (part_prefix(part), 1.0)
+        )
         self.times = fitted.latest if times is None else torch.cat([fitted.latest, read_times(fitted, times)])
         if fitted.clock is not None and self.model.time_bins is not None:
             self.labels[fitted.clock.name] = bin_labels(fitted.clock, self.model.time_bins)
@@ -51,15 +58,13 @@ class Parts:
         index, moments = self._index(mode), self._moments(bias_site(mode), self.model._bias_prior, mode)
         if moments is None:
             raise DataError(f"{self.model!r} has no biases")
-        return self._summary(
-            moments, self.fitted.units.common_scale, lambda part: pd.Series(part.ravel(), index)
-        )
+        return self._summary(moments, self.scale, lambda part: pd.Series(part.ravel(), index))
 
     def core(self) -> Summary | Selection:
         _, core = self.arranged()
         if core is None:
             raise DataError(f"{self.model!r} has no site named 'core'")
-        return self._summary(core, self.fitted.units.common_scale, np.asarray)
+        return self._summary(core, self.scale, np.asarray)
 
     def weights(self) -> list[Summary | Selection]:
         prior = getattr(self.model, "weights", None)
@@ -82,7 +87,7 @@ class Parts:
 
     def _moments(self, site: str, prior: Any, *modes: Hashable) -> Moments | None:
         """With a first axis of times, or of 1 for a part that is constant."""
-        belief: Any = self.fitted.shown.get(site)
+        belief: Any = self.fitted.shown.get(self.prefix + site)
         if belief is None:
             return None
         if not isinstance(prior, OverTime):

@@ -1,0 +1,58 @@
+"""What a prediction needs of any distribution, whatever that leaves out."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyrotensor.distributions.rebuilding import tensors_of, with_tensors
+from pyrotensor.ops.quadrature import gauss_hermite
+
+DRAWS = 256  # for the moments of a distribution that offers nothing else
+
+
+def moments_of(fn: Any) -> tuple[Tensor, Tensor]:
+    """The mean and the variance. Where tails are too heavy for a mean, the mode stands in for it."""
+    try:
+        mean, variance = fn.mean, fn.variance
+        if not mean.isnan().any():
+            return mean, variance
+        if not fn.has_enumerate_support:
+            return torch.where(mean.isnan(), fn.mode, mean), variance
+    except NotImplementedError:
+        pass
+    values, weights = _nodes(fn)
+    mean = (weights * values).sum(0)
+    return mean, (weights * (values - mean) ** 2).sum(0)
+
+
+def _nodes(fn: Any) -> tuple[Tensor, Tensor]:
+    """Values and their weights, along a first axis."""
+    like, axes = max(tensors_of(fn), key=Tensor.numel), [1] * len(fn.batch_shape)
+    if fn.has_enumerate_support:
+        values = fn.enumerate_support(expand=False)
+        return values.to(like), fn.log_prob(values).exp()
+    nodes, weights = (own.reshape(-1, *axes) for own in gauss_hermite(12, like.dtype, like.device))
+    try:
+        return fn.icdf(torch.special.ndtr(nodes)), weights
+    except NotImplementedError:
+        return fn.sample((DRAWS,)).to(like), like.new_tensor(1 / DRAWS)
+
+
+class Stacked:
+    """Distributions of one kind, as one with a first batch axis. Their code never sees that axis."""
+
+    def __init__(self, parts: Sequence[Any]) -> None:
+        self.parts, self.support = parts, parts[0].support
+        self.tensors = [torch.stack(each) for each in zip(*map(tensors_of, parts), strict=True)]
+        self.mean, self.variance = map(torch.stack, zip(*map(moments_of, parts), strict=True))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return torch.vmap(lambda *own: with_tensors(self.parts[0], own).log_prob(value))(*self.tensors)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return torch.vmap(lambda *own: with_tensors(self.parts[0], own).cdf(value))(*self.tensors)
+
+    def sample(self) -> Tensor:
+        return torch.stack([part.sample() for part in self.parts])

@@ -1,0 +1,168 @@
+"""Any likelihood: the record of its log density, replayed at quadrature nodes for its predictors."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
+from functools import partial
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from pyrotensor import settings
+from pyrotensor.graph.likelihood import Damping, LikelihoodFactor, Moments
+from pyrotensor.graph.predictor import Linear
+from pyrotensor.latents.base import Dependence, Natural
+from pyrotensor.latents.belief import Belief, Known, typical_values
+from pyrotensor.ops import quadrature, shards
+from pyrotensor.ops.compiled.dispatch import known_true
+from pyrotensor.ops.predictor import Predictor
+from pyrotensor.ops.quadrature import LogDensity, at_each, nodes_at_once
+from pyrotensor.ops.random import Random
+from pyrotensor.ops.sites import Tilt
+from pyrotensor.tracing.record import Node, replay
+
+DOUBLINGS = 30  # of a precision, at most
+NODES = 8  # of f, where a parameter is learned
+OTHER_NODES = 5  # of each other predictor
+
+
+class AnyLikelihood(LikelihoodFactor):
+    """`predictor` is f's place in the record. The log density is averaged over the `others`' beliefs."""
+
+    def __init__(
+        self,
+        y: Tensor,
+        weight: Tensor,
+        parents: frozenset[str],
+        log_prob: Node,
+        predictor: Node | None,
+        others: Mapping[Node, Linear],
+    ) -> None:
+        super().__init__(y, weight, parents)
+        self.log_prob, self.predictor, self.others = log_prob, predictor, others
+        self.unweighted = weight.numel() == 1 and bool(weight == 1)
+        self._kept: dict[Node, tuple[list[Belief], Moments]] = {}
+
+    def natural(self, predictor: Predictor, beliefs: Known, damping: Damping, name: str) -> Natural:
+        mean, log_density = predictor.mean(), self.log_density(beliefs)
+        _, slope, curvature = quadrature.expected_derivatives(log_density, mean, predictor.variance())
+        return damping.toward(name, _newton_step(log_density, mean, slope, curvature, damping.caution))
+
+    def at_a_point(self, predictor: Predictor, beliefs: Known) -> Natural:
+        mean, log_density = predictor.mean(), self.log_density(beliefs, certain=True)
+        _, slope, curvature = self._derivatives(log_density, mean)
+        return _newton_step(log_density, mean, slope, curvature, caution=1.0)
+
+    def tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
+        return quadrature.tilt(self.log_density(beliefs), mean, variance)
+
+    def augment(self, predictor: Predictor, beliefs: Known, random: Random) -> Natural | None:
+        return None
+
+    def log_density(self, beliefs: Known, certain: bool = False) -> LogDensity:
+        values, others = typical_values(beliefs, self.parents), self._other_nodes(beliefs, certain)
+        return partial(self._averaged, values, others)
+
+    def log_likelihood(self, f: Tensor, beliefs: Known) -> Tensor:
+        return shards.total(self.log_density(beliefs, certain=True)(f).sum())[0]
+
+    def expected_log_density(self, moments: Moments, beliefs: Known) -> Tensor:
+        if moments[1].dim() == 0:
+            return self.log_likelihood(moments[0], beliefs)
+        return shards.total(quadrature.expected_derivatives(self.log_density(beliefs), *moments)[0].sum())[0]
+
+    def dependence_on(self, parent: str, moments: Moments, beliefs: Known) -> Dependence:
+        (mean, variance), certain = moments, moments[1].dim() == 0
+        values, others = typical_values(beliefs, self.parents), self._other_nodes(beliefs, certain)
+        rule = quadrature.gauss_hermite(NODES, mean.dtype, mean.device)
+
+        def terms(value: Tensor) -> Iterator[Tensor]:
+            log_density = partial(self._averaged, values | {parent: value}, others)
+            if certain:
+                yield log_density(mean)
+                return
+            for nodes, weights in zip(*(own.split(nodes_at_once(mean)) for own in rule), strict=True):
+                yield weights @ at_each(log_density, mean + variance.sqrt() * nodes[:, None])
+
+        return Dependence(terms, sharded=True)
+
+    def with_predictors(self, change: Callable[[Linear], Linear]) -> Self:
+        changed = copy(self)
+        changed.others, changed._kept = {node: change(own) for node, own in self.others.items()}, {}
+        return changed
+
+    def at(self, values: Mapping[Any, Tensor]) -> Tensor:
+        """Each entry's log density, at values of the parents and of all the predictors."""
+        log_prob = replay(self.log_prob, values)
+        return log_prob if self.unweighted else torch.where(self.weight > 0, self.weight * log_prob, 0.0)
+
+    def _derivatives(self, log_density: LogDensity, f: Tensor) -> tuple[Tensor, ...]:
+        return quadrature.expected_derivatives(log_density, f, f.new_zeros(()))
+
+    def _averaged(
+        self, values: Mapping[str, Tensor], others: tuple[dict[Node, Tensor], Any], f: Tensor
+    ) -> Tensor:
+        given: dict[Any, Tensor] = {self.predictor: f}
+        given.update(values)
+        nodes, weights = others
+        if weights is None:
+            return self.at(given | nodes)
+        return weights @ torch.vmap(lambda *own: self.at(given | dict(zip(nodes, own, strict=True))))(
+            *nodes.values()
+        )
+
+    def _other_nodes(self, beliefs: Known, certain: bool) -> tuple[dict[Node, Tensor], Tensor | None]:
+        """The other predictors on a grid, (nodes, entries), and its weights. If certain, only their means."""
+        moments = {node: self._moments(node, beliefs) for node in self.others}
+        if certain or not moments:
+            return {node: mean for node, (mean, _) in moments.items()}, None
+        nodes, weights = quadrature.grid(list(moments.values()), OTHER_NODES, self.y)
+        return dict(zip(moments, nodes, strict=True)), weights
+
+    def _moments(self, node: Node, beliefs: Known) -> Moments:
+        """Another predictor's mean and std, which are kept until one of its beliefs changes."""
+        linear = self.others[node]
+        read = [beliefs[name] for name in linear.indexes]
+        if node not in self._kept or self._kept[node][0] != read:
+            predictor = linear.predictor(beliefs)
+            widest = settings.WIDEST_PREDICTOR if linear.position else math.inf
+            self._kept[node] = read, (predictor.mean(), predictor.variance().sqrt().clamp(max=widest))
+        return self._kept[node][1]
+
+
+class RuledLikelihood(AnyLikelihood):
+    """Its distribution supplies `tilt(value, mean, variance)` and perhaps `augment`, as `Probit` does."""
+
+    rule: Any
+
+    def tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
+        return self.rule.tilt(self.y, mean, variance)
+
+    def augment(self, predictor: Predictor, beliefs: Known, random: Random) -> Natural | None:
+        return self.rule.augment(self.y, predictor.mean(), random) if hasattr(self.rule, "augment") else None
+
+    def log_likelihood(self, f: Tensor, beliefs: Known) -> Tensor:
+        return shards.total(self.tilt(f, f.new_zeros(()), beliefs)[0].sum())[0]
+
+    def _derivatives(self, log_density: LogDensity, f: Tensor) -> tuple[Tensor, ...]:
+        return self.rule.tilt(self.y, f, f.new_zeros(()))
+
+
+def _newton_step(
+    log_density: LogDensity, mean: Tensor, slope: Tensor, curvature: Tensor, caution: float
+) -> Natural:
+    """The Gaussian with this slope and curvature at `mean`.
+
+    Far from the answer its step can overshoot by any amount, as with a large count. A `caution` of 1
+    raises each entry's precision until its own step gains what it promises. An entry whose density is not
+    concave always gets that safe precision.
+    """
+    safe, here = torch.maximum(curvature, slope.abs() / 1e3).clamp(min=1e-12), log_density(mean)
+    for _ in range(DOUBLINGS):
+        overshoots = ~(log_density(mean + slope / safe) >= here + slope**2 / safe / 2 - 1)
+        if known_true(~overshoots):
+            break
+        safe = torch.where(overshoots, 2 * safe, safe)
+    precision = torch.where(curvature > 0, curvature.lerp(safe, caution), safe)
+    return precision, precision * mean + slope

@@ -1,0 +1,100 @@
+"""Gaussian noise, for which everything is in closed form."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from pyrotensor.graph.likelihood import Damping, LikelihoodFactor, Moments
+from pyrotensor.latents.base import Dependence, Natural
+from pyrotensor.latents.belief import Known, typical_values
+from pyrotensor.latents.gaussian_precision import GaussianPrecision
+from pyrotensor.ops import shards
+from pyrotensor.ops.compiled import dispatch
+from pyrotensor.ops.predictor import Predictor
+from pyrotensor.ops.random import Random
+from pyrotensor.ops.sites import Tilt
+
+
+class GaussianNoise(LikelihoodFactor):
+    """y ~ N(f, 1 / precision)."""
+
+    is_gaussian = True
+
+    def __init__(self, y: Tensor, weight: Tensor, precision: GaussianPrecision) -> None:
+        super().__init__(y, weight, precision.parents)
+        self.precision = precision
+
+    @cached_property
+    def spread(self) -> float:
+        """The values' variance, or for equal values their square, or 1."""
+        mean, variance = shards.moments(self.y)
+        return variance if variance > 1e-28 * mean**2 else mean**2 or 1.0
+
+    def natural(self, predictor: Predictor, beliefs: Known, damping: Damping, name: str) -> Natural:
+        return self._exact(beliefs)
+
+    def at_a_point(self, predictor: Predictor, beliefs: Known) -> Natural:
+        return self._exact(beliefs)
+
+    def trusted(self, predictor: Predictor, beliefs: Known, power: float) -> Natural:
+        """Unknown noise has the values' spread."""
+        precision = power / self.spread * self.weight if self.parents else power * self._exact(beliefs)[0]
+        return precision, precision * self.y
+
+    def tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
+        precision = self.precision.mean(beliefs)[..., 0, 0]
+        beta = precision * self.weight / (1 + precision * self.weight * variance)
+        alpha = (self.y - mean) * beta
+        normaliser = self.weight * (precision / math.tau).log() - (precision * self.weight * variance).log1p()
+        return Tilt((normaliser - alpha * (self.y - mean)) / 2, alpha, beta)
+
+    def augment(self, predictor: Predictor, beliefs: Known, random: Random) -> Natural:
+        return self._exact(beliefs)
+
+    def log_likelihood(self, f: Tensor, beliefs: Known) -> Tensor:
+        precision, (count, squares) = (
+            self.precision.mean(beliefs),
+            self._statistics((f, f.new_zeros(())), beliefs),
+        )
+        twice = (count * (precision[..., 0, 0] / math.tau).log()).sum() - (precision * squares).sum()
+        return shards.total(twice / 2)[0]
+
+    def expected_log_density(self, moments: Moments, beliefs: Known) -> Tensor:
+        return shards.total(
+            self.precision.expected_log_density(beliefs, *self._statistics(moments, beliefs))
+        )[0]
+
+    def is_conjugate_to(self, parent: str) -> bool:
+        return self.precision.is_conjugate
+
+    def message_to(self, parent: str, moments: Moments, beliefs: Known) -> Natural | None:
+        if not self.precision.is_conjugate:
+            return None
+        shape, rate = shards.total(
+            *self.precision.message_to(parent, beliefs, *self._statistics(moments, beliefs))
+        )
+        return shape, rate
+
+    def dependence_on(self, parent: str, moments: Moments, beliefs: Known) -> Dependence:
+        (count, squares), values = self._statistics(moments, beliefs), typical_values(beliefs, self.parents)
+
+        def terms(value: Tensor) -> Iterator[Tensor]:
+            precision = self.precision.at(values | {parent: value})[..., 0, 0]
+            yield (count * precision.log() - precision * squares[..., 0, 0]) / 2
+
+        return Dependence(terms, sharded=True)
+
+    def _exact(self, beliefs: Known) -> Natural:
+        precision = self.precision.mean(beliefs)[..., 0, 0] * self.weight
+        return precision, torch.mul(precision, self.y, out=dispatch.empty(self.y))
+
+    def _statistics(self, moments: Moments, beliefs: Known) -> tuple[Tensor, Tensor]:
+        """The entries' count and their expected squared residuals, each summed to the precision's shape."""
+        (mean, variance), shape = moments, self.precision.mean(beliefs).shape
+        squares = torch.sub(self.y, mean, out=dispatch.empty(mean)).square_().add_(variance).mul_(self.weight)
+        return self.weight.expand_as(self.y).sum_to_size(shape[:-2]), squares[:, None, None].sum_to_size(
+            shape
+        )

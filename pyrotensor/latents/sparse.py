@@ -1,0 +1,114 @@
+"""Rows under a spike-and-slab prior, in which each number may be exactly 0."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import Any, Self, cast
+
+import torch
+from pyro.distributions import constraints
+from torch import Tensor
+
+from pyrotensor import settings
+from pyrotensor.distributions import SpikeAndSlab
+from pyrotensor.distributions.rebuilding import tensors_of, with_tensors
+from pyrotensor.errors import unsupported
+from pyrotensor.latents.base import Natural, Parameter, Role, detached
+from pyrotensor.latents.belief import Belief, Known
+from pyrotensor.latents.gaussian_belief import GaussianBelief
+from pyrotensor.latents.gaussian_precision import take_rows
+from pyrotensor.latents.prior_sites import SiteBlocks
+from pyrotensor.tracing.reader import Site
+from pyrotensor.tracing.record import unbroadcast
+
+
+@dataclass(frozen=True, eq=False)
+class SparseBelief(GaussianBelief):
+    """Each number has a `probability` of not being 0, and a site that stands for its prior."""
+
+    family = "sparse"
+
+    probability: Tensor
+    site_precision: Tensor
+    site_shift: Tensor
+
+    def distribution(self, dtype: torch.dtype = torch.float64) -> Any:
+        gaussian = super().distribution(dtype)
+        gaussian.probability = self.probability.to(dtype, copy=True)
+        return gaussian
+
+    def guide_parameters(self) -> dict[str, Tensor]:
+        probability = self.probability.clamp(0.01, 0.99)  # from where a gradient can still move it
+        loc = self.mean / self.probability.clamp(min=0.01)
+        variance = (self.variance / probability - (1 - probability) * loc**2).maximum(self.variance / 10)
+        return {"logits": probability.logit(), "loc": loc, "std": variance.sqrt()}
+
+
+class SparseBlocks(SiteBlocks):
+    """The distribution's method `tilted` gives its product with a cavity in closed form."""
+
+    believes = SparseBelief
+    selects = True
+    lacks = MappingProxyType(dict.fromkeys(["conditional", "gradient"], "its prior has a point mass"))
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        if site.parents:
+            raise unsupported(site.name, f"its {type(site.base).__name__} prior depends on another latent")
+        self.fn = with_tensors(site.base, (unbroadcast(own).double() for own in site.tensors))
+
+    def prior(self, beliefs: Known) -> Belief:
+        nothing = self.fn.mean.new_zeros(())
+        _, mean, variance, probability = (own.expand(self.shape) for own in self.fn.tilted(nothing, nothing))
+        covariance = GaussianBelief.independent(mean, variance, self.block_dims).covariance
+        return SparseBelief(mean, covariance, probability, 1 / variance, mean / variance)
+
+    def prior_variance(self, beliefs: Known) -> Tensor:
+        return self.fn.variance
+
+    def tilt(
+        self, cavity: Natural, gaussian: GaussianBelief, sites: Natural, beliefs: Known
+    ) -> tuple[Any, ...]:
+        *moments, probability = self.fn.tilted(*cavity)
+        return *moments, SparseBelief(gaussian.mean, gaussian.covariance, probability, *sites)
+
+    def matching(self, belief: Belief, beliefs: Known) -> Belief:
+        """Every number of another family is on, or the factors would collapse."""
+        if isinstance(belief, SparseBelief):
+            return belief
+        own, prior = GaussianBelief.like(belief, self.block_dims), cast(SparseBelief, self.prior(beliefs))
+        return replace(
+            prior, mean=own.mean, covariance=own.covariance, probability=torch.full_like(own.mean, 0.99)
+        )
+
+    def take(self, rows: Tensor) -> Self:
+        taken = super().take(rows)
+        taken.fn = with_tensors(
+            self.fn, (take_rows(own, rows, len(self.shape)) for own in tensors_of(self.fn))
+        )
+        return taken
+
+    def guide(self, param: Parameter, values: Mapping[str, Tensor]) -> Any:
+        return _SparseGuide(self, param("logits"), param("loc"), param("std", constraints.positive))
+
+    def guide_start(self, beliefs: Known, role: Role) -> Belief:
+        return self.matching(cast(SparseBelief, self.prior(beliefs)).narrowed(role), beliefs)
+
+
+class _SparseGuide(SpikeAndSlab):
+    """Each number has its own selector and slab."""
+
+    def __init__(self, latent: SparseBlocks, logits: Tensor, loc: Tensor, std: Tensor) -> None:
+        super().__init__(std=std, loc=loc, logits=logits)
+        self.latent = latent
+
+    def belief(self, beliefs: Known) -> Belief:
+        """Its sites are the moments without the evidence, which is the slab divided by its prior."""
+        prior, mean, variance = self.latent.fn, detached(self.mean), detached(self.variance).clamp(min=1e-12)
+        precision = detached(self.std**-2 - prior.std**-2).clamp(min=0)
+        shift = detached(self.loc / self.std**2 - prior.loc / prior.std**2)
+        site = (1 / variance - precision).maximum(prior.std**-2 / settings.WIDEST_SITE)
+        covariance = GaussianBelief.independent(mean, variance, self.latent.block_dims).covariance
+        return SparseBelief(
+            mean, covariance, detached(self.probability), site, mean * (site + precision) - shift
+        )

@@ -1,0 +1,95 @@
+"""Slice sampling (Neal, 2003), of many independent numbers at once. It needs no derivative and no tuning."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyrotensor.ops import shards
+from pyrotensor.ops.compiled.dispatch import known_true
+from pyrotensor.ops.gaussian import Message, matvec
+from pyrotensor.ops.operands import Index
+from pyrotensor.ops.quadrature import LogDensity, at_each
+from pyrotensor.ops.random import Random
+from pyrotensor.ops.sites import Sites, dot
+
+SHRINKS = 48  # of an interval, at most. A number for which none lands in the slice stays where it is
+WIDTH = 32.0  # of the first interval, in standard deviations. Each halving that is needed costs one candidate
+CANDIDATES = 12  # that are tried together
+
+
+def slice_step(
+    log_density: Callable[[Tensor], Tensor], width: Tensor, random: Random, at_once: int
+) -> Tensor:
+    """How far each number moves, within an interval of `width`, which must not depend on its value.
+
+    `log_density` takes moves of the shape (candidates, *width.shape). The interval shrinks toward 0 at each
+    miss, wherever that was, so `at_once` candidates can be drawn before any is tried.
+    """
+    move, found = torch.zeros_like(width), torch.zeros_like(width, dtype=torch.bool)
+    level = log_density(move[None])[0].nan_to_num(-math.inf) + random.uniform(width).log()
+    low = -width * random.uniform(width)
+    high = low + width
+    for _ in range(SHRINKS // at_once):
+        candidates = random.uniform(width.expand(at_once, *width.shape))
+        for candidate in candidates:
+            below = candidate.mul_(high - low).add_(low) < 0
+            low, high = torch.where(below, candidate, low), torch.where(below, high, candidate)
+        inside = log_density(candidates) > level
+        first = candidates.gather(0, inside.to(torch.uint8).argmax(0, keepdim=True))[0]
+        move = torch.where(inside.any(0) & ~found, first, move)
+        if known_true(found := found | inside.any(0)):
+            break
+    return move
+
+
+class Entries(NamedTuple):
+    """Entries whose predictor `f` is linear in the rows of a block, with the slopes `gradient`."""
+
+    f: Tensor
+    gradient: Tensor
+    rows: Index | None
+    log_likelihood: LogDensity
+
+    def curvature(self) -> Tensor:
+        """Each row's precision, if each entry's in f were 1."""
+        ones = torch.ones_like(self.f)
+        return shards.total(Sites(self.gradient, ones, ones, self.rows).message().precision)[0]
+
+
+def slice_rows(
+    rows: Tensor,
+    directions: Tensor,
+    gaussian: Message,
+    log_prior: Callable[[Tensor], Tensor] | None,
+    entries: Sequence[Entries],
+    random: Random,
+) -> Tensor:
+    """`rows`, (rows, d), after one step along each column of `directions`, (rows, d, d).
+
+    Their density is the product of `gaussian`, of the prior and of the entries' likelihoods.
+    """
+    predictors = [own.f for own in entries]
+    readers = [
+        torch.zeros_like(own.f, dtype=torch.long) if own.rows is None else own.rows.rows for own in entries
+    ]
+
+    def log_density(moves: Tensor) -> Tensor:
+        total = moves * (slope - moves * curvature / 2)
+        if log_prior is not None:
+            total += log_prior(rows + moves[..., None] * direction)
+        for own, f, rise, row in zip(entries, predictors, rises, readers, strict=True):
+            each = at_each(own.log_likelihood, torch.addcmul(f, moves[:, row], rise))
+            total += shards.total(torch.zeros_like(total).index_add_(1, row, each))[0]
+        return total
+
+    for direction in directions.unbind(-1):
+        pull = matvec(gaussian.precision, direction)
+        slope, curvature = dot(direction, gaussian.shift) - dot(pull, rows), dot(pull, direction)
+        rises = [dot(own.gradient, direction[row]) for own, row in zip(entries, readers, strict=True)]
+        move = slice_step(log_density, torch.full_like(slope, WIDTH), random, CANDIDATES)
+        rows = rows + move[:, None] * direction
+        predictors = [f + move[row] * rise for f, rise, row in zip(predictors, rises, readers, strict=True)]
+    return rows

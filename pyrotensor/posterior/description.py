@@ -1,0 +1,47 @@
+"""A fit's main figures, in words."""
+
+from typing import Any
+
+import numpy as np
+
+from pyrotensor.likelihoods.gaussian import NOISE
+from pyrotensor.likelihoods.student_t import LEAST_DF
+from pyrotensor.posterior.summaries import Parts, Selection
+from pyrotensor.priors.base import weights_site
+
+
+def describe(posterior: Any) -> list[str]:
+    """The sizes of the noise, the biases and the core, in the user's units."""
+    fitted, lines = posterior._fitted, []
+    for site, name, least in (
+        ("noise_df", "degrees of freedom", LEAST_DF),
+        ("noise_concentration", "concentration", 0),
+    ):
+        if site in fitted.beliefs:
+            lines.append(f"  {name}: {least + fitted.beliefs[site].mean:.4g}")
+    if NOISE in fitted.beliefs:
+        noise, units = fitted.beliefs[NOISE].mean.rsqrt(), fitted.units
+        if units.table is None:
+            lines.append(f"  noise {fitted.model.likelihood._noise_size}: {units.scale * noise:.4g}")
+        else:
+            each = zip(fitted.labels[units.by], units.table[:, 1] * noise, strict=True)
+            lines.append(f"  noise std: {', '.join(f'{label} {std:.4g}' for label, std in each)}")
+    for site, belief in fitted.beliefs.items():
+        if belief.over_time and fitted.clock is not None:
+            length = fitted.clock.show_length(float(belief.kernel[1]))
+            lines.append(f"  {site}: lengthscale {length}, std {belief.kernel[2]:.3g} (standardised)")
+    if posterior.model.bias is not False:
+        spreads = (f"{mode} {posterior.bias(mode).mean.std(ddof=0):.4g}" for mode in fitted.labels)
+        lines.append(f"  std of the biases: {', '.join(spreads)}")
+    if Parts(fitted).arranged()[1] is not None:
+        core = posterior.core()
+        if isinstance(core, Selection):
+            lines.append(f"  selected: {core.selected.sum():,} of the core's {core.selected.size:,} numbers")
+        text = np.array2string(core.mean, formatter={"float_kind": "{:.4g}".format}, prefix="  core: ")
+        lines.append(f"  core: {text}")
+    if weights_site(0) in fitted.beliefs:
+        layers = posterior.weights()
+        lines.append(f"  layers: {', '.join(' x '.join(map(str, own.mean.shape)) for own in layers)}")
+        if selected := [own.selected.ravel() for own in layers if isinstance(own, Selection)]:
+            lines.append(f"  switched off: {1 - np.concatenate(selected).mean():.0%} of the weights")
+    return lines

@@ -1,0 +1,35 @@
+"""The view of one of a likelihood's further predictors."""
+
+from collections.abc import Hashable
+from functools import partial
+from typing import Any
+
+from pyrotensor.errors import DataError, unknown
+from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.posterior.summaries import Parts, Selection, Summary
+
+
+class Part:
+    """`posterior[name]`: the decomposition in the likelihood's field `name`, on its predictor's scale."""
+
+    def __init__(self, fitted: Fitted, name: str) -> None:
+        if name not in (parts := fitted.model.likelihood._parts):
+            if not parts:
+                raise DataError(f"{fitted.model!r} has one predictor, and so no part {name!r}")
+            raise unknown("part", name, parts)
+        self._parts, self.model = partial(Parts, fitted, part=name), parts[name]
+
+    def factor(self, mode: Hashable, times: Any = None) -> Summary | Selection:
+        """As `Posterior.factor`."""
+        return self._parts(times).factor(mode)
+
+    def bias(self, mode: Hashable, times: Any = None) -> Summary | Selection:
+        """As `Posterior.bias`."""
+        return self._parts(times).bias(mode)
+
+    def core(self, times: Any = None) -> Summary | Selection:
+        """As `Posterior.core`."""
+        return self._parts(times).core()
+
+    def __repr__(self) -> str:
+        return f"Part of a posterior: {self.model!r}"

@@ -1,0 +1,172 @@
+"""One batch on its way into a stream."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple, cast
+
+import torch
+
+from pyrotensor import settings
+from pyrotensor.graph.graph import Graph
+from pyrotensor.graph.sweep import Rule, sweep
+from pyrotensor.heuristics import stream_start
+from pyrotensor.heuristics.start import start
+from pyrotensor.latents.belief import Belief
+from pyrotensor.latents.gaussian_belief import GaussianBelief
+from pyrotensor.ops.gaussian import Message, matvec
+from pyrotensor.ops.row_evidence import Page
+from pyrotensor.stream.batch import Batch
+from pyrotensor.stream.chain_filter import Continued
+from pyrotensor.stream.stream import Stream
+
+MOST_SWEEPS = 20  # over one batch
+
+
+class Settled(NamedTuple):
+    """What the sweeps over a batch end with."""
+
+    score: float
+    beliefs: dict[str, Belief]
+    evidence: dict[str, Message]
+
+
+class Intake:
+    """The `batch`, with the stream so far in the place of its priors, and the `beliefs` that those give."""
+
+    def __init__(self, graph: Graph, batch: Batch, stream: Stream, forget: float) -> None:
+        self.graph, self.batch, self.stream, self.generator = graph, batch, stream, stream.generator()
+        self.is_first = not (stream.beliefs or stream.evidence or stream.filters)
+        stream.grow(graph, batch)
+        self.vague = dict(stream.beliefs)
+        if self.is_first:
+            stream.beliefs = stream_start.first_parents(graph, self.vague, self.generator)
+            stream.beliefs |= {
+                n: stream.guess[n] for n in self.vague if n in stream.guess and graph.children(n)
+            }
+        stream.forget(graph, forget)
+        if batch.factors():  # early residuals say more of the fit's youth than of the noise
+            stream.forget_noise(
+                graph, 1 - (stream.entries / (stream.entries + batch.entries)) ** settings.NOISE_FADING
+            )
+        batch.shared |= {name: graph.shared[name].given(stream.beliefs[name]) for name in batch.parents}
+        self.chains = {name: Continued(chain, stream.filters[name]) for name, chain in graph.chains.items()}
+        batch.blocks |= self.chains
+        self.rows = {
+            name: batch.rows[name]
+            if name in batch.rows
+            else torch.arange(batch.blocks[name].rows, device=graph.device)
+            for name in batch.operands
+            if name not in self.chains
+        }
+        self.pages = {name: stream.evidence[name].page.take(rows) for name, rows in self.rows.items()}
+        self.beliefs = stream.beliefs | {name: chain.combine(None, {}) for name, chain in self.chains.items()}
+        for name in self.pages:
+            self._recall(name)
+        if self.is_first:
+            self.beliefs |= stream_start.first_noise(batch, self.beliefs)
+
+    def test(self) -> dict[str, float]:
+        """How well the stream so far predicts the batch, summed over its entries."""
+        figures = {"log_predictive": 0.0}
+        for link in self.batch.observed:
+            predictor, likelihood = link.linear.predictor(self.beliefs), link.likelihood
+            tilt = likelihood.tilt(predictor.mean(), predictor.variance(), self.beliefs)
+            figures["log_predictive"] += float(tilt.log_evidence.sum())
+            if likelihood.is_gaussian:
+                squares = (likelihood.weight * (likelihood.y - predictor.mean()).square()).sum()
+                figures["squared_error"] = figures.get("squared_error", 0.0) + float(squares)
+        return figures
+
+    def start_new_rows(self) -> None:
+        """Give a first step to each row of a factor that has had no entry yet."""
+        for name in self.batch.factors():
+            if name in self.pages and self.pages[name].written.isinf().any():
+                self.pages[name] = self._started(name, self.pages[name])
+                self._recall(name, self.batch.past[name])
+
+    def settle(self, rule: Callable[[bool], Rule], score: float, trial: Callable[[], Rule]) -> Settled:
+        """Sweeps from `beliefs`, which had `score`. A rich first batch also tries a whole fit's start."""
+        batch = self.batch
+        best = self._sweeps(self.beliefs, rule, score, self.stream.entries)
+        rich = batch.entries >= settings.RICH_BATCH * max(map(len, batch.rows.values()), default=1)
+        if (
+            self.is_first
+            and not self.stream.guess
+            and batch.factors()
+            and rich
+            and (batch.is_multilinear or batch.is_rich)
+        ):
+            beliefs = {name: own for name, own in self.vague.items() if name not in batch.operands}
+            start(batch, beliefs, self.stream.seed, trial)
+            warmed = self._sweeps(beliefs, rule, -torch.inf, 0)
+            margin = settings.WARM_MARGIN * batch.entries if batch.parents else 0.0
+            best = warmed if warmed.score > best.score + margin else best
+        if not all(belief.mean.isfinite().all() for belief in best.beliefs.values()):
+            raise torch.linalg.LinAlgError
+        return best
+
+    def keep(self, settled: Settled) -> None:
+        """The product of the batch's messages joins the stream, and the entries are forgotten."""
+        stream = self.stream
+        for name, page in self.pages.items():
+            evidence = page.at(stream.clock) + settled.evidence[name]
+            stream.evidence[name].write(self.rows[name], page.holding(evidence, stream.clock))
+        stream.filters |= {name: chain.after(settled.evidence[name]) for name, chain in self.chains.items()}
+        for name in self.batch.parents:
+            stream.learn_noise(self.graph.shared[name], settled.beliefs[name])
+        stream.beliefs = {name: settled.beliefs[name] for name in stream.beliefs}
+        stream.entries, stream.batches = stream.entries + self.batch.entries, stream.batches + 1
+        if stream.entries >= stream.due:
+            stream.learn_priors(self.graph, self.generator)
+
+    def _sweeps(
+        self, beliefs: dict[str, Belief], make: Callable[[bool], Rule], score: float, seen: int
+    ) -> Settled:
+        """One sweep is enough where the batch's entries say little about each other."""
+        batch = self.batch
+        tolerance = settings.BATCH_TOLERANCE * min(seen + batch.entries, 10 * batch.entries)
+        tolerance *= settings.LONG_STREAM_TOLERANCE if seen > batch.entries >= settings.LARGE_BATCH else 1
+        most = _network_sweeps(batch, seen) if batch.network_weights else MOST_SWEEPS
+        rule = make(most == 1)
+        for _ in range(most):
+            last, score = score, sweep(batch, beliefs, rule)
+            if abs(score - last) < tolerance:
+                break
+        return Settled(score, beliefs, dict(batch.evidence))
+
+    def _recall(self, name: str, before: Message | None = None) -> None:
+        """Put a latent's past into the batch, and the belief that it gives into `beliefs`."""
+        latent = self.batch.blocks[name]
+        past = self.batch.past[name] = self.stream.past(latent, self.pages[name])
+        if before is not None and before.precision is past.precision and latent.is_gaussian:
+            own = cast(GaussianBelief, self.beliefs[name])  # only its mean moves, which needs no inverse
+            step = matvec(own.covariance.reshape(past.precision.shape), past.shift - before.shift)
+            self.beliefs[name] = replace(own, mean=own.mean + step.reshape(own.mean.shape))
+        else:
+            self.beliefs[name] = latent.combine(past, self.stream.beliefs)
+
+    def _started(self, name: str, page: Page) -> Page:
+        batch, stream, rows = self.batch, self.stream, self.batch.rows.get(name)
+        latent, guess = batch.blocks[name], stream.guess.get(name)
+        toward = None
+        if guess is not None:
+            toward = stream_start.steps_toward(
+                guess.mean if rows is None else guess.mean[rows], latent, stream.beliefs
+            )
+        if rows is None and any(name in curve.names for link in batch.links for curve in link.linear.curves):
+            reach = settings.WEIGHT_STEP if batch.is_gaussian else settings.LINKED_WEIGHT_STEP
+            steps = stream_start.random_steps(page.start, (-reach, reach), self.generator)
+            shift = stream_start.shift_message(steps if toward is None else toward, latent, stream.beliefs)
+            return page.holding(shift, stream.clock)
+        bounds = (-1.0, 1.0) if rows is None else settings.ROW_STEP
+        steps = stream_start.random_steps(page.start, bounds, self.generator) * (not batch.network_weights)
+        steps = steps if toward is None else steps / 100 + toward
+        return page._replace(start=torch.where(page.written.isinf()[:, None], steps, page.start))
+
+
+def _network_sweeps(batch: Batch, seen: int) -> int:
+    """A network overfits rows with few entries, and a small share of the stream moves it little."""
+    per_row = batch.entries / max(sum(map(len, batch.rows.values())), 1)
+    most = min(settings.NETWORK_SWEEPS * per_row + 1, MOST_SWEEPS)
+    return math.ceil(most * batch.entries / (seen + batch.entries))
