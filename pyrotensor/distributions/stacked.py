@@ -46,13 +46,14 @@ class Stacked:
     def __init__(self, parts: Sequence[Any]) -> None:
         self.parts, self.support = parts, parts[0].support
         self.tensors = [torch.stack(each) for each in zip(*map(tensors_of, parts), strict=True)]
+        self.like = with_tensors(parts[0], tensors_of(parts[0]))  # which gains no lazy attribute
         self.mean, self.variance = map(torch.stack, zip(*map(moments_of, parts), strict=True))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return torch.vmap(lambda *own: with_tensors(self.parts[0], own).log_prob(value))(*self.tensors)
+        return torch.vmap(lambda *own: with_tensors(self.like, own).log_prob(value))(*self.tensors)
 
     def cdf(self, value: Tensor) -> Tensor:
-        return torch.vmap(lambda *own: with_tensors(self.parts[0], own).cdf(value))(*self.tensors)
+        return torch.vmap(lambda *own: with_tensors(self.like, own).cdf(value))(*self.tensors)
 
     def sample(self) -> Tensor:
         return torch.stack([part.sample() for part in self.parts])

@@ -100,7 +100,7 @@ class Intake:
             beliefs = {name: own for name, own in self.vague.items() if name not in batch.operands}
             start(batch, beliefs, self.stream.seed, trial)
             warmed = self._sweeps(beliefs, rule, -torch.inf, 0)
-            margin = settings.WARM_MARGIN * batch.entries if batch.parents else 0.0
+            margin = settings.WARM_MARGIN * batch.entries if batch.parents and batch.is_gaussian else 0.0
             best = warmed if warmed.score > best.score + margin else best
         if not all(belief.mean.isfinite().all() for belief in best.beliefs.values()):
             raise torch.linalg.LinAlgError
