@@ -1,5 +1,6 @@
 """The compiled loops, and the orders of contraction for many entries, against torch.einsum."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -8,7 +9,8 @@ from pyrotensor.ops.compiled import dispatch
 from pyrotensor.ops.gaussian import Message, invert, log_det, matvec
 from pyrotensor.ops.operands import Index, Operand
 
-ENTRIES, ROWS, SIZES = 60, 5, {"a": 3, "b": 5, "c": 2, "A": 3}
+ENTRIES, ROWS = 9000, 900  # enough entries for the loops, and for a core to be contracted first
+SIZES = {"a": 3, "b": 5, "c": 2, "A": 3}
 # A star marks a table with a row for each entry, and a plus a cavity.
 COMPILED = [
     "na,na,na->",
@@ -23,44 +25,89 @@ COMPILED = [
 COMPILED += ["nab,nb*->a", "nab,na,n*->b", "nab,nb,na->", "na,nb*,n*->ab", "na,nb->ba", "naA+,naA+,naA->"]
 COMPILED += ["abc,na,nb,nc->", "abc,a,c,nb,nc,n*->a", "ab,na,nb->"]
 OTHERS = ["na,nb,nc,n*->abc", "na,na,na,na,na->", "naA+,na,nA->", "nab,nbc->ac", "a,b->a", "abc,na->bc"]
+OTHERS += ["na,na,nb->ab"]
 
 
-def operand(spelt):
+def operand(spelt, entries=ENTRIES, rows=ROWS, sizes=SIZES):
     axes = spelt.rstrip("*+")
-    shape = [SIZES.get(axis, ENTRIES if "*" in spelt else ROWS) for axis in axes]
-    index = Index(torch.randint(ROWS, (ENTRIES,)), ROWS) if "n" in axes and "*" not in spelt else None
-    return Operand(torch.randn(shape), axes, index, tuple(torch.randn(2, ENTRIES, 3)) if "+" in spelt else ())
+    shape = [sizes.get(axis, entries if "*" in spelt else rows) for axis in axes]
+    index = Index(torch.randint(rows, (entries,)), rows) if "n" in axes and "*" not in spelt else None
+    outer = tuple(torch.randn(2, entries, sizes["a"])) if "+" in spelt else ()
+    return Operand(torch.randn(shape), axes, index, outer)
+
+
+def assert_is_torchs(operands, out, entries, targets):
+    """For each entry, and summed into `targets` rows. Returns the former."""
+    target = Index(torch.randint(targets, (entries,)), targets)
+    gathered = [torch.ones(entries), *(own.take(slice(None)) for own in operands)]
+    each = torch.einsum(",".join(["n", *(own.axes for own in operands)]) + "->n" + out, *gathered)
+    torch.testing.assert_close(einsum.per_entry(operands, out, entries), each)
+    sums = each.new_zeros(targets, *each.shape[1:]).index_add_(0, target.rows, each)
+    torch.testing.assert_close(einsum.per_row(operands, out, entries, target), sums)
+    return each
 
 
 @pytest.fixture
 def loops_run(monkeypatch, float64):
+    """The arguments of each compiled loop that runs."""
     ran, in_threads = [], dispatch._in_threads
-    monkeypatch.setattr(dispatch, "_in_threads", lambda *own: ran.append(own[0]) or in_threads(*own))
-    for module in (dispatch, einsum):
-        monkeypatch.setattr(module, "MANY", 0)
-    monkeypatch.setattr(dispatch, "THREAD_WORK", 1)
-    monkeypatch.setattr(dispatch, "HUGE", 1)
+    monkeypatch.setattr(dispatch, "_in_threads", lambda *own: ran.append(own) or in_threads(*own))
     return ran
 
 
-@pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("equation", COMPILED + OTHERS)
-def test_a_contraction_is_torchs(equation, threads, loops_run, monkeypatch):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+def test_a_contraction_is_torchs(equation, loops_run):
     inputs, out = equation.split("->")
-    operands, target = [operand(own) for own in inputs.split(",")], Index(torch.randint(4, (ENTRIES,)), 4)
-    gathered = [torch.ones(ENTRIES), *(own.take(slice(None)) for own in operands)]
-    each = torch.einsum(",".join(["n", *(own.axes for own in operands)]) + "->n" + out, *gathered)
-    torch.testing.assert_close(einsum.per_entry(operands, out, ENTRIES), each)
-    sums = each.new_zeros(4, *each.shape[1:]).index_add_(0, target.rows, each)
-    torch.testing.assert_close(einsum.per_row(operands, out, ENTRIES, target), sums)
+    operands = [operand(own) for own in inputs.split(",")]
+    each = assert_is_torchs(operands, out, ENTRIES, 4)
     assert len(loops_run) == 2 * (equation in COMPILED)
     torch.testing.assert_close(einsum.per_row(operands, out, ENTRIES, None)[0], each.sum(0))
 
 
+@pytest.mark.parametrize("equation", COMPILED)
+def test_a_loop_gives_the_same_in_three_threads(equation, loops_run):
+    inputs, out = equation.split("->")
+    assert_is_torchs([operand(own) for own in inputs.split(",")], out, ENTRIES, 4)
+    torch.set_num_threads(3)
+    for loop, arguments, alone, count, _, apart in list(loops_run):
+        shared, spans = np.zeros_like(alone), []
+
+        def watched(*own, loop=loop, spans=spans):
+            spans.append(own[-2:])
+            loop(*own)
+
+        dispatch._in_threads(watched, arguments, shared, count, 10**12, apart)
+        np.testing.assert_allclose(shared, alone, rtol=1e-7, atol=1e-7)
+        assert len(spans) == 3
+
+
+@pytest.mark.parametrize("equation", COMPILED + OTHERS)
+def test_a_long_table_under_autograd_goes_in_sorted_chunks(equation, float64):
+    (inputs, out), entries = equation.split("->"), 140_000
+    operands = [operand(own, entries, rows=40_000) for own in inputs.split(",")]
+    operands[0].table.requires_grad_()
+    with torch.no_grad():
+        width = torch.Size(SIZES[axis] for axis in out).numel()
+        each = assert_is_torchs(operands, out, entries, entries // width)
+        torch.testing.assert_close(einsum.per_row(operands, out, entries, None)[0], each.sum(0))
+
+
+@pytest.mark.parametrize("targets", [2, 50])
+@pytest.mark.parametrize("equation", ["nab,nb*->a", "nab,na,nb->", "na,nb,n*->ab", "nab,naA+,b->A"])
+def test_a_few_wide_rows_are_taken_one_at_a_time(equation, targets, float64):
+    (inputs, out), sizes = equation.split("->"), {"a": 4, "A": 4, "b": 20}
+    assert_is_torchs([operand(own, 4000, 2, sizes) for own in inputs.split(",")], out, 4000, targets)
+
+
+def test_huge_arrays_are_like_any_other(float64):
+    ones = torch.ones(2**22 + 1)
+    assert torch.equal(dispatch.zeros(ones, len(ones), 1), 0 * ones[:, None])
+    assert torch.equal(dispatch.total([ones, ones, ones]), 3 * ones)
+
+
 def test_tuckers_core_costs_an_entry_only_the_other_modes_product(loops_run):
     einsum.per_row([operand(own) for own in ("na", "nb", "nc")], "abc", ENTRIES, None)
-    assert [own.__name__ for own in loops_run] == ["outers"]
+    assert [own[0].__name__ for own in loops_run] == ["outers"]
 
 
 @pytest.mark.parametrize("d", [2, 7])

@@ -1,9 +1,10 @@
 """Moments and messages of sums of contractions, against Monte Carlo and against autograd."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
-from pyrotensor.ops import einsum
 from pyrotensor.ops.moments import Block, Term
 from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Predictor
@@ -43,18 +44,18 @@ CASES = pytest.mark.parametrize(
 )
 
 
-def build(terms):
+def build(terms, sizes=SIZES, size=ROWS):
     blocks = {}
     for name, axes in {name: axes for term in terms for name, axes in term.items()}.items():
-        d = torch.Size(SIZES[axis] for axis in axes.removeprefix("n")).numel()
+        d = torch.Size(sizes[axis] for axis in axes.removeprefix("n")).numel()
         if name.startswith("x"):
             blocks[name] = Block(torch.randn(ENTRIES, d))
             continue
-        rows = ROWS if "n" in axes else 1
+        rows = size if "n" in axes else 1
         root = torch.randn(rows, d, d) * 0.5 / d**0.5
-        index = Index(torch.randint(ROWS, (ENTRIES,)), ROWS) if "n" in axes else None
+        index = Index(torch.randint(size, (ENTRIES,)), size) if "n" in axes else None
         blocks[name] = Block(torch.randn(rows, d), root @ root.mT + 0.01 * torch.eye(d), index)
-    terms = [Term(t, {a: n for a, n in SIZES.items() if a in "".join(t.values())}) for t in terms]
+    terms = [Term(t, {a: n for a, n in sizes.items() if a in "".join(t.values())}) for t in terms]
     return Predictor(terms, torch.randn(ENTRIES), blocks)
 
 
@@ -87,14 +88,7 @@ def test_the_moments_agree_with_monte_carlo(terms, float64):
 
 
 @CASES
-@pytest.mark.parametrize("small_chunks", [False, True])
-def test_a_message_is_the_expected_log_density_as_a_function_of_one_block(
-    terms, small_chunks, float64, monkeypatch
-):
-    if small_chunks:  # and sorted entries, as a large table has
-        plan = einsum._plan
-        monkeypatch.setattr(einsum, "_plan", lambda *key: (plan(*key)[0], 4))
-        monkeypatch.setattr(einsum, "SORT_ABOVE", 0)
+def test_a_message_is_the_expected_log_density_as_a_function_of_one_block(terms, float64):
     predictor = build(terms)
     precision, shift = torch.rand(ENTRIES), torch.randn(ENTRIES)
 
@@ -130,16 +124,24 @@ def test_a_cavity_has_the_moments_of_a_table_with_a_row_for_each_entry(terms, fl
 
 @CASES
 @pytest.mark.parametrize(
-    "limits", [{"MANY": 0, "FEW_PAIRS": 1.01}, {"WIDE": 2, "GROUP_ABOVE": 0}], ids=["pairs", "groups"]
+    ("copies", "sizes", "rows"),
+    [(1000, SIZES, ROWS), (450, {"a": 3, "b": 4, "c": 3}, 2)],
+    ids=["pairs", "groups"],
 )
-def test_sharing_work_between_entries_changes_nothing(terms, limits, float64, monkeypatch):
-    def results():
-        torch.manual_seed(0)
-        predictor, weights = build(terms), torch.rand(ENTRIES)
-        random = [name for name, block in predictor.blocks.items() if block.covariance is not None]
-        return predictor.variance(), [vars(predictor.message(name, weights, weights)) for name in random]
+def test_sharing_work_between_entries_changes_nothing(terms, copies, sizes, rows, float64):
+    """Thousands of entries on a few rows share their work, and must act as so many copies of nine."""
 
-    expected = results()
-    for name, value in limits.items():
-        monkeypatch.setattr(einsum, name, value)
-    torch.testing.assert_close(results(), expected)
+    def copied(block):
+        if block.covariance is None:
+            return Block(block.mean.repeat(copies, 1))
+        return replace(block, index=block.index and Index(block.index.rows.repeat(copies), rows))
+
+    few, weights = build(terms, sizes, rows), torch.rand(copies, ENTRIES)
+    blocks = {name: copied(block) for name, block in few.blocks.items()}
+    many = Predictor(few.terms, few.offset.repeat(copies), blocks)
+    torch.testing.assert_close(many.variance(), few.variance().repeat(copies))
+    for name in (name for name, block in blocks.items() if block.covariance is not None):
+        torch.testing.assert_close(
+            vars(many.message(name, weights.flatten(), weights.flatten())),
+            vars(few.message(name, weights.sum(0), weights.sum(0))),
+        )
