@@ -1,17 +1,26 @@
 import io
+import itertools
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import pyrotensor as pt
 from pyrotensor.cli import main
-from tests.helpers import rmse, simulated
+from tests.helpers import MODES, rmse, simulated
 
 FIT = "fit table.csv --modes user,item,day --value y --rank 2 --out new"
+CHUNK = 131_072  # rows, as the manual says
+
+
+def in_chunks(*parts):
+    """A table with a chunk for each part. Rows that have no value fill them up, and cost no fitting."""
+    filled = ([part, part[:1].assign(y=np.nan).iloc[np.zeros(CHUNK - len(part), int)]] for part in parts[:-1])
+    return pd.concat([*itertools.chain(*filled), parts[-1]], ignore_index=True)[[*MODES, "y"]]
 
 
 @pytest.fixture
@@ -110,37 +119,45 @@ def test_update_takes_a_file_in_as_the_library_does(run, posterior, frame):
         assert_allclose(pt.load(name).predict(frame), expected.predict(frame), atol=1e-6)
 
 
-def test_a_bad_row_in_a_late_chunk_leaves_the_model_as_it_was(run, frame, monkeypatch):
-    monkeypatch.setattr("pyrotensor.cli.chunks.ROWS", 500)
-    frame.assign(y=[*frame["y"][:-1], "oops"]).to_csv("bad.csv", index=False)
+def test_a_bad_row_in_a_late_chunk_leaves_the_model_as_it_was(run, frame):
+    in_chunks(frame[:500], frame[500:502].assign(y=[1.0, "oops"])).to_csv("bad.csv", index=False)
     before = Path("model").read_bytes()
     status, _, err = run("update model bad.csv")
     assert (status, Path("model").read_bytes()) == (2, before)
-    assert "line 1201" in err and "oops" in err
+    assert f"line {CHUNK + 3}" in err and "oops" in err
 
 
-@pytest.mark.parametrize("source", ["table.csv", "-", "table.parquet"])
-def test_adf_reads_a_file_or_standard_input_in_chunks(run, frame, source, monkeypatch):
-    monkeypatch.setattr("pyrotensor.cli.chunks.ROWS", 500)
-    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(Path("table.csv").read_bytes())))
-    frame.to_parquet("table.parquet")
+@pytest.fixture(scope="module")
+def streamed(frame):
+    """A table of three chunks, as a frame and as text, and what the library makes of those chunks."""
+    first, *later = frame[:500], frame[500:1000], frame[1000:]
+    posterior = pt.fit(pt.CP(2), pt.Observations.from_frame(first, MODES, "y"), "adf")
+    for rows in later:
+        posterior.update(rows)
+    table = in_chunks(first, *later)
+    return table, table.to_csv(index=False).encode(), posterior.predict(frame)
+
+
+@pytest.mark.parametrize("source", ["long.csv", "-", "long.parquet"])
+def test_adf_reads_a_file_or_standard_input_in_chunks(run, frame, streamed, source, monkeypatch):
+    table, text, expected = streamed
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text)))
+    Path("long.csv").write_bytes(text)
+    table.to_parquet("long.parquet")
     assert run(f"{FIT.replace('table.csv', source)} --method adf")[0] == 0
-    expected = pt.fit(pt.CP(2), pt.Observations.from_frame(frame[:500], ["user", "item", "day"], "y"), "adf")
-    expected.update(frame[500:1000])
-    expected.update(frame[1000:])
-    assert_allclose(pt.load("new").predict(frame), expected.predict(frame), atol=1e-6)
+    assert_allclose(pt.load("new").predict(frame), expected, atol=1e-6)
 
 
-def test_a_chunk_keeps_the_decimal_mark_that_an_earlier_one_settled(run, monkeypatch):
-    monkeypatch.setattr("pyrotensor.cli.chunks.ROWS", 2)
-    Path("t.csv").write_text("a;b;y\nx;p;1,5\nx;q;1,25\nz;p;1,375\nz;q;1,125\n")
+def test_a_chunk_keeps_the_decimal_mark_that_an_earlier_one_settled(run):
+    unobserved = "x;p;\n" * (CHUNK - 2)
+    Path("t.csv").write_text(f"a;b;y\nx;p;1,5\nx;q;1,25\n{unobserved}z;p;1,375\nz;q;1,125\n")
     assert run("fit t.csv --modes a,b --value y --model POST --out new")[0] == 0
     assert pt.load("new").to_dense().mean.max() < 3
 
 
 def test_a_model_over_time_reads_dates_in_every_command(run):
     rows = simulated(500, size=4).sort_values("t")
-    rows["t"] = pd.Timestamp("2024-01-01") + pd.to_timedelta((rows["t"] * 300).round(), "D")
+    rows["t"] = pd.Timestamp("2024-01-01") + pd.to_timedelta((rows["t"] * 60).round() * 5, "D")
     rows[:400].to_csv("early.csv", index=False, date_format="%d.%m.%Y")
     rows[400:].to_csv("late.csv", index=False)
     assert run("fit early.csv --modes user,item --value y --time t --model bctt --rank 2 --out new")[0] == 0
@@ -151,8 +168,9 @@ def test_a_model_over_time_reads_dates_in_every_command(run):
     assert run("predict new table.csv")[0] == 2
 
 
-def test_a_network_is_fitted_updated_and_shown(run):
+def test_a_network_is_fitted_updated_and_shown(run, frame):
     Path("m.toml").write_text('type = "Neural"\nwidths = [9]\nweights = "SpikeAndSlab"\n')
+    frame[:150].to_csv("table.csv", index=False)
     assert run(f"{FIT} --model m.toml --method adf")[0] == run("update new table.csv")[0] == 0
     selected = [layer.selected.sum() for layer in pt.load("new").weights()]
     assert f"layers: 9 x 7, 1 x 10\n  switched off: {1 - sum(selected) / 73:.0%}" in run("show new")[1]

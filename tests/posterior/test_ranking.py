@@ -17,8 +17,7 @@ def everything(posterior, position):
 
 
 @pytest.mark.parametrize(("by", "reach"), [("mean", 0), ("upper", norm.ppf(0.9))])
-def test_it_is_the_sorted_predictions(posterior, by, reach, monkeypatch):
-    monkeypatch.setattr(pt.posterior.predict.ranking, "CELLS", 24)
+def test_it_is_the_sorted_predictions(posterior, by, reach):
     top = posterior.top(ASKED, "item", 4, by=by, level=0.8)
     assert list(top) == [*MODES, "score", "mean", "mean_std"]
     assert list(top.index) == [7] * 4 + [8] * 4 + [5] * 4
@@ -27,6 +26,13 @@ def test_it_is_the_sorted_predictions(posterior, by, reach, monkeypatch):
         expected = cells.assign(score=cells["mean"] + reach * cells["mean_std"]).nlargest(4, "score")
         assert top.loc[name, MODES].to_numpy().tolist() == expected[MODES].to_numpy().tolist()
         assert_allclose(top.loc[name, "score":], expected[["score", "mean", "mean_std"]])
+
+
+def test_more_cells_than_are_held_at_once_are_ranked_the_same(posterior):
+    copies = 7500  # 270,000 cells
+    top = posterior.top(ASKED.iloc[[0, 1, 2] * copies], "item", 2)
+    expected = posterior.top(ASKED, "item", 2).iloc[[*range(6)] * copies]
+    pd.testing.assert_frame_equal(top, expected)
 
 
 def test_an_upper_bound_of_a_probability_is_a_quantile_of_its_draws(frame):

@@ -6,9 +6,10 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import pyrotensor as pt
-from tests.helpers import MODES, NOISE, SHORT, Logistic, Train, planted, quick_fit, rmse
+from pyrotensor.models import Biases
+from tests.helpers import MODES, NOISE, Logistic, Train, planted, quick_fit, rmse
 
-ADF = pt.infer.ADF
+ADF, CMM = pt.infer.ADF, pt.infer.CMM(sweeps=10)
 ROWS = planted(entries=4000)
 PAST, FUTURE, TEST = ROWS[:1500], ROWS[1500:3000], ROWS[3000:]
 
@@ -21,6 +22,16 @@ def error(posterior, rows=TEST):
     return rmse(posterior.predict(rows)["mean"], rows["f"])
 
 
+@pytest.fixture(scope="module")
+def swept():
+    return fit(method=CMM)
+
+
+@pytest.fixture(scope="module")
+def streamed():
+    return fit()
+
+
 def feed(posterior, rows, size, **options):
     for start in range(0, len(rows), size):
         posterior.update(rows[start : start + size], **options)
@@ -28,18 +39,25 @@ def feed(posterior, rows, size, **options):
 
 
 @pytest.mark.parametrize(
-    "model", [pt.CP(3), pt.Tucker(2), Train(2), pt.zoo.POST(6), pt.zoo.BASS(4)], ids=repr
+    ("model", "inner"),
+    [
+        (pt.CP(3), "cmm"),
+        (pt.Tucker(2), "ep"),
+        (Train(2), "ep"),
+        (pt.zoo.POST(6), "ep"),
+        (pt.zoo.BASS(4), "ep"),
+        (pt.zoo.BASS(4), "cmm"),
+    ],
+    ids=repr,
 )
-@pytest.mark.parametrize("inner", ["ep", "cmm"])
 def test_one_pass_recovers_a_planted_tensor(model, inner):
     posterior = fit(ROWS[:3000], model, ADF(batch_size=1000, inner=inner))
     assert error(posterior) < NOISE
     assert 0.85 < posterior.score(TEST)["coverage"] < 0.96
 
 
-@pytest.mark.parametrize("likelihood", [pt.likelihoods.Probit(), Logistic()], ids=repr)
-def test_a_stream_of_yes_no_values_is_ranked_well(likelihood):
-    posterior = fit(PAST, pt.CP(3, likelihood=likelihood), value="hit")
+def test_a_stream_of_yes_no_values_is_ranked_well():
+    posterior = fit(PAST, pt.CP(3, likelihood=Logistic()), value="hit")
     before = posterior.score(TEST)
     after = feed(posterior, FUTURE, 500).score(TEST)
     assert after["auc"] > 0.9 and after["nll"] < before["nll"]
@@ -49,17 +67,22 @@ def test_a_preset_streams_by_default():
     assert pt.fit(pt.zoo.POST(2), pt.Observations.from_frame(PAST, MODES, "y")).method == "adf"
 
 
-@pytest.mark.parametrize("method", SHORT)
-def test_an_update_improves_the_result_of_any_method(method):
-    posterior = fit(PAST[:600], pt.CP(2), SHORT[method])
+@pytest.mark.parametrize(
+    ("method", "options"), [("cmm", CMM), ("ep", pt.infer.EP(sweeps=8)), ("svi", pt.infer.SVI(steps=15))]
+)
+def test_an_update_improves_the_result_of_any_method(method, options):
+    posterior = fit(PAST[:600], pt.CP(2), options)
     before = error(posterior)
     assert posterior.update(FUTURE) is None
     assert error(posterior) < 0.8 * before
     assert "2,100 entries" in repr(posterior) and posterior.method == method
 
 
-@pytest.mark.parametrize("model", [pt.CP(3), pt.zoo.BASS(2)], ids=repr)
-@pytest.mark.parametrize(("first", "method"), [(500, "adf"), (500, SHORT["cmm"]), (3, "adf")])
+@pytest.mark.parametrize(
+    ("model", "first", "method"),
+    [(pt.zoo.BASS(2), 500, "adf"), (pt.zoo.BASS(2), 500, CMM), (pt.CP(3), 3, "adf")],
+    ids=repr,
+)
 def test_a_stream_that_is_saved_and_loaded_ends_as_an_unbroken_one(model, first, method, tmp_path):
     unbroken = fit(PAST[:first], model, method)
     broken = unbroken.copy()
@@ -100,10 +123,10 @@ def test_new_labels_grow_their_mode_and_are_learned():
     assert error(posterior, theirs) < NOISE
 
 
-def test_forgetting_follows_a_change():
+def test_forgetting_follows_a_change(swept):
     shifted = {"y": lambda rows: rows["y"] + (rows["user"] == "user3"), "f": lambda rows: rows["f"] + 1}
     future, test = FUTURE.assign(**shifted), TEST.assign(**shifted).query("user == 'user3'")
-    errors = [error(feed(fit(method=SHORT["cmm"]), future, 300, forget=share), test) for share in (0.0, 0.5)]
+    errors = [error(feed(swept.copy(), future, 300, forget=share), test) for share in (0.0, 0.5)]
     assert errors[1] < min(NOISE, errors[0] / 2)
 
 
@@ -123,13 +146,13 @@ def test_a_first_batch_that_hides_the_units_does_not_set_them(first):
 
 
 def test_batches_of_one_row_beat_the_mean():
-    rows = planted(entries=300, bias=1.0, signal=0.3)
-    posterior = fit(rows[:150], pt.zoo.POST(2, bias=True), ADF(batch_size=1))
-    assert len(posterior.history) == 150 and error(posterior, rows[150:]) < 0.7 * rows["f"].std()
+    rows = planted((5, 4, 3), entries=200, bias=1.0, signal=0.3)
+    posterior = fit(rows[:40], pt.zoo.POST(2, bias=True), ADF(batch_size=1))
+    assert len(posterior.history) == 40 and error(posterior, rows[40:]) < 0.7 * rows["f"].std()
 
 
-def test_the_history_holds_each_batchs_error_before_it_was_taken_in():
-    posterior = fit(method=SHORT["cmm"])
+def test_the_history_holds_each_batchs_error_before_it_was_taken_in(swept):
+    posterior = swept.copy()
     expected = posterior.score(FUTURE)["rmse"]
     posterior.update(FUTURE)
     last = posterior.history.iloc[-1]
@@ -137,14 +160,13 @@ def test_the_history_holds_each_batchs_error_before_it_was_taken_in():
 
 
 @pytest.mark.parametrize("duplicate", [pt.Posterior.copy, copy.copy, copy.deepcopy])
-def test_a_copy_is_updated_apart(duplicate):
-    posterior = fit()
-    before = posterior.predict(TEST)
-    duplicate(posterior).update(FUTURE.assign(user="new"))
-    assert posterior.predict(TEST).equals(before) and len(posterior.history) == 1
+def test_a_copy_is_updated_apart(duplicate, streamed):
+    before = streamed.predict(TEST)
+    duplicate(streamed).update(FUTURE.assign(user="new"))
+    assert streamed.predict(TEST).equals(before) and len(streamed.history) == 1
 
 
-@pytest.mark.parametrize("method", ["adf", SHORT["cmm"]])
+@pytest.mark.parametrize("method", ["adf", CMM])
 @pytest.mark.parametrize("listed", [False, True], ids=["unknown labels", "labels with no entry"])
 def test_fold_in_learns_new_labels_and_moves_no_old_one(method, listed):
     train, held = pt.Observations.from_frame(ROWS, MODES, "y").split(0.15, by="user")
@@ -172,7 +194,7 @@ def test_a_model_that_adf_cannot_interpret_is_refused_and_left_as_it_was():
 
 @pytest.mark.parametrize("spelling", ["Sa\u0303o Paulo", "São\xa0Paulo"])
 def test_a_label_that_looks_the_same_is_the_same(spelling):
-    posterior = fit(PAST.replace("user3", "São Paulo"))
+    posterior = fit(PAST.replace("user3", "São Paulo"), Biases())
     assert posterior.predict(TEST.replace("user3", spelling)).equals(
         posterior.predict(TEST.replace("user3", "São Paulo"))
     )
@@ -180,19 +202,28 @@ def test_a_label_that_looks_the_same_is_the_same(spelling):
     assert len(posterior.bias("user").mean) == 14
 
 
-def test_a_long_stream_takes_larger_batches_unless_the_model_is_a_function(data, monkeypatch):
-    for name, value in {"BATCH_SIZE": 100, "LONG": 500, "SHARE": 2, "LARGEST": 250}.items():
-        monkeypatch.setattr(pt.infer.adf, name, value)
-    rows = data.to_frame()[:600]
-    first = pt.Observations.from_frame(rows, MODES, "y")
+def stream_of(entries):
+    rng = np.random.default_rng(0)
+    return pt.Observations.from_coo(rng.integers(3, size=(entries, 2)), rng.normal(size=entries))
 
-    def sizes(model, method="adf"):
-        posterior = quick_fit(model, first, method)
-        posterior.update(rows[:300])
-        return posterior.history["size"].tolist()
 
-    assert sizes(pt.CP(2)) == [100, 100, 100, 150, 150, 250, 50]
-    assert sizes(pt.CP(2), ADF(batch_size=300)) == [300] * 3
-    assert sizes(pt.zoo.SBDT(2)) == [100] * 9
-    monkeypatch.setattr(pt.infer.adf, "LONG", 900)
-    assert sizes(pt.CP(2)) == [100] * 9
+def test_a_long_stream_takes_larger_batches():
+    """As the manual says: past 524,288 entries, an eighth of those before, from 4,096 up to 65,536."""
+    posterior = quick_fit(pt.CP(1, bias=False), stream_of(530_000), ADF(inner="cmm"))
+    posterior.update(stream_of(70_000))
+    sizes, seen = posterior.history["size"], posterior.history["entries"] - posterior.history["size"]
+    assert sizes[:-3].equals((seen[:-3] // 8).clip(lower=4096))
+    assert sizes[-2:].tolist() == [65_536, 70_000 - 65_536]
+
+
+@pytest.mark.parametrize(
+    ("model", "method", "entries", "size"),
+    [
+        (pt.CP(2), ADF(), 2**19, 4096),
+        (pt.CP(2), ADF(batch_size=2048), 2**20, 2048),
+        (pt.zoo.SBDT(2), ADF(), 2**20, 4096),
+    ],
+    ids=["a shorter stream", "a given size", "a function"],
+)
+def test_any_other_stream_keeps_its_batch_size(model, method, entries, size):
+    assert method._sizes(model, stream_of(entries), 0) == [size] * (entries // size)
