@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import pyrotensor as pt
-from pyrotensor.ops import spectral
 from tests.distributed import worker
 from tests.helpers import planted, rmse
 
@@ -37,7 +36,7 @@ def launch(folder, job):
             own.kill()
 
 
-def test_a_killed_worker_ends_the_job_which_resumes_and_agrees_with_one_process(tmp_path, monkeypatch):
+def test_a_killed_worker_ends_the_job_which_resumes_and_agrees_with_one_process(tmp_path):
     second = ROWS["user"].isin(["user0", "user7"]) | (ROWS["t"] > 1300) | (ROWS["y"] > 2)
     for name, rows in {"shard-0": ROWS[~second], "shard-1": ROWS[second], "whole": ROWS}.items():
         rows.to_csv(tmp_path / f"{name}.csv", index=False)
@@ -54,7 +53,6 @@ def test_a_killed_worker_ends_the_job_which_resumes_and_agrees_with_one_process(
     assert_frame_equal(resumed.history[:4], halfway)
     assert len(resumed.history) == 8 and resumed.history["elbo"].is_monotonic_increasing
 
-    monkeypatch.setattr(spectral, "ENOUGH", worker.ENOUGH)
     rows = pd.concat([ROWS[:200], ROWS[:1].assign(user="new")])
     for name in worker.FITS:
         first, other = (pt.load(tmp_path / f"{name}-{rank}").predict(rows) for rank in "01")
@@ -67,6 +65,9 @@ def test_a_killed_worker_ends_the_job_which_resumes_and_agrees_with_one_process(
             ), name
         else:
             assert_allclose(first, single, atol=1e-4, rtol=0, err_msg=name)
+    single = worker.fit_long().factor("mode0").mean
+    for rank in "01":
+        assert_allclose(pt.load(tmp_path / f"long-{rank}").factor("mode0").mean, single, atol=1e-6, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,13 @@ import sys
 import warnings
 from pathlib import Path
 
+import numpy as np
+
 import pyrotensor as pt
 from pyrotensor.infer import CMM, EP, SVI, Gibbs
-from pyrotensor.ops import spectral
 from pyrotensor.poutine.cmm_messenger import CMMMessenger
 
-MODES, ENOUGH = ["user", "item", "day"], 500  # so that the start samples its columns
+MODES = ["user", "item", "day"]
 FITS = {
     "cmm": (pt.CP(2), "y", None),
     "tucker": (pt.Tucker(2, likelihood=pt.likelihoods.Gaussian(by="day")), "y", CMM(sweeps=8)),
@@ -33,6 +34,16 @@ def fit(name, file, **options):
         return pt.fit(model, pt.Observations.read(file, MODES, value, "t"), method, **options)
 
 
+def fit_long(part=slice(None), **options):
+    """So many entries that the start samples its columns, and so weak a signal that the sample matters."""
+    rng, size, entries = np.random.default_rng(0), 60, 530_000
+    cells, factors = rng.integers(size, size=(entries, 2)), rng.normal(size=(2, size))
+    values = 0.02 * factors[0, cells[:, 0]] * factors[1, cells[:, 1]] + rng.normal(size=entries)
+    data = pt.Observations.from_coo(cells[part], values[part], (size, size))
+    with warnings.catch_warnings(action="ignore", category=pt.FitWarning):
+        return pt.fit(pt.CP(1, bias=False), data, CMM(sweeps=1), **options)
+
+
 def die_in_the_fifth_sweep(self, graph, state, sweep=CMMMessenger.sweep):
     if state.sweeps == 4:
         os.kill(os.getpid(), signal.SIGKILL)
@@ -40,10 +51,12 @@ def die_in_the_fifth_sweep(self, graph, state, sweep=CMMMessenger.sweep):
 
 
 if __name__ == "__main__":
-    folder, job, rank, spectral.ENOUGH = Path(sys.argv[1]), sys.argv[2], os.environ["RANK"], ENOUGH
+    folder, job, rank = Path(sys.argv[1]), sys.argv[2], os.environ["RANK"]
     if job == "killed" and rank == "1":
         CMMMessenger.sweep = die_in_the_fifth_sweep
     shard = folder / f"shard-{rank}.csv"
     fit("tucker", shard, distributed=True, checkpoint=folder / "checkpoint", checkpoint_every=1e-9)
     for name in FITS:
         fit(name, shard, distributed=True).save(folder / f"{name}-{rank}")
+    part = slice(200_000) if rank == "0" else slice(200_000, None)
+    fit_long(part, distributed=True).save(folder / f"long-{rank}")
