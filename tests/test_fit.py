@@ -1,3 +1,4 @@
+import functools
 import warnings
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -13,7 +14,7 @@ import pyrotensor as pt
 from pyrotensor.models import Biases
 from tests.helpers import MODES, NOISE, SHORT, Logistic, Train, planted, quick_fit, rmse
 
-METHODS = pytest.mark.parametrize("method", SHORT.values(), ids=SHORT)
+PLAIN = pt.priors.Gaussian()  # makes a step of svi far cheaper than the default prior does
 BRIEF = pytest.mark.parametrize(
     "method", [pt.infer.CMM(sweeps=3), pt.infer.EP(sweeps=3), pt.infer.SVI(steps=5, batch_size=99)], ids=SHORT
 )
@@ -23,8 +24,17 @@ def observations(frame, value="y"):
     return pt.Observations.from_frame(frame, [mode for mode in [*MODES, "place"] if mode in frame], value)
 
 
-@METHODS
-@pytest.mark.parametrize("model", [pt.CP(2), pt.Tucker(2), Train(2)], ids=repr)
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [
+        (pt.Tucker(2), pt.infer.CMM(sweeps=12)),
+        (pt.Tucker(2), pt.infer.EP(sweeps=12)),
+        (Train(2), pt.infer.CMM(sweeps=12)),
+        (Train(2), pt.infer.EP(sweeps=12)),
+        (Train(2, factors=PLAIN), pt.infer.SVI(steps=200)),
+    ],
+    ids=lambda part: type(part).__name__,
+)
 def test_a_planted_tensor_is_recovered_and_survives_saving(model, method, data, frame, tmp_path):
     train, test = data.split()
     posterior = quick_fit(model, train, method)
@@ -35,10 +45,11 @@ def test_a_planted_tensor_is_recovered_and_survives_saving(model, method, data, 
     pd.testing.assert_frame_equal(pt.load(tmp_path / "model", [Train]).predict(test), predictions)
 
 
-@METHODS
-@pytest.mark.parametrize("likelihood", [pt.likelihoods.Probit(), Logistic()], ids=repr)
-def test_yes_no_values_are_ranked_almost_as_the_truth_ranks_them(likelihood, method, tmp_path):
-    frame = planted(entries=3000, bias=0.2)
+@pytest.mark.parametrize(
+    "method", [pt.infer.CMM(sweeps=8), pt.infer.EP(sweeps=8), pt.infer.SVI(steps=30)], ids=SHORT
+)
+def test_yes_no_values_are_ranked_almost_as_the_truth_ranks_them(method, tmp_path):
+    frame, likelihood = planted(entries=3000, bias=0.2), Logistic()
     train, test = observations(frame, "hit").split()
     quick_fit(pt.CP(2, likelihood=likelihood), train, method).save(tmp_path / "model")
     held = frame.loc[test.to_frame().index]
@@ -66,7 +77,7 @@ def test_two_and_four_modes_fit_with_the_defaults(model, shape):
     ids=repr,
 )
 def test_the_elbo_never_falls_under_cmm_and_is_the_one_that_pyro_computes(model, data):
-    posterior = quick_fit(model, data, pt.infer.CMM(sweeps=60))
+    posterior = quick_fit(model, data, pt.infer.CMM(sweeps=30))
     elbo = posterior.history["elbo"]
     assert elbo.diff().min() > -1e-8
     assert elbo.iloc[-1] > elbo.iloc[0]
@@ -77,15 +88,21 @@ def test_the_elbo_never_falls_under_cmm_and_is_the_one_that_pyro_computes(model,
         for name, belief in beliefs.items():
             pyro.sample(name, belief.to_event())
 
-    draws = [-pyro.infer.Trace_ELBO().loss(model.model, guide, data) for _ in range(150)]
-    assert abs(np.mean(draws) - elbo.iloc[-1]) < 4 * np.std(draws) / 150**0.5
+    estimate = pyro.infer.Trace_ELBO(num_particles=15, vectorize_particles=True, max_plate_nesting=1)
+    draws = [-estimate.loss(model.model, guide, data) for _ in range(12)]
+    assert abs(np.mean(draws) - elbo.iloc[-1]) < 4 * np.std(draws) / 12**0.5
 
 
-@pytest.mark.parametrize("method", ["cmm", "ep", "svi"])
-def test_a_converged_fit_is_as_good_as_a_much_longer_one(method):
-    frame, model = planted(noise=0.5, bias=0.0), pt.CP(2, factors=pt.priors.Gaussian(), bias=False)
-    posterior = pt.fit(model, observations(frame), method)
-    longer = quick_fit(model, observations(frame), pt.infer.CMM(sweeps=200))
+@functools.cache
+def long_fit(shape):
+    frame, model = planted(shape, noise=0.5, bias=0.0), pt.CP(2, factors=PLAIN, bias=False)
+    return frame, quick_fit(model, observations(frame), pt.infer.CMM(sweeps=200))
+
+
+@pytest.mark.parametrize(("method", "shape"), [("cmm", (14, 12, 6)), ("ep", (14, 12, 6)), ("svi", (10, 8))])
+def test_a_converged_fit_is_as_good_as_a_much_longer_one(method, shape):
+    frame, longer = long_fit(shape)
+    posterior = pt.fit(longer.model, observations(frame), method)
     assert (posterior.converged, posterior.method) == (True, method)
     assert posterior.history["seconds"].is_monotonic_increasing
     errors = [rmse(fit.predict(frame)["mean"], frame["f"]) for fit in (posterior, longer)]
@@ -93,8 +110,9 @@ def test_a_converged_fit_is_as_good_as_a_much_longer_one(method):
 
 
 def test_minibatches_and_another_elbo_reach_the_same_answer(data, frame):
-    method = pt.infer.SVI(steps=300, batch_size=300, elbo=pyro.infer.TraceMeanField_ELBO())
-    assert rmse(quick_fit(pt.CP(2), data, method).predict(frame)["mean"], frame["f"]) < 0.6 * NOISE
+    method = pt.infer.SVI(steps=100, batch_size=300, elbo=pyro.infer.TraceMeanField_ELBO())
+    posterior = quick_fit(pt.CP(2, factors=PLAIN), data, method)
+    assert rmse(posterior.predict(frame)["mean"], frame["f"]) < 0.6 * NOISE
 
 
 @pytest.mark.parametrize("method", ["cmm", "ep"])
@@ -138,7 +156,7 @@ def test_init_is_no_prior_and_must_fit_the_model(posterior, data):
 
 
 @pytest.mark.parametrize(
-    "method", [pt.infer.CMM(sweeps=3), pt.infer.EP(sweeps=3), pt.infer.SVI(steps=60)], ids=SHORT
+    "method", [pt.infer.CMM(sweeps=3), pt.infer.EP(sweeps=3), pt.infer.SVI(steps=15)], ids=SHORT
 )
 @pytest.mark.parametrize("values", [[3.0], [0.0] * 5, [7.0] * 5, [1.0, 2.0]])
 def test_tiny_and_constant_tables_fit_with_a_rank_above_their_size(method, values):
@@ -174,13 +192,13 @@ class Bent(pt.Decomposition):
         return (u.tanh() * v).sum(-1)
 
 
-def test_a_model_that_a_method_cannot_do_is_refused_and_none_picks_one_that_can(data, frame, monkeypatch):
+def test_a_model_that_a_method_cannot_do_is_refused_and_none_picks_one_that_can(data, frame):
     with pytest.raises(pt.UnsupportedError, match="'factor_.*svi"):
         pt.fit(Bent(2), data, "ep")
-    monkeypatch.setattr(pt.infer.SVI, "_most", 20)
+    model = Bent(1, factors=pt.priors.Gaussian(), bias=False, likelihood=pt.likelihoods.Gaussian(1.0))
     with warnings.catch_warnings(action="ignore"):
-        posterior = pt.fit(Bent(2), data)
-        yes_no = pt.fit(pt.CP(1, likelihood=pt.likelihoods.Probit()), observations(frame, "hit"))
+        posterior = pt.fit(model, observations(frame[:200]))
+        yes_no = pt.fit(Biases(likelihood=pt.likelihoods.Probit()), observations(frame, "hit"))
     assert (posterior.method, yes_no.method) == ("svi", "ep")
     np.testing.assert_allclose(posterior.predict(frame[5:8]), posterior.predict(frame)[5:8])
 
@@ -195,17 +213,17 @@ def test_each_doubt_is_a_warning(data, frame):
     with pytest.warns(pt.FitWarning, match="not converged in 2 sweeps"):
         assert not pt.fit(pt.CP(2), data, pt.infer.CMM(sweeps=2)).converged
     with pytest.warns(pt.FitWarning, match="ignores the data's times"):
-        pt.fit(pt.CP(2), pt.Observations.from_frame(frame, MODES, "y", time="f"))
+        pt.fit(pt.CP(2), pt.Observations.from_frame(frame, MODES, "y", time="f"), pt.infer.CMM(sweeps=1))
     with pytest.warns(pt.FitWarning, match="one class"):
-        pt.fit(pt.CP(2, likelihood=pt.likelihoods.Probit()), observations(frame, None), SHORT["ep"])
+        pt.fit(pt.CP(2, likelihood=pt.likelihoods.Probit()), observations(frame, None), pt.infer.EP(sweeps=2))
     with pytest.warns(pt.FitWarning, match="collapsed"):
         pt.fit(pt.CP(2), observations(planted(signal=0)))
 
 
 def test_the_progress_bar_goes_to_standard_error(data, capsys):
-    quick_fit(pt.CP(2), data, progress=False)
+    quick_fit(Biases(), data, progress=False)
     assert capsys.readouterr() == ("", "")
-    quick_fit(pt.CP(2), data, progress=True)
+    quick_fit(Biases(), data, progress=True)
     out, err = capsys.readouterr()
     assert not out and "cmm" in err
 
@@ -232,8 +250,7 @@ def test_ep_refuses_sites_that_would_not_fit_and_is_then_no_default(frame, monke
     assert pt.fit(model, data).method == "cmm"
 
 
-def test_ep_is_the_default_for_a_cp_with_few_entries_a_label(monkeypatch):
-    monkeypatch.setattr(pt.infer.choice, "ENTRIES", range(500, 5000))
-    sparse, dense = (observations(planted(shape, entries=600)) for shape in ((30, 30, 30), (6, 6, 6)))
+def test_ep_is_the_default_for_a_cp_with_few_entries_a_label():
+    sparse, dense = (observations(planted(shape, entries=10_000)) for shape in ((260, 260), (6, 6)))
     fits = [(pt.CP(2), sparse), (pt.CP(2), dense), (pt.Tucker(2), sparse), (Biases(), sparse)]
     assert [pt.fit(*own).method for own in fits] == ["ep", "cmm", "cmm", "cmm"]

@@ -12,8 +12,8 @@ from scipy.special import gammaln, softmax
 
 import pyrotensor as pt
 from pyrotensor.infer import NUTS, Gibbs
-from pyrotensor.infer.mcmc import sampler
 from pyrotensor.infer.mcmc.mixing import mixing
+from pyrotensor.infer.mcmc.sampler import _Store
 from tests.helpers import MODES, NOISE, Train, planted, quick_fit, rmse
 
 BRIEF = Gibbs(warmup=10, draws=60)
@@ -32,7 +32,7 @@ def test_gibbs_and_nuts_agree_on_a_small_tensor(value):
     data = pt.Observations.from_frame(rows, MODES, value)
     gibbs, nuts = (
         quick_fit(model, data, own).predict(rows)
-        for own in (Gibbs(warmup=50, draws=1500, chains=1), NUTS(warmup=100, draws=300, chains=1))
+        for own in (Gibbs(warmup=50, draws=1000, chains=1), NUTS(warmup=100, draws=300, chains=1))
     )
     assert rmse((gibbs["mean"] - nuts["mean"]) / nuts["mean_std"], 0) < 0.15
     for column in ("mean_std", "std"):
@@ -82,7 +82,7 @@ def test_intervals_are_those_of_the_draws(sampled, frame):
     assert_allclose((best["score"] - best["mean"]) / best["mean_std"], 1.645, atol=0.4)
 
 
-def test_the_store_is_bounded_and_evenly_spaced(data, monkeypatch):
+def test_the_store_is_evenly_spaced(data):
     def stored(**options):
         posterior = quick_fit(pt.CP(2), data, Gibbs(warmup=2, draws=12, **options))
         return posterior._fitted.sampled.draws["factor_user"]
@@ -90,8 +90,12 @@ def test_the_store_is_bounded_and_evenly_spaced(data, monkeypatch):
     every = stored()
     assert every.shape == (2, 12, 14, 2) and not torch.equal(every[0], every[1])
     assert torch.equal(stored(keep=8), every[:, 2::3])
-    monkeypatch.setattr(sampler, "MOST_NUMBERS", 10)
-    assert stored().shape[1] == sampler.FEWEST
+
+
+@pytest.mark.parametrize(("numbers", "kept"), [(2**10, 400), (2**19, 32), (2**30, 10)])
+def test_the_store_takes_at_most_128_mib_unless_a_chain_would_have_under_ten_draws(numbers, kept):
+    store = _Store(Gibbs(draws=400, chains=2), {"site": torch.empty(numbers, device="meta")}, {})
+    assert store.tables["site"].shape == (2, kept, numbers)
 
 
 def test_chains_that_disagree_are_warned_of():

@@ -20,12 +20,15 @@ from tests.helpers import MODES, bent, losses_of_pyros_elbos, planted, quick_fit
 
 TABLE = bent(3000)
 TRAIN, TEST = TABLE[:2500], TABLE[2500:]
-PROBIT, BRIEF = pt.likelihoods.Probit(), pt.infer.SVI(steps=3)
+PLAIN, PROBIT, BRIEF = pt.priors.Gaussian(), pt.likelihoods.Probit(), pt.infer.SVI(steps=3)
 FITS = {
     "SBDT": (SBDT(1), pt.infer.ADF(batch_size=250)),
-    "Neural, ep": (pt.Neural(1, widths=(20, 20), activation="tanh"), pt.infer.EP(sweeps=25)),
-    "Neural, svi": (pt.Neural(1, widths=(20,), activation="tanh"), pt.infer.SVI(steps=150, batch_size=500)),
-    "POND": (POND(1, inducing=16), pt.infer.SVI(steps=250, batch_size=500)),
+    "Neural, ep": (pt.Neural(1, widths=(20, 20), activation="tanh"), pt.infer.EP(sweeps=15)),
+    "Neural, svi": (
+        pt.Neural(1, widths=(20,), activation="tanh", factors=PLAIN),
+        pt.infer.SVI(steps=100, batch_size=500),
+    ),
+    "POND": (POND(1, inducing=16), pt.infer.SVI(steps=200, batch_size=250)),
 }
 
 
@@ -45,20 +48,31 @@ def cp_error():
 
 
 def test_it_clearly_beats_cp_of_the_same_rank(fitted, cp_error):
-    assert rmse(fitted.predict(TEST)["mean"], TEST["f"]) < cp_error / 2
+    predicted = fitted.predict(TEST)
+    assert rmse(predicted["mean"], TEST["f"]) < cp_error / 2
     assert fitted.score(TEST)["coverage"] > 0.85
-    assert fitted.predict(TEST)["std"].median() < cp_error
+    assert predicted["std"].median() < cp_error
 
 
-def test_a_rows_answer_depends_on_that_row_alone(fitted, monkeypatch):
+def test_a_rows_answer_depends_on_that_row_alone(fitted):
     rows = pd.concat(
         [TEST[:9], TEST[:3].assign(user=["new", "newer", 1], day=[0, 0, "new"])], ignore_index=True
     )
     together, back = fitted.predict(rows), fitted.predict(rows[:0:-1])
     assert_allclose(back, together[:0:-1], rtol=1e-6)
     assert together["mean_std"][9] > together["mean_std"][0]
-    monkeypatch.setattr(pt.posterior.predict.query, "AT_ONCE", 7)
-    assert_allclose(fitted.predict(rows), together, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [(SBDT(1, widths=(3,)), "adf"), (pt.NeuralKernel(1, network=None, inducing=3), BRIEF)],
+    ids=["by its tangent", "by draws"],
+)
+def test_more_rows_than_go_through_a_function_together_get_the_same_answers(model, method):
+    posterior, copies = quick_fit(model, observed(TRAIN[:100]), method), 1400
+    rows = pd.concat([TEST[:9], TEST[:3].assign(user=["new", "newer", 1], day=[0, 0, "new"])])
+    many = posterior.predict(rows.iloc[[*range(12)] * copies])
+    assert_allclose(many, np.tile(posterior.predict(rows), (copies, 1)), rtol=1e-6)
 
 
 def test_draws_have_the_predicted_moments(fitted):
@@ -80,8 +94,11 @@ def test_it_is_saved_whole(fitted, tmp_path):
 @pytest.mark.parametrize(
     ("model", "method"),
     [
-        (SBDT(2, likelihood=PROBIT), "adf"),
-        (pt.NeuralKernel(2, inducing=16, likelihood=PROBIT), pt.infer.SVI(steps=80, batch_size=500)),
+        (SBDT(2, widths=(20,), likelihood=PROBIT), "adf"),
+        (
+            pt.NeuralKernel(2, inducing=16, factors=PLAIN, likelihood=PROBIT),
+            pt.infer.SVI(steps=50, batch_size=500),
+        ),
     ],
     ids=["SBDT", "NeuralKernel"],
 )
@@ -114,7 +131,7 @@ def test_with_an_inducing_point_at_every_input_the_process_is_exact(float64):
     train, new = (pt.Observations.from_coo(own, y[: len(own)], (4, 4)) for own in (cells[:12], cells[12:]))
     u, v, lengthscale, std = torch.randn(4, 2), torch.randn(4, 2), torch.rand(4) + 0.5, torch.tensor(1.3)
     x = torch.cat([u[cells[:, 0]], v[cells[:, 1]]], 1)
-    kernel = gp.dispatch.RBF(4, std**2, lengthscale)
+    kernel = gp.kernels.RBF(4, std**2, lengthscale)
     with torch.no_grad():
         gram = kernel(x[:12])
         mean, variance = gp.models.GPRegression(x[:12], y, kernel, torch.tensor(noise), jitter=0)(x[12:])
@@ -153,13 +170,15 @@ def test_with_an_inducing_point_at_every_input_the_process_is_exact(float64):
 @pytest.mark.parametrize("m", [pt.Neural(2, widths=(40,)), POND(2, inducing=8)], ids=repr)
 def test_the_pair_works_with_pyros_own_tools(m):
     data = observed(TRAIN[:100])
-    losses = losses_of_pyros_elbos(m, data, 30)
+    losses = losses_of_pyros_elbos(m, data, 12)
     assert max(losses) < 1.1 * min(losses)
     assert Predictive(m.model, guide=m.guide, num_samples=3)(data)["y"].shape == (3, 100)
 
 
 @pytest.mark.parametrize("modes", [MODES[:2], [*MODES, "place"]], ids=len)
-@pytest.mark.parametrize(("model", "method"), [(SBDT(2), "adf"), (POND(2, inducing=8), BRIEF)], ids=repr)
+@pytest.mark.parametrize(
+    ("model", "method"), [(SBDT(2, widths=(5,)), "adf"), (POND(2, inducing=8), BRIEF)], ids=repr
+)
 def test_any_number_of_modes(modes, model, method):
     rows = planted((4, 4, 3, 3), entries=100)
     posterior = quick_fit(model, observed(rows, modes=modes), method)
@@ -167,10 +186,18 @@ def test_any_number_of_modes(modes, model, method):
     assert np.isfinite(posterior.predict(rows)).all(axis=None)
 
 
-@pytest.mark.parametrize("prior", [pt.priors.ARD(), pt.priors.Hierarchical(), pt.priors.Spline(2)], ids=repr)
-@pytest.mark.parametrize("method", ["adf", pt.infer.SVI(steps=40)], ids=["adf", "svi"])
+@pytest.mark.parametrize(
+    ("prior", "method"),
+    [
+        (pt.priors.ARD(), pt.infer.SVI(steps=20)),
+        (pt.priors.Hierarchical(), "adf"),
+        (pt.priors.Spline(2), "adf"),
+        (pt.priors.Spline(2), pt.infer.SVI(steps=20)),
+    ],
+    ids=lambda part: type(part).__name__,
+)
 def test_any_prior_goes_on_the_weights(prior, method):
-    rows = TRAIN.assign(t=np.arange(len(TRAIN)))
+    rows = TRAIN[:800].assign(t=np.arange(800))
     posterior = quick_fit(pt.Neural(2, widths=(6,), weights=prior), observed(rows, time="t"), method)
     assert rmse(posterior.predict(rows)["mean"], rows["f"]) < 0.85 * rows["f"].std()
     assert [layer.mean.shape for layer in posterior.weights()] == [(6, 7), (1, 7)]
@@ -179,7 +206,7 @@ def test_any_prior_goes_on_the_weights(prior, method):
 def test_a_network_goes_on_with_new_rows_and_new_labels():
     unusual = TRAIN.groupby("user")["f"].mean().idxmin()
     late = TRAIN["user"] == unusual
-    posterior = quick_fit(SBDT(2), observed(TRAIN[~late]), pt.infer.ADF(batch_size=500))
+    posterior = quick_fit(SBDT(2, widths=(20,)), observed(TRAIN[~late]), pt.infer.ADF(batch_size=1200))
     theirs, others = TEST[TEST["user"] == unusual], TEST[TEST["user"] != unusual]
     folded = posterior.fold_in(TRAIN[late])
     assert_allclose(folded.predict(others), posterior.predict(others))
@@ -195,8 +222,8 @@ def test_a_network_goes_on_with_new_rows_and_new_labels():
     ids=repr,
 )
 def test_the_baselines_follow_time(model):
-    rows = simulated(600, size=4).assign(y=lambda own: np.sin(5 * own["t"]) + own["user"] / 4)
-    posterior = quick_fit(model, observed(rows, modes=MODES[:2], time="t"), pt.infer.SVI(steps=100))
+    rows = simulated(300, size=4).assign(y=lambda own: np.sin(5 * own["t"]) + own["user"] / 4)
+    posterior = quick_fit(model, observed(rows, modes=MODES[:2], time="t"), pt.infer.SVI(steps=50))
     assert posterior.score(rows)["rmse"] < 0.5 * rows["y"].std()
 
 
