@@ -104,11 +104,11 @@ for axes, model, guide in zip(
 ):
     pyro.clear_param_store()
     svi = pyro.infer.SVI(
-        model, guide, pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.992}), pyro.infer.Trace_ELBO()
+        model, guide, pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.988}), pyro.infer.Trace_ELBO()
     )
-    for _ in range(300):
+    for _ in range(200):
         svi.step(*cells[:, train], y[train])
-    predict = pyro.infer.Predictive(model, guide=guide, num_samples=50, return_sites=["_RETURN"])
+    predict = pyro.infer.Predictive(model, guide=guide, num_samples=30, return_sites=["_RETURN"])
     draws = predict(*cells[:, test])["_RETURN"]
     errors[model.__name__] = error = (draws.mean(0) - y[test]).square().mean().sqrt()
     axes.errorbar(y[test], draws.mean(0), yerr=2 * draws.std(0), fmt=".", markersize=3)

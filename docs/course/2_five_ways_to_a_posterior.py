@@ -38,7 +38,7 @@ train, test = pt.Observations.from_dense(tensor + rng.normal(0, 0.5, tensor.shap
 model = pt.CP(2, factors=pt.priors.Gaussian(), bias=False)
 methods = {
     "cmm": "cmm",
-    "svi": SVI(steps=400),
+    "svi": SVI(steps=250),
     "ep": "ep",
     "adf": ADF(batch_size=100),
     "gibbs": Gibbs(warmup=50, draws=200),

@@ -21,7 +21,7 @@ import pyrotensor as pt
 
 warnings.simplefilter("ignore", pt.FitWarning)  # a first batch shows little
 rng, modes = np.random.default_rng(0), ["user", "item", "place"]
-cells = rng.integers(25, size=(6000, 3))
+cells = rng.integers(25, size=(3000, 3))
 f = np.prod([rng.normal(0.5, 1, (25, 2))[own] for own in cells.T], axis=0).sum(1)
 rows = pd.DataFrame(cells, columns=modes).assign(y=f + rng.normal(0, 0.3, len(f)))
 first, *later = (rows[start : start + 300] for start in range(0, len(rows), 300))
@@ -62,7 +62,7 @@ pyplot.show()
 
 # %%
 sparse = pt.CP(5, core=pt.priors.SpikeAndSlab(), bias=False)
-core = pt.fit(sparse, pt.Observations.from_frame(rows[:3000], modes, "y")).core()
+core = pt.fit(sparse, pt.Observations.from_frame(rows, modes, "y")).core()
 print("each component's probability:", core.probability.round(2))
 
 # %% [markdown]
