@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -9,6 +10,10 @@ import pyrotensor as pt
 from tests.helpers import MODES, planted
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks through all that torch and pandas have imported
 
 
 @pytest.fixture(autouse=True)
