@@ -10,7 +10,7 @@ from tests.helpers import MODES, beta_mixture, rmse
 
 
 def test_it_finds_the_rank_and_always_has_the_baselines(data):
-    table = pt.compare({rank: pt.CP(rank) for rank in (1, 2)}, data, folds=2)
+    table = pt.compare({rank: pt.CP(rank) for rank in (1, 2)}, data, CMM(sweeps=5), folds=2)
     assert list(table) == ["model", "method", "fold", "seconds", "rmse", "mae", "nll", "coverage", "note"]
     means = table.groupby("model", sort=False)["rmse"].mean()
     assert list(means.index) == ["mean", "biases", 1, 2] and means.is_monotonic_decreasing
@@ -46,8 +46,10 @@ def test_events_and_densities_have_their_own_baselines(frame):
     counts = pt.Observations.from_frame(frame.query("f > 1"), MODES)
     nll = pt.compare({"classes": pt.LatentClass(2)}, counts, folds=2)["nll"]
     assert nll[0] == pytest.approx(np.log(list(counts.size.values())).sum()) and nll[2] < nll[0]
-    rows = beta_mixture(1500, 2)[0]
-    nll = pt.compare({"density": pt.Density(3, bounds=(0, 1))}, rows, pt.infer.SVI(steps=5), folds=1)["nll"]
+    rows = beta_mixture(600, 2)[0]
+    nll = pt.compare({"density": pt.Density(3, size=8, bounds=(0, 1))}, rows, pt.infer.SVI(steps=5), folds=1)[
+        "nll"
+    ]
     assert nll[0] == pytest.approx(0, abs=1e-3) and nll[2] < min(nll[:2]) - 0.3
 
 

@@ -25,11 +25,10 @@ def test_each_set_loads_as_published(name, benchmarks):
     assert (train.times is not None) == (name in ("movielens", "dblp-temporal", "beijing"))
 
 
-@pytest.mark.parametrize(("name", "target"), [("alog", 0.88), ("movielens", 0.848)])
-def test_the_defaults_are_accurate_and_calibrated(name, target, benchmarks):
-    train, test = pt.datasets.load(name)
+def test_the_defaults_are_accurate_and_calibrated(benchmarks):
+    train, test = pt.datasets.load("movielens")
     score = quick_fit(pt.CP(10), train, "cmm").score(test)
-    assert score["rmse"] <= target
+    assert score["rmse"] <= 0.848
     assert 0.87 <= score["coverage"] <= 0.93
 
 

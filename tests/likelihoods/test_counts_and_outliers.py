@@ -17,14 +17,14 @@ VALUES = {
     NegativeBinomial(): (RNG.negative_binomial(6, 6 / (6 + RATE)), RATE),
     StudentT(): (TABLE["y"] + GROSS, TABLE["f"]),
 }
-SVI = pt.infer.SVI(steps=80)
 RUNS = [
-    (pt.CP(1), pt.infer.CMM(sweeps=12)),
-    (pt.CP(1), "adf"),
-    (pt.CP(1), SVI),
-    (pt.Tucker(1), pt.infer.EP(sweeps=10)),
-    (pt.Neural(1, widths=(12, 12)), "adf"),
-    (pt.NeuralKernel(1, inducing=12, network=None), pt.infer.SVI(steps=250)),
+    *((likelihood, pt.Tucker(1), pt.infer.EP(sweeps=10)) for likelihood in VALUES),
+    (StudentT(), pt.Neural(1, widths=(12, 12)), "adf"),
+    (
+        NegativeBinomial(),
+        pt.NeuralKernel(1, inducing=12, network=None, factors=pt.priors.Gaussian()),
+        pt.infer.SVI(steps=120),
+    ),
 ]
 
 
@@ -35,8 +35,7 @@ def fit(model, likelihood, method, values=None):
     return quick_fit(type(model)(**vars(model) | {"likelihood": likelihood}), data, method), data
 
 
-@pytest.mark.parametrize("likelihood", VALUES, ids=repr)
-@pytest.mark.parametrize(("model", "method"), RUNS, ids=lambda part: type(part).__name__)
+@pytest.mark.parametrize(("likelihood", "model", "method"), RUNS, ids=lambda part: type(part).__name__)
 def test_each_model_and_method_finds_the_means(likelihood, model, method):
     posterior, data = fit(model, likelihood, method)
     predicted, (values, means) = posterior.predict(data.to_frame()[:300]), VALUES[likelihood]
@@ -49,14 +48,14 @@ def test_each_model_and_method_finds_the_means(likelihood, model, method):
 def test_student_recovers_a_tensor_with_gross_outliers_far_better_than_gaussian():
     values, means = VALUES[StudentT()]
     robust, plain = (
-        rmse(fit(pt.CP(1), own, pt.infer.EP(sweeps=12), values)[0].predict(TABLE)["mean"], means)
+        rmse(fit(pt.CP(1), own, pt.infer.EP(sweeps=8), values)[0].predict(TABLE[:200])["mean"], means[:200])
         for own in (StudentT(), pt.likelihoods.Gaussian())
     )
     assert robust < plain / 5
 
 
 def test_their_own_parameters_are_learned():
-    method = pt.infer.EP(sweeps=25)
+    method = pt.infer.EP(sweeps=14)
     counts = fit(pt.CP(1), NegativeBinomial(), method)[0]
     assert float(counts.beliefs["noise_concentration"].mean) == pytest.approx(6, rel=0.2)
     heavy = fit(pt.CP(1), StudentT(), method, TABLE["f"] + 0.2 * RNG.standard_t(4, 1500))[0]

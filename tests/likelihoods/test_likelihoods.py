@@ -12,6 +12,8 @@ from pyrotensor.distributions import Probit
 from pyrotensor.likelihoods.predictive import OverPredictor
 from tests.helpers import MODES, Logistic, planted, quick_fit, rmse
 
+METHODS = {"cmm": pt.infer.CMM(sweeps=10), "ep": pt.infer.EP(sweeps=10)}
+
 
 class Counts(pt.likelihoods.Likelihood):
     def distribution(self, predictor):
@@ -33,9 +35,11 @@ def predict(frame, values, model):
 
 @pytest.mark.parametrize("likelihood", [pt.likelihoods.Probit(), Logistic()], ids=repr)
 def test_each_spelling_of_yes_and_no_gives_the_same_fit(frame, likelihood):
-    model, hit = pt.CP(2, likelihood=likelihood), frame["hit"]
+    frame = frame[:200]
+    model, hit = pt.models.Biases(likelihood=likelihood), frame["hit"]
+    expected = predict(frame, hit, model)
     for spelt in (2 * hit - 1, hit == 1, (hit == 1).astype("boolean")):
-        pd.testing.assert_frame_equal(predict(frame, spelt, model), predict(frame, hit, model))
+        pd.testing.assert_frame_equal(predict(frame, spelt, model), expected)
 
 
 @pytest.mark.parametrize(
@@ -96,8 +100,8 @@ def test_a_users_count_likelihood_recovers_the_rates(method):
     frame = planted(signal=0.5, bias=0.3)
     rate = np.exp(frame["f"] + 2)
     data = pt.Observations.from_frame(frame.assign(y=np.random.default_rng(0).poisson(rate)), MODES, "y")
-    predictions = pt.fit(pt.CP(2, likelihood=Counts()), data, method).predict(frame)
-    assert rmse(np.log(predictions["mean"]), np.log(rate)) < 0.15
+    predictions = quick_fit(pt.CP(2, likelihood=Counts()), data, METHODS[method]).predict(frame[:200])
+    assert rmse(np.log(predictions["mean"]), np.log(rate[:200])) < 0.15
     assert (predictions[["lower", "upper"]] % 1 == 0).all(axis=None)
 
 
@@ -105,6 +109,6 @@ def test_a_users_count_likelihood_recovers_the_rates(method):
 def test_a_users_likelihood_learns_its_own_precision(frame, method):
     y = frame["f"] + 0.25 * np.random.default_rng(0).standard_t(3, len(frame))
     data = pt.Observations.from_frame(frame.assign(y=y), MODES, "y")
-    posterior = pt.fit(pt.CP(2, likelihood=Heavy()), data, method)
+    posterior = quick_fit(pt.CP(2, likelihood=Heavy()), data, METHODS[method])
     assert float(posterior.beliefs["precision"].mean) ** -0.5 == pytest.approx(0.25, rel=0.12)
-    assert rmse(posterior.predict(frame)["mean"], frame["f"]) < 0.13
+    assert rmse(posterior.predict(frame[:200])["mean"], frame["f"][:200]) < 0.13

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pyrotensor as pt
-from tests.helpers import MODES, SHORT, planted, quick_fit
+from tests.helpers import MODES, planted, quick_fit
 
 BY_DAY = pt.likelihoods.Gaussian(by="day")
 ROWS = planted(entries=3000, noise=0.0)
@@ -30,7 +30,9 @@ def test_each_labels_units_change_only_its_own_predictions_units(bias, tmp_path)
     assert mixed.score(MIXED)["nll"] == pytest.approx(plain.score(ROWS)["nll"] + np.log(SCALE).mean())
 
 
-@pytest.mark.parametrize("method", [SHORT["cmm"], SHORT["ep"], pt.infer.SVI(steps=250), "adf"], ids=repr)
+@pytest.mark.parametrize(
+    "method", [pt.infer.CMM(sweeps=12), pt.infer.EP(sweeps=10), pt.infer.SVI(steps=130), "adf"], ids=repr
+)
 def test_each_label_has_its_own_noise(method):
     std = fit(MIXED, method).predict(ROWS)["std"] / SCALE
     assert_allclose((std / NOISE).groupby(DAY).mean()[1:], 1, atol=0.3)
@@ -38,7 +40,7 @@ def test_each_label_has_its_own_noise(method):
 
 @pytest.mark.parametrize("how", ["update", "fold_in"])
 def test_a_new_label_brings_its_own_units(how):
-    posterior, new = fit(MIXED[DAY < 5], SHORT["cmm"]), MIXED[DAY == 5]
+    posterior, new = fit(MIXED[DAY < 5]), MIXED[DAY == 5]
     posterior = getattr(posterior, how)(new[:300]) or posterior
     score = posterior.score(new[300:])
     assert score["rmse"] < 1.4 * 0.6 * 1000 and 0.8 < score["coverage"] < 0.97
@@ -53,7 +55,7 @@ def test_a_misspelt_mode_is_refused():
 
 
 def test_a_new_labels_lone_first_value_near_zero_does_not_shrink_its_scale():
-    posterior, new = fit(ROWS[DAY < 5], SHORT["cmm"]), ROWS[DAY == 5]
+    posterior, new = fit(ROWS[DAY < 5]), ROWS[DAY == 5]
     for rows in (new[:1].assign(y=1e-4), new[1:300]):
         posterior.update(rows)
     assert posterior.score(new[300:])["rmse"] < 1.4 * 0.6

@@ -18,7 +18,7 @@ BRIEF = pt.infer.SVI(steps=10)
 
 @pytest.fixture(scope="module")
 def fitted():
-    return pt.fit(pt.Density(3), ROWS)
+    return quick_fit(pt.Density(3), ROWS, pt.infer.SVI(steps=150))
 
 
 def grid(density, points, margin=0.0):

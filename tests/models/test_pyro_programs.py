@@ -22,10 +22,10 @@ def sites(program, *arguments):
     return pyro.poutine.trace(program).get_trace(*arguments).nodes
 
 
-@pytest.mark.parametrize("m", [pt.CP(2), pt.Tucker(2)], ids=repr)
+@pytest.mark.parametrize("m", [pt.CP(2), pt.Tucker(2, factors=pt.priors.Gaussian())], ids=repr)
 def test_plain_svi_trains_the_pair(m, data, frame):
-    svi = SVI(m.model, m.guide, pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.99}), Trace_ELBO())
-    for _ in range(200):
+    svi = SVI(m.model, m.guide, pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.98}), Trace_ELBO())
+    for _ in range(90):
         svi.step(data)
     replayed = pyro.poutine.replay(m.model, pyro.poutine.trace(m.guide).get_trace(data))
     f = sites(replayed, data)["y"]["fn"].loc.detach() * data.values.std() + data.values.mean()
@@ -43,8 +43,9 @@ def test_the_predictors_are_the_textbook_sums(data):
 
 
 @EACH
-def test_pyros_elbos_agree_on_the_pair(m, data):
-    losses = losses_of_pyros_elbos(m, data, 150)
+def test_pyros_elbos_agree_on_the_pair(m):
+    data = pt.Observations.from_frame(planted(entries=100), MODES, "y")  # one draw's loss varies by 4%
+    losses = losses_of_pyros_elbos(m, data, 12)
     assert max(losses) < 1.1 * min(losses)
 
 

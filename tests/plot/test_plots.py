@@ -61,17 +61,19 @@ def test_a_posterior_that_lacks_the_part_is_refused(posterior, plot, message):
 
 @pytest.fixture(scope="module", params=["numbers", "datetimes"])
 def timed(request):
-    rows = simulated(400, size=6).rename(columns={"t": ODD}).replace({"user": {0: ODD}})
+    rows = simulated(400, size=6).round({"t": 2}).rename(columns={"t": ODD}).replace({"user": {0: ODD}})
+    rows["y"] = (1 + rows["item"]) * (3 + rows[ODD]) + rows["y"] / 10  # a slow drift needs only one start
     if request.param == "datetimes":
         rows[ODD] = pd.Timestamp("2024-01-01", tz="Asia/Tokyo") + pd.to_timedelta(
             (rows[ODD] * 5000).round(), "h"
         )
-    return rows, quick_fit(pt.zoo.BCTT(2), pt.Observations.from_frame(rows, ["user", "item"], "y", ODD))
+    data = pt.Observations.from_frame(rows, ["user", "item"], "y", ODD)
+    return rows, quick_fit(pt.zoo.BCTT(2), data, pt.infer.CMM(sweeps=2))
 
 
 def test_the_curves_and_the_panels_are_the_core(timed):
     rows, posterior = timed
-    times = rows[ODD].drop_duplicates().sort_values()[::100]
+    times = rows[ODD].drop_duplicates().sort_values()[::25]
     core = posterior.core(times).mean
     for line in drawn(pt.plot.core_over_time(posterior, times, elements=3)).lines:
         assert_allclose(line.get_ydata(), core[:, *map(int, line.get_label().split(","))])

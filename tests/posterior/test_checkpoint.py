@@ -13,7 +13,8 @@ METHODS = [CMM(sweeps=12), EP(sweeps=12), Gibbs(warmup=3, draws=9), SVI(steps=12
 
 @pytest.mark.parametrize("method", [*METHODS, ADF(batch_size=100)], ids=lambda own: own._name)
 def test_validation_changes_nothing_and_ends_at_the_score(method, data, frame):
-    plain, watched = (quick_fit(pt.CP(2), data, method, validation=rows) for rows in (None, frame[:50]))
+    model = pt.CP(2, factors=pt.priors.Gaussian(), bias=False)
+    plain, watched = (quick_fit(model, data, method, validation=rows) for rows in (None, frame[:50]))
     assert_frame_equal(watched.predict(frame[:50]), plain.predict(frame[:50]))
     errors = watched.history["validation_rmse"].dropna()
     assert errors.iloc[-1] == pytest.approx(plain.score(frame[:50])["rmse"]) and errors.nunique() > 8

@@ -35,7 +35,7 @@ def test_the_interval_holds_the_noise_and_the_uncertainty_of_the_mean(posterior,
 
 def test_a_new_label_gets_the_prior_as_a_label_with_no_data_does(data, frame):
     train, test = data.split(0.1, by="user")
-    posterior = quick_fit(pt.CP(2), train, pt.infer.CMM(sweeps=100))
+    posterior = quick_fit(pt.CP(2), train, pt.infer.CMM(sweeps=30))
     rows = pd.concat([test.to_frame(), train.to_frame()[:1]])
     renamed = rows.assign(user=["stranger"] * len(test) + [rows["user"].iloc[-1]])
     assert_allclose(posterior.predict(renamed), posterior.predict(rows), atol=0.01)

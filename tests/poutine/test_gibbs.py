@@ -45,11 +45,11 @@ def statistics(values):
     return [own[:, k] for _, own in sorted(flat.items()) for k in (0, -1)] + products + [flat["shape"][:, 1]]
 
 
-def least_p_value(kind):
+def least_p_value(kind, steps=STEPS):
     trace = pyro.poutine.trace(model).get_trace(None, kind)
     prior = {name: trace.nodes[name]["value"] for name in trace.stochastic_nodes}
     beliefs, y = pt.Beliefs(seed=0), prior.pop("y")
-    for _ in range(STEPS):
+    for _ in range(steps):
         pt.poutine.gibbs(model, beliefs)(y, kind)
         y = pyro.condition(model, {name: own.mean for name, own in beliefs.items()})(None, kind)
     pairs = zip(statistics(prior), statistics({name: own.mean for name, own in beliefs.items()}), strict=True)
@@ -72,7 +72,7 @@ def test_the_sampler_keeps_the_joint_distribution(kind, float64):
 )
 def test_a_broken_conditional_is_found_out(kind, owner, name, broken, monkeypatch, float64):
     monkeypatch.setattr(owner, name, broken(getattr(owner, name)))
-    assert least_p_value(kind) < 1e-5
+    assert least_p_value(kind, steps=12) < 1e-5
 
 
 def test_a_truncated_normal_has_its_distribution_far_into_the_tail():

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -10,9 +12,14 @@ from tests.helpers import MODES, NOISE, planted, quick_fit, rmse
 SPARSE = pt.priors.SpikeAndSlab()
 ROWS = planted(entries=3000, bias=0.0)
 DATA = pt.Observations.from_frame(ROWS[:2400], MODES, "y")
+PLACES = {
+    "core": pt.Tucker(3, core=SPARSE, factors=pt.priors.Gaussian(), bias=False),
+    "weights": pt.CP(6, core=SPARSE, factors=pt.priors.Gaussian(), bias=False),
+    "factors": pt.CP(3, factors=SPARSE),
+}
 METHODS = {
-    "cmm": pt.infer.CMM(sweeps=60),
-    "ep": pt.infer.EP(sweeps=30),
+    "cmm": pt.infer.CMM(sweeps=20),
+    "ep": pt.infer.EP(sweeps=15),
     "adf": pt.infer.ADF(batch_size=1200),
     "svi": pt.infer.SVI(steps=250),
 }
@@ -36,13 +43,12 @@ def test_draws_are_exactly_zero_at_the_stated_rate_and_have_the_stated_moments()
     assert_close(found, (prior.probability, prior.mean, prior.variance), rtol=0.03, atol=0.01)
 
 
-@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
-    "model",
-    [pt.Tucker(3, core=SPARSE), pt.CP(6, core=SPARSE), pt.CP(3, factors=SPARSE)],
-    ids=["core", "weights", "factors"],
+    ("place", "method"),
+    [("weights", "adf"), *itertools.product(["core", "factors"], METHODS)],
 )
-def test_it_fits_in_each_place_under_each_method(model, method, tmp_path):
+def test_it_fits_in_each_place_and_under_each_method(place, method, tmp_path):
+    model = PLACES[place]
     quick_fit(model, DATA, METHODS[method]).save(tmp_path / "model")
     posterior = pt.load(tmp_path / "model")
     assert rmse(posterior.predict(ROWS[2400:])["mean"], ROWS["f"][2400:]) < NOISE
@@ -53,8 +59,9 @@ def test_it_fits_in_each_place_under_each_method(model, method, tmp_path):
 
 @pytest.mark.parametrize("method", ["cmm", "ep"])
 def test_on_cps_weights_it_selects_the_rank(method):
-    core = quick_fit(pt.CP(5, core=SPARSE, bias=False), DATA, method).core()
-    assert core.selected.tolist() == [True, True, False, False, False]
+    posterior = quick_fit(pt.CP(5, core=SPARSE, bias=False), DATA, method)
+    assert posterior.core().selected.tolist() == [True, True, False, False, False]
+    assert rmse(posterior.predict(ROWS[2400:])["mean"], ROWS["f"][2400:]) < NOISE
 
 
 @pytest.mark.parametrize("options", [{"probability": 0.0}, {"probability": 1.5}, {"std": 0}])

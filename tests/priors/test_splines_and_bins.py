@@ -15,14 +15,13 @@ from tests.priors.test_over_time import METHODS, SPLINE, TEST, TRAIN, error, obs
         (pt.zoo.CTCP(4), "cmm"),
         (pt.Tucker(2, core=SPLINE), "ep"),
         (pt.CP(4, time_bins=25), "cmm"),
-        (pt.zoo.DDTCP(4, time_bins=25), "svi"),
-        (pt.zoo.DDTTD((2, 2, 4), time_bins=25), "svi"),
+        (pt.zoo.DDTCP(4, time_bins=25), pt.infer.SVI(steps=100)),
+        (pt.zoo.DDTTD((2, 2, 4), time_bins=25), pt.infer.SVI(steps=300)),
     ],
     ids=repr,
 )
 def test_the_baselines_follow_time(model, method, tmp_path):
-    options = pt.infer.SVI(steps=300) if method == "svi" else METHODS[method]
-    quick_fit(model, observed(TRAIN), options).save(tmp_path / "model")
+    quick_fit(model, observed(TRAIN), METHODS.get(method, method)).save(tmp_path / "model")
     posterior = pt.load(tmp_path / "model")
     assert error(posterior) < 0.3
     assert_frame_equal(posterior.predict(TEST[:1]), posterior.predict(TEST)[:1])  # the bins are the fit's
