@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXPERIMENTS := support scores defaults uncertainty seeds memory gpu \
+EXPERIMENTS := scores defaults uncertainty seeds memory gpu \
 	stream_scores stream_order stream_cost \
 	time_scores time_series time_cost nonlinear_scores nonlinear_cost exploring counts densities
 

@@ -8,8 +8,10 @@ import torch
 from numpy.testing import assert_allclose
 
 import pyrotensor as pt
-from experiments.support import METHODS, ROWS, attempt, table
 from tests.helpers import MODES, NOISE, planted, quick_fit, rmse
+from tests.parts import CASES, JOINT
+from tests.test_conformance import METHODS, PAGE, observations
+from tests.user_parts import CLASSES
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 FRAME = planted((60, 50, 9), entries=20_000).assign(count=lambda own: np.exp(own["f"].clip(-3, 3)).round())
@@ -24,24 +26,23 @@ def observed(value="y"):
     return pt.Observations.from_frame(FRAME, MODES, value)
 
 
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize("name", [*CASES, *JOINT])
 def test_each_supported_cell_runs_there_and_loads_here(name, tmp_path):
-    for method in METHODS:
-        there, here = attempt(ROWS[name], method, device="cuda"), attempt(ROWS[name], method)
-        assert (there is None) == (here is None)
-        if there is not None:
-            assert there._fitted.device.type == "cuda"
-            there.save(tmp_path / "model")
-            predictions = there.predict(table())
-            assert np.isfinite(predictions).all(axis=None)
-            if name not in (
-                "`Neural`",
-                "`NeuralKernel`",
-                "`Density`",
-            ):  # these predict from the device's draws
-                assert_allclose(
-                    pt.load(tmp_path / "model").predict(table()), predictions, rtol=1e-5, atol=1e-5
-                )
+    model, rows = (
+        (JOINT[name], CASES["likelihood `Poisson`"].table())
+        if name in JOINT
+        else (CASES[name].model, CASES[name].table())
+    )
+    data = rows[["user", "item"]] if isinstance(model, pt.Density) else observations(rows)
+    for method in (own for own in METHODS if PAGE.loc[name, own]):
+        there = quick_fit(model, data, METHODS[method][1], device="cuda")
+        assert there._fitted.device.type == "cuda"
+        there.save(tmp_path / "model")
+        predictions = there.predict(rows[:20])
+        assert np.isfinite(predictions).all(axis=None)
+        if name not in ("`Neural`", "`NeuralKernel`", "`Density`"):  # these predict from the device's draws
+            here = pt.load(tmp_path / "model", CLASSES).predict(rows[:20])
+            assert_allclose(here, predictions, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("model", [pt.CP(2), pt.Tucker(2)], ids=repr)

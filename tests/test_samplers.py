@@ -136,9 +136,8 @@ def test_latent_classes_have_the_posterior_that_enumeration_gives():
 @pytest.mark.parametrize(
     ("model", "method", "message"),
     [
-        (pt.CP(2, core=pt.priors.SpikeAndSlab()), "gibbs", "'core'.*not conjugate.*cmm, ep and svi can"),
+        (pt.CP(2, core=pt.priors.SpikeAndSlab()), "gibbs", "'core'.*point mass.*cmm, ep, svi and adf can"),
         (pt.CP(2, core=pt.priors.SpikeAndSlab()), "nuts", "'core'.*point mass"),
-        (pt.CP(2, likelihood=pt.likelihoods.StudentT()), "gibbs", "'y'.*neither Gaussian nor probit"),
         (pt.Neural(1), "gibbs", "entrywise"),
     ],
 )

@@ -40,7 +40,9 @@ class Horseshoe(pt.priors.Prior):
     """Each number has a parent of its own, so the parents gain rows with the labels."""
 
     def sample(self, name, shape, data):
-        local = pyro.sample(f"{name}.local", dist.HalfCauchy(data.values.new_ones(shape)).to_event(len(shape)))
+        local = pyro.sample(
+            f"{name}.local", dist.HalfCauchy(data.values.new_ones(shape)).to_event(len(shape))
+        )
         return pyro.sample(name, dist.Normal(0.0, local).to_event(len(shape)))
 
 
@@ -57,6 +59,15 @@ class Ordered(pt.likelihoods.Likelihood):
         return dist.OrderedLogistic(predictor, cuts.sort(0).values)
 
 
+class Ranked(pt.likelihoods.Likelihood):
+    """Its cut points have a prior that keeps them in order."""
+
+    def distribution(self, predictor):
+        free = dist.Normal(torch.zeros(3), 1.0).to_event(1)
+        cuts = pyro.sample("cuts", dist.TransformedDistribution(free, dist.transforms.OrderedTransform()))
+        return dist.OrderedLogistic(predictor, cuts)
+
+
 class Pointed(pt.likelihoods.Likelihood):
     def distribution(self, predictor):
         return dist.Laplace(predictor, pyro.sample("scale", dist.LogNormal(0.0, 1.0)))
@@ -70,4 +81,4 @@ class Noisy(pt.likelihoods.Likelihood):
         return dist.Normal(predictor, spread.exp())
 
 
-CLASSES = [Plain, Scaled, Horseshoe, Gated, Ordered, Pointed, Noisy]
+CLASSES = [Plain, Scaled, Horseshoe, Gated, Ordered, Ranked, Pointed, Noisy]

@@ -54,13 +54,13 @@ class LeastSquares(Rule):
             self.gaussians.clear()
             visit(self, names)
 
-    def update_parents(self, names: Sequence[str]) -> float:
+    def update_parents(self) -> float:
         """Returns the mean log likelihood of an entry."""
         moments = {
             link: (self.predictors[link].mean(), link.likelihood.y.new_zeros(()))
             for link in self.graph.observed
         }
-        for name in names:
+        for name in self.graph.parents:
             self.beliefs[name] = self.update_parent(name, moments)
         total = sum(
             float(link.likelihood.expected_log_density(own, self.beliefs)) for link, own in moments.items()
@@ -110,7 +110,8 @@ def _warmed(
     for name in held:
         prior = cast(GaussianBelief, beliefs[name])
         beliefs[name] = replace(prior, covariance=settings.HELD_BIAS_VARIANCE * prior.covariance)
-    rule = _fit_additive(graph, beliefs, [name for name in additive if name not in held])
+    rule = LeastSquares(graph, beliefs, confidence=1.0)
+    rule.solve([name for name in additive if name not in held])
     graph.update_priors(beliefs, additive)
     steps = {
         n: direction(graph, n, rule.predictors, beliefs, generator) * beliefs[n].variance.sqrt()
@@ -134,18 +135,6 @@ def _warmed(
     return tried[0][1] if tried else beliefs
 
 
-def _fit_additive(graph: Graph, beliefs: dict[str, Belief], names: Sequence[str]) -> LeastSquares:
-    """One sweep solves for Gaussian noise. Any other likelihood must first find its own scale."""
-    rule = LeastSquares(graph, beliefs, confidence=1.0)
-    scales = [link for link in graph.observed if not link.likelihood.is_gaussian]
-    parameters = [name for name in graph.parents if any(name in link.likelihood.parents for link in scales)]
-    for _ in range(settings.SCALE_SWEEPS if parameters or len(graph.links) > len(graph.observed) else 0):
-        rule.solve(sorted(names, key=lambda name: not graph.readers(name)[0].is_first))
-        rule.update_parents(parameters)
-    rule.solve(names)
-    return rule
-
-
 def _warm_up(
     graph: Graph, beliefs: dict[str, Belief], names: Sequence[str]
 ) -> tuple[float, dict[str, Belief]]:
@@ -161,7 +150,7 @@ def _warm_up(
     rule.solve(first, settings.WARM_SWEEPS if graph.is_multilinear else 1)
     rule.confidence = 1.0
     rule.solve([name for name in names if name not in first], settings.WARM_SWEEPS)
-    return rule.update_parents(graph.parents), beliefs
+    return rule.update_parents(), beliefs
 
 
 def _score_soon(graph: Graph, beliefs: dict[str, Belief], rule: Rule) -> float:

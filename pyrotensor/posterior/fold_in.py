@@ -43,8 +43,6 @@ class _Frozen(Batch):
         self.free, self.moved = dict[str, Tensor](), dict[str, Belief]()
 
     def combine(self, name: str, beliefs: Known, messages: list[Message]) -> Belief:
-        if name not in self.free:
-            return beliefs[name]
         new = self.moved[name] = super().combine(name, beliefs, messages)
         old = (
             GaussianBelief.like(beliefs[name], self.blocks[name].block_dims)
@@ -54,8 +52,6 @@ class _Frozen(Batch):
         return self._thawed(name, old, new)
 
     def updated(self, name: str, beliefs: Known, moments: Mapping[Link, Any]) -> Belief:
-        if name not in self.free:
-            return beliefs[name]
         return self._thawed(name, beliefs[name], super().updated(name, beliefs, moments))
 
     def _thawed(self, name: str, old: Belief, new: Belief) -> Belief:
@@ -77,7 +73,10 @@ def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
         except UnsupportedError as error:
             raise support.explained(error, "adf", reader) from None
         beliefs |= {name: graph.blocks[name].matching(beliefs[name], beliefs) for name in batch.rows}
-        batch.free = _free(batch, fitted, data)
+        batch.free = {name: own for name, own in _free(batch, fitted, data).items() if own.any()}
+        batch.operands, batch.parents = (
+            [n for n in own if n in batch.free] for own in (batch.operands, batch.parents)
+        )
         learned = _sweeps(batch, beliefs)
         for name in batch.free:
             beliefs[name] = _kept(name, batch, learned[name], beliefs[name], fitted)
@@ -111,7 +110,7 @@ def _kept(name: str, batch: _Frozen, learned: Belief, before: Belief, fitted: Fi
     free, stream, old = batch.free[name], fitted.stream, fitted.beliefs[name]
     if isinstance(old, ChainBelief):
         piece = batch.chains[name].knots[free], batch.evidence[name].take(free)
-        whole = smoothed(old.distribution().prior, ((old.knots, old.sites()), piece)) if free.any() else old
+        whole = smoothed(old.distribution().prior, ((old.knots, old.sites()), piece))
         if stream is not None:
             stream.filters[name] = ChainFilter.of(whole)
         return whole
@@ -139,7 +138,8 @@ def _with_new_rows(sampled: Sampled, batch: _Frozen, beliefs: Known) -> Sampled:
         if name in batch.free or whole.mean.shape != own.shape[2:]:
             rows = torch.arange(len(whole.mean), device=own.device)
             changed = rows >= own.shape[2]
-            changed[batch.rows.get(name, rows)[batch.free.get(name, changed.clone())]] = True
+            if name in batch.free:
+                changed[batch.rows.get(name, rows)[batch.free[name]]] = True
             draws[name] = draws[name][:, rows.clamp(max=own.shape[2] - 1)]
             source = torch.where(changed, own.shape[2] + rows, rows)
             summary[name] = summary[name].extended(whole).take(source)
@@ -152,7 +152,6 @@ def _with_new_rows(sampled: Sampled, batch: _Frozen, beliefs: Known) -> Sampled:
 def _redrawn(sampled: Sampled, batch: _Frozen, beliefs: Known) -> Sampled:
     """Each draw has a basis of its own, so the new rows are learned and drawn under each, in place."""
     draws = {name: own.flatten(0, 1) for name, own in sampled.draws.items()}
-    batch.operands = [name for name in batch.rows if batch.free[name].any()]
     for k in range(len(next(iter(draws.values())))) if batch.operands else ():
         _sweeps(
             batch, {name: beliefs[name].drawn(own[k].double()) for name, own in draws.items()}, DRAW_TOLERANCE

@@ -44,10 +44,10 @@ def fit_long(part=slice(None), **options):
         return pt.fit(pt.CP(1, bias=False), data, CMM(sweeps=1), **options)
 
 
-def die_in_the_fifth_sweep(self, graph, state, sweep=CMMMessenger.sweep):
-    if state.sweeps == 4:
+def die_in_the_fifth_sweep(self, graph, sweep=CMMMessenger.sweep):
+    if self.state.sweeps == 4:
         os.kill(os.getpid(), signal.SIGKILL)
-    return sweep(self, graph, state)
+    return sweep(self, graph)
 
 
 if __name__ == "__main__":

@@ -163,8 +163,8 @@ def test_the_handler_fits_a_mixture_written_in_plain_pyro(fitted):
         ([1, -1], None, pt.DataError, "row 1: -1 is not a count"),
         ([0.5, 1], None, pt.DataError, "row 0: 0.5 is not a count"),
         ([0, 0], None, pt.DataError, "every count"),
-        ([1, 2], "ep", pt.UnsupportedError, "'class'.*em, cmm, gibbs and svi can"),
-        ([1, 2], "adf", pt.UnsupportedError, "'class'.*em, cmm, gibbs and svi can"),
+        ([1, 2], "ep", pt.UnsupportedError, "'class'.*cmm, svi, gibbs and em can"),
+        ([1, 2], "adf", pt.UnsupportedError, "'class'.*cmm, svi, gibbs and em can"),
     ],
 )
 def test_a_mistake_is_named(values, method, error, message):

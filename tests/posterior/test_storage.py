@@ -10,6 +10,7 @@ import torch
 
 import pyrotensor as pt
 from tests.helpers import MODES, Logistic, Train, quick_fit
+from tests.user_parts import CLASSES
 
 SAVED = Path(__file__).with_name("saved")  # a file named "whole" holds a model that takes no update
 
@@ -32,13 +33,13 @@ def test_everything_comes_back(posterior, path, frame):
 @pytest.mark.parametrize("name", sorted(file.stem for file in SAVED.glob("*.safetensors")))
 def test_a_file_of_each_released_format_predicts_as_it_did(name):
     rows = pd.read_csv(SAVED / f"{name}.csv")
-    predictions = pt.load(SAVED / f"{name}.safetensors").predict(rows)
+    predictions = pt.load(SAVED / f"{name}.safetensors", CLASSES).predict(rows)
     pd.testing.assert_frame_equal(predictions, rows[list(predictions)], rtol=1e-9)
 
 
 @pytest.mark.parametrize("name", sorted(f.stem for f in SAVED.glob("*.safetensors") if "whole" not in f.stem))
 def test_a_file_of_each_released_format_takes_in_more_rows(name):
-    rows, posterior = pd.read_csv(SAVED / f"{name}.csv"), pt.load(SAVED / f"{name}.safetensors")
+    rows, posterior = pd.read_csv(SAVED / f"{name}.csv"), pt.load(SAVED / f"{name}.safetensors", CLASSES)
     posterior.update(rows.assign(y=rows["upper"], hit=1))
     assert (posterior.predict(rows)["mean"] > rows["mean"]).mean() > 0.5
 

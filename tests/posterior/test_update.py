@@ -182,12 +182,12 @@ def test_fold_in_learns_new_labels_and_moves_no_old_one(method, listed):
 
 def test_a_model_that_adf_cannot_interpret_is_refused_and_left_as_it_was():
     class Squashed(pt.CP):
-        def predictor(self, data):
-            return super().predictor(data).tanh()
+        def sample_factor(self, data, mode, shape):
+            return super().sample_factor(data, mode, shape).tanh()
 
     posterior = fit(PAST[:100], Squashed(1), pt.infer.SVI(steps=2))
     before = posterior.beliefs["factor_user"].mean
-    with pytest.raises(pt.UnsupportedError, match="svi can"):
+    with pytest.raises(pt.UnsupportedError, match="adf cannot.*; svi and nuts can"):
         posterior.update(FUTURE)
     assert np.array_equal(posterior.beliefs["factor_user"].mean, before)
 

@@ -21,7 +21,7 @@ FIRST, SECOND = (2 * COPY + torch.tensor(own).repeat(COPIES) for own in ([0, 0, 
 OWNER = torch.arange(COPIES).repeat_interleave(2)
 
 
-def model(y, kind):
+def conjugate(y, kind):
     """Hierarchical rows, an ARD factor and biases: a CP with Gaussian noise, or a probit Tucker."""
     mean = pyro.sample("mean", dist.Normal(0.0, 0.7).expand([COPIES, 2]).to_event(2))
     shape = pyro.sample("shape", Wishart(torch.full((COPIES,), 6.0), torch.eye(2) / 3).to_event(1))
@@ -38,6 +38,21 @@ def model(y, kind):
     return pyro.sample("y", Probit(f + pt.contract("n->n", (bias, FIRST))).to_event(1), obs=y)
 
 
+def unconjugate(y, kind):
+    """Rows under priors that are not Gaussian, with parents that are not conjugate, and counts."""
+
+    def each(name, fn):
+        return pyro.sample(name, fn.expand([COPIES, 2]).to_event(2))
+
+    mean, shape = each("mean", dist.Uniform(-0.5, 0.5)), each("shape", dist.Gamma(6.0, 12.0))
+    u = each("u", dist.Laplace(mean, shape))
+    v, w = each("v", dist.Beta(2.0, 2.0)), each("w", dist.Normal(0.5, 0.5))
+    f = pt.contract(
+        "nr,nr,nr,nr->n", (u, COPY), (v, COPY), (w, COPY), torch.tensor([[1.0, 2], [2, -1]])[SECOND % 2]
+    )
+    return pyro.sample("y", dist.Poisson(2 * f.tanh().exp()).to_event(1), obs=y)
+
+
 def statistics(values):
     """For each copy: the first and the last number of each latent, and some products of two."""
     flat = {name: own.reshape(COPIES, -1) for name, own in values.items()}
@@ -46,6 +61,7 @@ def statistics(values):
 
 
 def least_p_value(kind, steps=STEPS):
+    model = unconjugate if kind == "slices" else conjugate
     trace = pyro.poutine.trace(model).get_trace(None, kind)
     prior = {name: trace.nodes[name]["value"] for name in trace.stochastic_nodes}
     beliefs, y = pt.Beliefs(seed=0), prior.pop("y")
@@ -56,7 +72,7 @@ def least_p_value(kind, steps=STEPS):
     return min(scipy.stats.ks_2samp(*pair).pvalue for pair in pairs)
 
 
-@pytest.mark.parametrize("kind", ["cp", "tucker"])
+@pytest.mark.parametrize("kind", ["cp", "tucker", "slices"])
 def test_the_sampler_keeps_the_joint_distribution(kind, float64):
     assert least_p_value(kind) > 1e-3
 
@@ -67,8 +83,9 @@ def test_the_sampler_keeps_the_joint_distribution(kind, float64):
         ("cp", Message, "draw", lambda draw: lambda self, noise: draw(self, 0.8 * noise)),
         ("cp", Random, "gamma", lambda gamma: lambda self, shape: gamma(self, shape + 0.5)),
         ("tucker", Random, "positive_normal", lambda draw: lambda self, mean: 1.2 * draw(self, mean)),
+        ("slices", Random, "uniform", lambda draw: lambda self, like: draw(self, like) ** 0.5),
     ],
-    ids=["narrow rows", "half a count too many", "a stretched hidden value"],
+    ids=["narrow rows", "half a count too many", "a stretched hidden value", "a slice that is too high"],
 )
 def test_a_broken_conditional_is_found_out(kind, owner, name, broken, monkeypatch, float64):
     monkeypatch.setattr(owner, name, broken(getattr(owner, name)))

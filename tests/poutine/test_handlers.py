@@ -103,14 +103,12 @@ def test_any_other_use_of_a_latent_is_refused_by_name(handler, predictor):
     assert not pyro.poutine.runtime._PYRO_STACK
 
 
-def _scale_as_a_latent():
-    return dist.Normal(0.0, pyro.sample("bad", dist.Gamma(1.0, 1.0))).expand([2])
-
-
 PRIORS = {
-    "laplace": lambda: dist.Normal(pyro.sample("bad", dist.Laplace(0.0, 1.0)), 1.0).expand([2]),
-    "a gamma scale": _scale_as_a_latent,
-    "a bent mean": lambda: dist.Normal(pyro.sample("bad", dist.Normal(0.0, 1.0)).tanh(), 1.0).expand([2]),
+    "discrete": lambda: dist.Normal(pyro.sample("bad", dist.Poisson(1.0)), 1.0).expand([2]).to_event(1),
+    "a bound that is a latent": lambda: dist.Uniform(0.0, pyro.sample("top", dist.Gamma(1.0, 1.0))).expand(
+        [2]
+    ),
+    "numbers that are tied": lambda: dist.MultivariateStudentT(3.0, torch.zeros(2), torch.eye(2)),
 }
 
 
@@ -118,10 +116,21 @@ PRIORS = {
 @pytest.mark.parametrize("prior", PRIORS.values(), ids=PRIORS)
 def test_a_prior_with_no_message_rule_is_refused_by_name(handler, prior):
     def model(x, y):
-        w = pyro.sample("w", prior().to_event(1))
+        w = pyro.sample("w", prior().to_event())
         pyro.sample("y", dist.Normal(pt.contract("nd,d->n", x, w), 1.0).to_event(1), obs=y)
 
-    with pytest.raises(pt.UnsupportedError, match="'bad'"):
+    with pytest.raises(pt.UnsupportedError, match="^site '(bad|w)'"):
+        handler(model, pt.Beliefs())(torch.randn(9, 2), torch.randn(9))
+
+
+@HANDLERS
+def test_a_latent_in_two_predictors_of_one_site_is_refused(handler):
+    def model(x, y):
+        w = pyro.sample("w", dist.Normal(0.0, 1.0).expand([2]).to_event(1))
+        mean, spread = (pt.contract("nd,d->n", own, w) for own in (x, x.square()))
+        pyro.sample("y", dist.Normal(mean, spread.exp()).to_event(1), obs=y)
+
+    with pytest.raises(pt.UnsupportedError, match="'w': it is in two predictors of 'y'.*; svi and nuts can"):
         handler(model, pt.Beliefs())(torch.randn(9, 2), torch.randn(9))
 
 

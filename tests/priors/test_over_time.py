@@ -295,7 +295,11 @@ def test_a_fit_starts_from_an_earlier_one_with_other_labels_and_times(method):
     [
         (lambda: pt.fit(BCTT(2), pt.Observations.from_frame(TRAIN, MODES, "y")), pt.DataError, "needs times"),
         (lambda: pt.fit(BCTT(2), observed(TRAIN), "adf"), pt.UnsupportedError, "'core'.*cmm, ep and svi can"),
-        (lambda: pt.fit(pt.zoo.DDTCP(2), observed(TRAIN), "cmm"), pt.UnsupportedError, "'factor_t'.*svi can"),
+        (
+            lambda: pt.fit(pt.zoo.DDTCP(2), observed(TRAIN), "cmm"),
+            pt.UnsupportedError,
+            "'factor_t'.*svi and nuts can",
+        ),
         (lambda: pt.fit(BCTT(40), observed(TRAIN)), pt.DataError, "GiB"),
         (lambda: pt.priors.Matern(lengthscale="7"), pt.DataError, "no unit"),
         (lambda: pt.priors.Matern(nu=2), pt.DataError, "choose from 0.5, 1.5, 2.5"),

@@ -46,10 +46,9 @@ def test_a_hierarchical_prior_learns_the_rows_mean_and_covariance():
     assert (learned - spread).norm() < 0.05 * spread.norm()
 
 
-def test_a_gamma_prior_makes_non_negative_factors_under_svi_alone(data):
-    model = pt.CP(2, factors=pt.priors.Gamma(1.0, 1.0))
-    with pytest.raises(pt.UnsupportedError, match="'factor_user'.*svi"):
-        pt.fit(model, data, "cmm")
-    posterior = quick_fit(model, data, pt.infer.SVI(steps=30))
+@pytest.mark.parametrize("method", [pt.infer.CMM(sweeps=2), pt.infer.SVI(steps=5)], ids=repr)
+def test_a_gamma_prior_makes_non_negative_factors(method, data):
+    posterior = quick_fit(pt.CP(2, factors=pt.priors.Gamma(1.0, 1.0)), data, method)
+    assert (posterior.beliefs["factor_user"].mean > 0).all()
     assert (posterior.beliefs["factor_user"].sample() > 0).all()
     assert np.isfinite(posterior.predict(data)).all(axis=None)

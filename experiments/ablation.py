@@ -1,0 +1,283 @@
+"""What does each constant of pyrotensor/settings.py gain? Each is switched off in turn. Arguments name some.
+
+A constant is tried on the cases of its groups that read it. The error is the RMSE against the truth on a
+planted table, and on a benchmark the RMSE, or one less the AUC, on a fifth of the training rows.
+"""
+
+import math
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from battery import Table, bent, in_time, planted
+from report import chosen, load, print_table
+
+import pyrotensor as pt
+from pyrotensor import likelihoods, priors, settings
+from pyrotensor.infer import ADF, CMM, NUTS, SVI
+from pyrotensor.zoo import BASS, BCTT, POND, POST, SBDT
+
+NEVER = 10**12
+PROBIT = likelihoods.Probit()
+USUAL = {name: value for name, value in vars(settings).items() if name.isupper()}
+
+
+@dataclass(frozen=True)
+class Noisy(likelihoods.Likelihood):
+    spread: pt.Decomposition = pt.Biases()  # noqa: RUF009
+
+    def distribution(self, predictor: torch.Tensor, spread: torch.Tensor) -> Any:
+        return dist.Normal(predictor, spread.exp())
+
+
+class Heavy(priors.Prior):
+    def sample(self, name: str, shape: tuple[int, ...], data: pt.Observations) -> torch.Tensor:
+        return pyro.sample(name, dist.StudentT(3.0, data.values.new_zeros(shape), 1.0).to_event(len(shape)))
+
+
+Case = Callable[[], float]
+
+
+def on_table(table: Table, kind: Any = pt.CP, method: Any = None, **options: Any) -> Case:
+    def error() -> float:
+        mean = pt.fit(kind(table.rank, **options), table.train, method).predict(table.test)["mean"]
+        return float(((mean - table.test["truth"]) ** 2).mean() ** 0.5)
+
+    return error
+
+
+@cache
+def benchmark(name: str) -> tuple[pt.Observations, pt.Observations]:
+    train, held = load(name)[0].split()
+    return train, held._spread(20_000)
+
+
+def on_benchmark(name: str, model: pt.Decomposition, method: Any = None) -> Case:
+    def error() -> float:
+        scores = pt.fit(model, benchmark(name)[0], method).score(benchmark(name)[1])
+        return 1 - scores["auc"] if "auc" in scores else scores["rmse"]
+
+    return error
+
+
+def extra_components(seed: int, method: str) -> Case:
+    """One more than the number of components that are selected beyond the two that were planted."""
+
+    def count() -> float:
+        torch.manual_seed(seed)
+        cells = torch.randint(15, (2000, 3))
+        y = math.prod(torch.randn(15, 2)[own] for own in cells.T).sum(1) + 0.3 * torch.randn(2000)
+        posterior = pt.fit(pt.CP(6, core=priors.SpikeAndSlab()), pt.Observations.from_coo(cells, y), method)
+        return 1.0 + abs(posterior.core().selected.sum() - 2)
+
+    return count
+
+
+def classes(seed: int) -> Case:
+    def nll() -> float:
+        torch.manual_seed(seed)
+        hidden, profiles = torch.randint(8, (3000,)), dist.Dirichlet(torch.full((3, 8, 15), 0.2)).sample()
+        cells = dist.Categorical(profiles[:, hidden]).sample().T
+        data = pt.Observations.from_coo(cells, torch.ones(3000))
+        truth = -profiles[torch.arange(3), :, cells].prod(1).mean(1).log().mean()
+        return pt.fit(pt.LatentClass(8), data).score(data)["nll"] - float(truth) + 0.1
+
+    return nll
+
+
+SMALL = ADF(batch_size=500)
+GROUPS: dict[str, list[Case]] = {
+    "fits": [
+        *(on_table(planted(seed)) for seed in range(10)),
+        *(on_table(planted(seed, "outliers")) for seed in (10, 11)),
+        on_table(planted(12, most=3000), pt.Tucker),
+        on_benchmark("alog", pt.CP(5), "cmm"),
+    ],
+    "other likelihoods": [
+        *(on_table(planted(s, "counts", 2000), likelihood=likelihoods.Poisson()) for s in (20, 21, 22)),
+        on_table(planted(23, "counts", 2000), likelihood=likelihoods.NegativeBinomial()),
+        *(on_table(planted(s, "outliers", 2000), likelihood=likelihoods.StudentT()) for s in (24, 25)),
+        on_table(planted(26, "yes/no", 2000), method="cmm", likelihood=PROBIT),
+    ],
+    "two predictors": [
+        on_table(planted(seed, "uneven", 1500), method=method, likelihood=Noisy())
+        for seed, method in (
+            (27, CMM(sweeps=15)),
+            (28, CMM(sweeps=15)),
+            (27, "adf"),
+            (29, ADF(batch_size=100)),
+        )
+    ],
+    "other priors": [
+        *(on_table(planted(seed, most=2000), method=CMM(sweeps=20), factors=Heavy()) for seed in (30, 31)),
+        *(on_table(planted(seed, most=2000), BASS, own) for seed in (32, 33) for own in ("cmm", SMALL)),
+        on_benchmark("alog", BASS(5)),
+    ],
+    "ranks": [extra_components(seed, method) for seed in range(2) for method in ("cmm", "ep")],
+    "choice": [
+        *(on_table(planted(seed, most=2500)) for seed in range(4)),
+        on_benchmark("alog", pt.CP(10)),
+        on_benchmark("dblp-temporal", pt.CP(3)),
+    ],
+    "streams": [
+        *(on_table(planted(seed), POST, SMALL) for seed in range(4)),
+        *(on_table(planted(seed), pt.CP, ADF()) for seed in (4, 5)),
+        on_table(planted(6), POST, SMALL, factors=priors.Gaussian()),
+        on_table(planted(7, "yes/no"), POST, SMALL, likelihood=PROBIT),
+        on_benchmark("alog", POST(5)),
+        on_benchmark("alog", POST(5, bias=True)),
+        on_benchmark("alog", POST(5, factors=priors.Gaussian())),
+    ],
+    "long streams": [on_benchmark("acc", POST(8))],
+    "large fits": [on_benchmark("acc", pt.CP(8), CMM(sweeps=3))],
+    "networks": [on_table(bent(seed), pt.Neural, CMM(sweeps=15), widths=(20, 20)) for seed in (0, 1)],
+    "network streams": [
+        on_table(bent(2), SBDT, SMALL),
+        on_table(bent(3, "yes/no"), SBDT, SMALL, likelihood=PROBIT),
+        on_benchmark("alog", SBDT(8)),
+    ],
+    "time": [
+        *(on_table(in_time(seed, cycles), BCTT) for seed, cycles in enumerate((1, 4, 10))),
+        on_table(in_time(3, 0.3, drift=3.0), BCTT, bias=True),
+    ],
+    "drift": [on_benchmark("movielens", BCTT(3, bias=True))],
+    "classes": [classes(seed) for seed in range(3)],
+    "svi": [on_table(planted(seed, most=2000), method=SVI(steps=150)) for seed in (0, 1)],
+    "svi to the end": [on_table(planted(2, most=1500), method="svi", factors=priors.Gaussian(), bias=False)],
+    "large svi": [on_benchmark("movielens", pt.CP(3), SVI(steps=40))],
+    "processes": [on_table(bent(4), POND, SVI(steps=100), inducing=30)],
+    "large processes": [on_table(bent(5, entries=60_000), POND, SVI(steps=20), inducing=30)],
+    "nuts": [
+        on_table(planted(2, most=500), method=NUTS(warmup=15, draws=10, chains=1), factors=priors.Gaussian())
+    ],
+}
+
+# Each constant's value when it is off, or for a size the plainer choice, and the groups that it is tried on.
+OFF: dict[str, tuple[Any, str]] = {
+    "STARTS": (1, "fits"),
+    "START_BUDGET": (NEVER, "fits"),
+    "START_AGREEMENT": (0, "fits"),
+    "WARM_SWEEPS": (1, "fits"),
+    "WARM_CONFIDENCE": (1, "fits"),
+    "SPECTRAL_ITERATIONS": (1, "fits"),
+    "SPECTRAL_SAMPLE": (NEVER, "large fits"),
+    "SPECTRAL_CLIP": (NEVER, "fits"),
+    "MOMENTUM_LAG": (NEVER, "fits"),
+    "TOLERANCE": (0.01, "fits"),
+    "CAUTION": (0.0, "other likelihoods"),
+    "SURROGATE_STEP": (1.0, "other likelihoods"),
+    "WIDEST_PREDICTOR": (math.inf, "two predictors"),
+    "PRIOR_SITE_STEP": (1.0, "other priors"),
+    "WIDEST_SITE": (1e12, "other priors"),
+    "PRUNE_EVERY": (NEVER, "ranks"),
+    "PRUNED_SWEEPS": (0, "ranks"),
+    "TRIAL_SWEEPS": (1, "ranks, time"),
+    "OUTLIER_KURTOSIS": (NEVER, "choice"),
+    "FEW_ENTRIES": (0, "choice"),
+    "EP_ENTRIES": (range(NEVER), "choice"),
+    "ROW_STEP": ((-0.01, 0.01), "streams"),
+    "MEAN_STEP": ((0.0, 0.0), "streams"),
+    "FIXED_ROW_PRECISION": (1.0, "streams"),
+    "ROW_PRECISION": (1.0, "streams"),
+    "BIAS_PRECISION": (1.0, "streams"),
+    "FIRST_NOISE_PRECISION": (1.0, "streams, svi"),
+    "NOISE_FADING": (0, "streams"),
+    "RICH_BATCH": (NEVER, "streams"),
+    "WARM_MARGIN": (0.0, "streams"),
+    "BATCH_TOLERANCE": (0.0, "streams"),
+    "BATCH_SIZE": (NEVER, "streams"),
+    "PRIOR_ROUNDS": (1, "streams"),
+    "PRIOR_SAMPLE": (NEVER, "long streams"),
+    "PRIOR_SPACING": (NEVER, "long streams"),
+    "LONG_STREAM": (NEVER, "long streams"),
+    "BATCH_SHARE": (1, "long streams"),
+    "LARGEST_BATCH": (NEVER, "long streams"),
+    "LARGE_BATCH": (0, "long streams"),
+    "LONG_STREAM_TOLERANCE": (1, "long streams"),
+    "RICH_ENTRIES": (0, "network streams"),
+    "DESCENT_STEPS": (0, "networks"),
+    "DESCENT_BUDGET": (NEVER, "large processes"),
+    "TANGENT_MISS": (NEVER, "networks, network streams"),
+    "NEWTON_ITERATIONS": (20, "network streams"),
+    "WEIGHT_STEP": (0.01, "network streams"),
+    "LINKED_WEIGHT_STEP": (0.9, "network streams"),
+    "NETWORK_MEAN_STEP": ((0.2, 0.6), "network streams"),
+    "NETWORK_NOISE_PRECISION": (10.0, "network streams"),
+    "NETWORK_SWEEPS": (NEVER, "network streams"),
+    "FIRST_LENGTHSCALE": (0, "time, drift"),
+    "UNEXPLAINED": (NEVER, "time, drift"),
+    "HELD_BIAS_VARIANCE": (1.0, "time, drift"),
+    "KERNEL_STEP": (10.0, "time"),
+    "KERNEL_STEP_GROWTH": (1.0, "time"),
+    "SURVEY_SWEEP": (0, "time"),
+    "SURVEYED": (2, "time"),
+    "MIXTURE_STARTS": (1, "classes"),
+    "MIXTURE_FIRST_STEPS": (1, "classes"),
+    "GUIDE_WIDTH": (1.0, "svi"),
+    "SVI_STEP": (0.001, "svi"),
+    "SVI_WINDOW": (10, "svi to the end"),
+    "SVI_HALVINGS": (0, "svi to the end"),
+    "SVI_BATCH": (NEVER, "large svi"),
+    "POINT_STEP": (0.0, "processes"),
+    "LOCAL_DRAWS": (1, "processes"),
+    "FUNCTION_SAMPLE": (NEVER, "large processes"),
+    "SVI_FUNCTION_BATCH": (2**15, "large processes"),
+    "NUTS_DEPTH": (10, "nuts"),
+}
+
+
+def look_up(values: dict[str, Any], read: set[str], name: str) -> Any:
+    if name not in values:
+        raise AttributeError(name)
+    read.add(name)
+    return values[name]
+
+
+def run(case: Case, changed: dict[str, Any]) -> tuple[float, float, set[str]]:
+    """The error, the processor's seconds, and the constants that were read."""
+    read: set[str] = set()
+    vars(settings)["__getattr__"] = partial(look_up, USUAL | changed, read)
+    for name in USUAL:
+        vars(settings).pop(name, None)
+    began = time.process_time()
+    try:
+        error = case()
+    except (pt.DataError, torch.linalg.LinAlgError):
+        error = math.inf
+    return error if error >= 0 else math.inf, time.process_time() - began, read
+
+
+@cache
+def usual(case: Case) -> tuple[float, float, set[str]]:
+    """The second run, since the first may load data and compile loops."""
+    return min((run(case, {}) for _ in range(2)), key=lambda own: own[1])
+
+
+def rows() -> Iterator[dict[str, Any]]:
+    for name in chosen(OFF):
+        value, groups = OFF[name]
+        cases = [case for group in groups.split(", ") for case in GROUPS[group] if name in usual(case)[2]]
+        before, after = list(map(usual, cases)), list(map(partial(run, changed={name: value}), cases))
+        ratios = [new[0] / old[0] for old, new in zip(before, after, strict=True)]
+        yield {
+            "constant": f"`{name}`",
+            "off": {NEVER: "no limit", range(NEVER): "any"}.get(value, str(value)),
+            "cases": f"{len(cases)} {groups}",
+            "error": statistics.geometric_mean(ratios),
+            "at best": min(ratios),
+            "at worst": max(ratios),
+            "time": f"{sum(own[1] for own in after) / sum(own[1] for own in before):.2f}",
+        }
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    print_table(rows())

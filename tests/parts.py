@@ -1,0 +1,118 @@
+"""Every part that the conformance test runs, each with planted data that suits it. A new part adds one line."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, ndtr
+
+import pyrotensor as pt
+from pyrotensor import likelihoods, priors
+from tests.user_parts import SCALARS, Gated, Horseshoe, Noisy, Ordered, Plain, Pointed, Scaled
+
+MODES, USERS, ITEMS = ["user", "item"], 7, 5
+
+
+# Each of these draws values for the predictors f, and returns them with their expected values.
+def real(f, item, rng):
+    return f + 0.2 * rng.normal(size=len(f)), f
+
+
+def uneven(f, item, rng):
+    return f + 0.1 * 1.5**item * rng.normal(size=len(f)), f
+
+
+def outliers(f, item, rng):
+    return f + 0.2 * rng.standard_t(3, len(f)), f
+
+
+def yes_no(f, item, rng):
+    return (rng.random(len(f)) < ndtr(f)).astype(int), ndtr(f)
+
+
+def counts(f, item, rng):
+    return rng.poisson(np.exp(f)), np.exp(f)
+
+
+def bursts(f, item, rng):
+    return rng.negative_binomial(8, 8 / (8 + np.exp(f))), np.exp(f)
+
+
+def gated(f, item, rng):
+    return rng.poisson(np.exp(f)) * (rng.random(len(f)) > 0.2), 0.8 * np.exp(f)
+
+
+def levels(f, item, rng):
+    above = expit(2 * f[:, None] - [-2, 0, 2])
+    return (rng.random((len(f), 1)) < above).sum(1), above.sum(1)
+
+
+@dataclass(frozen=True)
+class Case:
+    """`model` on values that are drawn by `noise`, around a matrix of rank 1 that may be `positive`."""
+
+    model: pt.Decomposition
+    noise: Callable = real
+    positive: bool = False
+    rows: int = 400
+
+    def table(self):
+        rng = np.random.default_rng(0)
+        user, item = rng.integers(USERS, size=self.rows), rng.integers(ITEMS, size=self.rows)
+        u, v = np.array([1.4, -1.0, 0.5, -1.3, 0.9, -0.4, -1.2]), np.array([1.2, -1.0, 0.6, -1.3, 0.9])
+        f = (u[user] + 1.5) * (v[item] + 1.4) / 2 if self.positive else u[user] * v[item]
+        y, truth = self.noise(f, item, rng)
+        return pd.DataFrame(
+            {"user": user, "item": item, "t": rng.integers(4, size=self.rows), "y": y, "truth": truth}
+        )
+
+
+BARE = pt.CP(1, factors=priors.Gaussian(), bias=False)
+
+
+def prior(factors, **options):
+    return Case(pt.CP(2, factors=factors, bias=False), **options)
+
+
+def everywhere(own, **options):
+    return Case(pt.CP(2, factors=own, core=own, bias=own), **options)
+
+
+def likelihood(own, noise, **options):
+    return Case(replace(BARE, likelihood=own), noise, **options)
+
+
+CASES = {
+    "`CP`": Case(pt.CP(2)),
+    "`Tucker`": Case(pt.Tucker(2, factors=priors.Gaussian(), bias=False)),
+    "`Neural`": Case(pt.Neural(1, widths=(8,), activation="tanh", factors=priors.Gaussian(), bias=False)),
+    "`NeuralKernel`": Case(
+        pt.NeuralKernel(1, network=None, inducing=12, factors=priors.Gaussian(), bias=False)
+    ),
+    "`series=`": Case(replace(BARE, series=priors.Matern())),
+    "`time_bins=`": Case(replace(BARE, time_bins=2)),
+    "prior `Gaussian`": prior(priors.Gaussian()),
+    "prior `Hierarchical`": prior(priors.Hierarchical()),
+    "prior `ARD`": prior(priors.ARD()),
+    "prior `Gamma`": prior(priors.Gamma(2.0, 2.0), positive=True),
+    "prior `SpikeAndSlab`": prior(priors.SpikeAndSlab()),
+    "prior `Autoregressive`": prior({"user": priors.Gaussian(), "item": priors.Autoregressive()}),
+    "prior `Matern`": Case(replace(BARE, core=priors.Matern())),
+    "prior `Spline`": Case(replace(BARE, core=priors.Spline(1))),
+    **{f"your prior, `dist.{kind}`": everywhere(Plain(kind), positive=True) for kind in SCALARS},
+    "your prior, with a learned scale": prior(Scaled()),
+    "your prior, with a scale for each number": prior(Horseshoe()),
+    "likelihood `Gaussian(by=)`": likelihood(likelihoods.Gaussian(by="item"), uneven),
+    "likelihood `Probit`": likelihood(likelihoods.Probit(), yes_no, rows=1400),
+    "likelihood `Poisson`": likelihood(likelihoods.Poisson(), counts, rows=1400),
+    "likelihood `NegativeBinomial`": likelihood(likelihoods.NegativeBinomial(), bursts, rows=1400),
+    "likelihood `StudentT`": likelihood(likelihoods.StudentT(), outliers),
+    "your likelihood, with a Beta gate": likelihood(Gated(), gated, rows=1400),
+    "your likelihood, with Normal cut points": likelihood(Ordered(), levels, rows=1400),
+    "your likelihood, with a LogNormal scale": likelihood(Pointed(), outliers),
+    "your likelihood, with two predictors": likelihood(Noisy(), uneven),
+}
+
+# These have no predictor, and so neither priors nor a likelihood.
+JOINT = {"`LatentClass`": pt.LatentClass(2), "`Density`": pt.Density(1, size=4)}

@@ -1,0 +1,142 @@
+"""Priors and likelihoods that are not conjugate, in users' own models, against importance sampling."""
+
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from torch.testing import assert_close
+
+import pyrotensor as pt
+from tests.user_parts import SCALARS
+
+pytestmark = pytest.mark.usefixtures("float64")
+
+
+def fitted(method, model, *arguments, draws=500):
+    """Each latent's mean and std."""
+    beliefs = pt.Beliefs()
+    if method == "adf":
+        for batch in zip(*(own.chunk(3) for own in arguments), strict=True):
+            pt.poutine.adf(model, beliefs)(*batch)
+    else:
+        sweeps, kept = getattr(pt.poutine, method)(None, beliefs).sweeps(model, *arguments), []
+        for _ in range(draws if method == "gibbs" else 20):
+            next(sweeps)
+            kept.append({name: own.mean for name, own in beliefs.items()})
+    if method != "gibbs":
+        return {name: (own.mean, own.variance.sqrt()) for name, own in beliefs.items()}
+    chains = {name: torch.stack([own[name] for own in kept[20:]]) for name in beliefs}
+    return {name: (own.mean(0), own.std(0)) for name, own in chains.items()}
+
+
+def weighted(draws, log_weights):
+    weights = log_weights.softmax(0)
+    assert 1 / weights.square().sum() > 2000
+    mean = weights @ draws
+    return mean, (weights @ (draws - mean) ** 2).sqrt()
+
+
+def assert_near(found, exact, means=0.15, stds=0.15):
+    assert ((found[0] - exact[0]).abs() < means * exact[1]).all(), (found, exact)
+    assert_close(found[1], exact[1], rtol=stds, atol=0)
+
+
+@pytest.mark.parametrize("method", ["cmm", "ep", "adf", "gibbs"])
+@pytest.mark.parametrize("kind", SCALARS)
+def test_a_regression_under_any_prior(kind, method):
+    """The noise is large and two weights are near 0, so the prior's shape matters."""
+    prior, x = SCALARS[kind](torch.zeros(4)), torch.randn(60, 4) + 0.3
+    y = x @ torch.tensor([1.5, 0.5, 0.0, -0.1]) + 2 * torch.randn(60)
+
+    def model(x, y):
+        w = pyro.sample("w", prior.to_event(1))
+        pyro.sample("y", dist.Normal(pt.contract("nd,d->n", x, w), 2.0).to_event(1), obs=y)
+
+    w = dist.MultivariateNormal(torch.linalg.lstsq(x, y)[0], precision_matrix=x.T @ x / 4).sample((300_000,))
+    w = w[prior.support.check(w).all(1)]
+    assert_near(fitted(method, model, x, y, draws=600)["w"], weighted(w, prior.log_prob(w).sum(1)))
+
+
+LIKELIHOODS = {
+    "a Beta gate": (
+        lambda: dist.Beta(2.0, 2.0),
+        lambda f, gate: dist.ZeroInflatedPoisson((f + 2).exp(), gate=gate),
+    ),
+    "a LogNormal scale": (lambda: dist.LogNormal(0.0, 0.5), lambda f, scale: dist.Normal(f, scale)),
+    "a Gamma shape": (lambda: dist.Gamma(8.0, 2.0), lambda f, shape: dist.Gamma(shape, shape / f.exp())),
+    "Normal cut points": (
+        lambda: dist.Normal(torch.tensor([-1.0, 1.0]), 0.3).to_event(1),
+        lambda f, cuts: dist.OrderedLogistic(2 * f, cuts),
+    ),
+}
+
+
+@pytest.mark.parametrize("method", ["cmm", "ep", "adf", "gibbs"])
+@pytest.mark.parametrize(("prior", "likelihood"), LIKELIHOODS.values(), ids=LIKELIHOODS)
+def test_a_likelihood_with_a_parameter_of_its_own(prior, likelihood, method):
+    x = torch.tensor([-1.0, 1.0]).repeat(30)[:, None]
+    y = likelihood(0.5 * x[:, 0], prior().mean).sample().double()
+
+    def model(x, y):
+        f = pt.contract("nd,d->n", x, pyro.sample("w", dist.Normal(0.5, 0.2).expand([1]).to_event(1)))
+        pyro.sample("y", likelihood(f, pyro.sample("own", prior())).to_event(1), obs=y)
+
+    w, own = 0.5 + 0.2 * torch.randn(40_000, 1), prior().sample((40_000,))
+    with pyro.validation_enabled(False):
+        log_weights = likelihood(w @ x.T, own[:, None]).log_prob(y).sum(1)
+    found = fitted(method, model, x, y, draws=150)
+    assert_near(found["w"], weighted(w, log_weights), 0.4, 0.2)
+    assert_near(found["own"], weighted(own, log_weights), 0.4, 0.2)
+
+
+@pytest.mark.parametrize("method", ["cmm", "ep", "adf", "gibbs"])
+def test_a_mean_and_a_log_noise_that_are_both_regressions(method):
+    x = torch.rand(90, 1) * 2 - 0.5
+    y = dist.Normal(x[:, 0], (-x[:, 0]).exp()).sample()
+
+    def model(x, y):
+        mean, spread = (
+            pt.contract("nd,d->n", x, pyro.sample(name, dist.Normal(centre, 0.2).expand([1]).to_event(1)))
+            for name, centre in (("a", 1.0), ("b", -1.0))
+        )
+        pyro.sample("y", dist.Normal(mean, spread.exp()).to_event(1), obs=y)
+
+    a, b = 1 + 0.2 * torch.randn(40_000, 1), 0.2 * torch.randn(40_000, 1) - 1
+    log_weights, found = (
+        dist.Normal(a @ x.T, (b @ x.T).exp()).log_prob(y).sum(1),
+        fitted(method, model, x, y, draws=250),
+    )
+    for name, draws in (("a", a), ("b", b)):
+        assert_near(found[name], weighted(draws, log_weights), 0.4, 0.2)
+
+
+@pytest.mark.parametrize("method", ["cmm", "ep", "gibbs"])
+@pytest.mark.parametrize("child", [dist.Normal, dist.Laplace])
+@pytest.mark.parametrize("parent", [dist.HalfNormal(2.0), dist.Gamma(2.0, 2.0)], ids=repr)
+def test_a_priors_scale_is_learned_under_any_prior_of_its_own(parent, child, method):
+    """The effects are measured so closely that the scale's posterior is that given their values."""
+    y = child(0.0, 0.4).sample((60,))
+
+    def model(y):
+        effect = pyro.sample("effect", child(torch.zeros(60), pyro.sample("scale", parent)).to_event(1))
+        pyro.sample(
+            "y", dist.Normal(pt.contract("n->n", (effect, torch.arange(60))), 0.01).to_event(1), obs=y
+        )
+
+    scale = torch.linspace(0.1, 1, 30_000)
+    exact = weighted(scale, parent.log_prob(scale) + child(0.0, scale[:, None]).log_prob(y).sum(1))
+    assert_near(fitted(method, model, y, draws=200)["scale"], exact, 0.35, 0.2)
+
+
+def test_a_rule_by_hand_takes_the_place_of_quadrature():
+    class Tight(dist.Laplace):
+        def tilted(self, precision, shift):
+            """That of N(0, 0.01), so that the answer shows which was used."""
+            return 0 * shift, shift / (precision + 100), 1 / (precision + 100)
+
+    def model(x, y):
+        w = pyro.sample("w", Tight(torch.zeros(1), 1.0).to_event(1))
+        pyro.sample("y", dist.Normal(pt.contract("nd,d->n", x, w), 1.0).to_event(1), obs=y)
+
+    x, y = torch.randn(30, 1), torch.randn(30)
+    assert_close(fitted("ep", model, x, y)["w"][0], y @ x / (100 + x.square().sum()))

@@ -1,0 +1,175 @@
+"""Every part in `parts.py`, under every method, through all that a posterior does.
+
+docs/support.md says which pairs fit. Each that it marks must give the right answers on planted data, and each
+other must be refused, by an error that lists exactly the methods that the page marks.
+"""
+
+import pickle
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+
+import pyrotensor as pt
+from pyrotensor.fitting.restart import starting_point
+from pyrotensor.infer import ADF, CMM, EM, EP, NUTS, SVI, Gibbs
+from pyrotensor.tracing.reader import read_model
+from tests.helpers import quick_fit, rmse
+from tests.parts import CASES, ITEMS, JOINT, MODES, USERS
+from tests.user_parts import CLASSES
+
+METHODS = {
+    "cmm": (CMM(sweeps=8), CMM(sweeps=1)),
+    "ep": (EP(sweeps=8), EP(sweeps=1)),
+    "adf": (ADF(batch_size=700), ADF()),
+    "svi": (SVI(steps=60), SVI(steps=1)),
+    "gibbs": (Gibbs(warmup=5, draws=12, chains=1), Gibbs(warmup=0, draws=2, chains=1)),
+    "nuts": (NUTS(warmup=6, draws=8, chains=1), NUTS(warmup=0, draws=1, chains=1)),
+    "em": (EM(sweeps=5), EM(sweeps=1)),
+}
+pytestmark = pytest.mark.filterwarnings("ignore:no label in column")
+
+
+def read_page():
+    lines = (Path(__file__).parents[1] / "docs" / "support.md").read_text().splitlines()
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line[:1] == "|")
+    return pd.DataFrame(rows, columns=header).set_index("") == "yes"
+
+
+PAGE = read_page()
+
+
+def observations(frame):
+    return pt.Observations.from_frame(frame, MODES, "y", "t")
+
+
+def error(posterior, rows):
+    """As a share of the truth's own spread."""
+    return rmse(posterior.predict(rows)["mean"], rows["truth"]) / rows["truth"].std()
+
+
+def assert_refused(name, method, model, data):
+    with pytest.raises(pt.UnsupportedError, match=f"^sites? '.*{method} cannot") as refusal:
+        pt.fit(model, data, method)
+    able = re.findall(r"\w+", str(refusal.value).rpartition(";")[2])
+    assert set(able) & set(METHODS) == {own for own in METHODS if PAGE.loc[name, own]}
+
+
+def assert_it_comes_back(posterior, rows, path):
+    posterior.save(path)
+    predictions = posterior.predict(rows)
+    for other in (pt.load(path, CLASSES), pickle.loads(pickle.dumps(posterior))):
+        assert_frame_equal(other.predict(rows), predictions)
+
+
+def assert_it_predicts(posterior, test):
+    assert error(posterior, test) < 0.3
+    assert 0.78 < posterior.score(test)["coverage"]
+    rows = test.drop_duplicates(MODES)[:8]
+    predictions, draws = posterior.predict(rows), posterior.sample(rows, 100)
+    assert (abs(draws.mean(0) - predictions["mean"]) < 0.5 * predictions["std"]).all()
+    inside = (predictions["lower"].to_numpy() <= draws) & (draws <= predictions["upper"].to_numpy())
+    assert 0.85 < inside.mean() and draws.std(0).min() > 0
+
+    best = posterior.top(rows[:1], "item", ITEMS)
+    assert sorted(best["item"]) == list(range(ITEMS)) and best["score"].is_monotonic_decreasing
+    assert_allclose(best["mean"], posterior.predict(best)["mean"], atol=1e-9)
+
+
+def assert_its_factor_spans_the_truth(posterior, known):
+    """Each user's true means are a combination of its row's numbers, or for a function, of their powers."""
+    mean, std = posterior.factor("user")[:2]
+    assert list(mean.index) == sorted(known["user"].unique()) and (std >= 0).all(axis=None)
+    rows, truth = mean.to_numpy(), known[known["item"] == 0].groupby("user")["truth"].mean().to_numpy()
+    design = np.c_[np.ones(len(rows)), rows, rows[:, :1] ** 2]
+    assert rmse(design @ np.linalg.lstsq(design, truth)[0], truth) < 0.35 * truth.std()
+
+
+def assert_it_learns_a_new_label(posterior, new, test, path):
+    before, vague = posterior.predict(test), posterior.predict(new)
+    assert vague["mean_std"].median() > 2 * before["mean_std"].median()
+    assert_frame_equal(
+        posterior.predict(pd.concat([test[:2].assign(user=99), new[:3]]))[2:], vague[:3], rtol=1e-6
+    )
+
+    folded, updated = posterior.fold_in(new), posterior.copy()
+    updated.update(new)
+    by_draws = not posterior._fitted.linearised and isinstance(posterior.model, pt.Neural)
+    assert_frame_equal(folded.predict(test), before, atol=0.05 * by_draws)
+    spread = test["truth"].std()
+    for learned in (folded, updated):
+        assert (
+            rmse(learned.predict(new)["mean"], new["truth"])
+            < 0.35 * spread
+            < rmse(vague["mean"], new["truth"])
+        )
+    assert error(updated, test) < 0.3
+    assert_it_comes_back(updated, new[:5], path)
+
+
+def assert_it_is_a_start(posterior, method, train, test):
+    """For a table that lacks the first user, so that each other one has moved up a row."""
+    model, data = posterior.model, observations(train[train["user"] > 0])
+    begun = starting_point(posterior._fitted, model, read_model(model.model, data), data)
+    assert_allclose(begun["factor_user"].mean, posterior._fitted.beliefs["factor_user"].mean[1:])
+    assert error(quick_fit(model, data, method, init=posterior), test[test["user"] > 0]) < 0.35
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("name", CASES)
+def test_a_part_under_a_method(name, method, tmp_path):
+    case, (full, brief) = CASES[name], METHODS[method]
+    table = case.table()
+    new, known = table[table["user"] == USERS - 1], table[table["user"] < USERS - 1]
+    train, test = known[100:], known[:100]
+    if not PAGE.loc[name, method]:
+        return assert_refused(name, method, case.model, observations(train))
+    posterior = quick_fit(case.model, observations(train), full)
+    assert_it_predicts(posterior, test)
+    assert_its_factor_spans_the_truth(posterior, known)
+    assert_it_comes_back(posterior, pd.concat([test[:5], new[:2]]), tmp_path / "model")
+    assert_it_is_a_start(posterior, brief, train, test)
+    if PAGE.loc[name, "`update`"]:
+        assert_it_learns_a_new_label(posterior, new, test, tmp_path / "model")
+    else:
+        for learn in (posterior.update, posterior.fold_in):
+            with pytest.raises(pt.UnsupportedError, match="^site '"):
+                learn(new)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("name", JOINT)
+def test_a_model_of_all_the_columns_under_a_method(name, method, tmp_path):
+    """The two columns are independent, with chances that rise as 1 : 2 : 3 : 4 or as a straight line."""
+    model, rng = JOINT[name], np.random.default_rng(0)
+    if isinstance(model, pt.Density):
+        data = pd.DataFrame(np.sqrt(rng.random((2000, 2))), columns=MODES)
+        rows = data[(data > 0.3).all(axis=1) & (data < 0.9).all(axis=1)][:20]
+        truth = 4 * rows.prod(axis=1)
+    else:
+        events = pd.DataFrame(rng.choice(4, (20_000, 2), p=[0.1, 0.2, 0.3, 0.4]), columns=MODES)
+        data, rows = pt.Observations.from_frame(events, MODES), events.drop_duplicates()
+        truth = len(events) * ((rows + 1) / 10).prod(axis=1)
+    if not PAGE.loc[name, method]:
+        return assert_refused(name, method, model, data)
+    posterior = quick_fit(model, data, METHODS[method][0])
+    assert_allclose(posterior.predict(rows)["mean"], truth, rtol=0.15)
+    assert_it_comes_back(posterior, rows, tmp_path / "model")
+    assert not PAGE.loc[name, "`update`"]
+    with pytest.raises(pt.UnsupportedError, match="takes no update"):
+        posterior.update(rows)
+
+
+def test_the_page_has_every_part_and_every_method():
+    assert sorted(PAGE.index) == sorted([*CASES, *JOINT])
+    assert sorted(PAGE.columns) == sorted([*(name.lower() for name in pt.infer.__all__), "`update`"])
+    models = [*(case.model for case in CASES.values()), *JOINT.values()]
+    tried = set(re.findall(r"'type': '(\w+\.\w+)'", str([model.to_dict() for model in models])))
+    ours = {
+        f"{room}.{name}" for room in ("priors", "likelihoods", "models") for name in getattr(pt, room).__all__
+    }
+    assert ours - tried == {"priors.Prior", "likelihoods.Likelihood", "models.Decomposition"}
