@@ -26,7 +26,11 @@ CLAIMS = [
     lambda own: own["difference"] < 1e-9,
     lambda own: rmses(own)["network"].item() < 0.8 * rmses(own)["CP"].item(),
     lambda own: abs(own["classes"].core().mean[::-1] - sorted(own["weights"])).max() < 0.02,
-    lambda own: rmses(own).notna().all() and (rmses(own)["grouped"] < rmses(own)["plain"]).sum() == 4,
+    lambda own: (
+        rmses(own).notna().all()
+        and (rmses(own)["grouped"] < rmses(own)["plain"]).sum() == 4
+        and all(abs(rate - 0.2) < 0.07 for rate in own["rates"])
+    ),
 ]
 
 

@@ -45,7 +45,8 @@ class Train(pt.Decomposition):
 # $$\mu_g \sim N(0, I), \qquad \tau \sim \text{Gamma}(1, 0.1), \qquad u_i \sim N(\mu_{g(i)},\, I / \tau).$$
 #
 # A Gaussian whose mean is rows of another Gaussian, and whose precision is a Gamma, is conjugate. The
-# handlers find that out from the code.
+# handlers find that out from the code, and use closed forms. Any other continuous prior works too, by
+# quadrature, which is slower.
 
 
 # %%
@@ -79,11 +80,11 @@ train, test = pt.Observations.from_frame(rows, ["shop", "item", "day"], "y").spl
 
 models = {"plain": Train(2), "grouped": Train(2, factors={"shop": Grouped("shop", regions)})}
 methods = [
-    pt.infer.SVI(steps=100),
-    pt.infer.CMM(sweeps=30),
-    pt.infer.EP(sweeps=15),
+    pt.infer.SVI(steps=60),
+    pt.infer.CMM(sweeps=20),
+    pt.infer.EP(sweeps=10),
     "adf",
-    pt.infer.Gibbs(warmup=20, draws=30),
+    pt.infer.Gibbs(warmup=15, draws=20),
 ]
 table = pt.compare(models, (train, test), methods)
 table[2:].pivot(index="method", columns="model", values="rmse").plot.bar(ylabel="test RMSE", rot=0)
@@ -96,20 +97,29 @@ pyplot.show()
 #
 # ## A likelihood
 #
-# It is any Pyro distribution of the predictor. The handlers integrate over $f$ by quadrature. `gibbs` needs a
-# conjugate one, and refuses this one by name.
+# It is any Pyro distribution of the predictor, and it may sample parameters of its own. Suppose that some
+# answers are random guesses, at a rate $\gamma$ that we do not know:
+#
+# $$\gamma \sim \text{Beta}(1, 4), \qquad P(y = 1) = \gamma / 2 + (1 - \gamma)\, \sigma(4 f).$$
+#
+# `ep` integrates over $f$ by quadrature, and finds $\gamma$ by Newton's method. `gibbs` uses slice sampling.
 
 
 # %%
-class Logistic(pt.likelihoods.Likelihood):
+class Guessing(pt.likelihoods.Likelihood):
     def distribution(self, predictor):
-        return dist.Bernoulli(logits=predictor)
+        rate = pyro.sample("guesses", dist.Beta(1.0, 4.0))
+        return dist.Bernoulli(rate / 2 + (1 - rate) * (4 * predictor).sigmoid())
 
 
-sold = pt.Observations.from_frame(rows.assign(y=rows["y"] > 1), ["shop", "item", "day"], "y")
-logistic = {"train": Train(2, likelihood=Logistic())}
-for row in pt.compare(logistic, sold, [pt.infer.EP(sweeps=10), "gibbs"], folds=1).itertuples():
-    print(row.model, row.method, row.note if np.isnan(row.auc) else f"AUC {row.auc:.2f}")
+answers = np.where(rng.random(len(rows)) < 0.2, rng.random(len(rows)) < 0.5, f > 1)
+answered = pt.Observations.from_frame(rows.assign(y=answers), ["shop", "item", "day"], "y")
+guessing = Train(2, factors={"shop": Grouped("shop", regions)}, likelihood=Guessing())
+rates = [
+    float(pt.fit(guessing, answered, method).beliefs["guesses"].mean)
+    for method in (pt.infer.EP(sweeps=10), pt.infer.Gibbs(warmup=15, draws=15, chains=1))
+]
+print("The rate was 0.2, and the fits found", np.round(rates, 2))
 
 # %% [markdown]
 # A saved posterior names your classes and holds no code, so pass them to `pt.load(path, classes=[Train])`.
@@ -117,5 +127,6 @@ for row in pt.compare(logistic, sold, [pt.infer.EP(sweeps=10), "gibbs"], folds=1
 # ## Exercise
 #
 # 1. Write a tensor ring, $f_{ijk} = \operatorname{tr}(A_i B_j C_k)$. It takes one new equation.
-# 2. Give `Grouped` a Laplace distribution for its rows. Which methods still run it, and what do the others
-#    say?
+# 2. Give `Grouped` a Laplace distribution for its rows. Do the predictions change, and does the time?
+# 3. Let the rate of guesses differ by day. Give `Guessing` a field `careless: pt.Decomposition = pt.Biases()`,
+#    and take the rate from that second predictor.

@@ -12,10 +12,12 @@ import torch
 import pyrotensor as pt
 from pyrotensor.distributions import Probit
 from pyrotensor.distributions.wishart import Wishart
+from pyrotensor.latents.kinds import latents_of
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.random import Random
+from pyrotensor.tracing.reader import read_model
 
-COPIES, STEPS = 8000, 25
+COPIES, STEPS = 8000, 12
 COPY = torch.arange(COPIES).repeat_interleave(4)  # each copy has four entries
 FIRST, SECOND = (2 * COPY + torch.tensor(own).repeat(COPIES) for own in ([0, 0, 1, 1], [0, 1, 0, 1]))
 OWNER = torch.arange(COPIES).repeat_interleave(2)
@@ -60,11 +62,14 @@ def statistics(values):
     return [own[:, k] for _, own in sorted(flat.items()) for k in (0, -1)] + products + [flat["shape"][:, 1]]
 
 
-def least_p_value(kind, steps=STEPS):
+def least_p_value(kind, steps):
     model = unconjugate if kind == "slices" else conjugate
     trace = pyro.poutine.trace(model).get_trace(None, kind)
     prior = {name: trace.nodes[name]["value"] for name in trace.stochastic_nodes}
     beliefs, y = pt.Beliefs(seed=0), prior.pop("y")
+    known = beliefs._state.beliefs  # the chain starts at the prior's draw, so it needs no steps to get there
+    for name, latent in latents_of(read_model(model, y, kind)).items():
+        known[name] = latent.prior(known).drawn(prior[name])
     for _ in range(steps):
         pt.poutine.gibbs(model, beliefs)(y, kind)
         y = pyro.condition(model, {name: own.mean for name, own in beliefs.items()})(None, kind)
@@ -74,7 +79,7 @@ def least_p_value(kind, steps=STEPS):
 
 @pytest.mark.parametrize("kind", ["cp", "tucker", "slices"])
 def test_the_sampler_keeps_the_joint_distribution(kind, float64):
-    assert least_p_value(kind) > 1e-3
+    assert least_p_value(kind, steps=4 if kind == "slices" else STEPS) > 1e-3
 
 
 @pytest.mark.parametrize(
@@ -89,7 +94,7 @@ def test_the_sampler_keeps_the_joint_distribution(kind, float64):
 )
 def test_a_broken_conditional_is_found_out(kind, owner, name, broken, monkeypatch, float64):
     monkeypatch.setattr(owner, name, broken(getattr(owner, name)))
-    assert least_p_value(kind, steps=12) < 1e-5
+    assert least_p_value(kind, steps=2 if kind == "slices" else STEPS) < 1e-5
 
 
 def test_a_truncated_normal_has_its_distribution_far_into_the_tail():
