@@ -116,9 +116,9 @@ def fit(
             posterior = Fitting(blank, data, options, beliefs, validation, saved, began, isolation).run(
                 progress
             )
-        doubts = warnings_about(posterior, data, reader)
-    for doubt in doubts:
-        warnings.warn(doubt, FitWarning, stacklevel=2)
+        found = warnings_about(posterior, data, reader)
+    for message in found:
+        warnings.warn(message, FitWarning, stacklevel=2)
     return posterior
 
 

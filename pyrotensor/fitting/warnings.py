@@ -6,24 +6,24 @@ from pyrotensor.tracing.reader import ModelReader
 
 
 def warnings_about(posterior: Posterior, data: Observations, reader: ModelReader) -> list[str]:
-    fitted, doubts = posterior._fitted, []
+    fitted, found = posterior._fitted, []
     if data.times is not None and fitted.clock is None:
-        doubts.append(
+        found.append(
             f"{type(fitted.model).__name__} ignores the data's times, in column {data._time_name!r}"
         )
     if not posterior.converged:
-        doubts.append(_unfinished(posterior))
-    return doubts + posterior._doubts(data, reader)
+        found.append(_unfinished(posterior))
+    return found + posterior._warnings(data, reader)
 
 
 def _unfinished(posterior: Posterior) -> str:
     method, history = posterior.method, posterior.history
-    doubt = f"{method} has not converged in {len(history):,} {history.index.name}s"
+    message = f"{method} has not converged in {len(history):,} {history.index.name}s"
     if "r_hat" not in history:
-        return f"{doubt}; allow it more"
+        return f"{message}; allow it more"
     if history["r_hat"].isna().all():
-        return f"{doubt}: each chain needs at least four stored draws to show it"
+        return f"{message}: each chain needs at least four stored draws to show it"
     return (
-        f"{doubt}: R-hat is {history['r_hat'].iloc[-1]:.2f} or more on a tenth of the predictions. They "
+        f"{message}: R-hat is {history['r_hat'].iloc[-1]:.2f} or more on a tenth of the predictions. They "
         "average over the chains, which may be in different modes; more draws or chains make that surer"
     )

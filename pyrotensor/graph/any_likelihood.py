@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pyrotensor import settings
 from pyrotensor.graph.likelihood import Damping, LikelihoodFactor, Moments
-from pyrotensor.graph.predictor import Linear
+from pyrotensor.graph.predictor import LinearPredictor
 from pyrotensor.latents.base import Dependence, Natural
 from pyrotensor.latents.belief import Belief, Known, typical_values
 from pyrotensor.ops import quadrature, shards
@@ -37,7 +37,7 @@ class AnyLikelihood(LikelihoodFactor):
         parents: frozenset[str],
         log_prob: Node,
         predictor: Node | None,
-        others: Mapping[Node, Linear],
+        others: Mapping[Node, LinearPredictor],
     ) -> None:
         super().__init__(y, weight, parents)
         self.log_prob, self.predictor, self.others = log_prob, predictor, others
@@ -87,7 +87,7 @@ class AnyLikelihood(LikelihoodFactor):
 
         return Dependence(terms, sharded=True)
 
-    def with_predictors(self, change: Callable[[Linear], Linear]) -> Self:
+    def with_predictors(self, change: Callable[[LinearPredictor], LinearPredictor]) -> Self:
         changed = copy(self)
         changed.others, changed._kept = {node: change(own) for node, own in self.others.items()}, {}
         return changed

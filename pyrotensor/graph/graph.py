@@ -74,12 +74,12 @@ class Graph:
 
     @property
     def network_links(self) -> list[Link]:
-        return [link for link in self.links if link.linear.wide]
+        return [link for link in self.links if link.linear.network_weights]
 
     @property
     def network_weights(self) -> list[str]:
         """The latents, such as a network's weights, whose many independent numbers all entries share."""
-        return [name for name in self.operands if any(name in link.linear.wide for link in self.links)]
+        return [name for name in self.operands if any(name in link.linear.network_weights for link in self.links)]
 
     @property
     def device(self) -> torch.device:

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from torch import Tensor
 
 from pyrotensor import settings
-from pyrotensor.graph.predictor import Linear
+from pyrotensor.graph.predictor import LinearPredictor
 from pyrotensor.latents.base import Dependence, Natural
 from pyrotensor.latents.belief import Known
 from pyrotensor.ops.predictor import Predictor
@@ -89,7 +89,7 @@ class LikelihoodFactor:
     def dependence_on(self, parent: str, moments: Moments, beliefs: Known) -> Dependence:
         raise NotImplementedError
 
-    def with_predictors(self, change: Callable[[Linear], Linear]) -> Self:
+    def with_predictors(self, change: Callable[[LinearPredictor], LinearPredictor]) -> Self:
         """This factor, with each of the site's other predictors changed."""
         return self
 
@@ -112,6 +112,6 @@ class Link:
     """One predictor of an observed site, with the site's likelihood as a function of it."""
 
     name: str
-    linear: Linear
+    linear: LinearPredictor
     likelihood: LikelihoodFactor
     is_first: bool = True

@@ -35,7 +35,7 @@ class Pull(NamedTuple):
 
 
 class _Weights:
-    """All the wide latents as one vector, with the Jacobian J of all entries' f in it."""
+    """All the weights as one vector, with the Jacobian J of all entries' f in it."""
 
     def __init__(self, graph: Graph, pulls: Iterable[Pull]) -> None:
         self.names, self.pulls = graph.network_weights, list(pulls)
@@ -57,7 +57,7 @@ class _Weights:
 
     def curvature_times(self, vector: Tensor) -> Tensor:
         def each(pull: Pull) -> tuple[Mapping[str, Jacobian], Tensor]:
-            jacobians = pull.predictor.tangent.wide
+            jacobians = pull.predictor.tangent.of_weights
             return jacobians, pull.curvature * sum(own.times(parts[name]) for name, own in jacobians.items())
 
         parts = self.split(vector)
@@ -96,10 +96,10 @@ class WeightCavities:
                 predictor.undone = cast(Tensor, last)
             tilt = link.likelihood.tilt(predictor.mean(), predictor.variance(), beliefs)
             # Counting the weights' own variance as noise keeps them free until the rows are known.
-            beta, own = tilt.beta.clamp(min=0), predictor.wide_variance() * graph.is_rich
+            beta, own = tilt.beta.clamp(min=0), predictor.weights_variance() * graph.is_rich
             pulls[link] = Pull(predictor, tilt.alpha, beta, beta / (1 - beta * own).clamp(min=1e-6))
         before = {
-            link: (pull.predictor.mean(), pull.predictor.wide_variance()) for link, pull in pulls.items()
+            link: (pull.predictor.mean(), pull.predictor.weights_variance()) for link, pull in pulls.items()
         }
         _newton_step(graph, pulls, beliefs, step)
         for link, (predictor, alpha, beta, _) in pulls.items():
@@ -133,7 +133,7 @@ def _newton_step(graph: Graph, pulls: Mapping[Link, Pull], beliefs: dict[str, Be
         return held * vector + weights.curvature_times(vector)
 
     forced = weights.joined(lambda name: beliefs[name].mean) - mean
-    slope = weights.summed(lambda pull: (pull.predictor.tangent.wide, pull.slope)) + shift - held * mean
+    slope = weights.summed(lambda pull: (pull.predictor.tangent.of_weights, pull.slope)) + shift - held * mean
     left = slope - hessian_times(forced)
     move = forced + step * conjugate_gradients(hessian_times, left, held + gained, settings.NEWTON_ITERATIONS)
     before = {link: pull.predictor.mean() for link, pull in pulls.items()}
@@ -141,7 +141,7 @@ def _newton_step(graph: Graph, pulls: Mapping[Link, Pull], beliefs: dict[str, Be
         move_to(mean + move, steady)
         gain = move @ (shift - held * (mean + move / 2))
         for link, pull in pulls.items():
-            for name in link.linear.wide:
+            for name in link.linear.network_weights:
                 pull.predictor.replace(name, link.linear.block(name, beliefs[name]))
             rise = pull.predictor.mean() - before[link]
             gain += rise @ (pull.slope - pull.curvature * rise / 2)

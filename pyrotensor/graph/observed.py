@@ -14,7 +14,7 @@ from pyrotensor.errors import DataError, unsupported
 from pyrotensor.graph.any_likelihood import AnyLikelihood, RuledLikelihood
 from pyrotensor.graph.gaussian_noise import GaussianNoise
 from pyrotensor.graph.likelihood import Link
-from pyrotensor.graph.predictor import IndexCache, Linear
+from pyrotensor.graph.predictor import IndexCache, LinearPredictor
 from pyrotensor.latents.gaussian_precision import GaussianPrecision
 from pyrotensor.latents.parameter import JOINTLY
 from pyrotensor.latents.precision import is_precision
@@ -48,7 +48,7 @@ def read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> lis
             _check_values(site, fn, y, weight)
             _check_parameters(site.name, precision.parents, latent, bool(parts[0]))
             return [
-                Link(site.name, Linear(parts, y, latent, cache), GaussianNoise(y.double(), weight, precision))
+                Link(site.name, LinearPredictor(parts, y, latent, cache), GaussianNoise(y.double(), weight, precision))
             ]
     log_prob, possible = fn.log_prob(y), fn.support.check(y)
     log_prob = node_of(torch.where(possible, log_prob, -math.inf) if sites_of(possible) else log_prob)
@@ -66,8 +66,8 @@ def read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> lis
     if ruled and (parts := as_sum(fn.predictor)) is not None:
         likelihood = RuledLikelihood(y.double(), weight, parents, log_prob, node_of(fn.predictor), {})
         likelihood.rule = fn
-        return [Link(site.name, Linear(parts, y, latent, cache), likelihood)]
-    linears = {node: Linear(parts, y, latent, cache) for node, parts in (sums or {None: ({}, 0.0)}).items()}
+        return [Link(site.name, LinearPredictor(parts, y, latent, cache), likelihood)]
+    linears = {node: LinearPredictor(parts, y, latent, cache) for node, parts in (sums or {None: ({}, 0.0)}).items()}
     links = []
     for position, (node, linear) in enumerate(linears.items()):
         others, linear.position = {key: own for key, own in linears.items() if key is not node}, position
@@ -112,7 +112,7 @@ def _check_parameters(
 
 
 def _check_predictors(
-    name: str, likelihood: AnyLikelihood, linears: Mapping[Any, Linear], latent: Mapping[str, Site]
+    name: str, likelihood: AnyLikelihood, linears: Mapping[Any, LinearPredictor], latent: Mapping[str, Site]
 ) -> None:
     """Refuse what would be fitted wrongly in silence, which the density shows at some arbitrary values."""
     everything, y = {name, *likelihood.log_prob.sites}, likelihood.y

@@ -62,7 +62,7 @@ class IndexCache:
         return index
 
 
-class Linear:
+class LinearPredictor:
     """A predictor for `count` entries: terms over data and latents, each read at `indexes[name]`."""
 
     position = 0  # among the predictors of its site
@@ -74,9 +74,9 @@ class Linear:
         self.offset = self._per_entry(parts[1], like, sites_of(list(parts[0]))).expand(self.count)
         self.terms = [self._term(n, own, like, cache) for n, own in parts[0].items() if n.op == "contract"]
         self.curves = [self._curve(n, own, like, cache) for n, own in parts[0].items() if n.op != "contract"]
-        self.wide = [name for name, index in self.indexes.items() if not index and latent[name].blocks[0] > 1]
+        self.network_weights = [name for name, index in self.indexes.items() if not index and latent[name].blocks[0] > 1]
         read = Counter(chain(*(curve.names for curve in self.curves), *(term.axes for term in self.terms)))
-        for name in self.wide:
+        for name in self.network_weights:
             if read[name] > 1 or latent[name].block_dims:
                 raise unsupported(name, "it is a large shared operand, and is read in another place too")
 

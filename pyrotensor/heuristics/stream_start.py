@@ -97,7 +97,7 @@ def first_noise(graph: Graph, beliefs: Known) -> dict[str, Belief]:
             and link.linear.indexes
         ):
             (name,) = own.parents
-            wanted = settings.NETWORK_NOISE_PRECISION if link.linear.wide else settings.FIRST_NOISE_PRECISION
+            wanted = settings.NETWORK_NOISE_PRECISION if link.linear.network_weights else settings.FIRST_NOISE_PRECISION
             prior, now = (
                 cast(PrecisionBelief, graph.shared[name].prior(beliefs)),
                 own.precision.mean(beliefs).mean(),

@@ -52,7 +52,7 @@ class Curve:
         return self.weights * values.reshape(count)
 
 
-def is_wide(block: Block) -> bool:
+def is_network_weights(block: Block) -> bool:
     """Whether every entry reads all its rows, each of which is one independent number."""
     return block.index is None and block.covariance is not None and len(block.covariance) > 1
 
@@ -63,7 +63,7 @@ class Tangent:
     def __init__(self, curves: Sequence[Curve], blocks: Mapping[str, Block], count: int) -> None:
         self.value = torch.zeros_like(curves[0].weights).expand(count)
         self.slopes: dict[str, Tensor] = {}
-        self.wide: dict[str, Jacobian] = {}
+        self.of_weights: dict[str, Jacobian] = {}
         for curve in curves:
             own, (operands, each) = [blocks[name] for name in curve.names], curve.operands(blocks, count)
             wanted = [k for k, block in enumerate(own) if block.covariance is not None]
@@ -71,20 +71,20 @@ class Tangent:
             self.value = self.value + curve.weights * values
             for k, jacobian in jacobians.items():
                 name, weights = curve.names[k], curve.weights.reshape(-1, 1)
-                if is_wide(own[k]):
-                    self.wide[name] = Jacobian(weights * jacobian.left, jacobian.right)
+                if is_network_weights(own[k]):
+                    self.of_weights[name] = Jacobian(weights * jacobian.left, jacobian.right)
                 else:
                     self.slopes[name] = weights * jacobian.dense() + self.slopes.get(name, 0)
 
     @cached_property
     def squares(self) -> dict[str, Jacobian]:
-        return {name: jacobian.squared() for name, jacobian in self.wide.items()}
+        return {name: jacobian.squared() for name, jacobian in self.of_weights.items()}
 
 
 class Linearised(Predictor):
     """f = offset + `terms` + `curves`. A curve is taken as linear, around each entry's own means.
 
-    `undone` is added to the mean. It makes a cavity of the wide blocks, which keep no site for each entry.
+    `undone` is added to the mean. It makes a cavity of a network's weights, which keep no site for each entry.
     """
 
     def __init__(
@@ -101,7 +101,7 @@ class Linearised(Predictor):
         if self._tangent is None:
             self._tangent, self._spreads = Tangent(self.curves, self.blocks, self.count), {}
             if not all(own.isfinite().all() for own in [self._tangent.value, *self._tangent.slopes.values()]):
-                names = ", ".join(map(repr, [*self._tangent.slopes, *self._tangent.wide]))
+                names = ", ".join(map(repr, [*self._tangent.slopes, *self._tangent.of_weights]))
                 raise DataError(f"the function of {names} has no finite value or slope at their means")
         return self._tangent
 
@@ -120,11 +120,11 @@ class Linearised(Predictor):
         return super().mean() + self.tangent.value + self.undone
 
     def variance(self) -> Tensor:
-        spreads = map(self._spread, [*self.tangent.slopes, *self.tangent.wide])
+        spreads = map(self._spread, [*self.tangent.slopes, *self.tangent.of_weights])
         return sum(spreads, super().variance()).clamp(min=0)
 
-    def wide_variance(self) -> Tensor:
-        return sum(map(self._spread, self.tangent.wide), torch.zeros_like(self.offset))
+    def weights_variance(self) -> Tensor:
+        return sum(map(self._spread, self.tangent.of_weights), torch.zeros_like(self.offset))
 
     def gradient(self, name: str) -> Tensor:
         return self.tangent.slopes.get(name, 0) + self._contracted(name)  # type: ignore[return-value]
@@ -148,7 +148,7 @@ class Linearised(Predictor):
         block = self.blocks[name]
         if name in self._spreads:
             return self._spreads[name]
-        if name in self.tangent.wide:
+        if name in self.tangent.of_weights:
             spread = self.tangent.squares[name].times(cast(Tensor, block.covariance))
         else:
             slope = self.tangent.slopes[name]

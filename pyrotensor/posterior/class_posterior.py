@@ -73,7 +73,7 @@ class ClassPosterior(Posterior):
     def _is_yes_no(self, data: Observations) -> bool:
         return False
 
-    def _doubts(self, data: Observations, reader: ModelReader) -> list[str]:
+    def _warnings(self, data: Observations, reader: ModelReader) -> list[str]:
         return []
 
     def _described(self) -> list[str]:

@@ -54,12 +54,12 @@ class DensityPosterior(Marginal, Posterior):  # type: ignore[misc]
     def _error(self, rows: Any) -> dict[str, float]:
         return Result._error(self, rows)
 
-    def _doubts(self, data: Observations, reader: ModelReader) -> list[str]:
-        doubt = (
+    def _warnings(self, data: Observations, reader: ModelReader) -> list[str]:
+        message = (
             f"the expansion has a mass of {self.negative_mass:.2f} below zero, which is cut off: the "
             "rows may be too few for the columns, or the density too sharp for the size of the basis"
         )
-        return [doubt] if self.negative_mass > NEGATIVE_MASS else []
+        return [message] if self.negative_mass > NEGATIVE_MASS else []
 
     def _described(self) -> list[str]:
         mean, covariance = self.moments()

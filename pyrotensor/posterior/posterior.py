@@ -170,28 +170,28 @@ class Posterior(Result):
     def _is_yes_no(self, data: Observations) -> bool:
         return self._predictions(data, warn=False).encoded()[1]
 
-    def _doubts(self, data: Observations, reader: ModelReader) -> list[str]:
+    def _warnings(self, data: Observations, reader: ModelReader) -> list[str]:
         """What a fit of this kind that has just ended should warn of."""
-        fitted, doubts = self._fitted, []
+        fitted, found = self._fitted, []
         chains = [name for name, belief in fitted.beliefs.items() if belief.over_time]
         given = chains and not any(f"{name}.lengthscale" in fitted.beliefs for name in chains)
         if fitted.clock is not None and fitted.clock.start == fitted.clock.end and not given:
-            doubts.append(
+            found.append(
                 "the data have only one time, which shows no rate of change; "
                 "give a lengthscale, or more times"
             )
         yes_no = reader.observed["y"].fn.support is torch.distributions.constraints.boolean
         if yes_no and len(data) == fitted.entries and bool((data.values == data.values[0]).all()):
-            doubts.append(
+            found.append(
                 "the yes/no data has one class only; with_negatives() adds zeros to a table of events"
             )
         sample = data._spread(20_000 if fitted.linearised else 2000)
         if Query(fitted, read_rows(fitted, sample)).collapsed():
-            doubts.append(
+            found.append(
                 "the factors have collapsed, and add less to the predictions than their own uncertainty: the "
                 "data may have no interactions between modes, or too few entries a label to show them"
             )
-        return doubts
+        return found
 
     def _described(self) -> list[str]:
         """The lines that `pyrotensor show` prints after the `repr`."""

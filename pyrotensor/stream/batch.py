@@ -11,7 +11,7 @@ from torch import Tensor
 from pyrotensor.errors import unsupported
 from pyrotensor.graph.graph import Graph
 from pyrotensor.graph.likelihood import Link, Moments
-from pyrotensor.graph.predictor import Linear
+from pyrotensor.graph.predictor import LinearPredictor
 from pyrotensor.latents.base import Latent
 from pyrotensor.latents.belief import Belief, Known
 from pyrotensor.ops.gaussian import Message
@@ -77,7 +77,7 @@ def _rows_read(graph: Graph) -> dict[str, Tensor]:
     return rows
 
 
-def _renumbered(rows: Mapping[str, Tensor], done: dict[tuple[Index, int], Index], linear: Linear) -> Linear:
+def _renumbered(rows: Mapping[str, Tensor], done: dict[tuple[Index, int], Index], linear: LinearPredictor) -> LinearPredictor:
     renumbered = copy(linear)
     renumbered.indexes = dict(linear.indexes)
     for name, index in linear.indexes.items():

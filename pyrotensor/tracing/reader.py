@@ -24,7 +24,7 @@ from pyrotensor.tracing.record import InDouble, replay, reshaped_site, sites_of,
 from pyrotensor.tracing.varying import as_pairs
 
 MAX_BLOCK = 4096  # numbers in one Gaussian block
-WIDE = 128  # numbers in a function's shared operands, above which each is independent
+MOST_JOINT = 128  # numbers in a function's shared operands, above which each is independent
 MAX_COVARIANCE = 2**29  # numbers in all the covariance matrices of one site
 
 
@@ -153,9 +153,9 @@ class ModelReader(Messenger):
             if (name := reshaped_site(table)) in self.latent
         ]
         shared = [site for site, index in sites if index is None and not (site.block_dims or site.is_point)]
-        wide = {site.name for site in shared} if sum(site.shape.numel() for site in shared) > WIDE else set()
+        independent = {site.name for site in shared} if sum(site.shape.numel() for site in shared) > MOST_JOINT else set()
         for site, index in sites:
-            if site.name not in wide and not site.is_point:
+            if site.name not in independent and not site.is_point:
                 self._group(site.name, len(site.shape) - (index is not None))
         if involved := sites_of(operands):
             self.curved |= involved

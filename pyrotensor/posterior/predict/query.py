@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.errors import UnsupportedError
-from pyrotensor.graph.predictor import IndexCache, Linear
+from pyrotensor.graph.predictor import IndexCache, LinearPredictor
 from pyrotensor.ops.moments import Block, Term
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.posterior.fitted import Fitted
@@ -77,10 +77,10 @@ class Query:
         linears = [] if self.curves else map(self._linear, self.predictors)
         return [term for linear in linears if linear is not None for term in linear.terms]
 
-    def _linear(self, record: Any) -> Linear | None:
+    def _linear(self, record: Any) -> LinearPredictor | None:
         parts = None if _curves(record) and not self.fitted.linearised else as_sum(record)
         try:
-            return None if parts is None else Linear(parts, self.rows.values, self.sites, IndexCache())
+            return None if parts is None else LinearPredictor(parts, self.rows.values, self.sites, IndexCache())
         except UnsupportedError:
             return None
 
