@@ -34,7 +34,7 @@ def compare(
         raise DataError(f"models must be a dict from names to decompositions, not {models!r}")
     for model in models.values():
         require_model(model)
-    if len({own._kind for own in models.values()}) > 1:
+    if len({model._kind for model in models.values()}) > 1:
         raise DataError("a LatentClass or a Density scores other things, so compare it with its own kind")
     first = next(iter(models.values()))
     baselines, named = first._baselines(), _named(methods)
@@ -52,7 +52,7 @@ def compare(
                 )
                 rows.append({"model": name, "fold": fold} | row | ({"method": label} if label else {}))
                 bar.update()
-    if len({own.likelihood._standardises for own in models.values()}) > 1:
+    if len({model.likelihood._standardises for model in models.values()}) > 1:
         warnings.warn(
             "nll is that of a density under some of these likelihoods, and may be that of a probability "
             "under the others; between those, compare the other scores",
@@ -76,7 +76,11 @@ def _scored(
             if baseline:
                 raise
             return {"method": model._method or "default", "note": f"no scores: {error}"}
-    notes = [str(own.message) for own in caught if issubclass(own.category, UserWarning) and not baseline]
+    notes = [
+        str(warning.message)
+        for warning in caught
+        if issubclass(warning.category, UserWarning) and not baseline
+    ]
     return {"method": posterior.method, "seconds": seconds, **scores, "note": "; ".join(notes)}
 
 
@@ -87,4 +91,7 @@ def _named(methods: Any) -> list[tuple[Any, Any]]:
     if not options:
         raise DataError("methods is empty; None gives each model its default")
     kinds = list(map(type, options))
-    return [(own and (own._name if kinds.count(type(own)) == 1 else repr(own)), own) for own in options]
+    return [
+        (option and (option._name if kinds.count(type(option)) == 1 else repr(option)), option)
+        for option in options
+    ]

@@ -146,7 +146,7 @@ def _shard(model: Decomposition, data: Observations, method: Method | None) -> O
     """This process's entries, with the labels, the times and the units of all."""
     model._require_shards()
     if method is not None:
-        refuse_unless(lambda own: own._shards, method, "run across processes")
+        refuse_unless(lambda kind: kind._shards, method, "run across processes")
     if not torch.distributed.is_initialized():
         if "RANK" not in os.environ:
             raise DataError(

@@ -1,4 +1,4 @@
-"""Every part that the conformance test runs, each with planted data that suits it. A new part adds one line."""
+"""Every part that the conformance test runs, with planted data that suits it. A new part adds one line."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

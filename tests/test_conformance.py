@@ -23,12 +23,12 @@ from tests.parts import CASES, ITEMS, JOINT, MODES, USERS
 from tests.user_parts import CLASSES
 
 METHODS = {
-    "cmm": (CMM(sweeps=8), CMM(sweeps=1)),
-    "ep": (EP(sweeps=8), EP(sweeps=1)),
+    "cmm": (CMM(sweeps=5), CMM(sweeps=1)),
+    "ep": (EP(sweeps=5), EP(sweeps=1)),
     "adf": (ADF(batch_size=700), ADF()),
-    "svi": (SVI(steps=60), SVI(steps=1)),
-    "gibbs": (Gibbs(warmup=5, draws=12, chains=1), Gibbs(warmup=0, draws=2, chains=1)),
-    "nuts": (NUTS(warmup=6, draws=8, chains=1), NUTS(warmup=0, draws=1, chains=1)),
+    "svi": (SVI(steps=40), SVI(steps=1)),
+    "gibbs": (Gibbs(warmup=4, draws=8, chains=1), Gibbs(warmup=0, draws=2, chains=1)),
+    "nuts": (NUTS(warmup=3, draws=5, chains=1), NUTS(warmup=0, draws=1, chains=1)),
     "em": (EM(sweeps=5), EM(sweeps=1)),
 }
 pytestmark = pytest.mark.filterwarnings("ignore:no label in column")
@@ -68,12 +68,12 @@ def assert_it_comes_back(posterior, rows, path):
 
 def assert_it_predicts(posterior, test):
     assert error(posterior, test) < 0.3
-    assert 0.78 < posterior.score(test)["coverage"]
+    assert posterior.score(test)["coverage"] > 0.78
     rows = test.drop_duplicates(MODES)[:8]
     predictions, draws = posterior.predict(rows), posterior.sample(rows, 100)
     assert (abs(draws.mean(0) - predictions["mean"]) < 0.5 * predictions["std"]).all()
     inside = (predictions["lower"].to_numpy() <= draws) & (draws <= predictions["upper"].to_numpy())
-    assert 0.85 < inside.mean() and draws.std(0).min() > 0
+    assert inside.mean() > 0.85 and draws.std(0).min() > 0
 
     best = posterior.top(rows[:1], "item", ITEMS)
     assert sorted(best["item"]) == list(range(ITEMS)) and best["score"].is_monotonic_decreasing

@@ -79,4 +79,5 @@ pyplot.show()
 # ## Exercise
 #
 # 1. Add the smoother's covariances, and check them against the dense process.
-# 2. Compute $Q$ for a gap of $10^{-7}$. Is it positive definite? `pyrotensor/ops/statespace/matern.py` has the cure.
+# 2. Compute $Q$ for a gap of $10^{-7}$. Is it positive definite?
+#    `pyrotensor/ops/statespace/matern.py` has the cure.

@@ -128,5 +128,5 @@ print("The rate was 0.2, and the fits found", np.round(rates, 2))
 #
 # 1. Write a tensor ring, $f_{ijk} = \operatorname{tr}(A_i B_j C_k)$. It takes one new equation.
 # 2. Give `Grouped` a Laplace distribution for its rows. Do the predictions change, and does the time?
-# 3. Let the rate of guesses differ by day. Give `Guessing` a field `careless: pt.Decomposition = pt.Biases()`,
-#    and take the rate from that second predictor.
+# 3. Let the rate of guesses differ by day. Give `Guessing` a field
+#    `careless: pt.Decomposition = pt.Biases()`, and take the rate from that second predictor.

@@ -147,14 +147,14 @@ def compare(
     **reading: Any,
 ) -> None:
     """Cross-validate models and methods on FILE. Print a row for each fit as CSV, and the means after it."""
-    names, ranks, methods = (_listed(",".join(own) or None) for own in (model, rank, method))
+    names, ranks, methods = (_listed(",".join(option) or None) for option in (model, rank, method))
     described = [
-        (name, describe_model(name, own, likelihood)) for name in names or ["CP"] for own in ranks or [None]
+        (name, describe_model(name, size, likelihood)) for name in names or ["CP"] for size in ranks or [None]
     ]
-    models: Any = {f"{name}({own.rank})": own for name, own in described}
+    models: Any = {f"{name}({decomposition.rank})": decomposition for name, decomposition in described}
     data = _read(described[0][1], file, modes, reading)
     table = compare_models(
-        models, data, methods and [own.lower() for own in methods], folds, seed, device=device
+        models, data, methods and [word.lower() for word in methods], folds, seed, device=device
     )
     write_csv(table.iloc[:, :2], table.iloc[:, 2:], raw=False)
     sys.stdout.flush()

@@ -36,7 +36,7 @@ def require_columns(frame: Any, names: Sequence[Hashable]) -> None:
 
 def present(frame: pd.DataFrame, names: Sequence[Hashable]) -> list[Hashable]:
     """The optional columns that the frame has. One that differs only in case or spaces is a mistake."""
-    loose = {str(own).strip().casefold() for own in frame.columns if own not in names}
+    loose = {str(heading).strip().casefold() for heading in frame.columns if heading not in names}
     wanted = [name for name in names if name in frame.columns or str(name).strip().casefold() in loose]
     require_columns(frame, wanted)
     return wanted

@@ -41,7 +41,7 @@ class Table:
     ) -> pd.DataFrame:
         """The columns that were asked for, under those names, with text read as labels, numbers and times."""
         require_columns(self.cells, list(self.found.values()))
-        columns = {name: self.cells[own].rename(name) for name, own in self.found.items()}
+        columns = {name: self.cells[position].rename(name) for name, position in self.found.items()}
         if self.delimiter is None:  # Parquet knows its types
             return pd.DataFrame(columns)
         if value is not None:
@@ -62,8 +62,8 @@ class Table:
     def numbers(self, decimal: str | None) -> pd.DataFrame:
         """The columns that were asked for, all as numbers."""
         parsed = (
-            Table(self.cells, {name: own}, self.delimiter).parse(name, None, decimal, None)
-            for name, own in self.found.items()
+            Table(self.cells, {name: position}, self.delimiter).parse(name, None, decimal, None)
+            for name, position in self.found.items()
         )
         return pd.concat(parsed, axis=1)
 
@@ -149,7 +149,7 @@ def _read_delimited(lines: Iterable[str], names: Sequence[Hashable], rows: int |
             ]
             if wanted <= set(map(_folded, header)):
                 found = _match(names, header)
-                needed = 1 + max(header.index(str(own)) for own in found.values())
+                needed = 1 + max(header.index(str(position)) for position in found.values())
                 body, full = _rows(lines, delimiter, number, len(header), needed), True
                 while full:
                     part = dict(itertools.islice(body, rows))
@@ -188,8 +188,8 @@ def _rows(
 def _match(names: Sequence[Hashable], header: Sequence[Hashable]) -> dict[Hashable, Hashable]:
     found = {}
     for name in names:
-        matches = [own for own in header if own == name] or [
-            own for own in header if _folded(own) == _folded(name)
+        matches = [heading for heading in header if heading == name] or [
+            heading for heading in header if _folded(heading) == _folded(name)
         ]
         if len(matches) != 1:
             raise DataError(f"two columns are named {name!r}") if matches else unknown("column", name, header)

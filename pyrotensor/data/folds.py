@@ -21,7 +21,10 @@ def split_folds(data: Any, folds: int, seed: int, events: bool) -> list[tuple[An
         held = data.values.new_tensor(
             rng.multinomial(data.values.cpu().long().numpy(), [1 / parts] * parts).T
         )
-        return [(replace(data, values=data.values - own), replace(data, values=own)) for own in held[:folds]]
+        return [
+            (replace(data, values=data.values - counts), replace(data, values=counts))
+            for counts in held[:folds]
+        ]
     part, take = (
         rng.permutation(len(data)) % parts,
         data._take if isinstance(data, Observations) else data.take,

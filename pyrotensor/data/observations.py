@@ -153,7 +153,7 @@ class Observations:
     def size(self) -> dict[Hashable, int]:
         """The number of labels in each mode."""
         labels = self.labels.of if isinstance(self.labels, Vocabularies) else self.labels
-        return {mode: len(own) for mode, own in labels.items()}
+        return {mode: len(mode_labels) for mode, mode_labels in labels.items()}
 
     def split(
         self, test: float = 0.2, seed: int = 0, by: Hashable | None = None

@@ -54,11 +54,11 @@ def read_parts(
         if more := len(table.cells) == rows:
             dated = modes
         frame = table.parse(value, time, decimal, dayfirst, dated)
-        for name, own in table.found.items() if more and table.delimiter else ():
+        for name, position in table.found.items() if more and table.delimiter else ():
             if name == value:
-                decimal = decimal or decimal_mark(table.cells[own])
+                decimal = decimal or decimal_mark(table.cells[position])
             elif dayfirst is None:
-                dayfirst = day_comes_first(table.cells[own])
+                dayfirst = day_comes_first(table.cells[position])
         observed = frame if value is None else frame[frame[value].notna()]
         missing += len(frame) - len(observed)
         if len(observed):

@@ -61,7 +61,7 @@ def read_samples(frame: Any, bounds: Any, size: int) -> Samples:
     for name in given.keys() - set(names):
         raise unknown("column in bounds", name, names)
     pairs = torch.tensor(
-        [_bounds(frame[n], own, given.get(n)) for n, own in zip(names, points.T, strict=True)],
+        [_bounds(frame[n], column, given.get(n)) for n, column in zip(names, points.T, strict=True)],
         dtype=torch.float64,
     )
     labels, ones = dict.fromkeys(names, pd.RangeIndex(size)), pairs.new_ones(len(points))

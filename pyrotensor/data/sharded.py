@@ -26,12 +26,14 @@ def agreed(data: Observations) -> Observations:
     if (clock := data._own_clock()) is not None:
         require_same("kind of times", clock.kind)
         clocks = shards.each(clock)
-        clock = replace(clocks[0], start=min(own.start for own in clocks), end=max(own.end for own in clocks))
+        clock = replace(
+            clocks[0], start=min(clock.start for clock in clocks), end=max(clock.end for clock in clocks)
+        )
     return replace(data, index=index, labels=labels, _clock=clock)
 
 
-def require_same(what: str, own: object) -> None:
-    first, *others = shards.each(own)
+def require_same(what: str, described: object) -> None:
+    first, *others = shards.each(described)
     for rank, other in enumerate(others, 1):
         if other != first:
             raise DataError(f"processes 0 and {rank} differ in their {what}: {first} and {other}")

@@ -41,7 +41,7 @@ class Vocabularies(Mapping[Hashable, pd.Index]):
     """Each mode's labels, which are put into an index only if a model asks for more than their number."""
 
     def __init__(self, labels: Mapping[Hashable, pd.Index]) -> None:
-        self.of = {mode: Vocabulary(own) for mode, own in labels.items()}
+        self.of = {mode: Vocabulary(vocabulary) for mode, vocabulary in labels.items()}
 
     def __getitem__(self, mode: Hashable) -> pd.Index:
         return self.of[mode].index

@@ -39,7 +39,7 @@ class Bounds(Transform):
         if support.is_discrete or not (support is constraints.real or ends.keys() & vars(support)):
             return None
         given = (getattr(support, name, default) for name, default in ends.items())
-        lower, upper = (torch.as_tensor(own, dtype=torch.float64).detach().to(like.device) for own in given)
+        lower, upper = (torch.as_tensor(end, dtype=torch.float64).detach().to(like.device) for end in given)
         sides = bool(lower.isfinite().all()), bool(upper.isfinite().all())
         return cls(lower.expand(like.shape), upper.expand(like.shape), sides)
 

@@ -24,4 +24,4 @@ class StudentT(dist.StudentT):
 
 
 def _special(function: Any, *arguments: Tensor) -> Tensor:
-    return torch.as_tensor(function(*(own.cpu().numpy() for own in arguments))).to(arguments[-1])
+    return torch.as_tensor(function(*(argument.cpu().numpy() for argument in arguments))).to(arguments[-1])

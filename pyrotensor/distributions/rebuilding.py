@@ -25,15 +25,15 @@ def with_tensors(fn: Any, tensors: Iterable[Tensor]) -> Any:
 def rows_of(fn: Any, rows: Tensor, shape: torch.Size) -> Any:
     """The distribution of some rows of a table of `shape`."""
 
-    def has_rows(own: torch.Size) -> bool:
-        return len(own) >= len(shape) and own[0] == shape[0]
+    def has_rows(part_shape: torch.Size) -> bool:
+        return len(part_shape) >= len(shape) and part_shape[0] == shape[0]
 
     if not has_rows(fn.batch_shape):
         return fn
     return _rebuilt(
         fn,
         lambda tensor: tensor[rows] if has_rows(tensor.shape) else tensor,
-        lambda own: torch.Size([len(rows), *own[1:]]) if has_rows(own) else own,
+        lambda part_shape: torch.Size([len(rows), *part_shape[1:]]) if has_rows(part_shape) else part_shape,
     )
 
 

@@ -33,7 +33,7 @@ def _nodes(fn: Any) -> tuple[Tensor, Tensor]:
     if fn.has_enumerate_support:
         values = fn.enumerate_support(expand=False)
         return values.to(like), fn.log_prob(values).exp()
-    nodes, weights = (own.reshape(-1, *axes) for own in gauss_hermite(12, like.dtype, like.device))
+    nodes, weights = (part.reshape(-1, *axes) for part in gauss_hermite(12, like.dtype, like.device))
     try:
         return fn.icdf(torch.special.ndtr(nodes)), weights
     except NotImplementedError:
@@ -50,10 +50,10 @@ class Stacked:
         self.mean, self.variance = map(torch.stack, zip(*map(moments_of, parts), strict=True))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return torch.vmap(lambda *own: with_tensors(self.like, own).log_prob(value))(*self.tensors)
+        return torch.vmap(lambda *tensors: with_tensors(self.like, tensors).log_prob(value))(*self.tensors)
 
     def cdf(self, value: Tensor) -> Tensor:
-        return torch.vmap(lambda *own: with_tensors(self.like, own).cdf(value))(*self.tensors)
+        return torch.vmap(lambda *tensors: with_tensors(self.like, tensors).cdf(value))(*self.tensors)
 
     def sample(self) -> Tensor:
         return torch.stack([part.sample() for part in self.parts])

@@ -42,7 +42,7 @@ class Checkpoint:
             require_positive("checkpoint_every", every),
             time.monotonic(),
         )
-        refuse_unless(lambda own: own._resumes, method, "resume from a checkpoint")
+        refuse_unless(lambda kind: kind._resumes, method, "resume from a checkpoint")
         if self.path.is_dir() or not os.access(self.path.parent, os.W_OK):
             raise DataError(
                 f"cannot write {path}: a checkpoint must be a file in a folder that you can write to"
@@ -74,9 +74,11 @@ class Checkpoint:
 
 def _fingerprint(blank: Fitted, data: Observations, call: str) -> str:
     """It does not depend on the entries' order, or on how they are cut into shards."""
-    numbers = [own.contiguous().view(torch.int64) for own in (data.values, data.times) if own is not None]
+    numbers = [
+        column.contiguous().view(torch.int64) for column in (data.values, data.times) if column is not None
+    ]
     (entries,) = shards.total(hashed([*data.index.values(), *numbers]).sum())
-    columns = [list(map(str, [mode, *own])) for mode, own in blank.labels.items()]
+    columns = [list(map(str, [mode, *mode_labels])) for mode, mode_labels in blank.labels.items()]
     described = [call, columns, str(blank.value), str(data._time_name), int(entries)]
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()
 
@@ -84,11 +86,12 @@ def _fingerprint(blank: Fitted, data: Observations, call: str) -> str:
 def describe_call(model: Decomposition, method: Method | None, seed: int, init: Posterior | None) -> str:
     """All that a fit depends on but its data."""
     options = {
-        n: own if isinstance(own, int | float) else type(own).__name__
-        for n, own in vars(method or Method()).items()
+        n: option if isinstance(option, int | float) else type(option).__name__
+        for n, option in vars(method or Method()).items()
     }
     start = init and [
-        int(hashed([own.mean.contiguous().view(torch.int64)]).sum()) for own in init._fitted.beliefs.values()
+        int(hashed([belief.mean.contiguous().view(torch.int64)]).sum())
+        for belief in init._fitted.beliefs.values()
     ]
     return json.dumps([model.to_dict(), type(method).__name__, options, int(seed), start and sum(start)])
 
@@ -96,6 +99,6 @@ def describe_call(model: Decomposition, method: Method | None, seed: int, init: 
 def _classes(part: Any) -> list[type]:
     """Those of a model and of all its parts, some of which may be the user's own."""
     if hasattr(part, "to_dict"):
-        return [type(part), *(kind for own in fields(part) for kind in _classes(getattr(part, own.name)))]
+        return [type(part), *(kind for field in fields(part) for kind in _classes(getattr(part, field.name)))]
     items = part.values() if hasattr(part, "values") else part if isinstance(part, tuple) else ()
-    return [kind for own in items for kind in _classes(own)]
+    return [kind for item in items for kind in _classes(item)]

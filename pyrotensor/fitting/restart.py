@@ -53,11 +53,11 @@ def _beliefs(
         prior = priors[name] = latent.prior(priors)
         if name not in init.beliefs:
             continue
-        belief, own = (
+        belief, modes = (
             init.beliefs[name].map(lambda part: part.to(data.values.device)),
             model._modes_of(name, data),
         )
-        first = int(bool(own) or prior.over_time)  # the labels and the times may differ
+        first = int(bool(modes) or prior.over_time)  # the labels and the times may differ
         shapes = [(each.over_time, each.mean.dim(), each.mean.shape[first:]) for each in (belief, prior)]
         is_main = not latent.site.is_point and (name in reader.operands or mode_of(name, data) is not None)
         if is_main and shapes[0] != shapes[1]:
@@ -67,14 +67,14 @@ def _beliefs(
             if not is_main:
                 continue
             belief, prior = (GaussianBelief.like(each, latent.site.block_dims) for each in (belief, prior))
-        relabelled = belief.relabelled(prior, [sources[mode] for mode in own])
+        relabelled = belief.relabelled(prior, [sources[mode] for mode in modes])
         beliefs[name] = priors[name] = latent.matching(relabelled, priors)
     return beliefs
 
 
 def _layout(belief: Belief, first: int) -> list[Any]:
     parts = [getattr(belief, field.name) for field in fields(belief)]
-    return [belief.family, *(own.shape[first:] if isinstance(own, Tensor) else own for own in parts)]
+    return [belief.family, *(part.shape[first:] if isinstance(part, Tensor) else part for part in parts)]
 
 
 def _profiles(

@@ -8,9 +8,7 @@ from pyrotensor.tracing.reader import ModelReader
 def warnings_about(posterior: Posterior, data: Observations, reader: ModelReader) -> list[str]:
     fitted, found = posterior._fitted, []
     if data.times is not None and fitted.clock is None:
-        found.append(
-            f"{type(fitted.model).__name__} ignores the data's times, in column {data._time_name!r}"
-        )
+        found.append(f"{type(fitted.model).__name__} ignores the data's times, in column {data._time_name!r}")
     if not posterior.converged:
         found.append(_unfinished(posterior))
     return found + posterior._warnings(data, reader)

@@ -82,14 +82,14 @@ class AnyLikelihood(LikelihoodFactor):
             if certain:
                 yield log_density(mean)
                 return
-            for nodes, weights in zip(*(own.split(nodes_at_once(mean)) for own in rule), strict=True):
+            for nodes, weights in zip(*(part.split(nodes_at_once(mean)) for part in rule), strict=True):
                 yield weights @ at_each(log_density, mean + variance.sqrt() * nodes[:, None])
 
         return Dependence(terms, sharded=True)
 
     def with_predictors(self, change: Callable[[LinearPredictor], LinearPredictor]) -> Self:
         changed = copy(self)
-        changed.others, changed._kept = {node: change(own) for node, own in self.others.items()}, {}
+        changed.others, changed._kept = {node: change(linear) for node, linear in self.others.items()}, {}
         return changed
 
     def at(self, values: Mapping[Any, Tensor]) -> Tensor:
@@ -108,7 +108,7 @@ class AnyLikelihood(LikelihoodFactor):
         nodes, weights = others
         if weights is None:
             return self.at(given | nodes)
-        return weights @ torch.vmap(lambda *own: self.at(given | dict(zip(nodes, own, strict=True))))(
+        return weights @ torch.vmap(lambda *values: self.at(given | dict(zip(nodes, values, strict=True))))(
             *nodes.values()
         )
 

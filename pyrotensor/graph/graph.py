@@ -41,9 +41,9 @@ class Graph:
             if site.subsampled or site.mask not in (None, True) or scaled:
                 raise unsupported(name, "a latent site is subsampled, masked or scaled")
         latents = latents_of(reader)
-        self.blocks = {name: own for name, own in latents.items() if isinstance(own, Blocks)}
-        self.shared = {name: own for name, own in latents.items() if isinstance(own, Shared)}
-        self.points = {name: own for name, own in latents.items() if isinstance(own, Point)}
+        self.blocks = {name: latent for name, latent in latents.items() if isinstance(latent, Blocks)}
+        self.shared = {name: latent for name, latent in latents.items() if isinstance(latent, Shared)}
+        self.points = {name: latent for name, latent in latents.items() if isinstance(latent, Point)}
         self.sites, self.past = reader.latent, dict[str, Message]()
         for latent in latents.values():
             latent.require("messages")
@@ -70,7 +70,7 @@ class Graph:
 
     @property
     def chains(self) -> dict[str, Chain]:
-        return {name: own for name, own in self.blocks.items() if isinstance(own, Chain)}
+        return {name: latent for name, latent in self.blocks.items() if isinstance(latent, Chain)}
 
     @property
     def network_links(self) -> list[Link]:
@@ -79,7 +79,9 @@ class Graph:
     @property
     def network_weights(self) -> list[str]:
         """The latents, such as a network's weights, whose many independent numbers all entries share."""
-        return [name for name in self.operands if any(name in link.linear.network_weights for link in self.links)]
+        return [
+            name for name in self.operands if any(name in link.linear.network_weights for link in self.links)
+        ]
 
     @property
     def device(self) -> torch.device:
@@ -109,7 +111,7 @@ class Graph:
 
     def children(self, name: str) -> list[Latent]:
         """The latents whose priors depend on one."""
-        return [own for own in (*self.blocks.values(), *self.shared.values()) if name in own.parents]
+        return [latent for latent in (*self.blocks.values(), *self.shared.values()) if name in latent.parents]
 
     def factors(self) -> list[str]:
         """The latents that multiply another one."""
@@ -155,7 +157,7 @@ class Graph:
     def all_children(self, name: str, moments: Mapping[Link, Moments]) -> list[Child]:
         """The priors that depend on a latent, and the likelihoods, given their predictors' `moments`."""
         seen = [
-            Seen(link.likelihood, own) for link, own in moments.items() if name in link.likelihood.parents
+            Seen(link.likelihood, each) for link, each in moments.items() if name in link.likelihood.parents
         ]
         return [*self.children(name), *seen]
 
@@ -171,7 +173,7 @@ class Graph:
 
     def elbo(self, beliefs: Known, moments: Mapping[Link, Moments]) -> float:
         """E[log p(data, latents)] + the entropy of the beliefs."""
-        total = sum(link.likelihood.expected_log_density(own, beliefs) for link, own in moments.items())
+        total = sum(link.likelihood.expected_log_density(each, beliefs) for link, each in moments.items())
         for latent in self.latents.values():
             total = total - latent.divergence(beliefs)
         return float(shards.first(cast(Tensor, total)))
@@ -183,10 +185,10 @@ class Graph:
                 raise unsupported(name, "it is in a predictor, and its prior is not of real numbers")
         children: list[tuple[str, Any]] = [
             *latents.items(),
-            *((own.name, own.likelihood) for own in self.observed),
+            *((link.name, link.likelihood) for link in self.observed),
         ]
         for name, child in children:
-            for parent in (own for own in child.parents if not child.is_conjugate_to(own)):
+            for parent in (candidate for candidate in child.parents if not child.is_conjugate_to(candidate)):
                 latents[parent].require_as_parameter(name.partition("\0")[0])
         for curve in (curve for link in self.links for curve in link.linear.curves if shards.active()):
             raise unsupported(
@@ -196,5 +198,5 @@ class Graph:
 
 def is_rich(sites: Mapping[str, Site], entries: int) -> bool:
     """Whether the entries are enough for the tables' numbers. With fewer, their mode overfits for good."""
-    numbers = sum(own.shape.numel() for own in sites.values() if own.block_dims and own.blocks[0] > 1)
+    numbers = sum(site.shape.numel() for site in sites.values() if site.block_dims and site.blocks[0] > 1)
     return entries >= settings.RICH_ENTRIES * numbers

@@ -19,8 +19,8 @@ def memory_needed(graph: Graph) -> int:
 
 def memory_held(graph: Graph) -> int:
     device = graph.device
-    own = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
-    return min(shards.each(own))
+    held = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
+    return min(shards.each(held))
 
 
 def require_room_for_sites(graph: Graph) -> None:

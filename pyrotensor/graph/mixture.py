@@ -93,7 +93,9 @@ class MixtureGraph:
 
     def _held(self, beliefs: Known) -> Tables:
         held = [
-            own.concentration for name in self.names if isinstance(own := beliefs.get(name), DirichletBelief)
+            belief.concentration
+            for name in self.names
+            if isinstance(belief := beliefs.get(name), DirichletBelief)
         ]
         for name, table, prior in zip(self.names, held, self.priors, strict=False):
             if table.shape != prior.shape:

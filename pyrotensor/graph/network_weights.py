@@ -58,7 +58,9 @@ class _Weights:
     def curvature_times(self, vector: Tensor) -> Tensor:
         def each(pull: Pull) -> tuple[Mapping[str, Jacobian], Tensor]:
             jacobians = pull.predictor.tangent.of_weights
-            return jacobians, pull.curvature * sum(own.times(parts[name]) for name, own in jacobians.items())
+            return jacobians, pull.curvature * sum(
+                jacobian.times(parts[name]) for name, jacobian in jacobians.items()
+            )
 
         parts = self.split(vector)
         return self.summed(each)
@@ -73,8 +75,10 @@ def move_weights(
     """Under each link's likelihood as a Gaussian in f."""
     pulls = {}
     for link, (precision, shift) in gaussians.items():
-        own = cast(Linearised, predictors[link])
-        pulls[link] = Pull(own, shift - precision * own.mean(), *[precision.expand_as(shift)] * 2)
+        linearised = cast(Linearised, predictors[link])
+        pulls[link] = Pull(
+            linearised, shift - precision * linearised.mean(), *[precision.expand_as(shift)] * 2
+        )
     _newton_step(graph, pulls, beliefs, 1.0)
 
 
@@ -96,8 +100,8 @@ class WeightCavities:
                 predictor.undone = cast(Tensor, last)
             tilt = link.likelihood.tilt(predictor.mean(), predictor.variance(), beliefs)
             # Counting the weights' own variance as noise keeps them free until the rows are known.
-            beta, own = tilt.beta.clamp(min=0), predictor.weights_variance() * graph.is_rich
-            pulls[link] = Pull(predictor, tilt.alpha, beta, beta / (1 - beta * own).clamp(min=1e-6))
+            beta, weights_share = tilt.beta.clamp(min=0), predictor.weights_variance() * graph.is_rich
+            pulls[link] = Pull(predictor, tilt.alpha, beta, beta / (1 - beta * weights_share).clamp(min=1e-6))
         before = {
             link: (pull.predictor.mean(), pull.predictor.weights_variance()) for link, pull in pulls.items()
         }
@@ -114,8 +118,10 @@ def _newton_step(graph: Graph, pulls: Mapping[Link, Pull], beliefs: dict[str, Be
     gained = weights.summed(lambda pull: (pull.predictor.tangent.squares, pull.precision))
 
     def prior() -> tuple[Tensor, Tensor]:
-        own = {name: graph.before_data(name, beliefs) for name in weights.names}
-        return weights.joined(lambda name: own[name].precision), weights.joined(lambda name: own[name].shift)
+        messages = {name: graph.before_data(name, beliefs) for name in weights.names}
+        return weights.joined(lambda name: messages[name].precision), weights.joined(
+            lambda name: messages[name].shift
+        )
 
     def move_to(target: Tensor, graph: Graph) -> None:
         precisions, shifts = weights.split(gained), weights.split((held + gained) * target - shift)

@@ -48,7 +48,11 @@ def read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> lis
             _check_values(site, fn, y, weight)
             _check_parameters(site.name, precision.parents, latent, bool(parts[0]))
             return [
-                Link(site.name, LinearPredictor(parts, y, latent, cache), GaussianNoise(y.double(), weight, precision))
+                Link(
+                    site.name,
+                    LinearPredictor(parts, y, latent, cache),
+                    GaussianNoise(y.double(), weight, precision),
+                )
             ]
     log_prob, possible = fn.log_prob(y), fn.support.check(y)
     log_prob = node_of(torch.where(possible, log_prob, -math.inf) if sites_of(possible) else log_prob)
@@ -67,10 +71,12 @@ def read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> lis
         likelihood = RuledLikelihood(y.double(), weight, parents, log_prob, node_of(fn.predictor), {})
         likelihood.rule = fn
         return [Link(site.name, LinearPredictor(parts, y, latent, cache), likelihood)]
-    linears = {node: LinearPredictor(parts, y, latent, cache) for node, parts in (sums or {None: ({}, 0.0)}).items()}
+    linears = {
+        node: LinearPredictor(parts, y, latent, cache) for node, parts in (sums or {None: ({}, 0.0)}).items()
+    }
     links = []
     for position, (node, linear) in enumerate(linears.items()):
-        others, linear.position = {key: own for key, own in linears.items() if key is not node}, position
+        others, linear.position = {key: other for key, other in linears.items() if key is not node}, position
         factor = AnyLikelihood(y.double(), weight, parents, log_prob, node, others)
         links.append(Link(f"{site.name}\0{position}", linear, factor, is_first=not position))
     _check_predictors(site.name, factor, linears, latent)
@@ -116,7 +122,9 @@ def _check_predictors(
 ) -> None:
     """Refuse what would be fitted wrongly in silence, which the density shows at some arbitrary values."""
     everything, y = {name, *likelihood.log_prob.sites}, likelihood.y
-    for shared, count in Counter(own for linear in linears.values() for own in linear.indexes).items():
+    for shared, count in Counter(
+        operand for linear in linears.values() for operand in linear.indexes
+    ).items():
         if count > 1:
             raise unsupported(shared, f"it is in two predictors of {name!r}")
     parameters = {parent: _arbitrary(latent[parent]) for parent in likelihood.parents}
@@ -134,8 +142,8 @@ def _check_predictors(
             after = log_density(torch.where(kept, f, other))
             if after.shape != y.shape or not torch.allclose(after[kept], before[kept], 1e-12, 1e-12, True):
                 raise unsupported(everything, "an entry's density uses other entries' predictors")
-    alone = [log_density(f * own[:, None]) for own in torch.eye(len(f)).to(f)] if len(f) > 1 else []
-    if sum(torch.equal(own, log_density(0 * f)) for own in alone) > 1:
+    alone = [log_density(f * unit[:, None]) for unit in torch.eye(len(f)).to(f)] if len(f) > 1 else []
+    if sum(torch.equal(density, log_density(0 * f)) for density in alone) > 1:
         raise unsupported(everything, "its predictors multiply each other, which one pt.contract must do")
 
 

@@ -72,9 +72,19 @@ class LinearPredictor:
         self.indexes: dict[str, Index | None] = {}
         self.data: dict[str, Block] = {}
         self.offset = self._per_entry(parts[1], like, sites_of(list(parts[0]))).expand(self.count)
-        self.terms = [self._term(n, own, like, cache) for n, own in parts[0].items() if n.op == "contract"]
-        self.curves = [self._curve(n, own, like, cache) for n, own in parts[0].items() if n.op != "contract"]
-        self.network_weights = [name for name, index in self.indexes.items() if not index and latent[name].blocks[0] > 1]
+        self.terms = [
+            self._term(n, coefficient, like, cache)
+            for n, coefficient in parts[0].items()
+            if n.op == "contract"
+        ]
+        self.curves = [
+            self._curve(n, coefficient, like, cache)
+            for n, coefficient in parts[0].items()
+            if n.op != "contract"
+        ]
+        self.network_weights = [
+            name for name, index in self.indexes.items() if not index and latent[name].blocks[0] > 1
+        ]
         read = Counter(chain(*(curve.names for curve in self.curves), *(term.axes for term in self.terms)))
         for name in self.network_weights:
             if read[name] > 1 or latent[name].block_dims:
@@ -100,7 +110,11 @@ class LinearPredictor:
 
     @cached_property
     def _at_a_saddle(self) -> set[str]:
-        flat = (own for own in self.curves if self.count and self._sloped(own, 1.0) - self._sloped(own, 0.0))
+        flat = (
+            curve
+            for curve in self.curves
+            if self.count and self._sloped(curve, 1.0) - self._sloped(curve, 0.0)
+        )
         return {name for curve in flat for name in curve.names}
 
     def _sloped(self, curve: Curve, size: float) -> set[str]:
@@ -125,11 +139,11 @@ class LinearPredictor:
         for table, rows in pairs:
             where = sites_of(table) or node.sites
             index = None if rows is None else cache.get(rows, table.shape[0], min(where))
-            own = "" if index is None else "n"
+            letters = "" if index is None else "n"
             if isinstance(table, Node):
-                names.append(self._latent_operand(table, index, own, {}))
+                names.append(self._latent_operand(table, index, letters, {}))
             else:
-                names.append(self._data_operand(table, index, own, where, exact=True))
+                names.append(self._data_operand(table, index, letters, where, exact=True))
         shapes = [table.shape[rows is not None :] for table, rows in pairs]
         return Curve(function, names, shapes, self._per_entry(coefficient, like, node.sites))
 
@@ -144,26 +158,28 @@ class LinearPredictor:
         letter = dict(zip(sizes, _LETTERS, strict=False)) | {entry: "n"}
         axes: dict[str, str] = {}
         for subscripts, (table, rows) in zip(equation[:-3].split(","), pairs, strict=True):
-            own = "".join(letter[axis] for axis in subscripts)
+            letters = "".join(letter[axis] for axis in subscripts)
             where = sites_of(table) or node.sites
-            if len(set(own)) < len(own) or (rows is not None and own[0] != "n"):
+            if len(set(letters)) < len(letters) or (rows is not None and letters[0] != "n"):
                 raise unsupported(
                     where, f"in contract({equation!r}), an operand repeats a letter or hides the entry's"
                 )
             index = None if rows is None else cache.get(rows, table.shape[0], min(where))
             if isinstance(table, Node):
-                name = self._latent_operand(table, index, own, axes)
+                name = self._latent_operand(table, index, letters, axes)
             else:
-                if "n" in own:
-                    table, own = table.movedim(own.index("n"), 0), "n" + own.replace("n", "")
-                name = self._data_operand(table, index, own, where)
-            axes[name] = own
+                if "n" in letters:
+                    table, letters = table.movedim(letters.index("n"), 0), "n" + letters.replace("n", "")
+                name = self._data_operand(table, index, letters, where)
+            axes[name] = letters
         if not isinstance(coefficient, float) or coefficient != 1.0:
             weights = self._per_entry(coefficient, like, node.sites).expand(self.count)
             axes[self._data_operand(weights, None, "n", node.sites)] = "n"
         return Term(axes, {letter[axis]: size for axis, size in sizes.items()})
 
-    def _latent_operand(self, table: Node, index: Index | None, own: str, taken: Mapping[str, str]) -> str:
+    def _latent_operand(
+        self, table: Node, index: Index | None, letters: str, taken: Mapping[str, str]
+    ) -> str:
         name = reshaped_site(table)
         if name is None or name not in self.latent:
             raise unsupported(
@@ -171,7 +187,7 @@ class LinearPredictor:
             )
         if name in taken:
             raise unsupported(name, "it appears twice in one term")
-        if index is None and "n" in own:
+        if index is None and "n" in letters:
             raise unsupported(
                 name, "it has a row for each entry, so pass it with an index: (table, torch.arange(n))"
             )
@@ -182,7 +198,7 @@ class LinearPredictor:
         return name
 
     def _data_operand(
-        self, table: Tensor, index: Index | None, own: str, where: frozenset[str], exact: bool = False
+        self, table: Tensor, index: Index | None, letters: str, where: frozenset[str], exact: bool = False
     ) -> str:
         """`exact` keeps integers and booleans as they are, for a function that indexes by them."""
         if not torch.isfinite(table).all():
@@ -191,7 +207,7 @@ class LinearPredictor:
             )
         name = f"\0data {len(self.data)}"
         table = table.detach() if exact and not table.is_floating_point() else table.detach().double()
-        self.data[name] = Block(table.reshape(len(table) if "n" in own else 1, -1), None, index)
+        self.data[name] = Block(table.reshape(len(table) if "n" in letters else 1, -1), None, index)
         return name
 
     def _per_entry(self, constant: Any, like: Tensor, where: frozenset[str]) -> Tensor:

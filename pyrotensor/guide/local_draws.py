@@ -36,11 +36,11 @@ class LocalDraws(Messenger):
             function,
             *(
                 (
-                    guides[id(own)].rsample((settings.LOCAL_DRAWS,)),
-                    torch.arange(count, device=own.device) % settings.LOCAL_DRAWS,
+                    guides[id(operand)].rsample((settings.LOCAL_DRAWS,)),
+                    torch.arange(count, device=operand.device) % settings.LOCAL_DRAWS,
                 )
-                if id(own) in guides
-                else own
-                for own in operands
+                if id(operand) in guides
+                else operand
+                for operand in operands
             ),
         )

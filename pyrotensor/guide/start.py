@@ -40,14 +40,16 @@ def initial_beliefs(model: Callable[[Any], None], data: Any, reader: ModelReader
 def _warmed_functions(model: Callable[[Any], None], data: Any, reader: ModelReader) -> dict[str, Belief]:
     """The handlers' start on a sample of the entries, with the points fixed and with no fresh noise."""
     latents = latents_of(reader)
-    points = {name: own.prior({}).mean for name, own in latents.items() if own.site.is_point}
+    points = {name: latent.prior({}).mean for name, latent in latents.items() if latent.site.is_point}
     for name, value in points.items():
         if isinstance(prior := reader.latent[name].base, torch.distributions.Normal):
             points[name] = value + settings.POINT_STEP * prior.scale * torch.randn_like(value)
     beliefs: dict[str, Belief] = {name: PointBelief(value) for name, value in points.items()}
     if not is_rich(reader.latent, min(len(data), settings.FUNCTION_SAMPLE)):
         return beliefs
-    if len(data) > settings.FUNCTION_SAMPLE and not any("shards" in own.lacks for own in latents.values()):
+    if len(data) > settings.FUNCTION_SAMPLE and not any(
+        "shards" in latent.lacks for latent in latents.values()
+    ):
         data = data._take(torch.randperm(len(data))[: settings.FUNCTION_SAMPLE])
     fixed = pyro.condition(model, points | dict.fromkeys(reader.fresh, 0 * data.values))
     return beliefs | _warmed(read_model(fixed, data))

@@ -28,7 +28,7 @@ def descend(graph: Graph, natural: Mapping[Link, tuple[Tensor, Tensor]], beliefs
     free = {name: (beliefs[name].mean / scales[name]).requires_grad_() for name in priors}
     blocks = {link: link.linear.predictor(beliefs).blocks for link in graph.links}
     rest = {
-        link: Predictor(link.linear.terms, link.linear.offset, own).mean() for link, own in blocks.items()
+        link: Predictor(link.linear.terms, link.linear.offset, fixed).mean() for link, fixed in blocks.items()
     }
     steps = min(settings.DESCENT_STEPS, settings.DESCENT_BUDGET // max(graph.entries, 1))
     if not free or not steps:
@@ -39,19 +39,22 @@ def descend(graph: Graph, natural: Mapping[Link, tuple[Tensor, Tensor]], beliefs
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        means = {name: (free[name] * scales[name]).reshape(own.shift.shape) for name, own in priors.items()}
+        means = {
+            name: (free[name] * scales[name]).reshape(prior.shift.shape) for name, prior in priors.items()
+        }
         total = sum(
-            ((matvec(own.precision, means[n]) / 2 - own.shift) * means[n]).sum() for n, own in priors.items()
+            ((matvec(prior.precision, means[n]) / 2 - prior.shift) * means[n]).sum()
+            for n, prior in priors.items()
         )
         for link, (precision, shift) in natural.items():
-            own = {n: replace(block, mean=means.get(n, block.mean)) for n, block in blocks[link].items()}
-            f = rest[link] + sum(curve.values(own, link.linear.count, {}) for curve in link.linear.curves)
+            moved = {n: replace(block, mean=means.get(n, block.mean)) for n, block in blocks[link].items()}
+            f = rest[link] + sum(curve.values(moved, link.linear.count, {}) for curve in link.linear.curves)
             total = total + (f * (precision * f / 2 - shift)).sum()
         total = cast(Tensor, total) / graph.entries
         total.backward()
         return total
 
     optimiser.step(loss)
-    if all(own.isfinite().all() for own in free.values()):
-        for name, own in free.items():
-            beliefs[name] = replace(cast(GaussianBelief, beliefs[name]), mean=own.detach() * scales[name])
+    if all(scaled.isfinite().all() for scaled in free.values()):
+        for name, solved in free.items():
+            beliefs[name] = replace(cast(GaussianBelief, beliefs[name]), mean=solved.detach() * scales[name])

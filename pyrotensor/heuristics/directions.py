@@ -32,7 +32,9 @@ def direction(
     A trajectory starts constant, like one row.
     """
     link, mean = next(link for link in predictors if name in link.linear.factors()), beliefs[name].mean
-    indexes = {own: _timeless(graph, own, link.linear.indexes[own]) for own in link.linear.factors()}
+    indexes = {
+        operand: _timeless(graph, operand, link.linear.indexes[operand]) for operand in link.linear.factors()
+    }
     if (index := indexes.pop(name)) is None:
         return (
             2 * _random_like(torch.rand, mean[:1] if name in graph.chains else mean, generator) - 1

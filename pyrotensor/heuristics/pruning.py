@@ -32,8 +32,8 @@ def prune(graph: Graph, beliefs: dict[str, Belief], elbo: float, rule: Rule) -> 
             held = graph.given({name: Message(pin.diag()[None], 0 * pin[None])})
             trial = beliefs | {name: replace(belief, mean=belief.mean.index_fill(0, weakest, 0.0))}
             scores = [
-                sweep(own, trial, rule)
-                for own in [held] * settings.PRUNED_SWEEPS + [graph] * settings.TRIAL_SWEEPS
+                sweep(version, trial, rule)
+                for version in [held] * settings.PRUNED_SWEEPS + [graph] * settings.TRIAL_SWEEPS
             ]
             if scores[-1] <= elbo or cast(SparseBelief, trial[name]).probability[weakest] >= 0.5:
                 break

@@ -63,7 +63,7 @@ class LeastSquares(Rule):
         for name in self.graph.parents:
             self.beliefs[name] = self.update_parent(name, moments)
         total = sum(
-            float(link.likelihood.expected_log_density(own, self.beliefs)) for link, own in moments.items()
+            float(link.likelihood.expected_log_density(each, self.beliefs)) for link, each in moments.items()
         )
         return total / max(self.graph.entries, 1)
 
@@ -84,9 +84,11 @@ def start(graph: Graph, beliefs: dict[str, Belief], seed: int, trial: Callable[[
     warmed = partial(_warmed, graph, factors, additive, torch.Generator().manual_seed(seed))
     chains = [graph.chains[name] for name in factors if name in graph.chains]
     long: dict[str, Belief] = {
-        own: PointBelief(torch.full_like(beliefs[own].mean, settings.FIRST_LENGTHSCALE * chain.knots.span))
+        lengthscale: PointBelief(
+            torch.full_like(beliefs[lengthscale].mean, settings.FIRST_LENGTHSCALE * chain.knots.span)
+        )
         for chain in chains
-        if (own := chain.kernel[0]) and chain.knots.span and settings.FIRST_LENGTHSCALE
+        if (lengthscale := chain.kernel[0]) and chain.knots.span and settings.FIRST_LENGTHSCALE
     }
     starts = [warmed(beliefs | long)]
     if chains and _unexplained(graph, starts[0]) > settings.UNEXPLAINED:
@@ -94,7 +96,7 @@ def start(graph: Graph, beliefs: dict[str, Belief], seed: int, trial: Callable[[
             starts.append(warmed(dict(beliefs)))
         if biases := [name for name in additive if graph.blocks[name].parents]:
             starts.append(warmed(beliefs | long, held=biases))
-        starts = [max(starts, key=lambda own: _score_soon(graph, dict(own), trial()))]
+        starts = [max(starts, key=lambda beliefs: _score_soon(graph, dict(beliefs), trial()))]
     beliefs.update(starts[0])
 
 
@@ -121,12 +123,12 @@ def _warmed(
     tried: list[tuple[float, dict[str, Belief]]] = []
     most = min(settings.STARTS if graph.is_multilinear else 1, settings.START_BUDGET // max(graph.entries, 1))
     for attempt in range(max(most, 1) if factors else 0):
-        own = {
+        directions = {
             name: shaken(graph, name, step, generator) if attempt else step for name, step in steps.items()
         }
         moved = {
-            name: replace(cast(GaussianBelief, beliefs[name]), mean=beliefs[name].mean + own[name])
-            for name in own
+            name: replace(cast(GaussianBelief, beliefs[name]), mean=beliefs[name].mean + directions[name])
+            for name in directions
         }
         tried.append(_warm_up(graph, beliefs | moved, [name for name in graph.operands if name not in held]))
         tried.sort(key=lambda trial: -trial[0])

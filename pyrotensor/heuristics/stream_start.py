@@ -46,12 +46,12 @@ def with_start(evidence: Message, steps: Tensor, prior: Blocks, parents: Known) 
     would keep its whole variance, and every interval would be too wide. So is one that is not Gaussian,
     whose tails a shift alone could outweigh.
     """
-    own = prior.message({name: parents[name] for name in prior.parents})
-    moved = matvec(own.precision, steps * own.precision.diagonal(dim1=1, dim2=2).rsqrt())
+    message = prior.message({name: parents[name] for name in prior.parents})
+    moved = matvec(message.precision, steps * message.precision.diagonal(dim1=1, dim2=2).rsqrt())
     if prior.parents and prior.is_gaussian:
         return Message(evidence.precision, evidence.shift + moved)
     extra = steps.any(1).to(steps) * (settings.FIXED_ROW_PRECISION - 1)
-    narrowing = own * extra
+    narrowing = message * extra
     return evidence + Message(narrowing.precision, narrowing.shift + (1 + extra[:, None]) * moved)
 
 
@@ -89,18 +89,22 @@ def first_noise(graph: Graph, beliefs: Known) -> dict[str, Belief]:
     """Each learned noise, at a small share of the values' variance."""
     noise: dict[str, Belief] = {}
     for link in graph.observed:
-        own = link.likelihood
+        likelihood = link.likelihood
         if (
-            isinstance(own, GaussianNoise)
-            and own.precision.is_conjugate
-            and len(own.parents) == 1
+            isinstance(likelihood, GaussianNoise)
+            and likelihood.precision.is_conjugate
+            and len(likelihood.parents) == 1
             and link.linear.indexes
         ):
-            (name,) = own.parents
-            wanted = settings.NETWORK_NOISE_PRECISION if link.linear.network_weights else settings.FIRST_NOISE_PRECISION
+            (name,) = likelihood.parents
+            wanted = (
+                settings.NETWORK_NOISE_PRECISION
+                if link.linear.network_weights
+                else settings.FIRST_NOISE_PRECISION
+            )
             prior, now = (
                 cast(PrecisionBelief, graph.shared[name].prior(beliefs)),
-                own.precision.mean(beliefs).mean(),
+                likelihood.precision.mean(beliefs).mean(),
             )
-            noise[name] = replace(prior, rate=prior.rate * now / (wanted / own.spread))
+            noise[name] = replace(prior, rate=prior.rate * now / (wanted / likelihood.spread))
     return noise

@@ -83,7 +83,7 @@ class ADF(Method):
         stream, scale = beliefs._state.stream, data._units.common_scale
         assert stream is not None
         order, sizes = torch.arange(len(data)), self._sizes(program, data, stream.entries)
-        if stream.filters or any(own.over_time for own in beliefs._state.beliefs.values()):
+        if stream.filters or any(belief.over_time for belief in beliefs._state.beliefs.values()):
             # A chain filters on at no cost for its past only where the times are in order.
             order = data.times.argsort(stable=True).cpu()
         elif self.shuffle and len(sizes) > 1:

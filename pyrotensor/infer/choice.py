@@ -31,8 +31,8 @@ def best_method(reader: ModelReader) -> Method:
 def _is_a_sparse_product(graph: Graph) -> bool:
     """Whether Gaussian rows with few entries each multiply one another, with no core for `ep` to copy."""
     factors = [graph.blocks[name] for name in graph.factors()]
-    plain = all(own.is_gaussian for own in graph.blocks.values())
-    rows = graph.is_gaussian and graph.is_multilinear and all(own.rows > 1 for own in factors)
+    plain = all(latent.is_gaussian for latent in graph.blocks.values())
+    rows = graph.is_gaussian and graph.is_multilinear and all(factor.rows > 1 for factor in factors)
     return (
         plain
         and rows

@@ -32,6 +32,6 @@ class Gibbs(Sampler):
         state.beliefs |= {name: state.beliefs[name].drawn(value) for name, value in (last or {}).items()}
         for figures in poutine.gibbs(None, beliefs).sweeps(program.model, data):
             yield (
-                {name: own.stored for name, own in state.beliefs.items()},
+                {name: belief.stored for name, belief in state.beliefs.items()},
                 figures,
             )

@@ -20,8 +20,8 @@ class AsTheWhole(Messenger):
 
 def part_ways(parameters: Sequence[Tensor], device: torch.device) -> None:
     """Give every process the first one's parameters, and random numbers of its own."""
-    for own in parameters:
-        own.data = shards.first(own.data)
+    for parameter in parameters:
+        parameter.data = shards.first(parameter.data)
     generator = (
         torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
     )
@@ -30,8 +30,8 @@ def part_ways(parameters: Sequence[Tensor], device: torch.device) -> None:
 
 def averaged(parameters: Sequence[Tensor], elbo: float) -> float:
     """Average the gradients in place, and return the average ELBO."""
-    gradients = [own.grad for own in parameters if own.grad is not None]
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
     total, *sums = shards.total(gradients[0].new_tensor(elbo), *gradients)
-    for own, summed in zip(gradients, sums, strict=True):
-        own.copy_(summed / shards.processes())
+    for gradient, summed in zip(gradients, sums, strict=True):
+        gradient.copy_(summed / shards.processes())
     return float(total) / shards.processes()

@@ -63,7 +63,7 @@ class Method:
 
 def refuse_unless(able: Callable[[type[Method]], bool], method: Method, what: str) -> None:
     if not able(type(method)):
-        others = support.listed([name for name, own in METHODS.items() if able(own)])
+        others = support.listed([name for name, kind in METHODS.items() if able(kind)])
         raise UnsupportedError(f"{method._name} cannot {what}; {others} can")
 
 

@@ -46,20 +46,22 @@ class NUTS(Sampler):
     def _chain(self, program: Program, data: Any, beliefs: Beliefs, last: Values | None) -> Chain:
         state, reader = beliefs._state, read_model(program.model, data)
         support.require(self._name, reader)
-        state.beliefs = initial_beliefs(program.model, data, reader) | state.beliefs
+        if not state.beliefs.keys() >= reader.latent.keys():
+            state.beliefs = initial_beliefs(program.model, data, reader) | state.beliefs
         start = init_to_value(values={name: belief.typical for name, belief in state.beliefs.items()})
         free, potential, transforms, _ = initialize_model(
             program.model, (data,), max_plate_nesting=1, init_strategy=start
         )
 
         def split(vector: Tensor) -> dict[str, Tensor]:
-            parts = vector.split([own.numel() for own in free.values()])
+            parts = vector.split([value.numel() for value in free.values()])
             return {
-                name: part.reshape(own.shape) for (name, own), part in zip(free.items(), parts, strict=True)
+                name: part.reshape(value.shape)
+                for (name, value), part in zip(free.items(), parts, strict=True)
             }
 
         # One vector, and a trace in place of the model's own run, make a step several times faster.
-        position = {"all": torch.cat([own.detach().flatten() for own in free.values()])}
+        position = {"all": torch.cat([value.detach().flatten() for value in free.values()])}
 
         def flat(vector: Tensor) -> Tensor:
             return potential(split(vector))
@@ -67,14 +69,14 @@ class NUTS(Sampler):
         with warnings.catch_warnings(action="ignore"):  # vmap, which runs a function's entries, has no trace
             traced = flat if reader.curved else torch.jit.trace(flat, position["all"], check_trace=False)
 
-        def energy(own: Values) -> Tensor:
+        def energy(position: Values) -> Tensor:
             try:
                 with torch.jit.optimized_execution(False):
-                    return traced(own["all"])
+                    return traced(position["all"])
             except RuntimeError as error:  # a step may go so far that a matrix is not positive definite
                 if "positive-definite" not in str(error):
                     raise
-                return own["all"].sum() * torch.nan
+                return position["all"].sum() * torch.nan
 
         kernel = pyro.infer.NUTS(potential_fn=energy, max_tree_depth=settings.NUTS_DEPTH)
         kernel.initial_params = position
@@ -82,7 +84,7 @@ class NUTS(Sampler):
         while True:
             position = kernel.sample(position)
             values = {
-                name: transforms[name].inv(own) for name, own in split(position["all"].detach()).items()
+                name: transforms[name].inv(value) for name, value in split(position["all"].detach()).items()
             }
             yield (
                 values,

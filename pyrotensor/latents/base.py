@@ -154,10 +154,10 @@ class Blocks(Latent):
         return self.combine(None, beliefs)
 
     def update(self, beliefs: Known, children: Sequence[Child]) -> Belief:
-        return self.combine(product([own.message_to(self.name, beliefs) for own in children]), beliefs)
+        return self.combine(product([child.message_to(self.name, beliefs) for child in children]), beliefs)
 
     def draw(self, beliefs: Known, children: Sequence[Child], random: Random) -> Belief:
-        evidence = product([own.message_to(self.name, beliefs) for own in children])
+        evidence = product([child.message_to(self.name, beliefs) for child in children])
         return self.draw_given(evidence, (), beliefs, random)
 
     def steady(self) -> Self:

@@ -67,8 +67,10 @@ class Belief:
 
     def map(self, function: Callable[..., Tensor], *others: "Belief") -> Self:
         """The belief whose every tensor is `function` of that tensor in this belief and in `others`."""
-        names = [own.name for own in fields(self) if isinstance(getattr(self, own.name), Tensor)]
-        changed: Any = {name: function(*(getattr(own, name) for own in (self, *others))) for name in names}
+        names = [field.name for field in fields(self) if isinstance(getattr(self, field.name), Tensor)]
+        changed: Any = {
+            name: function(*(getattr(belief, name) for belief in (self, *others))) for name in names
+        }
         return replace(self, **changed)
 
     def take(self, rows: Any) -> Self:

@@ -31,8 +31,8 @@ class Conditional:
         """Summed to `shape`."""
         total = free.new_zeros(shape)
         for terms, sharded in self._parts():
-            own = sum((term.sum_to_size(shape) for term in terms(free)), torch.zeros_like(total))
-            total = total + (shards.total(own)[0] if sharded else own)
+            summed = sum((term.sum_to_size(shape) for term in terms(free)), torch.zeros_like(total))
+            total = total + (shards.total(summed)[0] if sharded else summed)
         return total
 
     def derivatives(self, free: Tensor, jointly: bool) -> tuple[Tensor, ...]:

@@ -68,7 +68,7 @@ class GaussianBlocks(RealBlocks):
     ) -> Belief:
         gaussian = self.message(beliefs) if evidence is None else self.message(beliefs) + evidence
         if entries:
-            root = cholesky(invert(sum((own.curvature() for own in entries), gaussian.precision)))
+            root = cholesky(invert(sum((some.curvature() for some in entries), gaussian.precision)))
             rows = slice_rows(
                 beliefs[self.name].mean.reshape(-1, self.d), root, gaussian, None, entries, random
             )

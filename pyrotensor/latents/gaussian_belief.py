@@ -128,7 +128,9 @@ def prior_moments(site: Site, beliefs: Known) -> GaussianBelief:
     """The Gaussian with the moments of a prior on all real numbers. A missing moment is 0 or 1."""
     fn, values = site.base, typical_values(beliefs, site.parents)
     try:
-        mean, variance = (own.detach().expand(site.shape) for own in replay((fn.mean, fn.variance), values))
+        mean, variance = (
+            moment.detach().expand(site.shape) for moment in replay((fn.mean, fn.variance), values)
+        )
     except NotImplementedError:
         mean = variance = torch.full(site.shape, torch.nan, dtype=torch.float64, device=site.value.device)
     if isinstance(fn, torch.distributions.MultivariateNormal) and fn.event_shape[0] == (d := site.blocks[1]):

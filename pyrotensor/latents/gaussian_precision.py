@@ -134,4 +134,4 @@ def _probe(site: Site, seed: int) -> Tensor:
 def _repeats(matrices: Tensor, parent: Tensor) -> bool:
     """Whether the parent's matrices broadcast to these."""
     pairs = zip(reversed(matrices.shape), reversed(parent.shape), strict=False)
-    return matrices.shape[-2:] == parent.shape[-2:] and all(own in (1, size) for size, own in pairs)
+    return matrices.shape[-2:] == parent.shape[-2:] and all(wanted in (1, size) for size, wanted in pairs)

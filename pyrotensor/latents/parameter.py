@@ -71,8 +71,8 @@ class ParameterBelief(Belief):
         return self.distribution().variance
 
     def distribution(self, dtype: torch.dtype = torch.float64) -> Any:
-        own = self.map(lambda part: part.to(dtype))
-        return Transformed(dist.Normal(own.loc, own.scale), own.transform)
+        converted = self.map(lambda part: part.to(dtype))
+        return Transformed(dist.Normal(converted.loc, converted.scale), converted.transform)
 
     def guide_parameters(self) -> dict[str, Tensor]:
         return {"loc": self.loc.clone(), "scale": self.scale[..., None].clone()}
@@ -198,7 +198,9 @@ class Parameters(Shared):
             value = self.transform(free)
             return [fn.log_prob(value), self.transform.log_abs_det_jacobian(free, value)]
 
-        return Conditional([own.dependence_on(self.name, beliefs) for own in children], self.transform, prior)
+        return Conditional(
+            [child.dependence_on(self.name, beliefs) for child in children], self.transform, prior
+        )
 
     def _free(self, belief: Belief) -> tuple[Tensor, Tensor]:
         """The mean and the std of u."""

@@ -149,8 +149,8 @@ class Precisions(Shared):
         return cast(PrecisionBelief, beliefs[self.name]).divergence(self.before)
 
     def natural(self, belief: Belief) -> Natural:
-        own = cast(PrecisionBelief, belief)
-        return own.shape, own.rate
+        precision = cast(PrecisionBelief, belief)
+        return precision.shape, precision.rate
 
     def from_natural(self, natural: Natural) -> Belief:
         return PrecisionBelief(*natural)

@@ -83,7 +83,7 @@ class ScalarPrior:
             )
             step = max(nodes_at_once(centre) // NODES, 1)
             pieces = (edges[first : first + step + 1] for first in range(0, len(edges) - 1, step))
-            masses = (self._masses(own, precision, shift) for own in pieces)
+            masses = (self._masses(some, precision, shift) for some in pieces)
             parts = [
                 _pooled(log_mass, torch.stack([values, free], 1), 0.0) for values, free, log_mass in masses
             ]
@@ -99,7 +99,7 @@ class ScalarPrior:
     def _masses(self, edges: Tensor, precision: Tensor, shift: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """At each node between `edges`: w, u, and the log of its share of the integral."""
         nodes, weights = (
-            own.reshape(-1, *[1] * edges.dim()) for own in gauss_legendre(NODES, edges.dtype, edges.device)
+            part.reshape(-1, *[1] * edges.dim()) for part in gauss_legendre(NODES, edges.dtype, edges.device)
         )
         widths = edges.diff(dim=0)
         free = torch.addcmul(edges[:-1], nodes, widths).flatten(0, 1)

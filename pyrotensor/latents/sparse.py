@@ -55,11 +55,13 @@ class SparseBlocks(SiteBlocks):
         super().__init__(site)
         if site.parents:
             raise unsupported(site.name, f"its {type(site.base).__name__} prior depends on another latent")
-        self.fn = with_tensors(site.base, (unbroadcast(own).double() for own in site.tensors))
+        self.fn = with_tensors(site.base, (unbroadcast(tensor).double() for tensor in site.tensors))
 
     def prior(self, beliefs: Known) -> Belief:
         nothing = self.fn.mean.new_zeros(())
-        _, mean, variance, probability = (own.expand(self.shape) for own in self.fn.tilted(nothing, nothing))
+        _, mean, variance, probability = (
+            moment.expand(self.shape) for moment in self.fn.tilted(nothing, nothing)
+        )
         covariance = GaussianBelief.independent(mean, variance, self.block_dims).covariance
         return SparseBelief(mean, covariance, probability, 1 / variance, mean / variance)
 
@@ -76,15 +78,21 @@ class SparseBlocks(SiteBlocks):
         """Every number of another family is on, or the factors would collapse."""
         if isinstance(belief, SparseBelief):
             return belief
-        own, prior = GaussianBelief.like(belief, self.block_dims), cast(SparseBelief, self.prior(beliefs))
+        gaussian, prior = (
+            GaussianBelief.like(belief, self.block_dims),
+            cast(SparseBelief, self.prior(beliefs)),
+        )
         return replace(
-            prior, mean=own.mean, covariance=own.covariance, probability=torch.full_like(own.mean, 0.99)
+            prior,
+            mean=gaussian.mean,
+            covariance=gaussian.covariance,
+            probability=torch.full_like(gaussian.mean, 0.99),
         )
 
     def take(self, rows: Tensor) -> Self:
         taken = super().take(rows)
         taken.fn = with_tensors(
-            self.fn, (take_rows(own, rows, len(self.shape)) for own in tensors_of(self.fn))
+            self.fn, (take_rows(tensor, rows, len(self.shape)) for tensor in tensors_of(self.fn))
         )
         return taken
 

@@ -94,16 +94,16 @@ class TiltedBlocks(SiteBlocks):
             )
         if self._is_own(belief):
             return belief
-        prior, own = self._scalar(beliefs), GaussianBelief.like(belief, self.block_dims)
-        own = GaussianBelief(self.bounds.inside(own.mean, own.variance), own.covariance)
-        least, precision = 1 / (settings.WIDEST_SITE * prior.moments[1]), 1 / own.variance
+        prior, gaussian = self._scalar(beliefs), GaussianBelief.like(belief, self.block_dims)
+        gaussian = GaussianBelief(self.bounds.inside(gaussian.mean, gaussian.variance), gaussian.covariance)
+        least, precision = 1 / (settings.WIDEST_SITE * prior.moments[1]), 1 / gaussian.variance
         sites = torch.minimum(1 / prior.moments[1], precision), prior.moments[0] / prior.moments[1]
         for _ in range(MATCHINGS):
-            cavity = cavity_of(own, *sites)
-            _, mean, variance = prior.tilted(*cavity, own)
+            cavity = cavity_of(gaussian, *sites)
+            _, mean, variance = prior.tilted(*cavity, gaussian)
             new = (1 / variance - cavity[0]).maximum(least).minimum(precision)
             sites = new, mean * (new + cavity[0]) - cavity[1]
-        return self._belief(own.mean, own, sites)
+        return self._belief(gaussian.mean, gaussian, sites)
 
     def summary(self, draws: Tensor, beliefs: Known) -> Belief:
         return self.matching(GaussianBelief.of_draws(draws, self.site), beliefs)
@@ -116,7 +116,7 @@ class TiltedBlocks(SiteBlocks):
         rows = torch.where(prior.bounds.contains(rows), rows, prior.moments[0]).reshape(-1, self.d)
         gaussian = evidence or self._as_message(0 * rows, 0 * rows)
         precision = gaussian.precision + prior.moments[1].reshape(-1, self.d).reciprocal().diag_embed()
-        precision = sum((own.curvature() for own in entries), precision)
+        precision = sum((some.curvature() for some in entries), precision)
         if any(prior.bounds.sides):
             precision = precision.diagonal(dim1=1, dim2=2).diag_embed()
 

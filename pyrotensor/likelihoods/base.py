@@ -35,7 +35,7 @@ class Likelihood(Declarative, abstract=True):
     def _parts(self) -> dict[str, Any]:
         """The decompositions of the further predictors, by name."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: own for name, own in values.items() if getattr(own, "_room", None) == "models"}
+        return {name: value for name, value in values.items() if getattr(value, "_room", None) == "models"}
 
     def _distribution(self, predictors: Sequence[Tensor], data: Observations) -> Any:
         """`distribution`, for a likelihood that reads the entries' labels."""

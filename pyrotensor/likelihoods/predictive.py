@@ -35,7 +35,7 @@ class Mixture:
 
     def __init__(self, parts: Any, weights: Tensor) -> None:
         self.parts, self.weights = parts, weights
-        self.means, variances = (own.expand(len(weights), -1) for own in moments_of(parts))
+        self.means, variances = (moment.expand(len(weights), -1) for moment in moments_of(parts))
         self.mean = weights @ self.means
         self.mean_variance = weights @ (self.means - self.mean).square_()
         self.variance = self.mean_variance + weights @ variances
@@ -169,7 +169,7 @@ class OverPredictor(Mixture):
     ) -> None:
         self.given, self.predictor = given, (mean, variance)
         self.others, self.shares = quadrature.grid(
-            [(own, spread.sqrt()) for own, spread in others], OTHER_NODES, mean
+            [(centre, spread.sqrt()) for centre, spread in others], OTHER_NODES, mean
         )
         nodes = torch.linspace(-7, 7, NODES, dtype=mean.dtype, device=mean.device)
         super().__init__(*self._at(nodes[:, None], (-(nodes**2) / 2).softmax(0)))
@@ -184,13 +184,15 @@ class OverPredictor(Mixture):
                 log_density, *self.predictor, evaluate=lambda _, f: log_density(f)
             ).log_evidence
 
-        each = torch.stack([log_evidence([own[k] for own in self.others]) for k in range(len(self.shares))])
+        each = torch.stack(
+            [log_evidence([other[k] for other in self.others]) for k in range(len(self.shares))]
+        )
         return (each + self.shares.log()[:, None]).logsumexp(0)
 
     def _at(self, nodes: Tensor, weights: Tensor) -> tuple[Any, Tensor]:
         """The parts and their weights, where f is `nodes` standard deviations from its mean."""
         f = (self.predictor[0] + self.predictor[1].sqrt() * nodes).repeat_interleave(len(self.shares), 0)
-        others = (own.repeat(len(nodes), 1) for own in self.others)
+        others = (other.repeat(len(nodes), 1) for other in self.others)
         return self.given(f, *others), weights.outer(self.shares).flatten()
 
     def _near(self, z: float) -> Mixture:

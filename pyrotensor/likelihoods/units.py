@@ -28,8 +28,8 @@ class Units:
         """The offset and the scale: numbers, or one of each for every entry."""
         if self.table is None:
             return self.offset, self.scale
-        own = self._rows(data)[data.index[self.by]]
-        return own[:, 0].nan_to_num(self.offset), own[:, 1].nan_to_num(self.scale)
+        rows = self._rows(data)[data.index[self.by]]
+        return rows[:, 0].nan_to_num(self.offset), rows[:, 1].nan_to_num(self.scale)
 
     @property
     def common_scale(self) -> float:

@@ -56,6 +56,6 @@ class CP(Decomposition):
         order = weight[0].argsort(descending=True, stable=True)
         std = (square - weight**2).clamp(min=0).sqrt()
         *arranged, core = (
-            own.map(lambda part: part[..., order]) for own in [*arranged, Moments(weight, std, on)]
+            moments.map(lambda part: part[..., order]) for moments in [*arranged, Moments(weight, std, on)]
         )
         return arranged, core

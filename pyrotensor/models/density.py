@@ -59,9 +59,13 @@ class Density(Joint):
     def model(self, data: Any, batch: Tensor | None = None) -> None:
         """The Pyro model. It has no likelihood: a factor scores |C - the mean of psi x psi ...|^2."""
         columns, design, pilot = self._piloted(data)
-        priors = (dist.Normal(0.0, own.rsqrt()[:, None].expand(-1, self.rank)) for own in pilot.precisions)
+        priors = (
+            dist.Normal(0.0, precisions.rsqrt()[:, None].expand(-1, self.rank))
+            for precisions in pilot.precisions
+        )
         draws = [
-            pyro.sample(factor_site(name), own.to_event(2)) for name, own in zip(columns, priors, strict=True)
+            pyro.sample(factor_site(name), prior.to_event(2))
+            for name, prior in zip(columns, priors, strict=True)
         ]
         factors = torch.stack(draws, dim=-3)
         inner = coefficients.expansion(design if batch is None else design[:, batch], factors).mean(-1)

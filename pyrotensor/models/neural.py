@@ -46,7 +46,7 @@ class Neural(Decomposition):
         layers = networks.dense_layers(len(rows), self.rank, [*self.widths, 1])
 
         def network(*operands: Tensor) -> Tensor:
-            own, weights = torch.stack(operands[: len(rows)]), operands[len(rows) :]
-            return networks.dense(weights, own, ACTIVATIONS[self.activation])
+            embeddings, weights = torch.stack(operands[: len(rows)]), operands[len(rows) :]
+            return networks.dense(weights, embeddings, ACTIVATIONS[self.activation])
 
         return entrywise(network, *rows, *networks.sample_weights(self.weights, layers, data))

@@ -22,7 +22,7 @@ def cosines(factor: Tensor, reference: Tensor) -> Tensor:
 def best_order(scores: Tensor) -> Tensor:
     """For each row of a square matrix of scores, a column of its own, such that their sum is highest."""
     flat = scores.reshape(-1, *scores.shape[-2:]).nan_to_num(0.0).cpu().numpy()
-    orders = np.stack([linear_sum_assignment(own, maximize=True)[1] for own in flat])
+    orders = np.stack([linear_sum_assignment(square, maximize=True)[1] for square in flat])
     return torch.from_numpy(orders).to(scores.device).reshape(scores.shape[:-1])
 
 
@@ -39,7 +39,7 @@ def reordering(factors: Sequence[Tensor], references: Sequence[Tensor]) -> list[
     chosen = torch.nn.functional.one_hot(best_order(each.prod(0)), each.shape[-1]).to(each)
     lengths = torch.stack([(chosen * _norms(factor)[..., None, :]).sum(-1) for factor in factors])
     growth = torch.stack(
-        [_norms(own) / length for own, length in zip(references, lengths, strict=True)]
+        [_norms(reference) / length for reference, length in zip(references, lengths, strict=True)]
     ).log()
     scales = even_signs((each * chosen).sum(-1)) * (growth - growth.mean(0)).exp()
     return list((chosen * scales[..., None]).mT)

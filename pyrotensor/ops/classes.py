@@ -23,7 +23,7 @@ class Cells:
     def __init__(self, labels: Sequence[Tensor], sizes: Sequence[int], counts: Tensor) -> None:
         self.labels, self.sizes, self.counts = labels, list(sizes), counts
         starts = [1 + sum(sizes[:k]) for k in range(len(sizes))]  # in one table, after the weights' row
-        shifted = [own + start for own, start in zip(labels, starts, strict=True)]
+        shifted = [labels + start for labels, start in zip(labels, starts, strict=True)]
         self.rows = torch.stack([torch.zeros_like(labels[0]), *shifted], dim=1)
         flat = self.rows.flatten()
         self.by_row = flat.argsort(stable=True) // self.rows.shape[1]
@@ -32,7 +32,9 @@ class Cells:
 
     def log_joint(self, logs: Tables) -> Tensor:
         """The log probability of each cell and class, (cells, classes)."""
-        return embedding_bag(self.rows, torch.cat([logs[0][None], *(own.T for own in logs[1:])]), mode="sum")
+        return embedding_bag(
+            self.rows, torch.cat([logs[0][None], *(table.T for table in logs[1:])]), mode="sum"
+        )
 
     def expected_counts(self, logs: Tables) -> tuple[Tables, float]:
         """Each cell's events shared out by responsibility and summed by label, and the log likelihood."""
@@ -53,7 +55,7 @@ class Cells:
 
     def _by_label(self, counts: Tensor) -> Tables:
         sums = embedding_bag(self.by_row, counts, self.offsets, mode="sum")
-        return [sums[0], *(own.T for own in sums[1:].split(self.sizes))]
+        return [sums[0], *(table.T for table in sums[1:].split(self.sizes))]
 
 
 def expected_logs(concentration: Tensor) -> Tensor:
@@ -66,7 +68,7 @@ def log_means(concentration: Tensor) -> Tensor:
 
 def divergence(concentration: Tensor, prior: Tensor) -> Tensor:
     """KL(Dirichlet(concentration) || Dirichlet(prior)), summed over the rows."""
-    normalisers = [own.sum(-1).lgamma().sum() - own.lgamma().sum() for own in (concentration, prior)]
+    normalisers = [table.sum(-1).lgamma().sum() - table.lgamma().sum() for table in (concentration, prior)]
     return normalisers[0] - normalisers[1] + ((concentration - prior) * expected_logs(concentration)).sum()
 
 
@@ -106,7 +108,7 @@ class Ascent:
             [*map(expected_logs if self.priors else log_means, tables)]
         )
         if self.priors is None:
-            return [own.clamp(min=LEAST) for own in counts], total
+            return [table.clamp(min=LEAST) for table in counts], total
         total -= float(sum(map(divergence, tables, self.priors)))
         return [*map(torch.add, counts, self.priors)], total
 
@@ -122,7 +124,7 @@ def best_start(
     def first() -> Ascent:
         logs = [0 * random(classes), *(random(classes, size) for size in cells.sizes)]
         counts = cells.expected_counts(logs)[0]
-        return Ascent(cells, None, [own.clamp(min=LEAST) for own in counts])
+        return Ascent(cells, None, [table.clamp(min=LEAST) for table in counts])
 
     field, steps = [first() for _ in range(starts if classes > 1 else 1)], settings.MIXTURE_FIRST_STEPS
     while classes > 1:

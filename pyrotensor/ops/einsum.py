@@ -74,11 +74,11 @@ def per_row(operands: Sequence[Operand], out: str, count: int, index: Index | No
         return result
     if wide := _wide(everything, count):
         for row, group in enumerate(wide.groups):
-            own = [op.within(wide, row) for op in operands]
+            within = [op.within(wide, row) for op in operands]
             if wide is index:
-                result[row] = per_row(own, out, len(group), None)[0]
+                result[row] = per_row(within, out, len(group), None)[0]
             else:
-                result += per_row(own, out, len(group), Index(index.rows[group], index.size))
+                result += per_row(within, out, len(group), Index(index.rows[group], index.size))
         return result
     if result.is_cpu and result.numel() > SORT_ABOVE and not any(operand.outer for operand in operands):
         operands = [replace(op, index=index.sort(op.index)) if "n" in op.axes else op for op in operands]
@@ -113,7 +113,7 @@ def _peeled(operands: Sequence[Operand], out: str, count: int) -> list[Operand] 
     kept = "".join(sorted(cores[0].axes.replace(first.axes[1], ""), key=lambda axis: axis in out))
     core = torch.einsum(",".join(op.axes for op in inner) + "->" + cores[0].axes, *(op.table for op in inner))
     table = torch.einsum(f"{first.axes},{cores[0].axes}->n{kept}", first.table, core)
-    rest = (op for op in operands if all(op is not own for own in (first, *inner)))
+    rest = (op for op in operands if all(op is not used for used in (first, *inner)))
     return [Operand(table, "n" + kept, first.index), *rest]
 
 
@@ -141,11 +141,11 @@ def _split(
 
     `inward` sums the rest over each pair's entries, and otherwise the pair's go out to the entries.
     """
-    _, own, other = first.pairs(second)
+    _, first_rows, other = first.pairs(second)
     inner, outer = [], []
     for op in operands:
         if "n" not in op.axes or (op.index in (first, second) and not op.outer):
-            inner.append(replace(op, index={first: own, second: other, None: None}[op.index]))
+            inner.append(replace(op, index={first: first_rows, second: other, None: None}[op.index]))
         else:
             outer.append(op)
     source, target = (outer, inner) if inward else (inner, outer)

@@ -94,24 +94,29 @@ def _linearise(
 ) -> tuple[Tensor, dict[int, Jacobian]]:
     leaves = {}
     for k in wanted:  # with a copy for each entry, the gradient of the sum holds each entry's own
-        own = operands[k].detach()
+        operand = operands[k].detach()
         if k in tapped:
-            leaves[k], operands[k] = own.new_zeros(()).expand(count, len(own)).requires_grad_(), own
-        elif not each[k] and count * own.numel() > MAX_DENSE:
+            leaves[k], operands[k] = (
+                operand.new_zeros(()).expand(count, len(operand)).requires_grad_(),
+                operand,
+            )
+        elif not each[k] and count * operand.numel() > MAX_DENSE:
             raise DataError(
-                f"the gradients of {count:,} entries in an operand of {own.numel():,} numbers would need "
+                f"the gradients of {count:,} entries in an operand of {operand.numel():,} numbers would need "
                 f"over {MAX_DENSE * 8 // 2**30} GiB: use it only as matrix @ vector, or take batches"
             )
         else:
-            leaves[k] = operands[k] = (own if each[k] else own.expand(count, *own.shape)).requires_grad_()
+            leaves[k] = operands[k] = (
+                operand if each[k] else operand.expand(count, *operand.shape)
+            ).requires_grad_()
             each[k] = True
 
-    def one(zeros: dict[int, Tensor], *own: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
-        with _Taps({k: own[k] for k in tapped}, zeros) as taps:
-            return function(*own).reshape(()), taps.vectors
+    def one(zeros: dict[int, Tensor], *operands: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
+        with _Taps({k: operands[k] for k in tapped}, zeros) as taps:
+            return function(*operands).reshape(()), taps.vectors
 
     with torch.enable_grad():
-        axes = 0, *(0 if own else None for own in each)
+        axes = 0, *(0 if split_up else None for split_up in each)
         values, vectors = torch.vmap(one, axes)({k: leaves[k] for k in tapped}, *operands)
         gradients = torch.autograd.grad(values.sum(), list(leaves.values()), materialize_grads=True)
     jacobians = {}

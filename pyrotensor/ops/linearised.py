@@ -29,16 +29,16 @@ class Curve:
         self, blocks: Mapping[str, Block], count: int, own_rows: Container[str] = ()
     ) -> tuple[list[Tensor], list[bool]]:
         """The blocks' means, and for each whether every entry has its own."""
-        own = [blocks[name] for name in self.names]
+        read = [blocks[name] for name in self.names]
         each = [
             b.index is not None or b.widening is not None or name in own_rows
-            for name, b in zip(self.names, own, strict=True)
+            for name, b in zip(self.names, read, strict=True)
         ]
         return [
             entry_means(block).expand(count, -1).reshape(count, *shape)
             if split
             else block.mean.reshape(shape)
-            for block, shape, split in zip(own, self.shapes, each, strict=True)
+            for block, shape, split in zip(read, self.shapes, each, strict=True)
         ], each
 
     def values(self, blocks: Mapping[str, Block], count: int, moves: Mapping[str, Tensor]) -> Tensor:
@@ -48,7 +48,7 @@ class Curve:
             x + moves[name].reshape(x.shape) if name in moves else x
             for name, x in zip(self.names, operands, strict=True)
         ]
-        values = torch.vmap(self.function, tuple(0 if own else None for own in each))(*moved)
+        values = torch.vmap(self.function, tuple(0 if split else None for split in each))(*moved)
         return self.weights * values.reshape(count)
 
 
@@ -65,13 +65,13 @@ class Tangent:
         self.slopes: dict[str, Tensor] = {}
         self.of_weights: dict[str, Jacobian] = {}
         for curve in curves:
-            own, (operands, each) = [blocks[name] for name in curve.names], curve.operands(blocks, count)
-            wanted = [k for k, block in enumerate(own) if block.covariance is not None]
+            read, (operands, each) = [blocks[name] for name in curve.names], curve.operands(blocks, count)
+            wanted = [k for k, block in enumerate(read) if block.covariance is not None]
             values, jacobians = linearise(curve.function, operands, each, wanted)
             self.value = self.value + curve.weights * values
             for k, jacobian in jacobians.items():
                 name, weights = curve.names[k], curve.weights.reshape(-1, 1)
-                if is_network_weights(own[k]):
+                if is_network_weights(read[k]):
                     self.of_weights[name] = Jacobian(weights * jacobian.left, jacobian.right)
                 else:
                     self.slopes[name] = weights * jacobian.dense() + self.slopes.get(name, 0)
@@ -84,7 +84,7 @@ class Tangent:
 class Linearised(Predictor):
     """f = offset + `terms` + `curves`. A curve is taken as linear, around each entry's own means.
 
-    `undone` is added to the mean. It makes a cavity of a network's weights, which keep no site for each entry.
+    `undone` is added to the mean. It makes a cavity of a network's weights, which keep no sites.
     """
 
     def __init__(
@@ -100,7 +100,9 @@ class Linearised(Predictor):
     def tangent(self) -> Tangent:
         if self._tangent is None:
             self._tangent, self._spreads = Tangent(self.curves, self.blocks, self.count), {}
-            if not all(own.isfinite().all() for own in [self._tangent.value, *self._tangent.slopes.values()]):
+            if not all(
+                part.isfinite().all() for part in [self._tangent.value, *self._tangent.slopes.values()]
+            ):
                 names = ", ".join(map(repr, [*self._tangent.slopes, *self._tangent.of_weights]))
                 raise DataError(f"the function of {names} has no finite value or slope at their means")
         return self._tangent
@@ -109,7 +111,9 @@ class Linearised(Predictor):
         old, tangent = self.blocks[name], self._tangent
         super().replace(name, block)
         self._spreads = {
-            own: spread for own, spread in self._spreads.items() if own != name and not self._in_terms(own)
+            operand: spread
+            for operand, spread in self._spreads.items()
+            if operand != name and not self._in_terms(operand)
         }
         if tangent is not None and name in tangent.slopes and self.keeps_tangent:
             tangent.value = tangent.value + dot(tangent.slopes[name], entry_means(block) - entry_means(old))

@@ -72,8 +72,8 @@ class Index:
         """Each entry's number among the distinct pairs of rows, and each pair's row here and in `other`."""
         if other not in self._pairs:
             codes, rows = (self.rows * other.size + other.rows).unique(return_inverse=True)
-            own, others = Index(codes // other.size, self.size), Index(codes % other.size, other.size)
-            self._pairs[other] = Index(rows, len(codes)), own, others
+            mine, others = Index(codes // other.size, self.size), Index(codes % other.size, other.size)
+            self._pairs[other] = Index(rows, len(codes)), mine, others
         return self._pairs[other]
 
     def sort(self, other: "Index | None") -> "Index":
@@ -137,5 +137,5 @@ class Operand:
             return Operand(self.table[entries], self.axes)
         if self.index is index and not self.outer:
             return Operand(self.table[row], self.axes[1:])
-        own = Index(self.index.rows[entries], self.index.size)
-        return Operand(self.table, self.axes, own, tuple(vectors[entries] for vectors in self.outer))
+        within = Index(self.index.rows[entries], self.index.size)
+        return Operand(self.table, self.axes, within, tuple(vectors[entries] for vectors in self.outer))

@@ -111,7 +111,9 @@ class Predictor:
 
     def _covariance(self, term: Term, other: Term) -> Tensor:
         if (term, other) not in self._covariances:
-            products = (per_entry(own, "", self.count) for own in pair_summands(term, other, self.blocks))
+            products = (
+                per_entry(product, "", self.count) for product in pair_summands(term, other, self.blocks)
+            )
             total = reduce(Tensor.add_, products)
             self._covariances[term, other] = total.addcmul_(self._mean(term), self._mean(other), value=-1)
         return self._covariances[term, other]

@@ -49,9 +49,9 @@ def grid(normals: Sequence[tuple[Tensor, Tensor]], count: int, like: Tensor) -> 
     if not normals:
         return [], like.new_ones(1)
     rule = gauss_hermite(count if len(normals) == 1 else 3, like.dtype, like.device)
-    nodes, weights = (torch.cartesian_prod(*[own] * len(normals)).reshape(-1, len(normals)) for own in rule)
+    nodes, weights = (torch.cartesian_prod(*[part] * len(normals)).reshape(-1, len(normals)) for part in rule)
     return [
-        mean + std * own[:, None] for (mean, std), own in zip(normals, nodes.T, strict=True)
+        mean + std * node[:, None] for (mean, std), node in zip(normals, nodes.T, strict=True)
     ], weights.prod(1)
 
 

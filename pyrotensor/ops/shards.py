@@ -43,7 +43,7 @@ def total(*parts: Tensor) -> tuple[Tensor, ...]:
     flat = torch.cat([part.flatten() for part in parts])
     group.all_reduce(flat)
     sums = flat.split([part.numel() for part in parts])
-    return tuple(own.reshape(part.shape) for own, part in zip(sums, parts, strict=True))
+    return tuple(summed.reshape(part.shape) for summed, part in zip(sums, parts, strict=True))
 
 
 def each(value: Any) -> list[Any]:
@@ -55,20 +55,20 @@ def each(value: Any) -> list[Any]:
     return values
 
 
-def count(own: int) -> int:
-    return sum(each(own))
+def count(number: int) -> int:
+    return sum(each(number))
 
 
-def joined(own: Tensor) -> Tensor:
+def joined(tensor: Tensor) -> Tensor:
     """Every process's tensor, end to end along the last axis."""
-    return torch.cat(each(own.cpu()), -1).to(own.device) if active() else own
+    return torch.cat(each(tensor.cpu()), -1).to(tensor.device) if active() else tensor
 
 
-def first(own: Tensor) -> Tensor:
+def first(tensor: Tensor) -> Tensor:
     """The first process's tensor. A choice made from it cannot differ between processes by rounding."""
     if active():
-        group.broadcast(own := own.clone(memory_format=torch.contiguous_format), 0)
-    return own
+        group.broadcast(tensor := tensor.clone(memory_format=torch.contiguous_format), 0)
+    return tensor
 
 
 def moments(values: Tensor) -> tuple[float, float]:

@@ -71,24 +71,25 @@ def slice_rows(
 
     Their density is the product of `gaussian`, of the prior and of the entries' likelihoods.
     """
-    predictors = [own.f for own in entries]
+    predictors = [some.f for some in entries]
     readers = [
-        torch.zeros_like(own.f, dtype=torch.long) if own.rows is None else own.rows.rows for own in entries
+        torch.zeros_like(some.f, dtype=torch.long) if some.rows is None else some.rows.rows
+        for some in entries
     ]
 
     def log_density(moves: Tensor) -> Tensor:
         total = moves * (slope - moves * curvature / 2)
         if log_prior is not None:
             total += log_prior(rows + moves[..., None] * direction)
-        for own, f, rise, row in zip(entries, predictors, rises, readers, strict=True):
-            each = at_each(own.log_likelihood, torch.addcmul(f, moves[:, row], rise))
+        for some, f, rise, row in zip(entries, predictors, rises, readers, strict=True):
+            each = at_each(some.log_likelihood, torch.addcmul(f, moves[:, row], rise))
             total += shards.total(torch.zeros_like(total).index_add_(1, row, each))[0]
         return total
 
     for direction in directions.unbind(-1):
         pull = matvec(gaussian.precision, direction)
         slope, curvature = dot(direction, gaussian.shift) - dot(pull, rows), dot(pull, direction)
-        rises = [dot(own.gradient, direction[row]) for own, row in zip(entries, readers, strict=True)]
+        rises = [dot(some.gradient, direction[row]) for some, row in zip(entries, readers, strict=True)]
         move = slice_step(log_density, torch.full_like(slope, WIDTH), random, CANDIDATES)
         rows = rows + move[:, None] * direction
         predictors = [f + move[row] * rise for f, rise, row in zip(predictors, rises, readers, strict=True)]

@@ -31,9 +31,13 @@ def by_name(posteriors: Any, of_entries: bool = False) -> dict[Any, Any]:
         if isinstance(posteriors, Mapping)
         else {getattr(posteriors, "method", ""): posteriors}
     )
-    for own in named.values() or [named]:
-        if not isinstance(own, Posterior) or (of_entries and own.model._takes_frames):
-            what = f"that of {own.model!r}" if isinstance(own, Posterior) else type(own).__name__
+    for posterior in named.values() or [named]:
+        if not isinstance(posterior, Posterior) or (of_entries and posterior.model._takes_frames):
+            what = (
+                f"that of {posterior.model!r}"
+                if isinstance(posterior, Posterior)
+                else type(posterior).__name__
+            )
             raise DataError(
                 f"this plot draws the posterior of a table of entries, or a dict of them, not {what}"
             )

@@ -128,8 +128,8 @@ def _rows_of(
         rows.index[mode].numpy() == locate(rows.labels[mode], as_index([label]))[0]
         for mode, label in labels.items()
     ]
-    own = np.all(matches, 0)
-    return np.asarray(rows.times)[own], rows.values.numpy()[own]
+    matching = np.all(matches, 0)
+    return np.asarray(rows.times)[matching], rows.values.numpy()[matching]
 
 
 def _axis(times: pd.Index) -> pd.Index:

@@ -30,7 +30,7 @@ def graphical_model(model: Decomposition, data: Any) -> Any:
         text = "\n".join([plain(name).replace(".", "\n."), type(site.base).__name__, shape]).strip()
         style = {"boxstyle": "round,pad=0.4", "facecolor": "0.85" if name in reader.observed else "white"}
         boxes[name] = axes.text(*places[name], text, ha="center", va="center", size=8, bbox=style)
-    for name, parent in ((name, parent) for name, own in parents.items() for parent in own):
+    for name, parent in ((name, parent) for name, above in parents.items() for parent in above):
         arrow = {"arrowstyle": "-|>", "color": "0.4", "patchB": boxes[name].get_bbox_patch()}
         axes.annotate("", places[name], places[parent], arrowprops=arrow, zorder=1)
     axes.set(xlim=(-0.6, width - 0.4), ylim=(-0.5, height - 0.5))
@@ -47,8 +47,8 @@ def _layout(parents: Parents) -> dict[str, tuple[float, int]]:
     columns: dict[str, float] = {}
 
     def place(name: str) -> float:
-        own = [place(parent) for parent in parents[name] if parent not in columns]
-        columns[name] = fmean(own) if own else max(columns.values(), default=-1) // 1 + 1
+        places_above = [place(parent) for parent in parents[name] if parent not in columns]
+        columns[name] = fmean(places_above) if places_above else max(columns.values(), default=-1) // 1 + 1
         return columns[name]
 
     for name in (name for name in parents if not levels[name]):

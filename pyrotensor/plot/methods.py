@@ -18,7 +18,9 @@ DRAWS = 2000
 def error_over_time(posteriors: Any) -> Any:
     """The error on the `validation` rows that `pt.fit` was given, against seconds, for a dict of fits."""
     named = by_name(posteriors)
-    curves = [own.history.filter(regex="^(seconds|validation_.*)$").dropna() for own in named.values()]
+    curves = [
+        posterior.history.filter(regex="^(seconds|validation_.*)$").dropna() for posterior in named.values()
+    ]
     if len({tuple(curve) for curve in curves}) > 1 or curves[0].shape[1] < 2:
         raise DataError("error_over_time needs fits that all had validation= rows, of one kind")
     figure, (axes,) = subplots()
@@ -28,7 +30,7 @@ def error_over_time(posteriors: Any) -> Any:
     best = values.max() if name.endswith("auc") else values.min()
     reach = max(
         2 * abs(np.median(values) - best),
-        *(1.2 * abs(own.iloc[-1, 1] - best) for own in curves),
+        *(1.2 * abs(curve.iloc[-1, 1] - best) for curve in curves),
         abs(best) / 10,
     )
     near = values[abs(values - best) <= reach]  # a first step can be far off
@@ -46,11 +48,11 @@ def calibration(posteriors: Any, rows: Rows) -> Any:
     """
     named = by_name(posteriors, of_entries=True)
     figure, (axes,) = subplots(width=5, height=4.8)
-    for own in named.values():
-        data = read_rows(own._fitted, rows, with_values=True)
+    for posterior in named.values():
+        data = read_rows(posterior._fitted, rows, with_values=True)
         values = data.values.cpu().numpy()
-        if yes_no := own._is_yes_no(data):
-            mean = own.predict(data)["mean"].to_numpy()
+        if yes_no := posterior._is_yes_no(data):
+            mean = posterior.predict(data)["mean"].to_numpy()
             bins = np.array_split(mean.argsort(), min(BINS, len(mean)))
             axes.plot(
                 [mean[some].mean() for some in bins],
@@ -58,7 +60,7 @@ def calibration(posteriors: Any, rows: Rows) -> Any:
                 marker="o",
             )
         else:
-            bands = (own.predict(data, level) for level in LEVELS)
+            bands = (posterior.predict(data, level) for level in LEVELS)
             axes.plot(
                 LEVELS, [((b["lower"] <= values) & (values <= b["upper"])).mean() for b in bands], marker="o"
             )
@@ -86,19 +88,19 @@ def against_sampler(posteriors: Any, sampler: Posterior, rows: Rows, shown: int 
     picked = data._take(truth.argsort()[((np.arange(count) + 0.5) / count * len(data)).astype(int)])
     draws = sampler._by_chain(picked).reshape(-1, count)
     figure, (*panels, last) = subplots(count + 1, width=3.1 * (count + 1), height=3.4)
-    others = [own.sample(picked, DRAWS, "mean") for own in named.values()]
+    others = [posterior.sample(picked, DRAWS, "mean") for posterior in named.values()]
     for k, (axes, labels) in enumerate(
         zip(panels, picked.to_frame()[list(data.modes)].to_numpy(), strict=True)
     ):
         axes.hist(draws[:, k], bins=25, density=True, color="0.8")
-        for own in (own[:, k] for own in others):
-            low, high = np.quantile(np.r_[own, draws[:, k]], [0.001, 0.999])
+        for column in (sampled[:, k] for sampled in others):
+            low, high = np.quantile(np.r_[column, draws[:, k]], [0.001, 0.999])
             ticks = np.linspace(low, high, 200)
-            axes.plot(ticks, gaussian_kde(own)(ticks) if np.ptp(own) else np.nan * ticks)
+            axes.plot(ticks, gaussian_kde(column)(ticks) if np.ptp(column) else np.nan * ticks)
         axes.set(xlabel=f"mean {plain(sampler._last.value)}", yticks=[])
         axes.set_title(plain(", ".join(map(str, labels))), fontsize="medium")
-    for own in named.values():
-        last.plot(truth, own.predict(data)["mean_std"], ".", markersize=3, alpha=0.6)
+    for column in named.values():
+        last.plot(truth, column.predict(data)["mean_std"], ".", markersize=3, alpha=0.6)
     legend(panels[0], named)
     last.axline((0, 0), slope=1, color="0.6", linestyle=":")
     last.set(xlabel=f"mean_std under {sampler.method}", ylabel="under each other fit")

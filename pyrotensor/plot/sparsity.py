@@ -57,9 +57,10 @@ def weights(posterior: Posterior) -> Any:
     by_name(posterior, of_entries=True)
     layers = posterior.weights()
     shown = [
-        np.ma.masked_where(~own.selected if isinstance(own, Selection) else False, own.mean) for own in layers
+        np.ma.masked_where(~layer.selected if isinstance(layer, Selection) else False, layer.mean)
+        for layer in layers
     ]
-    limit = np.quantile(np.abs(np.concatenate([own.mean.ravel() for own in layers])), 0.99)
+    limit = np.quantile(np.abs(np.concatenate([layer.mean.ravel() for layer in layers])), 0.99)
     figure, row = subplots(len(layers), width=3.2 * len(layers) + 1, height=3.8)
     for k, (axes, layer) in enumerate(zip(row, shown, strict=True)):
         image = axes.imshow(

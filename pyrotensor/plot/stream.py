@@ -19,12 +19,12 @@ def running_error(posteriors: Posterior | Mapping[Any, Posterior]) -> Any:
     gives a line for each name. Small batches are pooled.
     """
     named = posteriors if isinstance(posteriors, Mapping) else {type(posteriors.model).__name__: posteriors}
-    if not named or any("nll" not in own.history for own in named.values()):
+    if not named or any("nll" not in posterior.history for posterior in named.values()):
         raise DataError("a running error needs a posterior that has taken in batches, by adf or update")
-    squared = all("rmse" in own.history for own in named.values())
+    squared = all("rmse" in posterior.history for posterior in named.values())
     figure, (axes,) = subplots()
-    for own in named.values():
-        batches = own.history.dropna(subset="nll")
+    for fit in named.values():
+        batches = fit.history.dropna(subset="nll")
         errors = batches["rmse"] ** 2 if squared else batches["nll"]
         pool, sizes = np.arange(len(batches)) * POINTS // len(batches), batches["size"]
         pooled = (errors * sizes).groupby(pool).sum() / sizes.groupby(pool).sum()

@@ -80,7 +80,7 @@ class ClassPosterior(Posterior):
         likeliest = {mode: self.factor(mode).mean.idxmax() for mode in self._fitted.labels}
         return [
             f"  class {k}: {weight:.1%}, most often "
-            + ", ".join(f"{mode} {own[k]}" for mode, own in likeliest.items())
+            + ", ".join(f"{mode} {labels[k]}" for mode, labels in likeliest.items())
             for k, weight in enumerate(self.core().mean)
         ]
 

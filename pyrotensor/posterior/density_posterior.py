@@ -34,8 +34,11 @@ class DensityPosterior(Marginal, Posterior):  # type: ignore[misc]
         """Frames with a row for each basis function. Columns have unit norm, and are sorted by `core()`."""
         if column not in self.columns:
             raise unknown("column", column, self.columns)
-        own, index = self._arranged()[0][self.columns.index(column)], self._fit.labels[column].rename(column)
-        return Summary(*(pd.DataFrame(part[0].cpu().numpy(), index) for part in own[:2]))
+        moments, index = (
+            self._arranged()[0][self.columns.index(column)],
+            self._fit.labels[column].rename(column),
+        )
+        return Summary(*(pd.DataFrame(part[0].cpu().numpy(), index) for part in moments[:2]))
 
     def core(self) -> Summary:  # type: ignore[override]
         """Arrays of the components' weights in the tensor of coefficients."""
@@ -64,7 +67,8 @@ class DensityPosterior(Marginal, Posterior):  # type: ignore[misc]
     def _described(self) -> list[str]:
         mean, covariance = self.moments()
         lines = [
-            f"  {name}: mean {own:.4g}, std {covariance[name][name] ** 0.5:.4g}" for name, own in mean.items()
+            f"  {name}: mean {value:.4g}, std {covariance[name][name] ** 0.5:.4g}"
+            for name, value in mean.items()
         ]
         return [*lines, f"  mass below zero: {self.negative_mass:.3f}"]
 

@@ -41,7 +41,7 @@ def describe(posterior: Any) -> list[str]:
         lines.append(f"  core: {text}")
     if weights_site(0) in fitted.beliefs:
         layers = posterior.weights()
-        lines.append(f"  layers: {', '.join(' x '.join(map(str, own.mean.shape)) for own in layers)}")
-        if selected := [own.selected.ravel() for own in layers if isinstance(own, Selection)]:
+        lines.append(f"  layers: {', '.join(' x '.join(map(str, layer.mean.shape)) for layer in layers)}")
+        if selected := [layer.selected.ravel() for layer in layers if isinstance(layer, Selection)]:
             lines.append(f"  switched off: {1 - np.concatenate(selected).mean():.0%} of the weights")
     return lines

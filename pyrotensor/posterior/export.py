@@ -29,8 +29,8 @@ def to_tensorly(posterior: Any, biases: bool) -> Any:
     else:
         units, biased = fitted.units, model.bias is not False
         at = 0 if units.table is None else modes.index(units.by)
-        own = units.of(grid(fitted, {modes[at]: fitted.labels[modes[at]]}, None))
-        centre, scale = (torch.as_tensor(part, dtype=torch.float64).cpu().numpy() for part in own)
+        label_units = units.of(grid(fitted, {modes[at]: fitted.labels[modes[at]]}, None))
+        centre, scale = (torch.as_tensor(part, dtype=torch.float64).cpu().numpy() for part in label_units)
         scale = scale / units.common_scale  # what the core does not hold already
         if biases and (biased or units.table is not None):
             offsets = [
@@ -47,10 +47,10 @@ def to_tensorly(posterior: Any, biases: bool) -> Any:
 
 def _cp_with(weights: np.ndarray, factors: list[np.ndarray], offsets: list[np.ndarray]) -> Any:
     """One more component for each mode: its offsets, times ones."""
-    own = np.eye(len(factors), dtype=bool)
+    identity = np.eye(len(factors), dtype=bool)
     wider = [
         np.c_[factor, np.where(mine, offset[:, None], 1.0)]
-        for factor, offset, mine in zip(factors, offsets, own, strict=True)
+        for factor, offset, mine in zip(factors, offsets, identity, strict=True)
     ]
     return np.r_[weights, np.ones(len(factors))], wider
 
@@ -59,7 +59,9 @@ def _tucker_with(core: np.ndarray, factors: list[np.ndarray], offsets: list[np.n
     """Two more columns for each mode: ones, and its offsets."""
     core = np.pad(core, (0, 2))
     core[tuple(np.eye(core.ndim, dtype=int) - 2)] = 1.0
-    return core, [np.c_[factor, np.ones(len(own)), own] for factor, own in zip(factors, offsets, strict=True)]
+    return core, [
+        np.c_[factor, np.ones(len(offset)), offset] for factor, offset in zip(factors, offsets, strict=True)
+    ]
 
 
 def to_arviz(posterior: Any, rows: Observations | None, valued: bool, count: int, seed: int) -> Any:
@@ -69,15 +71,15 @@ def to_arviz(posterior: Any, rows: Observations | None, valued: bool, count: int
     fitted = posterior._fitted
     with Isolated(seed, fitted.device):
         draws = _site_draws(fitted, count)
-    labels = {str(mode): own for mode, own in fitted.labels.items()}
+    labels = {str(mode): known for mode, known in fitted.labels.items()}
     modes = {site(mode): str(mode) for mode in fitted.labels for site in (factor_site, bias_site)}
     variables = {}
-    for name, own in draws.items():
-        axes = [f"{name}_{k}" for k in range(own.dim() - 2)]
+    for name, table in draws.items():
+        axes = [f"{name}_{k}" for k in range(table.dim() - 2)]
         at = -1 if fitted.model._kind == "classes" else 0
         if name in modes and not fitted.beliefs[name].over_time:
             axes[at] = f"{modes[name]}_label"
-        variables[name] = (["chain", "draw", *axes], own.double().cpu().numpy())
+        variables[name] = (["chain", "draw", *axes], table.double().cpu().numpy())
     groups, each = {"posterior": variables}, ["chain", "draw", "row"]
     if rows is not None and fitted.sampled:
         variables["mean"] = (each, posterior._by_chain(rows))
@@ -90,10 +92,10 @@ def to_arviz(posterior: Any, rows: Observations | None, valued: bool, count: int
         variables["mean"] = (each, posterior.sample(rows, count, "mean", seed)[None])
     chains, length = next(iter(draws.values())).shape[:2]
     steps = {"chain": np.arange(chains), "draw": np.arange(length)}
-    tree = {name: xarray.Dataset(own, steps) for name, own in groups.items()}
+    tree = {name: xarray.Dataset(group, steps) for name, group in groups.items()}
     named = {
-        f"{mode}_label": own.to_numpy()
-        for mode, own in labels.items()
+        f"{mode}_label": known.to_numpy()
+        for mode, known in labels.items()
         if f"{mode}_label" in tree["posterior"].dims
     }
     whole = xarray.DataTree.from_dict(tree | {"posterior": tree["posterior"].assign_coords(named)})
@@ -106,9 +108,13 @@ def _site_draws(fitted: Any, count: int) -> dict[str, torch.Tensor]:
         return {name: belief.distribution().sample((1, count)) for name, belief in fitted.beliefs.items()}
     draws = fitted.sampled.draws
     if fitted.model._kind == "classes":
-        return {name: DirichletBelief(own.double()).distribution().sample() for name, own in draws.items()}
-    query = Query(fitted, grid(fitted, {mode: own[:1] for mode, own in fitted.labels.items()}, fitted.latest))
-    moved = aligned(
-        {name: own.flatten(0, 1) for name, own in draws.items()}, query.terms(), query.known.latents
+        return {
+            name: DirichletBelief(table.double()).distribution().sample() for name, table in draws.items()
+        }
+    query = Query(
+        fitted, grid(fitted, {mode: known[:1] for mode, known in fitted.labels.items()}, fitted.latest)
     )
-    return draws | {name: own.reshape(draws[name].shape) for name, own in moved.items()}
+    moved = aligned(
+        {name: table.flatten(0, 1) for name, table in draws.items()}, query.terms(), query.known.latents
+    )
+    return draws | {name: table.reshape(draws[name].shape) for name, table in moved.items()}

@@ -62,7 +62,7 @@ class Fitted:
             units=units,
             entries=shards.count(len(data)),
             beliefs={},
-            empty={mode: own.cpu() == 0 for mode, own in zip(data.size, counts, strict=True)},
+            empty={mode: counts.cpu() == 0 for mode, counts in zip(data.size, counts, strict=True)},
             options=method if isinstance(method, ADF) else ADF(),
             stream=None,
             opening=Opening.of(data) if opens else None,
@@ -100,12 +100,12 @@ class Fitted:
         return torch.tensor(self.seen[1:], dtype=torch.float64, device=self.device)
 
     def copy(self) -> "Fitted":
-        empty = {mode: own.clone() for mode, own in self.empty.items()}
+        empty = {mode: empty.clone() for mode, empty in self.empty.items()}
         return replace(self, empty=empty, stream=self.stream and self.stream.copy())
 
     def to(self, device: torch.device) -> "Fitted":
         """A fit that has no stream, on a device."""
-        beliefs = {name: own.map(lambda part: part.to(device)) for name, own in self.beliefs.items()}
+        beliefs = {name: belief.map(lambda part: part.to(device)) for name, belief in self.beliefs.items()}
         sampled = self.sampled and replace(
             self.sampled, draws={n: x.to(device) for n, x in self.sampled.draws.items()}
         )

@@ -73,9 +73,9 @@ def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
         except UnsupportedError as error:
             raise support.explained(error, "adf", reader) from None
         beliefs |= {name: graph.blocks[name].matching(beliefs[name], beliefs) for name in batch.rows}
-        batch.free = {name: own for name, own in _free(batch, fitted, data).items() if own.any()}
+        batch.free = {name: free for name, free in _free(batch, fitted, data).items() if free.any()}
         batch.operands, batch.parents = (
-            [n for n in own if n in batch.free] for own in (batch.operands, batch.parents)
+            [n for n in names if n in batch.free] for names in (batch.operands, batch.parents)
         )
         learned = _sweeps(batch, beliefs)
         for name in batch.free:
@@ -99,9 +99,9 @@ def _free(batch: Batch, fitted: Fitted, data: Observations) -> dict[str, Tensor]
         else:
             continue
         free[name] = (labels >= len(fitted.beliefs[name].mean)).any(1) & (name in batch.rows)
-        for own, mode in zip(labels.T, modes, strict=False):
-            empty = fitted.empty[mode].nonzero()[:, 0].to(own)
-            free[name] |= torch.isin(own, empty) | (own >= len(fitted.labels[mode]))
+        for column, mode in zip(labels.T, modes, strict=False):
+            empty = fitted.empty[mode].nonzero()[:, 0].to(column)
+            free[name] |= torch.isin(column, empty) | (column >= len(fitted.labels[mode]))
     return free
 
 
@@ -133,28 +133,30 @@ def _kept(name: str, batch: _Frozen, learned: Belief, before: Belief, fitted: Fi
 def _with_new_rows(sampled: Sampled, batch: _Frozen, beliefs: Known) -> Sampled:
     """With a row for each new label in the summary, and in each draw."""
     draws, summary = {}, dict(sampled.summary)
-    for name, own in sampled.draws.items():
-        whole, draws[name] = beliefs[name], own.flatten(0, 1)
-        if name in batch.free or whole.mean.shape != own.shape[2:]:
-            rows = torch.arange(len(whole.mean), device=own.device)
-            changed = rows >= own.shape[2]
+    for name, stored in sampled.draws.items():
+        whole, draws[name] = beliefs[name], stored.flatten(0, 1)
+        if name in batch.free or whole.mean.shape != stored.shape[2:]:
+            rows = torch.arange(len(whole.mean), device=stored.device)
+            changed = rows >= stored.shape[2]
             if name in batch.free:
                 changed[batch.rows.get(name, rows)[batch.free[name]]] = True
-            draws[name] = draws[name][:, rows.clamp(max=own.shape[2] - 1)]
-            source = torch.where(changed, own.shape[2] + rows, rows)
+            draws[name] = draws[name][:, rows.clamp(max=stored.shape[2] - 1)]
+            source = torch.where(changed, stored.shape[2] + rows, rows)
             summary[name] = summary[name].extended(whole).take(source)
             if changed.any():
                 new = whole.take(changed).distribution().sample((len(draws[name]),))
                 draws[name][:, changed] = new.float()
-    return Sampled({n: own.unflatten(0, sampled.draws[n].shape[:2]) for n, own in draws.items()}, summary)
+    return Sampled({n: table.unflatten(0, sampled.draws[n].shape[:2]) for n, table in draws.items()}, summary)
 
 
 def _redrawn(sampled: Sampled, batch: _Frozen, beliefs: Known) -> Sampled:
     """Each draw has a basis of its own, so the new rows are learned and drawn under each, in place."""
-    draws = {name: own.flatten(0, 1) for name, own in sampled.draws.items()}
+    draws = {name: table.flatten(0, 1) for name, table in sampled.draws.items()}
     for k in range(len(next(iter(draws.values())))) if batch.operands else ():
         _sweeps(
-            batch, {name: beliefs[name].drawn(own[k].double()) for name, own in draws.items()}, DRAW_TOLERANCE
+            batch,
+            {name: beliefs[name].drawn(table[k].double()) for name, table in draws.items()},
+            DRAW_TOLERANCE,
         )
         for name in batch.operands:
             free = batch.free[name]
@@ -162,7 +164,7 @@ def _redrawn(sampled: Sampled, batch: _Frozen, beliefs: Known) -> Sampled:
                 batch.moved[name].take(free).distribution().sample().float()
             )
     return Sampled(
-        {n: own.unflatten(0, sampled.draws[n].shape[:2]) for n, own in draws.items()}, sampled.summary
+        {n: table.unflatten(0, sampled.draws[n].shape[:2]) for n, table in draws.items()}, sampled.summary
     )
 
 

@@ -130,6 +130,8 @@ class Marginal:
 
     def _chunks(self, rows: pd.DataFrame) -> Iterator[Tensor]:
         points = read_points(rows, self.columns)
-        for name, own in zip(self.columns, points.T, strict=True):
-            columns.refuse(rows[name], np.isnan(own), "the value is missing; marginal() leaves a column out")
+        for name, column in zip(self.columns, points.T, strict=True):
+            columns.refuse(
+                rows[name], np.isnan(column), "the value is missing; marginal() leaves a column out"
+            )
         return iter(rescaled(torch.from_numpy(points).to(self._bounds), self._bounds).split(CHUNK))

@@ -34,10 +34,10 @@ def align(fit: Posterior, reference: Posterior | Mapping[Hashable, Any]) -> Alig
     `reference` is another fit, of no higher rank, or a dict of frames or arrays by mode, such as a planted
     truth. Two modes do not identify the components, so equal matrices can score low.
     """
-    own, theirs = _factors(fit), reference if isinstance(reference, Mapping) else _means(_factors(reference))
-    if set(own) != set(theirs):
-        raise DataError(f"the fit has the modes {list(own)}, and the reference has {list(theirs)}")
-    pairs = [_shared_rows(own[mode].mean, theirs[mode], mode) for mode in own]
+    ours, theirs = _factors(fit), reference if isinstance(reference, Mapping) else _means(_factors(reference))
+    if set(ours) != set(theirs):
+        raise DataError(f"the fit has the modes {list(ours)}, and the reference has {list(theirs)}")
+    pairs = [_shared_rows(ours[mode].mean, theirs[mode], mode) for mode in ours]
     rank, wanted = pairs[0][0].shape[1], {known.shape[1] for _, known in pairs}
     if len(wanted) > 1 or (count := min(wanted)) > rank:
         raise DataError(
@@ -55,7 +55,7 @@ def align(fit: Posterior, reference: Posterior | Mapping[Hashable, Any]) -> Alig
                 for part, by in zip(summary[:2], (scale, abs(scale)), strict=True)
             )
         )
-        for (mode, summary), scale in zip(own.items(), scales, strict=True)
+        for (mode, summary), scale in zip(ours.items(), scales, strict=True)
     }
     scores, weights = matched.prod(0).numpy(), fit.core().mean[order.numpy()] / scales.prod(0)
     return Alignment(float(scores.mean()), scores, order.numpy(), factors, weights)
@@ -72,13 +72,13 @@ def _means(factors: Mapping[Hashable, Summary]) -> dict[Hashable, pd.DataFrame]:
     return {mode: summary.mean for mode, summary in factors.items()}
 
 
-def _shared_rows(own: pd.DataFrame, known: Any, mode: Hashable) -> tuple[torch.Tensor, torch.Tensor]:
+def _shared_rows(ours: pd.DataFrame, known: Any, mode: Hashable) -> tuple[torch.Tensor, torch.Tensor]:
     if not isinstance(known, pd.DataFrame):
-        if np.ndim(known) != 2 or len(known) != len(own):
-            raise DataError(f"an array for mode {mode!r} needs a row for each of its {len(own):,} labels")
-        known = pd.DataFrame(np.asarray(known), own.index)
-    position = locate(own.index, known.index)
+        if np.ndim(known) != 2 or len(known) != len(ours):
+            raise DataError(f"an array for mode {mode!r} needs a row for each of its {len(ours):,} labels")
+        known = pd.DataFrame(np.asarray(known), ours.index)
+    position = locate(ours.index, known.index)
     if (position < 0).all():
         raise DataError(f"the fit and the reference share no label of mode {mode!r}")
-    rows = own.to_numpy()[position[position >= 0]], known.to_numpy(dtype=float)[position >= 0]
+    rows = ours.to_numpy()[position[position >= 0]], known.to_numpy(dtype=float)[position >= 0]
     return torch.tensor(rows[0]), torch.tensor(rows[1])

@@ -36,8 +36,8 @@ class Opening:
         """These entries, and then `data`."""
         values = torch.cat([self.values.to(data.values), data.values])
         index = {
-            mode: torch.cat([own.to(values.device), data.index[mode]])
-            for mode, own in zip(data.modes, self.index, strict=True)
+            mode: torch.cat([column.to(values.device), data.index[mode]])
+            for mode, column in zip(data.modes, self.index, strict=True)
         }
         return replace(data, index=index, values=values, _rows=pd.RangeIndex(len(values)), _units=None)
 

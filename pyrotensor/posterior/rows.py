@@ -71,17 +71,17 @@ def relabel(rows: Observations, known: Mapping[Hashable, pd.Index], warn: bool =
     index, labels = {}, {}
     for mode in known:
         used, local = rows.index[mode].unique(return_inverse=True)
-        own = rows.labels[mode][used.cpu().numpy()]
-        position = locate(known[mode], own).copy()
+        asked = rows.labels[mode][used.cpu().numpy()]
+        position = locate(known[mode], asked).copy()
         new = position < 0
-        if warn and len(own) and new.all():
+        if warn and len(asked) and new.all():
             examples = (
-                f"{own[:1].tolist()[0]!r}, where the fit had labels such as {known[mode][:1].tolist()[0]!r}"
+                f"{asked[:1].tolist()[0]!r}, where the fit had labels such as {known[mode][:1].tolist()[0]!r}"
             )
             warnings.warn(
                 f"no label in column {mode!r} is known, so each gets the prior: {examples}", stacklevel=2
             )
         position[new] = len(known[mode]) + np.arange(new.sum())
-        labels[mode] = as_index([*known[mode], *own[new]]) if new.any() else known[mode]
+        labels[mode] = as_index([*known[mode], *asked[new]]) if new.any() else known[mode]
         index[mode] = torch.tensor(position, device=local.device)[local]
     return replace(rows, modes=tuple(known), index=index, labels=labels)

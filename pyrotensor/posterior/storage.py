@@ -46,17 +46,21 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any
     if fitted.sampled is not None:
         groups |= {f"summary/{site}": belief for site, belief in fitted.sampled.summary.items()}
     if stream is not None:
-        groups |= {f"ledgers/{site}": own.page for site, own in stream.evidence.items()}
+        groups |= {f"ledgers/{site}": evidence.page for site, evidence in stream.evidence.items()}
     parts = {f"{key}/{name}": getattr(part, name) for key, part in groups.items() for name in _names(part)}
     for site, natural in stream.noise.items() if stream else ():
-        parts |= {f"noise/{site}/{name}": own for name, own in zip(("shape", "rate"), natural, strict=True)}
-    tensors = {key: own for key, own in parts.items() if isinstance(own, Tensor)}
+        parts |= {f"noise/{site}/{name}": part for name, part in zip(("shape", "rate"), natural, strict=True)}
+    tensors = {key: part for key, part in parts.items() if isinstance(part, Tensor)}
     tensors |= {f"empty/{k}": empty for k, empty in enumerate(fitted.empty.values())}
-    tensors |= {f"draws/{site}": own for site, own in fitted.sampled.draws.items()} if fitted.sampled else {}
+    tensors |= (
+        {f"draws/{site}": table for site, table in fitted.sampled.draws.items()} if fitted.sampled else {}
+    )
     if fitted.units.table is not None:
         tensors["units"] = fitted.units.table
     tensors["history"] = torch.tensor(history.frame.to_numpy(dtype=float))
-    tensors = {key: own.cpu().clone(memory_format=torch.contiguous_format) for key, own in tensors.items()}
+    tensors = {
+        key: tensor.cpu().clone(memory_format=torch.contiguous_format) for key, tensor in tensors.items()
+    }
     # The header has a limit of 100 MB, which labels can exceed.
     labels = json.dumps([[to_json(label) for label in labels] for labels in fitted.labels.values()])
     tensors["labels"] = torch.frombuffer(bytearray(labels.encode()), dtype=torch.uint8)
@@ -70,7 +74,7 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any
         "seen": fitted.seen,
         "entries": fitted.entries,
         "sites": {site: belief.family for site, belief in fitted.beliefs.items()},
-        "texts": {key: own for key, own in parts.items() if key not in tensors},
+        "texts": {key: part for key, part in parts.items() if key not in tensors},
         "method": history.method,
         "converged": history.converged,
         "history": {
@@ -129,18 +133,18 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
         return kind(*(parts[f"{key}/{name}"] for name in _names(kind)))
 
     beliefs = {site: build(FAMILIES[kind], f"beliefs/{site}") for site, kind in header["sites"].items()}
-    stream = (own := header["stream"]) and Stream(
-        **{key: own[key] for key in _COUNTERS},
-        evidence={site: RowEvidence(build(Page, f"ledgers/{site}")) for site in own["ledgers"]},
-        beliefs={site: beliefs[site] for site in own["beliefs"]},
+    stream = (saved := header["stream"]) and Stream(
+        **{key: saved[key] for key in _COUNTERS},
+        evidence={site: RowEvidence(build(Page, f"ledgers/{site}")) for site in saved["ledgers"]},
+        beliefs={site: beliefs[site] for site in saved["beliefs"]},
         noise={
-            site: (tensors[f"noise/{site}/shape"], tensors[f"noise/{site}/rate"]) for site in own["noise"]
+            site: (tensors[f"noise/{site}/shape"], tensors[f"noise/{site}/rate"]) for site in saved["noise"]
         },
         filters={site: ChainFilter.of(belief) for site, belief in beliefs.items() if belief.over_time},
     )
     draws = {site: tensors[f"draws/{site}"] for site in beliefs if f"draws/{site}" in tensors}
     summarised = any(key.startswith("summary/") for key in tensors)
-    summary = {site: build(type(own), f"summary/{site}") for site, own in beliefs.items() if summarised}
+    summary = {site: build(type(belief), f"summary/{site}") for site, belief in beliefs.items() if summarised}
     fitted = Fitted(
         model=Decomposition.from_dict(header["model"], classes),
         labels=dict(zip(modes, labels, strict=True)),
@@ -154,7 +158,7 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
         options=ADF(**header["adf"]),
         stream=stream,
         opening=build(Opening, "opening") if "opening/values" in tensors else None,
-        clock=(own := header["clock"]) and Clock(**own | {"name": from_json(own["name"])}),
+        clock=(saved := header["clock"]) and Clock(**saved | {"name": from_json(saved["name"])}),
         seen=tuple(header["seen"]),
         method=header["method"],
         sampled=Sampled(draws, summary) if draws else None,

@@ -37,7 +37,7 @@ class ConditionalDraws(Rule):
         seeds = (
             np.random.SeedSequence([seed, source]).generate_state(1)[0] for source in (0, 1 + shards.rank())
         )
-        self.random = self.random or tuple(Random(int(own), device) for own in seeds)
+        self.random = self.random or tuple(Random(int(source), device) for source in seeds)
         return self
 
     def begin(self, graph: Graph, beliefs: dict[str, Belief]) -> None:
@@ -53,12 +53,12 @@ class ConditionalDraws(Rule):
     def combine(self, name: str, messages: list[Message]) -> Belief:
         entries = [
             Entries(
-                own.mean(),
-                own.gradient(name),
-                own.blocks[name].index,
+                predictor.mean(),
+                predictor.gradient(name),
+                predictor.blocks[name].index,
                 link.likelihood.log_density(self.beliefs, certain=True),
             )
-            for link, own in self.predictors.items()
+            for link, predictor in self.predictors.items()
             if name in link.linear.indexes and link not in self.gaussians
         ]
         evidence = product(messages + self.graph.beside(name, self.beliefs))

@@ -24,6 +24,6 @@ class ARD(Prior):
         require_prior("precision", self.precision)
 
     def sample(self, name: str, shape: tuple[int, ...], data: Observations) -> Tensor:
-        own = shape if mode_of(name, data) is None else shape[1:]
-        std = self.precision.sample(f"{name}.precision", own, data).rsqrt()
-        return pyro.sample(name, dist.Normal(0.0, repeat(std, own, shape)).to_event(len(shape)))
+        parent_shape = shape if mode_of(name, data) is None else shape[1:]
+        std = self.precision.sample(f"{name}.precision", parent_shape, data).rsqrt()
+        return pyro.sample(name, dist.Normal(0.0, repeat(std, parent_shape, shape)).to_event(len(shape)))

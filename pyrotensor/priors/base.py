@@ -52,10 +52,10 @@ def mode_of(name: str, data: Observations) -> Hashable | None:
     return next((mode for mode in data.modes if name in (factor_site(mode), bias_site(mode))), None)
 
 
-def repeat(value: Tensor, own: tuple[int, ...], shape: tuple[int, ...]) -> Tensor:
+def repeat(value: Tensor, drawn_shape: tuple[int, ...], shape: tuple[int, ...]) -> Tensor:
     """Broadcast a draw of shape `own` to `shape`, behind any batch axes that Pyro has put in front."""
-    batch = value.shape[: value.dim() - len(own)]
-    for _ in shape[len(own) :]:
+    batch = value.shape[: value.dim() - len(drawn_shape)]
+    for _ in shape[len(drawn_shape) :]:
         value = value.unsqueeze(len(batch))
     return value.expand(*batch, *shape)
 

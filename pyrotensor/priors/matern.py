@@ -71,8 +71,8 @@ class Matern(OverTime):
 
     @property
     def _lengthscale(self) -> Any:
-        own = self.lengthscale
-        return own.total_seconds() if isinstance(own, pd.Timedelta) else own
+        lengthscale = self.lengthscale
+        return lengthscale.total_seconds() if isinstance(lengthscale, pd.Timedelta) else lengthscale
 
     def _knots(self, name: str, data: Observations) -> tuple[Knots, Tensor]:
         mode = mode_of(name, data)

@@ -24,7 +24,7 @@ class SomeRows(Graph):
     def __init__(self, graph: Graph, rows: Mapping[str, Tensor]) -> None:
         vars(self).update(vars(graph))
         self.blocks = {
-            name: own.take(rows[name]) if name in rows else own for name, own in graph.blocks.items()
+            name: latent.take(rows[name]) if name in rows else latent for name, latent in graph.blocks.items()
         }
         self.shared, self.links, self.past, self.entries = dict(graph.shared), [], {}, 0
 
@@ -49,7 +49,7 @@ class Batch(SomeRows):
             for link in graph.links
         ]
         self.parents = [
-            name for name in graph.parents if any(name in own.likelihood.parents for own in self.links)
+            name for name in graph.parents if any(name in link.likelihood.parents for link in self.links)
         ]
         self.entries, self.evidence = graph.entries, dict[str, Message]()
 
@@ -62,7 +62,9 @@ class Batch(SomeRows):
 
     def elbo(self, beliefs: Known, moments: Mapping[Link, Moments]) -> float:
         """The data's part of it, which is enough to tell when the sweeps have settled."""
-        return float(sum(link.likelihood.expected_log_density(own, beliefs) for link, own in moments.items()))
+        return float(
+            sum(link.likelihood.expected_log_density(each, beliefs) for link, each in moments.items())
+        )
 
 
 def _rows_read(graph: Graph) -> dict[str, Tensor]:
@@ -77,7 +79,9 @@ def _rows_read(graph: Graph) -> dict[str, Tensor]:
     return rows
 
 
-def _renumbered(rows: Mapping[str, Tensor], done: dict[tuple[Index, int], Index], linear: LinearPredictor) -> LinearPredictor:
+def _renumbered(
+    rows: Mapping[str, Tensor], done: dict[tuple[Index, int], Index], linear: LinearPredictor
+) -> LinearPredictor:
     renumbered = copy(linear)
     renumbered.indexes = dict(linear.indexes)
     for name, index in linear.indexes.items():

@@ -42,9 +42,9 @@ class ChainFilter:
 
 
 def smoothed(prior: MaternChain, pieces: tuple[tuple[Knots, Message], ...]) -> ChainBelief:
-    knots, positions = merged(*(own for own, _ in pieces))
+    knots, positions = merged(*(knots for knots, _ in pieces))
     sites = Message(
-        *(torch.cat([getattr(own, part) for _, own in pieces]) for part in ("precision", "shift"))
+        *(torch.cat([getattr(sites, part) for _, sites in pieces]) for part in ("precision", "shift"))
     )
     return ChainBelief.of(SmoothedChain(prior.on(knots), sites.placed(torch.cat(positions), len(knots))))
 

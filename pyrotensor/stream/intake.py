@@ -97,7 +97,7 @@ class Intake:
             and rich
             and (batch.is_multilinear or batch.is_rich)
         ):
-            beliefs = {name: own for name, own in self.vague.items() if name not in batch.operands}
+            beliefs = {name: belief for name, belief in self.vague.items() if name not in batch.operands}
             start(batch, beliefs, self.stream.seed, trial)
             warmed = self._sweeps(beliefs, rule, -torch.inf, 0)
             margin = settings.WARM_MARGIN * batch.entries if batch.parents and batch.is_gaussian else 0.0
@@ -140,9 +140,9 @@ class Intake:
         latent = self.batch.blocks[name]
         past = self.batch.past[name] = self.stream.past(latent, self.pages[name])
         if before is not None and before.precision is past.precision and latent.is_gaussian:
-            own = cast(GaussianBelief, self.beliefs[name])  # only its mean moves, which needs no inverse
-            step = matvec(own.covariance.reshape(past.precision.shape), past.shift - before.shift)
-            self.beliefs[name] = replace(own, mean=own.mean + step.reshape(own.mean.shape))
+            gaussian = cast(GaussianBelief, self.beliefs[name])  # only its mean moves, which needs no inverse
+            step = matvec(gaussian.covariance.reshape(past.precision.shape), past.shift - before.shift)
+            self.beliefs[name] = replace(gaussian, mean=gaussian.mean + step.reshape(gaussian.mean.shape))
         else:
             self.beliefs[name] = latent.combine(past, self.stream.beliefs)
 

@@ -51,7 +51,8 @@ class Stream:
 
     def copy(self) -> "Stream":
         evidence = {
-            name: RowEvidence(Page(*map(torch.clone, own.page))) for name, own in self.evidence.items()
+            name: RowEvidence(Page(*map(torch.clone, evidence.page)))
+            for name, evidence in self.evidence.items()
         }
         return replace(
             self,
@@ -73,12 +74,12 @@ class Stream:
             yield
         except BaseException:
             vars(self).update(before)
-            for own in self.evidence.values():
-                own.go_back()
+            for evidence in self.evidence.values():
+                evidence.go_back()
             raise
         self._atomic = False
-        for own in self.evidence.values():
-            own.mark()
+        for evidence in self.evidence.values():
+            evidence.mark()
 
     def adopt(self, graph: Graph, batch: Batch, beliefs: Known) -> None:
         """Go on from another method's beliefs, by dividing the priors out of them."""
@@ -113,11 +114,11 @@ class Stream:
                 latent.require("stream")
             if name in graph.operands:
                 rows, d = latent.site.blocks
-                own = self.evidence.setdefault(
+                evidence = self.evidence.setdefault(
                     name, RowEvidence(Page.blank(0, d, graph.links[0].likelihood.y))
                 )
-                _check_growth(name, torch.Size([rows, d]), own.page.shift.shape)
-                own.resize(rows)
+                _check_growth(name, torch.Size([rows, d]), evidence.page.shift.shape)
+                evidence.resize(rows)
             if name in batch.rows or (name in self.evidence and name not in graph.operands):
                 continue
             if name not in self.beliefs:
@@ -192,7 +193,7 @@ class Stream:
             for name, prior in priors.items()
             if name not in self.beliefs and name not in self.filters
         }
-        return self.beliefs | tables | {name: own.belief for name, own in self.filters.items()}
+        return self.beliefs | tables | {name: chain.belief for name, chain in self.filters.items()}
 
 
 def gained(latent: Shared, belief: Belief, before: Belief) -> Natural:

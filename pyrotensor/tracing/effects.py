@@ -80,7 +80,7 @@ def _each_entry(function: Callable[..., Tensor], pairs: list[Any]) -> Tensor:
     dtype = reduce(torch.promote_types, [tensor.dtype for tensor in tensors])
     tensors = [tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in tensors]
     axes = tuple(None if index is None else 0 for _, index in pairs)
-    return torch.vmap(lambda *own: one_number(function(*own)), axes)(*tensors)
+    return torch.vmap(lambda *row: one_number(function(*row)), axes)(*tensors)
 
 
 def evaluate(equation: str, *operands: Any) -> Tensor:

@@ -50,7 +50,9 @@ class Isolated:
         self.generators = [torch.default_generator]
         self.generators += [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
         seed = require_seed(seed)
-        self.states = [torch.Generator(own.device).manual_seed(seed).get_state() for own in self.generators]
+        self.states = [
+            torch.Generator(generator.device).manual_seed(seed).get_state() for generator in self.generators
+        ]
         self.parameters = None
 
     def __enter__(self) -> Self:

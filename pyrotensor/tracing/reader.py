@@ -153,7 +153,11 @@ class ModelReader(Messenger):
             if (name := reshaped_site(table)) in self.latent
         ]
         shared = [site for site, index in sites if index is None and not (site.block_dims or site.is_point)]
-        independent = {site.name for site in shared} if sum(site.shape.numel() for site in shared) > MOST_JOINT else set()
+        independent = (
+            {site.name for site in shared}
+            if sum(site.shape.numel() for site in shared) > MOST_JOINT
+            else set()
+        )
         for site, index in sites:
             if site.name not in independent and not site.is_point:
                 self._group(site.name, len(site.shape) - (index is not None))

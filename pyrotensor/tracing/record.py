@@ -88,7 +88,7 @@ def _part(func: Callable[..., Any], k: int) -> Callable[..., Any]:
 def _on_a_copy(func: Callable[..., Any]) -> Callable[..., Tensor]:
     def change(target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         target = target.clone()
-        for other in (own for own in _leaves((args, kwargs)) if isinstance(own, Tensor)):
+        for other in (leaf for leaf in _leaves((args, kwargs)) if isinstance(leaf, Tensor)):
             target = target + other.new_zeros((), dtype=target.dtype)  # or `vmap` could not write into it
         func(target, *args, **kwargs)
         return target

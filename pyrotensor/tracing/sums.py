@@ -53,7 +53,7 @@ def predictors_in(root: Node) -> dict[Node, Sum]:
             if effects.isdisjoint(other for other in around if other is not node):
                 found[effects] = node, parts
     largest = [found[effects] for effects in found if not any(effects < other for other in found)]
-    return dict(sorted(largest, key=lambda own: min(effect.number for effect in own[1][0])))
+    return dict(sorted(largest, key=lambda found: min(effect.number for effect in found[1][0])))
 
 
 def _is_effect(node: Node) -> bool:

@@ -53,7 +53,7 @@ class Varying:
 
 def as_pairs(operands: Sequence[Any]) -> list[Any]:
     """Each operand as a table, and its index or None."""
-    return [tuple(own) if isinstance(own, tuple | list) else (own, None) for own in operands]
+    return [tuple(operand) if isinstance(operand, tuple | list) else (operand, None) for operand in operands]
 
 
 def spell_out(equation: str, operands: Sequence[Any]) -> tuple[Any, ...]:
@@ -66,35 +66,37 @@ def spell_out(equation: str, operands: Sequence[Any]) -> tuple[Any, ...]:
     inputs, output = equation.split("->")
     spare = (letter for letter in string.ascii_letters if letter not in equation)
     entry, spelt = output[0], []
-    for axes, operand, (own, index) in zip(inputs.split(","), operands, pairs, strict=True):
-        if not isinstance(own, Varying):
+    for axes, operand, (varying, index) in zip(inputs.split(","), operands, pairs, strict=True):
+        if not isinstance(varying, Varying):
             spelt.append((axes, operand))
             continue
-        own.check_index(index)
+        varying.check_index(index)
         axes = axes if index is None else axes[1:]
-        if own.basis is not None:
+        if varying.basis is not None:
             axes = next(spare) + axes
-            spelt.append((entry + axes[0], own.basis))
-        spelt.append((axes, own.table) if own.rows is None else (entry + axes, (own.table, own.rows)))
+            spelt.append((entry + axes[0], varying.basis))
+        spelt.append(
+            (axes, varying.table) if varying.rows is None else (entry + axes, (varying.table, varying.rows))
+        )
     return ",".join(axes for axes, _ in spelt) + "->" + output, *(operand for _, operand in spelt)
 
 
 def spell_out_function(function: Callable[..., Tensor], operands: Sequence[Any]) -> tuple[Any, ...]:
     """The same for a function of one entry's operands. It gets each `Varying` at the entry's time."""
     spelt, bases = list(operands), {}
-    for k, (own, index) in enumerate(as_pairs(operands)):
-        if isinstance(own, Varying):
-            own.check_index(index)
-            spelt[k] = own.table if own.rows is None else (own.table, own.rows)
-            if own.basis is not None:
+    for k, (table, index) in enumerate(as_pairs(operands)):
+        if isinstance(table, Varying):
+            table.check_index(index)
+            spelt[k] = table.table if table.rows is None else (table.table, table.rows)
+            if table.basis is not None:
                 bases[k] = len(spelt)
-                spelt.append((own.basis, torch.arange(len(own.basis), device=own.basis.device)))
+                spelt.append((table.basis, torch.arange(len(table.basis), device=table.basis.device)))
 
-    def summed(*own: Tensor) -> Tensor:
+    def summed(*given: Tensor) -> Tensor:
         return function(
             *(
-                own[bases[k]].inner(x.movedim(0, -1)) if k in bases else x
-                for k, x in enumerate(own[: len(operands)])
+                given[bases[k]].inner(x.movedim(0, -1)) if k in bases else x
+                for k, x in enumerate(given[: len(operands)])
             )
         )
 

@@ -19,7 +19,7 @@ def aligned(
     """The latents that have an axis which only latents share, and only in one term. Each is (draws, ...)."""
     moved, uses = dict[str, Tensor](), Counter(name for term in terms for name in term.axes)
     for turn in range(ROUNDS):
-        for term, letter in ((own, axis) for own in terms for axis in own.sizes):
+        for term, letter in ((each, axis) for each in terms for axis in each.sizes):
             names = [name for name in term.axes if letter in term.letters(name)]
             if len(names) < 2 or not all(name in draws and uses[name] == 1 for name in names):
                 continue

@@ -49,10 +49,12 @@ class Sampler(Method):
         earlier = state.sampled.draws if past and state.sampled else {}
         chains = []
         for k, seed in enumerate(np.random.SeedSequence([state.seed, len(past)]).generate_state(self.chains)):
-            own = Beliefs(int(seed))
-            own._state.beliefs, own._state.indexes = dict(state.beliefs), state.indexes
+            chain_beliefs = Beliefs(int(seed))
+            chain_beliefs._state.beliefs, chain_beliefs._state.indexes = dict(state.beliefs), state.indexes
             chains.append(
-                self._chain(program, data, own, {n: x[k, -1].double() for n, x in earlier.items()} or None)
+                self._chain(
+                    program, data, chain_beliefs, {n: x[k, -1].double() for n, x in earlier.items()} or None
+                )
             )
         store = None
         for step, results in enumerate(zip(*chains, strict=True), len(past)):
@@ -64,7 +66,7 @@ class Sampler(Method):
                 summarise(read_model(program.model, data), store.draws(), state)
 
             def so_far(store: _Store = store) -> None:
-                state.sampled, state.beliefs = Sampled(store.draws(), {}), dict(own._state.beliefs)
+                state.sampled, state.beliefs = Sampled(store.draws(), {}), dict(chain_beliefs._state.beliefs)
 
             means = {key: statistics.fmean(each[key] for each in figures) for key in figures[0]}
             yield Step(means, False, None if last else so_far)
@@ -88,8 +90,8 @@ class _Store:
         """Each draw takes the place of the next one that is due, so only that one stays."""
         self.place = int(self.due.searchsorted(step))
         for name, table in self.tables.items():
-            for chain, own in enumerate(values):
-                table[chain, self.place] = own[name]
+            for chain, drawn in enumerate(values):
+                table[chain, self.place] = drawn[name]
 
     def draws(self) -> dict[str, Tensor]:
         return {name: table[:, : self.place + 1] for name, table in self.tables.items()}

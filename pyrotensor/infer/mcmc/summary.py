@@ -30,11 +30,11 @@ def summarise(reader: ModelReader, draws: Mapping[str, Tensor], state: State) ->
     Beliefs are independent, so with the draws' moments they would overstate every prediction's variance: a
     bias and the offset, for one, are each unsure, and their sum is not. So a few sweeps refit them.
     """
-    flat = {name: own.flatten(0, 1) for name, own in draws.items()}
+    flat = {name: table.flatten(0, 1) for name, table in draws.items()}
     if has_classes(reader):
         flat = aligned_classes(flat)
-        state.beliefs = {name: DirichletBelief(own.double().mean(0)) for name, own in flat.items()}
-        ordered = {name: own.reshape(draws[name].shape) for name, own in flat.items()}
+        state.beliefs = {name: DirichletBelief(table.double().mean(0)) for name, table in flat.items()}
+        ordered = {name: table.reshape(draws[name].shape) for name, table in flat.items()}
         state.sampled = Sampled(ordered, dict(state.beliefs))
         return
     latents, summary = latents_of(reader), dict[str, Belief]()
@@ -58,12 +58,14 @@ def _terms(reader: ModelReader, state: State) -> list[Term]:
     """Those of the predictors, or none where they are not sums of contractions."""
     try:
         links = [
-            own for site in reader.observed.values() for own in read_links(site, reader.latent, state.indexes)
+            link
+            for site in reader.observed.values()
+            for link in read_links(site, reader.latent, state.indexes)
         ]
     except UnsupportedError:
         return []
     return (
         []
-        if any(own.linear.curves for own in links)
-        else [term for own in links for term in own.linear.terms]
+        if any(link.linear.curves for link in links)
+        else [term for link in links for term in link.linear.terms]
     )

@@ -57,7 +57,7 @@ def add_contraction(
         return False
     weights = [op for op in operands if op.axes == "n" and op.index is None]
     weights = weights[:1] if sum("n" in op.axes for op in operands) > 1 else []
-    tables = _folded([op for op in operands if all(op is not own for own in weights)])
+    tables = _folded([op for op in operands if all(op is not weight for weight in weights)])
     if not tables or len(tables) > MOST_TABLES or not (found := _loop(tables, out)):
         return False
     loop, arrays, rows, shape = found
@@ -81,7 +81,7 @@ def on_matrices(name: str, matrices: Tensor, *others: Tensor) -> Tensor:
 
     d = matrices.shape[-1]
     work = np.empty((2, d, d, matrix_loops.ABREAST))
-    flat = [_array(own).reshape(-1, *own.shape[matrices.dim() - 2 :]) for own in (matrices, *others)]
+    flat = [_array(tensor).reshape(-1, *tensor.shape[matrices.dim() - 2 :]) for tensor in (matrices, *others)]
     if not getattr(matrix_loops, name)(flat[0], work, *flat[1:]):
         raise torch.linalg.LinAlgError("a matrix is not positive definite")
     return others[-1]
@@ -110,8 +110,8 @@ def _loop(
     """The loop, its tables and their rows, and the shape that it takes a row of the result to have."""
     from pyrotensor.ops.compiled import loops  # here, because numba would slow down every command
 
-    def on(loop: Any, own: Sequence[Operand], *shape: int) -> Any:
-        return loop, tuple(_array(op.table) for op in own), tuple(_rows(op.index) for op in own), shape
+    def on(loop: Any, chosen: Sequence[Operand], *shape: int) -> Any:
+        return loop, tuple(_array(op.table) for op in chosen), tuple(_rows(op.index) for op in chosen), shape
 
     by_axes, kinds = {op.axes[1:]: op for op in tables}, sorted({op.axes[1:] for op in tables}, key=len)
     if any(op.outer for op in tables):
@@ -126,8 +126,8 @@ def _loop(
         return None
     match [len(kind) for kind in kinds]:
         case [1, 1] if sorted(out) == sorted(kinds):
-            own = [by_axes[axis] for axis in out]
-            return on(loops.outers, own, *(op.table.shape[1] for op in own))
+            operands = [by_axes[axis] for axis in out]
+            return on(loops.outers, operands, *(op.table.shape[1] for op in operands))
         case [1, 2] if len(out) == 1 and set(kinds[1]) == {kinds[0], out}:
             return on(loops.times_matrix, [by_axes[kinds[0]], _turned(by_axes[kinds[1]], out)], -1)
         case [1, 1, 2] if not out and set(kinds[2]) == set(kinds[:2]):
@@ -159,12 +159,14 @@ def _in_threads(
     outs = [out if apart else np.zeros_like(out) for _ in range(threads - 1)]
     first, *spans = pairwise(count * k // threads for k in range(threads + 1))
     with ThreadPoolExecutor(threads - 1) as pool:
-        others = [pool.submit(loop, *arguments, own, *span) for own, span in zip(outs, spans, strict=True)]
+        others = [
+            pool.submit(loop, *arguments, share, *span) for share, span in zip(outs, spans, strict=True)
+        ]
         loop(*arguments, out, *first)
-    for other, own in zip(others, outs, strict=True):
+    for other, partial_sums in zip(others, outs, strict=True):
         other.result()
         if not apart:
-            out += own
+            out += partial_sums
 
 
 def _is_plain(tensor: Tensor) -> bool:

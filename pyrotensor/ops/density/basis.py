@@ -49,6 +49,6 @@ BASES = {"legendre": Basis(legendre, 1.0), "cosine": Basis(cosine, 1.0), "hermit
 def integrals(basis: Basis, size: int) -> Tensor:
     """Those of each function times 1, t and t^2, (3, size), by Gauss-Legendre quadrature."""
     nodes, weights = (
-        basis.reach * torch.from_numpy(own) for own in np.polynomial.legendre.leggauss(8 * size + 64)
+        basis.reach * torch.from_numpy(part) for part in np.polynomial.legendre.leggauss(8 * size + 64)
     )
     return (weights / 2 * nodes ** torch.arange(3)[:, None]) @ basis(nodes, size)

@@ -93,7 +93,7 @@ def _clusters(points: Tensor, rank: int) -> Tensor:
     some = scaled.cpu()[order[:CLUSTERED]].numpy()
     with warnings.catch_warnings(action="ignore"):  # a cluster may end up empty
         tried = [kmeans2(some, rank, iter=20, minit="++", seed=seed) for seed in range(CLUSTERINGS)]
-    centres, _ = min(tried, key=lambda own: float(((some - own[0][own[1]]) ** 2).sum()))
+    centres, _ = min(tried, key=lambda clustering: float(((some - clustering[0][clustering[1]]) ** 2).sum()))
     return torch.nn.functional.one_hot(torch.cdist(scaled, scaled.new_tensor(centres)).argmin(1), rank).to(
         points
     )

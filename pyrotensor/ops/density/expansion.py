@@ -38,7 +38,8 @@ class Expansion:
         columns = torch.arange(len(self.factors), device=self.factors.device)
         once = torch.eye(len(columns)).to(columns)
         mean, second = (
-            self._integrals[columns, own].prod(-2) @ self.weights for own in (once, once[:, None] + once)
+            self._integrals[columns, function].prod(-2) @ self.weights
+            for function in (once, once[:, None] + once)
         )
         points, terms, volumes = self._probes
         rest = volumes * (self._raised(terms) - terms.sum(1))
@@ -87,7 +88,7 @@ class Expansion:
     def _probes(self) -> tuple[Tensor, Tensor, Tensor]:
         """Draws from the envelope, their terms, and the volume that each stands for."""
         points = self._from_envelope(PROBES, torch.Generator().manual_seed(0))
-        terms = torch.cat([self.terms(self.design(own)) for own in points.split(2**13)])
+        terms = torch.cat([self.terms(self.design(chunk)) for chunk in points.split(2**13)])
         return points, terms, (self._masses.sum() / PROBES / terms.abs().sum(1)).nan_to_num(posinf=0.0)
 
     @cached_property

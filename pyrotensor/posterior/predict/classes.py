@@ -24,8 +24,12 @@ from pyrotensor.tracing.isolation import Isolated
 
 def concentrations(fitted: Fitted, site: str) -> Tensor:
     """(draws, classes, ...), with the classes by falling weight. Only a sampler has more than one draw."""
-    weights, own = (cast(DirichletBelief, fitted.beliefs[name]).concentration for name in ("core", site))
-    draws = own[None] if fitted.sampled is None else fitted.sampled.draws[site].flatten(0, 1).double()
+    weights, concentration = (
+        cast(DirichletBelief, fitted.beliefs[name]).concentration for name in ("core", site)
+    )
+    draws = (
+        concentration[None] if fitted.sampled is None else fitted.sampled.draws[site].flatten(0, 1).double()
+    )
     return draws[:, weights.argsort(descending=True, stable=True)]
 
 
@@ -71,11 +75,11 @@ class ClassPredictions:
         result, gamma = np.empty((count, len(self.rows))), torch.distributions.Gamma
         with Isolated(seed, self.fitted.device):
             for k in range(count):
-                own = int(torch.randint(len(self.weights), ())) if self.fitted.sampled else 0
+                chosen = int(torch.randint(len(self.weights), ())) if self.fitted.sampled else 0
                 total = gamma(self.weights.new_tensor(self.total), 1.0).sample()
-                rates = total * torch.distributions.Dirichlet(self.weights[own]).sample()
+                rates = total * torch.distributions.Dirichlet(self.weights[chosen]).sample()
                 for mode, (table, _) in self.profiles.items():
-                    draw = gamma(table[own], 1.0).sample()
+                    draw = gamma(table[chosen], 1.0).sample()
                     rates = (
                         rates
                         * (draw.T / draw[:, : len(self.fitted.labels[mode])].sum(1))[self.rows.index[mode]]
@@ -98,7 +102,9 @@ class ClassPredictions:
             (table[draw].T[self.rows.index[mode]], sums[draw])
             for mode, (table, sums) in self.profiles.items()
         ]
-        return sum(((own + k) / (sums + k)).log() for own, sums in parts for k in range(power))  # type: ignore[return-value]
+        return sum(
+            ((concentration + k) / (sums + k)).log() for concentration, sums in parts for k in range(power)
+        )  # type: ignore[return-value]
 
     def _log_moments(self, draw: int) -> Tensor:
         """The logs of E[p(cell)] and of E[p(cell)^2]."""

@@ -49,8 +49,8 @@ class Draws:
         total = squares = torch.zeros_like(self.rows.values)
         for seed in range(PAIRS // 16):
             values = self._marginal_draws(16, seed)
-            for own in (values, {name: self._mirrored(name, value) for name, value in values.items()}):
-                draws = self._at(record, own)
+            for side in (values, {name: self._mirrored(name, value) for name, value in values.items()}):
+                draws = self._at(record, side)
                 total, squares = total + draws.sum(0), squares + draws.square().sum(0)
         mean = total / (2 * PAIRS)
         return mean, (squares / (2 * PAIRS) - mean**2).clamp(min=0)

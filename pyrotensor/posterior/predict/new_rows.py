@@ -22,7 +22,7 @@ class Extended:
                 raise DataError(f"site {name!r} does not have the shape that it was fitted with")
             self.new[name] = self.prior(name, beliefs, shape[0])
             beliefs[name] = self.latents[name].matching(known[name], beliefs).extended(self.new[name])
-        self.beliefs = {name: own.at(reader.latent[name]) for name, own in beliefs.items()}
+        self.beliefs = {name: belief.at(reader.latent[name]) for name, belief in beliefs.items()}
 
     @cached_property
     def latents(self) -> dict[str, Latent]:

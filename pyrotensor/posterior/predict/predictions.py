@@ -31,7 +31,8 @@ class Predictions:
             self.query = Query(fitted, data, warn)
         self.rows = self.query.rows
         self.offset, self.scale = (
-            np.asarray(torch.as_tensor(own, dtype=torch.float64).cpu()) for own in fitted.units.of(self.rows)
+            np.asarray(torch.as_tensor(part, dtype=torch.float64).cpu())
+            for part in fitted.units.of(self.rows)
         )
 
     def table(self, level: float, values: Tensor | None = None) -> tuple[pd.DataFrame, np.ndarray]:
@@ -70,11 +71,12 @@ class Predictions:
         (mean, variance), *others = self._moments
         parameters = typical_values(self.query.beliefs, self.query.parameters)
         predictors = (
-            [mean + side * variance.sqrt(), *(own for own, _ in others)] for side in (-reach, reach)
+            [mean + side * variance.sqrt(), *(other_mean for other_mean, _ in others)]
+            for side in (-reach, reach)
         )
         with Isolated(0, self.fitted.device):
             low, high = (
-                moments_of(self.likelihood._given(own, parameters, self.rows))[0] for own in predictors
+                moments_of(self.likelihood._given(each, parameters, self.rows))[0] for each in predictors
             )
         return self.offset + self.scale * torch.maximum(low, high).cpu().numpy()
 
@@ -86,7 +88,9 @@ class Predictions:
                 predictors, latents = self.query.draws.joint(self.query.predictors, drawn)
                 for k in range(drawn):
                     parameters = {name: latents[name][k] for name in self.query.parameters}
-                    given = self.likelihood._given([own[k] for own in predictors], parameters, self.rows)
+                    given = self.likelihood._given(
+                        [predictor[k] for predictor in predictors], parameters, self.rows
+                    )
                     result[start + k] = (given.sample() if noisy else moments_of(given)[0]).cpu().numpy()
         return self.offset + self.scale * result
 

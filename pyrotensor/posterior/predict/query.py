@@ -80,7 +80,9 @@ class Query:
     def _linear(self, record: Any) -> LinearPredictor | None:
         parts = None if _curves(record) and not self.fitted.linearised else as_sum(record)
         try:
-            return None if parts is None else LinearPredictor(parts, self.rows.values, self.sites, IndexCache())
+            return (
+                None if parts is None else LinearPredictor(parts, self.rows.values, self.sites, IndexCache())
+            )
         except UnsupportedError:
             return None
 

@@ -76,9 +76,9 @@ def _named_cells(exclude: Rows, contexts: Observations, mode: Hashable) -> pd.Mu
             f"exclude must be a table of cells, with a column {mode!r} and any of the other modes"
         )
     modes, positions = columns.present(frame, contexts.modes), []
-    for own in modes:
-        codes, labels = columns.read_labels(frame[own])
-        positions.append(locate(contexts.labels[own], labels)[codes])
+    for each in modes:
+        codes, labels = columns.read_labels(frame[each])
+        positions.append(locate(contexts.labels[each], labels)[codes])
     return pd.MultiIndex.from_arrays(positions, names=modes)
 
 

@@ -38,7 +38,8 @@ class SampledPredictions(Predictions):
 
     def upper(self, reach: float) -> np.ndarray:
         highs = [
-            np.quantile(own.means.cpu(), NormalDist().cdf(reach), axis=0) for _, own in self._predictives()
+            np.quantile(mixture.means.cpu(), NormalDist().cdf(reach), axis=0)
+            for _, mixture in self._predictives()
         ]
         return self.offset + self.scale * np.concatenate(highs)
 
@@ -47,15 +48,15 @@ class SampledPredictions(Predictions):
         parts, stored = [], len(next(iter(self._stored.values())))
         with Isolated(seed, self.fitted.device):
             chosen = torch.randperm(stored)[torch.arange(count) % stored]
-            for own in chosen.split(max(min(HELD // len(self.rows), stored), 1)):
-                values = {name: draws[own.to(draws.device)] for name, draws in self._stored.items()}
+            for some in chosen.split(max(min(HELD // len(self.rows), stored), 1)):
+                values = {name: draws[some.to(draws.device)] for name, draws in self._stored.items()}
                 given = self._given(*_predictors(self.query, values, joint=True), self.rows)
-                parts.append((given.sample() if noisy else moments_of(given)[0]).expand(len(own), -1).cpu())
+                parts.append((given.sample() if noisy else moments_of(given)[0]).expand(len(some), -1).cpu())
         return self.offset + self.scale * torch.cat(parts).numpy()
 
     @property
     def _stored(self) -> dict[str, Tensor]:
-        return {name: own.flatten(0, 1) for name, own in cast(Sampled, self.fitted.sampled).draws.items()}
+        return {name: table.flatten(0, 1) for name, table in cast(Sampled, self.fitted.sampled).draws.items()}
 
     def _given(self, predictors: list[Tensor], parameters: Mapping[str, Tensor], rows: Any) -> Any:
         """The draws take the place of Pyro's particles, in front of the data's plate.
@@ -65,24 +66,26 @@ class SampledPredictions(Predictions):
 
         def one(k: int) -> Any:
             return self.likelihood._given(
-                [own[k] for own in predictors], {n: own[k] for n, own in parameters.items()}, rows
+                [predictor[k] for predictor in predictors],
+                {n: parameter[k] for n, parameter in parameters.items()},
+                rows,
             )
 
         def together() -> Any:
             return self.likelihood._given(
-                predictors, {n: own[:, None] for n, own in parameters.items()}, rows
+                predictors, {n: parameter[:, None] for n, parameter in parameters.items()}, rows
             )
 
         count = len(predictors[0])
-        if all(own.dim() == 1 for own in parameters.values()):
+        if all(parameter.dim() == 1 for parameter in parameters.values()):
             return together()
         with suppress(RuntimeError, IndexError, ValueError):
             every = together()
             pairs = [(moments_of(every), moments_of(one(k)), k) for k in (0, -1)]
             if all(
                 torch.allclose(a.expand(count, -1)[k], b)
-                for *own, k in pairs
-                for a, b in zip(*own, strict=True)
+                for *moments, k in pairs
+                for a, b in zip(*moments, strict=True)
             ):
                 return every
         return Stacked([one(k) for k in range(count)])
@@ -95,12 +98,12 @@ class SampledPredictions(Predictions):
             with Isolated(0, self.fitted.device):
                 query = self.query if whole else Query(self.fitted, self.rows._take(part), warn=False)
                 predictors, parameters = _predictors(query, self._stored, joint=False)
-            for own in torch.arange(len(part)).split(width):
+            for some in torch.arange(len(part)).split(width):
                 with Isolated(0, self.fitted.device):
                     given = self._given(
-                        [each[:, own] for each in predictors], parameters, query.rows._take(own)
+                        [each[:, some] for each in predictors], parameters, query.rows._take(some)
                     )
-                yield slice(int(part[own[0]]), int(part[own[-1]]) + 1), Mixture(given, weights)
+                yield slice(int(part[some[0]]), int(part[some[-1]]) + 1), Mixture(given, weights)
 
 
 def _predictors(
@@ -117,12 +120,12 @@ def _predictors(
                 noise[name] = new.noise(count, shared=not joint, paired=not joint)
 
     def one(draw: dict[str, Tensor], noise: dict[str, Tensor]) -> tuple[list[Tensor], dict[str, Tensor]]:
-        values = {name: own.double() for name, own in draw.items()}
-        for name, own in noise.items():
+        values = {name: value.double() for name, value in draw.items()}
+        for name, steps in noise.items():
             prior = query.known.prior(
                 name, {n: PointBelief(value) for n, value in values.items()}, len(values[name])
             )
-            values[name] = torch.cat([values[name], prior.from_noise(own)])
+            values[name] = torch.cat([values[name], prior.from_noise(steps)])
         return replay(query.predictors, values), {name: values[name] for name in query.parameters}
 
     return torch.vmap(one, chunk_size=query.draws.at_once())(dict(draws), noise)
