@@ -16,7 +16,7 @@ from typing import Any
 import pyro
 import pyro.distributions as dist
 import torch
-from battery import Table, bent, in_time, planted
+from battery import Table, bent, in_time, planted, rippling, steep
 from report import chosen, load, print_table
 
 import pyrotensor as pt
@@ -40,6 +40,12 @@ class Noisy(likelihoods.Likelihood):
 class Heavy(priors.Prior):
     def sample(self, name: str, shape: tuple[int, ...], data: pt.Observations) -> torch.Tensor:
         return pyro.sample(name, dist.StudentT(3.0, data.values.new_zeros(shape), 1.0).to_event(len(shape)))
+
+
+class Distances(pt.Decomposition):
+    def predictor(self, data: pt.Observations) -> torch.Tensor:
+        rows = [(self.sample_factor(data, mode, (self.rank,)), data.index[mode]) for mode in data.modes]
+        return pt.entrywise(lambda a, b: (a - b).square().sum().neg().exp() * 4, *rows)
 
 
 Case = Callable[[], float]
@@ -105,6 +111,7 @@ GROUPS: dict[str, list[Case]] = {
         on_table(planted(23, "counts", 2000), likelihood=likelihoods.NegativeBinomial()),
         *(on_table(planted(s, "outliers", 2000), likelihood=likelihoods.StudentT()) for s in (24, 25)),
         on_table(planted(26, "yes/no", 2000), method="cmm", likelihood=PROBIT),
+        on_benchmark("dblp-binary", POST(8, likelihood=PROBIT), ADF(inner="cmm")),
     ],
     "two predictors": [
         on_table(planted(seed, "uneven", 1500), method=method, likelihood=Noisy())
@@ -112,7 +119,7 @@ GROUPS: dict[str, list[Case]] = {
             (27, CMM(sweeps=15)),
             (28, CMM(sweeps=15)),
             (27, "adf"),
-            (29, ADF(batch_size=100)),
+            (27, ADF(batch_size=40)),
         )
     ],
     "other priors": [
@@ -124,7 +131,7 @@ GROUPS: dict[str, list[Case]] = {
     "choice": [
         *(on_table(planted(seed, most=2500)) for seed in range(4)),
         on_benchmark("alog", pt.CP(10)),
-        on_benchmark("dblp-temporal", pt.CP(3)),
+        on_benchmark("dblp-temporal", pt.Tucker(2)),
     ],
     "streams": [
         *(on_table(planted(seed), POST, SMALL) for seed in range(4)),
@@ -143,6 +150,14 @@ GROUPS: dict[str, list[Case]] = {
         on_table(bent(3, "yes/no"), SBDT, SMALL, likelihood=PROBIT),
         on_benchmark("alog", SBDT(8)),
     ],
+    "large network streams": [
+        on_benchmark("acc", SBDT(8)),
+        on_benchmark("dblp-binary", SBDT(8, likelihood=PROBIT)),
+    ],
+    "steep functions": [
+        on_table(steep(seed), Distances, method) for seed in (0, 1) for method in ("cmm", SMALL)
+    ],
+    "cycles": [on_table(rippling(seed), pt.Biases, series=priors.Matern()) for seed in range(2)],
     "time": [
         *(on_table(in_time(seed, cycles), BCTT) for seed, cycles in enumerate((1, 4, 10))),
         on_table(in_time(3, 0.3, drift=3.0), BCTT, bias=True),
@@ -162,7 +177,7 @@ GROUPS: dict[str, list[Case]] = {
 # Each constant's value when it is off, or for a size the plainer choice, and the groups that it is tried on.
 OFF: dict[str, tuple[Any, str]] = {
     "STARTS": (1, "fits"),
-    "START_BUDGET": (NEVER, "fits"),
+    "START_BUDGET": (NEVER, "large fits"),
     "START_AGREEMENT": (0, "fits"),
     "WARM_SWEEPS": (1, "fits"),
     "WARM_CONFIDENCE": (1, "fits"),
@@ -202,22 +217,22 @@ OFF: dict[str, tuple[Any, str]] = {
     "LARGE_BATCH": (0, "long streams"),
     "LONG_STREAM_TOLERANCE": (1, "long streams"),
     "RICH_ENTRIES": (0, "network streams"),
-    "DESCENT_STEPS": (0, "networks"),
+    "DESCENT_STEPS": (0, "networks, steep functions, processes"),
     "DESCENT_BUDGET": (NEVER, "large processes"),
-    "TANGENT_MISS": (NEVER, "networks, network streams"),
+    "TANGENT_MISS": (NEVER, "networks, steep functions"),
     "NEWTON_ITERATIONS": (20, "network streams"),
     "WEIGHT_STEP": (0.01, "network streams"),
-    "LINKED_WEIGHT_STEP": (0.9, "network streams"),
-    "NETWORK_MEAN_STEP": ((0.2, 0.6), "network streams"),
+    "LINKED_WEIGHT_STEP": (0.9, "network streams, large network streams"),
+    "NETWORK_MEAN_STEP": ((0.2, 0.6), "network streams, large network streams"),
     "NETWORK_NOISE_PRECISION": (10.0, "network streams"),
-    "NETWORK_SWEEPS": (NEVER, "network streams"),
+    "NETWORK_SWEEPS": (NEVER, "network streams, large network streams"),
     "FIRST_LENGTHSCALE": (0, "time, drift"),
     "UNEXPLAINED": (NEVER, "time, drift"),
     "HELD_BIAS_VARIANCE": (1.0, "time, drift"),
     "KERNEL_STEP": (10.0, "time"),
-    "KERNEL_STEP_GROWTH": (1.0, "time"),
-    "SURVEY_SWEEP": (0, "time"),
-    "SURVEYED": (2, "time"),
+    "KERNEL_STEP_GROWTH": (1.0, "time, cycles, drift"),
+    "SURVEY_SWEEP": (0, "cycles, drift"),
+    "SURVEYED": (2, "cycles"),
     "MIXTURE_STARTS": (1, "classes"),
     "MIXTURE_FIRST_STEPS": (1, "classes"),
     "GUIDE_WIDTH": (1.0, "svi"),
@@ -256,8 +271,9 @@ def run(case: Case, changed: dict[str, Any]) -> tuple[float, float, set[str]]:
 
 @cache
 def usual(case: Case) -> tuple[float, float, set[str]]:
-    """The second run, since the first may load data and compile loops."""
-    return min((run(case, {}) for _ in range(2)), key=lambda own: own[1])
+    """A quick case runs twice, since its first run may have to compile loops."""
+    first = run(case, {})
+    return run(case, {}) if first[1] < 3 else first
 
 
 def rows() -> Iterator[dict[str, Any]]:

@@ -67,3 +67,21 @@ def in_time(seed: int, cycles: float, drift: float = 0.0) -> Table:
     f = f + drift * rng.normal(size=20)[i] * t
     frame = pd.DataFrame({0: i, 1: j, "t": t, "y": rng.normal(f, 0.3), "truth": f})
     return Table(pt.Observations.from_frame(frame[HELD_OUT:], [0, 1], "y", "t"), frame[:HELD_OUT], 2)
+
+
+def steep(seed: int) -> Table:
+    """A bump in the distance between two labels' rows, whose tangents hold for a short way only."""
+    rng = np.random.default_rng(seed)
+    (i, j), (u, v) = rng.integers(25, size=(2, 1500 + HELD_OUT)), rng.normal(0, 0.7, (2, 25, 2))
+    f = 4 * np.exp(-((u[i] - v[j]) ** 2).sum(1))
+    frame = pd.DataFrame({0: i, 1: j, "y": rng.normal(f, 0.2), "truth": f})
+    return Table(pt.Observations.from_frame(frame[HELD_OUT:], [0, 1], "y"), frame[:HELD_OUT], 2)
+
+
+def rippling(seed: int) -> Table:
+    """Four series, each a slow trend with a short cycle on it."""
+    rng = np.random.default_rng(seed)
+    (i, j), t = rng.integers(2, size=(2, 1500 + HELD_OUT)), rng.random(1500 + HELD_OUT)
+    f = 3 * rng.normal(size=(2, 2))[i, j] * t + np.sin(2 * np.pi * 40 * t + rng.uniform(0, 6, (2, 2))[i, j])
+    frame = pd.DataFrame({0: i, 1: j, "t": t, "y": rng.normal(f, 0.5), "truth": f})
+    return Table(pt.Observations.from_frame(frame[HELD_OUT:], [0, 1], "y", "t"), frame[:HELD_OUT], 1)
