@@ -9,7 +9,6 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -27,14 +26,6 @@ from pyrotensor.zoo import BASS, BCTT, POND, POST, SBDT
 NEVER = 10**12
 PROBIT = likelihoods.Probit()
 USUAL = {name: value for name, value in vars(settings).items() if name.isupper()}
-
-
-@dataclass(frozen=True)
-class Noisy(likelihoods.Likelihood):
-    spread: pt.Decomposition = pt.Biases()  # noqa: RUF009
-
-    def distribution(self, predictor: torch.Tensor, spread: torch.Tensor) -> Any:
-        return dist.Normal(predictor, spread.exp())
 
 
 class Heavy(priors.Prior):
@@ -86,16 +77,42 @@ def extra_components(seed: int, method: str) -> Case:
     return count
 
 
-def classes(seed: int) -> Case:
-    def nll() -> float:
-        torch.manual_seed(seed)
-        hidden, profiles = torch.randint(8, (3000,)), dist.Dirichlet(torch.full((3, 8, 15), 0.2)).sample()
-        cells = dist.Categorical(profiles[:, hidden]).sample().T
-        data = pt.Observations.from_coo(cells, torch.ones(3000))
-        truth = -profiles[torch.arange(3), :, cells].prod(1).mean(1).log().mean()
-        return pt.fit(pt.LatentClass(8), data).score(data)["nll"] - float(truth) + 0.1
+def classes(seed: int, events: int = 3000, labels: int = 15, method: Any = None) -> Case:
+    """The perplexity of planted events, as a multiple of the truth's."""
 
-    return nll
+    def perplexity() -> float:
+        torch.manual_seed(seed)
+        hidden, profiles = (
+            torch.randint(8, (events,)),
+            dist.Dirichlet(torch.full((3, 8, labels), 0.2)).sample(),
+        )
+        cells = torch.stack(
+            [torch.multinomial(table, events, True)[hidden, torch.arange(events)] for table in profiles], 1
+        )
+        data = pt.Observations.from_coo(cells, torch.ones(events))
+        truth = profiles[torch.arange(3), :, cells].prod(1).mean(1).log().mean()
+        return math.exp(pt.fit(pt.LatentClass(8), data, method).score(data)["nll"] + truth)
+
+    return perplexity
+
+
+def collinear(seed: int) -> Case:
+    """A regression on 20 columns that are nearly the same, with a sparse prior."""
+
+    def model(x: torch.Tensor, y: torch.Tensor) -> None:
+        w = pyro.sample("w", pt.distributions.SpikeAndSlab(0.2).expand([20]).to_event(1))
+        pyro.sample("y", dist.Normal(pt.contract("nd,d->n", x, w), 0.5).to_event(1), obs=y)
+
+    def error() -> float:
+        torch.manual_seed(seed)
+        x, beliefs = torch.randn(540, 1) + 0.3 * torch.randn(540, 20), pt.Beliefs()
+        f = x[:, :3].sum(1)
+        y = f[:40] + 0.5 * torch.randn(40)
+        for _ in range(30):
+            pt.poutine.ep(model, beliefs)(x[:40], y)
+        return float((x[40:] @ beliefs["w"].mean - f[40:]).square().mean().sqrt())
+
+    return error
 
 
 SMALL = ADF(batch_size=500)
@@ -106,23 +123,8 @@ GROUPS: dict[str, list[Case]] = {
         on_table(planted(12, most=3000), pt.Tucker),
         on_benchmark("alog", pt.CP(5), "cmm"),
     ],
-    "other likelihoods": [
-        *(on_table(planted(s, "counts", 2000), likelihood=likelihoods.Poisson()) for s in (20, 21, 22)),
-        on_table(planted(23, "counts", 2000), likelihood=likelihoods.NegativeBinomial()),
-        *(on_table(planted(s, "outliers", 2000), likelihood=likelihoods.StudentT()) for s in (24, 25)),
-        on_table(planted(26, "yes/no", 2000), method="cmm", likelihood=PROBIT),
-        on_benchmark("dblp-binary", POST(8, likelihood=PROBIT), ADF(inner="cmm")),
-    ],
-    "two predictors": [
-        on_table(planted(seed, "uneven", 1500), method=method, likelihood=Noisy())
-        for seed, method in (
-            (27, CMM(sweeps=15)),
-            (28, CMM(sweeps=15)),
-            (27, "adf"),
-            (27, ADF(batch_size=40)),
-        )
-    ],
     "other priors": [
+        *(collinear(seed) for seed in range(3)),
         *(on_table(planted(seed, most=2000), method=CMM(sweeps=20), factors=Heavy()) for seed in (30, 31)),
         *(on_table(planted(seed, most=2000), BASS, own) for seed in (32, 33) for own in ("cmm", SMALL)),
         on_benchmark("alog", BASS(5)),
@@ -164,6 +166,7 @@ GROUPS: dict[str, list[Case]] = {
     ],
     "drift": [on_benchmark("movielens", BCTT(3, bias=True))],
     "classes": [classes(seed) for seed in range(3)],
+    "large classes": [classes(3, 400_000, 100, pt.infer.CMM(sweeps=5))],
     "svi": [on_table(planted(seed, most=2000), method=SVI(steps=150)) for seed in (0, 1)],
     "svi to the end": [on_table(planted(2, most=1500), method="svi", factors=priors.Gaussian(), bias=False)],
     "large svi": [on_benchmark("movielens", pt.CP(3), SVI(steps=40))],
@@ -186,13 +189,9 @@ OFF: dict[str, tuple[Any, str]] = {
     "SPECTRAL_CLIP": (NEVER, "fits"),
     "MOMENTUM_LAG": (NEVER, "fits"),
     "TOLERANCE": (0.01, "fits"),
-    "CAUTION": (0.0, "other likelihoods"),
-    "SURROGATE_STEP": (1.0, "other likelihoods"),
-    "WIDEST_PREDICTOR": (math.inf, "two predictors"),
     "PRIOR_SITE_STEP": (1.0, "other priors"),
     "WIDEST_SITE": (1e12, "other priors"),
     "PRUNE_EVERY": (NEVER, "ranks"),
-    "PRUNED_SWEEPS": (0, "ranks"),
     "TRIAL_SWEEPS": (1, "ranks, time"),
     "OUTLIER_KURTOSIS": (NEVER, "choice"),
     "FEW_ENTRIES": (0, "choice"),
@@ -213,17 +212,14 @@ OFF: dict[str, tuple[Any, str]] = {
     "PRIOR_SPACING": (NEVER, "long streams"),
     "LONG_STREAM": (NEVER, "long streams"),
     "BATCH_SHARE": (1, "long streams"),
-    "LARGEST_BATCH": (NEVER, "long streams"),
     "LARGE_BATCH": (0, "long streams"),
     "LONG_STREAM_TOLERANCE": (1, "long streams"),
     "RICH_ENTRIES": (0, "network streams"),
     "DESCENT_STEPS": (0, "networks, steep functions, processes"),
     "DESCENT_BUDGET": (NEVER, "large processes"),
-    "TANGENT_MISS": (NEVER, "networks, steep functions"),
     "NEWTON_ITERATIONS": (20, "network streams"),
     "WEIGHT_STEP": (0.01, "network streams"),
     "LINKED_WEIGHT_STEP": (0.9, "network streams, large network streams"),
-    "NETWORK_MEAN_STEP": ((0.2, 0.6), "network streams, large network streams"),
     "NETWORK_NOISE_PRECISION": (10.0, "network streams"),
     "NETWORK_SWEEPS": (NEVER, "network streams, large network streams"),
     "FIRST_LENGTHSCALE": (0, "time, drift"),
@@ -231,9 +227,8 @@ OFF: dict[str, tuple[Any, str]] = {
     "HELD_BIAS_VARIANCE": (1.0, "time, drift"),
     "KERNEL_STEP": (10.0, "time"),
     "KERNEL_STEP_GROWTH": (1.0, "time, cycles, drift"),
-    "SURVEY_SWEEP": (0, "cycles, drift"),
-    "SURVEYED": (2, "cycles"),
     "MIXTURE_STARTS": (1, "classes"),
+    "MIXTURE_BUDGET": (NEVER, "large classes"),
     "MIXTURE_FIRST_STEPS": (1, "classes"),
     "GUIDE_WIDTH": (1.0, "svi"),
     "SVI_STEP": (0.001, "svi"),
@@ -271,9 +266,9 @@ def run(case: Case, changed: dict[str, Any]) -> tuple[float, float, set[str]]:
 
 @cache
 def usual(case: Case) -> tuple[float, float, set[str]]:
-    """A quick case runs twice, since its first run may have to compile loops."""
-    first = run(case, {})
-    return run(case, {}) if first[1] < 3 else first
+    """The second run, since the first may load data and compile loops."""
+    run(case, {})
+    return run(case, {})
 
 
 def rows() -> Iterator[dict[str, Any]]:

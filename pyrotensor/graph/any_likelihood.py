@@ -1,6 +1,5 @@
 """Any likelihood: the record of its log density, replayed at quadrature nodes for its predictors."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from functools import partial
@@ -9,8 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from pyrotensor import settings
-from pyrotensor.graph.likelihood import Damping, LikelihoodFactor, Moments
+from pyrotensor.graph.likelihood import LikelihoodFactor, Moments
 from pyrotensor.graph.predictor import LinearPredictor
 from pyrotensor.latents.base import Dependence, Natural
 from pyrotensor.latents.belief import Belief, Known, typical_values
@@ -44,15 +42,15 @@ class AnyLikelihood(LikelihoodFactor):
         self.unweighted = weight.numel() == 1 and bool(weight == 1)
         self._kept: dict[Node, tuple[list[Belief], Moments]] = {}
 
-    def natural(self, predictor: Predictor, beliefs: Known, damping: Damping, name: str) -> Natural:
+    def natural(self, predictor: Predictor, beliefs: Known, cautious: bool) -> Natural:
         mean, log_density = predictor.mean(), self.log_density(beliefs)
         _, slope, curvature = quadrature.expected_derivatives(log_density, mean, predictor.variance())
-        return damping.toward(name, _newton_step(log_density, mean, slope, curvature, damping.caution))
+        return _newton_step(log_density, mean, slope, curvature, cautious)
 
     def at_a_point(self, predictor: Predictor, beliefs: Known) -> Natural:
         mean, log_density = predictor.mean(), self.log_density(beliefs, certain=True)
         _, slope, curvature = self._derivatives(log_density, mean)
-        return _newton_step(log_density, mean, slope, curvature, caution=1.0)
+        return _newton_step(log_density, mean, slope, curvature, cautious=True)
 
     def tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
         return quadrature.tilt(self.log_density(beliefs), mean, variance)
@@ -126,8 +124,7 @@ class AnyLikelihood(LikelihoodFactor):
         read = [beliefs[name] for name in linear.indexes]
         if node not in self._kept or self._kept[node][0] != read:
             predictor = linear.predictor(beliefs)
-            widest = settings.WIDEST_PREDICTOR if linear.position else math.inf
-            self._kept[node] = read, (predictor.mean(), predictor.variance().sqrt().clamp(max=widest))
+            self._kept[node] = read, (predictor.mean(), predictor.variance().sqrt())
         return self._kept[node][1]
 
 
@@ -150,11 +147,11 @@ class RuledLikelihood(AnyLikelihood):
 
 
 def _newton_step(
-    log_density: LogDensity, mean: Tensor, slope: Tensor, curvature: Tensor, caution: float
+    log_density: LogDensity, mean: Tensor, slope: Tensor, curvature: Tensor, cautious: bool
 ) -> Natural:
     """The Gaussian with this slope and curvature at `mean`.
 
-    Far from the answer its step can overshoot by any amount, as with a large count. A `caution` of 1
+    Far from the answer its step can overshoot by any amount, as with a large count. A `cautious` one
     raises each entry's precision until its own step gains what it promises. An entry whose density is not
     concave always gets that safe precision.
     """
@@ -164,5 +161,5 @@ def _newton_step(
         if known_true(~overshoots):
             break
         safe = torch.where(overshoots, 2 * safe, safe)
-    precision = torch.where(curvature > 0, curvature.lerp(safe, caution), safe)
+    precision = safe if cautious else torch.where(curvature > 0, curvature, safe)
     return precision, precision * mean + slope

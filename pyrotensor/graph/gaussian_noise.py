@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pyrotensor.graph.likelihood import Damping, LikelihoodFactor, Moments
+from pyrotensor.graph.likelihood import LikelihoodFactor, Moments
 from pyrotensor.latents.base import Dependence, Natural
 from pyrotensor.latents.belief import Known, typical_values
 from pyrotensor.latents.gaussian_precision import GaussianPrecision
@@ -33,7 +33,7 @@ class GaussianNoise(LikelihoodFactor):
         mean, variance = shards.moments(self.y)
         return variance if variance > 1e-28 * mean**2 else mean**2 or 1.0
 
-    def natural(self, predictor: Predictor, beliefs: Known, damping: Damping, name: str) -> Natural:
+    def natural(self, predictor: Predictor, beliefs: Known, cautious: bool) -> Natural:
         return self._exact(beliefs)
 
     def at_a_point(self, predictor: Predictor, beliefs: Known) -> Natural:

@@ -1,7 +1,6 @@
 """The factor graph of one run of a model."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy
 from functools import reduce
 from operator import add
 from typing import Any, cast
@@ -127,11 +126,6 @@ class Graph:
             and not any(link.linear.indexes[name] or link.linear.curves for link in self.readers(name))
             and axes in (None, len(self.sites[name].shape))
         ]
-
-    def given(self, past: Mapping[str, Message]) -> "Graph":
-        graph = copy(self)
-        graph.past = {**self.past, **past}
-        return graph
 
     def prior(self, name: str, beliefs: Known) -> Belief:
         """A latent's belief before any data, on the rows that this graph has of it."""

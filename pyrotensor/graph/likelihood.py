@@ -1,12 +1,11 @@
 """An observed site's likelihood as a function of one predictor f: what the sweeps ask of it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from torch import Tensor
 
-from pyrotensor import settings
 from pyrotensor.graph.predictor import LinearPredictor
 from pyrotensor.latents.base import Dependence, Natural
 from pyrotensor.latents.belief import Known
@@ -16,25 +15,6 @@ from pyrotensor.ops.random import Random
 from pyrotensor.ops.sites import Tilt
 
 Moments = tuple[Tensor, Tensor]  # of f, for each entry
-
-
-@dataclass
-class Damping:
-    """How one run of sweeps replaces likelihoods by Gaussians, and the `last` of those for each link."""
-
-    sweeps: int = 0
-    last: dict[str, Natural] = field(default_factory=dict)
-
-    @property
-    def caution(self) -> float:
-        return settings.CAUTION**self.sweeps
-
-    def toward(self, name: str, new: Natural) -> Natural:
-        if name in self.last and self.last[name][1].shape == new[1].shape:
-            precision, shift = self.last[name]
-            new = precision.lerp(new[0], settings.SURROGATE_STEP), shift.lerp(new[1], settings.SURROGATE_STEP)
-        self.last[name] = new
-        return new
 
 
 class LikelihoodFactor:
@@ -48,8 +28,11 @@ class LikelihoodFactor:
     def __init__(self, y: Tensor, weight: Tensor, parents: frozenset[str]) -> None:
         self.y, self.weight, self.parents = y, weight, parents
 
-    def natural(self, predictor: Predictor, beliefs: Known, damping: Damping, name: str) -> Natural:
-        """The Gaussian in f that has this likelihood's expected slope and curvature."""
+    def natural(self, predictor: Predictor, beliefs: Known, cautious: bool) -> Natural:
+        """The Gaussian in f that has this likelihood's expected slope and curvature.
+
+        It is `cautious` where the predictor may be far from the answer, as in a first sweep.
+        """
         raise NotImplementedError
 
     def at_a_point(self, predictor: Predictor, beliefs: Known) -> Natural:

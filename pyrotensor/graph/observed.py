@@ -76,7 +76,7 @@ def read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> lis
     }
     links = []
     for position, (node, linear) in enumerate(linears.items()):
-        others, linear.position = {key: other for key, other in linears.items() if key is not node}, position
+        others = {key: other for key, other in linears.items() if key is not node}
         factor = AnyLikelihood(y.double(), weight, parents, log_prob, node, others)
         links.append(Link(f"{site.name}\0{position}", linear, factor, is_first=not position))
     _check_predictors(site.name, factor, linears, latent)

@@ -65,8 +65,6 @@ class IndexCache:
 class LinearPredictor:
     """A predictor for `count` entries: terms over data and latents, each read at `indexes[name]`."""
 
-    position = 0  # among the predictors of its site
-
     def __init__(self, parts: Sum, like: Tensor, latent: Mapping[str, Site], cache: IndexCache) -> None:
         self.latent, self.count = latent, len(like)
         self.indexes: dict[str, Index | None] = {}

@@ -14,7 +14,6 @@ from pyrotensor.graph.graph import Graph
 from pyrotensor.graph.sweep import Rule, sweep
 from pyrotensor.latents.belief import Belief
 from pyrotensor.latents.sparse import SparseBelief
-from pyrotensor.ops.gaussian import Message
 
 
 def is_due(graph: Graph, sweeps: int) -> bool:
@@ -28,13 +27,8 @@ def prune(graph: Graph, beliefs: dict[str, Belief], elbo: float, rule: Rule) -> 
             weakest = torch.where(
                 belief.probability < 0.5, torch.inf, belief.mean**2 / belief.variance
             ).argmin()
-            pin = torch.zeros_like(belief.mean).index_fill(0, weakest, 1e6) / belief.variance
-            held = graph.given({name: Message(pin.diag()[None], 0 * pin[None])})
             trial = beliefs | {name: replace(belief, mean=belief.mean.index_fill(0, weakest, 0.0))}
-            scores = [
-                sweep(version, trial, rule)
-                for version in [held] * settings.PRUNED_SWEEPS + [graph] * settings.TRIAL_SWEEPS
-            ]
+            scores = [sweep(graph, trial, rule) for _ in range(settings.TRIAL_SWEEPS)]
             if scores[-1] <= elbo or cast(SparseBelief, trial[name]).probability[weakest] >= 0.5:
                 break
             elbo = scores[-1]

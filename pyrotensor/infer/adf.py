@@ -18,6 +18,8 @@ from pyrotensor.stream.batch import Batch
 from pyrotensor.stream.stream import Stream
 from pyrotensor.tracing.reader import ModelReader, read_model
 
+LARGEST_BATCH = 2**16  # entries, which bounds the memory of a long stream
+
 
 @dataclass(frozen=True, kw_only=True)
 class ADF(Method):
@@ -63,7 +65,7 @@ class ADF(Method):
         while entries > 0:
             sizes.append(
                 min(
-                    max(least, min(seen // settings.BATCH_SHARE, settings.LARGEST_BATCH)) if grows else least,
+                    max(least, min(seen // settings.BATCH_SHARE, LARGEST_BATCH)) if grows else least,
                     entries,
                 )
             )

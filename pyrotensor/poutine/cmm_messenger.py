@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.likelihood import Damping, Link, Moments
+from pyrotensor.graph.likelihood import Link, Moments
 from pyrotensor.graph.mixture import Climbing, MixtureGraph
 from pyrotensor.graph.sweep import Rule
 from pyrotensor.heuristics import pruning
@@ -21,11 +21,10 @@ class ConditionalMoments(Rule):
     noise this is coordinate ascent on the mean-field ELBO, which therefore never falls.
     """
 
-    def __init__(self) -> None:
-        self.damping = Damping()
+    is_first = True  # of its sweeps
 
     def gaussian(self, link: Link) -> Natural:
-        return link.likelihood.natural(self.predictors[link], self.beliefs, self.damping, link.name)
+        return link.likelihood.natural(self.predictors[link], self.beliefs, cautious=self.is_first)
 
     def message(self, link: Link, name: str) -> Message:
         precision, shift = self.once(link)
@@ -35,7 +34,7 @@ class ConditionalMoments(Rule):
         return self.predictors[link].mean(), self.predictors[link].variance()
 
     def score(self, moments: Mapping[Link, Moments]) -> float:
-        self.damping.sweeps += 1
+        self.is_first = False
         return self.graph.elbo(self.beliefs, moments)
 
 
