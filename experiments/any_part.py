@@ -30,7 +30,7 @@ def regression(prior: Any, x: torch.Tensor, y: torch.Tensor) -> None:
 
 
 def accuracy() -> Iterator[dict[str, Any]]:
-    """Four weights and 60 rows. The noise is large and two weights are near 0, so the prior's shape matters."""
+    """Four weights and 60 rows. The noise is large and two weights are near 0, so the prior matters."""
     for name, make in PRIORS.items():
         pyro.set_rng_seed(0)
         x = torch.randn(60, 4) + 0.3

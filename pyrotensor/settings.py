@@ -1,63 +1,86 @@
-"""Every tuned constant."""
+"""Every tuned constant, with its reason. Nothing here is public.
 
-STARTS = 8
-START_BUDGET = 40_000
-START_AGREEMENT = 0.02
-WARM_SWEEPS = 10
-WARM_CONFIDENCE = 10.0
-SPECTRAL_ITERATIONS = 20
-SPECTRAL_SAMPLE = 2**18
-SPECTRAL_CLIP = 3.0
-FIRST_LENGTHSCALE = 4.0
-UNEXPLAINED = 0.1
-TRIAL_SWEEPS = 4
-HELD_BIAS_VARIANCE = 0.003
-RICH_ENTRIES = 6
-DESCENT_STEPS = 200
-DESCENT_BUDGET = 2_000_000
-MOMENTUM_LAG = 3
-PRIOR_SITE_STEP = 0.5
-WIDEST_SITE = 100.0
-NEWTON_ITERATIONS = 3
-PRUNE_EVERY = 10
-KERNEL_STEP = 0.6
-KERNEL_STEP_GROWTH = 1.3
-MIXTURE_STARTS = 16
-MIXTURE_BUDGET = 2**23
-MIXTURE_FIRST_STEPS = 12
-ROW_STEP = (-0.1, 0.7)
-WEIGHT_STEP = 0.9
-LINKED_WEIGHT_STEP = 2.0
-MEAN_STEP = (0.2, 0.6)
-FIXED_ROW_PRECISION = 8.0
-ROW_PRECISION = 4.0
-BIAS_PRECISION = 100.0
-FIRST_NOISE_PRECISION = 10.0
-NETWORK_NOISE_PRECISION = 3.0
-NOISE_FADING = 2
-RICH_BATCH = 4
-WARM_MARGIN = 0.3
-BATCH_TOLERANCE = 0.001
-LARGE_BATCH = 2**14
-LONG_STREAM_TOLERANCE = 4
-NETWORK_SWEEPS = 2
-PRIOR_SAMPLE = 4096
-PRIOR_ROUNDS = 2
-PRIOR_SPACING = 64
-BATCH_SIZE = 4096
-LONG_STREAM = 2**19
-BATCH_SHARE = 8
-GUIDE_WIDTH = 0.1
-POINT_STEP = 0.5
-FUNCTION_SAMPLE = 30_000
-LOCAL_DRAWS = 64
-SVI_STEP = 0.05
-SVI_WINDOW = 100
-SVI_HALVINGS = 4
-SVI_BATCH = 2**15
-SVI_FUNCTION_BATCH = 2**11
-NUTS_DEPTH = 7
-TOLERANCE = 1e-3
-OUTLIER_KURTOSIS = 25
-FEW_ENTRIES = 10
-EP_ENTRIES = range(10_000, 250_000)
+`experiments/ablation.py` switches each off in turn, and docs/results.md has what that costs. Code reads
+them as `settings.NAME` when it needs them, so that the experiment can change one.
+"""
+
+# The start of a whole fit. A product of zero-mean factors is a saddle, with local optima around it.
+SPECTRAL_ITERATIONS = 20  # toward the residuals' leading vectors, which show the factors' signs
+SPECTRAL_CLIP = 3.0  # standard deviations, beyond which one residual would be a leading vector by itself
+SPECTRAL_SAMPLE = 2**18  # entries. Of more, a sample of the columns shows the same directions sooner
+WARM_SWEEPS = 10  # of least squares, in which the factors grow before any variance can shrink them
+WARM_CONFIDENCE = 10.0  # how much more than is due those sweeps trust the data, so that the priors give way
+STARTS = 8  # at most, because few entries leave local optima
+START_BUDGET = 40_000  # entries of all the starts together, because many entries leave fewer
+START_AGREEMENT = (
+    0.02  # nats an entry, within which two starts have found the same optimum and end the search
+)
+
+# Sweeps.
+MOMENTUM_LAG = 3  # sweep k goes on by k / (k + this) of the last step, as Nesterov's method does
+TOLERANCE = 1e-3  # nats an entry, within which a score has levelled off. Large fits creep on for long
+PRIOR_SITE_STEP = 0.5  # of the way to a prior's new sites. They move at once, and so would overshoot
+WIDEST_SITE = 100.0  # a prior's site's variance, as a multiple of the prior's, which keeps beliefs proper
+PRUNE_EVERY = 10  # sweeps. Two components that share one's work are each needed until one is dropped
+TRIAL_SWEEPS = 4  # after which a dropped component or another start is judged, once the rest has adapted
+
+# The default method: ep where cmm would bend the factors to a few entries.
+OUTLIER_KURTOSIS = 25  # of the values, where a Gaussian's is 3
+FEW_ENTRIES = 10  # for each number in the factors
+EP_ENTRIES = range(10_000, 250_000)  # on fewer, ep is as often worse as better, and on more it is far slower
+
+# Processes in time.
+FIRST_LENGTHSCALE = 4.0  # in spans of time. A product that starts nearly constant finds its factors first
+UNEXPLAINED = 0.1  # of the values' mean square, from which other starts are tried, as a fast cycle needs
+HELD_BIAS_VARIANCE = 0.003  # of its prior's, in the start that leaves drifting main effects to the process
+KERNEL_STEP = 0.6  # in the log of a lengthscale or a std, at most, so that a sweep is seldom redone
+KERNEL_STEP_GROWTH = 1.3  # while the slope keeps its sign, so that a distant peak is reached soon
+
+# The start of a stream, which cannot go back. Steps are uniform, in standard deviations of the prior.
+ROW_STEP = (-0.1, 0.7)  # of a new row, mostly upward, so that a product's terms do not cancel
+MEAN_STEP = (0.2, 0.6)  # of a learned mean of rows, which lifts all of them off the saddle
+ROW_PRECISION = 4.0  # of rows at first, as a multiple of their learned prior's. Vague rows hide each other
+FIXED_ROW_PRECISION = 8.0  # the same for a fixed prior, whose unneeded components would stay wide
+BIAS_PRECISION = 100.0  # the same for biases, which would take the main effects that lift the factors
+FIRST_NOISE_PRECISION = 10.0  # over the values' variance, or the noise explains all. A guide starts there too
+NOISE_FADING = 2  # the power by which early residuals fade, since they show the fit's youth and not the noise
+RICH_BATCH = 4  # entries a row, from which a first batch can afford the start of a whole fit
+WARM_MARGIN = 0.3  # nats an entry that this start must gain, since it makes Gaussian noise too small
+
+# A stream's batches. The more it knows, the less the entries of one batch say about each other.
+BATCH_SIZE = 4096  # entries. Larger batches need more sweeps, and learn the priors less often
+BATCH_TOLERANCE = 0.001  # nats an entry, within which a batch's sweeps have settled
+LONG_STREAM = 2**19  # entries, from which batches grow, to save what each costs whatever its size
+BATCH_SHARE = 8  # a batch is then up to one part in this many of the entries before it
+LARGE_BATCH = 2**14  # entries, from which a later batch has a wider tolerance
+LONG_STREAM_TOLERANCE = 4  # times as wide, which saves sweeps that change little
+PRIOR_SAMPLE = 4096  # rows of a table, from which its prior is learned at a cost that does not grow
+PRIOR_ROUNDS = 2  # of updating those rows and then their prior
+PRIOR_SPACING = 64  # the priors are learned again once the stream has grown by one part in this many
+
+# Networks and other functions.
+RICH_ENTRIES = 6  # for each number in the tables, from which their mode is worth a descent
+DESCENT_STEPS = 200  # of L-BFGS at the start. One block at a time, a function's operands would creep
+DESCENT_BUDGET = 2_000_000  # entries of all those steps together
+NEWTON_ITERATIONS = 3  # of conjugate gradients. More fit a stream's first batches too closely
+WEIGHT_STEP = 0.9  # the first weights in a stream. At zero, a network has no slope in its rows
+LINKED_WEIGHT_STEP = 2.0  # the same behind a link such as the probit, where f must span several units
+NETWORK_NOISE_PRECISION = 3.0  # at first, under which a network's steps stay near its tangent
+NETWORK_SWEEPS = 2  # for each entry a row. More overfit rows that have few entries
+
+# Latent classes, whose likelihood has many local optima.
+MIXTURE_STARTS = 16  # at most
+MIXTURE_BUDGET = 2**23  # cells times classes, of all the starts together
+MIXTURE_FIRST_STEPS = 12  # of each start, after which the worse half can be told from the better
+
+# Stochastic variational inference, and NUTS.
+GUIDE_WIDTH = 0.1  # a guide's first std, as a share of its prior's. A vague one collapses
+POINT_STEP = 0.5  # of inducing inputs from their prior's mean, without which all would be equal
+FUNCTION_SAMPLE = 30_000  # entries, on which a function's guide warms up
+LOCAL_DRAWS = 64  # of a vector that all entries read. One draw would push all of them the same way
+SVI_STEP = 0.05  # Adam's first. Its default takes thousands of steps to go anywhere
+SVI_WINDOW = 100  # steps whose ELBOs are averaged, so that their noise does not pass for a plateau
+SVI_HALVINGS = 4  # of the step size, after which the noise of the steps is gone
+SVI_BATCH = 2**15  # entries a step, so that a step's cost does not grow with the table
+SVI_FUNCTION_BATCH = 2**11  # the same for a function, whose entries cost far more
+NUTS_DEPTH = 7  # a draw takes at most 2 to this power steps. Factors that trade scales would take every one

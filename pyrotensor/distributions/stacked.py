@@ -1,6 +1,7 @@
 """What a prediction needs of any distribution, whatever that leaves out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -38,6 +39,24 @@ def _nodes(fn: Any) -> tuple[Tensor, Tensor]:
         return fn.icdf(torch.special.ndtr(nodes)), weights
     except NotImplementedError:
         return fn.sample((DRAWS,)).to(like), like.new_tensor(1 / DRAWS)
+
+
+def batched(one: Callable[[int], Any], together: Callable[[], Any], count: int) -> Any:
+    """`count` distributions along a first batch axis: `together`, if that agrees with `one` at a time.
+
+    A user's code may count axes from the left, as in `x[:, None]`, and then knows no batch axis.
+    """
+    with suppress(RuntimeError, IndexError, ValueError):
+        every = together()
+        moments = [part.expand(count, -1) for part in moments_of(every)]
+        pairs = (
+            (part[k], single)
+            for k in (0, -1)
+            for part, single in zip(moments, moments_of(one(k)), strict=True)
+        )
+        if all(torch.allclose(*pair, equal_nan=True) for pair in pairs):
+            return every
+    return Stacked([one(k) for k in range(count)])
 
 
 class Stacked:

@@ -35,8 +35,12 @@ class Conditional:
             total = total + (shards.total(summed)[0] if sharded else summed)
         return total
 
-    def derivatives(self, free: Tensor, jointly: bool) -> tuple[Tensor, ...]:
-        """The value, the slope, and minus the Hessian: whole if `jointly`, and otherwise its rows' sums."""
+    def secant(self, free: Tensor, reach: Tensor) -> Tensor:
+        """How far the slope falls within `reach` of `free`. That sees a kink, as no derivative does."""
+        return self.derivatives(free - reach, None)[1] - self.derivatives(free + reach, None)[1]
+
+    def derivatives(self, free: Tensor, jointly: bool | None) -> tuple[Tensor, ...]:
+        """The value, the slope, and minus the Hessian: whole if `jointly`, its rows' sums, or for None 0."""
         free, count = free.detach().requires_grad_(), free.numel()
         probes = torch.eye(count).to(free).reshape(count, *free.shape) if jointly else torch.ones_like(free)
         parts = []
@@ -47,14 +51,17 @@ class Conditional:
                     value += term.detach()
                     if (first := _gradient(term, free, None, False)) is not None:
                         slope += first.detach()
-                        if (second := _gradient(first, free, probes, jointly)) is not None:
+                        if (
+                            jointly is not None
+                            and (second := _gradient(first, free, probes, jointly)) is not None
+                        ):
                             curvature -= second.detach()
             parts.append(shards.total(value, slope, curvature) if sharded else (value, slope, curvature))
         return tuple(reduce(add, each) for each in zip(*parts, strict=True))
 
     def draw(self, free: Tensor, spread: Tensor, random: Random) -> Tensor:
         """A step of slice sampling for each number, which is taken for all at once if they never meet."""
-        if free.numel() == 1 or self._is_separable(free):
+        if free.numel() > 1 and self._is_separable(free):
             return free + slice_step(
                 lambda moves: self(free + moves[0], free.shape)[None], WIDTH * spread, random, 1
             )

@@ -52,6 +52,9 @@ class GaussianPrecision:
         first, second = ({name: _probe(latent[name], seed) for name in self.parents} for seed in (1, 2))
         for name in self.parents:
             a, b = first[name], second[name]
+            small, large = (self.at({**first, name: size * a}) / size for size in (1e-8, 1e8))
+            if not torch.allclose(small, large, rtol=1e-6, atol=1e-9 * float(large.abs().max())):
+                return False  # as under a clamp, which moderate values would not show
             if len(self.parents) == 1 and self._is_itself(latent[name], a):
                 return True
             matrix = isinstance(latent[name].base, torch.distributions.Wishart)

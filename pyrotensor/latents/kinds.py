@@ -62,7 +62,7 @@ def _kind(site: Site, reader: ModelReader, unconjugate: bool) -> Latent:
 def _support(site: Site) -> Bounds | str | None:
     """The numbers' bounds, or the name of the constraint that ties them together."""
     support = site.base.support
-    while isinstance(support, torch.distributions.constraints.independent):
+    while hasattr(support, "base_constraint"):
         support = support.base_constraint
     if sites_of(list(vars(support).values())):
         raise unsupported(site.name, "the bounds of its prior depend on another latent")

@@ -102,11 +102,16 @@ class Parameters(Shared):
         self.before: Belief | None = None  # in a stream, what stands in the prior's place
 
     def prior(self, beliefs: Known) -> Belief:
-        if self.is_real:
+        if self.is_real and self.site.base.event_shape:
             return prior_moments(self.site, beliefs)
         fn = self.site.at(typical_values(beliefs, self.parents))
         if self.bounds is not None:
-            return self._belief(*ScalarPrior(fn, self.bounds).free)
+            prior = ScalarPrior(fn, self.bounds)
+            return (
+                self._belief(prior.moments[0], prior.moments[1].sqrt())
+                if self.is_real
+                else self._belief(*prior.free)
+            )
         with Isolated(0, self.site.value.device):
             return self.summary(
                 fn.expand(self.shape[: len(self.shape) - fn.event_dim]).sample((DRAWS,)), beliefs
@@ -136,16 +141,18 @@ class Parameters(Shared):
             free = max(free, free + width * torch.linspace(-1, 1, len(free)).to(free), key=density)
         for _ in range(STEPS):
             height, slope, curvature = density.derivatives(free, jointly)
+            width = width.maximum(1e-6 * spread)
+            curvature = _with_kinks(curvature, density.secant(free, width), width, jointly)
             step, variance = _newton((slope * spread).nan_to_num(0.0), curvature, spread, jointly)
-            promised = float((step * slope).sum())
+            promised, change, width = float((step * slope).sum()), variance.sqrt() / width, variance.sqrt()
             for _ in range(HALVINGS):
                 if density(free + step) >= height:
                     free = free + step
                     break
                 step = step / 2
-            if not promised > CLOSE:
+            if not promised > CLOSE and change.log().abs().max() < math.log(2):
                 break
-        return self._belief(free, variance.sqrt())
+        return self._belief(free, width)
 
     def draw(self, beliefs: Known, children: Sequence[Child], random: Random) -> Belief:
         belief, spread = beliefs[self.name], self._free(self.prior(beliefs))[1]
@@ -182,7 +189,7 @@ class Parameters(Shared):
 
     def guide_start(self, beliefs: Known, role: Role) -> Belief:
         if self.is_real:
-            return prior_moments(self.site, beliefs).narrowed(role)
+            return cast(GaussianBelief, self.prior(beliefs)).narrowed(role)
         loc, scale = self._free(self.prior(beliefs))
         free = GaussianBelief.independent(loc, scale**2, 0).narrowed(role._replace(warmed=None))
         return self._belief(
@@ -221,6 +228,19 @@ class Parameters(Shared):
     def _bounds_of(self, rows: Tensor) -> Bounds:
         """Those of the first rows, which are all that an earlier fit may have."""
         return cast(Bounds, self.bounds).map(itemgetter(tuple(map(slice, rows.shape))))
+
+
+def _with_kinks(curvature: Tensor, secant: Tensor, width: Tensor, jointly: bool) -> Tensor:
+    """Where the slope falls across the belief by over twice what the curvature explains, add the rest."""
+    explained = (
+        (curvature.reshape(width.numel(), -1) @ width.flatten()).reshape(width.shape)
+        if jointly
+        else curvature * width
+    )
+    rest = ((secant / 2 - explained) / width).nan_to_num(0.0, 0.0)
+    diagonal = curvature.reshape(width.numel(), -1).diagonal().reshape(width.shape) if jointly else curvature
+    rest = torch.where(rest > diagonal.abs(), rest, 0.0)
+    return curvature + (rest.flatten().diag().reshape(curvature.shape) if jointly else rest)
 
 
 def _newton(slope: Tensor, curvature: Tensor, spread: Tensor, jointly: bool) -> tuple[Tensor, Tensor]:

@@ -37,6 +37,8 @@ class ScalarPrior:
         """The mean and the variance or, where the prior has none, those of a Gaussian u like its own."""
         mean, variance = self._own("mean"), self._own("variance")
         centre, spread = self._quantiles or (torch.zeros_like(self.like), torch.ones_like(self.like))
+        if self._quantiles is None and not any(self.bounds.sides):
+            centre, spread = centre + getattr(self.fn, "loc", 0.0), spread * getattr(self.fn, "scale", 1.0)
         fallback = self.bounds.moments(centre, spread**2)
         return (
             torch.where(mean.isfinite(), mean, fallback[0]),

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from pyrotensor.distributions.stacked import moments_of
+from pyrotensor.distributions.stacked import batched, moments_of
 from pyrotensor.ops import quadrature
 
 TOLERANCE = 1e-7  # of the probability beyond a quantile
@@ -177,7 +177,7 @@ class OverPredictor(Mixture):
     def log_prob(self, value: Tensor) -> Tensor:
         def log_evidence(others: Sequence[Tensor]) -> Tensor:
             def log_density(f: Tensor) -> Tensor:
-                fn = self.given(f, *others)
+                fn = self._given(f, *others)
                 return torch.where(fn.support.check(value), fn.log_prob(value), -math.inf)
 
             return quadrature.tilt(
@@ -189,11 +189,17 @@ class OverPredictor(Mixture):
         )
         return (each + self.shares.log()[:, None]).logsumexp(0)
 
+    def _given(self, *predictors: Tensor) -> Any:
+        nodes = torch.broadcast_tensors(*predictors)
+        return batched(
+            lambda k: self.given(*(each[k] for each in nodes)), lambda: self.given(*nodes), len(nodes[0])
+        )
+
     def _at(self, nodes: Tensor, weights: Tensor) -> tuple[Any, Tensor]:
         """The parts and their weights, where f is `nodes` standard deviations from its mean."""
         f = (self.predictor[0] + self.predictor[1].sqrt() * nodes).repeat_interleave(len(self.shares), 0)
         others = (other.repeat(len(nodes), 1) for other in self.others)
-        return self.given(f, *others), weights.outer(self.shares).flatten()
+        return self._given(f, *others), weights.outer(self.shares).flatten()
 
     def _near(self, z: float) -> Mixture:
         """With its nodes close together near `z`. Sharp noise would make steps in the cdf there."""

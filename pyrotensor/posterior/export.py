@@ -12,7 +12,7 @@ from pyrotensor.latents.dirichlet import DirichletBelief
 from pyrotensor.posterior.predict.query import Query
 from pyrotensor.posterior.rows import grid
 from pyrotensor.posterior.summaries import Parts
-from pyrotensor.priors.base import bias_site, factor_site
+from pyrotensor.priors.base import bias_site, factor_site, part_prefix
 from pyrotensor.tracing.isolation import Isolated
 
 
@@ -72,14 +72,21 @@ def to_arviz(posterior: Any, rows: Observations | None, valued: bool, count: int
     with Isolated(seed, fitted.device):
         draws = _site_draws(fitted, count)
     labels = {str(mode): known for mode, known in fitted.labels.items()}
-    modes = {site(mode): str(mode) for mode in fitted.labels for site in (factor_site, bias_site)}
+    prefixes = ["", *map(part_prefix, fitted.model.likelihood._parts)]
+    modes = {
+        p + site(mode): str(mode)
+        for p in prefixes
+        for mode in fitted.labels
+        for site in (factor_site, bias_site)
+    }
     variables = {}
     for name, table in draws.items():
-        axes = [f"{name}_{k}" for k in range(table.dim() - 2)]
+        shown = name.replace("/", ".")  # ArviZ would take a slash for a group
+        axes = [f"{shown}_{k}" for k in range(table.dim() - 2)]
         at = -1 if fitted.model._kind == "classes" else 0
         if name in modes and not fitted.beliefs[name].over_time:
             axes[at] = f"{modes[name]}_label"
-        variables[name] = (["chain", "draw", *axes], table.double().cpu().numpy())
+        variables[shown] = (["chain", "draw", *axes], table.double().cpu().numpy())
     groups, each = {"posterior": variables}, ["chain", "draw", "row"]
     if rows is not None and fitted.sampled:
         variables["mean"] = (each, posterior._by_chain(rows))

@@ -7,6 +7,7 @@ from typing import Any
 from pyrotensor.errors import DataError, unknown
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.summaries import Parts, Selection, Summary
+from pyrotensor.tracing.isolation import in_turn
 
 
 class Part:
@@ -19,14 +20,17 @@ class Part:
             raise unknown("part", name, parts)
         self._parts, self.model = partial(Parts, fitted, part=name), parts[name]
 
+    @in_turn
     def factor(self, mode: Hashable, times: Any = None) -> Summary | Selection:
         """As `Posterior.factor`."""
         return self._parts(times).factor(mode)
 
+    @in_turn
     def bias(self, mode: Hashable, times: Any = None) -> Summary | Selection:
         """As `Posterior.bias`."""
         return self._parts(times).bias(mode)
 
+    @in_turn
     def core(self, times: Any = None) -> Summary | Selection:
         """As `Posterior.core`."""
         return self._parts(times).core()

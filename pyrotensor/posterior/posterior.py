@@ -121,6 +121,7 @@ class Posterior(Result):
         """Arrays of Tucker's core or CP's weights, in the user's units. `times` adds a first axis."""
         return Parts(self._fitted, times).core()
 
+    @in_turn
     def weights(self) -> list[Summary | Selection]:
         """Arrays for each layer of a network, (outputs, inputs + 1). The last column holds the intercepts."""
         return Parts(self._fitted).weights()

@@ -11,7 +11,7 @@ from pyrotensor.posterior import storage
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.learner import Learner
-from pyrotensor.tracing.isolation import exclusive
+from pyrotensor.tracing.isolation import exclusive, in_turn
 
 
 class Result:
@@ -45,6 +45,7 @@ class Result:
         beliefs._state.beliefs = dict(self._fitted.shown)
         return beliefs
 
+    @in_turn
     def copy(self) -> Self:
         """A posterior that is updated apart from this one."""
         return type(self)(self._fitted.copy(), self._history.copy())
@@ -56,7 +57,8 @@ class Result:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without what an update keeps at hand for the next one."""
-        return type(self), (self._fitted, self._history)
+        copy = self.copy()
+        return type(self), (copy._fitted, copy._history)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file that `pt.load` reads. An earlier file at `path` is replaced whole, or not at all."""

@@ -63,8 +63,10 @@ class Intake:
         self.beliefs = stream.beliefs | {name: chain.combine(None, {}) for name, chain in self.chains.items()}
         for name in self.pages:
             self._recall(name)
-        if self.is_first:
-            self.beliefs |= stream_start.first_noise(batch, self.beliefs)
+        noise = stream_start.first_noise(batch, self.beliefs) if self.is_first else {}
+        self.beliefs |= noise
+        # A sweep is scored before its parameters move, which hides that they are still at their prior.
+        self.unsettled = self.is_first and bool(batch.parents - noise.keys())
 
     def test(self) -> dict[str, float]:
         """How well the stream so far predicts the batch, summed over its entries."""
@@ -88,7 +90,7 @@ class Intake:
     def settle(self, rule: Callable[[bool], Rule], score: float, trial: Callable[[], Rule]) -> Settled:
         """Sweeps from `beliefs`, which had `score`. A rich first batch also tries a whole fit's start."""
         batch = self.batch
-        best = self._sweeps(self.beliefs, rule, score, self.stream.entries)
+        best = self._sweeps(self.beliefs, rule, -math.inf if self.unsettled else score, self.stream.entries)
         rich = batch.entries >= settings.RICH_BATCH * max(map(len, batch.rows.values()), default=1)
         if (
             self.is_first

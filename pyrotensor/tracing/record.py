@@ -20,6 +20,13 @@ _ESCAPES = {"item", "tolist", "numpy", "array", "bool", "float", "int", "index",
 _ESCAPES |= {"equal", "allclose", "is_nonzero"}
 _IN_PLACE = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__ipow__"}
 _BROADCASTS = {"expand", "broadcast_to", "contiguous", "clone", "to", "float", "double"}
+_AS_ANOTHER = {
+    "to",
+    "type_as",
+    "expand_as",
+    "view_as",
+    "reshape_as",
+}  # whose second tensor lends only its form
 _RESHAPES = {"reshape", "view", "flatten", "unflatten", "squeeze", "unsqueeze"}
 
 
@@ -66,6 +73,11 @@ class Traced(Tensor):
 def _record(func: Callable[..., Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     op = name.strip("_")
     with torch._C.DisableTorchFunctionSubclass():
+        if op in _AS_ANOTHER:
+            args = (
+                args[0],
+                *(other.as_subclass(Tensor) if isinstance(other, Traced) else other for other in args[1:]),
+            )
         result = func(*args, **kwargs)
     if name == "_is_all_true":  # a distribution is validating placeholders
         return torch.tensor(True)
@@ -74,7 +86,11 @@ def _record(func: Callable[..., Any], name: str, args: Any, kwargs: dict[str, An
         if op in _ESCAPES:
             raise unsupported(sites_of((args, kwargs)), f"its value is read into Python, by {name}")
         return result
-    if op.endswith("_like") or op.startswith("new_"):  # these use the shape alone
+    if op.endswith("_like") or op.startswith("new_"):  # these use the shape alone, and any value as a number
+        if filling := sites_of((args[1:], kwargs)):
+            raise unsupported(filling, f"its value is read into Python, by {name}")
+        return result
+    if op in _AS_ANOTHER and not isinstance(args[0], Traced):
         return result
     if several:
         return type(result)([trace(part, op, _part(func, k), args, kwargs) for k, part in enumerate(result)])

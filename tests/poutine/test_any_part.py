@@ -12,6 +12,14 @@ from tests.user_parts import SCALARS
 pytestmark = pytest.mark.usefixtures("float64")
 
 
+def two_widths(zero):
+    chances = dist.Categorical(torch.ones(*zero.shape, 2))
+    return dist.MixtureSameFamily(chances, dist.Normal(zero[..., None], torch.tensor([0.5, 2.0])))
+
+
+PRIORS = SCALARS | {"a mixture": two_widths}
+
+
 def fitted(method, model, *arguments, draws=500):
     """Each latent's mean and std."""
     beliefs = pt.Beliefs()
@@ -42,10 +50,10 @@ def assert_near(found, exact, means=0.15, stds=0.15):
 
 
 @pytest.mark.parametrize("method", ["cmm", "ep", "adf", "gibbs"])
-@pytest.mark.parametrize("kind", SCALARS)
+@pytest.mark.parametrize("kind", PRIORS)
 def test_a_regression_under_any_prior(kind, method):
     """The noise is large and two weights are near 0, so the prior's shape matters."""
-    prior, x = SCALARS[kind](torch.zeros(4)), torch.randn(60, 4) + 0.3
+    prior, x = PRIORS[kind](torch.zeros(4)), torch.randn(60, 4) + 0.3
     y = x @ torch.tensor([1.5, 0.5, 0.0, -0.1]) + 2 * torch.randn(60)
 
     def model(x, y):
@@ -140,3 +148,70 @@ def test_a_rule_by_hand_takes_the_place_of_quadrature():
 
     x, y = torch.randn(30, 1), torch.randn(30)
     assert_close(fitted("ep", model, x, y)["w"][0], y @ x / (100 + x.square().sum()))
+
+
+def with_noise(noise):
+    def model(x, y):
+        f = pt.contract("nd,d->n", x, pyro.sample("w", dist.Normal(0.0, 1.0).expand([2]).to_event(1)))
+        pyro.sample("y", noise(f).to_event(1), obs=y)
+
+    return model
+
+
+@pytest.mark.parametrize("method", ["cmm", "ep", "adf"])
+def test_a_parameter_that_acts_through_a_kink_is_narrowed_by_the_data(method):
+    """The median of n values of a Laplace has the std scale / sqrt(n)."""
+    model, x = (
+        with_noise(lambda f: dist.Laplace(f + pyro.sample("b", dist.Normal(0.0, 10.0)), 0.3)),
+        torch.randn(201, 2),
+    )
+    mean, std = fitted(method, model, x, dist.Laplace(x.sum(1) + 2, 0.3).sample())["b"]
+    assert abs(mean - 2) < 0.08 and 0.6 < std / (0.3 / 201**0.5) < 2
+
+
+@pytest.mark.parametrize("prior", [dist.Cauchy(50.0, 10.0), dist.StudentT(1.0, 50.0, 10.0)], ids=repr)
+def test_a_prior_with_no_moments_keeps_its_place_and_its_width(prior):
+    y = 50 + 5 * torch.randn(201)
+    mean, std = fitted(
+        "adf", with_noise(lambda f: dist.Normal(f + pyro.sample("b", prior), 5.0)), torch.randn(201, 2), y
+    )["b"]
+    assert abs(mean - y.mean()) < 0.15 and std == pytest.approx(5 / 201**0.5, rel=0.1)
+
+
+@pytest.mark.parametrize("prior", [dist.HalfCauchy(25.0), dist.Uniform(0.0, 100.0)], ids=repr)
+def test_a_stream_finds_a_scale_that_is_far_below_its_vague_priors(prior):
+    model, x = with_noise(lambda f: dist.Normal(f, pyro.sample("s", prior))), torch.randn(150, 2)
+    assert fitted("adf", model, x, x.sum(1) + 0.2 * torch.randn(150))["s"][0] == pytest.approx(0.2, rel=0.2)
+
+
+def test_a_clamped_precision_is_not_taken_for_a_conjugate_one():
+    model = with_noise(
+        lambda f: dist.Normal(f, pyro.sample("tau", dist.Gamma(1.0, 0.01)).rsqrt().clamp(min=0.3))
+    )
+    x = torch.randn(200, 2)
+    assert fitted("cmm", model, x, x.sum(1) + 0.03 * torch.randn(200))["w"][1].min() > 0.25 / 200**0.5
+
+
+def test_a_latent_lends_its_type_freely_but_cannot_fill_a_tensor():
+    x, y = torch.randn(100, 2), 0.2 * torch.randn(100)
+    typed = with_noise(lambda f: dist.Normal(f, pyro.sample("s", dist.HalfNormal(torch.tensor(1.0).to(f)))))
+    assert fitted("cmm", typed, x, y)["s"][0] == pytest.approx(0.2, rel=0.2)
+    filled = with_noise(lambda f: dist.Normal(f, torch.full_like(f, pyro.sample("s", dist.HalfNormal(1.0)))))
+    with pytest.raises(pt.UnsupportedError, match="'s': its value is read into Python, by full_like"):
+        fitted("cmm", filled, x, y)
+
+
+@pytest.mark.parametrize("method", ["cmm", "gibbs"])
+def test_a_simplex_of_two_shares(method):
+    model = with_noise(
+        lambda f: dist.ZeroInflatedPoisson(
+            (f + 3).exp(), gate=pyro.sample("p", dist.Dirichlet(torch.ones(2)))[0]
+        )
+    )
+    y = torch.poisson(torch.full((100,), 20.0)) * (torch.arange(100) >= 30)
+    assert_close(
+        fitted(method, model, torch.randn(100, 2), y, draws=60)["p"][0],
+        torch.tensor([0.3, 0.7]),
+        atol=0.03,
+        rtol=0,
+    )

@@ -1,7 +1,6 @@
 """What a sampler's draws say about some rows. A prediction is the average over the draws."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from statistics import NormalDist
 from typing import Any, cast
 
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.beliefs import Sampled
-from pyrotensor.distributions.stacked import Stacked, moments_of
+from pyrotensor.distributions.stacked import batched, moments_of
 from pyrotensor.latents.point import PointBelief
 from pyrotensor.likelihoods.predictive import Mixture
 from pyrotensor.posterior.predict.predictions import Predictions
@@ -59,10 +58,7 @@ class SampledPredictions(Predictions):
         return {name: table.flatten(0, 1) for name, table in cast(Sampled, self.fitted.sampled).draws.items()}
 
     def _given(self, predictors: list[Tensor], parameters: Mapping[str, Tensor], rows: Any) -> Any:
-        """The draws take the place of Pyro's particles, in front of the data's plate.
-
-        A likelihood whose code counts a vector's axes from the left gets one draw at a time.
-        """
+        """The draws take the place of Pyro's particles, in front of the data's plate."""
 
         def one(k: int) -> Any:
             return self.likelihood._given(
@@ -76,19 +72,7 @@ class SampledPredictions(Predictions):
                 predictors, {n: parameter[:, None] for n, parameter in parameters.items()}, rows
             )
 
-        count = len(predictors[0])
-        if all(parameter.dim() == 1 for parameter in parameters.values()):
-            return together()
-        with suppress(RuntimeError, IndexError, ValueError):
-            every = together()
-            pairs = [(moments_of(every), moments_of(one(k)), k) for k in (0, -1)]
-            if all(
-                torch.allclose(a.expand(count, -1)[k], b)
-                for *moments, k in pairs
-                for a, b in zip(*moments, strict=True)
-            ):
-                return every
-        return Stacked([one(k) for k in range(count)])
+        return batched(one, together, len(predictors[0]))
 
     def _predictives(self) -> Iterator[tuple[slice, Mixture]]:
         count = len(next(iter(self._stored.values())))
@@ -103,7 +87,8 @@ class SampledPredictions(Predictions):
                     given = self._given(
                         [each[:, some] for each in predictors], parameters, query.rows._take(some)
                     )
-                yield slice(int(part[some[0]]), int(part[some[-1]]) + 1), Mixture(given, weights)
+                    mixture = Mixture(given, weights)
+                yield slice(int(part[some[0]]), int(part[some[-1]]) + 1), mixture
 
 
 def _predictors(
