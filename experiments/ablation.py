@@ -15,7 +15,7 @@ from typing import Any
 import pyro
 import pyro.distributions as dist
 import torch
-from battery import Table, bent, in_time, planted, rippling, steep
+from battery import Table, bent, in_time, planted, product, rippling, steep
 from report import chosen, load, print_table
 
 import pyrotensor as pt
@@ -147,6 +147,18 @@ GROUPS: dict[str, list[Case]] = {
     "long streams": [on_benchmark("acc", POST(8))],
     "large fits": [on_benchmark("acc", pt.CP(8), CMM(sweeps=3))],
     "networks": [on_table(bent(seed), pt.Neural, CMM(sweeps=15), widths=(20, 20)) for seed in (0, 1)],
+    "small networks": [
+        on_table(
+            product(seed),
+            pt.Neural,
+            CMM(sweeps=8),
+            widths=(8,),
+            activation="tanh",
+            factors=priors.Gaussian(),
+            bias=False,
+        )
+        for seed in range(6)
+    ],
     "network streams": [
         on_table(bent(2), SBDT, SMALL),
         on_table(bent(3, "yes/no"), SBDT, SMALL, likelihood=PROBIT),
@@ -217,9 +229,11 @@ OFF: dict[str, tuple[Any, str]] = {
     "RICH_ENTRIES": (0, "network streams"),
     "DESCENT_STEPS": (0, "networks, steep functions, processes"),
     "DESCENT_BUDGET": (NEVER, "large processes"),
+    "TANGENT_MISS": (NEVER, "networks, small networks, steep functions"),
     "NEWTON_ITERATIONS": (20, "network streams"),
     "WEIGHT_STEP": (0.01, "network streams"),
     "LINKED_WEIGHT_STEP": (0.9, "network streams, large network streams"),
+    "NETWORK_MEAN_STEP": ((0.2, 0.6), "network streams, large network streams"),
     "NETWORK_NOISE_PRECISION": (10.0, "network streams"),
     "NETWORK_SWEEPS": (NEVER, "network streams, large network streams"),
     "FIRST_LENGTHSCALE": (0, "time, drift"),

@@ -85,3 +85,11 @@ def rippling(seed: int) -> Table:
     f = 3 * rng.normal(size=(2, 2))[i, j] * t + np.sin(2 * np.pi * 40 * t + rng.uniform(0, 6, (2, 2))[i, j])
     frame = pd.DataFrame({0: i, 1: j, "t": t, "y": rng.normal(f, 0.5), "truth": f})
     return Table(pt.Observations.from_frame(frame[HELD_OUT:], [0, 1], "y", "t"), frame[:HELD_OUT], 1)
+
+
+def product(seed: int) -> Table:
+    """A matrix of rank 1 with only a few labels, each of which has many entries."""
+    rng = np.random.default_rng(seed)
+    (i, j), (u, v) = rng.integers(6, size=(2, 250 + HELD_OUT)), rng.normal(size=(2, 6))
+    frame = pd.DataFrame({0: i, 1: j, "y": rng.normal(u[i] * v[j], 0.2), "truth": u[i] * v[j]})
+    return Table(pt.Observations.from_frame(frame[HELD_OUT:], [0, 1], "y"), frame[:HELD_OUT], 1)

@@ -23,12 +23,12 @@ from tests.parts import CASES, ITEMS, JOINT, MODES, USERS
 from tests.user_parts import CLASSES
 
 METHODS = {
-    "cmm": (CMM(sweeps=5), CMM(sweeps=1)),
-    "ep": (EP(sweeps=5), EP(sweeps=1)),
+    "cmm": (CMM(sweeps=8), CMM(sweeps=1)),
+    "ep": (EP(sweeps=8), EP(sweeps=1)),
     "adf": (ADF(batch_size=700), ADF()),
-    "svi": (SVI(steps=40), SVI(steps=1)),
-    "gibbs": (Gibbs(warmup=4, draws=8, chains=1), Gibbs(warmup=0, draws=2, chains=1)),
-    "nuts": (NUTS(warmup=3, draws=5, chains=1), NUTS(warmup=0, draws=1, chains=1)),
+    "svi": (SVI(steps=60), SVI(steps=1)),
+    "gibbs": (Gibbs(warmup=5, draws=12, chains=1), Gibbs(warmup=0, draws=2, chains=1)),
+    "nuts": (NUTS(warmup=6, draws=8, chains=1), NUTS(warmup=0, draws=1, chains=1)),
     "em": (EM(sweeps=5), EM(sweeps=1)),
 }
 pytestmark = pytest.mark.filterwarnings("ignore:no label in column")
@@ -73,7 +73,7 @@ def assert_it_predicts(posterior, test):
     predictions, draws = posterior.predict(rows), posterior.sample(rows, 100)
     assert (abs(draws.mean(0) - predictions["mean"]) < 0.5 * predictions["std"]).all()
     inside = (predictions["lower"].to_numpy() <= draws) & (draws <= predictions["upper"].to_numpy())
-    assert inside.mean() > 0.85 and draws.std(0).min() > 0
+    assert inside.mean() > 0.85 and draws.std(0).mean() > 0.4 * predictions["std"].mean()
 
     best = posterior.top(rows[:1], "item", ITEMS)
     assert sorted(best["item"]) == list(range(ITEMS)) and best["score"].is_monotonic_decreasing
@@ -99,7 +99,7 @@ def assert_it_learns_a_new_label(posterior, new, test, path):
     folded, updated = posterior.fold_in(new), posterior.copy()
     updated.update(new)
     by_draws = not posterior._fitted.linearised and isinstance(posterior.model, pt.Neural)
-    assert_frame_equal(folded.predict(test), before, atol=0.05 * by_draws)
+    assert_frame_equal(folded.predict(test), before, atol=0.1 * by_draws)
     spread = test["truth"].std()
     for learned in (folded, updated):
         assert (

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pyrotensor.graph.graph import Graph
 from pyrotensor.graph.likelihood import Link, Moments
 from pyrotensor.graph.network_weights import move_weights
+from pyrotensor.graph.trust_region import combine_within_reach
 from pyrotensor.latents.base import Natural
 from pyrotensor.latents.belief import Belief
 from pyrotensor.ops import shards
@@ -29,7 +30,8 @@ class Rule:
 
     def combine(self, name: str, messages: list[Message]) -> Belief:
         """A block's new belief."""
-        return self.graph.combine(name, self.beliefs, messages)
+        weights = {self.predictors[link]: self.gaussians[link][0] for link in self.graph.readers(name)}
+        return combine_within_reach(self.graph, name, self.beliefs, messages, weights)
 
     def commit(self, link: Link, name: str) -> None:
         """Put a block's new belief into a predictor."""

@@ -48,7 +48,7 @@ def descend(graph: Graph, natural: Mapping[Link, tuple[Tensor, Tensor]], beliefs
         )
         for link, (precision, shift) in natural.items():
             moved = {n: replace(block, mean=means.get(n, block.mean)) for n, block in blocks[link].items()}
-            f = rest[link] + sum(curve.values(moved, link.linear.count) for curve in link.linear.curves)
+            f = rest[link] + sum(curve.values(moved, link.linear.count, {}) for curve in link.linear.curves)
             total = total + (f * (precision * f / 2 - shift)).sum()
         total = cast(Tensor, total) / graph.entries
         total.backward()

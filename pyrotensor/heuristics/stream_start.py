@@ -64,7 +64,11 @@ def shift_message(steps: Tensor, prior: Blocks, parents: Known) -> Message:
 def first_parents(graph: Graph, priors: Known, generator: torch.Generator) -> dict[str, Belief]:
     """The priors' parents before any is learned. With no product of latents, they are at their `priors`."""
     beliefs, factors = dict(priors), graph.factors()
-    precision = 1.0 if graph.network_weights else settings.ROW_PRECISION
+    bounds, precision = (
+        (settings.NETWORK_MEAN_STEP, 1.0)
+        if graph.network_weights
+        else (settings.MEAN_STEP, settings.ROW_PRECISION)
+    )
     for name, prior in priors.items() if factors else ():
         children = {child.name for child in graph.children(name)} & set(graph.operands) - set(
             graph.network_weights
@@ -76,7 +80,7 @@ def first_parents(graph: Graph, priors: Known, generator: torch.Generator) -> di
                 prior, rate=prior.rate * d / (precision if of_factors else settings.BIAS_PRECISION)
             )
         elif of_factors and name in graph.blocks and isinstance(prior, GaussianBelief):
-            step = random_steps(prior.mean, settings.MEAN_STEP, generator) * prior.variance.sqrt()
+            step = random_steps(prior.mean, bounds, generator) * prior.variance.sqrt()
             beliefs[name] = replace(prior, mean=prior.mean + step)
     return beliefs
 

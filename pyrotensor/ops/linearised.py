@@ -1,6 +1,6 @@
 """A predictor that adds functions of Gaussian blocks to a sum of contractions, each as its tangent plane."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
@@ -25,10 +25,15 @@ class Curve:
     shapes: Sequence[torch.Size]
     weights: Tensor
 
-    def operands(self, blocks: Mapping[str, Block], count: int) -> tuple[list[Tensor], list[bool]]:
+    def operands(
+        self, blocks: Mapping[str, Block], count: int, own_rows: Container[str] = ()
+    ) -> tuple[list[Tensor], list[bool]]:
         """The blocks' means, and for each whether every entry has its own."""
         read = [blocks[name] for name in self.names]
-        each = [block.index is not None or block.widening is not None for block in read]
+        each = [
+            b.index is not None or b.widening is not None or name in own_rows
+            for name, b in zip(self.names, read, strict=True)
+        ]
         return [
             entry_means(block).expand(count, -1).reshape(count, *shape)
             if split
@@ -36,10 +41,14 @@ class Curve:
             for block, shape, split in zip(read, self.shapes, each, strict=True)
         ], each
 
-    def values(self, blocks: Mapping[str, Block], count: int) -> Tensor:
-        """At the blocks' means."""
-        operands, each = self.operands(blocks, count)
-        values = torch.vmap(self.function, tuple(0 if split else None for split in each))(*operands)
+    def values(self, blocks: Mapping[str, Block], count: int, moves: Mapping[str, Tensor]) -> Tensor:
+        """At the blocks' means, where each entry's own row of some has first moved by its row of `moves`."""
+        operands, each = self.operands(blocks, count, moves)
+        moved = [
+            x + moves[name].reshape(x.shape) if name in moves else x
+            for name, x in zip(self.names, operands, strict=True)
+        ]
+        values = torch.vmap(self.function, tuple(0 if split else None for split in each))(*moved)
         return self.weights * values.reshape(count)
 
 
@@ -131,6 +140,12 @@ class Linearised(Predictor):
         block, gradient = self.blocks[name], self.gradient(name)
         rest = self.mean() - dot(gradient, entry_means(block))
         return Sites(gradient, precision.expand(self.count), shift - precision * rest, block.index).message()
+
+    def miss(self, name: str, moves: Tensor) -> tuple[Tensor, Tensor]:
+        """If each entry's row of a block moves: the tangent's rise, and how far the curves end from it."""
+        rise = dot(self.tangent.slopes[name], moves)
+        ends = sum(curve.values(self.blocks, self.count, {name: moves}) for curve in self.curves)
+        return rise, ends - self.tangent.value - rise
 
     def _spread(self, name: str) -> Tensor:
         """g'V g for a block's slope g, and twice its covariance with the contractions that hold it."""

@@ -62,6 +62,7 @@ class ExpectationPropagation(Rule):
     def message(self, link: Link, name: str) -> Message:
         """The tilt, and the division."""
         predictor, (tilt, cavity) = self.predictors[link], self.tilt(link)
+        self.gaussians[link] = tilt.beta.clamp(min=0), tilt.alpha  # around the cavity's mean
         if name in self.conditional:
             return link.linear.predictor(self.beliefs).message(name, *tilt.natural(*cavity))
         new = Sites.match(predictor.blocks[name], predictor.gradient(name), tilt)
