@@ -15,6 +15,7 @@ from typing import Any
 import pyro
 import pyro.distributions as dist
 import torch
+from any_part import Pointed
 from battery import Table, bent, in_time, planted, product, rippling, steep
 from report import chosen, load, print_table
 
@@ -129,6 +130,11 @@ GROUPS: dict[str, list[Case]] = {
         *(on_table(planted(seed, most=2000), BASS, own) for seed in (32, 33) for own in ("cmm", SMALL)),
         on_benchmark("alog", BASS(5)),
     ],
+    "other likelihoods": [
+        on_table(planted(20, "yes/no", most=2000), method="cmm", likelihood=PROBIT),
+        on_table(planted(21, "outliers", most=2000), method="cmm", likelihood=Pointed()),
+        on_benchmark("alog", pt.CP(5, likelihood=Pointed()), CMM(sweeps=15)),
+    ],
     "ranks": [extra_components(seed, method) for seed in range(2) for method in ("cmm", "ep")],
     "choice": [
         *(on_table(planted(seed, most=2500)) for seed in range(4)),
@@ -201,6 +207,7 @@ OFF: dict[str, tuple[Any, str]] = {
     "SPECTRAL_CLIP": (NEVER, "fits"),
     "MOMENTUM_LAG": (NEVER, "fits"),
     "TOLERANCE": (0.01, "fits"),
+    "SURROGATE_STEP": (1.0, "other likelihoods"),
     "PRIOR_SITE_STEP": (1.0, "other priors"),
     "WIDEST_SITE": (1e12, "other priors"),
     "PRUNE_EVERY": (NEVER, "ranks"),

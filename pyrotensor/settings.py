@@ -12,13 +12,12 @@ WARM_SWEEPS = 10  # of least squares, in which the factors grow before any varia
 WARM_CONFIDENCE = 10.0  # how much more than is due those sweeps trust the data, so that the priors give way
 STARTS = 8  # at most, because few entries leave local optima
 START_BUDGET = 40_000  # entries of all the starts together, because many entries leave fewer
-START_AGREEMENT = (
-    0.02  # nats an entry, within which two starts have found the same optimum and end the search
-)
+START_AGREEMENT = 0.02  # nats an entry, within which two starts share an optimum and end the search
 
 # Sweeps.
 MOMENTUM_LAG = 3  # sweep k goes on by k / (k + this) of the last step, as Nesterov's method does
 TOLERANCE = 1e-3  # nats an entry, within which a score has levelled off. Large fits creep on for long
+SURROGATE_STEP = 0.6  # of the way to a likelihood's new Gaussian, whose curvature can vanish beside a kink
 PRIOR_SITE_STEP = 0.5  # of the way to a prior's new sites. They move at once, and so would overshoot
 WIDEST_SITE = 100.0  # a prior's site's variance, as a multiple of the prior's, which keeps beliefs proper
 PRUNE_EVERY = 10  # sweeps. Two components that share one's work are each needed until one is dropped

@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from pyrotensor import settings
 from pyrotensor.graph.likelihood import LikelihoodFactor, Moments
 from pyrotensor.graph.predictor import LinearPredictor
 from pyrotensor.latents.base import Dependence, Natural
@@ -42,10 +43,13 @@ class AnyLikelihood(LikelihoodFactor):
         self.unweighted = weight.numel() == 1 and bool(weight == 1)
         self._kept: dict[Node, tuple[list[Belief], Moments]] = {}
 
-    def natural(self, predictor: Predictor, beliefs: Known, cautious: bool) -> Natural:
+    def natural(self, predictor: Predictor, beliefs: Known, last: Natural | None) -> Natural:
         mean, log_density = predictor.mean(), self.log_density(beliefs)
         _, slope, curvature = quadrature.expected_derivatives(log_density, mean, predictor.variance())
-        return _newton_step(log_density, mean, slope, curvature, cautious)
+        precision, shift = _newton_step(log_density, mean, slope, curvature, cautious=last is None)
+        if last is None or last[1].shape != shift.shape:
+            return precision, shift
+        return last[0].lerp(precision, settings.SURROGATE_STEP), last[1].lerp(shift, settings.SURROGATE_STEP)
 
     def at_a_point(self, predictor: Predictor, beliefs: Known) -> Natural:
         mean, log_density = predictor.mean(), self.log_density(beliefs, certain=True)

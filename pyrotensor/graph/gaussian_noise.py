@@ -33,7 +33,7 @@ class GaussianNoise(LikelihoodFactor):
         mean, variance = shards.moments(self.y)
         return variance if variance > 1e-28 * mean**2 else mean**2 or 1.0
 
-    def natural(self, predictor: Predictor, beliefs: Known, cautious: bool) -> Natural:
+    def natural(self, predictor: Predictor, beliefs: Known, last: Natural | None) -> Natural:
         return self._exact(beliefs)
 
     def at_a_point(self, predictor: Predictor, beliefs: Known) -> Natural:

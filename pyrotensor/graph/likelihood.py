@@ -28,10 +28,10 @@ class LikelihoodFactor:
     def __init__(self, y: Tensor, weight: Tensor, parents: frozenset[str]) -> None:
         self.y, self.weight, self.parents = y, weight, parents
 
-    def natural(self, predictor: Predictor, beliefs: Known, cautious: bool) -> Natural:
+    def natural(self, predictor: Predictor, beliefs: Known, last: Natural | None) -> Natural:
         """The Gaussian in f that has this likelihood's expected slope and curvature.
 
-        It is `cautious` where the predictor may be far from the answer, as in a first sweep.
+        `last` is the answer of the sweep before. Without one, the predictor may be far from the data.
         """
         raise NotImplementedError
 

@@ -113,7 +113,7 @@ def _warmed(
         prior = cast(GaussianBelief, beliefs[name])
         beliefs[name] = replace(prior, covariance=settings.HELD_BIAS_VARIANCE * prior.covariance)
     rule = LeastSquares(graph, beliefs, confidence=1.0)
-    rule.solve([name for name in additive if name not in held])
+    rule.solve([name for name in _first(graph, additive) if name not in held])
     graph.update_priors(beliefs, additive)
     steps = {
         n: direction(graph, n, rule.predictors, beliefs, generator) * beliefs[n].variance.sqrt()
@@ -140,19 +140,21 @@ def _warmed(
 def _warm_up(
     graph: Graph, beliefs: dict[str, Belief], names: Sequence[str]
 ) -> tuple[float, dict[str, Belief]]:
-    """The mean log likelihood of an entry after alternating least squares, and the beliefs.
-
-    The later predictors of a site wait, or a noise that is learned would explain the signal away.
-    """
+    """The mean log likelihood of an entry after alternating least squares, and the beliefs."""
     rule = LeastSquares(graph, beliefs, settings.WARM_CONFIDENCE)
     if not graph.is_multilinear and graph.is_rich:
         descend(graph, {link: rule.gaussian(link) for link in graph.links}, beliefs)
         rule = LeastSquares(graph, beliefs, settings.WARM_CONFIDENCE)
-    first = [name for name in names if any(link.is_first for link in graph.readers(name))]
+    first = _first(graph, names)
     rule.solve(first, settings.WARM_SWEEPS if graph.is_multilinear else 1)
     rule.confidence = 1.0
     rule.solve([name for name in names if name not in first], settings.WARM_SWEEPS)
     return rule.update_parents(), beliefs
+
+
+def _first(graph: Graph, names: Sequence[str]) -> list[str]:
+    """Those in a site's first predictor. The others wait, or a learned noise would explain the signal."""
+    return [name for name in names if any(link.is_first for link in graph.readers(name))]
 
 
 def _score_soon(graph: Graph, beliefs: dict[str, Belief], rule: Rule) -> float:

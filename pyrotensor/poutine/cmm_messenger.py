@@ -21,10 +21,14 @@ class ConditionalMoments(Rule):
     noise this is coordinate ascent on the mean-field ELBO, which therefore never falls.
     """
 
-    is_first = True  # of its sweeps
+    def __init__(self) -> None:
+        self.last: dict[str, Natural] = {}
 
     def gaussian(self, link: Link) -> Natural:
-        return link.likelihood.natural(self.predictors[link], self.beliefs, cautious=self.is_first)
+        natural = link.likelihood.natural(self.predictors[link], self.beliefs, self.last.get(link.name))
+        if not link.likelihood.is_gaussian:
+            self.last[link.name] = natural
+        return natural
 
     def message(self, link: Link, name: str) -> Message:
         precision, shift = self.once(link)
@@ -34,7 +38,6 @@ class ConditionalMoments(Rule):
         return self.predictors[link].mean(), self.predictors[link].variance()
 
     def score(self, moments: Mapping[Link, Moments]) -> float:
-        self.is_first = False
         return self.graph.elbo(self.beliefs, moments)
 
 

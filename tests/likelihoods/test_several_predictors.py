@@ -107,3 +107,12 @@ def test_three_predictors_of_a_choice(method):
 def test_arviz_gets_the_parts_sites_with_their_labels(noisy):
     offsets = noisy.to_arviz(draws=200).posterior["spread.bias_day"].mean(("chain", "draw")).to_series()
     assert_allclose(offsets, noisy["spread"].bias("day").mean[offsets.index], atol=0.02)
+
+
+def test_a_label_whose_values_are_all_the_same_does_not_start_without_noise():
+    frame = planted(entries=1500)
+    frame["y"] = frame["y"].where(frame["day"] != "day0", 0.0)
+    data = pt.Observations.from_frame(frame, MODES, "y")
+    posterior = quick_fit(pt.CP(2, likelihood=Noisy()), data, pt.infer.CMM(sweeps=2))
+    assert posterior.score(data)["rmse"] < frame["y"].std()
+    assert posterior["spread"].bias("day").mean.min() > -10
