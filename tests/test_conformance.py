@@ -26,7 +26,7 @@ METHODS = {
     "cmm": (CMM(sweeps=8), CMM(sweeps=1)),
     "ep": (EP(sweeps=8), EP(sweeps=1)),
     "adf": (ADF(batch_size=700), ADF()),
-    "svi": (SVI(steps=60), SVI(steps=1)),
+    "svi": (SVI(steps=60), SVI(steps=5)),
     "gibbs": (Gibbs(warmup=5, draws=12, chains=1), Gibbs(warmup=0, draws=2, chains=1)),
     "nuts": (NUTS(warmup=6, draws=8, chains=1), NUTS(warmup=0, draws=1, chains=1)),
     "em": (EM(sweeps=5), EM(sweeps=1)),

@@ -78,6 +78,7 @@ def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
             [n for n in names if n in batch.free] for names in (batch.operands, batch.parents)
         )
         learned = _sweeps(batch, beliefs)
+        beliefs |= {name: old for name, old in fitted.beliefs.items() if old.over_time}  # at their own times
         for name in batch.free:
             beliefs[name] = _kept(name, batch, learned[name], beliefs[name], fitted)
         sampled = fitted.sampled and _redrawn(_with_new_rows(fitted.sampled, batch, beliefs), batch, beliefs)
