@@ -71,7 +71,7 @@ def extra_components(seed: int, method: str) -> Case:
     def count() -> float:
         torch.manual_seed(seed)
         cells = torch.randint(15, (2000, 3))
-        y = math.prod(torch.randn(15, 2)[own] for own in cells.T).sum(1) + 0.3 * torch.randn(2000)
+        y = math.prod(torch.randn(15, 2)[labels] for labels in cells.T).sum(1) + 0.3 * torch.randn(2000)
         posterior = pt.fit(pt.CP(6, core=priors.SpikeAndSlab()), pt.Observations.from_coo(cells, y), method)
         return 1.0 + abs(posterior.core().selected.sum() - 2)
 
@@ -127,7 +127,7 @@ GROUPS: dict[str, list[Case]] = {
     "other priors": [
         *(collinear(seed) for seed in range(3)),
         *(on_table(planted(seed, most=2000), method=CMM(sweeps=20), factors=Heavy()) for seed in (30, 31)),
-        *(on_table(planted(seed, most=2000), BASS, own) for seed in (32, 33) for own in ("cmm", SMALL)),
+        *(on_table(planted(seed, most=2000), BASS, method) for seed in (32, 33) for method in ("cmm", SMALL)),
         on_benchmark("alog", BASS(5)),
     ],
     "other likelihoods": [
@@ -305,7 +305,7 @@ def rows() -> Iterator[dict[str, Any]]:
             "error": statistics.geometric_mean(ratios),
             "at best": min(ratios),
             "at worst": max(ratios),
-            "time": f"{sum(own[1] for own in after) / sum(own[1] for own in before):.2f}",
+            "time": f"{sum(new[1] for new in after) / sum(old[1] for old in before):.2f}",
         }
 
 
