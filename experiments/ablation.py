@@ -16,7 +16,7 @@ import pyro
 import pyro.distributions as dist
 import torch
 from any_part import Pointed
-from battery import Table, bent, in_time, planted, product, rippling, steep
+from tables import Table, bent, in_time, planted, product, rippling, steep
 from report import chosen, load, print_table
 
 import pyrotensor as pt

@@ -1,95 +1,186 @@
-"""Seeded, planted tables, drawn over shape, order, sparsity, skew, noise, main effects and rank."""
+"""Is the default fit right, or does it say that it is not? Seeded, planted tables of every ordinary kind.
+
+The arguments are the first seed and the one after the last. The reference is Gibbs sampling from the truth.
+"""
 
 import math
-from typing import NamedTuple
+import sys
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.special import ndtr
 
 import pyrotensor as pt
 
-HELD_OUT = 1000  # cells
+TABLES = 500
+HELD_OUT = 2000  # rows
+MOST = 10_000  # entries
+SCARCE = 5  # entries a parameter, below which it is enough to match the biases
+NEAR, COVERAGE = 1.5, (0.82, 0.96)
+REFERENCE = pt.infer.Gibbs(warmup=20, draws=80, chains=1)
+LIKELIHOODS = {
+    "real": pt.likelihoods.Gaussian(),
+    "outliers": pt.likelihoods.StudentT(),
+    "yes/no": pt.likelihoods.Probit(),
+    "counts": pt.likelihoods.Poisson(),
+}
 
 
-class Table(NamedTuple):
-    """`test` has each held-out cell's expected value, in the column "truth"."""
+@dataclass
+class Case:
+    """The predictor is `offset` + the `biases` + the CP of `factors`. No cell of `test` is in `train`."""
 
+    about: dict[str, Any]
+    model: pt.Decomposition
     train: pt.Observations
     test: pd.DataFrame
-    rank: int  # to fit, which may be above the true one
+    factors: list[np.ndarray]
+    biases: list[np.ndarray]
+    offset: float
 
 
-def planted(seed: int, values: str = "real", most: int = 5000) -> Table:
-    """`values` is "real", "outliers", "uneven", "yes/no" or "counts". There are at `most` so many entries."""
-    rng = np.random.default_rng(seed)
-    shape, rank = rng.integers(8, 60, size=rng.choice([2, 3, 3, 4])), int(rng.integers(1, 5))
-    wanted = int(math.exp(rng.uniform(math.log(4), math.log(30))) * rank * shape.sum())
-    count, skew = min(wanted, most) + HELD_OUT, rng.choice([0.0, 0.7])
-    shares = [np.arange(1, size + 1) ** -skew for size in shape]
-    cells = [rng.choice(len(own), count, p=own / own.sum()) for own in shares]
-    centre, effects, noise = (
-        rng.choice([0.0, 0.0, 1.0]),
-        rng.choice([0.0, 0.5, 2.0]),
-        rng.choice([0.1, 0.3, 0.7]),
-    )
-    f = math.prod(rng.normal(centre, 1, (n, rank))[i] for n, i in zip(shape, cells, strict=True)).sum(1)
-    f = f / f.std() + effects * sum(rng.normal(size=n)[i] for n, i in zip(shape, cells, strict=True))
-    truth = {"yes/no": ndtr(2 * f / f.std()), "counts": np.exp(2 + (f / f.std()).clip(-4, 4))}.get(values, f)
+def drawn(seed: int) -> Case:
+    rng = np.random.default_rng([14, seed])
+
+    def between(low: float, high: float, size: int | None = None) -> Any:
+        return np.exp(rng.uniform(math.log(low), math.log(high), size))
+
+    order, rank = int(rng.choice([2, 3, 3, 4])), int(rng.integers(1, 6))
+    shape = between(*{2: (20, 200), 3: (8, 100), 4: (6, 40)}[order], order).astype(int)
+    about = {
+        "values": rng.choice(list(LIKELIHOODS), p=[0.7, 0.1, 0.1, 0.1]).item(),
+        "shape": "x".join(map(str, shape)),
+        "rank": rank,
+        "fitted": max(rank + int(rng.choice([0, 0, 0, 2, 4, -1])), 1),
+        "factors": rng.choice(["centred", "centred", "shifted", "skewed"]).item(),
+        "label skew": rng.choice([0.0, 0.0, 0.8]).item(),
+        "replicates": int(rng.choice([1, 1, 1, 2, 5])),
+        "noise": round(float(between(0.05, 1.0)), 2),
+        "effects": rng.choice([0.0, 0.5, 2.0, 30.0]).item(),
+        "batches": int(rng.choice([1, 1, 1, 1, 2, 10])),
+    }
+    count = min(between(1.5, 30) * rank * shape.sum(), MOST / about["replicates"], shape.prod() / 2)
+    cells, held = _cells(rng, shape, about["label skew"], max(int(count), 100))
+    cells = np.concatenate([held, rng.permutation(cells.repeat(about["replicates"], 0))]).T
+
+    draw = {
+        "centred": rng.standard_normal,
+        "shifted": lambda size: rng.normal(1, 1, size),
+        "skewed": rng.standard_exponential,
+    }[about["factors"]]
+    factors, biases = [draw((size, rank)) for size in shape], [np.zeros(size) for size in shape]
+    factors[0] /= math.prod(table[own] for table, own in zip(factors, cells, strict=True)).sum(1).std()
+    linked = about["values"] in ("yes/no", "counts")
+    for k in rng.permutation(order)[: rng.integers(1, order + 1)]:
+        biases[k] = rng.normal(0, min(about["effects"], 1) if linked else about["effects"], shape[k])
+    f = math.prod(table[own] for table, own in zip(factors, cells, strict=True)).sum(1)
+    f += sum(table[own] for table, own in zip(biases, cells, strict=True))
+    stretch = {"yes/no": 2 / f.std(), "counts": 4 / np.ptp(np.quantile(f, [0.001, 0.999]))}
+    scale = stretch.get(about["values"], 1.0)
+    offset = {"yes/no": 0.0, "counts": 2.0}.get(about["values"], 10.0) - scale * np.median(f)
+    f, factors[0], biases = offset + scale * f, scale * factors[0], [scale * table for table in biases]
+    truth = ndtr(f) if about["values"] == "yes/no" else np.exp(f.clip(max=12)) if linked else f
     y = {
-        "real": lambda: rng.normal(f, noise),
-        "outliers": lambda: f + noise * rng.standard_t(2.5, count),
-        "uneven": lambda: rng.normal(f, noise * np.exp(rng.normal(0, 0.7, shape[0])[cells[0]])),
-        "yes/no": lambda: rng.random(count) < truth,
+        "real": lambda: rng.normal(f, about["noise"]),
+        "outliers": lambda: f + about["noise"] * rng.standard_t(3, len(f)),
+        "yes/no": lambda: rng.random(len(f)) < truth,
         "counts": lambda: rng.poisson(truth),
-    }[values]()
-    frame = pd.DataFrame(dict(enumerate(cells)) | {"y": y, "truth": truth})
-    train = pt.Observations.from_frame(frame[HELD_OUT:], list(range(len(shape))), "y")
-    return Table(train, frame[:HELD_OUT], rank + int(rng.choice([0, 0, 3])))
+    }[about["values"]]().astype(float)
+    train = pt.Observations.from_coo(cells.T[HELD_OUT:], y[HELD_OUT:], shape)
+    test = pd.DataFrame(dict(zip(train.modes, cells, strict=True)) | {"value": y, "truth": truth})
+    about["entries"] = len(train)
+    about["a parameter"] = round(len(train) / (about["fitted"] * shape.sum()), 1)
+    model = pt.CP(about["fitted"], likelihood=LIKELIHOODS[about["values"]])
+    return Case(about, model, train, test[:HELD_OUT], factors, biases, offset)
 
 
-def bent(seed: int, values: str = "real", entries: int = 3000) -> Table:
-    """cos(u + v + w), which no CP of a low rank is close to."""
-    rng = np.random.default_rng(seed)
-    cells = rng.integers(size := int(rng.integers(12, 40)), size=(3, entries + HELD_OUT))
-    f = np.cos(sum(rng.uniform(-1, 1.6, size)[own] for own in cells))
-    truth, y = (f, rng.normal(f, 0.2)) if values == "real" else (ndtr(3 * f), rng.normal(3 * f) > 0)
-    frame = pd.DataFrame(dict(enumerate(cells)) | {"y": y, "truth": truth})
-    return Table(pt.Observations.from_frame(frame[HELD_OUT:], [0, 1, 2], "y"), frame[:HELD_OUT], 2)
+def _cells(rng: np.random.Generator, shape: np.ndarray, skew: float, count: int) -> list[np.ndarray]:
+    """`count` distinct cells to train on, and rows of other cells to test on. Early labels are the busier."""
+    shares = [np.arange(1, size + 1) ** -skew for size in shape]
+    many = np.stack([rng.choice(len(own), 30 * MOST, p=own / own.sum()) for own in shares], 1)
+    distinct = rng.permutation(pd.DataFrame(many).drop_duplicates().to_numpy()[: count + min(count, HELD_OUT)])
+    return [distinct[:count], np.resize(distinct[count:], (HELD_OUT, len(shape)))]
 
 
-def in_time(seed: int, cycles: float, drift: float = 0.0) -> Table:
-    """A 2 x 2 core that goes through so many cycles, and main effects that `drift`."""
-    rng = np.random.default_rng(seed)
-    (i, j), t = rng.integers(20, size=(2, 1200 + HELD_OUT)), rng.integers(200, size=1200 + HELD_OUT) / 200
-    core = np.sin(2 * np.pi * cycles * t + rng.uniform(0, 6, (2, 2, 1)))
-    f = np.einsum("na,abn,nb->n", rng.normal(size=(20, 2))[i], core, rng.normal(size=(20, 2))[j])
-    f = f + drift * rng.normal(size=20)[i] * t
-    frame = pd.DataFrame({0: i, 1: j, "t": t, "y": rng.normal(f, 0.3), "truth": f})
-    return Table(pt.Observations.from_frame(frame[HELD_OUT:], [0, 1], "y", "t"), frame[:HELD_OUT], 2)
+def fitted(case: Case) -> tuple[pt.Posterior, list[str]]:
+    """The default fit, or for a stream that of its first tenth and then updates, with the last warnings."""
+    batches, rows = case.about["batches"], np.arange(len(case.train))
+    first, *rest = [rows] if batches == 1 else [rows[: len(rows) // 10], *np.array_split(rows[len(rows) // 10 :], batches - 1)]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        posterior = pt.fit(case.model, case.train._take(first))
+        for batch in rest:
+            caught.clear()
+            posterior.update(case.train._take(batch))
+    return posterior, [str(each.message) for each in caught if each.category is pt.FitWarning]
 
 
-def steep(seed: int) -> Table:
-    """A bump in the distance between two labels' rows, whose tangents hold for a short way only."""
-    rng = np.random.default_rng(seed)
-    (i, j), (u, v) = rng.integers(25, size=(2, 1500 + HELD_OUT)), rng.normal(0, 0.7, (2, 25, 2))
-    f = 4 * np.exp(-((u[i] - v[j]) ** 2).sum(1))
-    frame = pd.DataFrame({0: i, 1: j, "y": rng.normal(f, 0.2), "truth": f})
-    return Table(pt.Observations.from_frame(frame[HELD_OUT:], [0, 1], "y"), frame[:HELD_OUT], 2)
+def reference(case: Case) -> pt.Posterior:
+    """Gibbs sampling from the planted factors, of which a lower rank takes the largest."""
+    start = pt.fit(case.model, case.train, pt.infer.CMM(sweeps=1))
+    units, beliefs, rank = start._fitted.units, start._fitted.beliefs, case.model.rank
+    sizes = [np.sqrt(np.mean(table**2, 0)) for table in case.factors]
+    weights = math.prod(sizes) / units.scale
+    truth = {"offset": (case.offset - units.offset) / units.scale}
+    for mode, table, size, bias in zip(case.train.modes, case.factors, sizes, case.biases, strict=True):
+        balanced = (table / size * weights ** (1 / len(sizes)))[:, np.argsort(-weights)[:rank]]
+        truth[f"factor_{mode}"] = np.pad(balanced, ((0, 0), (0, rank - balanced.shape[1])))
+        truth[f"bias_{mode}"] = bias / units.scale
+    for name, value in truth.items():
+        beliefs[name] = replace(beliefs[name], mean=torch.tensor(value))
+    for name, belief in beliefs.items():  # the other parameters follow the truth within a sweep
+        if name == "noise_precision":
+            beliefs[name] = replace(belief, rate=belief.shape * (case.about["noise"] / units.scale) ** 2)
+    return pt.fit(case.model, case.train, REFERENCE, init=start)
 
 
-def rippling(seed: int) -> Table:
-    """Four series, each a slow trend with a short cycle on it."""
-    rng = np.random.default_rng(seed)
-    (i, j), t = rng.integers(2, size=(2, 1500 + HELD_OUT)), rng.random(1500 + HELD_OUT)
-    f = 3 * rng.normal(size=(2, 2))[i, j] * t + np.sin(2 * np.pi * 40 * t + rng.uniform(0, 6, (2, 2))[i, j])
-    frame = pd.DataFrame({0: i, 1: j, "t": t, "y": rng.normal(f, 0.5), "truth": f})
-    return Table(pt.Observations.from_frame(frame[HELD_OUT:], [0, 1], "y", "t"), frame[:HELD_OUT], 1)
+def error(posterior: pt.Posterior, case: Case) -> float:
+    return float(((posterior.predict(case.test)["mean"] - case.test["truth"]) ** 2).mean() ** 0.5)
 
 
-def product(seed: int) -> Table:
-    """A matrix of rank 1 with only a few labels, each of which has many entries."""
-    rng = np.random.default_rng(seed)
-    (i, j), (u, v) = rng.integers(6, size=(2, 250 + HELD_OUT)), rng.normal(size=(2, 6))
-    frame = pd.DataFrame({0: i, 1: j, "y": rng.normal(u[i] * v[j], 0.2), "truth": u[i] * v[j]})
-    return Table(pt.Observations.from_frame(frame[HELD_OUT:], [0, 1], "y"), frame[:HELD_OUT], 1)
+def coverage(posterior: pt.Posterior, case: Case) -> float:
+    """No interval of whole numbers holds exactly 90%, so a tie with a draw counts for its share."""
+    if case.about["values"] in ("real", "outliers"):
+        return posterior.score(case.test)["coverage"]
+    draws, values = posterior.sample(case.test, 99), case.test["value"].to_numpy()
+    rank = (draws < values).sum(0) + np.random.default_rng(0).integers((draws == values).sum(0) + 1)
+    return float(np.mean((rank >= 5) & (rank < 95)))
+
+
+def yardsticks(case: Case) -> dict[str, float]:
+    """The errors of the reference, and of the biases alone."""
+    biases = pt.fit(pt.Biases(likelihood=case.model.likelihood), case.train, "cmm")
+    return {"reference": error(reference(case), case), "biases": error(biases, case)}
+
+
+def judged(seed: int) -> dict[str, Any]:
+    torch.set_num_threads(1)
+    case, began = drawn(seed), time.process_time()
+    posterior, said = fitted(case)
+    row = {"seed": seed, **case.about, "method": posterior.method, "seconds": time.process_time() - began}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        row |= {"error": error(posterior, case), "coverage": coverage(posterior, case), **yardsticks(case)}
+    enough = case.about["a parameter"] < SCARCE and row["error"] <= row["biases"]
+    close = enough or row["error"] <= NEAR * row["reference"]
+    return row | {"passed": close and COVERAGE[0] <= row["coverage"] <= COVERAGE[1], "said": " ".join(said)}
+
+
+def report(table: pd.DataFrame) -> None:
+    passed, warned = table["passed"], table["said"] != ""
+    print(table[~passed].assign(said=table["said"].str[:50]).round(3).to_string(index=False))
+    print(table.groupby(["values", table["batches"] > 1])["passed"].agg(["size", "mean"]).round(3))
+    print(f"of {len(table)} tables, {passed.mean():.1%} pass, and {(~passed & ~warned).mean():.1%} fail silently")
+    print(f"{warned[passed].mean():.1%} of the passes warn")
+    print("seconds of a whole fit:", table["seconds"][table["batches"] == 1].quantile([0.5, 0.95, 1]).round(1).to_dict())
+
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor() as pool:
+        report(pd.DataFrame(pool.map(judged, range(*map(int, sys.argv[1:] or [TABLES])))))

@@ -22,8 +22,8 @@ from pyrotensor.fitting.restart import starting_point
 from pyrotensor.fitting.warnings import warnings_about
 from pyrotensor.graph import support
 from pyrotensor.infer import SVI
-from pyrotensor.infer.choice import best_method
 from pyrotensor.infer.method import METHODS, Method, refuse_unless
+from pyrotensor.infer.plan import planned
 from pyrotensor.latents.kinds import latents_of
 from pyrotensor.models import Decomposition, LatentClass
 from pyrotensor.models.density import Density
@@ -102,7 +102,9 @@ def fit(
                 data = _shard(model, data, options)
                 require_same("arguments", (describe_call(model, options, seed, init), checkpoint is None))
             reader, timed = _read(model, data)
-            options, beliefs = options or best_method(reader), Beliefs(int(seed))
+            beliefs, is_default = Beliefs(int(seed)), options is None
+            if options is None:
+                options, data, beliefs._state.beliefs = planned(model, data, reader, timed, int(seed))
             if init is not None:
                 beliefs._state.beliefs = starting_point(init._fitted, model, reader, data)
             blank = Fitted.of(model, data, options, timed)
@@ -113,10 +115,9 @@ def fit(
                 else Checkpoint(checkpoint, checkpoint_every, blank, data, options, call())
             )
             progress = progress if shards.rank() == 0 else False
-            posterior = Fitting(blank, data, options, beliefs, validation, saved, began, isolation).run(
-                progress
-            )
-        found = warnings_about(posterior, data, reader)
+            fitting = Fitting(blank, data, options, beliefs, validation, saved, began, isolation, is_default)
+            posterior = fitting.run(progress)
+        found = warnings_about(posterior, data, reader, is_default)
     for message in found:
         warnings.warn(message, FitWarning, stacklevel=2)
     return posterior

@@ -5,6 +5,7 @@ them as `settings.NAME` when it needs them, so that the experiment can change on
 """
 
 # The start of a whole fit. A product of zero-mean factors is a saddle, with local optima around it.
+WIDEST_UNIT = 4.0  # in stds of what the biases leave. The priors would drown anything far below their unit
 SPECTRAL_ITERATIONS = 20  # toward the residuals' leading vectors, which show the factors' signs
 SPECTRAL_CLIP = 3.0  # standard deviations, beyond which one residual would be a leading vector by itself
 SPECTRAL_SAMPLE = 2**18  # entries. Of more, a sample of the columns shows the same directions sooner
@@ -13,6 +14,8 @@ WARM_CONFIDENCE = 10.0  # how much more than is due those sweeps trust the data,
 STARTS = 8  # at most, because few entries leave local optima
 START_BUDGET = 40_000  # entries of all the starts together, because many entries leave fewer
 START_AGREEMENT = 0.02  # nats an entry, within which two starts share an optimum and end the search
+SMALL_TABLE = 10_000  # entries, below which a fit can afford a search, a sampler and held-out cells
+SEARCH_BUDGET = 2e8  # numbers that the search reads, which takes about a second
 
 # Sweeps.
 MOMENTUM_LAG = 3  # sweep k goes on by k / (k + this) of the last step, as Nesterov's method does

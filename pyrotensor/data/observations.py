@@ -44,6 +44,7 @@ class Observations:
     _units: Any = None  # those of the stream that the entries are a batch of
     _clock: Clock | None = None  # likewise
     _whole: tuple["Observations", Tensor] | None = None  # what a minibatch was taken from, and where
+    _weights: Tensor | None = None  # the power of each entry's likelihood, where that is not 1
     _derived: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -237,6 +238,7 @@ class Observations:
             times=None if self.times is None else self.times[on_device],
             _time_column=None if self._time_column is None else self._time_column[on_host],
             _rows=self._rows[on_host],
+            _weights=None if self._weights is None else self._weights[on_device],
         )
 
     def _spread(self, count: int) -> "Observations":

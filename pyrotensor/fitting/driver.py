@@ -34,6 +34,7 @@ class Fitting:
     checkpoint: Checkpoint | None
     began: float
     isolation: Isolated
+    is_default: bool
     _validated: int = 0
 
     def run(self, progress: bool | None) -> Posterior:
@@ -53,6 +54,7 @@ class Fitting:
             figures, converged = verdict(np.concatenate(shards.each(probed), -1))
             rows[-1] |= figures
         posterior = self._validated_at_the_end(self._posterior(rows, converged))
+        posterior._check(self.data, thorough=self.is_default)
         if self.checkpoint:
             self.checkpoint.write(posterior, finished=True)
         return posterior

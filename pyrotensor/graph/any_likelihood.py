@@ -137,11 +137,15 @@ class RuledLikelihood(AnyLikelihood):
 
     rule: Any
 
+    @property
+    def is_augmented(self) -> bool:  # type: ignore[override]
+        return hasattr(self.rule, "augment")
+
     def tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
         return self.rule.tilt(self.y, mean, variance)
 
     def augment(self, predictor: Predictor, beliefs: Known, random: Random) -> Natural | None:
-        return self.rule.augment(self.y, predictor.mean(), random) if hasattr(self.rule, "augment") else None
+        return self.rule.augment(self.y, predictor.mean(), random) if self.is_augmented else None
 
     def log_likelihood(self, f: Tensor, beliefs: Known) -> Tensor:
         return shards.total(self.tilt(f, f.new_zeros(()), beliefs)[0].sum())[0]

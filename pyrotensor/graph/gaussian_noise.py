@@ -1,7 +1,7 @@
 """Gaussian noise, for which everything is in closed form."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import torch
@@ -13,25 +13,29 @@ from pyrotensor.latents.belief import Known, typical_values
 from pyrotensor.latents.gaussian_precision import GaussianPrecision
 from pyrotensor.ops import shards
 from pyrotensor.ops.compiled import dispatch
+from pyrotensor.ops.offsets import working_scale
+from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.random import Random
 from pyrotensor.ops.sites import Tilt
 
 
 class GaussianNoise(LikelihoodFactor):
-    """y ~ N(f, 1 / precision)."""
+    """y ~ N(f, 1 / precision). `offsets` are the labels by which f has an offset."""
 
-    is_gaussian = True
+    is_gaussian = is_augmented = True
 
-    def __init__(self, y: Tensor, weight: Tensor, precision: GaussianPrecision) -> None:
+    def __init__(self, y: Tensor, weight: Tensor, precision: GaussianPrecision, offsets: Sequence[Index]) -> None:
         super().__init__(y, weight, precision.parents)
-        self.precision = precision
+        self.precision, self.offsets = precision, offsets
 
     @cached_property
     def spread(self) -> float:
-        """The values' variance, or for equal values their square, or 1."""
+        """The square of the values' working scale, or for equal values their own square, or 1."""
         mean, variance = shards.moments(self.y)
-        return variance if variance > 1e-28 * mean**2 else mean**2 or 1.0
+        if variance <= 1e-28 * mean**2:
+            return mean**2 or 1.0
+        return working_scale(self.y, variance**0.5, [(index.rows, index.size) for index in self.offsets]) ** 2
 
     def natural(self, predictor: Predictor, beliefs: Known, last: Natural | None) -> Natural:
         return self._exact(beliefs)

@@ -1,5 +1,6 @@
 """An observed site's likelihood as a function of one predictor f: what the sweeps ask of it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -24,9 +25,15 @@ class LikelihoodFactor:
     """
 
     is_gaussian = False
+    is_augmented = False  # whether `augment` has an answer
 
     def __init__(self, y: Tensor, weight: Tensor, parents: frozenset[str]) -> None:
         self.y, self.weight, self.parents = y, weight, parents
+
+    @property
+    def spread(self) -> float:
+        """The variance of f that a start expects beside the offsets, where the values show it."""
+        return math.inf
 
     def natural(self, predictor: Predictor, beliefs: Known, last: Natural | None) -> Natural:
         """The Gaussian in f that has this likelihood's expected slope and curvature.

@@ -47,13 +47,9 @@ def read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> lis
         if not in_scale and (parts[0] or precision.parents):
             _check_values(site, fn, y, weight)
             _check_parameters(site.name, precision.parents, latent, bool(parts[0]))
-            return [
-                Link(
-                    site.name,
-                    LinearPredictor(parts, y, latent, cache),
-                    GaussianNoise(y.double(), weight, precision),
-                )
-            ]
+            linear = LinearPredictor(parts, y, latent, cache)
+            noise = GaussianNoise(y.double(), weight, precision, list(linear.offsets().values()))
+            return [Link(site.name, linear, noise)]
     log_prob, possible = fn.log_prob(y), fn.support.check(y)
     log_prob = node_of(torch.where(possible, log_prob, -math.inf) if sites_of(possible) else log_prob)
     if not isinstance(log_prob, Node):

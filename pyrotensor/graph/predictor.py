@@ -101,6 +101,11 @@ class LinearPredictor:
         """The terms in which latents multiply each other."""
         return [term for term in self.terms if sum(name in self.indexes for name in term.axes) > 1]
 
+    def offsets(self) -> dict[str, Index]:
+        """The tables that just add a number for each label, with the labels."""
+        alone = (name for term in self.terms for name in term.axes if list(term.axes.values()) == ["n"])
+        return {name: index for name in alone if (index := self.indexes.get(name))}
+
     def factors(self) -> list[str]:
         """The latents that multiply another one, or whose function is flat at zero as a product is."""
         multiplied = {name for term in self.products() for name in term.axes} | self._at_a_saddle

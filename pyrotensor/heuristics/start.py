@@ -23,10 +23,12 @@ from pyrotensor.graph.likelihood import Link
 from pyrotensor.graph.sweep import Rule, sweep, visit
 from pyrotensor.heuristics.descent import descend
 from pyrotensor.heuristics.directions import direction, shaken
+from pyrotensor.heuristics.search_start import is_searchable, searched
 from pyrotensor.latents.base import Natural
 from pyrotensor.latents.belief import Belief, other_shape
 from pyrotensor.latents.gaussian_belief import GaussianBelief
 from pyrotensor.latents.point import PointBelief
+from pyrotensor.ops import shards
 from pyrotensor.ops.gaussian import Message
 
 
@@ -113,8 +115,9 @@ def _warmed(
         prior = cast(GaussianBelief, beliefs[name])
         beliefs[name] = replace(prior, covariance=settings.HELD_BIAS_VARIANCE * prior.covariance)
     rule = LeastSquares(graph, beliefs, confidence=1.0)
-    rule.solve([name for name in _first(graph, additive) if name not in held])
-    graph.update_priors(beliefs, additive)
+    _solve_additive(rule, [name for name in _first(graph, additive) if name not in held], additive)
+    if is_searchable(graph, factors) and not any(beliefs[name].mean.any() for name in factors):
+        return _settled(rule, factors, additive, generator.initial_seed())
     steps = {
         n: direction(graph, n, rule.predictors, beliefs, generator) * beliefs[n].variance.sqrt()
         for n in factors
@@ -135,6 +138,31 @@ def _warmed(
         if attempt and tried[0][0] - tried[1][0] < settings.START_AGREEMENT:
             break
     return tried[0][1] if tried else beliefs
+
+
+def _solve_additive(rule: LeastSquares, names: Sequence[str], additive: Sequence[str]) -> None:
+    """Offsets far beyond the unit of their priors take several passes, in which those priors widen."""
+    graph = rule.graph
+    rule.solve(names)
+    graph.update_priors(rule.beliefs, additive)
+    spreads = ((shards.moments(f.mean())[1], link.likelihood.spread) for link, f in rule.predictors.items())
+    for _ in range(settings.WARM_SWEEPS if any(explained > unit for explained, unit in spreads) else 0):
+        rule.solve(names)
+        graph.update_priors(rule.beliefs, additive)
+
+
+def _settled(rule: LeastSquares, factors: Sequence[str], additive: Sequence[str], seed: int) -> dict[str, Belief]:
+    """The beliefs at the rows that a search finds, with the priors and the noise that go with those."""
+    graph, beliefs = rule.graph, rule.beliefs
+    rule.gaussians.clear()
+    found, confidence = searched(graph, beliefs, rule.once(graph.links[0]), seed)
+    beliefs.update(found)
+    for _ in range(2):
+        graph.update_priors(beliefs, list(found))
+    rule = LeastSquares(graph, beliefs, confidence if graph.is_gaussian else 1.0)
+    rule.solve([*additive, *factors])
+    rule.update_parents()
+    return beliefs
 
 
 def _warm_up(

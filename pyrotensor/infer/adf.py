@@ -31,6 +31,7 @@ class ADF(Method):
     _name = "adf"
     _unit = "batch"
     _resumes = _shards = False
+    _discounts = True
     batch_size: int | None = None
     inner: str = "ep"
     shuffle: bool = True
@@ -102,6 +103,7 @@ class ADF(Method):
             }
             if "squared_error" in sums:
                 figures["rmse"] = scale * math.sqrt(sums["squared_error"] / count)
+                figures["coverage"] = sums["covered"] / count
             yield figures
 
 

@@ -21,6 +21,7 @@ class EP(Method):
 
     _name = "ep"
     _most = 500
+    _discounts = True
     sweeps: int | None = None
     damping: float = DAMPING
 

@@ -42,6 +42,7 @@ class Method:
     _most: ClassVar[int] = 1000  # of a fit that is left to stop by itself
     _resumes: ClassVar[bool] = True  # from a checkpoint
     _shards: ClassVar[bool] = True  # it runs across processes
+    _discounts: ClassVar[bool] = False  # what an entry tells a block, by what the other blocks leave unsure
 
     def __init_subclass__(cls) -> None:
         if "_name" in vars(cls):
@@ -51,6 +52,10 @@ class Method:
     def _check(reader: ModelReader) -> object:
         """Raise an `UnsupportedError` for a model that this method cannot fit."""
         raise NotImplementedError
+
+    def _brief(self) -> "Method":
+        """A method that predicts as this one does, for a check on a few cells."""
+        return self
 
     def _length(self, program: Program, data: Any) -> int | None:
         """The number of steps that the user asked for."""

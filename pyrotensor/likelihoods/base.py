@@ -37,6 +37,11 @@ class Likelihood(Declarative, abstract=True):
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if getattr(value, "_room", None) == "models"}
 
+    @property
+    def _learns_scale(self) -> bool:
+        """Whether it standardises the values, and was told nothing in those units."""
+        return self._standardises and not isinstance(getattr(self, "precision", None), int | float)
+
     def _distribution(self, predictors: Sequence[Tensor], data: Observations) -> Any:
         """`distribution`, for a likelihood that reads the entries' labels."""
         return self.distribution(predictors[0], **dict(zip(self._parts, predictors[1:], strict=True)))

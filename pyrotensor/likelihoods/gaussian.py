@@ -16,6 +16,7 @@ from pyrotensor.latents.precision import PrecisionBelief
 from pyrotensor.likelihoods.base import Likelihood
 from pyrotensor.likelihoods.predictive import Predictive
 from pyrotensor.likelihoods.units import Units
+from pyrotensor.ops import shards
 from pyrotensor.priors.gamma import Gamma, given_or_sampled, require_gamma_or_number
 
 NOISE = "noise_precision"
@@ -51,7 +52,8 @@ class Gaussian(Likelihood):
         mean, std = data._moments
         if not centre and self.by is None:
             return Units(0.0, math.hypot(mean, std) or 1.0)
-        return Units(mean, std if std > 1e-14 * abs(mean) else abs(mean) or 1.0, self.by).extended(data)
+        scale = std if std > 1e-14 * abs(mean) else (abs(mean) or 1.0) / shards.count(len(data)) ** 2
+        return Units(mean, scale, self.by).extended(data)
 
     def _predictive(
         self, mean: Tensor, variance: Tensor, beliefs: Known, data: Observations, others: Sequence[Any] = ()

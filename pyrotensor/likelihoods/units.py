@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.ops import shards
+from pyrotensor.ops.offsets import working_scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +17,7 @@ class Units:
     """A user's value is `offset` + `scale` x the value that the model sees.
 
     Each label of the mode `by` has its own two numbers instead, in a row of `table`, unless it has had no
-    entry: its row is then NaN, or missing.
+    entry: its row is then NaN, or missing. A third number is 1 while all of a label's values have been equal.
     """
 
     offset: float = 0.0
@@ -36,10 +37,20 @@ class Units:
         """What puts a bias, the core or an error into the user's units, where there is only one unit."""
         return self.scale if self.table is None else 1.0
 
+    def within_offsets(self, data: Observations) -> "Units":
+        """With a finer scale, where the labels' offsets are most of the spread."""
+        if self.by is not None:
+            return self
+        if (key := (Units, self.scale)) not in data._derived:
+            indexes = [(data.index[mode], size) for mode, size in data.size.items()]
+            data._derived[key] = working_scale(data.values, self.scale, indexes)
+        return replace(self, scale=data._derived[key])
+
     def extended(self, data: Observations) -> "Units":
         """With rows from `data` for the labels that have none.
 
         One value shows no scale, and gets a wide one: too wide a scale does less harm than too narrow a one.
+        Many equal ones get a narrow one. They are 0 on any scale, so it can widen once another value comes.
         """
         if self.by is None:
             return self
@@ -51,9 +62,15 @@ class Units:
         count = by_label(torch.ones_like(data.values))
         mean = by_label(data.values) / count
         std = (by_label((data.values - mean[index]) ** 2) / count).sqrt()
-        scale = torch.where(std > 1e-14 * mean.abs(), std, mean.abs().clamp(min=self.scale))
-        return replace(self, table=torch.where(known.isnan(), torch.stack([mean, scale], 1), known))
+        equal, size = std <= 1e-14 * mean.abs(), torch.where(mean == 0, min(self.scale, 1.0), mean.abs())
+        guess = torch.where(count > 1, size / count**2, mean.abs().clamp(min=self.scale))
+        new = torch.stack([mean, torch.where(equal, guess, std), equal], 1)
+        away = torch.hypot(mean - known[:, 0], std)
+        widened = torch.stack([known[:, 0], torch.maximum(known[:, 1], away), 0 * away], 1)
+        known = torch.where(((known[:, 2] == 1) & (away > 1e-14 * mean.abs()))[:, None], widened, known)
+        return replace(self, table=torch.where(known[:, :1].isnan(), new, known))
 
     def _rows(self, data: Observations) -> Tensor:
-        table = data.values.new_empty(0, 2) if self.table is None else self.table.to(data.values)
-        return torch.cat([table, table.new_full((max(data.size[self.by] - len(table), 0), 2), torch.nan)])
+        table = data.values.new_empty(0, 3) if self.table is None else self.table.to(data.values)
+        table = torch.nn.functional.pad(table, (0, 3 - table.shape[1]))  # older files have two columns
+        return torch.cat([table, table.new_full((max(data.size[self.by] - len(table), 0), 3), torch.nan)])

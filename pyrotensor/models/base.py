@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -103,7 +104,8 @@ class Decomposition(Declarative, abstract=True):
         rows = data if batch is None else data._batch(batch)
         distribution = self.likelihood._distribution(self._predictors(rows), rows)
         values = self.likelihood._encode(rows, self._units(data), distribution.support)
-        with pyro.plate("data", len(data), subsample=batch, device=data.values.device):
+        weighted = nullcontext() if rows._weights is None else pyro.poutine.scale(scale=rows._weights)
+        with pyro.plate("data", len(data), subsample=batch, device=data.values.device), weighted:
             pyro.sample("y", distribution, obs=values)
 
     def guide(self, data: Observations, batch: Tensor | None = None) -> None:
@@ -184,7 +186,10 @@ class Decomposition(Declarative, abstract=True):
         return data.modes if site == SERIES else () if mode is None else (mode,)
 
     def _units(self, data: Observations) -> Units:
-        return data._units or self.likelihood._units(data, centre=self.bias is not False)
+        if data._units is not None:
+            return data._units
+        units = self.likelihood._units(data, centre=self.bias is not False)
+        return units.within_offsets(data) if self.bias is True and self.likelihood._learns_scale else units
 
     def _arrange(self, factors: list[Moments], core: Moments | None) -> tuple[list[Moments], Moments | None]:
         """The factors and the core as people read them, with what the data cannot identify fixed.

@@ -73,6 +73,9 @@ class ClassPosterior(Posterior):
     def _is_yes_no(self, data: Observations) -> bool:
         return False
 
+    def _check(self, data: Observations, thorough: bool) -> None:
+        """It predicts no value for a cell."""
+
     def _warnings(self, data: Observations, reader: ModelReader) -> list[str]:
         return []
 

@@ -57,6 +57,9 @@ class DensityPosterior(Marginal, Posterior):  # type: ignore[misc]
     def _error(self, rows: Any) -> dict[str, float]:
         return Result._error(self, rows)
 
+    def _check(self, data: Observations, thorough: bool) -> None:
+        """It predicts no value for a cell."""
+
     def _warnings(self, data: Observations, reader: ModelReader) -> list[str]:
         message = (
             f"the expansion has a mass of {self.negative_mass:.2f} below zero, which is cut off: the "

@@ -18,6 +18,7 @@ from pyrotensor.latents.belief import Belief
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.models import Decomposition
 from pyrotensor.ops import shards
+from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.opening import Opening
 from pyrotensor.stream.stream import Stream
 
@@ -46,6 +47,8 @@ class Fitted:
     seen: tuple[float, float]
     method: str
     sampled: Sampled | None
+    check: Check = Check()
+    recipe: Method | None = None  # the method with its options, which is not saved
 
     @classmethod
     def of(cls, model: Decomposition, data: Observations, method: Method, timed: bool) -> "Fitted":
@@ -54,7 +57,8 @@ class Fitted:
         counts = shards.total(
             *(data.index[mode].bincount(minlength=size) for mode, size in data.size.items())
         )
-        opens = model.likelihood._standardises and not timed and units.by is None and not shards.active()
+        settled = 0 if isinstance(method, ADF) else len(data)
+        opens = model._kind == "predictor" and not shards.active()
         return cls(
             model=model,
             labels=dict(data.labels),
@@ -65,11 +69,12 @@ class Fitted:
             empty={mode: counts.cpu() == 0 for mode, counts in zip(data.size, counts, strict=True)},
             options=method if isinstance(method, ADF) else ADF(),
             stream=None,
-            opening=Opening.of(data) if opens else None,
+            opening=Opening.of(data, timed, settled) if opens else None,
             clock=clock,
             seen=(0.0, 0.0) if clock is None else (clock.start, clock.end),
             method=method._name,
             sampled=None,
+            recipe=method,
         )
 
     def at(self, state: State) -> "Fitted":

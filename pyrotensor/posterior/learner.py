@@ -3,6 +3,7 @@
 import time
 import warnings
 from dataclasses import replace
+from functools import reduce
 
 import torch
 
@@ -10,11 +11,14 @@ from pyrotensor.beliefs import Beliefs, State
 from pyrotensor.data import Observations
 from pyrotensor.data.vocabulary import Vocabularies
 from pyrotensor.errors import FitWarning
+from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.opening import Opening
+from pyrotensor.posterior.refit import afresh
 from pyrotensor.poutine.adf_messenger import check_options
 from pyrotensor.stream.stream import Stream
 from pyrotensor.tracing.isolation import Isolated, exclusive, unvalidated
+from pyrotensor.tracing.reader import read_model
 
 FAR = 30.0  # standardised units
 
@@ -56,19 +60,30 @@ class Learner:
 
     def _take_in(self, data: Observations, forget: float) -> list[dict[str, float]]:
         began, last, beliefs = time.perf_counter(), self.last, Beliefs()
-        stream, opening = last.stream or Stream(entries=last.entries), None
-        beliefs._state = replace(self.state, stream=stream)
-        if last.opening is not None:
-            everything = last.opening.before(data)
-            units, opening = last.model._units(everything), Opening.of(everything)
-            if last.opening.misled(last.units, units):
-                data, stream = replace(everything, _units=units), Stream(stream.seed)
+        stream, opening, kept = last.stream or Stream(entries=last.entries), last.opening, None
+        beliefs._state, check = replace(self.state, stream=stream), last.check
+        if opening is not None:
+            kept = opening.before(data, last.clock)
+            if _is_unsure_of_units(last) and opening.misled(last.units, units := last.model._units(kept)):
+                data, stream = replace(kept, _units=units), Stream(stream.seed)
                 beliefs._state = State(stream=stream)
-        if last.model.likelihood._standardises:
-            _check_units(data)
         with Isolated(0, self.device), stream.atomic():
             batches = last.options._batches(last.model, data, beliefs, forget)
             history = [{"seconds": time.perf_counter() - began, **figures} for figures in batches]
+            check = reduce(Check.after, history, check)
+            if opening and kept and not forget and opening.is_due(len(kept), check.is_too_sure) and _is_plain(last, kept):
+                self.last = afresh(last, replace(kept, labels=dict(self.labels)))
+                self.state, self.behind = State(beliefs=dict(self.last.beliefs)), False
+                history[-1]["seconds"] = time.perf_counter() - began
+                self._warn(self.last.check.doubts())
+                return history
+            if last.model.likelihood._standardises:
+                _check_units(data)
+            self._warn(_drifting(check, last, data))
+        if opening and kept:
+            settled = 0 if forget else opening.settled
+            opening = Opening.of(kept, last.clock is not None, settled)
+            opening = opening if opening and (settled or not opening.shows_units) else None
         last.mark_seen(data)
         self.last = replace(
             last,
@@ -78,9 +93,39 @@ class Learner:
             opening=opening,
             sampled=None,
             seen=last.seen_with(data),
+            check=check,
         )
         self.state, self.behind = beliefs._state, True
         return history
+
+    def _warn(self, messages: list[str]) -> None:
+        for message in messages:
+            warnings.warn(message, FitWarning, stacklevel=6)
+
+
+def _is_unsure_of_units(fitted: Fitted) -> bool:
+    plain = fitted.model.likelihood._standardises and fitted.clock is None and fitted.units.by is None
+    return plain and fitted.opening is not None and not fitted.opening.shows_units
+
+
+def _is_plain(fitted: Fitted, data: Observations) -> bool:
+    """Whether it has no function such as a network, whose whole fit would take far longer than an update."""
+    return not read_model(fitted.model.model, data).curved
+
+
+def _drifting(check: Check, last: Fitted, data: Observations) -> list[str]:
+    """Said once each time that the running figures turn bad. New labels are expected to be predicted badly."""
+    known = all(int(data.index[m].max()) < len(empty) and not empty[data.index[m].cpu()].any() for m, empty in last.empty.items())
+    if check.is_too_sure and not last.check.is_too_sure:
+        symptom = f"90% intervals held only {check.coverage:.0%} of the latest rows"
+    elif known and check.loses_to_biases and not last.check.loses_to_biases:
+        symptom = f"the RMSE on the latest rows is {check.rmse:.3g}, where the biases alone had {check.biases_rmse:.3g}"
+    else:
+        return []
+    return [
+        f"{symptom}: the stream has fallen behind its data. Fit all the rows again, or if the values drift, "
+        "update with forget="
+    ]
 
 
 def _check_units(data: Observations) -> None:

@@ -1,7 +1,7 @@
-"""A stream's first entries, which are kept for as long as they cannot show the values' units.
+"""A fit's first entries, which it keeps while they are few.
 
-Priors are on the scale of the standardised values. One row, or rows of one value, may be far from that
-scale, so the stream starts again from its opening once later entries show that it was.
+A stream cannot leave an optimum that its first entries led it to, nor the units that they set. So a young
+one is fitted afresh each time that it has doubled.
 """
 
 import math
@@ -11,35 +11,54 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pyrotensor import settings
 from pyrotensor.data import Observations
+from pyrotensor.data.clock import Clock
+from pyrotensor.infer.plan import MOST
 from pyrotensor.likelihoods.units import Units
 
-FEW = 100  # entries
-MOST = 2**18  # entries of one value
+FEW = 100  # entries, which cannot show the values' units
 
 
 @dataclass(frozen=True, eq=False)
 class Opening:
-    """`index` is (modes, entries)."""
+    """`index` is (modes, entries). The first `settled` were fitted together, or none if none ever will be."""
 
     index: Tensor
     values: Tensor
+    times: Tensor | None = None
+    settled: int = 0
 
     @classmethod
-    def of(cls, data: Observations) -> "Opening | None":
+    def of(cls, data: Observations, timed: bool, settled: int) -> "Opening | None":
         """None where the entries are enough."""
-        if len(data) < FEW or (len(data) <= MOST and _constant(data.values)):
-            return cls(torch.stack([data.index[mode] for mode in data.modes]).cpu(), data.values.cpu())
-        return None
+        if len(data) > settings.SMALL_TABLE and not (len(data) <= MOST and _constant(data.values)):
+            return None
+        index = torch.stack([data.index[mode] for mode in data.modes])
+        return cls(index.cpu(), data.values.cpu(), data.times.cpu() if timed and data.times is not None else None, settled)
 
-    def before(self, data: Observations) -> Observations:
-        """These entries, and then `data`."""
+    @property
+    def shows_units(self) -> bool:
+        return len(self.values) >= FEW and not _constant(self.values)
+
+    def is_due(self, entries: int, doubted: bool) -> bool:
+        """Whether to fit afresh at so many, and a last time as the entries go. A `doubted` fit is sooner."""
+        outgrown = self.settled < settings.SMALL_TABLE < entries
+        return 0 < self.settled < entries <= MOST and (outgrown or entries >= (1.1 if doubted else 2) * self.settled)
+
+    def before(self, data: Observations, clock: Clock | None) -> Observations:
+        """These entries, and then `data`, with no units yet."""
         values = torch.cat([self.values.to(data.values), data.values])
         index = {
             mode: torch.cat([column.to(values.device), data.index[mode]])
             for mode, column in zip(data.modes, self.index, strict=True)
         }
-        return replace(data, index=index, values=values, _rows=pd.RangeIndex(len(values)), _units=None)
+        data = replace(data, index=index, values=values, _rows=pd.RangeIndex(len(values)), _units=None)
+        if clock is None or self.times is None or data.times is None:
+            return replace(data, times=None, _time_column=None, _clock=None)
+        times = torch.cat([self.times.to(values), data.times])
+        clock = replace(clock, start=float(times.min()), end=float(times.max()))
+        return replace(data, times=times, _time_column=clock.show(times.cpu()), _clock=clock)
 
     def misled(self, used: Units, better: Units) -> bool:
         if _constant(self.values) and not math.isclose(used.scale, better.scale):

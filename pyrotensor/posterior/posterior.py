@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Hashable
-from typing import Any
+from dataclasses import replace
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
@@ -16,10 +17,12 @@ from pyrotensor.posterior.description import describe
 from pyrotensor.posterior.fold_in import fold_in
 from pyrotensor.posterior.learner import Learner
 from pyrotensor.posterior.part import Part
+from pyrotensor.posterior.predict.left_out import estimated
 from pyrotensor.posterior.predict.predictions import COLUMNS, Predictions, check_level
 from pyrotensor.posterior.predict.query import Query
 from pyrotensor.posterior.predict.ranking import top
 from pyrotensor.posterior.predict.sampled import SampledPredictions
+from pyrotensor.posterior.refit import checked, measured
 from pyrotensor.posterior.result import Result
 from pyrotensor.posterior.rows import Rows, grid, read_rows
 from pyrotensor.posterior.summaries import Parts, Selection, Summary
@@ -66,11 +69,23 @@ class Posterior(Result):
             return np.empty((draws, 0))
         return self._predictions(data).draws(draws, of == "observation", seed)
 
+    @overload
+    def diagnostics(self, rows: None = None) -> pd.Series: ...
+    @overload
+    def diagnostics(self, rows: Rows) -> pd.DataFrame: ...
     @in_turn
-    def diagnostics(self, rows: Rows) -> pd.DataFrame:
-        """For a sampler's fit: the `r_hat` and the effective sample size, `ess`, of each row's mean."""
-        data = read_rows(self._fitted, rows)
-        return pd.DataFrame(mixing(self._by_chain(data)), data._rows)
+    def diagnostics(self, rows: Rows | None = None) -> pd.Series | pd.DataFrame:
+        """The `rmse`, the `nll` and the `coverage` of 90% intervals on so many `cells` that the fit has not seen.
+
+        `biases_rmse` is that of an offset for each label. After an update, the others are running figures.
+        With `rows`, for a sampler's fit: the `r_hat` and the effective sample size, `ess`, of each row's mean.
+        """
+        if rows is not None:
+            data = read_rows(self._fitted, rows)
+            return pd.DataFrame(mixing(self._by_chain(data)), data._rows)
+        if self._last.check.is_rough:
+            self._source = replace(self._fitted, check=checked(self._fitted))
+        return pd.Series(self._last.check._asdict())[["cells", "rmse", "biases_rmse", "nll", "coverage"]].astype(float)
 
     @in_turn
     def top(
@@ -171,6 +186,14 @@ class Posterior(Result):
     def _is_yes_no(self, data: Observations) -> bool:
         return self._predictions(data, warn=False).encoded()[1]
 
+    def _check(self, data: Observations, thorough: bool) -> None:
+        """Check a fit that has just ended. If `thorough`, it can afford a second fit of a small table."""
+        fitted = self._fitted
+        check = estimated(fitted, data)
+        if thorough and fitted.opening and fitted.recipe and (check.is_rough or check.doubts()):
+            check = measured(fitted, data, fitted.recipe)
+        self._source = replace(fitted, check=check)
+
     def _warnings(self, data: Observations, reader: ModelReader) -> list[str]:
         """What a fit of this kind that has just ended should warn of."""
         fitted, found = self._fitted, []
@@ -192,7 +215,7 @@ class Posterior(Result):
                 "the factors have collapsed, and add less to the predictions than their own uncertainty: the "
                 "data may have no interactions between modes, or too few entries a label to show them"
             )
-        return found
+        return found + fitted.check.doubts()
 
     def _described(self) -> list[str]:
         """The lines that `pyrotensor show` prints after the `repr`."""

@@ -26,6 +26,7 @@ from pyrotensor.latents.belief import FAMILIES
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.models import Decomposition
 from pyrotensor.ops.row_evidence import Page, RowEvidence
+from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.opening import Opening
@@ -82,6 +83,7 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any
             "columns": list(history.frame),
             "steps": history.steps,
         },
+        "check": fitted.check._asdict(),
         "adf": asdict(fitted.options),
         "stream": stream
         and {key: getattr(stream, key) for key in _COUNTERS}
@@ -130,7 +132,7 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
     parts = tensors | header.get("texts", {})  # version 1 has none
 
     def build(kind: Any, key: str) -> Any:
-        return kind(*(parts[f"{key}/{name}"] for name in _names(kind)))
+        return kind(*(parts[f"{key}/{name}"] for name in _names(kind) if f"{key}/{name}" in parts))
 
     beliefs = {site: build(FAMILIES[kind], f"beliefs/{site}") for site, kind in header["sites"].items()}
     stream = (saved := header["stream"]) and Stream(
@@ -162,6 +164,7 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
         seen=tuple(header["seen"]),
         method=header["method"],
         sampled=Sampled(draws, summary) if draws else None,
+        check=Check(**header.get("check", {})),
     )
     steps = pd.RangeIndex(1, len(tensors["history"]) + 1, name=header["history"]["index"])
     frame = pd.DataFrame(tensors["history"].numpy(), steps, header["history"]["columns"])

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, cast
+from statistics import NormalDist
 
 import torch
 
@@ -78,6 +79,8 @@ class Intake:
             if likelihood.is_gaussian:
                 squares = (likelihood.weight * (likelihood.y - predictor.mean()).square()).sum()
                 figures["squared_error"] = figures.get("squared_error", 0.0) + float(squares)
+                inside = tilt.alpha.square() <= NormalDist().inv_cdf(0.95) ** 2 * tilt.beta  # of 90% intervals
+                figures["covered"] = figures.get("covered", 0.0) + float(inside.sum())
         return figures
 
     def start_new_rows(self) -> None:

@@ -6,25 +6,29 @@ import torch
 from pyro.ops.stats import effective_sample_size, gelman_rubin
 
 PROBED = 200  # training rows
-MOST_R_HAT, SHARE = 1.1, 0.9  # a fit has converged if this share of them are below that
+MOST_R_HAT, SHARE = 1.1, 0.95  # a fit has converged if this share of them are below that
 
 
 def mixing(draws: np.ndarray) -> dict[str, np.ndarray]:
     """For (chains, draws, rows), on each chain's two halves, and on the normal scores of the ranks.
 
-    That is how Vehtari and others (2021) define them. Fewer than four draws give NaN.
+    R-hat is the larger of that for the draws and that for their distances from the median, which shows
+    chains of unequal spread. That is how Vehtari and others (2021) define them. Fewer than four draws give NaN.
     """
     half, rows = draws.shape[1] // 2, draws.shape[2]
     if half < 2 or not rows:
         return dict.fromkeys(("r_hat", "ess"), np.full(rows, np.nan))
     halves = np.concatenate([draws[:, :half], draws[:, -half:]])
-    ranks = scipy.stats.rankdata(halves.reshape(-1, rows), axis=0)
-    scores = torch.from_numpy(
-        scipy.stats.norm.ppf((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(halves.shape)
-    )
-    ess = effective_sample_size(scores).numpy()
-    most = len(ranks) * np.log10(len(ranks))  # few draws can seem to alternate
-    return {"r_hat": gelman_rubin(scores).numpy(), "ess": np.where(ess <= 0, most, ess.clip(max=most))}
+    scores, folded = _normal_scores(halves), _normal_scores(abs(halves - np.median(halves, (0, 1))))
+    ess, count = effective_sample_size(scores).numpy(), len(halves) * half
+    most = count * np.log10(count)  # few draws can seem to alternate
+    r_hat = torch.fmax(gelman_rubin(scores), gelman_rubin(folded)).numpy()
+    return {"r_hat": r_hat, "ess": np.where(ess <= 0, most, ess.clip(max=most))}
+
+
+def _normal_scores(draws: np.ndarray) -> torch.Tensor:
+    ranks = scipy.stats.rankdata(draws.reshape(-1, draws.shape[2]), axis=0)
+    return torch.from_numpy(scipy.stats.norm.ppf((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(draws.shape))
 
 
 def verdict(draws: np.ndarray) -> tuple[dict[str, float], bool]:

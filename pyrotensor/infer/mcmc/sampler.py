@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,9 @@ class Sampler(Method):
             object.__setattr__(self, "warmup", require_count("warmup, unless 0,", self.warmup))
         if self.keep < self.chains:
             raise DataError(f"keep counts the draws of all {self.chains} chains, and cannot be {self.keep}")
+
+    def _brief(self) -> Method:
+        return replace(self, chains=1, warmup=self.warmup // 2, draws=-(-self.draws // 2))
 
     def _length(self, program: Program, data: Any) -> int:
         return self.warmup + self.draws

@@ -11,6 +11,7 @@ from pyrotensor.errors import UnsupportedError
 from pyrotensor.graph.predictor import IndexCache, LinearPredictor
 from pyrotensor.ops.moments import Block, Term
 from pyrotensor.ops.predictor import Predictor
+from pyrotensor.ops.sites import covariance_times, dot
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.draws import AT_ONCE, Draws
 from pyrotensor.posterior.predict.new_rows import Extended
@@ -51,6 +52,14 @@ class Query:
             predictor = linear.predictor(self.beliefs)
             return predictor.mean(), predictor.variance()
         return self.draws.moments(record)
+
+    def variances(self) -> list[Tensor]:
+        """What each latent's own variance adds to the first predictor's, where that has a closed form."""
+        if (linear := self._linear(self.predictors[0])) is None:
+            return []
+        predictor, names = linear.predictor(self.beliefs), set(linear.indexes) - set(linear.network_weights)
+        slopes = {name: predictor.gradient(name) for name in linear.indexes if name in names}
+        return [dot(slope, covariance_times(predictor.blocks[name], slope)) for name, slope in slopes.items()]
 
     def collapsed(self) -> bool:
         """Whether what products of latents add to the biases varies by less than half their uncertainty."""

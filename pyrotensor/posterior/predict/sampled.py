@@ -91,6 +91,12 @@ class SampledPredictions(Predictions):
                 yield slice(int(part[some[0]]), int(part[some[-1]]) + 1), mixture
 
 
+def predictor_moments(query: Query) -> list[tuple[Tensor, ...]]:
+    """Each predictor's mean and variance over the draws, for a few rows."""
+    draws = {name: table.flatten(0, 1) for name, table in cast(Sampled, query.fitted.sampled).draws.items()}
+    return [(f.mean(0), f.var(0, correction=0)) for f in _predictors(query, draws, joint=False)[0]]
+
+
 def _predictors(
     query: Query, draws: Mapping[str, Tensor], joint: bool
 ) -> tuple[list[Tensor], dict[str, Tensor]]:

@@ -1,0 +1,27 @@
+"""Entries that share a cell."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from pyrotensor.data.observations import Observations
+from pyrotensor.ops.operands import hashed
+
+
+def cell_columns(data: Observations, timed: bool) -> list[Tensor]:
+    """Whole numbers that are equal within a cell. For a model that reads times, a cell has one time."""
+    times = [data.times.contiguous().view(torch.int64)] if timed and data.times is not None else []
+    return [*data.index.values(), *times]
+
+
+def cells_of(data: Observations, timed: bool) -> Tensor:
+    """Each entry's cell, numbered from 0."""
+    return hashed(cell_columns(data, timed)).unique(return_inverse=True)[1]
+
+
+def averaged(data: Observations, cells: Tensor) -> Observations:
+    """One entry for each cell, with the mean of its values."""
+    counts = cells.bincount()
+    first = cells.argsort(stable=True)[counts.cumsum(0) - counts]
+    return replace(data._take(first), values=cells.bincount(data.values) / counts)

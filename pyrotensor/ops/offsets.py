@@ -1,0 +1,69 @@
+"""What an offset for each label explains of some values, by backfitting."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pyrotensor import settings
+from pyrotensor.ops import shards
+
+PASSES = 30  # of backfitting, at most
+FINEST = 1e-3  # of the values' own scale. A sampler's draws are stored to seven digits
+
+
+def working_scale(values: Tensor, std: float, indexes: Sequence[tuple[Tensor, int]]) -> float:
+    """`std`, unless offsets explain so much that the interactions and the noise would be lost on that scale.
+
+    Each of `indexes` is the entries' labels, and the number of labels.
+    """
+    left, entries = (values - shards.moments(values)[0]) / std, shards.count(len(values))
+    counts = [shards.total(index.bincount(minlength=size).to(values))[0] for index, size in indexes]
+    freedom, squares = entries - sum(int(count.count_nonzero()) for count in counts), math.inf
+    if 2 * freedom < entries:  # then offsets would explain anything
+        return std
+    for _ in range(PASSES):
+        for (index, size), count in zip(indexes, counts, strict=True):
+            (sums,) = shards.total(left.new_zeros(size).index_add_(0, index, left))
+            left -= (sums / count.clamp(min=1)).index_select(0, index)
+        last, squares = squares, float(shards.total(left @ left)[0])
+        if squares >= 0.9 * last:
+            break
+    return std * min(max(settings.WIDEST_UNIT * math.sqrt(squares / freedom), FINEST), 1.0)
+
+
+def held_out_offsets(
+    values: Tensor, indexes: Sequence[tuple[Tensor, int]], chosen: Tensor, fold: Tensor, folds: int
+) -> Tensor:
+    """For the entries `chosen`, the sum of their labels' shrunken offsets, fitted without their own fold."""
+    predicted = torch.empty_like(values[chosen])
+    for k in range(folds):
+        held = chosen[fold == k]
+        predicted[fold == k] = values[held] - _left_by_offsets(values, indexes, held)[held]
+    return predicted
+
+
+def _left_by_offsets(values: Tensor, indexes: Sequence[tuple[Tensor, int]], held: Tensor) -> Tensor:
+    """Backfitting, in which each mode's offsets shrink by the variance that their means show."""
+
+    def sums(of: Tensor, index: Tensor, size: int) -> Tensor:
+        return shards.total(index.bincount(of, size) - index[held].bincount(of[held], size))[0]
+
+    left, ones, squares = values - shards.moments(values)[0], torch.ones_like(values), math.inf
+    counts = [sums(ones, *index) for index in indexes]
+    offsets = [torch.zeros_like(count) for count in counts]
+    for _ in range(PASSES):
+        last, squares = squares, shards.moments(left)[1]
+        if squares >= 0.99 * last:
+            break
+        for (index, size), count, offset in zip(indexes, counts, offsets, strict=True):
+            total, entries, labels = sums(left, index, size) + count * offset, count.sum(), count.count_nonzero()
+            means = (total**2 / count.clamp(min=1)).sum()
+            noise = shards.moments(left)[1] - (means - 2 * total @ offset + count @ offset**2) / entries
+            noise = noise.clamp(min=0) * entries / (entries - labels).clamp(min=1)
+            spread = (means - labels * noise).clamp(min=0) / entries.clamp(min=1)
+            new = (spread * total / (spread * count + noise)).nan_to_num(0.0)
+            left -= (new - offset).index_select(0, index)
+            offset.copy_(new)
+    return left

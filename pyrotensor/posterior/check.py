@@ -1,0 +1,57 @@
+"""How well a fit predicts cells that it has not seen, and what it should say if that is badly."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+CHECKED = 1000  # entries, which measure a coverage to 0.01
+LEVEL, LEAST_COVERAGE = 0.9, 0.85
+SURE = 3.0  # standard errors
+
+
+class Check(NamedTuple):
+    """In the user's units, from so many `cells`. `unsure` is the standard error of the two errors' gap."""
+
+    cells: float = 0.0
+    rmse: float = math.nan
+    nll: float = math.nan
+    coverage: float = math.nan
+    biases_rmse: float = math.nan
+    unsure: float = math.nan
+    is_rough: bool = False
+
+    @property
+    def is_too_sure(self) -> bool:
+        chance = math.sqrt(LEVEL * (1 - LEVEL) / max(self.cells, 1))
+        return not self.is_rough and self.coverage < min(LEAST_COVERAGE, LEVEL - SURE * chance)
+
+    @property
+    def loses_to_biases(self) -> bool:
+        return not self.is_rough and self.rmse > self.biases_rmse + SURE * self.unsure
+
+    @property
+    def beats_biases(self) -> bool:
+        return self.rmse < self.biases_rmse - SURE * self.unsure
+
+    def doubts(self) -> list[str]:
+        """What a whole fit should warn of."""
+        found = []
+        if self.loses_to_biases:
+            found.append(
+                f"on cells that it has not seen, the fit's RMSE is {self.rmse:.3g}, and that of the biases alone "
+                f"is {self.biases_rmse:.3g}"
+            )
+        if self.is_too_sure:
+            found.append(f"on cells that it has not seen, the fit's 90% intervals hold only {self.coverage:.0%} of the values")
+        return found
+
+    def after(self, batch: Mapping[str, float]) -> "Check":
+        """With a stream's next batch, as it was predicted before it was taken in. The past fades."""
+        cells = min(self.cells * (not self.is_rough) + batch["size"], CHECKED)
+
+        def running(old: float, new: float) -> float:
+            return new if math.isnan(old) else old + min(batch["size"] / cells, 1) * (new - old)
+
+        rmse = math.sqrt(running(self.rmse**2, batch.get("rmse", math.nan) ** 2))
+        coverage = running(self.coverage, batch.get("coverage", math.nan))
+        return Check(cells, rmse, running(self.nll, batch["nll"]), coverage, self.biases_rmse, rmse / cells**0.5)

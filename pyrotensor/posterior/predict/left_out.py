@@ -1,0 +1,112 @@
+"""What a fit would predict for a cell that it had been fitted without, from the fit alone.
+
+A cell has pulled its own predictor by its likelihood's slope times the variance that the predictor would
+have had without it. Undoing that step is exact for a linear model, and costs no second fit.
+"""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyrotensor.data import Observations
+from pyrotensor.data.replicates import cell_columns
+from pyrotensor.infer.method import METHODS
+from pyrotensor.latents.belief import typical_values
+from pyrotensor.ops import shards
+from pyrotensor.ops.offsets import held_out_offsets
+from pyrotensor.ops.operands import hashed
+from pyrotensor.posterior.check import CHECKED, LEVEL, Check
+from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.posterior.predict.predictions import Predictions
+from pyrotensor.posterior.predict.sampled import predictor_moments
+from pyrotensor.tracing.isolation import Isolated
+
+FOLDS = 10
+FEWEST_CELLS = 100  # with fewer, and replicates, single entries are left out
+MOST_LEVERAGE = 0.95
+ROUGH = 0.2  # the leverage from which an estimate can be out by a tenth or more
+
+
+def estimated(fitted: Fitted, data: Observations) -> Check:
+    """`data` are the entries that it was fitted to. The further that they pulled it, the rougher this is."""
+    chosen, cells = _some_cells(data, fitted.clock is not None)
+    predictions = LeftOut(fitted, data._take(chosen), cells)
+    folds = max(shards.each(math.ceil(FOLDS * len(chosen) / len(data))))
+    check = compared(predictions, data, chosen, cells, folds)
+    return check._replace(is_rough=any(shards.each(predictions.leverage > ROUGH)))
+
+
+def compared(predictions: Predictions, data: Observations, chosen: Tensor, cells: Tensor, folds: int) -> Check:
+    """The `predictions` of the entries `chosen`, beside those of offsets that are fitted without them."""
+    encoded, yes_no = predictions.encoded()
+    table, log_prob = predictions.table(LEVEL, encoded)
+    values = data.values.clamp(min=0) if yes_no else data.values
+    indexes = [(data.index[mode], size) for mode, size in data.size.items()]
+    additive = held_out_offsets(values, indexes, chosen, cells % folds, folds)
+    y, cell = values[chosen].cpu().numpy(), cells.cpu().numpy()
+    inside = (table["lower"].to_numpy() <= y) & (y <= table["upper"].to_numpy())
+    squares = (y - table["mean"].to_numpy()) ** 2, (y - additive.cpu().numpy()) ** 2
+    by_cell = np.stack([np.bincount(cell, each) for each in (np.ones_like(y), *squares, -log_prob, inside)])
+    counts, *sums = np.concatenate(shards.each(by_cell), 1)
+    ours, theirs, nll, coverage = (float(each.sum() / counts.sum()) for each in sums)
+    gap = float(np.linalg.norm(sums[0] - sums[1] - counts * (ours - theirs)) / counts.sum())
+    return Check(len(counts), ours**0.5, nll, coverage, theirs**0.5, gap / (ours**0.5 + theirs**0.5 or 1))
+
+
+def _some_cells(data: Observations, timed: bool) -> tuple[Tensor, Tensor]:
+    """The positions of all the entries of some cells, and each one's cell, numbered from 0."""
+    bits, wanted = hashed(cell_columns(data, timed)), CHECKED // shards.processes() or 1
+    chosen = (bits.bitwise_and(2**32 - 1) < 2**32 * wanted // len(data)).nonzero()[:, 0]
+    distinct, cells = bits[chosen].unique(return_inverse=True)
+    if len(distinct) < min(FEWEST_CELLS, len(data)):
+        chosen = torch.linspace(0, len(data) - 1, min(len(data), wanted), dtype=torch.float64).to(bits)
+        return chosen, torch.arange(len(chosen)).to(bits)
+    return chosen, cells
+
+
+class LeftOut(Predictions):
+    """`cells` numbers the rows' cells, all of whose entries must be among the rows."""
+
+    def __init__(self, fitted: Fitted, rows: Observations, cells: Tensor) -> None:
+        super().__init__(replace(fitted, beliefs=fitted.shown), rows, warn=False)
+        self.cells, self.weights = cells, 1.0 if rows._weights is None else rows._weights
+
+    @cached_property
+    def _moments(self) -> list[tuple[Tensor, ...]]:
+        with Isolated(0, self.fitted.device):
+            (mean, variance), *others = predictor_moments(self.query) if self.fitted.sampled else self.query.moments()
+            slope, curvature = self._derivatives(mean, variance, others)
+            shares = [variance] if self.fitted.sampled else self.query.variances() or [variance]
+        blocks = torch.stack(shares)
+        joint = (variance - blocks.sum(0)).clamp(min=0)
+        if METHODS[self.fitted.method]._discounts:
+            without = blocks
+            for _ in range(3):
+                sites = curvature / (1 + curvature * (without.sum(0) + joint - without))
+                without = blocks / (1 - (sites * blocks).clamp(max=MOST_LEVERAGE))
+            reach = claimed = without.sum(0) + joint
+        else:
+            leverage = (curvature * blocks).clamp(max=MOST_LEVERAGE)
+            claimed, usual = (blocks / (1 - leverage)).sum(0) + joint, leverage.mean(1)
+            together = (1 - usual).prod() / (1 - usual.sum().clamp(max=MOST_LEVERAGE))
+            reach = blocks.sum(0) * together.clamp(min=1) / (1 - leverage).prod(0)
+            reach = reach.minimum(blocks.sum(0) / (1 - MOST_LEVERAGE))
+        moved = (reach * slope).square().sum().sqrt()
+        missed = (reach * slope + slope / curvature.clamp(min=curvature.mean() / 10)).square().sum().sqrt()
+        self.leverage = float((moved / missed).nan_to_num(0.0))
+        return [(mean - reach * slope, claimed), *others]
+
+    def _derivatives(self, mean: Tensor, variance: Tensor, others: list[tuple[Tensor, ...]]) -> list[Tensor]:
+        """The slope and the curvature of each row's whole cell's log likelihood, at the predictor's mean."""
+        beliefs, values = {name: self.query.beliefs[name] for name in self.query.parameters}, self.encoded()[0]
+        parameters, step = typical_values(beliefs, beliefs), variance.sqrt().clamp(min=1e-6)
+        low, middle, high = (
+            self.likelihood._given([mean + side * step, *(other for other, _ in others)], parameters, self.rows).log_prob(values)
+            for side in (-1, 0, 1)
+        )
+        slope, curvature = (high - low) / (2 * step), ((2 * middle - low - high) / step**2).clamp(min=0)
+        return [self.cells.bincount(self.weights * each.nan_to_num(0.0, 0.0, 0.0))[self.cells] for each in (slope, curvature)]
