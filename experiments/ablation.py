@@ -16,7 +16,7 @@ import pyro
 import pyro.distributions as dist
 import torch
 from any_part import Pointed
-from tables import Table, bent, in_time, planted, product, rippling, steep
+from tables import Table, bent, in_time, planted, product, rippling, steep, with_offsets
 from report import chosen, load, print_table
 
 import pyrotensor as pt
@@ -124,6 +124,7 @@ GROUPS: dict[str, list[Case]] = {
         on_table(planted(12, most=3000), pt.Tucker),
         on_benchmark("alog", pt.CP(5), "cmm"),
     ],
+    "offsets": [on_table(with_offsets(planted(seed), std)) for seed, std in enumerate((20, 100))],
     "other priors": [
         *(collinear(seed) for seed in range(3)),
         *(on_table(planted(seed, most=2000), method=CMM(sweeps=20), factors=Heavy()) for seed in (30, 31)),
@@ -213,8 +214,10 @@ OFF: dict[str, tuple[Any, str]] = {
     "PRUNE_EVERY": (NEVER, "ranks"),
     "TRIAL_SWEEPS": (1, "ranks, time"),
     "OUTLIER_KURTOSIS": (NEVER, "choice"),
-    "FEW_ENTRIES": (0, "choice"),
-    "EP_ENTRIES": (range(NEVER), "choice"),
+    "SMALL_TABLE": (0, "fits, choice"),
+    "SEARCH_BUDGET": (0, "fits"),
+    "WIDEST_UNIT": (NEVER, "offsets"),
+    "EP_ENTRIES": (0, "choice"),
     "ROW_STEP": ((-0.01, 0.01), "streams"),
     "MEAN_STEP": ((0.0, 0.0), "streams"),
     "FIXED_ROW_PRECISION": (1.0, "streams"),
@@ -226,14 +229,12 @@ OFF: dict[str, tuple[Any, str]] = {
     "WARM_MARGIN": (0.0, "streams"),
     "BATCH_TOLERANCE": (0.0, "streams"),
     "BATCH_SIZE": (NEVER, "streams"),
-    "PRIOR_ROUNDS": (1, "streams"),
     "PRIOR_SAMPLE": (NEVER, "long streams"),
     "PRIOR_SPACING": (NEVER, "long streams"),
     "LONG_STREAM": (NEVER, "long streams"),
     "BATCH_SHARE": (1, "long streams"),
-    "LARGE_BATCH": (0, "long streams"),
     "LONG_STREAM_TOLERANCE": (1, "long streams"),
-    "RICH_ENTRIES": (0, "network streams"),
+    "RICH_ENTRIES": (0, "choice, network streams"),
     "DESCENT_STEPS": (0, "networks, steep functions, processes"),
     "DESCENT_BUDGET": (NEVER, "large processes"),
     "TANGENT_MISS": (NEVER, "networks, small networks, steep functions"),
@@ -300,7 +301,7 @@ def rows() -> Iterator[dict[str, Any]]:
         ratios = [new[0] / old[0] for old, new in zip(before, after, strict=True)]
         yield {
             "constant": f"`{name}`",
-            "off": {NEVER: "no limit", range(NEVER): "any"}.get(value, str(value)),
+            "off": {NEVER: "no limit"}.get(value, str(value)),
             "cases": f"{len(cases)} {groups}",
             "error": statistics.geometric_mean(ratios),
             "at best": min(ratios),

@@ -23,6 +23,7 @@ HELD_OUT = 2000  # rows
 MOST = 10_000  # entries
 SCARCE = 5  # entries a parameter, below which it is enough to match the biases
 NEAR, COVERAGE = 1.5, (0.82, 0.96)
+TIE = 1.01  # two fits of the biases alone differ by less
 REFERENCE = pt.infer.Gibbs(warmup=20, draws=80, chains=1)
 LIKELIHOODS = {
     "real": pt.likelihoods.Gaussian(),
@@ -167,7 +168,7 @@ def judged(seed: int) -> dict[str, Any]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         row |= {"error": error(posterior, case), "coverage": coverage(posterior, case), **yardsticks(case)}
-    enough = case.about["a parameter"] < SCARCE and row["error"] <= row["biases"]
+    enough = case.about["a parameter"] < SCARCE and row["error"] <= TIE * row["biases"]
     close = enough or row["error"] <= NEAR * row["reference"]
     return row | {"passed": close and COVERAGE[0] <= row["coverage"] <= COVERAGE[1], "said": " ".join(said)}
 

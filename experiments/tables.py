@@ -48,6 +48,14 @@ def planted(seed: int, values: str = "real", most: int = 5000) -> Table:
     return Table(train, frame[:HELD_OUT], rank + int(rng.choice([0, 0, 3])))
 
 
+def with_offsets(table: Table, std: float) -> Table:
+    """With a further offset for each label of the first mode."""
+    offsets, train = np.random.default_rng(0).normal(0, std, 60), table.train.to_frame()
+    train["y"] += offsets[train[0]]
+    test = table.test.assign(truth=table.test["truth"] + offsets[table.test[0]])
+    return Table(pt.Observations.from_frame(train, table.train.modes, "y"), test, table.rank)
+
+
 def bent(seed: int, values: str = "real", entries: int = 3000) -> Table:
     """cos(u + v + w), which no CP of a low rank is close to."""
     rng = np.random.default_rng(seed)

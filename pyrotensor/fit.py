@@ -3,6 +3,7 @@
 import os
 import time
 import warnings
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from os import PathLike
@@ -23,15 +24,16 @@ from pyrotensor.fitting.warnings import warnings_about
 from pyrotensor.graph import support
 from pyrotensor.infer import SVI
 from pyrotensor.infer.method import METHODS, Method, refuse_unless
-from pyrotensor.infer.plan import planned
 from pyrotensor.latents.kinds import latents_of
 from pyrotensor.models import Decomposition, LatentClass
 from pyrotensor.models.density import Density
 from pyrotensor.ops import shards
+from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.class_posterior import ClassPosterior
 from pyrotensor.posterior.density_posterior import DensityPosterior
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.posterior import Posterior
+from pyrotensor.posterior.refit import chosen, second_try
 from pyrotensor.tracing.isolation import Isolated
 from pyrotensor.tracing.reader import ModelReader
 
@@ -102,12 +104,12 @@ def fit(
                 data = _shard(model, data, options)
                 require_same("arguments", (describe_call(model, options, seed, init), checkpoint is None))
             reader, timed = _read(model, data)
-            beliefs, is_default = Beliefs(int(seed)), options is None
+            beliefs, is_default, check = Beliefs(int(seed)), options is None, Check()
             if options is None:
-                options, data, beliefs._state.beliefs = planned(model, data, reader, timed, int(seed))
+                (options, data, beliefs._state.beliefs), check = chosen(model, data, reader, timed, int(seed))
             if init is not None:
                 beliefs._state.beliefs = starting_point(init._fitted, model, reader, data)
-            blank = Fitted.of(model, data, options, timed)
+            blank = replace(Fitted.of(model, data, options, timed), check=check)
             call = partial(describe_call, model, options, seed, init)
             saved = (
                 None
@@ -117,6 +119,8 @@ def fit(
             progress = progress if shards.rank() == 0 else False
             fitting = Fitting(blank, data, options, beliefs, validation, saved, began, isolation, is_default)
             posterior = fitting.run(progress)
+            if is_default and (again := second_try(posterior._fitted, data, reader)):
+                posterior = fitting.again(*again).run(progress)
         found = warnings_about(posterior, data, reader, is_default)
     for message in found:
         warnings.warn(message, FitWarning, stacklevel=2)

@@ -14,7 +14,6 @@ WARM_CONFIDENCE = 10.0  # how much more than is due those sweeps trust the data,
 STARTS = 8  # at most, because few entries leave local optima
 START_BUDGET = 40_000  # entries of all the starts together, because many entries leave fewer
 START_AGREEMENT = 0.02  # nats an entry, within which two starts share an optimum and end the search
-SMALL_TABLE = 10_000  # entries, below which a fit can afford a search, a sampler and held-out cells
 SEARCH_BUDGET = 2e8  # numbers that the search reads, which takes about a second
 
 # Sweeps.
@@ -26,10 +25,11 @@ WIDEST_SITE = 100.0  # a prior's site's variance, as a multiple of the prior's, 
 PRUNE_EVERY = 10  # sweeps. Two components that share one's work are each needed until one is dropped
 TRIAL_SWEEPS = 4  # after which a dropped component or another start is judged, once the rest has adapted
 
-# The default method: ep where cmm would bend the factors to a few entries.
+# The default method. cmm would bend the factors to a few entries.
+SMALL_TABLE = 10_000  # entries, up to which a fit can afford a search, a sampler and trials on fewer cells
+RICH_ENTRIES = 6  # for each number in the tables, from which their mode is near their mean
 OUTLIER_KURTOSIS = 25  # of the values, where a Gaussian's is 3
-FEW_ENTRIES = 10  # for each number in the factors
-EP_ENTRIES = range(10_000, 250_000)  # on fewer, ep is as often worse as better, and on more it is far slower
+EP_ENTRIES = 250_000  # at most. On more, ep is far slower
 
 # Processes in time.
 FIRST_LENGTHSCALE = 4.0  # in spans of time. A product that starts nearly constant finds its factors first
@@ -54,14 +54,11 @@ BATCH_SIZE = 4096  # entries. Larger batches need more sweeps, and learn the pri
 BATCH_TOLERANCE = 0.001  # nats an entry, within which a batch's sweeps have settled
 LONG_STREAM = 2**19  # entries, from which batches grow, to save what each costs whatever its size
 BATCH_SHARE = 8  # a batch is then up to one part in this many of the entries before it
-LARGE_BATCH = 2**14  # entries, from which a later batch has a wider tolerance
-LONG_STREAM_TOLERANCE = 4  # times as wide, which saves sweeps that change little
+LONG_STREAM_TOLERANCE = 4  # times the usual in such a batch, which saves sweeps that change little
 PRIOR_SAMPLE = 4096  # rows of a table, from which its prior is learned at a cost that does not grow
-PRIOR_ROUNDS = 2  # of updating those rows and then their prior
 PRIOR_SPACING = 64  # the priors are learned again once the stream has grown by one part in this many
 
 # Networks and other functions.
-RICH_ENTRIES = 6  # for each number in the tables, from which their mode is worth a descent
 DESCENT_STEPS = 200  # of L-BFGS at the start. One block at a time, a function's operands would creep
 DESCENT_BUDGET = 2_000_000  # entries of all those steps together
 TANGENT_MISS = 0.25  # of a tangent's squared rise, by which a row may miss it before its move is halved

@@ -98,8 +98,7 @@ def assert_it_learns_a_new_label(posterior, new, test, path):
 
     folded, updated = posterior.fold_in(new), posterior.copy()
     updated.update(new)
-    by_draws = not posterior._fitted.linearised and isinstance(posterior.model, pt.Neural)
-    assert_frame_equal(folded.predict(test), before, atol=0.1 * by_draws)
+    assert_frame_equal(folded.predict(test), before)
     spread = test["truth"].std()
     for learned in (folded, updated):
         assert (

@@ -1,6 +1,6 @@
 """A fit on its way: the posterior so far, its error on held-out rows, and its checkpoints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -12,7 +12,9 @@ from pyrotensor.data import Observations
 from pyrotensor.fitting.checkpoint import Checkpoint
 from pyrotensor.infer.mcmc.mixing import PROBED, verdict
 from pyrotensor.infer.method import Method, Past, Step, as_frame, run
+from pyrotensor.infer.plan import Plan
 from pyrotensor.ops import shards
+from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.kinds import posterior_of
@@ -58,6 +60,13 @@ class Fitting:
         if self.checkpoint:
             self.checkpoint.write(posterior, finished=True)
         return posterior
+
+    def again(self, plan: Plan, check: Check) -> "Fitting":
+        """The same call by another method, which leaves the checkpoint as the first ended it."""
+        beliefs = Beliefs(self.beliefs._state.seed)
+        beliefs._state.beliefs = dict(plan.start)
+        blank = replace(self.blank, method=plan.method._name, recipe=plan.method, check=check)
+        return replace(self, blank=blank, method=plan.method, beliefs=beliefs, checkpoint=None, _validated=0)
 
     def _validated_at_the_end(self, posterior: Posterior) -> Posterior:
         with shards.sharded(False):

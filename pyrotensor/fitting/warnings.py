@@ -9,8 +9,8 @@ def warnings_about(posterior: Posterior, data: Observations, reader: ModelReader
     fitted, found = posterior._fitted, []
     if data.times is not None and fitted.clock is None:
         found.append(f"{type(fitted.model).__name__} ignores the data's times, in column {data._time_name!r}")
-    check = fitted.check  # the default's chains are short, and need not mix if their predictions have held
-    if not posterior.converged and not (is_default and fitted.sampled and check.beats_biases and not check.doubts()):
+    excused = is_default and fitted.sampled and fitted.check.cells and not fitted.check.doubts()
+    if not posterior.converged and not excused:  # the default's short chains are judged by their predictions
         found.append(_unfinished(posterior))
     return found + posterior._warnings(data, reader)
 

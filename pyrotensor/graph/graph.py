@@ -127,6 +127,15 @@ class Graph:
             and axes in (None, len(self.sites[name].shape))
         ]
 
+    def component_sizes(self, beliefs: Known) -> Tensor:
+        """The norm of each component, of the terms that multiply three or more columns, and so cannot rotate."""
+        sizes = [self.links[0].likelihood.y.new_zeros(0).double()]
+        for term in (term for link in self.links for term in link.linear.products()):
+            if set(term.axes.values()) <= {"na", "a"} and len(term.axes) > 2:
+                tables = (beliefs[name].mean.reshape(-1, term.sizes["a"]) for name in term.axes if name in self.sites)
+                sizes.append(torch.stack([table.norm(dim=0) for table in tables]).prod(0))
+        return torch.cat(sizes)
+
     def prior(self, name: str, beliefs: Known) -> Belief:
         """A latent's belief before any data, on the rows that this graph has of it."""
         return (

@@ -7,6 +7,7 @@ direction as the last. Starting a sweep further along that direction saves most 
 import math
 from dataclasses import dataclass, field, replace
 
+import torch
 from torch import Tensor
 
 from pyrotensor import settings
@@ -16,6 +17,8 @@ from pyrotensor.heuristics.kernel_search import KernelSearch
 from pyrotensor.latents.belief import Belief, Known
 from pyrotensor.latents.gaussian_belief import GaussianBelief
 
+DRIFT = 0.005  # of a component's size, over the latter half of the sweeps
+
 
 @dataclass
 class Momentum:
@@ -24,6 +27,7 @@ class Momentum:
     means: dict[str, Tensor] = field(default_factory=dict)
     run: int = 0
     elbo: float = -math.inf
+    sizes: list[Tensor] = field(default_factory=list)
     search: KernelSearch = field(default_factory=KernelSearch)
 
     def sweep(self, graph: Graph, beliefs: dict[str, Belief], rule: Rule) -> float:
@@ -41,7 +45,21 @@ class Momentum:
             self.search.slow_down()
             elbo = sweep(graph, beliefs, rule)
         self.elbo = elbo
+        if graph.is_gaussian and graph.is_rich:
+            self.sizes.append(graph.component_sizes(beliefs))
         return elbo
+
+    @property
+    def is_drifting(self) -> bool:
+        """Whether a component still grows or shrinks. Nearly collinear ones do so long after the ELBO is level.
+
+        It is asked only where the entries are enough to pin the components down, and not of slight ones.
+        """
+        if not self.sizes or not self.sizes[-1].numel():
+            return False
+        sizes = torch.stack(self.sizes[len(self.sizes) // 2 :])
+        least, most = sizes.aminmax(dim=0)
+        return bool((most - least > DRIFT * most.clamp(min=most.max() / 10)).any())
 
     def _ahead(self, beliefs: Known) -> dict[str, Belief]:
         """`beliefs`, with each Gaussian's mean moved on by a growing share of its last step."""

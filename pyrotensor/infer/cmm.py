@@ -1,4 +1,4 @@
-"""Conditional moment matching, until the ELBO levels off."""
+"""Conditional moment matching, until the ELBO levels off and the components have stopped."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from pyrotensor import poutine
 from pyrotensor.beliefs import Beliefs
 from pyrotensor.errors import require_count
 from pyrotensor.graph.predictor import IndexCache
+from pyrotensor.heuristics.momentum import Momentum
 from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.infer.stopping import levelled_off
 from pyrotensor.ops import shards
@@ -37,4 +38,5 @@ class CMM(Method):
         elbos, entries = [row["elbo"] for row in past], shards.count(len(data))
         for figures in poutine.cmm(None, beliefs).sweeps(program.model, data._for_sweeps()):
             elbos.append(figures["elbo"])
-            yield Step(figures, levelled_off(elbos, entries))
+            drifting = beliefs._state.kept(self._name, Momentum).is_drifting
+            yield Step(figures, levelled_off(elbos, entries) and not drifting)

@@ -85,6 +85,7 @@ def run(
     past: Past,
     watch: Callable[[Past, Step], None],
     began: float,
+    most: int | None = None,
 ) -> tuple[Past, bool]:
     """The history, and whether the last step met the stopping rule. The clock stops while `watch` runs."""
     length, rows = method._length(program, data), list(past)
@@ -97,7 +98,7 @@ def run(
             rows.append({"seconds": seconds, **step.figures})
             bar.set_postfix(step.figures, refresh=False)
             bar.update()
-            if len(rows) >= (length or method._most) or (step.converged and length is None):
+            if len(rows) >= (length or most or method._most) or (step.converged and length is None):
                 break
             watch(rows, step)
             began = time.perf_counter()

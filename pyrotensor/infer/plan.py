@@ -2,31 +2,33 @@
 
 On a small table, it allows for two things that would make any method too sure of itself. Entries of one cell
 share whatever the model misses there, so they count for less than as many cells do. And where the cells are
-few, no one Gaussian for each row describes the posterior, so it is sampled.
+few, no one Gaussian for each row describes the posterior, so it is sampled. Too few show no
+interactions at all. A fit then bends its factors to the largest values, which raises its ELBO, so only
+cells that are held out tell that it would do better with none.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import islice
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
-from pyrotensor import poutine, settings
-from pyrotensor.beliefs import Beliefs
+from pyrotensor import settings
 from pyrotensor.data import Observations
 from pyrotensor.data.replicates import averaged, cells_of
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.graph.graph import Graph, is_rich
+from pyrotensor.graph.mixture import has_classes
 from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.infer.choice import best_method
 from pyrotensor.infer.cmm import CMM
 from pyrotensor.infer.gibbs import Gibbs
-from pyrotensor.infer.method import Method, Program
-from pyrotensor.latents.belief import Belief
+from pyrotensor.infer.method import Method
+from pyrotensor.infer.pilot import Pilot
+from pyrotensor.latents.belief import Belief, Known
 from pyrotensor.ops import shards
 from pyrotensor.poutine.gibbs_messenger import GibbsMessenger
-from pyrotensor.tracing.reader import ModelReader, read_model
+from pyrotensor.tracing.reader import ModelReader
 
 MOST = 2**18  # entries, among which replicates are looked for
 SHORT = Gibbs(warmup=30, draws=130)
@@ -40,21 +42,44 @@ class Plan(NamedTuple):
     start: dict[str, Belief]
 
 
-def planned(
-    program: Any, data: Observations, reader: ModelReader, timed: bool, seed: int, samples: bool = True
-) -> Plan:
-    plain = Plan(best_method(reader), data, {})
+def plans(
+    program: Any, data: Observations, reader: ModelReader, timed: bool, seed: int, samples: bool
+) -> tuple[Plan, Callable[[], Plan] | None]:
+    """The plan, and what makes one with no interactions, where the cells may be too few to show any."""
+    method = best_method(reader)
     if shards.active() or program._kind != "predictor" or len(data) > MOST or not _is_a_product(reader):
-        return plain
-    cells, start = cells_of(data, timed), dict[str, Belief]()
-    if (count := int(cells.max()) + 1) > settings.SMALL_TABLE:
-        return plain
-    if program.likelihood._learns_scale and count < len(data):
-        data, start = _discounted(program, data._as_stream(program._units(data)), cells, seed)
-    small = len(data) <= settings.SMALL_TABLE
-    if samples and small and not is_rich(reader.latent, count) and _is_quick_to_sample(reader):
-        return Plan(SHORT, data, start or _started(program, data, seed))
-    return Plan(plain.method, data, start)
+        return Plan(method, data, {}), None
+    cells = cells_of(data, timed)
+    count = int(cells.max()) + 1
+    scarce, repeats = not is_rich(reader.latent, count), program.likelihood._learns_scale and count < len(data)
+    if count > settings.SMALL_TABLE or not (scarce or repeats):
+        return Plan(method, data, {}), None
+    data = data._as_stream(program._units(data))
+    pilot = Pilot(program, averaged(data, cells) if repeats else data, seed)
+
+    def weighted(pilot: Pilot) -> Observations:
+        return _discounted(data, cells, pilot) if repeats else data
+
+    def additive() -> Plan:
+        without = pilot.without_products()
+        return Plan(CMM(), weighted(without), without.last)
+
+    samples = samples and scarce and len(data) <= settings.SMALL_TABLE and _is_quick_to_sample(reader)
+    plan = Plan(SHORT, weighted(pilot), pilot.first) if samples else Plan(method, weighted(pilot), pilot.last)
+    return plan, additive if scarce and pilot.has_offsets else None
+
+
+def rival(beliefs: Known, data: Observations, reader: ModelReader, doubted: bool) -> Method | None:
+    """A sampler, if one is affordable and the fit is `doubted` or has switched off some of many components.
+
+    Independent rows cannot hold a component that is slight or unsure, and real tables have many of those.
+    """
+    if shards.active() or len(data) > MOST or has_classes(reader) or not _is_a_product(reader) or not _is_quick_to_sample(reader):
+        return None
+    graph = Graph(reader, IndexCache())
+    sizes = graph.component_sizes(beliefs)
+    pruned = len(sizes) and 0 < (sizes < settings.TOLERANCE * sizes.max()).sum() < len(sizes) - 1
+    return SHORT if (doubted and len(data) <= settings.SMALL_TABLE) or (pruned and graph.is_rich) else None
 
 
 def _is_a_product(reader: ModelReader) -> bool:
@@ -65,33 +90,18 @@ def _is_a_product(reader: ModelReader) -> bool:
     return graph.is_multilinear and bool(graph.factors())
 
 
-def _started(program: Program, data: Observations, seed: int) -> dict[str, Belief]:
-    """One start for all the chains, since a second costs as much as their draws."""
-    beliefs = Beliefs(seed)
-    poutine.cmm(program.model, beliefs)(data)
-    return beliefs._state.beliefs
-
-
-def _discounted(program: Program, data: Observations, cells: Tensor, seed: int) -> tuple[Observations, dict[str, Belief]]:
+def _discounted(data: Observations, cells: Tensor, pilot: Pilot) -> Observations:
     """Each entry's weight is one over its cell's design effect, 1 + (n - 1) rho.
 
-    The correlation rho is the share of the residual variance that a fit to the cells' means leaves between
-    the cells, beyond what the scatter within them explains. That fit is also the start.
+    The correlation rho is the share of the residual variance that the `pilot`, a fit to the cells' means,
+    leaves between the cells, beyond what the scatter within them explains.
     """
-    means, counts, beliefs = averaged(data, cells), cells.bincount().to(data.values), Beliefs(seed)
-    graph = Graph(read_model(program.model, means), IndexCache())
-    steps = CMM()._steps(program, means, beliefs, [])
-    next(steps)
-    start = dict(beliefs._state.beliefs)
-    any(step.converged for step in islice(steps, CMM._most))
-    link = graph.observed[0]
-    f = link.linear.predictor(beliefs._state.beliefs)
-    left = ((link.likelihood.y - f.mean()).square() + f.variance()).mean()
-    scatter = (data.values - means.values[cells]) / data._units.of(data)[1]
-    within = scatter.square().sum() / (len(data) - len(means))
-    between = (left - within * counts.reciprocal().mean()).clamp(min=0)
-    rho = between / (between + within).clamp(min=torch.finfo(within.dtype).tiny)
-    return replace(data, _weights=1 / (1 + (counts[cells] - 1) * rho)), start
+    counts = cells.bincount().to(data.values)
+    scatter = (data.values - pilot.data.values[cells]) / data._units.of(data)[1]
+    within = scatter.square().sum() / (len(data) - len(counts))
+    between = (pilot.mean_squared_residual() - within * counts.reciprocal().mean()).clamp(min=0)
+    rho = (between / (between + within)).nan_to_num(0.0)
+    return replace(data, _weights=1 / (1 + (counts[cells] - 1) * rho))
 
 
 def _is_quick_to_sample(reader: ModelReader) -> bool:

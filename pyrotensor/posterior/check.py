@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 CHECKED = 1000  # entries, which measure a coverage to 0.01
 LEVEL, LEAST_COVERAGE = 0.9, 0.85
 SURE = 3.0  # standard errors
@@ -20,6 +22,14 @@ class Check(NamedTuple):
     unsure: float = math.nan
     is_rough: bool = False
 
+    @classmethod
+    def of(cls, by_cell: np.ndarray) -> "Check":
+        """From each cell's entries, and their sums of squared errors, the biases', the nll and those covered."""
+        counts, *sums = by_cell
+        ours, theirs, nll, coverage = (float(each.sum() / counts.sum()) for each in sums)
+        gap = float(np.linalg.norm(sums[0] - sums[1] - counts * (ours - theirs)) / counts.sum())
+        return cls(len(counts), ours**0.5, nll, coverage, theirs**0.5, gap / (ours**0.5 + theirs**0.5 or 1))
+
     @property
     def is_too_sure(self) -> bool:
         chance = math.sqrt(LEVEL * (1 - LEVEL) / max(self.cells, 1))
@@ -27,7 +37,7 @@ class Check(NamedTuple):
 
     @property
     def loses_to_biases(self) -> bool:
-        return not self.is_rough and self.rmse > self.biases_rmse + SURE * self.unsure
+        return not self.is_rough and self.rmse - SURE * self.unsure > self.biases_rmse > 0
 
     @property
     def beats_biases(self) -> bool:

@@ -1,5 +1,6 @@
 """A fit that goes on, at a cost that follows each batch alone."""
 
+import math
 import time
 import warnings
 from dataclasses import replace
@@ -77,7 +78,8 @@ class Learner:
                 history[-1]["seconds"] = time.perf_counter() - began
                 self._warn(self.last.check.doubts())
                 return history
-            if last.model.likelihood._standardises:
+            surprise = history[0]["nll"] - math.log(data._units.common_scale)
+            if last.model.likelihood._standardises and surprise > math.log(FAR**2):  # offsets can be far, and known
                 _check_units(data)
             self._warn(_drifting(check, last, data))
         if opening and kept:

@@ -189,9 +189,11 @@ class Posterior(Result):
     def _check(self, data: Observations, thorough: bool) -> None:
         """Check a fit that has just ended. If `thorough`, it can afford a second fit of a small table."""
         fitted = self._fitted
+        if fitted.check.cells:
+            return
         check = estimated(fitted, data)
         if thorough and fitted.opening and fitted.recipe and (check.is_rough or check.doubts()):
-            check = measured(fitted, data, fitted.recipe)
+            check = measured(fitted, fitted.recipe, data)
         self._source = replace(fitted, check=check)
 
     def _warnings(self, data: Observations, reader: ModelReader) -> list[str]:

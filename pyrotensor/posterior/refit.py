@@ -1,53 +1,101 @@
 """Further fits of a small table, in silence: to check the first on cells held out, or to start a stream again."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import torch
 
 from pyrotensor.beliefs import Beliefs
 from pyrotensor.data import Observations
 from pyrotensor.data.replicates import cells_of
+from pyrotensor.infer.gibbs import Gibbs
 from pyrotensor.infer.method import METHODS, Method, run
-from pyrotensor.infer.plan import Plan, planned
+from pyrotensor.infer.pilot import SWEEPS
+from pyrotensor.infer.plan import Plan, plans, rival
 from pyrotensor.models import Decomposition
-from pyrotensor.posterior.check import Check
+from pyrotensor.posterior.check import LEAST_COVERAGE, Check
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.left_out import FEWEST_CELLS, FOLDS, compared, estimated
 from pyrotensor.posterior.predict.predictions import Predictions
 from pyrotensor.posterior.predict.sampled import SampledPredictions
 from pyrotensor.tracing.isolation import Isolated
-from pyrotensor.tracing.reader import read_model
+from pyrotensor.tracing.reader import ModelReader, read_model
+
+TRIALS = 3  # at most
+
+
+def chosen(
+    model: Decomposition, data: Observations, reader: ModelReader, timed: bool, seed: int, samples: bool = True
+) -> tuple[Plan, Check]:
+    """The default's plan, and its check if choosing it took one.
+
+    A trial from the plan's own start judges that optimum, but remembers a little of the cells held out.
+    So unless its verdict is plain, trials from nothing decide. One of those may find a better start.
+    """
+    plan, additive = plans(model, data, reader, timed, seed, samples)
+    if additive is None:
+        return plan, Check()
+    blank = Fitted.of(model, plan.data, plan.method, timed)
+    for start in (plan.start, {}):
+        trials = _trials(blank, plan._replace(start=start))
+        check, fitted = next(trials, (Check(), blank))
+        if check.rmse < check.biases_rmse / 2:  # more than a bent fit can remember
+            return plan._replace(start=start or fitted.beliefs), _settled(check, trials)
+    check = _settled(check, trials)
+    useless = check.rmse > check.biases_rmse or (check.is_too_sure and not check.beats_biases)
+    return (additive(), Check()) if useless else (plan, check)
+
+
+def second_try(fitted: Fitted, data: Observations, reader: ModelReader) -> tuple[Plan, Check] | None:
+    """A sampler's plan and check, if the default fit is in doubt and a trial of the sampler does better."""
+    doubted = bool(fitted.check.doubts())
+    if fitted.sampled or not (method := rival(fitted.beliefs, data, reader, doubted)):
+        return None
+    check, trial = next(_trials(fitted, Plan(method, data, {})), (Check(), fitted))
+    better = check.nll < fitted.check.nll and check.rmse < (1 if doubted else 0.8) * fitted.check.rmse
+    longer = method if fitted.opening else Gibbs()  # a large table has no limit of seconds
+    return (Plan(longer, data, trial.shown), check) if better else None
 
 
 def afresh(last: Fitted, data: Observations) -> Fitted:
     """The default fit of `data`, but not by a sampler, whose draws would go at the next update."""
     timed = last.clock is not None
-    plan = planned(last.model, data, read_model(last.model.model, data), timed, 0, samples=False)
+    plan, check = chosen(last.model, data, read_model(last.model.model, data), timed, 0, samples=False)
     fitted = _fitted(last.model, plan, timed)
-    return replace(fitted, check=estimated(fitted, plan.data), method=last.method, options=last.options)
+    check = check if check.cells else estimated(fitted, plan.data)
+    return replace(fitted, check=check, method=last.method, options=last.options)
 
 
-def measured(fitted: Fitted, data: Observations, method: Method) -> Check:
-    """From a second fit, which lacks a tenth of the cells. That can fail by itself, so a doubt is tried twice."""
-    check = _held_out(fitted, data, method, 1)
-    return _held_out(fitted, data, method, 2) if check.doubts() else check
+def measured(fitted: Fitted, method: Method, data: Observations) -> Check:
+    """By fits that share nothing with this one but its units."""
+    return _settled(Check(), _trials(fitted, Plan(method, data, {})))
 
 
-def _held_out(fitted: Fitted, data: Observations, method: Method, fold: int) -> Check:
-    with Isolated(0, fitted.device):
-        cells = cells_of(data, fitted.clock is not None)
-        if cells.max() < FEWEST_CELLS:
-            cells = torch.arange(len(data)).to(cells)
-        held = (torch.randperm(int(cells.max()) + 1).to(cells) % FOLDS == fold)[cells]
-        if not held.any():
-            return Check()
-        data, chosen = replace(data, _units=fitted.units, _clock=fitted.clock), held.nonzero()[:, 0]
-        plan = Plan(method._brief(), data._take((~held).nonzero()[:, 0]), {})
-        second = _fitted(fitted.model, plan, fitted.clock is not None, seed=fold)
-    predictions = (SampledPredictions if second.sampled else Predictions)(second, data._take(chosen), False)
-    return compared(predictions, data, chosen, cells[chosen].unique(return_inverse=True)[1], folds=1)
+def _settled(check: Check, trials: Iterator[tuple[Check, Fitted]]) -> Check:
+    """After all the trials, or as soon as it is plain that all is well."""
+    while not (check.beats_biases and check.coverage >= LEAST_COVERAGE) and (trial := next(trials, None)):
+        check = trial[0]
+    return check
+
+
+def _trials(fitted: Fitted, plan: Plan) -> Iterator[tuple[Check, Fitted]]:
+    """Fits that each lack a tenth of the cells, with the check from all of them so far."""
+    data, timed = replace(plan.data, _units=fitted.units, _clock=fitted.clock), fitted.clock is not None
+    cells, sums = cells_of(data, timed), []
+    if cells.max() < FEWEST_CELLS:
+        cells = torch.arange(len(data)).to(cells)
+    order = torch.randperm(int(cells.max()) + 1, generator=torch.Generator().manual_seed(0))
+    folds = order.to(cells)[cells] % FOLDS
+    for fold in range(1, min(TRIALS, int(folds.max())) + 1):
+        train, test = (folds != fold).nonzero()[:, 0], (folds == fold).nonzero()[:, 0]
+        with Isolated(0, data.values.device):
+            trial = _fitted(fitted.model, Plan(plan.method._brief(), data._take(train), plan.start), timed, fold, SWEEPS)
+        predictions = (SampledPredictions if trial.sampled else Predictions)(trial, data._take(test), False)
+        sums.append(compared(predictions, data, test, cells[test].unique(return_inverse=True)[1], folds=1))
+        yield Check.of(np.concatenate(sums, 1)), trial
 
 
 def checked(fitted: Fitted) -> Check:
@@ -57,11 +105,11 @@ def checked(fitted: Fitted) -> Check:
     nothing = opening.values[:0].to(fitted.device)
     index = {mode: nothing.long() for mode in fitted.labels}
     like = Observations(tuple(index), index, fitted.labels, nothing, nothing, fitted.value, None, pd.RangeIndex(0))
-    return measured(fitted, opening.before(like, fitted.clock), fitted.recipe or METHODS[fitted.method]())
+    return measured(fitted, fitted.recipe or METHODS[fitted.method](), opening.before(like, fitted.clock))
 
 
-def _fitted(model: Decomposition, plan: Plan, timed: bool, seed: int = 0) -> Fitted:
+def _fitted(model: Decomposition, plan: Plan, timed: bool, seed: int = 0, most: int | None = None) -> Fitted:
     beliefs = Beliefs(seed)
     beliefs._state.beliefs = dict(plan.start)
-    run(plan.method, model, plan.data, beliefs, False, [], lambda *_: None, time.perf_counter())
+    run(plan.method, model, plan.data, beliefs, False, [], lambda *_: None, time.perf_counter(), most)
     return Fitted.of(model, plan.data, plan.method, timed).at(beliefs._state)

@@ -131,7 +131,7 @@ class Intake:
         """One sweep is enough where the batch's entries say little about each other."""
         batch = self.batch
         tolerance = settings.BATCH_TOLERANCE * min(seen + batch.entries, 10 * batch.entries)
-        tolerance *= settings.LONG_STREAM_TOLERANCE if seen > batch.entries >= settings.LARGE_BATCH else 1
+        tolerance *= settings.LONG_STREAM_TOLERANCE if seen > batch.entries > settings.BATCH_SIZE else 1
         most = _network_sweeps(batch, seen) if batch.network_weights else MOST_SWEEPS
         rule = make(most == 1)
         for _ in range(most):

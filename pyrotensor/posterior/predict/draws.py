@@ -60,12 +60,20 @@ class Draws:
         return {name: belief.sample_at(sites[name], count) for name, belief in self.fitted.beliefs.items()}
 
     def _marginal_draws(self, count: int, seed: int) -> dict[str, Tensor]:
-        """What differs between queries shares its random numbers, so that no row depends on its position."""
+        """What differs between queries shares its random numbers, so that no row depends on its position.
+
+        Each site has its own, row by row, so that a table that grows changes no earlier label's draws.
+        """
         with Isolated(seed, self.fitted.device):
             like = self.rows.values
             fresh = {name: torch.randn(count, 1).to(like).expand(-1, len(like)) for name in self.fresh}
-            values = self._known(count)
-        for k, name in enumerate(values):
+        values, sites = {}, self.known.reader.latent
+        for k, (name, belief) in enumerate(self.fitted.beliefs.items()):
+            with Isolated(PAIRS * (k + 1) + PAIRS // 2 + seed, self.fitted.device):
+                if self.fitted.model._modes_of(name, self.rows) and not belief.over_time:
+                    values[name] = belief.from_noise(belief.noise(count, shared=False))
+                else:
+                    values[name] = belief.sample_at(sites[name], count)
             if (new := self.known.new.get(name)) is not None:
                 with Isolated(PAIRS * (k + 1) + seed, self.fitted.device):
                     values[name] = torch.cat(

@@ -27,7 +27,7 @@ from pyrotensor.tracing.isolation import Isolated
 
 FOLDS = 10
 FEWEST_CELLS = 100  # with fewer, and replicates, single entries are left out
-MOST_LEVERAGE = 0.95
+MOST_LEVERAGE = 0.8  # beyond which a residual says too little to be scaled up
 ROUGH = 0.2  # the leverage from which an estimate can be out by a tenth or more
 
 
@@ -36,12 +36,12 @@ def estimated(fitted: Fitted, data: Observations) -> Check:
     chosen, cells = _some_cells(data, fitted.clock is not None)
     predictions = LeftOut(fitted, data._take(chosen), cells)
     folds = max(shards.each(math.ceil(FOLDS * len(chosen) / len(data))))
-    check = compared(predictions, data, chosen, cells, folds)
+    check = Check.of(np.concatenate(shards.each(compared(predictions, data, chosen, cells, folds)), 1))
     return check._replace(is_rough=any(shards.each(predictions.leverage > ROUGH)))
 
 
-def compared(predictions: Predictions, data: Observations, chosen: Tensor, cells: Tensor, folds: int) -> Check:
-    """The `predictions` of the entries `chosen`, beside those of offsets that are fitted without them."""
+def compared(predictions: Predictions, data: Observations, chosen: Tensor, cells: Tensor, folds: int) -> np.ndarray:
+    """The `predictions` of the entries `chosen`, beside those of offsets fitted without them, by cell."""
     encoded, yes_no = predictions.encoded()
     table, log_prob = predictions.table(LEVEL, encoded)
     values = data.values.clamp(min=0) if yes_no else data.values
@@ -50,11 +50,7 @@ def compared(predictions: Predictions, data: Observations, chosen: Tensor, cells
     y, cell = values[chosen].cpu().numpy(), cells.cpu().numpy()
     inside = (table["lower"].to_numpy() <= y) & (y <= table["upper"].to_numpy())
     squares = (y - table["mean"].to_numpy()) ** 2, (y - additive.cpu().numpy()) ** 2
-    by_cell = np.stack([np.bincount(cell, each) for each in (np.ones_like(y), *squares, -log_prob, inside)])
-    counts, *sums = np.concatenate(shards.each(by_cell), 1)
-    ours, theirs, nll, coverage = (float(each.sum() / counts.sum()) for each in sums)
-    gap = float(np.linalg.norm(sums[0] - sums[1] - counts * (ours - theirs)) / counts.sum())
-    return Check(len(counts), ours**0.5, nll, coverage, theirs**0.5, gap / (ours**0.5 + theirs**0.5 or 1))
+    return np.stack([np.bincount(cell, each) for each in (np.ones_like(y), *squares, -log_prob, inside)])
 
 
 def _some_cells(data: Observations, timed: bool) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,57 @@
+"""A short first fit of a small table, from which the default fit is planned."""
+
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyrotensor.beliefs import Beliefs
+from pyrotensor.data import Observations
+from pyrotensor.graph.graph import Graph
+from pyrotensor.graph.predictor import IndexCache
+from pyrotensor.infer.cmm import CMM
+from pyrotensor.infer.method import Program
+from pyrotensor.latents.belief import Known
+from pyrotensor.tracing.reader import read_model
+
+SWEEPS = 100  # at most
+
+
+class Pilot:
+    """By `cmm`. It has the beliefs after the `first` sweep, before any component has shrunk, and the `last`."""
+
+    def __init__(self, program: Program, data: Observations, seed: int, start: Known | None = None) -> None:
+        self.program, self.data, self.seed, beliefs = program, data, seed, Beliefs(seed)
+        self.graph = Graph(read_model(program.model, data), IndexCache())
+        beliefs._state.beliefs = dict(start or {})
+        steps = CMM()._steps(program, data, beliefs, [])
+        next(steps)
+        self.first = dict(beliefs._state.beliefs)
+        any(step.converged for step in islice(steps, SWEEPS))
+        self.last = dict(beliefs._state.beliefs)
+
+    @property
+    def has_offsets(self) -> bool:
+        """Whether offsets stand beside products of Gaussian rows, and could stand without them."""
+        graph = self.graph
+        plain = not graph.chains and all(latent.is_gaussian for latent in graph.blocks.values())
+        return plain and len(graph.links) == 1 and bool(graph.links[0].linear.offsets())
+
+    def without_products(self) -> "Pilot":
+        """The fit whose factors stay at zero, a saddle that no sweep leaves."""
+        graph = self.graph
+        names = [name for factor in graph.factors() for name in (factor, *graph.blocks[factor].parents)]
+        start: dict[str, Any] = {name: self.last[name] for name in names}
+        start |= {
+            name: replace(belief, mean=torch.zeros_like(belief.mean))
+            for name, belief in start.items()
+            if name in graph.blocks
+        }
+        return Pilot(self.program, self.data, self.seed, start)
+
+    def mean_squared_residual(self) -> Tensor:
+        link = self.graph.observed[0]
+        f = link.linear.predictor(self.last)
+        return ((link.likelihood.y - f.mean()).square() + f.variance()).mean()
