@@ -16,8 +16,8 @@ import pyro
 import pyro.distributions as dist
 import torch
 from any_part import Pointed
-from tables import Table, bent, in_time, planted, product, rippling, steep, with_offsets
 from report import chosen, load, print_table
+from tables import Table, bent, in_time, planted, product, rippling, steep, with_offsets
 
 import pyrotensor as pt
 from pyrotensor import likelihoods, priors, settings
@@ -199,7 +199,6 @@ GROUPS: dict[str, list[Case]] = {
 # Each constant's value when it is off, or for a size the plainer choice, and the groups that it is tried on.
 OFF: dict[str, tuple[Any, str]] = {
     "STARTS": (1, "fits"),
-    "START_BUDGET": (NEVER, "large fits"),
     "START_AGREEMENT": (0, "fits"),
     "WARM_SWEEPS": (1, "fits"),
     "WARM_CONFIDENCE": (1, "fits"),
@@ -217,7 +216,8 @@ OFF: dict[str, tuple[Any, str]] = {
     "SMALL_TABLE": (0, "fits, choice"),
     "SEARCH_BUDGET": (0, "fits"),
     "WIDEST_UNIT": (NEVER, "offsets"),
-    "EP_ENTRIES": (0, "choice"),
+    "FEW_ENTRIES": (0, "choice"),
+    "EP_ENTRIES": (NEVER, "choice"),
     "ROW_STEP": ((-0.01, 0.01), "streams"),
     "MEAN_STEP": ((0.0, 0.0), "streams"),
     "FIXED_ROW_PRECISION": (1.0, "streams"),
@@ -229,6 +229,7 @@ OFF: dict[str, tuple[Any, str]] = {
     "WARM_MARGIN": (0.0, "streams"),
     "BATCH_TOLERANCE": (0.0, "streams"),
     "BATCH_SIZE": (NEVER, "streams"),
+    "PRIOR_ROUNDS": (1, "streams, long streams"),
     "PRIOR_SAMPLE": (NEVER, "long streams"),
     "PRIOR_SPACING": (NEVER, "long streams"),
     "LONG_STREAM": (NEVER, "long streams"),
@@ -241,7 +242,6 @@ OFF: dict[str, tuple[Any, str]] = {
     "NEWTON_ITERATIONS": (20, "network streams"),
     "WEIGHT_STEP": (0.01, "network streams"),
     "LINKED_WEIGHT_STEP": (0.9, "network streams, large network streams"),
-    "NETWORK_MEAN_STEP": ((0.2, 0.6), "network streams, large network streams"),
     "NETWORK_NOISE_PRECISION": (10.0, "network streams"),
     "NETWORK_SWEEPS": (NEVER, "network streams, large network streams"),
     "FIRST_LENGTHSCALE": (0, "time, drift"),

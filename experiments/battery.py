@@ -105,14 +105,20 @@ def _cells(rng: np.random.Generator, shape: np.ndarray, skew: float, count: int)
     """`count` distinct cells to train on, and rows of other cells to test on. Early labels are the busier."""
     shares = [np.arange(1, size + 1) ** -skew for size in shape]
     many = np.stack([rng.choice(len(own), 30 * MOST, p=own / own.sum()) for own in shares], 1)
-    distinct = rng.permutation(pd.DataFrame(many).drop_duplicates().to_numpy()[: count + min(count, HELD_OUT)])
+    distinct = rng.permutation(
+        pd.DataFrame(many).drop_duplicates().to_numpy()[: count + min(count, HELD_OUT)]
+    )
     return [distinct[:count], np.resize(distinct[count:], (HELD_OUT, len(shape)))]
 
 
 def fitted(case: Case) -> tuple[pt.Posterior, list[str]]:
     """The default fit, or for a stream that of its first tenth and then updates, with the last warnings."""
     batches, rows = case.about["batches"], np.arange(len(case.train))
-    first, *rest = [rows] if batches == 1 else [rows[: len(rows) // 10], *np.array_split(rows[len(rows) // 10 :], batches - 1)]
+    first, *rest = (
+        [rows]
+        if batches == 1
+        else [rows[: len(rows) // 10], *np.array_split(rows[len(rows) // 10 :], batches - 1)]
+    )
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         posterior = pt.fit(case.model, case.train._take(first))
@@ -177,9 +183,12 @@ def report(table: pd.DataFrame) -> None:
     passed, warned = table["passed"], table["said"] != ""
     print(table[~passed].assign(said=table["said"].str[:50]).round(3).to_string(index=False))
     print(table.groupby(["values", table["batches"] > 1])["passed"].agg(["size", "mean"]).round(3))
-    print(f"of {len(table)} tables, {passed.mean():.1%} pass, and {(~passed & ~warned).mean():.1%} fail silently")
+    print(f"of {len(table)}, {passed.mean():.1%} pass, and {(~passed & ~warned).mean():.1%} fail silently")
     print(f"{warned[passed].mean():.1%} of the passes warn")
-    print("seconds of a whole fit:", table["seconds"][table["batches"] == 1].quantile([0.5, 0.95, 1]).round(1).to_dict())
+    print(
+        "seconds of a whole fit:",
+        table["seconds"][table["batches"] == 1].quantile([0.5, 0.95, 1]).round(1).to_dict(),
+    )
 
 
 if __name__ == "__main__":

@@ -34,6 +34,9 @@ class State:
     beliefs: dict[str, Belief] = field(default_factory=dict)
     stream: Stream | None = None
     sampled: Sampled | None = None
+    cavity: tuple[Tensor, Tensor] | None = (
+        None  # the predictor's moments without each entry, if a sweep had them
+    )
     diagnostics: dict[str, float] = field(default_factory=dict)
     sweeps: int = 0
     entries: int = 0

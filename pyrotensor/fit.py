@@ -108,7 +108,7 @@ def fit(
             if options is None:
                 (options, data, beliefs._state.beliefs), check = chosen(model, data, reader, timed, int(seed))
             if init is not None:
-                beliefs._state.beliefs = starting_point(init._fitted, model, reader, data)
+                beliefs._state.beliefs, check = starting_point(init._fitted, model, reader, data), Check()
             blank = replace(Fitted.of(model, data, options, timed), check=check)
             call = partial(describe_call, model, options, seed, init)
             saved = (
@@ -119,7 +119,7 @@ def fit(
             progress = progress if shards.rank() == 0 else False
             fitting = Fitting(blank, data, options, beliefs, validation, saved, began, isolation, is_default)
             posterior = fitting.run(progress)
-            if is_default and (again := second_try(posterior._fitted, data, reader)):
+            if is_default and (again := second_try(posterior._fitted, data, reader, posterior.converged)):
                 posterior = fitting.again(*again).run(progress)
         found = warnings_about(posterior, data, reader, is_default)
     for message in found:

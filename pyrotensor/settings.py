@@ -12,7 +12,6 @@ SPECTRAL_SAMPLE = 2**18  # entries. Of more, a sample of the columns shows the s
 WARM_SWEEPS = 10  # of least squares, in which the factors grow before any variance can shrink them
 WARM_CONFIDENCE = 10.0  # how much more than is due those sweeps trust the data, so that the priors give way
 STARTS = 8  # at most, because few entries leave local optima
-START_BUDGET = 40_000  # entries of all the starts together, because many entries leave fewer
 START_AGREEMENT = 0.02  # nats an entry, within which two starts share an optimum and end the search
 SEARCH_BUDGET = 2e8  # numbers that the search reads, which takes about a second
 
@@ -29,6 +28,7 @@ TRIAL_SWEEPS = 4  # after which a dropped component or another start is judged, 
 SMALL_TABLE = 10_000  # entries, up to which a fit can afford a search, a sampler and trials on fewer cells
 RICH_ENTRIES = 6  # for each number in the tables, from which their mode is near their mean
 OUTLIER_KURTOSIS = 25  # of the values, where a Gaussian's is 3
+FEW_ENTRIES = 10  # for each number in the factors
 EP_ENTRIES = 250_000  # at most. On more, ep is far slower
 
 # Processes in time.
@@ -56,6 +56,7 @@ LONG_STREAM = 2**19  # entries, from which batches grow, to save what each costs
 BATCH_SHARE = 8  # a batch is then up to one part in this many of the entries before it
 LONG_STREAM_TOLERANCE = 4  # times the usual in such a batch, which saves sweeps that change little
 PRIOR_SAMPLE = 4096  # rows of a table, from which its prior is learned at a cost that does not grow
+PRIOR_ROUNDS = 2  # of updating those rows and then their prior
 PRIOR_SPACING = 64  # the priors are learned again once the stream has grown by one part in this many
 
 # Networks and other functions.
@@ -65,7 +66,6 @@ TANGENT_MISS = 0.25  # of a tangent's squared rise, by which a row may miss it b
 NEWTON_ITERATIONS = 3  # of conjugate gradients. More fit a stream's first batches too closely
 WEIGHT_STEP = 0.9  # the first weights in a stream. At zero, a network has no slope in its rows
 LINKED_WEIGHT_STEP = 2.0  # the same behind a link such as the probit, where f must span several units
-NETWORK_MEAN_STEP = (1.0, 1.5)  # the first mean of its rows in a stream, which take no steps of their own
 NETWORK_NOISE_PRECISION = 3.0  # at first, under which a network's steps stay near its tangent
 NETWORK_SWEEPS = 2  # for each entry a row. More overfit rows that have few entries
 

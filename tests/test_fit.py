@@ -251,6 +251,6 @@ def test_ep_refuses_sites_that_would_not_fit_and_is_then_no_default(frame, monke
 
 
 def test_ep_is_the_default_for_a_cp_with_few_entries_a_label():
-    sparse, dense = (observations(planted(shape, entries=10_000)) for shape in ((260, 260), (6, 6)))
-    fits = [(pt.CP(2), sparse), (pt.CP(2), dense), (pt.Tucker(2), sparse), (Biases(), sparse)]
+    sparse, dense = (observations(planted(shape, entries=10_100)) for shape in ((900, 900), (6, 6)))
+    fits = [(pt.CP(2), sparse), (pt.CP(1), dense), (pt.Tucker(2), sparse), (Biases(), sparse)]
     assert [pt.fit(*own).method for own in fits] == ["ep", "cmm", "cmm", "cmm"]

@@ -53,6 +53,7 @@ def public():
 
 def breaks(released, now):
     positional = [own for own in released if not own.startswith("*")]
+    now = [own.partition("=")[0] if own.partition("=")[0] in released else own for own in now]  # new defaults
     kept = {own.lstrip("*") for own in now} >= {own.lstrip("*") for own in released}
     required = [own for own in now if "=" not in own and own not in released]
     return now[: len(positional)] != positional or not kept or bool(required)

@@ -56,7 +56,7 @@ class Fitting:
             figures, converged = verdict(np.concatenate(shards.each(probed), -1))
             rows[-1] |= figures
         posterior = self._validated_at_the_end(self._posterior(rows, converged))
-        posterior._check(self.data, thorough=self.is_default)
+        posterior._check(self.data, state.cavity, thorough=self.is_default)
         if self.checkpoint:
             self.checkpoint.write(posterior, finished=True)
         return posterior

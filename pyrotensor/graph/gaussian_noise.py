@@ -25,7 +25,9 @@ class GaussianNoise(LikelihoodFactor):
 
     is_gaussian = is_augmented = True
 
-    def __init__(self, y: Tensor, weight: Tensor, precision: GaussianPrecision, offsets: Sequence[Index]) -> None:
+    def __init__(
+        self, y: Tensor, weight: Tensor, precision: GaussianPrecision, offsets: Sequence[Index]
+    ) -> None:
         super().__init__(y, weight, precision.parents)
         self.precision, self.offsets = precision, offsets
 

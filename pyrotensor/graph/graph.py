@@ -104,6 +104,12 @@ class Graph:
     def is_rich(self) -> bool:
         return is_rich(self.sites, self.entries)
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the entries are too few to pin the factors' numbers down."""
+        numbers = sum(self.blocks[name].rows * self.blocks[name].d for name in self.factors())
+        return self.entries < settings.FEW_ENTRIES * numbers
+
     def readers(self, name: str) -> list[Link]:
         """The links whose predictors hold a latent."""
         return [link for link in self.links if name in link.linear.indexes]
@@ -128,11 +134,15 @@ class Graph:
         ]
 
     def component_sizes(self, beliefs: Known) -> Tensor:
-        """The norm of each component, of the terms that multiply three or more columns, and so cannot rotate."""
+        """The norm of each component of the terms that multiply three or more columns, and cannot rotate."""
         sizes = [self.links[0].likelihood.y.new_zeros(0).double()]
         for term in (term for link in self.links for term in link.linear.products()):
             if set(term.axes.values()) <= {"na", "a"} and len(term.axes) > 2:
-                tables = (beliefs[name].mean.reshape(-1, term.sizes["a"]) for name in term.axes if name in self.sites)
+                tables = (
+                    beliefs[name].mean.reshape(-1, term.sizes["a"])
+                    for name in term.axes
+                    if name in self.sites
+                )
                 sizes.append(torch.stack([table.norm(dim=0) for table in tables]).prod(0))
         return torch.cat(sizes)
 

@@ -45,13 +45,13 @@ class Momentum:
             self.search.slow_down()
             elbo = sweep(graph, beliefs, rule)
         self.elbo = elbo
-        if graph.is_gaussian and graph.is_rich:
+        if graph.is_gaussian and not graph.is_sparse:
             self.sizes.append(graph.component_sizes(beliefs))
         return elbo
 
     @property
     def is_drifting(self) -> bool:
-        """Whether a component still grows or shrinks. Nearly collinear ones do so long after the ELBO is level.
+        """Whether a component still grows or shrinks. Nearly collinear ones do so on a level ELBO.
 
         It is asked only where the entries are enough to pin the components down, and not of slight ones.
         """
@@ -59,7 +59,7 @@ class Momentum:
             return False
         sizes = torch.stack(self.sizes[len(self.sizes) // 2 :])
         least, most = sizes.aminmax(dim=0)
-        return bool((most - least > DRIFT * most.clamp(min=most.max() / 10)).any())
+        return bool((most - least > DRIFT * most.clamp(min=max(float(most.max()) / 10, 1.0))).any())
 
     def _ahead(self, beliefs: Known) -> dict[str, Belief]:
         """`beliefs`, with each Gaussian's mean moved on by a growing share of its last step."""

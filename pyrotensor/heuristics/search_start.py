@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch
 
 from pyrotensor import settings
@@ -9,13 +10,16 @@ from pyrotensor.graph.graph import Graph, is_rich
 from pyrotensor.latents.base import Natural
 from pyrotensor.latents.belief import Belief, Known
 from pyrotensor.ops import shards
-from pyrotensor.ops.operands import cell_numbers
+from pyrotensor.ops.operands import cell_numbers, hashed
 from pyrotensor.ops.search import Search
 
 
 def is_searchable(graph: Graph, factors: Sequence[str]) -> bool:
-    """Whether the predictor is one sum of products of `factors`' Gaussian rows, beside additive terms."""
-    if len(graph.links) > 1 or graph.chains or not graph.is_multilinear or shards.active():
+    """Whether the predictor is one sum of products of `factors`' Gaussian rows, beside additive terms.
+
+    A stream's batch, which has a `past`, must stay quick, so it is searched only where that ends soon.
+    """
+    if len(graph.links) > 1 or graph.chains or not graph.is_multilinear or (graph.past and not graph.is_rich):
         return False
     linear = graph.links[0].linear
     if len(products := linear.products()) != 1:
@@ -27,11 +31,13 @@ def is_searchable(graph: Graph, factors: Sequence[str]) -> bool:
     return graph.entries <= settings.SMALL_TABLE or is_rich(graph.sites, settings.SMALL_TABLE)
 
 
-def searched(graph: Graph, beliefs: Known, gaussian: Natural, seed: int) -> tuple[dict[str, Belief], float]:
+def searched(
+    graph: Graph, beliefs: Known, gaussian: Natural, seed: int
+) -> tuple[dict[str, Belief], float] | None:
     """Certain beliefs at the best rows found, and by how much they fit better than the `gaussian` expects.
 
     The additive terms have been fitted. Entries of one cell count as their mean: their agreement
-    shows the noise, but nothing of the cells beside them.
+    shows the noise, but nothing of the cells beside them. None if searches disagree, and explain little.
     """
     linear = graph.links[0].linear
     tables = {name: index for name in linear.products()[0].axes if (index := linear.indexes[name])}
@@ -40,9 +46,12 @@ def searched(graph: Graph, beliefs: Known, gaussian: Natural, seed: int) -> tupl
     rest = _sum_without(graph, beliefs, [*tables, *offset_of.values()])
     precision, shift = (part.expand_as(rest) for part in gaussian)
     labels = torch.stack([index.rows for index in tables.values()])
-    if len(rest) > settings.SMALL_TABLE:  # as many are enough
-        some = torch.randperm(len(rest), generator=torch.Generator().manual_seed(seed))[: settings.SMALL_TABLE]
-        labels, precision, shift, rest = labels[:, some], precision[some], shift[some], rest[some]
+    some = hashed(list(labels)).bitwise_and(2**32 - 1) < 2**32 * settings.SMALL_TABLE // graph.entries
+    labels, precision, shift, rest = (
+        shards.joined(each[..., some]) for each in (labels, precision, shift, rest)
+    )
+    if not len(rest):
+        return None
     cell = cell_numbers(list(labels))
     weights = cell.bincount(precision).clamp(min=1e-300)
     values = cell.bincount(shift - precision * rest) / weights
@@ -51,21 +60,33 @@ def searched(graph: Graph, beliefs: Known, gaussian: Natural, seed: int) -> tupl
     level = values @ weights / weights.sum()
     spread = float(((values - level * bool(offset_of)) ** 2 @ weights / weights.sum()).sqrt()) or 1.0
     scale = min(spread, float(precision.mean() ** -0.5)) if graph.is_gaussian else spread
+    additive = sum(
+        beliefs[name].mean.flatten()[rows] for name, rows in zip(offsets, cells, strict=True) if name
+    )
+    left = float((values - additive) ** 2 @ weights / weights.sum())
     sizes = [index.size for index in tables.values()]
-    found = Search(
+    search = Search(
         cells.cpu().numpy(),
-        (values / scale).cpu().numpy(),
-        (weights / weights.mean()).cpu().numpy(),
+        _rounded(values / scale),
+        _rounded(weights / weights.mean()),
         sizes,
-        [name and (beliefs[name].mean / scale).cpu().numpy().ravel() for name in offsets],
+        [_rounded(beliefs[name].mean.flatten() / scale) if name else None for name in offsets],
         graph.blocks[next(iter(tables))].d,
         seed,
-    ).best()
+    )
+    found, agreed = search.best()
+    if not agreed and 2 * found.noise * scale**2 > left:
+        return None
     means = {}
     for name, offset, rows in zip(tables, offsets, rest.new_tensor(found.rows).split(sizes), strict=True):
         means[name] = rows[:, :-1] * scale ** (1 / len(tables))
         means |= {offset: rows[:, -1] * scale} if offset else {}
     return _certain(beliefs, means), 1 / (found.noise * scale**2 * float(weights.mean()))
+
+
+def _rounded(numbers: torch.Tensor) -> np.ndarray:
+    """To a grid, since a search would blow up what the entries' order does to the last digits."""
+    return numbers.round(decimals=5).cpu().numpy()
 
 
 def _certain(beliefs: Known, means: Mapping[str, torch.Tensor]) -> dict[str, Belief]:

@@ -3,7 +3,7 @@
 A product of vague, zero-mean factors is a saddle, from which they would shrink to zero and stay there.
 So the additive terms are fitted first, the factors start along the leading directions of what those
 leave over, and a few sweeps of alternating least squares let them grow. Few entries leave local optima
-and cost little, so they get several such starts.
+and cost little, so they get several such starts, or for three or more tables a search.
 
 A product that varies with time starts nearly constant. If that leaves much unexplained, the ELBO chooses
 among two more starts: a short lengthscale, for fast cycles, and biases held at zero, for main effects that
@@ -25,7 +25,7 @@ from pyrotensor.heuristics.descent import descend
 from pyrotensor.heuristics.directions import direction, shaken
 from pyrotensor.heuristics.search_start import is_searchable, searched
 from pyrotensor.latents.base import Natural
-from pyrotensor.latents.belief import Belief, other_shape
+from pyrotensor.latents.belief import Belief, Known, other_shape
 from pyrotensor.latents.gaussian_belief import GaussianBelief
 from pyrotensor.latents.point import PointBelief
 from pyrotensor.ops import shards
@@ -117,15 +117,17 @@ def _warmed(
     rule = LeastSquares(graph, beliefs, confidence=1.0)
     _solve_additive(rule, [name for name in _first(graph, additive) if name not in held], additive)
     if is_searchable(graph, factors) and not any(beliefs[name].mean.any() for name in factors):
-        return _settled(rule, factors, additive, generator.initial_seed())
+        rule.gaussians.clear()
+        if found := searched(graph, beliefs, rule.once(graph.links[0]), generator.initial_seed()):
+            return _settled(graph, beliefs, *found, [*additive, *factors])
     steps = {
         n: direction(graph, n, rule.predictors, beliefs, generator) * beliefs[n].variance.sqrt()
         for n in factors
     }
     del rule  # it holds a few numbers for every entry
     tried: list[tuple[float, dict[str, Belief]]] = []
-    most = min(settings.STARTS if graph.is_multilinear else 1, settings.START_BUDGET // max(graph.entries, 1))
-    for attempt in range(max(most, 1) if factors else 0):
+    several = graph.is_multilinear and graph.entries <= settings.SMALL_TABLE
+    for attempt in range((settings.STARTS if several else 1) if factors else 0):
         directions = {
             name: shaken(graph, name, step, generator) if attempt else step for name, step in steps.items()
         }
@@ -151,16 +153,15 @@ def _solve_additive(rule: LeastSquares, names: Sequence[str], additive: Sequence
         graph.update_priors(rule.beliefs, additive)
 
 
-def _settled(rule: LeastSquares, factors: Sequence[str], additive: Sequence[str], seed: int) -> dict[str, Belief]:
-    """The beliefs at the rows that a search finds, with the priors and the noise that go with those."""
-    graph, beliefs = rule.graph, rule.beliefs
-    rule.gaussians.clear()
-    found, confidence = searched(graph, beliefs, rule.once(graph.links[0]), seed)
+def _settled(
+    graph: Graph, beliefs: dict[str, Belief], found: Known, confidence: float, names: Sequence[str]
+) -> dict[str, Belief]:
+    """The beliefs at the rows that a search has `found`, with the priors and the noise that go with those."""
     beliefs.update(found)
     for _ in range(2):
         graph.update_priors(beliefs, list(found))
     rule = LeastSquares(graph, beliefs, confidence if graph.is_gaussian else 1.0)
-    rule.solve([*additive, *factors])
+    rule.solve(names)
     rule.update_parents()
     return beliefs
 

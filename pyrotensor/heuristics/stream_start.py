@@ -64,11 +64,7 @@ def shift_message(steps: Tensor, prior: Blocks, parents: Known) -> Message:
 def first_parents(graph: Graph, priors: Known, generator: torch.Generator) -> dict[str, Belief]:
     """The priors' parents before any is learned. With no product of latents, they are at their `priors`."""
     beliefs, factors = dict(priors), graph.factors()
-    bounds, precision = (
-        (settings.NETWORK_MEAN_STEP, 1.0)
-        if graph.network_weights
-        else (settings.MEAN_STEP, settings.ROW_PRECISION)
-    )
+    bounds, precision = settings.MEAN_STEP, 1.0 if graph.network_weights else settings.ROW_PRECISION
     for name, prior in priors.items() if factors else ():
         children = {child.name for child in graph.children(name)} & set(graph.operands) - set(
             graph.network_weights

@@ -33,8 +33,7 @@ def _is_a_sparse_product(graph: Graph) -> bool:
     factors = [graph.blocks[name] for name in graph.factors()]
     plain = all(latent.is_gaussian for latent in graph.blocks.values())
     rows = graph.is_gaussian and graph.is_multilinear and all(factor.rows > 1 for factor in factors)
-    scarce = graph.entries < settings.RICH_ENTRIES * sum(factor.rows * factor.d for factor in factors)
-    return plain and rows and scarce and settings.SMALL_TABLE < graph.entries < settings.EP_ENTRIES
+    return plain and rows and settings.SMALL_TABLE < graph.entries < settings.EP_ENTRIES and graph.is_sparse
 
 
 def _has_outliers(values: Tensor) -> bool:

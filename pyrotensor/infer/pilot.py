@@ -20,7 +20,7 @@ SWEEPS = 100  # at most
 
 
 class Pilot:
-    """By `cmm`. It has the beliefs after the `first` sweep, before any component has shrunk, and the `last`."""
+    """By `cmm`. The beliefs after its `first` sweep still have the components that its `last` has lost."""
 
     def __init__(self, program: Program, data: Observations, seed: int, start: Known | None = None) -> None:
         self.program, self.data, self.seed, beliefs = program, data, seed, Beliefs(seed)

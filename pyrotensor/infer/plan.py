@@ -51,7 +51,10 @@ def plans(
         return Plan(method, data, {}), None
     cells = cells_of(data, timed)
     count = int(cells.max()) + 1
-    scarce, repeats = not is_rich(reader.latent, count), program.likelihood._learns_scale and count < len(data)
+    scarce, repeats = (
+        not is_rich(reader.latent, count),
+        program.likelihood._learns_scale and count < len(data),
+    )
     if count > settings.SMALL_TABLE or not (scarce or repeats):
         return Plan(method, data, {}), None
     data = data._as_stream(program._units(data))
@@ -69,17 +72,26 @@ def plans(
     return plan, additive if scarce and pilot.has_offsets else None
 
 
-def rival(beliefs: Known, data: Observations, reader: ModelReader, doubted: bool) -> Method | None:
-    """A sampler, if one is affordable and the fit is `doubted` or has switched off some of many components.
+def rival(
+    beliefs: Known, data: Observations, reader: ModelReader, doubted: bool, converged: bool
+) -> Method | None:
+    """A sampler, if one is affordable and the fit is in doubt, or has switched off some of many components.
 
     Independent rows cannot hold a component that is slight or unsure, and real tables have many of those.
     """
-    if shards.active() or len(data) > MOST or has_classes(reader) or not _is_a_product(reader) or not _is_quick_to_sample(reader):
+    if (
+        shards.active()
+        or len(data) > MOST
+        or has_classes(reader)
+        or not _is_a_product(reader)
+        or not _is_quick_to_sample(reader)
+    ):
         return None
     graph = Graph(reader, IndexCache())
     sizes = graph.component_sizes(beliefs)
     pruned = len(sizes) and 0 < (sizes < settings.TOLERANCE * sizes.max()).sum() < len(sizes) - 1
-    return SHORT if (doubted and len(data) <= settings.SMALL_TABLE) or (pruned and graph.is_rich) else None
+    small = len(data) <= settings.SMALL_TABLE
+    return SHORT if not converged or (doubted and small) or (pruned and not graph.is_sparse) else None
 
 
 def _is_a_product(reader: ModelReader) -> bool:
@@ -110,7 +122,7 @@ def _is_quick_to_sample(reader: ModelReader) -> bool:
         graph = GibbsMessenger.graph_of(reader, IndexCache())
     except UnsupportedError:
         return False
-    children = [*graph.latents.values(), *(link.likelihood for link in graph.links)]
+    children: list[Any] = [*graph.latents.values(), *(link.likelihood for link in graph.links)]
     return (
         all(link.likelihood.is_augmented for link in graph.links)
         and all(latent.is_gaussian for latent in graph.blocks.values())

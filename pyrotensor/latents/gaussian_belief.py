@@ -96,7 +96,7 @@ class GaussianBelief(Belief):
 
     def noise(self, count: int, shared: bool, paired: bool = False) -> Tensor:
         rows, *block = self.covariance.shape[:-1]
-        noise = torch.randn(1 if shared else rows, count, *block).to(self.mean).transpose(0, 1)  # row by row
+        noise = torch.randn(count, 1 if shared else rows, *block).to(self.mean)
         return torch.stack([noise, -noise], 1).flatten(0, 1)[:count] if paired else noise
 
     def from_noise(self, noise: Tensor) -> Tensor:

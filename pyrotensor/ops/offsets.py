@@ -58,7 +58,11 @@ def _left_by_offsets(values: Tensor, indexes: Sequence[tuple[Tensor, int]], held
         if squares >= 0.99 * last:
             break
         for (index, size), count, offset in zip(indexes, counts, offsets, strict=True):
-            total, entries, labels = sums(left, index, size) + count * offset, count.sum(), count.count_nonzero()
+            total, entries, labels = (
+                sums(left, index, size) + count * offset,
+                count.sum(),
+                count.count_nonzero(),
+            )
             means = (total**2 / count.clamp(min=1)).sum()
             noise = shards.moments(left)[1] - (means - 2 * total @ offset + count @ offset**2) / entries
             noise = noise.clamp(min=0) * entries / (entries - labels).clamp(min=1)

@@ -39,24 +39,30 @@ class Search:
         self.cells = cells + (self.ends - sizes)[:, None]
         self.unseen = self.rng.permuted(self.cells, axis=1)
         self.std, self.rank = rank ** (-0.5 / order), rank
-        self.offsets = np.concatenate([np.zeros(n) if b is None else b for n, b in zip(sizes, offsets, strict=True)])
+        self.offsets = np.concatenate(
+            [np.zeros(n) if b is None else b for n, b in zip(sizes, offsets, strict=True)]
+        )
         biased = np.array([each is not None for each in offsets])
         listed = self.cells.ravel().argsort(kind="stable")
         others = np.concatenate([np.delete(self.cells, k, 0).T for k in range(order)])[listed]
         bounds = np.append(0, np.bincount(self.cells.ravel(), minlength=self.ends[-1]).cumsum())
         by_row = (np.tile(each, order)[listed] for each in (values, np.sqrt(weights)))
         self.arguments = others, *by_row, bounds, self.ends, biased, self.std**2
-        self.cost, self.spent = (cells.size + 2 * (rank + 1) * self.ends[-1]) * (rank + order), 0  # numbers read, roughly
+        self.cost, self.spent = (
+            (cells.size + 2 * (rank + 1) * self.ends[-1]) * (rank + order),
+            0,
+        )  # numbers read, roughly
 
-    def best(self) -> Found:
+    def best(self) -> tuple[Found, bool]:
+        """And whether another search agreed with it."""
         sweeps = settings.WARM_SWEEPS
         best = self._race(sweeps)
         while self.spent < settings.SEARCH_BUDGET:
             best, other = sorted([self._advanced(best, sweeps), self._race(sweeps)], key=_noise)
             if self._agree(best, other):
-                break
+                return best, True
             sweeps = math.ceil(1.5 * sweeps)
-        return best
+        return best, False
 
     def _race(self, sweeps: int) -> Found:
         chains = [Found(0.5, self._fresh(lifted=k % 2 == 1)) for k in range(settings.STARTS)]

@@ -24,7 +24,7 @@ class Check(NamedTuple):
 
     @classmethod
     def of(cls, by_cell: np.ndarray) -> "Check":
-        """From each cell's entries, and their sums of squared errors, the biases', the nll and those covered."""
+        """From each cell's count, and its sums of our squared errors, the biases', nll and coverage."""
         counts, *sums = by_cell
         ours, theirs, nll, coverage = (float(each.sum() / counts.sum()) for each in sums)
         gap = float(np.linalg.norm(sums[0] - sums[1] - counts * (ours - theirs)) / counts.sum())
@@ -43,17 +43,17 @@ class Check(NamedTuple):
     def beats_biases(self) -> bool:
         return self.rmse < self.biases_rmse - SURE * self.unsure
 
-    def doubts(self) -> list[str]:
-        """What a whole fit should warn of."""
-        found = []
+    @property
+    def is_doubted(self) -> bool:
+        return self.is_too_sure or self.loses_to_biases
+
+    def symptom(self, rows: str) -> str:
+        """What is wrong on some `rows`, of a fit that is doubted."""
         if self.loses_to_biases:
-            found.append(
-                f"on cells that it has not seen, the fit's RMSE is {self.rmse:.3g}, and that of the biases alone "
-                f"is {self.biases_rmse:.3g}"
+            return (
+                f"the RMSE on {rows} is {self.rmse:.3g}, where the biases alone have {self.biases_rmse:.3g}"
             )
-        if self.is_too_sure:
-            found.append(f"on cells that it has not seen, the fit's 90% intervals hold only {self.coverage:.0%} of the values")
-        return found
+        return f"the 90% intervals hold only {self.coverage:.0%} of {rows}"
 
     def after(self, batch: Mapping[str, float]) -> "Check":
         """With a stream's next batch, as it was predicted before it was taken in. The past fades."""
@@ -64,4 +64,6 @@ class Check(NamedTuple):
 
         rmse = math.sqrt(running(self.rmse**2, batch.get("rmse", math.nan) ** 2))
         coverage = running(self.coverage, batch.get("coverage", math.nan))
-        return Check(cells, rmse, running(self.nll, batch["nll"]), coverage, self.biases_rmse, rmse / cells**0.5)
+        return Check(
+            cells, rmse, running(self.nll, batch["nll"]), coverage, self.biases_rmse, rmse / cells**0.5
+        )

@@ -64,6 +64,12 @@ class ClassPosterior(Posterior):
         """Arrays of the class weights, whose mean sums to 1."""
         return self._moments("core", times)
 
+    def diagnostics(self, rows: Rows | None = None) -> Any:
+        """For a sampler's fit: the `r_hat` and the effective sample size, `ess`, of each row's count."""
+        if rows is None:
+            raise UnsupportedError(f"{self.model!r} has no check of its own; score events that you split off")
+        return super().diagnostics(rows)
+
     def _require_updates(self) -> None:
         raise UnsupportedError(
             f"site 'class': adf cannot interpret a hidden class, so {self.model!r} takes no update. "
@@ -73,7 +79,7 @@ class ClassPosterior(Posterior):
     def _is_yes_no(self, data: Observations) -> bool:
         return False
 
-    def _check(self, data: Observations, thorough: bool) -> None:
+    def _check(self, data: Observations, cavity: Any, thorough: bool) -> None:
         """It predicts no value for a cell."""
 
     def _warnings(self, data: Observations, reader: ModelReader) -> list[str]:

@@ -57,7 +57,7 @@ class DensityPosterior(Marginal, Posterior):  # type: ignore[misc]
     def _error(self, rows: Any) -> dict[str, float]:
         return Result._error(self, rows)
 
-    def _check(self, data: Observations, thorough: bool) -> None:
+    def _check(self, data: Observations, cavity: Any, thorough: bool) -> None:
         """It predicts no value for a cell."""
 
     def _warnings(self, data: Observations, reader: ModelReader) -> list[str]:

@@ -1,7 +1,7 @@
 """What a fit leaves behind."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 import torch
@@ -47,7 +47,7 @@ class Fitted:
     seen: tuple[float, float]
     method: str
     sampled: Sampled | None
-    check: Check = Check()
+    check: Check = field(default_factory=Check)
     recipe: Method | None = None  # the method with its options, which is not saved
 
     @classmethod

@@ -13,13 +13,14 @@ from pyrotensor.data import Observations
 from pyrotensor.data.vocabulary import Vocabularies
 from pyrotensor.errors import FitWarning
 from pyrotensor.posterior.check import Check
+from pyrotensor.posterior.diagnosis import diagnosis
 from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.opening import Opening
+from pyrotensor.posterior.opening import Opening, is_due
 from pyrotensor.posterior.refit import afresh
 from pyrotensor.poutine.adf_messenger import check_options
 from pyrotensor.stream.stream import Stream
 from pyrotensor.tracing.isolation import Isolated, exclusive, unvalidated
-from pyrotensor.tracing.reader import read_model
+from pyrotensor.tracing.reader import ModelReader, read_model
 
 FAR = 30.0  # standardised units
 
@@ -61,38 +62,33 @@ class Learner:
 
     def _take_in(self, data: Observations, forget: float) -> list[dict[str, float]]:
         began, last, beliefs = time.perf_counter(), self.last, Beliefs()
-        stream, opening, kept = last.stream or Stream(entries=last.entries), last.opening, None
-        beliefs._state, check = replace(self.state, stream=stream), last.check
-        if opening is not None:
-            kept = opening.before(data, last.clock)
-            if _is_unsure_of_units(last) and opening.misled(last.units, units := last.model._units(kept)):
-                data, stream = replace(kept, _units=units), Stream(stream.seed)
+        stream, kept = last.stream or Stream(entries=last.entries), None
+        beliefs._state = replace(self.state, stream=stream)
+        if last.opening is not None:
+            kept = last.opening.before(data, last.clock)
+            if _is_unsure_of_units(last) and last.opening.misled(last.units, own := last.model._units(kept)):
+                data, stream = replace(kept, _units=own), Stream(stream.seed)
                 beliefs._state = State(stream=stream)
         with Isolated(0, self.device), stream.atomic():
             batches = last.options._batches(last.model, data, beliefs, forget)
             history = [{"seconds": time.perf_counter() - began, **figures} for figures in batches]
-            check = reduce(Check.after, history, check)
-            if opening and kept and not forget and opening.is_due(len(kept), check.is_too_sure) and _is_plain(last, kept):
-                self.last = afresh(last, replace(kept, labels=dict(self.labels)))
-                self.state, self.behind = State(beliefs=dict(self.last.beliefs)), False
-                history[-1]["seconds"] = time.perf_counter() - began
-                self._warn(self.last.check.doubts())
-                return history
-            surprise = history[0]["nll"] - math.log(data._units.common_scale)
-            if last.model.likelihood._standardises and surprise > math.log(FAR**2):  # offsets can be far, and known
-                _check_units(data)
-            self._warn(_drifting(check, last, data))
-        if opening and kept:
-            settled = 0 if forget else opening.settled
-            opening = Opening.of(kept, last.clock is not None, settled)
-            opening = opening if opening and (settled or not opening.shows_units) else None
+            check = reduce(Check.after, history, last.check)
+            settled = last.opening.settled if last.opening and not forget else 0
+            if kept and is_due(settled, len(kept), check.is_too_sure):
+                if not (reader := read_model(last.model.model, kept)).curved:  # a network would take too long
+                    self._start_again(replace(kept, labels=dict(self.labels)), reader)
+                    history[-1]["seconds"] = time.perf_counter() - began
+                    return history
+                settled = 0
+            _warn([*_far_out(last, data, history[0]["nll"]), *_drifting(check, last, data)])
+        opening = Opening.of(kept, last.clock is not None, settled) if kept else None
         last.mark_seen(data)
         self.last = replace(
             last,
             units=data._units,
             entries=stream.entries,
             stream=stream,
-            opening=opening,
+            opening=opening if opening and (settled or not opening.shows_units) else None,
             sampled=None,
             seen=last.seen_with(data),
             check=check,
@@ -100,9 +96,15 @@ class Learner:
         self.state, self.behind = beliefs._state, True
         return history
 
-    def _warn(self, messages: list[str]) -> None:
-        for message in messages:
-            warnings.warn(message, FitWarning, stacklevel=6)
+    def _start_again(self, data: Observations, reader: ModelReader) -> None:
+        fitted = afresh(self.last, data, reader)
+        _warn(diagnosis(fitted, data, reader, collapsed=False), depth=1)
+        self.last, self.state, self.behind = fitted, State(beliefs=dict(fitted.beliefs)), False
+
+
+def _warn(messages: list[str], depth: int = 0) -> None:
+    for message in messages:
+        warnings.warn(message, FitWarning, stacklevel=6 + depth)
 
 
 def _is_unsure_of_units(fitted: Fitted) -> bool:
@@ -110,32 +112,27 @@ def _is_unsure_of_units(fitted: Fitted) -> bool:
     return plain and fitted.opening is not None and not fitted.opening.shows_units
 
 
-def _is_plain(fitted: Fitted, data: Observations) -> bool:
-    """Whether it has no function such as a network, whose whole fit would take far longer than an update."""
-    return not read_model(fitted.model.model, data).curved
-
-
 def _drifting(check: Check, last: Fitted, data: Observations) -> list[str]:
-    """Said once each time that the running figures turn bad. New labels are expected to be predicted badly."""
-    known = all(int(data.index[m].max()) < len(empty) and not empty[data.index[m].cpu()].any() for m, empty in last.empty.items())
-    if check.is_too_sure and not last.check.is_too_sure:
-        symptom = f"90% intervals held only {check.coverage:.0%} of the latest rows"
-    elif known and check.loses_to_biases and not last.check.loses_to_biases:
-        symptom = f"the RMSE on the latest rows is {check.rmse:.3g}, where the biases alone had {check.biases_rmse:.3g}"
-    else:
+    """Said each time that the running figures turn bad. A large error on new labels is no fault."""
+    known = all(
+        int(data.index[m].max()) < len(empty) and not empty[data.index[m].cpu()].any()
+        for m, empty in last.empty.items()
+    )
+    if not (check.is_too_sure or (known and check.loses_to_biases)) or last.check.is_doubted:
         return []
     return [
-        f"{symptom}: the stream has fallen behind its data. Fit all the rows again, or if the values drift, "
-        "update with forget="
+        f"{check.symptom('the latest rows')}: one pass has not kept up with the data. Fit all the rows "
+        "together, or if their values drift, update with forget="
     ]
 
 
-def _check_units(data: Observations) -> None:
+def _far_out(last: Fitted, data: Observations, nll: float) -> list[str]:
+    """Large offsets are far out too, but no surprise."""
+    if not last.model.likelihood._standardises or nll < math.log(FAR**2 * data._units.common_scale):
+        return []
     offset, scale = data._units.of(data)
-    if (((data.values - offset) / scale).abs() > FAR).double().mean() > 0.1:
-        warnings.warn(
-            "many of these values are far outside the units that the first rows set, so the priors do not "
-            "suit them: fit again, on more rows",
-            FitWarning,
-            stacklevel=5,
-        )
+    message = (
+        "many of these values are far outside the units that the first rows set, so the priors do not "
+        "suit them: fit again, on more rows"
+    )
+    return [message] if (((data.values - offset) / scale).abs() > FAR).double().mean() > 0.1 else []

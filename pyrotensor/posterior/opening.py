@@ -35,16 +35,16 @@ class Opening:
         if len(data) > settings.SMALL_TABLE and not (len(data) <= MOST and _constant(data.values)):
             return None
         index = torch.stack([data.index[mode] for mode in data.modes])
-        return cls(index.cpu(), data.values.cpu(), data.times.cpu() if timed and data.times is not None else None, settled)
+        return cls(
+            index.cpu(),
+            data.values.cpu(),
+            data.times.cpu() if timed and data.times is not None else None,
+            settled,
+        )
 
     @property
     def shows_units(self) -> bool:
         return len(self.values) >= FEW and not _constant(self.values)
-
-    def is_due(self, entries: int, doubted: bool) -> bool:
-        """Whether to fit afresh at so many, and a last time as the entries go. A `doubted` fit is sooner."""
-        outgrown = self.settled < settings.SMALL_TABLE < entries
-        return 0 < self.settled < entries <= MOST and (outgrown or entries >= (1.1 if doubted else 2) * self.settled)
 
     def before(self, data: Observations, clock: Clock | None) -> Observations:
         """These entries, and then `data`, with no units yet."""
@@ -64,6 +64,12 @@ class Opening:
         if _constant(self.values) and not math.isclose(used.scale, better.scale):
             return True
         return not 0.5 < better.scale / used.scale < 2 or abs(better.offset - used.offset) > better.scale
+
+
+def is_due(settled: int, entries: int, doubted: bool) -> bool:
+    """Whether to fit afresh: on doubling, sooner if `doubted`, and a last time before the entries go."""
+    outgrown = settled <= settings.SMALL_TABLE < entries
+    return 0 < settled < entries <= MOST and (outgrown or entries >= (1.1 if doubted else 2) * settled)
 
 
 def _constant(values: Tensor) -> bool:

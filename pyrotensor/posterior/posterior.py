@@ -14,6 +14,7 @@ from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.infer.mcmc.mixing import mixing
 from pyrotensor.posterior import export
 from pyrotensor.posterior.description import describe
+from pyrotensor.posterior.diagnosis import diagnosis
 from pyrotensor.posterior.fold_in import fold_in
 from pyrotensor.posterior.learner import Learner
 from pyrotensor.posterior.part import Part
@@ -75,17 +76,19 @@ class Posterior(Result):
     def diagnostics(self, rows: Rows) -> pd.DataFrame: ...
     @in_turn
     def diagnostics(self, rows: Rows | None = None) -> pd.Series | pd.DataFrame:
-        """The `rmse`, the `nll` and the `coverage` of 90% intervals on so many `cells` that the fit has not seen.
+        """The `rmse`, `nll` and `coverage` of 90% intervals on so many `cells` that the fit has not seen.
 
         `biases_rmse` is that of an offset for each label. After an update, the others are running figures.
-        With `rows`, for a sampler's fit: the `r_hat` and the effective sample size, `ess`, of each row's mean.
+        With `rows`, for a sampler's fit: the `r_hat` and the effective sample size, `ess`, of each mean.
         """
         if rows is not None:
             data = read_rows(self._fitted, rows)
             return pd.DataFrame(mixing(self._by_chain(data)), data._rows)
         if self._last.check.is_rough:
             self._source = replace(self._fitted, check=checked(self._fitted))
-        return pd.Series(self._last.check._asdict())[["cells", "rmse", "biases_rmse", "nll", "coverage"]].astype(float)
+        return pd.Series(self._last.check._asdict())[
+            ["cells", "rmse", "biases_rmse", "nll", "coverage"]
+        ].astype(float)
 
     @in_turn
     def top(
@@ -186,13 +189,13 @@ class Posterior(Result):
     def _is_yes_no(self, data: Observations) -> bool:
         return self._predictions(data, warn=False).encoded()[1]
 
-    def _check(self, data: Observations, thorough: bool) -> None:
+    def _check(self, data: Observations, cavity: Any, thorough: bool) -> None:
         """Check a fit that has just ended. If `thorough`, it can afford a second fit of a small table."""
         fitted = self._fitted
         if fitted.check.cells:
             return
-        check = estimated(fitted, data)
-        if thorough and fitted.opening and fitted.recipe and (check.is_rough or check.doubts()):
+        check = estimated(fitted, data, cavity)
+        if thorough and fitted.opening and fitted.recipe and (check.is_rough or check.is_doubted):
             check = measured(fitted, fitted.recipe, data)
         self._source = replace(fitted, check=check)
 
@@ -212,12 +215,11 @@ class Posterior(Result):
                 "the yes/no data has one class only; with_negatives() adds zeros to a table of events"
             )
         sample = data._spread(20_000 if fitted.linearised else 2000)
-        if Query(fitted, read_rows(fitted, sample)).collapsed():
-            found.append(
-                "the factors have collapsed, and add less to the predictions than their own uncertainty: the "
-                "data may have no interactions between modes, or too few entries a label to show them"
-            )
-        return found + fitted.check.doubts()
+        drawn_apart = (
+            fitted.sampled and fitted.check.beats_biases
+        )  # its beliefs are not what it predicts from
+        collapsed = not drawn_apart and Query(fitted, read_rows(fitted, sample)).collapsed()
+        return found + diagnosis(fitted, data, reader, collapsed)
 
     def _described(self) -> list[str]:
         """The lines that `pyrotensor show` prints after the `repr`."""

@@ -1,4 +1,4 @@
-"""Further fits of a small table, in silence: to check the first on cells held out, or to start a stream again."""
+"""Further, silent fits of a small table: trials on fewer cells, and a young stream's fresh starts."""
 
 import time
 from collections.abc import Iterator
@@ -22,13 +22,18 @@ from pyrotensor.posterior.predict.left_out import FEWEST_CELLS, FOLDS, compared,
 from pyrotensor.posterior.predict.predictions import Predictions
 from pyrotensor.posterior.predict.sampled import SampledPredictions
 from pyrotensor.tracing.isolation import Isolated
-from pyrotensor.tracing.reader import ModelReader, read_model
+from pyrotensor.tracing.reader import ModelReader
 
 TRIALS = 3  # at most
 
 
 def chosen(
-    model: Decomposition, data: Observations, reader: ModelReader, timed: bool, seed: int, samples: bool = True
+    model: Decomposition,
+    data: Observations,
+    reader: ModelReader,
+    timed: bool,
+    seed: int,
+    samples: bool = True,
 ) -> tuple[Plan, Check]:
     """The default's plan, and its check if choosing it took one.
 
@@ -49,10 +54,12 @@ def chosen(
     return (additive(), Check()) if useless else (plan, check)
 
 
-def second_try(fitted: Fitted, data: Observations, reader: ModelReader) -> tuple[Plan, Check] | None:
+def second_try(
+    fitted: Fitted, data: Observations, reader: ModelReader, converged: bool
+) -> tuple[Plan, Check] | None:
     """A sampler's plan and check, if the default fit is in doubt and a trial of the sampler does better."""
-    doubted = bool(fitted.check.doubts())
-    if fitted.sampled or not (method := rival(fitted.beliefs, data, reader, doubted)):
+    doubted = fitted.check.is_doubted
+    if fitted.sampled or not (method := rival(fitted.beliefs, data, reader, doubted, converged)):
         return None
     check, trial = next(_trials(fitted, Plan(method, data, {})), (Check(), fitted))
     better = check.nll < fitted.check.nll and check.rmse < (1 if doubted else 0.8) * fitted.check.rmse
@@ -60,10 +67,10 @@ def second_try(fitted: Fitted, data: Observations, reader: ModelReader) -> tuple
     return (Plan(longer, data, trial.shown), check) if better else None
 
 
-def afresh(last: Fitted, data: Observations) -> Fitted:
+def afresh(last: Fitted, data: Observations, reader: ModelReader) -> Fitted:
     """The default fit of `data`, but not by a sampler, whose draws would go at the next update."""
     timed = last.clock is not None
-    plan, check = chosen(last.model, data, read_model(last.model.model, data), timed, 0, samples=False)
+    plan, check = chosen(last.model, data, reader, timed, 0, samples=False)
     fitted = _fitted(last.model, plan, timed)
     check = check if check.cells else estimated(fitted, plan.data)
     return replace(fitted, check=check, method=last.method, options=last.options)
@@ -92,7 +99,9 @@ def _trials(fitted: Fitted, plan: Plan) -> Iterator[tuple[Check, Fitted]]:
     for fold in range(1, min(TRIALS, int(folds.max())) + 1):
         train, test = (folds != fold).nonzero()[:, 0], (folds == fold).nonzero()[:, 0]
         with Isolated(0, data.values.device):
-            trial = _fitted(fitted.model, Plan(plan.method._brief(), data._take(train), plan.start), timed, fold, SWEEPS)
+            trial = _fitted(
+                fitted.model, Plan(plan.method._brief(), data._take(train), plan.start), timed, fold, SWEEPS
+            )
         predictions = (SampledPredictions if trial.sampled else Predictions)(trial, data._take(test), False)
         sums.append(compared(predictions, data, test, cells[test].unique(return_inverse=True)[1], folds=1))
         yield Check.of(np.concatenate(sums, 1)), trial
@@ -104,7 +113,9 @@ def checked(fitted: Fitted) -> Check:
         return fitted.check
     nothing = opening.values[:0].to(fitted.device)
     index = {mode: nothing.long() for mode in fitted.labels}
-    like = Observations(tuple(index), index, fitted.labels, nothing, nothing, fitted.value, None, pd.RangeIndex(0))
+    like = Observations(
+        tuple(index), index, fitted.labels, nothing, nothing, fitted.value, None, pd.RangeIndex(0)
+    )
     return measured(fitted, fitted.recipe or METHODS[fitted.method](), opening.before(like, fitted.clock))
 
 

@@ -43,6 +43,7 @@ class ExpectationPropagation(Rule):
     def begin(self, graph: Graph, beliefs: dict[str, Belief]) -> None:
         super().begin(graph, beliefs)
         self.log_evidence: list[Tensor] = []
+        self.cavity: Moments | None = None  # of the first observed site
         for link in graph.links:
             for name in link.linear.indexes:
                 self.commit(link, name)
@@ -76,6 +77,7 @@ class ExpectationPropagation(Rule):
     def moments(self, link: Link) -> Moments:
         tilt, cavity = self.tilt(link)
         self.log_evidence.append(tilt.log_evidence.sum())
+        self.cavity = self.cavity or cavity
         return tilt.moments(*cavity)
 
     def score(self, moments: Mapping[Link, Moments]) -> float:
@@ -103,4 +105,5 @@ class EPMessenger(SweepMessenger):
         # A site sees only the mean of what multiplies a number. For a component that the data do not need,
         # that mean goes to 0, so the site would say nothing, and the number would never be switched off.
         rule.damping, rule.conditional = self.damping, graph.sparse_cores()
-        return {"log_loo": sweep(graph, beliefs, rule)}
+        log_loo, self.state.cavity = sweep(graph, beliefs, rule), rule.cavity
+        return {"log_loo": log_loo}

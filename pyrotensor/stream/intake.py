@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, cast
 from statistics import NormalDist
+from typing import NamedTuple, cast
 
 import torch
 
@@ -79,7 +79,9 @@ class Intake:
             if likelihood.is_gaussian:
                 squares = (likelihood.weight * (likelihood.y - predictor.mean()).square()).sum()
                 figures["squared_error"] = figures.get("squared_error", 0.0) + float(squares)
-                inside = tilt.alpha.square() <= NormalDist().inv_cdf(0.95) ** 2 * tilt.beta  # of 90% intervals
+                inside = (
+                    tilt.alpha.square() <= NormalDist().inv_cdf(0.95) ** 2 * tilt.beta
+                )  # of 90% intervals
                 figures["covered"] = figures.get("covered", 0.0) + float(inside.sum())
         return figures
 

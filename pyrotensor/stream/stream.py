@@ -173,10 +173,11 @@ class Stream:
             latent = graph.shared[name]
             natural = _each(add, latent.natural(latent.prior(beliefs)), self.noise[name])
             sample.shared[name] = latent.given(latent.from_natural(natural))
-        # Without their starts, which would push a learned mean a step further each time.
-        for name in children:
-            beliefs[name] = sample.combine(name, beliefs, [])
-        sample.update_priors(beliefs, _with_ancestors(graph, children))
+        # Without their starts, which would push a learned mean a step further in every round.
+        for _ in range(settings.PRIOR_ROUNDS):
+            for name in children:
+                beliefs[name] = sample.combine(name, beliefs, [])
+            sample.update_priors(beliefs, _with_ancestors(graph, children))
         self.beliefs |= {name: beliefs[name] for name in self.beliefs if name not in children}
         self.due = self.entries + max([*map(len, rows.values()), self.entries // settings.PRIOR_SPACING])
 

@@ -325,7 +325,7 @@ def test_one_time_alone_is_warned_of():
 
 def test_an_update_far_outside_the_first_units_is_warned_of(bctt):
     with pytest.warns(pt.FitWarning, match="far outside the units"):
-        bctt.copy().update(TEST.assign(y=1000 * TEST["y"]))
+        bctt.copy().update(TEST.assign(y=1000 * TEST["y"]), forget=0.01)
 
 
 @pytest.mark.parametrize("zone", ["+09:00", "Europe/Berlin"])

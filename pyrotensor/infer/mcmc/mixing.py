@@ -13,7 +13,7 @@ def mixing(draws: np.ndarray) -> dict[str, np.ndarray]:
     """For (chains, draws, rows), on each chain's two halves, and on the normal scores of the ranks.
 
     R-hat is the larger of that for the draws and that for their distances from the median, which shows
-    chains of unequal spread. That is how Vehtari and others (2021) define them. Fewer than four draws give NaN.
+    chains of unequal spread. Vehtari and others (2021) define them so. Fewer than four draws give NaN.
     """
     half, rows = draws.shape[1] // 2, draws.shape[2]
     if half < 2 or not rows:

@@ -60,26 +60,30 @@ class Draws:
         return {name: belief.sample_at(sites[name], count) for name, belief in self.fitted.beliefs.items()}
 
     def _marginal_draws(self, count: int, seed: int) -> dict[str, Tensor]:
-        """What differs between queries shares its random numbers, so that no row depends on its position.
-
-        Each site has its own, row by row, so that a table that grows changes no earlier label's draws.
-        """
+        """What differs between queries shares its random numbers, so that no row depends on its position."""
         with Isolated(seed, self.fitted.device):
             like = self.rows.values
             fresh = {name: torch.randn(count, 1).to(like).expand(-1, len(like)) for name in self.fresh}
-        values, sites = {}, self.known.reader.latent
-        for k, (name, belief) in enumerate(self.fitted.beliefs.items()):
-            with Isolated(PAIRS * (k + 1) + PAIRS // 2 + seed, self.fitted.device):
-                if self.fitted.model._modes_of(name, self.rows) and not belief.over_time:
-                    values[name] = belief.from_noise(belief.noise(count, shared=False))
-                else:
-                    values[name] = belief.sample_at(sites[name], count)
-            if (new := self.known.new.get(name)) is not None:
+            values, later = {}, {}
+            for name, belief in self.fitted.beliefs.items():
+                if (first := self._first_rows(name)) is not None:
+                    belief, later[name] = belief.take(slice(first)), belief.take(slice(first, None))
+                values[name] = belief.sample_at(self.known.reader.latent[name], count)
+        for k, name in enumerate(values):
+            for new in (new for new in (later.get(name), self.known.new.get(name)) if new is not None):
                 with Isolated(PAIRS * (k + 1) + seed, self.fitted.device):
                     values[name] = torch.cat(
                         [values[name], new.from_noise(new.noise(count, shared=True))], dim=1
                     )
         return values | fresh
+
+    def _first_rows(self, name: str) -> int | None:
+        """How many rows a table had in the first fit, if it has grown. The rest must not move their draws."""
+        modes, belief = self.fitted.model._modes_of(name, self.rows), self.fitted.beliefs[name]
+        if belief.over_time or len(modes) != 1 or modes[0] not in self.fitted.empty:
+            return None
+        first = len(self.fitted.empty[modes[0]])
+        return first if first < len(belief.mean) else None
 
     def _mirrored(self, name: str, value: Tensor) -> Tensor:
         return -value if name in self.fresh else self.known.beliefs[name].mirrored(value)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.data.replicates import cell_columns
+from pyrotensor.graph.likelihood import Moments
 from pyrotensor.infer.method import METHODS
 from pyrotensor.latents.belief import typical_values
 from pyrotensor.ops import shards
@@ -31,16 +32,23 @@ MOST_LEVERAGE = 0.8  # beyond which a residual says too little to be scaled up
 ROUGH = 0.2  # the leverage from which an estimate can be out by a tenth or more
 
 
-def estimated(fitted: Fitted, data: Observations) -> Check:
-    """`data` are the entries that it was fitted to. The further that they pulled it, the rougher this is."""
+def estimated(fitted: Fitted, data: Observations, cavity: Moments | None = None) -> Check:
+    """`data` are the entries that it was fitted to. The further that they pulled it, the rougher this is.
+
+    A method's own `cavity` for each entry, in the order of its sweeps, is used unless entries share cells.
+    """
+    data = data if cavity is None else data._for_sweeps()
     chosen, cells = _some_cells(data, fitted.clock is not None)
-    predictions = LeftOut(fitted, data._take(chosen), cells)
+    own = cavity and int(cells.max()) + 1 == len(cells) and (cavity[0][chosen], cavity[1][chosen])
+    predictions = LeftOut(fitted, data._take(chosen), cells, own or None)
     folds = max(shards.each(math.ceil(FOLDS * len(chosen) / len(data))))
     check = Check.of(np.concatenate(shards.each(compared(predictions, data, chosen, cells, folds)), 1))
     return check._replace(is_rough=any(shards.each(predictions.leverage > ROUGH)))
 
 
-def compared(predictions: Predictions, data: Observations, chosen: Tensor, cells: Tensor, folds: int) -> np.ndarray:
+def compared(
+    predictions: Predictions, data: Observations, chosen: Tensor, cells: Tensor, folds: int
+) -> np.ndarray:
     """The `predictions` of the entries `chosen`, beside those of offsets fitted without them, by cell."""
     encoded, yes_no = predictions.encoded()
     table, log_prob = predictions.table(LEVEL, encoded)
@@ -67,14 +75,19 @@ def _some_cells(data: Observations, timed: bool) -> tuple[Tensor, Tensor]:
 class LeftOut(Predictions):
     """`cells` numbers the rows' cells, all of whose entries must be among the rows."""
 
-    def __init__(self, fitted: Fitted, rows: Observations, cells: Tensor) -> None:
+    def __init__(self, fitted: Fitted, rows: Observations, cells: Tensor, cavity: Moments | None) -> None:
         super().__init__(replace(fitted, beliefs=fitted.shown), rows, warn=False)
+        self.cavity, self.leverage = cavity, 0.0
         self.cells, self.weights = cells, 1.0 if rows._weights is None else rows._weights
 
     @cached_property
     def _moments(self) -> list[tuple[Tensor, ...]]:
         with Isolated(0, self.fitted.device):
-            (mean, variance), *others = predictor_moments(self.query) if self.fitted.sampled else self.query.moments()
+            (mean, variance), *others = (
+                predictor_moments(self.query) if self.fitted.sampled else self.query.moments()
+            )
+            if self.cavity is not None:
+                return [self.cavity, *others]
             slope, curvature = self._derivatives(mean, variance, others)
             shares = [variance] if self.fitted.sampled else self.query.variances() or [variance]
         blocks = torch.stack(shares)
@@ -98,11 +111,19 @@ class LeftOut(Predictions):
 
     def _derivatives(self, mean: Tensor, variance: Tensor, others: list[tuple[Tensor, ...]]) -> list[Tensor]:
         """The slope and the curvature of each row's whole cell's log likelihood, at the predictor's mean."""
-        beliefs, values = {name: self.query.beliefs[name] for name in self.query.parameters}, self.encoded()[0]
+        beliefs, values = (
+            {name: self.query.beliefs[name] for name in self.query.parameters},
+            self.encoded()[0],
+        )
         parameters, step = typical_values(beliefs, beliefs), variance.sqrt().clamp(min=1e-6)
         low, middle, high = (
-            self.likelihood._given([mean + side * step, *(other for other, _ in others)], parameters, self.rows).log_prob(values)
+            self.likelihood._given(
+                [mean + side * step, *(other for other, _ in others)], parameters, self.rows
+            ).log_prob(values)
             for side in (-1, 0, 1)
         )
         slope, curvature = (high - low) / (2 * step), ((2 * middle - low - high) / step**2).clamp(min=0)
-        return [self.cells.bincount(self.weights * each.nan_to_num(0.0, 0.0, 0.0))[self.cells] for each in (slope, curvature)]
+        return [
+            self.cells.bincount(self.weights * each.nan_to_num(0.0, 0.0, 0.0))[self.cells]
+            for each in (slope, curvature)
+        ]

@@ -1,0 +1,45 @@
+"""Why a fit predicts badly or has found no interactions, and what to do about it."""
+
+from pyrotensor import settings
+from pyrotensor.data import Observations
+from pyrotensor.data.replicates import cells_of
+from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.tracing.reader import ModelReader
+
+
+def diagnosis(fitted: Fitted, data: Observations, reader: ModelReader, collapsed: bool) -> list[str]:
+    """The warnings for a whole fit of `data`."""
+    if not collapsed and not fitted.check.is_doubted:
+        return []
+    cells = int(cells_of(data, fitted.clock is not None).max()) + 1
+    tables = (site for name, site in reader.latent.items() if site.block_dims and name.startswith("factor_"))
+    numbers = sum(site.shape.numel() for site in tables if site.blocks[0] > 1)
+    scarce = cells < settings.RICH_ENTRIES * numbers
+    few = f"{cells:,} distinct cells are few for the {numbers:,} numbers in the factors"
+    found = []
+    if collapsed:
+        cause = (
+            f"{few}, and show no interactions. The predictions are the other terms', and mean_std leaves the "
+            "interactions out. Add cells, or lower the rank"
+            if scarce and bool((data.values != data.values[0]).any())
+            else "the other terms explain all that the data show, so pt.Biases predicts as well"
+        )
+        found.append(f"the factors have collapsed: {cause}")
+    if fitted.check.is_doubted:
+        symptom = fitted.check.symptom("the cells that the fit has not seen")
+        found.append(f"{symptom}: {_cause(fitted, data, cells, few * scarce)}")
+    return found
+
+
+def _cause(fitted: Fitted, data: Observations, cells: int, few: str) -> str:
+    if fitted.stream is not None:
+        return "one pass cannot undo what its first batches got wrong. Fit with the default method"
+    if few:
+        return f"{few}. Lower the rank, or add cells"
+    if 2 * cells <= len(data):
+        return (
+            "the entries of a cell share what the model misses there. Raise the rank, or fit the cells' means"
+        )
+    if fitted.check.loses_to_biases:
+        return "the factors miss main effects or follow outliers. Keep bias=True, and try StudentT"
+    return "the values scatter more than the likelihood allows. Try one such as NegativeBinomial"

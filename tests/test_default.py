@@ -1,0 +1,198 @@
+"""The default fit is right on small, ordinary tables, or says that it is not."""
+
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import pyrotensor as pt
+from pyrotensor.infer.mcmc.mixing import mixing
+from pyrotensor.ops.offsets import held_out_offsets
+from tests.helpers import quick_fit, rmse
+
+sys.path.append(str(Path(__file__).parents[1] / "experiments"))
+import battery
+
+
+@pytest.fixture(autouse=True)
+def no_warning_but_those_expected():
+    with warnings.catch_warnings(action="error", category=pt.FitWarning):
+        yield
+
+
+def table(cells, shape=(40, 30, 20), rank=3, replicates=1, offsets=0.0, signal=1.0, seed=0):
+    """Training rows, and rows of other cells."""
+    rng = np.random.default_rng(seed)
+    factors = [rng.normal(size=(size, rank)) for size in shape]
+    index = np.unravel_index(rng.choice(np.prod(shape), cells + 1000, replace=False), shape)
+    f = signal * np.prod([own[i] for own, i in zip(factors, index, strict=True)], 0).sum(1)
+    frame = pd.DataFrame(dict(enumerate(index))).assign(f=f + offsets * rng.normal(size=shape[0])[index[0]])
+    frame = frame.loc[[*np.tile(np.arange(cells), replicates), *range(cells, cells + 1000)]]
+    frame["y"] = frame["f"] + 0.3 * rng.normal(size=len(frame))
+    return frame[:-1000], frame[-1000:]
+
+
+def observed(frame, time=None):
+    return pt.Observations.from_frame(frame, [mode for mode in (0, 1, 2) if mode in frame], "y", time)
+
+
+def error(posterior, test):
+    return rmse(posterior.predict(test)["mean"], test["f"])
+
+
+def test_replicates_of_few_cells_show_the_interactions_and_are_sampled():
+    train, test = table(600, replicates=5)
+    posterior = pt.fit(pt.CP(3), observed(train))
+    assert posterior.method == "gibbs" and error(posterior, test) < 0.3
+    assert 0.85 < posterior.score(test)["coverage"] < 0.95
+
+
+def test_replicates_count_for_less_where_the_rank_is_too_low():
+    train, test = table(330, (40, 40), rank=4, replicates=8)
+    coverage = [fit(pt.CP(2), observed(train)).score(test)["coverage"] for fit in (quick_fit, quiet_default)]
+    assert coverage[0] < 0.75 and coverage[1] > 0.85
+
+
+def quiet_default(model, data):
+    with warnings.catch_warnings(action="ignore", category=pt.FitWarning):
+        return pt.fit(model, data)
+
+
+def test_cells_that_are_too_few_give_the_biases_and_say_why():
+    train, test = table(300)
+    with pytest.warns(pt.FitWarning, match="300 distinct cells are few for the 270 numbers"):
+        posterior = pt.fit(pt.CP(3), observed(train))
+    assert error(posterior, test) < 1.01 * error(pt.fit(pt.Biases(), observed(train)), test)
+
+
+def test_many_cells_with_no_interactions_are_not_called_few():
+    with pytest.warns(pt.FitWarning, match="collapsed: the other terms explain all"):
+        pt.fit(pt.CP(1), observed(table(3000, signal=0.0, seed=1)[0]), "cmm")
+
+
+@pytest.mark.parametrize("method", [None, "ep", "adf"])
+def test_large_offsets_hide_no_interaction(method):
+    train, test = table(3000, offsets=100.0)
+    posterior = pt.fit(pt.CP(3), observed(train), method)
+    assert error(posterior, test) < 0.13 and posterior.predict(test)["std"].mean() < 0.36
+
+
+@pytest.mark.parametrize("method", ["ep", "adf"])
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_constant_is_predicted_tightly(method, bias):
+    ones = pt.Observations.from_dense(np.ones((8, 7, 6)))
+    predictions = quick_fit(pt.CP(3, bias=bias), ones, method).predict(ones)
+    assert abs(predictions["mean"] - 1).max() < 0.01 and predictions["std"].max() < 0.1
+
+
+def test_a_constant_series_among_large_ones_is_predicted_tightly():
+    train, test = (
+        own.assign(y=np.where(own[0] == 0, 5, 1000 + 100 * own["y"])) for own in table(900, (10, 200), rank=1)
+    )
+    model = pt.CP(1, likelihood=pt.likelihoods.Gaussian(by=0))
+    predictions = quick_fit(model, observed(train)).predict(test[test[0] == 0])
+    assert abs(predictions[["lower", "upper"]] - 5).max(axis=None) < 0.01
+
+
+def test_a_young_stream_ends_as_one_fit_does_and_survives_a_file(tmp_path):
+    train, test = table(5000)
+    posterior = quick_fit(pt.CP(3), observed(train[:300]))
+    posterior.save(tmp_path / "young")
+    for stream in (posterior, pt.load(tmp_path / "young")):
+        stream.update(train[300:4000])
+        stream.update(train[4000:])
+        assert error(stream, test) < 1.1 * error(pt.fit(pt.CP(3), observed(train)), test)
+
+
+def trend(entries=1200):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({0: rng.integers(8, size=entries), 1: rng.integers(6, size=entries)})
+    frame["t"] = np.arange(entries)
+    frame["f"] = rng.normal(size=8)[frame[0]] * rng.normal(size=6)[frame[1]] + frame["t"] / 400
+    return frame.assign(y=frame["f"] + 0.3 * rng.normal(size=entries))
+
+
+def test_a_young_stream_keeps_up_with_a_trend():
+    frame, model = trend(), pt.CP(1, bias=pt.priors.Matern())
+    posterior = pt.fit(model, observed(frame[:200], "t"))
+    with warnings.catch_warnings(action="ignore"):
+        for start in range(200, len(frame), 100):
+            posterior.update(frame[start : start + 100])
+    assert error(posterior, frame[-300:]) < 2 * error(pt.fit(model, observed(frame, "t")), frame[-300:])
+
+
+def test_a_stream_that_falls_behind_says_so_once():
+    train, test = table(3000)
+    posterior = pt.fit(pt.CP(3), observed(train), "adf")
+    posterior.update(test[:300])
+    assert posterior.diagnostics()["coverage"] > 0.85
+    with pytest.warns(pt.FitWarning, match="latest rows.*forget="):
+        posterior.update(test[300:700].assign(y=test["y"][300:700] + 2))
+    posterior.update(test[700:].assign(y=test["y"][700:] + 2))
+    assert posterior.diagnostics()["coverage"] < 0.7
+
+
+def test_a_likelihood_that_is_too_narrow_is_named():
+    train = table(3000, rank=1)[0]
+    train["y"] = np.random.default_rng(0).negative_binomial(2, 2 / (2 + np.exp(4 + train["f"] / 4)))
+    with pytest.warns(pt.FitWarning) as warned:
+        pt.fit(pt.Biases(likelihood=pt.likelihoods.Poisson()), observed(train))
+    assert "scatter more than the likelihood allows" in str(warned[-1].message)
+    pt.fit(pt.Biases(likelihood=pt.likelihoods.NegativeBinomial()), observed(train))
+
+
+@pytest.mark.parametrize(
+    "method", ["cmm", "ep", "adf", pt.infer.SVI(steps=100), pt.infer.Gibbs(warmup=10, draws=40)], ids=str
+)
+def test_each_method_knows_its_error_on_other_cells(method, tmp_path):
+    train, test = table(4000)
+    posterior = quick_fit(pt.CP(3), observed(train), method)
+    figures, scores = posterior.diagnostics(), posterior.score(test)
+    assert figures["rmse"] == pytest.approx(scores["rmse"], rel=0.1)
+    assert figures["coverage"] == pytest.approx(scores["coverage"], abs=0.04)
+    assert figures["biases_rmse"] == pytest.approx(test["y"].std(), rel=0.2)
+    posterior.save(tmp_path / "fit")
+    pd.testing.assert_series_equal(pt.load(tmp_path / "fit").diagnostics(), figures)
+
+
+def test_a_fit_that_is_bent_to_its_cells_is_measured_on_others():
+    train, test = table(300, replicates=5)
+    posterior = quick_fit(pt.CP(3), observed(train), "cmm")
+    assert posterior.score(train)["rmse"] < 0.5 * posterior.score(test)["rmse"]
+    assert posterior.diagnostics()["rmse"] > 0.7 * posterior.score(test)["rmse"]
+
+
+def test_held_out_offsets_never_see_their_own_entries():
+    torch.manual_seed(0)
+    labels, chosen = torch.randint(20, (600,)), torch.arange(60)
+    offsets = 5 * torch.randn(20).double()[labels]
+    values = offsets + 0.1 * torch.randn(600)
+    values[:60] += 3
+    predicted = held_out_offsets(values, [(labels, 20)], chosen, 0 * chosen, 1)
+    assert (predicted - offsets[:60]).abs().max() < 0.1
+
+
+def test_converged_means_that_collinear_components_have_stopped():
+    rng = np.random.default_rng(0)
+    factors = [1 + 0.35 * rng.normal(size=(size, 3)) for size in (30, 12, 10)]
+    data = pt.Observations.from_dense(np.einsum("ir,jr,kr->ijk", *factors) + rng.normal(0, 0.2, (30, 12, 10)))
+    posterior = pt.fit(pt.CP(3, bias=False), data, "cmm")
+    longer = quick_fit(pt.CP(3, bias=False), data, pt.infer.CMM(sweeps=1000))
+    np.testing.assert_allclose(posterior.core().mean, longer.core().mean, rtol=0.05)
+
+
+def test_r_hat_sees_a_narrow_chain_as_arviz_does():
+    arviz = pytest.importorskip("arviz")
+    draws = np.random.default_rng(0).normal(size=(4, 500)) * np.array([[1], [1], [1], [0.1]])
+    assert mixing(draws[..., None])["r_hat"][0] == pytest.approx(float(arviz.rhat(draws)), abs=0.002)
+    assert arviz.rhat(draws) > 1.2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_slice_of_the_battery(seed):
+    row = battery.judged(seed)
+    assert row["passed"] or row["said"], row
