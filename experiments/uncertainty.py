@@ -29,8 +29,9 @@ def row(name: str, model: pt.Decomposition, train: pt.Observations, test: pt.Obs
     start, test = pt.fit(model, train), test._spread(2000)
     exact = pt.fit(model, train, SAMPLER, init=start)
     stds, cells = exact.predict(test)["mean_std"], {}
-    for method in METHODS:
-        ratio = pt.fit(model, train, method, init=start).predict(test)["mean_std"] / stds
+    for method in ["the default", *METHODS]:
+        posterior = pt.fit(model, train, method, init=start) if method in METHODS else start
+        ratio = posterior.predict(test)["mean_std"] / stds
         cells[method] = "{1:.2f} ({0:.2f} to {2:.2f})".format(*np.quantile(ratio, [0.05, 0.5, 0.95]))
     return {"data": name, "rank": model.rank, **cells, "R-hat": f"{exact.history['r_hat'].iloc[-1]:.2f}"}
 

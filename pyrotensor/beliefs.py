@@ -1,6 +1,6 @@
 """What the handlers keep from one call to the next."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -32,6 +32,7 @@ class State:
 
     seed: int = 0
     beliefs: dict[str, Belief] = field(default_factory=dict)
+    starts: Sequence[dict[str, Belief]] = ()  # of a sampler's chains, where they are not all `beliefs`
     stream: Stream | None = None
     sampled: Sampled | None = None
     cavity: tuple[Tensor, Tensor] | None = (

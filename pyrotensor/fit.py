@@ -106,9 +106,11 @@ def fit(
             reader, timed = _read(model, data)
             beliefs, is_default, check = Beliefs(int(seed)), options is None, Check()
             if options is None:
-                (options, data, beliefs._state.beliefs), check = chosen(model, data, reader, timed, int(seed))
+                plan, check = chosen(model, data, reader, timed, int(seed))
+                options, data, beliefs = plan.method, plan.data, plan.beliefs(int(seed))
             if init is not None:
-                beliefs._state.beliefs, check = starting_point(init._fitted, model, reader, data), Check()
+                beliefs, check = Beliefs(int(seed)), Check()
+                beliefs._state.beliefs = starting_point(init._fitted, model, reader, data)
             blank = replace(Fitted.of(model, data, options, timed), check=check)
             call = partial(describe_call, model, options, seed, init)
             saved = (

@@ -41,8 +41,7 @@ KERNEL_STEP_GROWTH = 1.3  # while the slope keeps its sign, so that a distant pe
 # The start of a stream, which cannot go back. Steps are uniform, in standard deviations of the prior.
 ROW_STEP = (-0.1, 0.7)  # of a new row, mostly upward, so that a product's terms do not cancel
 MEAN_STEP = (0.2, 0.6)  # of a learned mean of rows, which lifts all of them off the saddle
-ROW_PRECISION = 4.0  # of rows at first, as a multiple of their learned prior's. Vague rows hide each other
-FIXED_ROW_PRECISION = 8.0  # the same for a fixed prior, whose unneeded components would stay wide
+ROW_PRECISION = 4.0  # of rows at first, as a multiple of their prior's. Vague rows hide each other
 BIAS_PRECISION = 100.0  # the same for biases, which would take the main effects that lift the factors
 FIRST_NOISE_PRECISION = 10.0  # over the values' variance, or the noise explains all. A guide starts there too
 NOISE_FADING = 2  # the power by which early residuals fade, since they show the fit's youth and not the noise
@@ -66,6 +65,7 @@ TANGENT_MISS = 0.25  # of a tangent's squared rise, by which a row may miss it b
 NEWTON_ITERATIONS = 3  # of conjugate gradients. More fit a stream's first batches too closely
 WEIGHT_STEP = 0.9  # the first weights in a stream. At zero, a network has no slope in its rows
 LINKED_WEIGHT_STEP = 2.0  # the same behind a link such as the probit, where f must span several units
+NETWORK_MEAN_STEP = (1.0, 1.5)  # the first mean of its rows in a stream, which take no steps of their own
 NETWORK_NOISE_PRECISION = 3.0  # at first, under which a network's steps stay near its tangent
 NETWORK_SWEEPS = 2  # for each entry a row. More overfit rows that have few entries
 

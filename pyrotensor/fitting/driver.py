@@ -63,8 +63,7 @@ class Fitting:
 
     def again(self, plan: Plan, check: Check) -> "Fitting":
         """The same call by another method, which leaves the checkpoint as the first ended it."""
-        beliefs = Beliefs(self.beliefs._state.seed)
-        beliefs._state.beliefs = dict(plan.start)
+        beliefs = plan.beliefs(self.beliefs._state.seed)
         blank = replace(self.blank, method=plan.method._name, recipe=plan.method, check=check)
         return replace(self, blank=blank, method=plan.method, beliefs=beliefs, checkpoint=None, _validated=0)
 

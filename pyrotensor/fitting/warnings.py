@@ -12,7 +12,8 @@ def warnings_about(
     fitted, found = posterior._fitted, []
     if data.times is not None and fitted.clock is None:
         found.append(f"{type(fitted.model).__name__} ignores the data's times, in column {data._time_name!r}")
-    excused = is_default and fitted.sampled and fitted.check.cells and not fitted.check.is_doubted
+    check = fitted.check
+    excused = is_default and fitted.sampled and check.cells and not (check.is_doubted or check.is_rough)
     if not posterior.converged and not excused:  # the default's short chains are judged by their predictions
         found.append(_unfinished(posterior, data))
     return found + posterior._warnings(data, reader)

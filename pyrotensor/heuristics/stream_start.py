@@ -50,7 +50,7 @@ def with_start(evidence: Message, steps: Tensor, prior: Blocks, parents: Known) 
     moved = matvec(message.precision, steps * message.precision.diagonal(dim1=1, dim2=2).rsqrt())
     if prior.parents and prior.is_gaussian:
         return Message(evidence.precision, evidence.shift + moved)
-    extra = steps.any(1).to(steps) * (settings.FIXED_ROW_PRECISION - 1)
+    extra = steps.any(1).to(steps) * (settings.ROW_PRECISION - 1)
     narrowing = message * extra
     return evidence + Message(narrowing.precision, narrowing.shift + (1 + extra[:, None]) * moved)
 
@@ -64,7 +64,11 @@ def shift_message(steps: Tensor, prior: Blocks, parents: Known) -> Message:
 def first_parents(graph: Graph, priors: Known, generator: torch.Generator) -> dict[str, Belief]:
     """The priors' parents before any is learned. With no product of latents, they are at their `priors`."""
     beliefs, factors = dict(priors), graph.factors()
-    bounds, precision = settings.MEAN_STEP, 1.0 if graph.network_weights else settings.ROW_PRECISION
+    bounds, precision = (
+        (settings.NETWORK_MEAN_STEP, 1.0)
+        if graph.network_weights
+        else (settings.MEAN_STEP, settings.ROW_PRECISION)
+    )
     for name, prior in priors.items() if factors else ():
         children = {child.name for child in graph.children(name)} & set(graph.operands) - set(
             graph.network_weights

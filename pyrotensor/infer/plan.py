@@ -7,13 +7,14 @@ interactions at all. A fit then bends its factors to the largest values, which r
 cells that are held out tell that it would do better with none.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from pyrotensor import settings
+from pyrotensor.beliefs import Beliefs
 from pyrotensor.data import Observations
 from pyrotensor.data.replicates import averaged, cells_of
 from pyrotensor.errors import UnsupportedError
@@ -40,6 +41,19 @@ class Plan(NamedTuple):
     method: Method
     data: Observations
     start: dict[str, Belief]
+    starts: Sequence[dict[str, Belief]] = ()  # one for each chain
+
+    def beliefs(self, seed: int) -> Beliefs:
+        beliefs = Beliefs(seed)
+        beliefs._state.beliefs, beliefs._state.starts = dict(self.start), self.starts
+        return beliefs
+
+    def from_each(self, starts: Sequence[dict[str, Belief]]) -> "Plan":
+        """As many draws in all, from a chain in each of several modes."""
+        draws = SHORT.draws * SHORT.chains // len(starts)
+        return self._replace(
+            method=Gibbs(warmup=SHORT.warmup // 2, draws=draws, chains=len(starts)), starts=starts
+        )
 
 
 def plans(

@@ -21,14 +21,24 @@ class Check(NamedTuple):
     biases_rmse: float = math.nan
     unsure: float = math.nan
     is_rough: bool = False
+    signal: float = (
+        math.nan
+    )  # in standard errors: how surely what the fit adds to the biases points the right way
 
     @classmethod
     def of(cls, by_cell: np.ndarray) -> "Check":
-        """From each cell's count, and its sums of our squared errors, the biases', nll and coverage."""
+        """From each cell's count, and its sums of our squared errors, the biases', nll and coverage.
+
+        Between the last two pairs is the product of what the biases leave and what the fit adds to them.
+        """
         counts, *sums = by_cell
-        ours, theirs, nll, coverage = (float(each.sum() / counts.sum()) for each in sums)
+        ours, theirs, _, nll, coverage = (float(each.sum() / counts.sum()) for each in sums)
         gap = float(np.linalg.norm(sums[0] - sums[1] - counts * (ours - theirs)) / counts.sum())
-        return cls(len(counts), ours**0.5, nll, coverage, theirs**0.5, gap / (ours**0.5 + theirs**0.5 or 1))
+        unsure, signal = (
+            gap / (ours**0.5 + theirs**0.5 or 1),
+            float(sums[2].sum() / (np.linalg.norm(sums[2]) or 1)),
+        )
+        return cls(len(counts), ours**0.5, nll, coverage, theirs**0.5, unsure, signal=signal)
 
     @property
     def is_too_sure(self) -> bool:

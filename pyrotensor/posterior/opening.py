@@ -57,7 +57,6 @@ class Opening:
         if clock is None or self.times is None or data.times is None:
             return replace(data, times=None, _time_column=None, _clock=None)
         times = torch.cat([self.times.to(values), data.times])
-        clock = replace(clock, start=float(times.min()), end=float(times.max()))
         return replace(data, times=times, _time_column=clock.show(times.cpu()), _clock=clock)
 
     def misled(self, used: Units, better: Units) -> bool:

@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from pyrotensor.beliefs import Beliefs
 from pyrotensor.data import Observations
 from pyrotensor.data.replicates import cells_of
 from pyrotensor.infer.gibbs import Gibbs
 from pyrotensor.infer.method import METHODS, Method, run
 from pyrotensor.infer.pilot import SWEEPS
-from pyrotensor.infer.plan import Plan, plans, rival
+from pyrotensor.infer.plan import SHORT, Plan, plans, rival
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior.check import LEAST_COVERAGE, Check
 from pyrotensor.posterior.fitted import Fitted
@@ -25,6 +24,8 @@ from pyrotensor.tracing.isolation import Isolated
 from pyrotensor.tracing.reader import ModelReader
 
 TRIALS = 3  # at most
+SIGNAL = 2.0  # standard errors
+Trials = Iterator[tuple[Check, Check, Fitted]]
 
 
 def chosen(
@@ -39,17 +40,23 @@ def chosen(
 
     A trial from the plan's own start judges that optimum, but remembers a little of the cells held out.
     So unless its verdict is plain, trials from nothing decide. One of those may find a better start.
+    If none is plainly right, their modes are averaged, which cancels what each has made up.
     """
     plan, additive = plans(model, data, reader, timed, seed, samples)
     if additive is None:
         return plan, Check()
     blank = Fitted.of(model, plan.data, plan.method, timed)
-    for start in (plan.start, {}):
-        trials = _trials(blank, plan._replace(start=start))
-        check, fitted = next(trials, (Check(), blank))
-        if check.rmse < check.biases_rmse / 2:  # more than a bent fit can remember
-            return plan._replace(start=start or fitted.beliefs), _settled(check, trials)
-    check = _settled(check, trials)
+    ends = []
+    for trials in (_trials(blank, plan), _trials(blank, plan._replace(start={}))):
+        check = Check()
+        for check, own, fitted in trials:
+            if own.rmse < own.biases_rmse / 2:  # more than a bent fit can remember
+                return plan._replace(start=fitted.shown if ends else plan.start), _settled(own, trials)
+            ends.append(fitted.shown)
+            if len(ends) == 1 or (check.beats_biases and check.coverage >= LEAST_COVERAGE):
+                break
+    if plan.method is SHORT and check.signal > SIGNAL and not check.beats_biases:
+        return plan.from_each([*ends, additive().start]), check._replace(is_rough=True)
     useless = check.rmse > check.biases_rmse or (check.is_too_sure and not check.beats_biases)
     return (additive(), Check()) if useless else (plan, check)
 
@@ -61,7 +68,7 @@ def second_try(
     doubted = fitted.check.is_doubted
     if fitted.sampled or not (method := rival(fitted.beliefs, data, reader, doubted, converged)):
         return None
-    check, trial = next(_trials(fitted, Plan(method, data, {})), (Check(), fitted))
+    check, _, trial = next(_trials(fitted, Plan(method, data, {})), (Check(), Check(), fitted))
     better = check.nll < fitted.check.nll and check.rmse < (1 if doubted else 0.8) * fitted.check.rmse
     longer = method if fitted.opening else Gibbs()  # a large table has no limit of seconds
     return (Plan(longer, data, trial.shown), check) if better else None
@@ -70,6 +77,8 @@ def second_try(
 def afresh(last: Fitted, data: Observations, reader: ModelReader) -> Fitted:
     """The default fit of `data`, but not by a sampler, whose draws would go at the next update."""
     timed = last.clock is not None
+    if any(belief.over_time for belief in last.beliefs.values()):  # bins and splines keep their first span
+        data = replace(data, _clock=None)
     plan, check = chosen(last.model, data, reader, timed, 0, samples=False)
     fitted = _fitted(last.model, plan, timed)
     check = check if check.cells else estimated(fitted, plan.data)
@@ -81,15 +90,15 @@ def measured(fitted: Fitted, method: Method, data: Observations) -> Check:
     return _settled(Check(), _trials(fitted, Plan(method, data, {})))
 
 
-def _settled(check: Check, trials: Iterator[tuple[Check, Fitted]]) -> Check:
+def _settled(check: Check, trials: Trials) -> Check:
     """After all the trials, or as soon as it is plain that all is well."""
     while not (check.beats_biases and check.coverage >= LEAST_COVERAGE) and (trial := next(trials, None)):
         check = trial[0]
     return check
 
 
-def _trials(fitted: Fitted, plan: Plan) -> Iterator[tuple[Check, Fitted]]:
-    """Fits that each lack a tenth of the cells, with the check from all of them so far."""
+def _trials(fitted: Fitted, plan: Plan) -> Trials:
+    """Fits that each lack a tenth of the cells, each after the check from all so far, and its own."""
     data, timed = replace(plan.data, _units=fitted.units, _clock=fitted.clock), fitted.clock is not None
     cells, sums = cells_of(data, timed), []
     if cells.max() < FEWEST_CELLS:
@@ -104,7 +113,7 @@ def _trials(fitted: Fitted, plan: Plan) -> Iterator[tuple[Check, Fitted]]:
             )
         predictions = (SampledPredictions if trial.sampled else Predictions)(trial, data._take(test), False)
         sums.append(compared(predictions, data, test, cells[test].unique(return_inverse=True)[1], folds=1))
-        yield Check.of(np.concatenate(sums, 1)), trial
+        yield Check.of(np.concatenate(sums, 1)), Check.of(sums[-1]), trial
 
 
 def checked(fitted: Fitted) -> Check:
@@ -120,7 +129,6 @@ def checked(fitted: Fitted) -> Check:
 
 
 def _fitted(model: Decomposition, plan: Plan, timed: bool, seed: int = 0, most: int | None = None) -> Fitted:
-    beliefs = Beliefs(seed)
-    beliefs._state.beliefs = dict(plan.start)
+    beliefs = plan.beliefs(seed)
     run(plan.method, model, plan.data, beliefs, False, [], lambda *_: None, time.perf_counter(), most)
     return Fitted.of(model, plan.data, plan.method, timed).at(beliefs._state)

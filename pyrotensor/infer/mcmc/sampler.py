@@ -53,7 +53,8 @@ class Sampler(Method):
         chains = []
         for k, seed in enumerate(np.random.SeedSequence([state.seed, len(past)]).generate_state(self.chains)):
             chain_beliefs = Beliefs(int(seed))
-            chain_beliefs._state.beliefs, chain_beliefs._state.indexes = dict(state.beliefs), state.indexes
+            start = state.starts[k] if state.starts else state.beliefs
+            chain_beliefs._state.beliefs, chain_beliefs._state.indexes = dict(start), state.indexes
             chains.append(
                 self._chain(
                     program, data, chain_beliefs, {n: x[k, -1].double() for n, x in earlier.items()} or None

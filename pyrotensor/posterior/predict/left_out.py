@@ -57,7 +57,8 @@ def compared(
     additive = held_out_offsets(values, indexes, chosen, cells % folds, folds)
     y, cell = values[chosen].cpu().numpy(), cells.cpu().numpy()
     inside = (table["lower"].to_numpy() <= y) & (y <= table["upper"].to_numpy())
-    squares = (y - table["mean"].to_numpy()) ** 2, (y - additive.cpu().numpy()) ** 2
+    ours, theirs = y - table["mean"].to_numpy(), y - additive.cpu().numpy()
+    squares = ours**2, theirs**2, theirs * (theirs - ours)
     return np.stack([np.bincount(cell, each) for each in (np.ones_like(y), *squares, -log_prob, inside)])
 
 
