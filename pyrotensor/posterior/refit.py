@@ -14,6 +14,7 @@ from pyrotensor.infer.gibbs import Gibbs
 from pyrotensor.infer.method import METHODS, Method, run
 from pyrotensor.infer.pilot import SWEEPS
 from pyrotensor.infer.plan import SHORT, Plan, plans, rival
+from pyrotensor.latents.belief import Belief
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior.check import LEAST_COVERAGE, Check
 from pyrotensor.posterior.fitted import Fitted
@@ -46,7 +47,7 @@ def chosen(
     if additive is None:
         return plan, Check()
     blank = Fitted.of(model, plan.data, plan.method, timed)
-    ends = []
+    ends: list[dict[str, Belief]] = []
     for trials in (_trials(blank, plan), _trials(blank, plan._replace(start={}))):
         check = Check()
         for check, own, fitted in trials:
@@ -57,8 +58,10 @@ def chosen(
                 break
     if plan.method is SHORT and check.signal > SIGNAL and not check.beats_biases:
         return plan.from_each([*ends, additive().start]), check._replace(is_rough=True)
-    useless = check.rmse > check.biases_rmse or (check.is_too_sure and not check.beats_biases)
-    return (additive(), Check()) if useless else (plan, check)
+    if not (check.rmse > check.biases_rmse or (check.is_too_sure and not check.beats_biases)):
+        return plan, check
+    plan = additive()  # a linear model, whose estimate is exact however strongly its cells pull
+    return plan, estimated(_fitted(model, plan, timed), plan.data)._replace(is_rough=False)
 
 
 def second_try(
