@@ -16,6 +16,7 @@ from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.diagnosis import diagnosis
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.opening import Opening, is_due
+from pyrotensor.posterior.predict.query import Query
 from pyrotensor.posterior.refit import afresh
 from pyrotensor.poutine.adf_messenger import check_options
 from pyrotensor.stream.stream import Stream
@@ -98,7 +99,8 @@ class Learner:
 
     def _start_again(self, data: Observations, reader: ModelReader) -> None:
         fitted = afresh(self.last, data, reader)
-        _warn(diagnosis(fitted, data, reader, collapsed=False), depth=1)
+        collapsed = Query(fitted, data._spread(2000), warn=False).collapsed()
+        _warn(diagnosis(fitted, data, reader, collapsed), depth=1)
         self.last, self.state, self.behind = fitted, State(beliefs=dict(fitted.beliefs)), False
 
 
