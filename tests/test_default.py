@@ -71,7 +71,7 @@ def test_cells_that_are_too_few_give_the_biases_and_say_why():
 
 def test_many_cells_with_no_interactions_are_not_called_few():
     with pytest.warns(pt.FitWarning, match="collapsed: the other terms explain all"):
-        pt.fit(pt.CP(1), observed(table(3000, signal=0.0, seed=1)[0]), "cmm")
+        pt.fit(pt.CP(1), observed(table(1000, (12, 10, 20), signal=0.0)[0]), "cmm")
 
 
 @pytest.mark.parametrize("method", [None, "ep", "adf"])

@@ -51,7 +51,7 @@ class Gaussian(Likelihood):
     def _units(self, data: Observations, centre: bool) -> Units:
         mean, std = data._moments
         equal = std <= 1e-14 * abs(mean)  # then products could only add doubt, so the units hold the value
-        if not centre and self.by is None and not (equal and data.times is None):
+        if not centre and self.by is None and not (equal and data._time_column is None):
             return Units(0.0, math.hypot(mean, std) or 1.0)
         scale = (abs(mean) or 1.0) / shards.count(len(data)) ** 2 if equal else std
         return Units(mean, scale, self.by).extended(data)

@@ -29,7 +29,9 @@ FITS = {
 
 
 def fit(name, file, **options):
+    """In one process the default would discount replicates, so there it is named."""
     model, value, method = FITS[name]
+    method = method if method or options.get("distributed") else "cmm"
     with warnings.catch_warnings(action="ignore", category=pt.FitWarning):
         return pt.fit(model, pt.Observations.read(file, MODES, value, "t"), method, **options)
 
