@@ -15,11 +15,11 @@ def warnings_about(
     check = fitted.check
     excused = is_default and fitted.sampled and check.cells and not (check.is_doubted or check.is_rough)
     if not posterior.converged and not excused:  # the default's short chains are judged by their predictions
-        found.append(_unfinished(posterior, data))
+        found.append(_unfinished(posterior, data, is_default))
     return found + posterior._warnings(data, reader)
 
 
-def _unfinished(posterior: Posterior, data: Observations) -> str:
+def _unfinished(posterior: Posterior, data: Observations, is_default: bool) -> str:
     method, history = posterior.method, posterior.history
     message = f"{method} has not converged in {len(history):,} {history.index.name}s"
     if "r_hat" not in history:
@@ -27,6 +27,11 @@ def _unfinished(posterior: Posterior, data: Observations) -> str:
     if history["r_hat"].isna().all():
         return f"{message}: each chain needs at least four stored draws to show it"
     message += f": R-hat is {history['r_hat'].iloc[-1]:.2f} or more on a twentieth of the predictions"
+    if is_default:
+        return (
+            f"{message}. The cells leave several fits plausible, and predictions average over a few of them. "
+            "A lower rank has fewer, and method=pt.infer.Gibbs(chains=8) averages over more"
+        )
     chains = posterior._by_chain(data._spread(PROBED))
     alone = min(verdict(chain[None])[0]["r_hat"] for chain in chains)
     if len(chains) == 1 or alone > (1 + history["r_hat"].iloc[-1]) / 2:
