@@ -52,7 +52,7 @@ def compare(
                 )
                 rows.append({"model": name, "fold": fold} | row | ({"method": label} if label else {}))
                 bar.update()
-    if len({model.likelihood._standardises for model in models.values()}) > 1:
+    if len({model.likelihood._nll_of for model in models.values()}) > 1:
         warnings.warn(
             "nll is that of a density under some of these likelihoods, and may be that of a probability "
             "under the others; between those, compare the other scores",

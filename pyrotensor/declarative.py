@@ -1,7 +1,7 @@
 """Models, priors and likelihoods as immutable values that convert to and from plain dicts."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, Field, dataclass, fields
 from typing import Any, ClassVar
 
 import numpy as np
@@ -149,6 +149,12 @@ def _read(value: Any, room: str, theirs: Mapping[str, type]) -> Any:
     return value
 
 
+def _read_option(value: Any, field: Field[Any], theirs: Mapping[str, type]) -> Any:
+    """Where a likelihood or a decomposition is expected, a bare name stands for {type = name}."""
+    room = field.metadata.get("room") or getattr(field.default, "_room", "priors")
+    return _read({"type": value} if isinstance(value, str) and room != "priors" else value, room, theirs)
+
+
 def _build(description: Mapping[str, Any], room: str, theirs: Mapping[str, type]) -> Any:
     name = description["type"]
     kind = find_type(f"user.{name}" if f"user.{name}" in theirs else name, room, theirs)
@@ -157,7 +163,7 @@ def _build(description: Mapping[str, Any], room: str, theirs: Mapping[str, type]
         if key != "type":
             if key not in known:
                 raise unknown(f"option of {kind.__name__}", key, known)
-            options[key] = _read(value, getattr(known[key].default, "_room", "priors"), theirs)
+            options[key] = _read_option(value, known[key], theirs)
     for key, field in known.items():
         if key not in options and field.default is MISSING and field.default_factory is MISSING:
             raise DataError(f"{kind.__name__} needs {key!r}")

@@ -18,7 +18,7 @@ ROWS = 2**17  # held at once
 def read_chunks(*arguments: Any, **options: Any) -> Iterator[Observations]:
     with tqdm(desc="adf", unit=" rows", unit_scale=True, disable=None, leave=False) as bar:
         for part in read_parts(*arguments, rows=ROWS, **options):
-            yield Observations.from_frame(*part)
+            yield Observations.from_frame(**part._asdict())
             bar.update(len(part.frame))
 
 

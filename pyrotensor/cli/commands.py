@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from pyrotensor import likelihoods
 from pyrotensor.cli.chunks import fit_chunks, read_chunks
 from pyrotensor.cli.describe import RANK, describe_model
 from pyrotensor.cli.output import means_of_folds, summary, write_csv
@@ -21,6 +22,7 @@ from pyrotensor.infer.method import METHODS
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior import Posterior, load
 
+_LIKELIHOODS = ", ".join(name for name in likelihoods.__all__ if name != "Likelihood")
 _DECIMAL = click.option(
     "--decimal", type=click.Choice([".", ","]), help="The decimal mark, which settles 1,234."
 )
@@ -54,11 +56,9 @@ def _table(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--time", metavar="COLUMN", help="The times, as numbers or dates, for a model such as BCTT."
         ),
-        click.option(
-            "--likelihood",
-            metavar="NAME",
-            help="Gaussian (the default), Probit, Poisson, NegativeBinomial or StudentT.",
-        ),
+        click.option("--weight", metavar="COLUMN", help="How many rows each row counts for."),
+        click.option("--exposure", metavar="COLUMN", help="What multiplies a count's rate, or its trials."),
+        click.option("--likelihood", metavar="NAME", help=f"{_LIKELIHOODS}.  [default: Gaussian]"),
         click.option("--seed", default=0, show_default=True),
         click.option("--device", metavar="NAME", help="cuda fits on a GPU."),
     ]
@@ -178,6 +178,8 @@ def update(model: Path, file: str, forget: float, out: Path | None, **reading: A
     fitted = posterior._fitted
     dated = [mode for mode, labels in fitted.labels.items() if ISO_DATE.fullmatch(str(labels[0]))]
     time = fitted.clock and fitted.clock.name
+    reading |= {"weight": fitted.weight, "may_lack_weight": True, "exposure": fitted.exposure}
+    reading |= {"levels": fitted.units.levels}
     for chunk in read_chunks(file, list(fitted.labels), fitted.value, time, dated=dated, **reading):
         posterior.update(chunk, forget=forget)
         forget = 0.0
@@ -196,12 +198,13 @@ def predict(
 ) -> None:
     """Print FILE's rows as CSV, each followed by MODEL's mean, std, lower, upper and mean_std."""
     posterior = load(model)
-    modes, clock = list(posterior._fitted.labels), posterior._fitted.clock
+    fitted = posterior._fitted
+    modes, clock, amounts = list(fitted.labels), fitted.clock, [fitted.weight, fitted.exposure]
     (table,) = read_tables(file, [*modes, clock.name] if clock else modes, encoding)
-    continuous = posterior.model._takes_frames
-    rows = (
-        table.numbers(decimal) if continuous else table.parse(None, clock and clock.name, decimal, dayfirst)
-    )
+    if posterior.model._takes_frames:
+        rows = table.numbers(decimal)
+    else:
+        rows = table.with_any(amounts).parse(None, clock and clock.name, decimal, dayfirst, amounts=amounts)
     write_csv(table.cells, posterior.predict(rows, level), raw)
 
 
@@ -223,8 +226,10 @@ def _read(model: Decomposition, file: str, modes: str | None, reading: dict[str,
 def _read_columns(
     file: str, names: list[str] | None, decimal: str | None, encoding: str, **others: Any
 ) -> Any:
-    if names is None or others["value"] or others["time"]:
-        raise DataError("a density takes its columns in --modes, and no --value or --time")
+    if names is None or any(others[name] for name in ("value", "time", "weight", "exposure")):
+        raise DataError(
+            "a density takes its columns in --modes, and no --value or --time, --weight or --exposure"
+        )
     if len(set(names)) < len(names):
         raise DataError(f"--modes names a column twice: {', '.join(names)}")
     (table,) = read_tables(file, names, encoding)

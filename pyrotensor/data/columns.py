@@ -13,14 +13,16 @@ from pyrotensor.data.spelling import bad_cell, parse_dates, parse_numbers
 from pyrotensor.errors import DataError, unknown
 
 
-def check_names(modes: Any, value: Hashable | None, time: Hashable | None) -> list[Hashable]:
+def check_names(modes: Any, *others: Hashable | None) -> list[Hashable]:
     """All the columns that are asked for, modes first."""
     if isinstance(modes, str) or not hasattr(modes, "__len__") or len(modes) < 2:
         raise DataError(f"modes must list two or more columns, not {modes!r}")
-    names = [*modes, *(name for name in (value, time) if name is not None)]
+    names = [*modes, *(name for name in others if name is not None)]
     for name in names:
         if list(map(str, names)).count(str(name)) > 1:
-            raise DataError(f"column {name!r} is named twice among the modes, the value and the time")
+            raise DataError(
+                f"column {name!r} is named twice among the modes, the value and the other columns"
+            )
     return names
 
 
@@ -54,13 +56,13 @@ def read_labels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     return codes, labels
 
 
-def read_values(column: pd.Series) -> np.ndarray:
+def read_values(column: pd.Series, what: str = "value") -> np.ndarray:
     """float64, with NaN where the value is missing."""
     if column.dtype.kind in "biuf":
         values = column.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
     else:
         values = parse_numbers(column).to_numpy()
-    refuse(column, np.isinf(values), "the value is infinite")
+    refuse(column, np.isinf(values), f"the {what} is infinite")
     return values
 
 

@@ -5,7 +5,8 @@ import io
 import itertools
 import unicodedata
 from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pyrotensor.data.columns import parse_times, require_columns
+from pyrotensor.data.levels import Levels, are_words, as_levels
 from pyrotensor.data.spelling import parse_labels, parse_numbers
 from pyrotensor.errors import DataError, unknown
 
@@ -38,19 +40,30 @@ class Table:
         decimal: str | None,
         dayfirst: bool | None,
         dated: Container[Hashable] = (),
+        amounts: Container[Hashable] = (),
+        levels: Levels | None = None,
     ) -> pd.DataFrame:
-        """The columns that were asked for, under those names, with text read as labels, numbers and times."""
+        """The columns that were asked for, under those names, with text read as labels, numbers and times.
+
+        `amounts` are numbers, as the values are unless their `levels` are words.
+        """
         require_columns(self.cells, list(self.found.values()))
         columns = {name: self.cells[position].rename(name) for name, position in self.found.items()}
+        if levels is not None and are_words(levels):
+            columns[value] = as_levels(columns[value], levels)
         if self.delimiter is None:  # Parquet knows its types
             return pd.DataFrame(columns)
-        if value is not None:
-            # Semicolons come with the locales in which 1.234 is above a thousand.
-            columns[value] = parse_numbers(columns[value], decimal, point_may_group=self.delimiter == ";")
+        # Semicolons come with the locales in which 1.234 is above a thousand.
+        as_numbers = partial(parse_numbers, decimal=decimal, point_may_group=self.delimiter == ";")
+        if value is not None and not are_words(levels):
+            columns[value] = as_numbers(columns[value])
         # A row with no value may hold anything else, and has no say in how its columns are read.
         observed = slice(None) if value is None else columns[value].notna()
         for name in columns.keys() - {value}:
             cells = columns[name][observed]
+            if name in amounts:
+                columns[name] = as_numbers(cells)
+                continue
             parsed = (
                 parse_times(cells, decimal, dayfirst)
                 if name == time
@@ -58,6 +71,12 @@ class Table:
             )
             columns[name] = parsed if len(parsed) == len(self.cells) else parsed.astype(object)
         return pd.DataFrame(columns, index=self.cells.index)
+
+    def with_any(self, names: Iterable[Hashable | None]) -> "Table":
+        """With those of some further columns that the file has."""
+        header = list(self.cells.columns)
+        had = [name for name in names if name is not None and _folded(name) in map(_folded, header)]
+        return replace(self, found=self.found | _match(had, header))
 
     def numbers(self, decimal: str | None) -> pd.DataFrame:
         """The columns that were asked for, all as numbers."""

@@ -25,8 +25,6 @@ def split_folds(data: Any, folds: int, seed: int, events: bool) -> list[tuple[An
             (replace(data, values=data.values - counts), replace(data, values=counts))
             for counts in held[:folds]
         ]
-    part, take = (
-        rng.permutation(len(data)) % parts,
-        data._take if isinstance(data, Observations) else data.take,
-    )
+    part = rng.permutation(len(data)) % parts
+    take = data._with_its_levels()._take if isinstance(data, Observations) else data.take
     return [(take(np.flatnonzero(part != k)), take(np.flatnonzero(part == k))) for k in range(folds)]

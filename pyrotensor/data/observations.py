@@ -1,10 +1,10 @@
 """The observed entries of a tensor."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,11 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import columns
+from pyrotensor.data.amounts import counts_for_nothing, read_amounts
 from pyrotensor.data.cells import draw_absent
 from pyrotensor.data.clock import Clock
 from pyrotensor.data.labels import as_index
+from pyrotensor.data.levels import Levels, are_words, as_levels, distinct_values, levels_of
 from pyrotensor.data.parts import read_parts
 from pyrotensor.data.spelling import bad_cell
 from pyrotensor.data.vocabulary import Vocabularies
@@ -44,7 +46,12 @@ class Observations:
     _units: Any = None  # those of the stream that the entries are a batch of
     _clock: Clock | None = None  # likewise
     _whole: tuple["Observations", Tensor] | None = None  # what a minibatch was taken from, and where
-    _weights: Tensor | None = None  # the power of each entry's likelihood, where that is not 1
+    _weights: Tensor | None = None  # how many rows each entry counts for
+    _exposures: Tensor | None = None
+    _weight_name: Hashable | None = None
+    _exposure_name: Hashable | None = None
+    _discounts: Tensor | None = None  # a further power of each entry's likelihood, where entries share cells
+    _levels: Levels | None = None  # of an ordered categorical, or of the table that was split
     _derived: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -54,20 +61,29 @@ class Observations:
         modes: Sequence[Hashable],
         value: Hashable | None = None,
         time: Hashable | None = None,
+        *,
+        weight: Hashable | None = None,
+        exposure: Hashable | None = None,
     ) -> "Observations":
-        """One entry for each row that has a value. With no `value`, each row is an event of value 1."""
-        columns.require_columns(frame, columns.check_names(modes, value, time))
-        values = np.ones(len(frame)) if value is None else columns.read_values(frame[value])
+        """One entry for each row that has a value. With no `value`, each row is an event of value 1.
+
+        A row whose `weight` is 2 is that row twice. `exposure` multiplies a count's rate, or is its trials.
+        """
+        names = columns.check_names(modes, value, time, weight, exposure)
+        columns.require_columns(frame, names)
+        values, levels = (np.ones(len(frame)), None) if value is None else _read_answers(frame[value])
         missing = np.isnan(values)
         if missing.all():
             raise DataError(
                 "the table has no rows" + (f" with a value in column {value!r}" if len(frame) else "")
             )
+        frame, values = (frame[~missing], values[~missing]) if missing.any() else (frame, values)
+        if (absent := counts_for_nothing(frame, values, weight, exposure)).all():
+            raise DataError("the table has no rows but those whose weight or exposure is 0")
+        frame, values = (frame[~absent], values[~absent]) if absent.any() else (frame, values)
         if value is None:
-            value = next(
-                name for k in range(len(modes) + 2) if (name := "value" + "_" * k) not in [*modes, time]
-            )
-        data = from_columns(frame[~missing] if missing.any() else frame, modes, values[~missing], value, time)
+            value = next(name for k in range(len(names) + 1) if (name := "value" + "_" * k) not in names)
+        data = replace(from_columns(frame, modes, values, value, time, weight, exposure), _levels=levels)
         if missing.any():
             columns.warn_of_missing(int(missing.sum()), value)
         return data
@@ -80,16 +96,20 @@ class Observations:
         value: Hashable | None = None,
         time: Hashable | None = None,
         *,
+        weight: Hashable | None = None,
+        exposure: Hashable | None = None,
         decimal: str | None = None,
         dayfirst: bool | None = None,
         encoding: str = "utf-8-sig",
     ) -> "Observations":
         """A CSV, TSV, Parquet or FROSTT `.tns` file. `decimal` and `dayfirst` settle 1,234 and 01/02/2024.
 
-        A `.tns` file has no header: `modes` and `time` name its columns in order, and the last is the value.
+        A `.tns` file has no header: `modes`, `time`, `weight` and `exposure` name its columns in order,
+        and the last is the value.
         """
-        (part,) = read_parts(path, modes, value, time, decimal=decimal, dayfirst=dayfirst, encoding=encoding)
-        return cls.from_frame(*part)
+        spelling: dict[str, Any] = {"decimal": decimal, "dayfirst": dayfirst, "encoding": encoding}
+        (part,) = read_parts(path, modes, value, time, weight=weight, exposure=exposure, **spelling)
+        return cls.from_frame(**part._asdict())
 
     @classmethod
     def from_coo(cls, indices: Any, values: Any, shape: Sequence[int] | None = None) -> "Observations":
@@ -184,12 +204,13 @@ class Observations:
             )
         if held.all():
             raise DataError(f"holding out {test:.0%} of {len(self)} row(s) leaves nothing to train on")
-        return self._take(np.flatnonzero(~held)), self._take(np.flatnonzero(held))
+        whole = self._with_its_levels()
+        return whole._take(np.flatnonzero(~held)), whole._take(np.flatnonzero(held))
 
     def with_negatives(self, ratio: float = 1, seed: int = 0) -> "Observations":
         """These entries, then `ratio` times as many zeros in cells that are absent, for data such as clicks.
 
-        Each zero takes the time of a random entry.
+        Each zero has the weight 1, and the time and the exposure of a random entry.
         """
         rng, count = np.random.default_rng(seed), round(require_positive("ratio", ratio) * len(self))
         present = torch.stack(list(self.index.values()), dim=1)
@@ -200,14 +221,22 @@ class Observations:
             index=dict(zip(self.modes, cells, strict=True)),
             values=torch.cat([self.values, self.values.new_zeros(count)]),
             _rows=pd.RangeIndex(len(self) + count),
+            _weights=None
+            if self._weights is None
+            else torch.cat([self._weights, self.values.new_ones(count)]),
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """The modes, the time and the value, on the index of the table that the entries came from."""
+        """The columns that were read, on the index of the table that the entries came from."""
         table = {mode: self.labels[mode].array.take(self.index[mode].cpu().numpy()) for mode in self.modes}
         if self._time_column is not None:
             table[self._time_name] = self._time_column.array
-        return pd.DataFrame(table | {self._value_name: self.values.cpu().numpy()}, index=self._rows)
+        for name, amounts in ((self._weight_name, self._weights), (self._exposure_name, self._exposures)):
+            table |= {} if amounts is None else {name: amounts.cpu().numpy()}
+        values = self.values.cpu().numpy()
+        if are_words(self._levels):
+            values = pd.Categorical.from_codes(values.astype(int), self._levels, ordered=True)
+        return pd.DataFrame(table | {self._value_name: values}, index=self._rows)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -225,21 +254,58 @@ class Observations:
     def _moments(self) -> tuple[float, float]:
         """The values' mean and standard deviation."""
         unit = max(shards.each(float(self.values.abs().max()))) or 1.0  # keeps the squares within range
-        mean, variance = shards.moments(self.values / unit)
+        mean, variance = shards.moments(self.values / unit, self._weights)
         return mean * unit, variance**0.5 * unit
 
     def _take(self, positions: Any) -> "Observations":
         on_device = torch.as_tensor(positions, device=self.values.device)
         on_host = on_device.cpu().numpy()
         return replace(
-            self,
-            index={mode: index[on_device] for mode, index in self.index.items()},
-            values=self.values[on_device],
-            times=None if self.times is None else self.times[on_device],
+            self._map(lambda column: column[on_device]),
             _time_column=None if self._time_column is None else self._time_column[on_host],
             _rows=self._rows[on_host],
-            _weights=None if self._weights is None else self._weights[on_device],
         )
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> "Observations":
+        """With each tensor that has a number for every entry changed."""
+        names = ("values", "times", "_weights", "_exposures", "_discounts")
+        changed: dict[str, Any] = {n: change(own) for n in names if (own := getattr(self, n)) is not None}
+        return replace(self, index={mode: change(index) for mode, index in self.index.items()}, **changed)
+
+    def _with(self, **changes: Any) -> "Observations":
+        """As `replace`, but it looks at no column, so a model that calls it has not read the times."""
+        changed = object.__new__(Observations)
+        vars(changed).update(vars(self), _derived={}, **changes)
+        vars(changed).pop("_moments", None)
+        return changed
+
+    def _with_its_levels(self) -> "Observations":
+        """Such that a part of these entries knows the answers that the other parts have."""
+        return replace(self, _levels=self._known_levels())
+
+    def _known_levels(self) -> Levels | None:
+        """None where the values are too many to be levels."""
+        if "levels" not in self._derived:
+            each = shards.each(self._levels or distinct_values(self.values.cpu().numpy()))
+            agreed = None in each or are_words(each[0])
+            self._derived["levels"] = (
+                None if None in each else each[0] if agreed else tuple(sorted(set().union(*each)))
+            )
+        return self._derived["levels"]
+
+    def _in_levels(self, levels: Levels | None) -> "Observations":
+        """With words numbered as in `levels`."""
+        if levels is None or levels == self._levels:
+            return self
+        if not are_words(levels) and not are_words(self._levels):
+            return replace(self, _levels=levels)
+        if not are_words(levels) or not are_words(self._levels):
+            raise DataError(
+                f"column {self._value_name!r} must hold the levels {list(levels)}"
+                + ", as an ordered categorical" * are_words(levels)
+            )
+        codes = as_levels(self.to_frame()[self._value_name], levels).cat.codes.to_numpy(float)
+        return replace(self, values=self.values.new_tensor(codes), _levels=levels)
 
     def _spread(self, count: int) -> "Observations":
         """At most `count` entries, evenly spaced."""
@@ -268,9 +334,7 @@ class Observations:
         return replace(self._take(positions), _whole=(self, positions))
 
     def _to(self, device: Any) -> "Observations":
-        index = {mode: index.to(device) for mode, index in self.index.items()}
-        times = None if self.times is None else self.times.to(device)
-        return replace(self, index=index, values=self.values.to(device), times=times)
+        return self._map(lambda column: column.to(device))
 
     def _require_counts(self) -> None:
         self._refuse(
@@ -279,21 +343,35 @@ class Observations:
 
     def _thinned(self, test: float, seed: int) -> tuple["Observations", "Observations"]:
         self._require_counts()
-        held = np.random.default_rng(seed).binomial(self.values.cpu().numpy().astype(np.int64), test)
-        return replace(self, values=self.values - self.values.new_tensor(held)), replace(
-            self, values=self.values.new_tensor(held)
+        counts = self.values.cpu().numpy().astype(np.int64)
+        held = self.values.new_tensor(np.random.default_rng(seed).binomial(counts, test))
+        train, held_out = (
+            replace(
+                self, values=values, _exposures=None if self._exposures is None else share * self._exposures
+            )
+            for values, share in ((self.values - held, 1 - test), (held, test))
         )
+        return train, held_out
 
-    def _refuse(self, bad: Tensor, problem: str) -> None:
-        """Raise the error for the first entry whose value is `bad`."""
+    def _refuse(self, bad: Tensor, problem: str, exposure: bool = False) -> None:
+        """Raise the error for the first entry whose value, or whose `exposure`, is `bad`."""
         if bad.any():
-            position = int(bad.nonzero()[0])
-            column = pd.Series(0, index=self._rows, name=self._value_name)
-            raise bad_cell(column, position, f"{self.values[position]:g} {problem}")
+            position, shown = (
+                int(bad.nonzero()[0]),
+                cast(Tensor, self._exposures if exposure else self.values),
+            )
+            column = pd.Series(0, self._rows, name=self._exposure_name if exposure else self._value_name)
+            raise bad_cell(column, position, f"{shown[position]:g} {problem}")
 
 
 def from_columns(
-    frame: pd.DataFrame, modes: Sequence[Hashable], values: np.ndarray, value: Hashable, time: Hashable | None
+    frame: pd.DataFrame,
+    modes: Sequence[Hashable],
+    values: np.ndarray,
+    value: Hashable,
+    time: Hashable | None,
+    weight: Hashable | None = None,
+    exposure: Hashable | None = None,
 ) -> Observations:
     """An entry for every row of `frame`, which may be empty."""
     index, labels, times, time_column = {}, {}, None, None
@@ -303,9 +381,31 @@ def from_columns(
     if time is not None:
         seconds, time_column = columns.read_times(frame[time])
         times, time_column = torch.tensor(seconds), time_column.rename(time)
-    return Observations(
-        tuple(modes), index, labels, torch.tensor(values), times, value, time_column, frame.index
+    weights, exposures = (
+        None if amounts is None else torch.tensor(amounts)
+        for amounts in (read_amounts(frame, weight, "weight"), read_amounts(frame, exposure, "exposure"))
     )
+    return Observations(
+        tuple(modes),
+        index,
+        labels,
+        torch.tensor(values),
+        times,
+        value,
+        time_column,
+        frame.index,
+        _weights=weights,
+        _exposures=exposures,
+        _weight_name=weight,
+        _exposure_name=exposure,
+    )
+
+
+def _read_answers(column: pd.Series) -> tuple[np.ndarray, Levels | None]:
+    """The values, and the levels of an ordered categorical."""
+    if are_words(levels := levels_of(column)):
+        return np.where(column.isna(), np.nan, column.cat.codes), levels
+    return columns.read_values(column), levels
 
 
 def _as_array(array: Any) -> np.ndarray:

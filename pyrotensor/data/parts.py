@@ -8,6 +8,7 @@ import pandas as pd
 
 from pyrotensor.data import files
 from pyrotensor.data.columns import check_names, warn_of_missing
+from pyrotensor.data.levels import Levels
 from pyrotensor.data.spelling import day_comes_first, decimal_mark
 from pyrotensor.errors import DataError
 
@@ -19,6 +20,8 @@ class Part(NamedTuple):
     modes: Sequence[Hashable]
     value: Hashable | None
     time: Hashable | None
+    weight: Hashable | None
+    exposure: Hashable | None
 
 
 def read_parts(
@@ -27,6 +30,10 @@ def read_parts(
     value: Hashable | None,
     time: Hashable | None,
     *,
+    weight: Hashable | None = None,
+    exposure: Hashable | None = None,
+    levels: Levels | None = None,
+    may_lack_weight: bool = False,
     decimal: str | None = None,
     dayfirst: bool | None = None,
     encoding: str = "utf-8-sig",
@@ -36,13 +43,16 @@ def read_parts(
     """At least one part, each of up to `rows` rows. What one settles about its spelling holds for the next.
 
     A label such as 01/02/2024 may stay text only where no other spelling of that date can meet it: in a
-    file of one part, and in no column of `dated`.
+    file of one part, and in no column of `dated`. With `levels`, the values are those words.
     """
     names: list[Hashable] = []
     if files.is_tns(path):
         value = "value" if value is None else value
     if modes is not None or not files.is_tns(path):
-        names = sorted(check_names(modes, value, time), key=lambda name: name == value)
+        needed = check_names(modes, value, time, None if may_lack_weight else weight, exposure)
+        names = sorted(needed, key=lambda name: name == value)
+    elif weight is not None or exposure is not None:
+        raise DataError(f"{path} has no header, so a weight or an exposure needs the modes to be named too")
     missing, found = 0, False
     for table in files.read_tables(path, names, encoding, rows):
         if modes is None:
@@ -53,9 +63,11 @@ def read_parts(
             )
         if more := len(table.cells) == rows:
             dated = modes
-        frame = table.parse(value, time, decimal, dayfirst, dated)
+        table = table.with_any([weight])
+        weight = weight if weight in table.found else None
+        frame = table.parse(value, time, decimal, dayfirst, dated, [weight, exposure], levels)
         for name, position in table.found.items() if more and table.delimiter else ():
-            if name == value:
+            if name in (value, weight, exposure):
                 decimal = decimal or decimal_mark(table.cells[position])
             elif dayfirst is None:
                 dayfirst = day_comes_first(table.cells[position])
@@ -63,7 +75,7 @@ def read_parts(
         missing += len(frame) - len(observed)
         if len(observed):
             found = True
-            yield Part(observed, modes, value, time)
+            yield Part(observed, modes, value, time, weight, exposure)
     if not found:
         raise DataError("the table has no rows" + (f" with a value in column {value!r}" if missing else ""))
     if missing:

@@ -21,7 +21,14 @@ def cells_of(data: Observations, timed: bool) -> Tensor:
 
 
 def averaged(data: Observations, cells: Tensor) -> Observations:
-    """One entry for each cell, with the mean of its values."""
-    counts = cells.bincount()
-    first = cells.argsort(stable=True)[counts.cumsum(0) - counts]
-    return replace(data._take(first), values=cells.bincount(data.values) / counts)
+    """One entry for each cell, with the mean of its values and of its weights."""
+    counts, weights = (
+        cells.bincount(),
+        torch.ones_like(data.values) if data._weights is None else data._weights,
+    )
+    first, totals = cells.argsort(stable=True)[counts.cumsum(0) - counts], cells.bincount(weights)
+    return replace(
+        data._take(first),
+        values=cells.bincount(weights * data.values) / totals,
+        _weights=None if data._weights is None else totals / counts,
+    )

@@ -15,7 +15,9 @@ from pyrotensor.ops import shards
 
 def agreed(data: Observations) -> Observations:
     """With the labels of all shards, in the order that one table of all their rows would give them."""
-    require_same("columns", (data.modes, data._value_name, data._time_name))
+    require_same(
+        "columns", (data.modes, data._value_name, data._time_name, data._weight_name, data._exposure_name)
+    )
     index, labels = {}, {}
     for mode in data.modes:
         every = shards.each(data.labels[mode])

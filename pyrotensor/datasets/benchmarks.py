@@ -76,11 +76,21 @@ def _non_zeros(file: str, name: str, fold: int) -> list[Part]:
     return [train, (test_cells, test_values, None)]
 
 
+def _hidden_at_random(name: str, fold: int) -> list[Part]:
+    """Two in five cells are hidden, by the publisher's own draw for fold 0. A 0 is a missing value."""
+    tensor = scipy.io.loadmat(fetch(name, "tensor.mat"))["tensor"].astype(float)
+    kept = np.random.RandomState(1000 + fold).rand(*tensor.shape) > 0.4
+    return [
+        (np.argwhere(cells), tensor[cells], None) for cells in (kept & (tensor != 0), ~kept & (tensor != 0))
+    ]
+
+
 _BENCHMARKS: dict[str, tuple[list[str], str, Callable[[str, int], list[Part]]]] = {
     "alog": (["user", "action", "resource"], "value", _text),
     "movielens": (["user", "item"], "rating", partial(_file_per_fold, "mv_small_week_{}.npy")),
     "dblp-temporal": (["author", "venue", "keyword"], "value", partial(_file_per_fold, "dblp_year_{}.npy")),
     "beijing": (["station", "pollutant"], "value", _folds_in_one),
+    "hangzhou": (["station", "day", "slot"], "passengers", _hidden_at_random),
     "acc": (["user", "action", "resource"], "value", partial(_non_zeros, "acc.mat")),
     "dblp-binary": (["author", "venue", "keyword"], "value", partial(_non_zeros, "dblp.mat")),
 }

@@ -17,6 +17,7 @@ SOURCES = {
     "movielens": f"{_BCTT}/data/mvlens_small",
     "dblp-temporal": f"{_BCTT}/data/dblp",
     "beijing": f"{_SFTL}/data",
+    "hangzhou": "xinychen/transdim/99a31275f12504f59b0c3d3debd50fea92b2e973/datasets/Hangzhou-data-set",
     "acc": f"{_POST}/code/ACC/tensor-data-large",
     "dblp-binary": f"{_POST}/code/DBLP/tensor-data-large",
 }

@@ -7,6 +7,8 @@ import scipy.special
 import torch
 from torch import Tensor
 
+from pyrotensor.ops.random import Random
+
 
 class Poisson(dist.Poisson):
     def cdf(self, value: Tensor) -> Tensor:
@@ -18,7 +20,26 @@ class NegativeBinomial(dist.NegativeBinomial):
         return _special(scipy.special.betainc, self.total_count, value.floor() + 1, (-self.logits).sigmoid())
 
 
+class Binomial(dist.Binomial):
+    def cdf(self, value: Tensor) -> Tensor:
+        left = self.total_count - value.floor()
+        below = _special(
+            scipy.special.betainc, left.clamp(min=1), value.floor() + 1, (-self.logits).sigmoid()
+        )
+        return torch.where(left > 0, below, 1.0)
+
+
 class StudentT(dist.StudentT):
+    @property
+    def predictor(self) -> Tensor:
+        return self.loc
+
+    def augment(self, value: Tensor, predictor: Tensor, random: Random) -> tuple[Tensor, Tensor]:
+        """The sampler's rule: given a hidden Gamma multiple of its precision, the noise is Gaussian."""
+        shape = ((self.df + 1) / 2).expand_as(predictor)
+        precision = 2 * random.gamma(shape) / (self.df * self.scale**2 + (value - predictor) ** 2)
+        return precision, precision * value
+
     def cdf(self, value: Tensor) -> Tensor:
         return _special(scipy.special.stdtr, self.df, (value - self.loc) / self.scale)
 

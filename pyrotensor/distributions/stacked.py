@@ -64,6 +64,7 @@ class Stacked:
 
     def __init__(self, parts: Sequence[Any]) -> None:
         self.parts, self.support = parts, parts[0].support
+        self.atoms = getattr(parts[0], "atoms", ())
         self.tensors = [torch.stack(each) for each in zip(*map(tensors_of, parts), strict=True)]
         self.like = with_tensors(parts[0], tensors_of(parts[0]))  # which gains no lazy attribute
         self.mean, self.variance = map(torch.stack, zip(*map(moments_of, parts), strict=True))

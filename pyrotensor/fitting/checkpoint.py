@@ -75,7 +75,9 @@ class Checkpoint:
 def _fingerprint(blank: Fitted, data: Observations, call: str) -> str:
     """It does not depend on the entries' order, or on how they are cut into shards."""
     numbers = [
-        column.contiguous().view(torch.int64) for column in (data.values, data.times) if column is not None
+        column.contiguous().view(torch.int64)
+        for column in (data.values, data.times, data._weights, data._exposures)
+        if column is not None
     ]
     (entries,) = shards.total(hashed([*data.index.values(), *numbers]).sum())
     columns = [list(map(str, [mode, *mode_labels])) for mode, mode_labels in blank.labels.items()]

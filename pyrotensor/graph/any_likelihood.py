@@ -17,7 +17,6 @@ from pyrotensor.ops import quadrature, shards
 from pyrotensor.ops.compiled.dispatch import known_true
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.quadrature import LogDensity, at_each, nodes_at_once
-from pyrotensor.ops.random import Random
 from pyrotensor.ops.sites import Tilt
 from pyrotensor.tracing.record import Node, replay
 
@@ -53,14 +52,11 @@ class AnyLikelihood(LikelihoodFactor):
 
     def at_a_point(self, predictor: Predictor, beliefs: Known) -> Natural:
         mean, log_density = predictor.mean(), self.log_density(beliefs, certain=True)
-        _, slope, curvature = self._derivatives(log_density, mean)
+        _, slope, curvature = self._derivatives(mean, beliefs)
         return _newton_step(log_density, mean, slope, curvature, cautious=True)
 
     def tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
         return quadrature.tilt(self.log_density(beliefs), mean, variance)
-
-    def augment(self, predictor: Predictor, beliefs: Known, random: Random) -> Natural | None:
-        return None
 
     def log_density(self, beliefs: Known, certain: bool = False) -> LogDensity:
         values, others = typical_values(beliefs, self.parents), self._other_nodes(beliefs, certain)
@@ -89,6 +85,14 @@ class AnyLikelihood(LikelihoodFactor):
 
         return Dependence(terms, sharded=True)
 
+    def once(self) -> Self:
+        once = super().once()
+        once.unweighted = once.weight.numel() == 1
+        return once
+
+    def reads(self, name: str) -> bool:
+        return any(name in linear.indexes for linear in self.others.values())
+
     def with_predictors(self, change: Callable[[LinearPredictor], LinearPredictor]) -> Self:
         changed = copy(self)
         changed.others, changed._kept = {node: change(linear) for node, linear in self.others.items()}, {}
@@ -99,8 +103,8 @@ class AnyLikelihood(LikelihoodFactor):
         log_prob = replay(self.log_prob, values)
         return log_prob if self.unweighted else torch.where(self.weight > 0, self.weight * log_prob, 0.0)
 
-    def _derivatives(self, log_density: LogDensity, f: Tensor) -> tuple[Tensor, ...]:
-        return quadrature.expected_derivatives(log_density, f, f.new_zeros(()))
+    def _derivatives(self, f: Tensor, beliefs: Known) -> tuple[Tensor, ...]:
+        return quadrature.derivatives(self.log_density(beliefs, certain=True), f)
 
     def _averaged(
         self, values: Mapping[str, Tensor], others: tuple[dict[Node, Tensor], Any], f: Tensor
@@ -130,28 +134,6 @@ class AnyLikelihood(LikelihoodFactor):
             predictor = linear.predictor(beliefs)
             self._kept[node] = read, (predictor.mean(), predictor.variance().sqrt())
         return self._kept[node][1]
-
-
-class RuledLikelihood(AnyLikelihood):
-    """Its distribution supplies `tilt(value, mean, variance)` and perhaps `augment`, as `Probit` does."""
-
-    rule: Any
-
-    @property
-    def is_augmented(self) -> bool:  # type: ignore[override]
-        return hasattr(self.rule, "augment")
-
-    def tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
-        return self.rule.tilt(self.y, mean, variance)
-
-    def augment(self, predictor: Predictor, beliefs: Known, random: Random) -> Natural | None:
-        return self.rule.augment(self.y, predictor.mean(), random) if self.is_augmented else None
-
-    def log_likelihood(self, f: Tensor, beliefs: Known) -> Tensor:
-        return shards.total(self.tilt(f, f.new_zeros(()), beliefs)[0].sum())[0]
-
-    def _derivatives(self, log_density: LogDensity, f: Tensor) -> tuple[Tensor, ...]:
-        return self.rule.tilt(self.y, f, f.new_zeros(()))
 
 
 def _newton_step(

@@ -20,6 +20,13 @@ from pyrotensor.ops.random import Random
 from pyrotensor.ops.sites import Tilt
 
 
+def gaussian_tilt(y: Tensor, precision: Tensor, weight: Tensor, mean: Tensor, variance: Tensor) -> Tilt:
+    beta = precision * weight / (1 + precision * weight * variance)
+    alpha = (y - mean) * beta
+    normaliser = weight * (precision / math.tau).log() - (precision * weight * variance).log1p()
+    return Tilt((normaliser - alpha * (y - mean)) / 2, alpha, beta)
+
+
 class GaussianNoise(LikelihoodFactor):
     """y ~ N(f, 1 / precision). `offsets` are the labels by which f has an offset."""
 
@@ -34,10 +41,11 @@ class GaussianNoise(LikelihoodFactor):
     @cached_property
     def spread(self) -> float:
         """The square of the values' working scale, or for equal values their own square, or 1."""
-        mean, variance = shards.moments(self.y)
+        mean, variance = shards.moments(self.y, self.weights)
         if variance <= 1e-28 * mean**2:
             return mean**2 or 1.0
-        return working_scale(self.y, variance**0.5, [(index.rows, index.size) for index in self.offsets]) ** 2
+        indexes = [(index.rows, index.size) for index in self.offsets]
+        return working_scale(self.y, variance**0.5, indexes, self.weights) ** 2
 
     def natural(self, predictor: Predictor, beliefs: Known, last: Natural | None) -> Natural:
         return self._exact(beliefs)
@@ -51,11 +59,7 @@ class GaussianNoise(LikelihoodFactor):
         return precision, precision * self.y
 
     def tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
-        precision = self.precision.mean(beliefs)[..., 0, 0]
-        beta = precision * self.weight / (1 + precision * self.weight * variance)
-        alpha = (self.y - mean) * beta
-        normaliser = self.weight * (precision / math.tau).log() - (precision * self.weight * variance).log1p()
-        return Tilt((normaliser - alpha * (self.y - mean)) / 2, alpha, beta)
+        return gaussian_tilt(self.y, self.precision.mean(beliefs)[..., 0, 0], self.weight, mean, variance)
 
     def augment(self, predictor: Predictor, beliefs: Known, random: Random) -> Natural:
         return self._exact(beliefs)

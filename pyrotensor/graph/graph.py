@@ -53,7 +53,7 @@ class Graph:
             raise DataError("no observed site depends on a latent, so there is nothing to learn from")
         self.operands = [name for name in latents if self.readers(name)]
         self.parents = [name for name in [*self.blocks, *self.shared] if name not in self.operands]
-        self.entries = shards.count(sum(link.linear.count for link in self.observed))
+        self.entries = shards.count(sum({link.site: link.linear.count for link in self.links}.values()))
         self._check_uses()
 
     @property
@@ -64,7 +64,7 @@ class Graph:
 
     @property
     def observed(self) -> list[Link]:
-        """One link for each observed site, which speaks for its likelihood."""
+        """One link for each likelihood, of which an observed site may have several pieces."""
         return [link for link in self.links if link.is_first]
 
     @property
@@ -93,8 +93,10 @@ class Graph:
 
     @property
     def is_yes_no(self) -> bool:
-        values = (link.likelihood.y for link in self.observed)
-        return all(shards.each(not self.is_gaussian and all(bool((y.square() == y).all()) for y in values)))
+        """Whether some likelihood is of such values."""
+        values = [link.likelihood.y for link in self.observed if not link.likelihood.is_gaussian]
+        each = shards.each([bool((y.square() == y).all()) for y in values])
+        return any(map(all, zip(*each, strict=True)))
 
     @property
     def is_multilinear(self) -> bool:

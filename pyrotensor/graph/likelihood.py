@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -31,6 +32,11 @@ class LikelihoodFactor:
         self.y, self.weight, self.parents = y, weight, parents
 
     @property
+    def weights(self) -> Tensor | None:
+        """One for each entry, or None where all are the same."""
+        return None if self.weight.numel() == 1 else self.weight
+
+    @property
     def spread(self) -> float:
         """The variance of f that a start expects beside the offsets, where the values show it."""
         return math.inf
@@ -55,8 +61,8 @@ class LikelihoodFactor:
         """The integral against N(f | mean, variance), with its derivatives."""
         raise NotImplementedError
 
-    def augment(self, predictor: Predictor, beliefs: Known, random: Random) -> Natural | None:
-        """For a sampler: the Gaussian in f that is exact given a hidden draw, if there is one."""
+    def augment(self, predictor: Predictor, beliefs: Known, random: Random) -> Natural:
+        """For a sampler: the Gaussian in f that is exact given a hidden draw."""
         raise NotImplementedError
 
     def log_density(self, beliefs: Known, certain: bool = False) -> LogDensity:
@@ -78,6 +84,16 @@ class LikelihoodFactor:
 
     def dependence_on(self, parent: str, moments: Moments, beliefs: Known) -> Dependence:
         raise NotImplementedError
+
+    def once(self) -> Self:
+        """This factor, with the weight 1 for each entry that has any."""
+        once = copy(self)
+        once.weight = self.weight.sign()
+        return once
+
+    def reads(self, name: str) -> bool:
+        """Whether a latent is in one of the site's other predictors."""
+        return False
 
     def with_predictors(self, change: Callable[[LinearPredictor], LinearPredictor]) -> Self:
         """This factor, with each of the site's other predictors changed."""
@@ -104,4 +120,10 @@ class Link:
     name: str
     linear: LinearPredictor
     likelihood: LikelihoodFactor
-    is_first: bool = True
+    is_first: bool = True  # among the predictors of its likelihood
+    constant: Tensor | float = 0.0  # what the site's log density adds to the likelihood's, for each entry
+    is_whole: bool = True  # its likelihood is that of the site's own values, and not one piece of it
+
+    @property
+    def site(self) -> str:
+        return self.name.partition("\0")[0]

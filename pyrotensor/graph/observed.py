@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import pyro.distributions as dist
@@ -10,17 +11,20 @@ import torch
 from torch import Tensor
 from torch.distributions import biject_to
 
+from pyrotensor.distributions.pieces import pieces_of
 from pyrotensor.errors import DataError, unsupported
-from pyrotensor.graph.any_likelihood import AnyLikelihood, RuledLikelihood
+from pyrotensor.graph.any_likelihood import AnyLikelihood
 from pyrotensor.graph.gaussian_noise import GaussianNoise
 from pyrotensor.graph.likelihood import Link
 from pyrotensor.graph.predictor import IndexCache, LinearPredictor
+from pyrotensor.graph.ruled_likelihood import RuledLikelihood
+from pyrotensor.graph.varying_noise import Location, Scale
 from pyrotensor.latents.gaussian_precision import GaussianPrecision
 from pyrotensor.latents.parameter import JOINTLY
 from pyrotensor.latents.precision import is_precision
 from pyrotensor.tracing.effects import EFFECTS
 from pyrotensor.tracing.reader import Site
-from pyrotensor.tracing.record import Node, Traced, ancestors, node_of, sites_of
+from pyrotensor.tracing.record import Node, Traced, ancestors, node_of, sites_of, unbroadcast
 from pyrotensor.tracing.sums import Sum, as_sum, predictors_in
 
 
@@ -41,7 +45,22 @@ def read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> lis
         )
     y, weight = y.expand(shape).reshape(-1), weight.to(y.device)
     y = y if (weight > 0).all() else torch.where(weight > 0, y, 0.0)
-    if type(fn).__name__ == "Normal" and (parts := as_sum(fn.loc)) is not None:
+    if not hasattr(fn, "pieces"):
+        return _links(site, site.name, fn, y, weight, latent, cache)
+    _check_values(site, fn, y, weight)
+    return [
+        replace(link, constant=constant, is_whole=False)
+        for k, (own, value, mask, constant) in enumerate(pieces_of(fn, y))
+        for link in _links(site, f"{site.name}\0{k}", own, value, weight * mask, latent, cache)
+    ]
+
+
+def _links(
+    site: Site, name: str, fn: Any, y: Tensor, weight: Tensor, latent: Mapping[str, Site], cache: IndexCache
+) -> list[Link]:
+    """Those of one likelihood, by the quickest rules that it allows."""
+    is_normal = type(fn).__name__ == "Normal"
+    if is_normal and (parts := as_sum(fn.loc)) is not None:
         precision = GaussianPrecision(fn, latent)
         in_scale = any(node.op in EFFECTS for node in ancestors(fn.scale))
         if not in_scale and (parts[0] or precision.parents):
@@ -49,7 +68,7 @@ def read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> lis
             _check_parameters(site.name, precision.parents, latent, bool(parts[0]))
             linear = LinearPredictor(parts, y, latent, cache)
             noise = GaussianNoise(y.double(), weight, precision, list(linear.offsets().values()))
-            return [Link(site.name, linear, noise)]
+            return [Link(name, linear, noise)]
     log_prob, possible = fn.log_prob(y), fn.support.check(y)
     log_prob = node_of(torch.where(possible, log_prob, -math.inf) if sites_of(possible) else log_prob)
     if not isinstance(log_prob, Node):
@@ -62,21 +81,36 @@ def read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> lis
     sums: dict[Any, Sum] = predictors_in(log_prob)
     parents = sites_of([node for node in ancestors(log_prob, sums.__contains__) if node.op == "sample"])
     _check_parameters(site.name, parents, latent, bool(sums))
-    ruled = hasattr(fn, "tilt") and not parents and len(sums) == 1 and weight.numel() == 1 and weight == 1
-    if ruled and (parts := as_sum(fn.predictor)) is not None:
-        likelihood = RuledLikelihood(y.double(), weight, parents, log_prob, node_of(fn.predictor), {})
-        likelihood.rule = fn
-        return [Link(site.name, LinearPredictor(parts, y, latent, cache), likelihood)]
     linears = {
         node: LinearPredictor(parts, y, latent, cache) for node, parts in (sums or {None: ({}, 0.0)}).items()
     }
-    links = []
+    links, own = [], _sum_in(fn.loc if is_normal else getattr(fn, "predictor", None), sums)
+    if is_normal and own is not None and own in ancestors(fn.scale):
+        own = None
     for position, (node, linear) in enumerate(linears.items()):
-        others = {key: other for key, other in linears.items() if key is not node}
-        factor = AnyLikelihood(y.double(), weight, parents, log_prob, node, others)
-        links.append(Link(f"{site.name}\0{position}", linear, factor, is_first=not position))
+        arguments = (
+            y.double(),
+            weight,
+            parents,
+            log_prob,
+            node,
+            {k: v for k, v in linears.items() if k is not node},
+        )
+        factor: AnyLikelihood
+        if is_normal and own is not None:
+            factor = Location(*arguments, fn.scale) if node is own else Scale(*arguments, own)
+        elif own is not None and len(sums) == 1 and (hasattr(fn, "tilt") or hasattr(fn, "augment")):
+            factor = RuledLikelihood(*arguments, fn)
+        else:
+            factor = AnyLikelihood(*arguments)
+        links.append(Link(f"{name}\0{position}", linear, factor, is_first=not position))
     _check_predictors(site.name, factor, linears, latent)
     return links
+
+
+def _sum_in(value: Any, sums: Mapping[Any, Sum]) -> Node | None:
+    """The one of `sums` that `value` is."""
+    return next((node for node in sums if unbroadcast(node) is unbroadcast(value)), None)
 
 
 def _unmask(site: Site) -> tuple[Any, Tensor]:

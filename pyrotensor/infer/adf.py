@@ -83,7 +83,7 @@ class ADF(Method):
         self, program: Program, data: Any, beliefs: Beliefs, forget: float = 0.0
     ) -> Iterator[dict[str, float]]:
         """Each batch's error before it is taken in, in the user's units, and the stream's entries after."""
-        stream, scale = beliefs._state.stream, data._units.common_scale
+        stream, scale = beliefs._state.stream, program._value_scale(data)
         assert stream is not None
         order, sizes = torch.arange(len(data)), self._sizes(program, data, stream.entries)
         if stream.filters or any(belief.over_time for belief in beliefs._state.beliefs.values()):
@@ -95,9 +95,10 @@ class ADF(Method):
             poutine.adf(program.model, beliefs, inner=self.inner, forget=forget)(
                 data._take(positions)._for_sweeps()
             )
-            sums, count, forget = beliefs.diagnostics, len(positions), 0.0
+            sums, forget = beliefs.diagnostics, 0.0
+            count = sums["weight"]
             figures = {
-                "size": float(count),
+                "size": float(len(positions)),
                 "entries": float(stream.entries),
                 "nll": math.log(scale) - sums["log_predictive"] / count,
             }

@@ -23,7 +23,9 @@ def best_method(reader: ModelReader) -> Method:
         graph = Graph(reader, IndexCache())
     except UnsupportedError:
         return SVI()
-    outliers = graph.is_gaussian and any(_has_outliers(link.likelihood.y) for link in graph.observed)
+    outliers = graph.is_gaussian and any(
+        _has_outliers(link.likelihood.y, link.likelihood.weights) for link in graph.observed
+    )
     better = outliers or graph.is_yes_no or _is_a_sparse_product(graph)
     return EP() if better and 2 * memory_needed(graph) < memory_held(graph) else CMM()
 
@@ -36,7 +38,9 @@ def _is_a_sparse_product(graph: Graph) -> bool:
     return plain and rows and settings.SMALL_TABLE < graph.entries < settings.EP_ENTRIES and graph.is_sparse
 
 
-def _has_outliers(values: Tensor) -> bool:
+def _has_outliers(values: Tensor, weights: Tensor | None) -> bool:
     """Whether a few values are so far out that `cmm` would bend the factors to them."""
-    mean, variance = shards.moments(values)
-    return shards.moments((values - mean).square_())[1] > (settings.OUTLIER_KURTOSIS - 1) * variance**2
+    mean, variance = shards.moments(values, weights)
+    return (
+        shards.moments((values - mean).square_(), weights)[1] > (settings.OUTLIER_KURTOSIS - 1) * variance**2
+    )

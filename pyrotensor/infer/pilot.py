@@ -51,7 +51,10 @@ class Pilot:
         }
         return Pilot(self.program, self.data, self.seed, start)
 
-    def mean_squared_residual(self) -> Tensor:
+    def residuals(self) -> Tensor:
         link = self.graph.observed[0]
-        f = link.linear.predictor(self.last)
-        return ((link.likelihood.y - f.mean()).square() + f.variance()).mean()
+        return link.likelihood.y - link.linear.predictor(self.last).mean()
+
+    def mean_squared_residual(self) -> Tensor:
+        variance = self.graph.observed[0].linear.predictor(self.last).variance()
+        return (self.residuals().square() + variance).mean()

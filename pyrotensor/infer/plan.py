@@ -36,7 +36,7 @@ SHORT = Gibbs(warmup=30, draws=130)
 
 
 class Plan(NamedTuple):
-    """`data` has each entry's weight, and `start` the first beliefs, if the method is not to find its own."""
+    """`data` has each entry's discount, and `start` the first beliefs, unless the method finds its own."""
 
     method: Method
     data: Observations
@@ -67,7 +67,7 @@ def plans(
     count = int(cells.max()) + 1
     scarce, repeats = (
         not is_rich(reader.latent, count),
-        program.likelihood._learns_scale and count < len(data),
+        program.likelihood._standardises and program.likelihood._learns_scale and count < len(data),
     )
     if count > settings.SMALL_TABLE or not (scarce or repeats):
         return Plan(method, data, {}), None
@@ -117,7 +117,7 @@ def _is_a_product(reader: ModelReader) -> bool:
 
 
 def _discounted(data: Observations, cells: Tensor, pilot: Pilot) -> Observations:
-    """Each entry's weight is one over its cell's design effect, 1 + (n - 1) rho.
+    """Each entry's discount is one over its cell's design effect, 1 + (n - 1) rho.
 
     The correlation rho is the share of the residual variance that the `pilot`, a fit to the cells' means,
     leaves between the cells, beyond what the scatter within them explains.
@@ -127,7 +127,7 @@ def _discounted(data: Observations, cells: Tensor, pilot: Pilot) -> Observations
     within = scatter.square().sum() / (len(data) - len(counts))
     between = (pilot.mean_squared_residual() - within * counts.reciprocal().mean()).clamp(min=0)
     rho = (between / (between + within)).nan_to_num(0.0)
-    return replace(data, _weights=1 / (1 + (counts[cells] - 1) * rho))
+    return replace(data, _discounts=1 / (1 + (counts[cells] - 1) * rho))
 
 
 def _is_quick_to_sample(reader: ModelReader) -> bool:

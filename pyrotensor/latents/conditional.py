@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 from typing import Any
@@ -12,6 +12,8 @@ from torch import Tensor
 
 from pyrotensor.latents.base import Dependence
 from pyrotensor.ops import shards
+from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.metropolis import metropolis, toward_gaussian
 from pyrotensor.ops.random import Random
 from pyrotensor.ops.slices import WIDTH, slice_step
 
@@ -30,7 +32,7 @@ class Conditional:
     def __call__(self, free: Tensor, shape: Sequence[int] = ()) -> Tensor:
         """Summed to `shape`."""
         total = free.new_zeros(shape)
-        for terms, sharded in self._parts():
+        for terms, sharded, _ in self._parts():
             summed = sum((term.sum_to_size(shape) for term in terms(free)), torch.zeros_like(total))
             total = total + (shards.total(summed)[0] if sharded else summed)
         return total
@@ -44,7 +46,7 @@ class Conditional:
         free, count = free.detach().requires_grad_(), free.numel()
         probes = torch.eye(count).to(free).reshape(count, *free.shape) if jointly else torch.ones_like(free)
         parts = []
-        for terms, sharded in self._parts():
+        for terms, sharded, _ in self._parts():
             value, slope, curvature = free.new_zeros(()), torch.zeros_like(free), torch.zeros_like(probes)
             with torch.enable_grad(), warnings.catch_warnings(action="ignore"):  # vmap may loop, and say so
                 for term in map(torch.sum, terms(free)):
@@ -61,6 +63,8 @@ class Conditional:
 
     def draw(self, free: Tensor, spread: Tensor, random: Random) -> Tensor:
         """A step of slice sampling for each number, which is taken for all at once if they never meet."""
+        if any(child.rough for child in self.children):
+            return self._metropolis(free, spread, random)
         if free.numel() > 1 and self._is_separable(free):
             return free + slice_step(
                 lambda moves: self(free + moves[0], free.shape)[None], WIDTH * spread, random, 1
@@ -74,9 +78,28 @@ class Conditional:
             free = free + unit * slice_step(along_unit, width, random, 1)
         return free
 
+    def roughly(self) -> "Conditional":
+        children = [Dependence(child.rough or child.terms, child.sharded) for child in self.children]
+        return replace(self, children=children)
+
+    def _metropolis(self, free: Tensor, spread: Tensor, random: Random) -> Tensor:
+        """One step for all the numbers, which Newton's method proposes from the rough terms."""
+        rough, least = self.roughly(), spread.flatten() ** -2
+
+        def near(rows: Tensor) -> tuple[Tensor, Message]:
+            _, slope, curvature = rough.derivatives(rows.reshape(free.shape), jointly=True)
+            values, vectors = torch.linalg.eigh(curvature.reshape(len(least), -1).nan_to_num(0.0))
+            precision = vectors * values.abs() @ vectors.T + least.diag()
+            shift = rows @ precision + slope.flatten().nan_to_num(0.0)
+            return self(rows.reshape(free.shape))[None], Message(precision[None], shift)
+
+        return metropolis(
+            free.reshape(1, -1), near, toward_gaussian(free.reshape(1, -1), random), random
+        ).reshape(free.shape)
+
     def _is_separable(self, free: Tensor) -> bool:
         """Whether each number has terms of its own, which no other number changes."""
-        shapes = [term.shape for terms, _ in self._parts() for term in terms(free)]
+        shapes = [term.shape for terms, *_ in self._parts() for term in terms(free)]
         if not all(_sums_to(shape, free.shape) for shape in shapes):
             return False
         before, generator = self(free, free.shape), torch.Generator().manual_seed(0)

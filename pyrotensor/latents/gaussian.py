@@ -14,14 +14,13 @@ from pyrotensor.latents.gaussian_precision import GaussianPrecision, take_rows
 from pyrotensor.ops.gaussian import (
     Message,
     block_diagonal,
-    cholesky,
     diagonal_blocks,
-    invert,
     log_det,
     matvec,
 )
+from pyrotensor.ops.metropolis import metropolis, near_entries, toward_gaussian
 from pyrotensor.ops.random import Random
-from pyrotensor.ops.slices import Entries, slice_rows
+from pyrotensor.ops.slices import Entries
 from pyrotensor.tracing.reader import Site
 from pyrotensor.tracing.record import ancestors, replay, sites_of, unbroadcast
 
@@ -68,9 +67,9 @@ class GaussianBlocks(RealBlocks):
     ) -> Belief:
         gaussian = self.message(beliefs) if evidence is None else self.message(beliefs) + evidence
         if entries:
-            root = cholesky(invert(sum((some.curvature() for some in entries), gaussian.precision)))
-            rows = slice_rows(
-                beliefs[self.name].mean.reshape(-1, self.d), root, gaussian, None, entries, random
+            rows = beliefs[self.name].mean.reshape(-1, self.d)
+            rows = metropolis(
+                rows, near_entries(rows, gaussian, entries), toward_gaussian(rows, random), random
             )
         else:
             rows = gaussian.draw(random.normal(gaussian.shift))

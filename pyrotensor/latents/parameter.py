@@ -102,6 +102,13 @@ class Parameters(Shared):
         self.before: Belief | None = None  # in a stream, what stands in the prior's place
 
     def prior(self, beliefs: Known) -> Belief:
+        return self._prior(beliefs) if self.parents else self._fixed_prior
+
+    @cached_property
+    def _fixed_prior(self) -> Belief:
+        return self._prior({})
+
+    def _prior(self, beliefs: Known) -> Belief:
         if self.is_real and self.site.base.event_shape:
             return prior_moments(self.site, beliefs)
         fn = self.site.at(typical_values(beliefs, self.parents))
@@ -135,7 +142,7 @@ class Parameters(Shared):
 
     def update(self, beliefs: Known, children: Sequence[Child]) -> Belief:
         """Newton's method, in units of the prior's spread. No step is longer, and no belief wider."""
-        density, spread = self._conditional(beliefs, children), self._free(self.prior(beliefs))[1]
+        density, spread = self._conditional(beliefs, children).roughly(), self._free(self.prior(beliefs))[1]
         (free, width), jointly = self._free(beliefs[self.name]), spread.numel() <= JOINTLY
         if jointly and free.dim() == 1 and len(free) > 1:  # numbers that start equal, as cut points may
             free = max(free, free + width * torch.linspace(-1, 1, len(free)).to(free), key=density)

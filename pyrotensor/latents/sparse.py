@@ -1,6 +1,6 @@
 """Rows under a spike-and-slab prior, in which each number may be exactly 0."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, Self, cast
@@ -18,6 +18,11 @@ from pyrotensor.latents.belief import Belief, Known
 from pyrotensor.latents.gaussian_belief import GaussianBelief
 from pyrotensor.latents.gaussian_precision import take_rows
 from pyrotensor.latents.prior_sites import SiteBlocks
+from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.metropolis import metropolis, near_entries
+from pyrotensor.ops.random import Random
+from pyrotensor.ops.sites import dot
+from pyrotensor.ops.slices import Entries
 from pyrotensor.tracing.reader import Site
 from pyrotensor.tracing.record import unbroadcast
 
@@ -48,8 +53,8 @@ class SparseBlocks(SiteBlocks):
     """The distribution's method `tilted` gives its product with a cavity in closed form."""
 
     believes = SparseBelief
-    selects = True
-    lacks = MappingProxyType(dict.fromkeys(["conditional", "gradient"], "its prior has a point mass"))
+    selects, turns = True, False
+    lacks = MappingProxyType({"gradient": "its prior has a point mass"})
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
@@ -88,6 +93,54 @@ class SparseBlocks(SiteBlocks):
             covariance=gaussian.covariance,
             probability=torch.full_like(gaussian.mean, 0.99),
         )
+
+    def draw_given(
+        self, evidence: Message | None, entries: Sequence[Entries], beliefs: Known, random: Random
+    ) -> Belief:
+        """Each number in turn, given the others. With `entries`, that is a proposal."""
+        rows = beliefs[self.name].mean.reshape(-1, self.d)
+        evidence = evidence or self._as_message(torch.zeros_like(rows), torch.zeros_like(rows))
+        columns = range(self.d)[:: 1 if random.uniform(rows[0, 0]) < 0.5 else -1]
+
+        def propose(gaussian: Message, start: Tensor, end: Tensor | None = None) -> tuple[Tensor, Tensor]:
+            return self._scan(gaussian, start, end, columns if end is None else columns[::-1], random)
+
+        def near(at: Tensor) -> tuple[Tensor, Message]:
+            height, gaussian = near_entries(rows, evidence, entries)(at)
+            return height + self.fn.log_prob(at.reshape(self.shape)).reshape(at.shape).sum(1), gaussian
+
+        drawn = metropolis(rows, near, propose, random) if entries else propose(evidence, rows)[0]
+        return beliefs[self.name].drawn(drawn.reshape(self.shape))
+
+    def summary(self, draws: Tensor, beliefs: Known) -> Belief:
+        gaussian = GaussianBelief.of_draws(draws, self.site)
+        belief = cast(SparseBelief, self.matching(gaussian, beliefs))
+        return replace(belief, probability=(draws != 0).to(draws).mean(0))
+
+    def _scan(
+        self, gaussian: Message, start: Tensor, end: Tensor | None, columns: range, random: Random
+    ) -> tuple[Tensor, Tensor]:
+        """The rows after one pass, which leads to `end` if that is given, and its log probability."""
+        rows, log_prob = start.clone(), torch.zeros_like(start[:, 0])
+        tensors = [tensor.expand(self.shape).reshape(start.shape) for tensor in tensors_of(self.fn)]
+        for k in columns:
+            fn, precision = (
+                with_tensors(self.fn, (tensor[:, k] for tensor in tensors)),
+                gaussian.precision[:, k, k],
+            )
+            shift = gaussian.shift[:, k] - dot(gaussian.precision[:, k], rows) + precision * rows[:, k]
+            log_evidence, mean, variance, on = fn.tilted(precision, shift)
+            if end is None:
+                slab = mean / on + (variance / on - (1 - on) * (mean / on) ** 2).clamp(
+                    min=0
+                ).sqrt() * random.normal(on)
+                rows[:, k] = torch.where(random.uniform(on) < on, slab, 0.0)
+            else:
+                rows[:, k] = end[:, k]
+            log_prob += (
+                fn.log_prob(rows[:, k]) + rows[:, k] * (shift - precision * rows[:, k] / 2) - log_evidence
+            )
+        return rows, log_prob
 
     def take(self, rows: Tensor) -> Self:
         taken = super().take(rows)

@@ -1,10 +1,31 @@
 """Likelihoods: the distribution of a value, given its predictor."""
 
 from pyrotensor.likelihoods.base import Likelihood
+from pyrotensor.likelihoods.binomial import Binomial
+from pyrotensor.likelihoods.censored import Censored
 from pyrotensor.likelihoods.gaussian import Gaussian
+from pyrotensor.likelihoods.hurdle import Hurdle
+from pyrotensor.likelihoods.log_normal import LogNormal
+from pyrotensor.likelihoods.logistic import Logistic
 from pyrotensor.likelihoods.negative_binomial import NegativeBinomial
+from pyrotensor.likelihoods.ordinal import Ordinal
 from pyrotensor.likelihoods.poisson import Poisson
 from pyrotensor.likelihoods.probit import Probit
 from pyrotensor.likelihoods.student_t import StudentT
+from pyrotensor.likelihoods.zero_inflated import ZeroInflated
 
-__all__ = ["Gaussian", "Likelihood", "NegativeBinomial", "Poisson", "Probit", "StudentT"]
+__all__ = [
+    "Binomial",
+    "Censored",
+    "Gaussian",
+    "Hurdle",
+    "Likelihood",
+    "LogNormal",
+    "Logistic",
+    "NegativeBinomial",
+    "Ordinal",
+    "Poisson",
+    "Probit",
+    "StudentT",
+    "ZeroInflated",
+]

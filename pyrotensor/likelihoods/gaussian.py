@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 import pyro.distributions as dist
@@ -13,13 +13,17 @@ from pyrotensor.data import Observations
 from pyrotensor.errors import unknown
 from pyrotensor.latents.belief import Known
 from pyrotensor.latents.precision import PrecisionBelief
-from pyrotensor.likelihoods.base import Likelihood
+from pyrotensor.likelihoods.base import PART, Likelihood, require_part
 from pyrotensor.likelihoods.predictive import Predictive
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.ops import shards
 from pyrotensor.priors.gamma import Gamma, given_or_sampled, require_gamma_or_number
 
 NOISE = "noise_precision"
+LEAST_STD, MAX_LOG_STD = (
+    1e-3,
+    50.0,
+)  # of a learned noise. Equal values would make it 0, and a vague one endless
 
 
 @dataclass(frozen=True)
@@ -27,23 +31,35 @@ class Gaussian(Likelihood):
     """y ~ N(f, 1 / precision), on standardised values. `precision` is a Gamma prior, or a known number.
 
     `by` a mode gives each of its labels its own offset, scale and noise, for values in mixed units.
+    `noise` is a decomposition of the log of the noise's std, which then takes the place of a Gamma prior.
     """
 
-    _standardises = True
+    _has_units = _standardises = True
     precision: Gamma | float = Gamma(1.0, 0.01)
     by: Hashable | None = None
+    noise: Any = field(default=None, metadata=PART)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_gamma_or_number("precision", self.precision)
+        require_part("noise", self.noise)
 
-    def distribution(self, predictor: Tensor) -> Any:
-        return dist.Normal(predictor, given_or_sampled(NOISE, self.precision, predictor).rsqrt())
+    def distribution(self, predictor: Tensor, noise: Tensor | None = None) -> Any:
+        if noise is None:
+            return dist.Normal(predictor, given_or_sampled(NOISE, self.precision, predictor).rsqrt())
+        known = 1.0 if isinstance(self.precision, Gamma) else self.precision
+        return dist.Normal(
+            predictor, ((2 * noise.clamp(max=MAX_LOG_STD)).exp() / known + LEAST_STD**2).sqrt()
+        )
+
+    @property
+    def _noise_by(self) -> Hashable | None:
+        return self.by
 
     def _distribution(self, predictors: Sequence[Tensor], data: Observations) -> Any:
         if self.by is not None and self.by not in data.modes:
             raise unknown("mode", self.by, data.modes)
-        if self.by is None or not isinstance(self.precision, Gamma):
+        if self.by is None or self.noise is not None or not isinstance(self.precision, Gamma):
             return super()._distribution(predictors, data)
         each = self.precision.sample(NOISE, (data.size[self.by],), data).rsqrt()[..., data.index[self.by]]
         return dist.Normal(predictors[0], each.squeeze(-2) if each.dim() > 1 else each)
@@ -59,18 +75,21 @@ class Gaussian(Likelihood):
     def _predictive(
         self, mean: Tensor, variance: Tensor, beliefs: Known, data: Observations, others: Sequence[Any] = ()
     ) -> Predictive:
-        if type(self).distribution is not Gaussian.distribution:
+        if type(self).distribution is not Gaussian.distribution or self.noise is not None:
             return super()._predictive(mean, variance, beliefs, data, others)
-        if not isinstance(self.precision, Gamma):
-            return _Normal(mean, variance, 1 / self.precision)
-        noise = cast(PrecisionBelief, beliefs[NOISE])
-        # E[1 / precision], which exists from a shape of 1 up.
-        spread = noise.rate / torch.maximum(noise.shape - 1, noise.shape / 3)
-        return _Normal(mean, variance, spread if self.by is None else spread[data.index[self.by]])
+        if isinstance(self.precision, Gamma):
+            noise = cast(PrecisionBelief, beliefs[NOISE])
+            # E[1 / precision], which exists from a shape of 1 up.
+            spread = noise.rate / torch.maximum(noise.shape - 1, noise.shape / 3)
+            spread = spread if self.by is None else spread[data.index[self.by]]
+        else:
+            spread = mean.new_tensor(1 / self.precision)
+        narrowing = data._units.narrowing(data)
+        return _Normal(mean, variance, spread if narrowing is None else spread / narrowing)
 
 
 class _Normal:
-    def __init__(self, mean: Tensor, mean_variance: Tensor, noise: Tensor | float) -> None:
+    def __init__(self, mean: Tensor, mean_variance: Tensor, noise: Tensor) -> None:
         self.mean, self.mean_variance, self.variance = mean, mean_variance, mean_variance + noise
         self.normal = dist.Normal(mean, self.variance.sqrt())
 

@@ -13,7 +13,10 @@ from pyrotensor.priors.gamma import Gamma, given_or_sampled, require_gamma_or_nu
 
 @dataclass(frozen=True)
 class NegativeBinomial(Likelihood):
-    """y has the mean m = exp(f), and the variance m + m^2 / `concentration`: a Gamma prior, or a number."""
+    """y has the mean m = exposure x exp(f), and the variance m + m^2 / `concentration`.
+
+    That is a Gamma prior, or a number.
+    """
 
     concentration: Gamma | float = Gamma(1.0, 0.1)
 
@@ -21,7 +24,8 @@ class NegativeBinomial(Likelihood):
         super().__post_init__()
         require_gamma_or_number("concentration", self.concentration)
 
-    def distribution(self, predictor: Tensor) -> Any:
+    def distribution(self, predictor: Tensor, exposure: Tensor | None = None) -> Any:
         concentration = given_or_sampled("noise_concentration", self.concentration, predictor)
         logits = predictor.clamp(max=MAX_LOG_MEAN) - concentration.log()
+        logits = logits if exposure is None else logits + exposure.clamp(min=1e-300).log()
         return cumulative.NegativeBinomial(concentration, logits=logits)

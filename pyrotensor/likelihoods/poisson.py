@@ -13,7 +13,7 @@ MAX_LOG_MEAN = 50.0  # keeps a vague predictor's rates finite
 
 @dataclass(frozen=True)
 class Poisson(Likelihood):
-    """y ~ Poisson(exp(f))."""
+    """y ~ Poisson(exposure x exp(f))."""
 
-    def distribution(self, predictor: Tensor) -> Any:
-        return cumulative.Poisson(predictor.clamp(max=MAX_LOG_MEAN).exp())
+    def distribution(self, predictor: Tensor, exposure: Tensor | float = 1.0) -> Any:
+        return cumulative.Poisson(predictor.clamp(max=MAX_LOG_MEAN).exp() * exposure)

@@ -30,6 +30,35 @@ class Predictive(Protocol):
     def log_prob(self, value: Tensor) -> Tensor: ...
 
 
+def levels_in(support: Any) -> Sequence[float] | None:
+    """The values of a discrete support, where they have an end."""
+    if support is torch.distributions.constraints.boolean:
+        return range(2)
+    if hasattr(support, "levels"):
+        return support.levels.tolist()
+    low, high = _bounds(support)
+    return (
+        range(int(low.min()), int(high.max()) + 1)
+        if support.is_discrete and (high - low).isfinite().all()
+        else None
+    )
+
+
+def _bounds(support: Any) -> tuple[Tensor, Tensor]:
+    low, high = getattr(support, "lower_bound", -math.inf), getattr(support, "upper_bound", math.inf)
+    return torch.as_tensor(low, dtype=torch.float64), torch.as_tensor(high, dtype=torch.float64)
+
+
+def _where_inside(fn: Any, function: Callable[[Tensor], Tensor], value: Tensor, outside: Any) -> Tensor:
+    """`function` is not asked about a value outside the support of `fn`."""
+    if (inside := fn.support.check(value)).all():
+        return function(value)
+    low, high = (bound.to(value) for bound in _bounds(fn.support))
+    within = (low + 1).nan_to_num(neginf=0.0).minimum(torch.where(low.isfinite(), (low + high) / 2, high - 1))
+    safe = within.floor() if fn.support.is_discrete else within
+    return torch.where(inside, function(torch.where(inside, value, safe)), outside)
+
+
 class Mixture:
     """The average of `parts`, a distribution with the batch shape (parts, rows), under `weights`."""
 
@@ -41,22 +70,29 @@ class Mixture:
         self.variance = self.mean_variance + weights @ variances
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return (self.parts.log_prob(value) + self.weights.log()[:, None]).logsumexp(0)
+        return (
+            _where_inside(self.parts, self.parts.log_prob, value, -math.inf) + self.weights.log()[:, None]
+        ).logsumexp(0)
 
     def quantile(self, probability: float) -> Tensor:
         """The least value whose cumulative probability reaches `probability`."""
         support = self.parts.support
         if support is torch.distributions.constraints.boolean:
             return (1 - self.mean < probability).to(self.mean)
+        if hasattr(support, "levels"):
+            short = [self._cdf(level.expand_as(self.mean)) < probability for level in support.levels[:-1]]
+            return support.levels[torch.stack(short).sum(0)]
         # Cantelli's inequality brackets the quantile. A tail too heavy for a variance gets a wide guess.
         centre, std = self.mean.nan_to_num(0.0), self.variance.sqrt().nan_to_num(1e9, posinf=1e9)
         low = centre - std * math.sqrt((1 - probability) / probability)
         high = centre + std * math.sqrt(probability / (1 - probability))
+        least, most = (bound.to(low).expand_as(self.means) for bound in _bounds(support))
+        low, high = low.maximum(least.amin(0)), high.minimum(most.amax(0))
         z = NormalDist().inv_cdf(probability)
         try:
             if support.is_discrete:
                 return self._near(z)._bisect(probability, (low.ceil() - 1).clamp(min=-1), high.ceil())
-            return self._near(z)._newton(probability, low, high, (centre + z * std).clamp(low, high))
+            return self._near(z)._newton(probability, low, high, centre + z * std)
         except NotImplementedError:
             levels = self._levels(high)
             return (
@@ -80,9 +116,14 @@ class Mixture:
 
     def _newton(self, probability: float, low: Tensor, high: Tensor, value: Tensor) -> Tensor:
         """A step that would leave the bracket, or not halve the last, goes to the bracket's middle."""
-        last = high - low
+        last, value = high - low, torch.where((low < value) & (value < high), value, (low + high) / 2)
+        at_atom = torch.zeros_like(value, dtype=torch.bool)
+        for atom in (atom.to(value).expand_as(value) for atom in getattr(self.parts, "atoms", ())):
+            excess = self._cdf(atom) - probability
+            holds = (excess >= 0) & (excess < self._density(atom))
+            value, at_atom = torch.where(holds, atom, value), at_atom | holds
         for _ in range(ROUNDS):
-            excess = self._cdf(value) - probability
+            excess = (self._cdf(value) - probability).masked_fill(at_atom, 0.0)
             if (found := excess.abs() < TOLERANCE * min(probability, 1 - probability)).all():
                 break
             low, high = torch.where(excess < 0, value, low), torch.where(excess < 0, high, value)
@@ -93,14 +134,7 @@ class Mixture:
         return value
 
     def _cdf(self, value: Tensor) -> Tensor:
-        return self.weights @ self._inside(self.parts.cdf, value, outside=(value > self.mean).to(value))
-
-    def _inside(self, function: Callable[[Tensor], Tensor], value: Tensor, outside: Any) -> Tensor:
-        inside = self.parts.support.check(value)
-        if inside.all():
-            return function(value)
-        safe = self.mean.round() if self.parts.support.is_discrete else self.mean
-        return torch.where(inside, function(torch.where(inside, value, safe)), outside)
+        return self.weights @ _where_inside(self.parts, self.parts.cdf, value, (value > self.mean).to(value))
 
     def _levels(self, high: Tensor) -> range | None:
         """The whole numbers up to `high` that a value can be, where those are few."""
@@ -132,10 +166,7 @@ class Mixture:
             torch.maximum(30 * (high - centre).abs() / width, torch.full_like(width, 30.0)).clamp(max=1e6)
         )
         edges = centre + width * torch.sinh(torch.linspace(-1, 1, GRID + 1).to(centre)[:, None] * reach)
-        low, top = (
-            torch.as_tensor(getattr(self.parts.support, name, end)).to(edges).expand_as(self.means)
-            for name, end in (("lower_bound", -math.inf), ("upper_bound", math.inf))
-        )
+        low, top = (bound.to(edges).expand_as(self.means) for bound in _bounds(self.parts.support))
         edges = edges.clamp(low.amin(0), top.amax(0) + discrete)
         if discrete:  # a cell holds the whole numbers from its left edge to before its right one
             edges = edges.ceil()
@@ -143,15 +174,26 @@ class Mixture:
         mass = torch.stack([self._density(point) for point in points]).nan_to_num(posinf=0.0) * edges.diff(
             dim=0
         )
+        for atom in getattr(self.parts, "atoms", ()):  # a cell of no width, which holds the atom's mass
+            at = atom.to(centre).expand_as(centre).clamp(edges[0], edges[-1])
+            weight = self._density(atom.to(centre).expand_as(centre))
+            edges, mass = _with_atom(edges, mass * (1 - weight) / mass.sum(0), at, weight)
         total = mass.cumsum(0)
         target = probability * total[-1:]
-        cell = (total < target).sum(0, keepdim=True).clamp(max=GRID - 1)
+        cell = (total < target).sum(0, keepdim=True).clamp(max=len(mass) - 1)
         within = 1 - (total.gather(0, cell) - target) / mass.gather(0, cell)
         value = edges.gather(0, cell).lerp(edges.gather(0, cell + 1), within)[0]
         return value.ceil() - 1 if discrete else value
 
     def _density(self, value: Tensor) -> Tensor:
-        return self.weights @ self._inside(self.parts.log_prob, value, outside=-math.inf).exp()
+        return self.weights @ _where_inside(self.parts, self.parts.log_prob, value, -math.inf).exp()
+
+
+def _with_atom(edges: Tensor, mass: Tensor, at: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The cells, with the one that holds `at` split around a cell of no width."""
+    below = ((at - edges[:-1]) / edges.diff(dim=0)).nan_to_num(0.0).clamp(0, 1)
+    edges = torch.cat([edges.minimum(at), edges.maximum(at)])
+    return edges, torch.cat([mass * below, weight[None], mass * (1 - below)])
 
 
 class OverPredictor(Mixture):
@@ -178,7 +220,7 @@ class OverPredictor(Mixture):
         def log_evidence(others: Sequence[Tensor]) -> Tensor:
             def log_density(f: Tensor) -> Tensor:
                 fn = self._given(f, *others)
-                return torch.where(fn.support.check(value), fn.log_prob(value), -math.inf)
+                return _where_inside(fn, fn.log_prob, value, -math.inf)
 
             return quadrature.tilt(
                 log_density, *self.predictor, evaluate=lambda _, f: log_density(f)

@@ -26,10 +26,10 @@ class Probit(Likelihood):
     ) -> Predictive:
         if type(self).distribution is not Probit.distribution:
             return super()._predictive(mean, variance, beliefs, data, others)
-        return _YesNo(mean, variance)
+        return YesNo(mean, variance)
 
 
-class _YesNo:
+class YesNo:
     """E[Phi(f)] = Phi(h) with h = m / sqrt(1 + s), and E[Phi(f)^2] = Phi(h) - 2 T(h, 1 / sqrt(1 + 2 s))."""
 
     def __init__(self, mean: Tensor, variance: Tensor) -> None:

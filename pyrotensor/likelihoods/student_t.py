@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
@@ -26,7 +27,8 @@ class StudentT(Likelihood):
     Each is a number or a Gamma prior. That of `df` is on its excess over 2.
     """
 
-    _standardises, _noise_size = True, "scale"
+    _has_units = _standardises = True
+    _noise_size = "scale"
     df: Gamma | float = Gamma(1.0, 0.5)
     precision: Gamma | float = Gamma(1.0, 0.01)
 
@@ -44,8 +46,11 @@ class StudentT(Likelihood):
     def _units(self, data: Observations, centre: bool) -> Units:
         """The median, and the std of a Gaussian with the same middle 80%, which outliers leave alone."""
         if StudentT not in data._derived:
-            values = shards.joined(data.values[:: shards.count(len(data)) // SORTED + 1]).sort().values
-            ranks = [round(share * (len(values) - 1)) for share in (0.1, 0.5, 0.9)]
+            step = shards.count(len(data)) // SORTED + 1
+            weights = torch.ones_like(data.values) if data._weights is None else data._weights
+            values, order = shards.joined(data.values[::step]).sort()
+            below = shards.joined(weights[::step])[order].cumsum(0)
+            ranks = torch.searchsorted(below, below[-1] * below.new_tensor([0.1, 0.5, 0.9]))
             data._derived[StudentT] = values[ranks].tolist()
         low, median, high = data._derived[StudentT]
         if high == low:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
+from pyrotensor.data.levels import Levels
 from pyrotensor.ops import shards
 from pyrotensor.ops.offsets import working_scale
 
@@ -18,12 +19,15 @@ class Units:
 
     Each label of the mode `by` has its own two numbers instead, in a row of `table`, unless it has had no
     entry: its row is then NaN, or missing. A third number is 1 while all of a label's values have been equal.
+    `levels` are those of ordered answers. `groups` is set where the values are means of groups: see `power`.
     """
 
     offset: float = 0.0
     scale: float = 1.0
     by: Hashable | None = None
     table: Tensor | None = None
+    levels: Levels | None = None
+    groups: tuple[float, float] | None = None
 
     def of(self, data: Observations) -> tuple[Any, Any]:
         """The offset and the scale: numbers, or one of each for every entry."""
@@ -31,6 +35,34 @@ class Units:
             return self.offset, self.scale
         rows = self._rows(data)[data.index[self.by]]
         return rows[:, 0].nan_to_num(self.offset), rows[:, 1].nan_to_num(self.scale)
+
+    def power(self, data: Observations) -> Tensor | None:
+        """That of each entry's likelihood. For a mean of w values, it is c w / (1 + (w - 1) rho).
+
+        `groups` holds c and the correlation rho between a group's values.
+        """
+        if self.groups is None:
+            return data._weights
+        size, (scale, rho) = data._weights, self.groups
+        return data.values.new_tensor(scale) if size is None else scale * size / (1 - rho + size * rho)
+
+    def discounted(self, data: Observations) -> Tensor | None:
+        """The `power`, where entries that share a cell count for less."""
+        power, discounts = self.power(data), data._discounts
+        return power if discounts is None else discounts if power is None else power * discounts
+
+    def narrowing(self, data: Observations) -> Tensor | None:
+        """The precision of each entry's noise, as a multiple of the likelihood's."""
+        if self.groups is None or (power := self.power(data)) is None:
+            return None
+        return torch.where(power > 0, power, self.groups[0])
+
+    def for_means(self) -> "Units":
+        """Such that a row of weight w is predicted as the mean of w values."""
+        return replace(self, groups=self.groups or (1.0, 0.0))
+
+    def moved_to(self, other: "Units") -> "Units":
+        return replace(self, offset=other.offset, scale=other.scale)
 
     @property
     def common_scale(self) -> float:
@@ -43,7 +75,7 @@ class Units:
             return self
         if (key := (Units, self.scale)) not in data._derived:
             indexes = [(data.index[mode], size) for mode, size in data.size.items()]
-            data._derived[key] = working_scale(data.values, self.scale, indexes)
+            data._derived[key] = working_scale(data.values, self.scale, indexes, data._weights)
         return replace(self, scale=data._derived[key])
 
     def extended(self, data: Observations) -> "Units":
@@ -57,6 +89,7 @@ class Units:
         known, index = self._rows(data), data.index[self.by]
 
         def by_label(values: Tensor) -> Tensor:
+            values = values if data._weights is None else values * data._weights
             return shards.total(known.new_zeros(len(known)).index_add_(0, index, values))[0]
 
         count = by_label(torch.ones_like(data.values))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import nullcontext
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import pyro
@@ -12,6 +12,7 @@ from torch import Tensor
 from pyrotensor import likelihoods, priors
 from pyrotensor.data import Observations
 from pyrotensor.data.folds import split_folds
+from pyrotensor.data.levels import are_words
 from pyrotensor.data.timing import binned, reads_times
 from pyrotensor.declarative import Declarative
 from pyrotensor.errors import DataError, require_count, unknown
@@ -82,7 +83,7 @@ class Decomposition(Declarative, abstract=True):
                 f"likelihood must be one such as pt.likelihoods.Probit(), not {self.likelihood!r}"
             )
         for name, part in self.likelihood._parts.items():
-            if part.likelihood != LIKELIHOOD:
+            if part is not None and part.likelihood != LIKELIHOOD:
                 raise DataError(
                     f"{name} must be a decomposition with a predictor, and no likelihood of its own"
                 )
@@ -102,9 +103,10 @@ class Decomposition(Declarative, abstract=True):
     def model(self, data: Observations, batch: Tensor | None = None) -> None:
         """The Pyro model. `batch` holds the positions of a minibatch, which is scaled to the whole."""
         rows = data if batch is None else data._batch(batch)
-        distribution = self.likelihood._distribution(self._predictors(rows), rows)
-        values = self.likelihood._encode(rows, self._units(data), distribution.support)
-        weighted = nullcontext() if rows._weights is None else pyro.poutine.scale(scale=rows._weights)
+        predictors, units = self._predictors(rows), self._units(data)
+        distribution = self.likelihood._distribution(predictors, rows._with(_units=units))
+        values, power = self.likelihood._encode(rows, units, distribution.support), units.discounted(rows)
+        weighted = nullcontext() if power is None else pyro.poutine.scale(scale=power)
         with pyro.plate("data", len(data), subsample=batch, device=data.values.device), weighted:
             pyro.sample("y", distribution, obs=values)
 
@@ -118,12 +120,18 @@ class Decomposition(Declarative, abstract=True):
             raise DataError(
                 f"data must be Observations, as from pt.Observations.from_frame, not {type(data).__name__}"
             )
-        return data
+        return self.likelihood._prepared(data)
+
+    @property
+    def _parts(self) -> dict[str, "Decomposition"]:
+        """Those of the likelihood's further predictors. One that it leaves open is like this one."""
+        parts = self.likelihood._parts.items()
+        return {name: replace(self, likelihood=LIKELIHOOD) if part is None else part for name, part in parts}
 
     def _predictors(self, data: Observations) -> list[Tensor]:
         """Its own, and then the likelihood's further ones, whose sites are named `<field>/<site>`."""
         predictors = [self._biased_predictor(data)]
-        for name, part in self.likelihood._parts.items():
+        for name, part in self._parts.items():
             with Prefixed(part_prefix(name)):
                 predictors.append(part._biased_predictor(data))
         return predictors
@@ -148,7 +156,8 @@ class Decomposition(Declarative, abstract=True):
 
     def _covering(self, train: Any, test: Any) -> "Decomposition":
         """This model, such that its fit to `train` can score `test`."""
-        return self
+        likelihood = self.likelihood._covering(train, test)
+        return self if likelihood is self.likelihood else replace(self, likelihood=likelihood)
 
     def _biased_predictor(self, data: Observations) -> Tensor:
         rows = data if self.time_bins is None else binned(data, self.time_bins)
@@ -179,17 +188,28 @@ class Decomposition(Declarative, abstract=True):
 
     def _modes_of(self, site: str, data: Observations) -> tuple[Hashable, ...]:
         """The modes whose labels a site's rows, or its trajectories, belong to."""
-        for name, part in self.likelihood._parts.items():
+        for name, part in self._parts.items():
             if site.startswith(part_prefix(name)):
                 return part._modes_of(site.removeprefix(part_prefix(name)), data)
-        mode = getattr(self.likelihood, "by", None) if site == NOISE else mode_of(site, data)
+        mode = self.likelihood._noise_by if site == NOISE else mode_of(site, data)
         return data.modes if site == SERIES else () if mode is None else (mode,)
 
     def _units(self, data: Observations) -> Units:
         if data._units is not None:
             return data._units
-        units = self.likelihood._units(data, centre=self.bias is not False)
-        return units.within_offsets(data) if self.bias is True and self.likelihood._learns_scale else units
+        measured = self.likelihood._measured(data)
+        units = self.likelihood._units(measured, centre=self._has_offset)
+        if self.bias is True and self.likelihood._learns_scale:
+            units = units.within_offsets(measured)
+        return replace(units, levels=units.levels or data._levels) if are_words(data._levels) else units
+
+    def _value_scale(self, data: Observations) -> float:
+        """What puts an error of the observed site into the user's units."""
+        return self.likelihood._outer(self._units(data)).common_scale
+
+    @property
+    def _has_offset(self) -> bool:
+        return self.bias is not False
 
     def _arrange(self, factors: list[Moments], core: Moments | None) -> tuple[list[Moments], Moments | None]:
         """The factors and the core as people read them, with what the data cannot identify fixed.

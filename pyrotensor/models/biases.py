@@ -7,7 +7,6 @@ from torch import Tensor
 
 from pyrotensor import priors
 from pyrotensor.data import Observations
-from pyrotensor.likelihoods.units import Units
 from pyrotensor.models.base import Decomposition
 
 
@@ -31,5 +30,6 @@ class Mean(Decomposition):
     def predictor(self, data: Observations) -> Tensor:
         return self._offset(data)
 
-    def _units(self, data: Observations) -> Units:
-        return data._units or self.likelihood._units(data, centre=True)
+    @property
+    def _has_offset(self) -> bool:
+        return True

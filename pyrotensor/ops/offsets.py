@@ -13,21 +13,28 @@ PASSES = 30  # of backfitting, at most
 FINEST = 1e-3  # of the values' own scale. A sampler's draws are stored to seven digits
 
 
-def working_scale(values: Tensor, std: float, indexes: Sequence[tuple[Tensor, int]]) -> float:
+def working_scale(
+    values: Tensor, std: float, indexes: Sequence[tuple[Tensor, int]], weights: Tensor | None = None
+) -> float:
     """`std`, unless offsets explain so much that the interactions and the noise would be lost on that scale.
 
     Each of `indexes` is the entries' labels, and the number of labels.
     """
-    left, entries = (values - shards.moments(values)[0]) / std, shards.count(len(values))
-    counts = [shards.total(index.bincount(minlength=size).to(values))[0] for index, size in indexes]
+    left = (values - shards.moments(values, weights)[0]) / std
+    counts = [shards.total(index.bincount(weights, size).to(values))[0] for index, size in indexes]
+    entries = shards.count(len(values)) if weights is None else float(shards.total(weights.sum())[0])
+
+    def weighted() -> Tensor:
+        return left if weights is None else weights * left
+
     freedom, squares = entries - sum(int(count.count_nonzero()) for count in counts), math.inf
     if 2 * freedom < entries:  # then offsets would explain anything
         return std
     for _ in range(PASSES):
         for (index, size), count in zip(indexes, counts, strict=True):
-            (sums,) = shards.total(left.new_zeros(size).index_add_(0, index, left))
-            left -= (sums / count.clamp(min=1)).index_select(0, index)
-        last, squares = squares, float(shards.total(left @ left)[0])
+            (sums,) = shards.total(left.new_zeros(size).index_add_(0, index, weighted()))
+            left -= (sums / count.clamp(min=1e-300)).index_select(0, index)
+        last, squares = squares, float(shards.total(left @ weighted())[0])
         if squares >= 0.9 * last:
             break
     return std * min(max(settings.WIDEST_UNIT * math.sqrt(squares / freedom), FINEST), 1.0)

@@ -18,6 +18,7 @@ from pyrotensor.ops.sites import Tilt
 LogDensity = Callable[[Tensor], Tensor]
 AT_ONCE = 2**16  # values of f
 MOVES = 40  # of the nodes, at most
+STEP = 1e-3  # of a difference
 MIN_VARIANCE = 1e-8  # the formulas below divide by the variance
 
 
@@ -68,6 +69,14 @@ def expected_derivatives(
     std = variance.clamp(min=MIN_VARIANCE).sqrt()
     values = _evaluate(log_density, mean, std, nodes).clamp(min=-1e100)
     return weights @ values, (weights * nodes) @ values / std, (weights * (1 - nodes**2)) @ values / std**2
+
+
+def derivatives(log_density: LogDensity, f: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """g, g' and -g'' at f, by central differences."""
+    low, here, high = _evaluate(log_density, f, f.new_tensor(STEP), f.new_tensor([-1, 0, 1])).clamp(
+        min=-1e100
+    )
+    return here, (high - low) / (2 * STEP), (2 * here - low - high) / STEP**2
 
 
 def tilt(log_density: LogDensity, mean: Tensor, variance: Tensor, evaluate: Any = None) -> Tilt:

@@ -71,8 +71,12 @@ def first(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def moments(values: Tensor) -> tuple[float, float]:
+def moments(values: Tensor, weights: Tensor | None = None) -> tuple[float, float]:
     """The mean and the variance."""
-    sums, size = total(values.sum(), values.new_tensor(len(values)))
+
+    def summed(each: Tensor) -> Tensor:
+        return each.sum() if weights is None else each @ weights
+
+    sums, size = total(summed(values), values.new_tensor(len(values)) if weights is None else weights.sum())
     mean = sums / size
-    return float(mean), float(total((values - mean).square_().sum())[0] / size)
+    return float(mean), float(total(summed((values - mean).square_()))[0] / size)

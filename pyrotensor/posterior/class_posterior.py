@@ -37,11 +37,14 @@ class ClassPosterior(Posterior):
             rows = Observations.from_frame(rows, list(self._fitted.labels))
         data = read_rows(self._fitted, rows, with_values=True)
         data._require_counts()
-        total, events = (
-            float(self.log_prob(data).to_numpy() @ data.values.cpu().numpy()),
-            float(data.values.sum()),
-        )
+        counts = (data.values if data._weights is None else data.values * data._weights).cpu().numpy()
+        total, events = float(self.log_prob(data).to_numpy() @ counts), float(counts.sum())
         return {"log_likelihood": total, "nll": -total / events if events else float("nan")}
+
+    def probabilities(self, rows: Rows) -> pd.DataFrame:
+        raise DataError(
+            f"{self.model!r} predicts counts; `conditional` gives the probabilities of a mode's labels"
+        )
 
     def responsibilities(self, rows: Rows) -> pd.DataFrame:
         """Each class's probability, given each row's labels. A mode that the rows lack is summed out."""

@@ -72,7 +72,7 @@ def to_arviz(posterior: Any, rows: Observations | None, valued: bool, count: int
     with Isolated(seed, fitted.device):
         draws = _site_draws(fitted, count)
     labels = {str(mode): known for mode, known in fitted.labels.items()}
-    prefixes = ["", *map(part_prefix, fitted.model.likelihood._parts)]
+    prefixes = ["", *map(part_prefix, fitted.model._parts)]
     modes = {
         p + site(mode): str(mode)
         for p in prefixes

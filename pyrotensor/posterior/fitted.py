@@ -48,6 +48,8 @@ class Fitted:
     method: str
     sampled: Sampled | None
     check: Check = field(default_factory=Check)
+    weight: Hashable | None = None  # the names of those columns
+    exposure: Hashable | None = None
     recipe: Method | None = None  # the method with its options, which is not saved
 
     @classmethod
@@ -74,6 +76,8 @@ class Fitted:
             seen=(0.0, 0.0) if clock is None else (clock.start, clock.end),
             method=method._name,
             sampled=None,
+            weight=data._weight_name,
+            exposure=data._exposure_name,
             recipe=method,
         )
 
@@ -115,6 +119,10 @@ class Fitted:
             self.sampled, draws={n: x.to(device) for n, x in self.sampled.draws.items()}
         )
         return replace(self, beliefs=beliefs, sampled=sampled)
+
+    def units_with(self, data: Observations) -> Units:
+        """Its own, and those of the labels that are new in `data`."""
+        return self.units.extended(self.model.likelihood._measured(data))
 
     def mark_seen(self, data: Observations) -> None:
         for mode, empty in self.empty.items():

@@ -61,7 +61,7 @@ class _Frozen(Batch):
 def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
     """A copy that has learned the labels with no entry so far, by sweeps of `cmm` over `rows`."""
     data = relabel(rows, fitted.labels)._to(fitted.device)
-    data = replace(data, _units=fitted.units.extended(data))
+    data = replace(data, _units=fitted.units_with(data))
     fitted = fitted.copy()
     fitted.require_finished()
     with Isolated(0, fitted.device), torch.no_grad():

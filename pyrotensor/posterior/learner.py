@@ -59,7 +59,7 @@ class Learner:
             used, local = rows.index[mode].cpu().unique(return_inverse=True)
             index[mode] = torch.from_numpy(vocabulary.number(rows.labels[mode][used.numpy()]))[local]
         data = replace(rows, index=index, labels=self.labels)._to(self.device)
-        return replace(data, _units=self.last.units.extended(data))
+        return replace(data, _units=self.last.units_with(data))
 
     def _take_in(self, data: Observations, forget: float) -> list[dict[str, float]]:
         began, last, beliefs = time.perf_counter(), self.last, Beliefs()
@@ -68,7 +68,7 @@ class Learner:
         if last.opening is not None:
             kept = last.opening.before(data, last.clock)
             if _is_unsure_of_units(last) and last.opening.misled(last.units, own := last.model._units(kept)):
-                data, stream = replace(kept, _units=own), Stream(stream.seed)
+                data, stream = replace(kept, _units=last.units.moved_to(own)), Stream(stream.seed)
                 beliefs._state = State(stream=stream)
         with Isolated(0, self.device), stream.atomic():
             batches = last.options._batches(last.model, data, beliefs, forget)
@@ -110,7 +110,7 @@ def _warn(messages: list[str], depth: int = 0) -> None:
 
 
 def _is_unsure_of_units(fitted: Fitted) -> bool:
-    plain = fitted.model.likelihood._standardises and fitted.clock is None and fitted.units.by is None
+    plain = fitted.model.likelihood._has_units and fitted.clock is None and fitted.units.by is None
     return plain and fitted.opening is not None and not fitted.opening.shows_units
 
 

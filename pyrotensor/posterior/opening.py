@@ -28,6 +28,8 @@ class Opening:
     values: Tensor
     times: Tensor | None = None
     settled: int = 0
+    weights: Tensor | None = None
+    exposures: Tensor | None = None
 
     @classmethod
     def of(cls, data: Observations, timed: bool, settled: int) -> "Opening | None":
@@ -40,6 +42,7 @@ class Opening:
             data.values.cpu(),
             data.times.cpu() if timed and data.times is not None else None,
             settled,
+            *(None if amounts is None else amounts.cpu() for amounts in (data._weights, data._exposures)),
         )
 
     @property
@@ -53,11 +56,27 @@ class Opening:
             mode: torch.cat([column.to(values.device), data.index[mode]])
             for mode, column in zip(data.modes, self.index, strict=True)
         }
-        data = replace(data, index=index, values=values, _rows=pd.RangeIndex(len(values)), _units=None)
+        data = replace(
+            data,
+            index=index,
+            values=values,
+            _rows=pd.RangeIndex(len(values)),
+            _units=None,
+            _weights=self._joined(self.weights, data._weights, values),
+            _exposures=self._joined(self.exposures, data._exposures, values),
+        )
         if clock is None or self.times is None or data.times is None:
             return replace(data, times=None, _time_column=None, _clock=None)
         times = torch.cat([self.times.to(values), data.times])
         return replace(data, times=times, _time_column=clock.show(times.cpu()), _clock=clock)
+
+    def _joined(self, own: Tensor | None, later: Tensor | None, values: Tensor) -> Tensor | None:
+        """Amounts, which are 1 where they were not given."""
+        if own is None and later is None:
+            return None
+        joined, count = torch.ones_like(values), len(self.values)
+        joined[:count], joined[count:] = (1.0 if part is None else part for part in (own, later))
+        return joined
 
     def misled(self, used: Units, better: Units) -> bool:
         if _constant(self.values) and not math.isclose(used.scale, better.scale):

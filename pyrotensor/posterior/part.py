@@ -14,7 +14,7 @@ class Part:
     """`posterior[name]`: the decomposition in the likelihood's field `name`, on its predictor's scale."""
 
     def __init__(self, fitted: Fitted, name: str) -> None:
-        if name not in (parts := fitted.model.likelihood._parts):
+        if name not in (parts := fitted.model._parts):
             if not parts:
                 raise DataError(f"{fitted.model!r} has one predictor, and so no part {name!r}")
             raise unknown("part", name, parts)

@@ -48,12 +48,17 @@ class Posterior(Result):
 
         `mean` is the expected value, or the probability of a yes. `std`, and the central interval of
         `level` from `lower` to `upper`, describe a new observation. `mean_std` is the uncertainty of
-        the mean itself.
+        the mean itself. A row that holds a weight w is predicted as the mean of w observations.
         """
         data, level = read_rows(self._fitted, rows), check_level(level)
         if not len(data):
             return pd.DataFrame(np.empty((0, len(COLUMNS))), data._rows, COLUMNS)
-        return self._predictions(data).table(level)[0]
+        return self._of_means(data).table(level)[0]
+
+    @in_turn
+    def probabilities(self, rows: Rows) -> pd.DataFrame:
+        """A frame on the rows' index, with a column for each level: of an ordinal, a yes/no or few trials."""
+        return self._predictions(read_rows(self._fitted, rows)).probabilities()
 
     @in_turn
     def score(self, rows: Rows) -> dict[str, float]:
@@ -68,7 +73,7 @@ class Posterior(Result):
         data, draws = read_rows(self._fitted, rows), require_count("draws", draws)
         if not len(data):
             return np.empty((draws, 0))
-        return self._predictions(data).draws(draws, of == "observation", seed)
+        return self._of_means(data).draws(draws, of == "observation", seed)
 
     @overload
     def diagnostics(self, rows: None = None) -> pd.Series: ...
@@ -245,6 +250,13 @@ class Posterior(Result):
             first, last = fitted.clock.show(fitted.seen)
             modes += f", over {fitted.clock.name} from {first} to {last}"
         return f"{fitted.entries:,} entries of {fitted.value}, {modes}"
+
+    def _of_means(self, data: Observations) -> Any:
+        """Predictions for which a row of weight w is the mean of w values."""
+        if data._weights is None:
+            return self._predictions(data)
+        fitted = replace(self._fitted, units=self._fitted.units.for_means())
+        return type(self)(fitted, self._history)._predictions(data)
 
     def _predictions(self, data: Observations, warn: bool = True) -> Any:
         return (SampledPredictions if self._fitted.sampled else Predictions)(self._fitted, data, warn)

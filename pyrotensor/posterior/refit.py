@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import torch
 from pyrotensor.data import Observations
 from pyrotensor.data.replicates import cells_of
 from pyrotensor.infer.gibbs import Gibbs
+from pyrotensor.infer.groups import with_groups
 from pyrotensor.infer.method import METHODS, Method, run
 from pyrotensor.infer.pilot import SWEEPS
 from pyrotensor.infer.plan import SHORT, Plan, plans, rival
@@ -82,10 +84,12 @@ def afresh(last: Fitted, data: Observations, reader: ModelReader) -> Fitted:
     timed = last.clock is not None
     if any(belief.over_time for belief in last.beliefs.values()):  # bins and splines keep their first span
         data = replace(data, _clock=None)
+    data = with_groups(last.model, data, 0)
     plan, check = chosen(last.model, data, reader, timed, 0, samples=False)
     fitted = _fitted(last.model, plan, timed)
     check = check if check.cells else estimated(fitted, plan.data)
-    return replace(fitted, check=check, method=last.method, options=last.options)
+    names: dict[str, Any] = {"weight": last.weight, "exposure": last.exposure}
+    return replace(fitted, check=check, method=last.method, options=last.options, **names)
 
 
 def measured(fitted: Fitted, method: Method, data: Observations) -> Check:

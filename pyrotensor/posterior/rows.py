@@ -12,6 +12,7 @@ from torch import Tensor
 
 from pyrotensor.data import Observations, columns
 from pyrotensor.data.labels import as_index, locate
+from pyrotensor.data.levels import are_words, as_levels
 from pyrotensor.data.observations import from_columns
 from pyrotensor.errors import DataError
 from pyrotensor.posterior.fitted import Fitted
@@ -24,11 +25,11 @@ def read_rows(fitted: Fitted, rows: Rows, with_values: bool = False) -> Observat
     modes, clock = list(fitted.labels), fitted.clock
     time = clock and clock.name
     if not isinstance(rows, Observations):
-        if with_values:
-            rows = Observations.from_frame(rows, modes, fitted.value, time)
-        else:
-            columns.require_columns(rows, [*modes, time] if clock else modes)
-            rows = from_columns(rows, modes, np.zeros(len(rows)), fitted.value, time)
+        rows = _read_frame(fitted, rows, with_values)
+    if with_values:
+        rows = rows._in_levels(fitted.units.levels)
+        if fitted.exposure is not None and rows._exposures is None:
+            raise DataError(f"the fit has exposures, in column {fitted.exposure!r}, and these rows have none")
     for mode in modes:
         if mode not in rows.modes:
             raise DataError(f"the fit has the mode {mode!r}, and these rows have only {list(rows.modes)}")
@@ -38,6 +39,22 @@ def read_rows(fitted: Fitted, rows: Rows, with_values: bool = False) -> Observat
         clock.check(rows._time_column)
         rows = replace(rows, _time_column=pd.Index(rows._time_column, name=time))
     return replace(rows, modes=tuple(modes), _clock=clock)
+
+
+def _read_frame(fitted: Fitted, frame: pd.DataFrame, with_values: bool) -> Observations:
+    """With the fit's weight and exposure, where the frame has those columns."""
+    modes, time, levels = list(fitted.labels), fitted.clock and fitted.clock.name, fitted.units.levels
+    columns.require_columns(frame, [*modes, *([time] if fitted.clock else []), *[fitted.value] * with_values])
+    weight, exposure = (
+        name if name is not None and columns.present(frame, [name]) else None
+        for name in (fitted.weight, fitted.exposure)
+    )
+    if not with_values:
+        return from_columns(frame, modes, np.zeros(len(frame)), fitted.value, time, weight, exposure)
+    if levels is not None and are_words(levels):
+        frame = frame.copy(deep=False)
+        frame[fitted.value] = as_levels(frame[fitted.value], levels)
+    return Observations.from_frame(frame, modes, fitted.value, time, weight=weight, exposure=exposure)
 
 
 def read_times(fitted: Fitted, times: Any) -> Tensor:

@@ -70,7 +70,10 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any
         "model": fitted.model.to_dict(),
         "modes": [to_json(mode) for mode in fitted.labels],
         "value": to_json(fitted.value),
-        "units": {"offset": fitted.units.offset, "scale": fitted.units.scale, "by": to_json(fitted.units.by)},
+        "weight": to_json(fitted.weight),
+        "exposure": to_json(fitted.exposure),
+        "units": {name: getattr(fitted.units, name) for name in ("offset", "scale", "levels", "groups")}
+        | {"by": to_json(fitted.units.by)},
         "clock": fitted.clock and vars(fitted.clock) | {"name": to_json(fitted.clock.name)},
         "seen": fitted.seen,
         "entries": fitted.entries,
@@ -151,8 +154,12 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
         model=Decomposition.from_dict(header["model"], classes),
         labels=dict(zip(modes, labels, strict=True)),
         value=from_json(header["value"]),
+        weight=from_json(header.get("weight")),
+        exposure=from_json(header.get("exposure")),
         units=Units(
-            **header["units"] | {"by": from_json(header["units"]["by"]), "table": tensors.get("units")}
+            **header["units"]
+            | {name: tuple(value) for name, value in header["units"].items() if isinstance(value, list)}
+            | {"by": from_json(header["units"]["by"]), "table": tensors.get("units")}
         ),
         entries=header["entries"],
         beliefs=beliefs,

@@ -38,7 +38,7 @@ class Parts:
 
     def __init__(self, fitted: Fitted, times: Any = None, part: str | None = None) -> None:
         self.fitted, self.labels, self.asked = fitted, dict(fitted.labels), times
-        self.model = fitted.model if part is None else fitted.model.likelihood._parts[part]
+        self.model = fitted.model if part is None else fitted.model._parts[part]
         self.prefix, self.scale = (
             ("", fitted.units.common_scale) if part is None else (part_prefix(part), 1.0)
         )

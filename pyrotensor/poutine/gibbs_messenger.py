@@ -26,7 +26,7 @@ class ConditionalDraws(Rule):
     """`cmm`'s sweep, in which each latent is drawn from its belief, and is then taken as certain.
 
     With no variance in the other blocks, the messages to one are its exact conditional. A likelihood that
-    no hidden draw makes Gaussian sends no message, and its blocks take a step of slice sampling instead.
+    no hidden draw makes Gaussian sends no message, and its blocks take a step of Metropolis-Hastings instead.
     """
 
     def __init__(self) -> None:
@@ -43,12 +43,19 @@ class ConditionalDraws(Rule):
     def begin(self, graph: Graph, beliefs: dict[str, Belief]) -> None:
         beliefs.update({name: beliefs[name].drawn(beliefs[name].typical) for name in graph.sites})
         super().begin(graph, beliefs)
-        for link in graph.links:
-            if gaussian := link.likelihood.augment(self.predictors[link], beliefs, self.random[1]):
-                self.gaussians[link] = gaussian
 
     def message(self, link: Link, name: str) -> Message | None:
+        if link not in self.gaussians and link.likelihood.is_augmented:
+            self.gaussians[link] = link.likelihood.augment(
+                self.predictors[link], self.beliefs, self.random[1]
+            )
         return self.predictors[link].message(name, *self.gaussians[link]) if link in self.gaussians else None
+
+    def commit(self, link: Link, name: str) -> None:
+        super().commit(link, name)
+        self.gaussians = {
+            other: own for other, own in self.gaussians.items() if not other.likelihood.reads(name)
+        }
 
     def combine(self, name: str, messages: list[Message]) -> Belief:
         entries = [

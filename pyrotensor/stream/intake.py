@@ -1,6 +1,7 @@
 """One batch on its way into a stream."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from statistics import NormalDist
@@ -70,20 +71,21 @@ class Intake:
         self.unsettled = self.is_first and bool(batch.parents - noise.keys())
 
     def test(self) -> dict[str, float]:
-        """How well the stream so far predicts the batch, summed over its entries."""
-        figures = {"log_predictive": 0.0}
+        """How well the stream so far predicts the batch, summed over its entries by their `weight`."""
+        figures, weights = defaultdict[str, float](float), defaultdict[str, float](float)
         for link in self.batch.observed:
             predictor, likelihood = link.linear.predictor(self.beliefs), link.likelihood
-            tilt = likelihood.tilt(predictor.mean(), predictor.variance(), self.beliefs)
-            figures["log_predictive"] += float(tilt.log_evidence.sum())
-            if likelihood.is_gaussian:
-                squares = (likelihood.weight * (likelihood.y - predictor.mean()).square()).sum()
-                figures["squared_error"] = figures.get("squared_error", 0.0) + float(squares)
-                inside = (
-                    tilt.alpha.square() <= NormalDist().inv_cdf(0.95) ** 2 * tilt.beta
-                )  # of 90% intervals
-                figures["covered"] = figures.get("covered", 0.0) + float(inside.sum())
-        return figures
+            tilt = likelihood.once().tilt(predictor.mean(), predictor.variance(), self.beliefs)
+            each = {"log_predictive": tilt.log_evidence + link.constant}
+            if likelihood.is_gaussian and link.is_whole:
+                each["squared_error"] = (likelihood.y - predictor.mean()).square()
+                each["covered"] = tilt.alpha.square() <= NormalDist().inv_cdf(0.95) ** 2 * tilt.beta
+            weights[link.site] = max(
+                weights[link.site], float(likelihood.weight.expand_as(likelihood.y).sum())
+            )
+            for name, part in each.items():
+                figures[name] += float((likelihood.weight * part).sum())
+        return {**figures, "weight": sum(weights.values())}
 
     def start_new_rows(self) -> None:
         """Give a first step to each row of a factor that has had no entry yet."""

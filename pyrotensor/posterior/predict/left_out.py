@@ -50,16 +50,20 @@ def compared(
     predictions: Predictions, data: Observations, chosen: Tensor, cells: Tensor, folds: int
 ) -> np.ndarray:
     """The `predictions` of the entries `chosen`, beside those of offsets fitted without them, by cell."""
-    encoded, yes_no = predictions.encoded()
-    table, log_prob = predictions.table(LEVEL, encoded)
-    values = data.values.clamp(min=0) if yes_no else data.values
+    table, log_prob = predictions.table(LEVEL, predictions.encoded()[0])
+    values, power = predictions.values(data), predictions.fitted.units.power(predictions.rows)
     indexes = [(data.index[mode], size) for mode, size in data.size.items()]
-    additive = held_out_offsets(values, indexes, chosen, cells % folds, folds)
+    rates = values if data._exposures is None else values / data._exposures
+    additive = held_out_offsets(rates, indexes, chosen, cells % folds, folds)
+    additive = additive if data._exposures is None else additive * data._exposures[chosen]
     y, cell = values[chosen].cpu().numpy(), cells.cpu().numpy()
     inside = (table["lower"].to_numpy() <= y) & (y <= table["upper"].to_numpy())
     ours, theirs = y - table["mean"].to_numpy(), y - additive.cpu().numpy()
     squares = ours**2, theirs**2, theirs * (theirs - ours)
-    return np.stack([np.bincount(cell, each) for each in (np.ones_like(y), *squares, -log_prob, inside)])
+    weights = 1.0 if power is None else power.cpu().numpy()
+    return np.stack(
+        [np.bincount(cell, weights * each) for each in (np.ones_like(y), *squares, -log_prob, inside)]
+    )
 
 
 def _some_cells(data: Observations, timed: bool) -> tuple[Tensor, Tensor]:
@@ -79,7 +83,12 @@ class LeftOut(Predictions):
     def __init__(self, fitted: Fitted, rows: Observations, cells: Tensor, cavity: Moments | None) -> None:
         super().__init__(replace(fitted, beliefs=fitted.shown), rows, warn=False)
         self.cavity, self.leverage = cavity, 0.0
-        self.cells, self.weights = cells, 1.0 if rows._weights is None else rows._weights
+        self.cells, power, narrowing = (
+            cells,
+            fitted.units.discounted(self.rows),
+            fitted.units.narrowing(self.rows),
+        )
+        self.power = 1.0 if power is None else power if narrowing is None else power / narrowing
 
     @cached_property
     def _moments(self) -> list[tuple[Tensor, ...]]:
@@ -125,6 +134,6 @@ class LeftOut(Predictions):
         )
         slope, curvature = (high - low) / (2 * step), ((2 * middle - low - high) / step**2).clamp(min=0)
         return [
-            self.cells.bincount(self.weights * each.nan_to_num(0.0, 0.0, 0.0))[self.cells]
+            self.cells.bincount(self.power * each.nan_to_num(0.0, 0.0, 0.0))[self.cells]
             for each in (slope, curvature)
         ]

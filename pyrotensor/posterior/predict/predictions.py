@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
+from pyrotensor.data.levels import MOST_LEVELS
 from pyrotensor.distributions.stacked import moments_of
 from pyrotensor.errors import DataError
 from pyrotensor.latents.belief import typical_values
-from pyrotensor.likelihoods.predictive import OTHER_NODES, Predictive
+from pyrotensor.likelihoods.predictive import OTHER_NODES, Predictive, levels_in
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.query import Query
 from pyrotensor.posterior.predict.scores import auc, scores
@@ -32,7 +33,7 @@ class Predictions:
         self.rows = self.query.rows
         self.offset, self.scale = (
             np.asarray(torch.as_tensor(part, dtype=torch.float64).cpu())
-            for part in fitted.units.of(self.rows)
+            for part in self.likelihood._outer(fitted.units).of(self.rows)
         )
 
     def table(self, level: float, values: Tensor | None = None) -> tuple[pd.DataFrame, np.ndarray]:
@@ -50,14 +51,39 @@ class Predictions:
     def scores(self) -> dict[str, float]:
         encoded, yes_no = self.encoded()
         predictions, log_prob = self.table(0.9, encoded)
-        return scores(predictions, (encoded if yes_no else self.rows.values).cpu().numpy(), log_prob, yes_no)
+        return scores(predictions, self.values(self.rows).cpu().numpy(), log_prob, self.weights, yes_no)
 
     def error(self) -> tuple[str, float]:
         """The AUC for yes/no values, and otherwise the RMSE. Neither needs the intervals."""
-        (encoded, yes_no), mean = self.encoded(), self.means()[0]
-        if yes_no:
-            return "auc", auc(mean, encoded.cpu().numpy() == 1)
-        return "rmse", float(np.sqrt(np.mean((self.rows.values.cpu().numpy() - mean) ** 2)))
+        values, mean = self.values(self.rows).cpu().numpy(), self.means()[0]
+        if self.encoded()[1]:
+            return "auc", auc(mean, values == 1, self.weights)
+        return "rmse", float(np.sqrt(np.average((values - mean) ** 2, weights=self.weights)))
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.ones(len(self.rows)) if self.rows._weights is None else self.rows._weights.cpu().numpy()
+
+    def values(self, data: Observations) -> Tensor:
+        """As they are predicted: in the user's units, with a no as 0, and nothing past a limit."""
+        values = self.likelihood._read(data)
+        return (
+            values.clamp(min=0) if self.query.support is torch.distributions.constraints.boolean else values
+        )
+
+    def probabilities(self) -> pd.DataFrame:
+        levels, named = levels_in(self.query.support), self.fitted.units.levels
+        if levels is None or len(levels) > MOST_LEVELS + 1:
+            raise DataError(
+                f"probabilities needs a likelihood with at most {MOST_LEVELS} levels, such as Ordinal "
+                f"or a Binomial of few trials, and {self.likelihood!r} has more here; use predict or sample"
+            )
+        table = np.empty((len(self.rows), len(levels)))
+        for chunk, predictive in self._predictives():
+            each = [predictive.log_prob(torch.full_like(predictive.mean, level)) for level in levels]
+            table[chunk] = torch.stack(each, 1).softmax(1).cpu()
+        columns = named if named and len(named) == len(levels) else levels
+        return pd.DataFrame(table, self.rows._rows, pd.Index(columns, name=self.fitted.value))
 
     def means(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's mean, and the std of that mean."""
@@ -106,9 +132,8 @@ class Predictions:
             return self.query.moments()
 
     def _predictives(self) -> Iterator[tuple[slice, Predictive]]:
-        for positions in torch.arange(len(self.rows)).split(
-            _CHUNK // OTHER_NODES ** (len(self._moments) > 1)
-        ):
+        size = _CHUNK // OTHER_NODES ** (len(self._moments) > 1) if len(self.rows) else 0
+        for positions in torch.arange(len(self.rows)).split(size) if size else ():
             chunk = slice(int(positions[0]), int(positions[-1]) + 1)
             first, *others = ((mean[chunk], variance[chunk]) for mean, variance in self._moments)
             beliefs = {name: self.query.beliefs[name] for name in self.query.parameters}

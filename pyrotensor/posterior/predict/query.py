@@ -28,7 +28,8 @@ class Query:
     """
 
     def __init__(self, fitted: Fitted, rows: Observations, warn: bool = True) -> None:
-        self.fitted, self.rows = fitted, relabel(rows, fitted.labels, warn)._to(fitted.device)
+        rows = relabel(rows, fitted.labels, warn)._to(fitted.device)
+        self.fitted, self.rows = fitted, rows._with(_units=fitted.units)
         with ModelReader() as reader:
             self.predictors = fitted.model._predictors(self.rows)
             before = set(reader.latent)

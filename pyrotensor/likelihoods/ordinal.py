@@ -1,0 +1,71 @@
+"""Ordered answers, such as stars."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyro
+from torch import Tensor
+
+from pyrotensor.data import Observations
+from pyrotensor.data.levels import MOST_LEVELS, Levels, are_words, require_levels, values_of
+from pyrotensor.distributions.ordered import OrderedProbit, SortedNormal
+from pyrotensor.errors import DataError
+from pyrotensor.likelihoods.base import Likelihood
+from pyrotensor.likelihoods.units import Units
+
+CUTS = "cuts"
+CUT_STD = 3.0  # in standard deviations of the noise
+
+
+@dataclass(frozen=True)
+class Ordinal(Likelihood):
+    """P(y is above the k-th level) = Phi(f - cut[k]), with cut points that are learned.
+
+    `levels` are rising numbers, or words from the lowest to the highest. With None, they are the column's
+    ordered categories, or else its distinct values. A word's value is its position, from 0.
+    """
+
+    levels: Sequence[Any] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.levels is not None:
+            require_levels(self.levels)
+
+    def distribution(self, predictor: Tensor) -> Any:
+        if self.levels is None:
+            raise DataError("outside a fit, Ordinal needs its levels, as in Ordinal(levels=[1, 2, 3])")
+        levels = predictor.new_tensor(values_of(self.levels))
+        cuts = pyro.sample(CUTS, SortedNormal(levels.new_full((len(levels) - 1,), CUT_STD)))
+        return OrderedProbit(predictor, cuts, levels)
+
+    def _distribution(self, predictors: Sequence[Tensor], data: Observations) -> Any:
+        return replace(self, levels=data._units.levels).distribution(predictors[0])
+
+    def _prepared(self, data: Observations) -> Observations:
+        return data._in_levels(self._levels_of(data)) if are_words(self.levels) else data
+
+    def _covering(self, train: Observations, test: Observations) -> Likelihood:
+        if self.levels is not None or are_words(train._levels):
+            return self
+        return replace(
+            self, levels=sorted({*self._levels_of(train), *(test._with_its_levels()._levels or ())})
+        )
+
+    def _units(self, data: Observations, centre: bool) -> Units:
+        return Units(levels=self._levels_of(data))
+
+    def _levels_of(self, data: Observations) -> Levels:
+        if self.levels is not None:
+            return tuple(self.levels)
+        if (levels := data._known_levels()) is None or not 2 <= len(levels) <= MOST_LEVELS:
+            raise DataError(
+                f"Ordinal needs from 2 to {MOST_LEVELS} levels, and column {data._value_name!r} has "
+                + (
+                    "only one value: list them, as in Ordinal(levels=[1, 2, 3])"
+                    if levels and len(levels) < 2
+                    else "more"
+                )
+            )
+        return levels if are_words(levels) else tuple(sorted(levels))
