@@ -16,13 +16,14 @@ from pyrotensor.latents.belief import Belief, Known, typical_values
 from pyrotensor.ops import quadrature, shards
 from pyrotensor.ops.compiled.dispatch import known_true
 from pyrotensor.ops.predictor import Predictor
-from pyrotensor.ops.quadrature import LogDensity, at_each, nodes_at_once
+from pyrotensor.ops.quadrature import FEW, LogDensity, at_each, nodes_at_once
 from pyrotensor.ops.sites import Tilt
 from pyrotensor.tracing.record import Node, replay
 
 DOUBLINGS = 30  # of a precision, at most
-NODES = 8  # of f, where a parameter is learned
-OTHER_NODES = 5  # of each other predictor
+GAIN = 4.0  # nats that a step may promise, where the curvature does not limit it
+NODES = {True: 8, False: 3}  # of f where a parameter is learned, by whether the entries are few
+OTHER_NODES = {True: 5, False: 3}  # of each other predictor
 
 
 class AnyLikelihood(LikelihoodFactor):
@@ -73,7 +74,7 @@ class AnyLikelihood(LikelihoodFactor):
     def dependence_on(self, parent: str, moments: Moments, beliefs: Known) -> Dependence:
         (mean, variance), certain = moments, moments[1].dim() == 0
         values, others = typical_values(beliefs, self.parents), self._other_nodes(beliefs, certain)
-        rule = quadrature.gauss_hermite(NODES, mean.dtype, mean.device)
+        rule = quadrature.gauss_hermite(NODES[len(mean) <= FEW], mean.dtype, mean.device)
 
         def terms(value: Tensor) -> Iterator[Tensor]:
             log_density = partial(self._averaged, values | {parent: value}, others)
@@ -123,7 +124,7 @@ class AnyLikelihood(LikelihoodFactor):
         moments = {node: self._moments(node, beliefs) for node in self.others}
         if certain or not moments:
             return {node: mean for node, (mean, _) in moments.items()}, None
-        nodes, weights = quadrature.grid(list(moments.values()), OTHER_NODES, self.y)
+        nodes, weights = quadrature.grid(list(moments.values()), OTHER_NODES[len(self.y) <= FEW], self.y)
         return dict(zip(moments, nodes, strict=True)), weights
 
     def _moments(self, node: Node, beliefs: Known) -> Moments:
@@ -141,15 +142,17 @@ def _newton_step(
 ) -> Natural:
     """The Gaussian with this slope and curvature at `mean`.
 
-    Far from the answer its step can overshoot by any amount, as with a large count. A `cautious` one
-    raises each entry's precision until its own step gains what it promises. An entry whose density is not
-    concave always gets that safe precision.
+    Where the density is not concave, a share of the squared slope stands for the curvature, which it equals on
+    average. Far from the answer a step can overshoot by any amount, as with a large count. A `cautious` one
+    raises each entry's precision until its own step gains what it promises.
     """
-    safe, here = torch.maximum(curvature, slope.abs() / 1e3).clamp(min=1e-12), log_density(mean)
+    if not cautious:
+        precision = torch.where(curvature > 0, curvature, slope**2 / GAIN)
+        return precision, precision * mean + slope
+    safe, here = curvature.maximum(slope.abs().minimum(slope**2) / GAIN).clamp(min=1e-12), log_density(mean)
     for _ in range(DOUBLINGS):
         overshoots = ~(log_density(mean + slope / safe) >= here + slope**2 / safe / 2 - 1)
         if known_true(~overshoots):
             break
         safe = torch.where(overshoots, 2 * safe, safe)
-    precision = safe if cautious else torch.where(curvature > 0, curvature, safe)
-    return precision, precision * mean + slope
+    return safe, safe * mean + slope

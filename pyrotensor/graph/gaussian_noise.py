@@ -30,7 +30,7 @@ def gaussian_tilt(y: Tensor, precision: Tensor, weight: Tensor, mean: Tensor, va
 class GaussianNoise(LikelihoodFactor):
     """y ~ N(f, 1 / precision). `offsets` are the labels by which f has an offset."""
 
-    is_gaussian = is_augmented = True
+    is_gaussian = is_tilted = is_augmented = True
 
     def __init__(
         self, y: Tensor, weight: Tensor, precision: GaussianPrecision, offsets: Sequence[Index]

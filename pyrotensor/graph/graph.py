@@ -104,13 +104,21 @@ class Graph:
 
     @property
     def is_rich(self) -> bool:
-        return is_rich(self.sites, self.entries)
+        return self.is_rich_in(self.entries)
 
     @property
     def is_sparse(self) -> bool:
         """Whether the entries are too few to pin the factors' numbers down."""
         numbers = sum(self.blocks[name].rows * self.blocks[name].d for name in self.factors())
         return self.entries < settings.FEW_ENTRIES * numbers
+
+    def is_rich_in(self, entries: int) -> bool:
+        """Whether so many entries are enough for each predictor. An entry informs all of them."""
+        read = [set(link.linear.indexes) for link in self.links]
+        return all(
+            is_rich({name: site for name, site in self.sites.items() if name in own or name not in self.operands}, entries)
+            for own in read
+        )
 
     def readers(self, name: str) -> list[Link]:
         """The links whose predictors hold a latent."""

@@ -26,6 +26,7 @@ class LikelihoodFactor:
     """
 
     is_gaussian = False
+    is_tilted = False  # whether `tilt` is in closed form
     is_augmented = False  # whether `augment` has an answer
 
     def __init__(self, y: Tensor, weight: Tensor, parents: frozenset[str]) -> None:

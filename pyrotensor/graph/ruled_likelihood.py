@@ -29,16 +29,16 @@ class RuledLikelihood(AnyLikelihood):
     def __init__(self, *arguments: Any) -> None:
         *usual, self.fn = arguments
         super().__init__(*usual)
-        self.is_plain = bool((self.weight.square() == self.weight).all())
-        self.is_augmented = self.is_plain and hasattr(self.fn, "augment")
+        is_plain = bool((self.weight.square() == self.weight).all())
+        self.is_tilted, self.is_augmented = (is_plain and hasattr(self.fn, rule) for rule in ("tilt", "augment"))
 
     def once(self) -> Self:
         once = super().once()
-        once.is_plain = True
+        once.is_tilted = hasattr(self.fn, "tilt")
         return once
 
     def tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
-        if not (self.is_plain and hasattr(self.fn, "tilt")):
+        if not self.is_tilted:
             return super().tilt(mean, variance, beliefs)
         tilt = self._rule(typical_values(beliefs, self.parents), mean).tilt(self.y, mean, variance)
         return tilt if self.unweighted else Tilt(*(self.weight * part for part in tilt))

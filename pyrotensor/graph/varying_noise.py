@@ -20,7 +20,7 @@ from pyrotensor.tracing.record import Node, replay
 class Location(AnyLikelihood):
     """As a function of the mean f. It is Gaussian, with the expected precision of the noise's `scale`."""
 
-    is_augmented = True
+    is_tilted = is_augmented = True
 
     def __init__(self, *arguments: Any) -> None:
         *usual, self.scale = arguments

@@ -7,6 +7,7 @@ import torch
 
 from pyrotensor import settings
 from pyrotensor.graph.graph import Graph, is_rich
+from pyrotensor.graph.likelihood import Link
 from pyrotensor.latents.base import Natural
 from pyrotensor.latents.belief import Belief, Known
 from pyrotensor.ops import shards
@@ -15,38 +16,40 @@ from pyrotensor.ops.search import Search
 
 
 def is_searchable(graph: Graph, factors: Sequence[str]) -> bool:
-    """Whether the predictor is one sum of products of `factors`' Gaussian rows, beside additive terms.
+    """Whether each predictor has at most one sum of products, of `factors`' Gaussian rows that are its own.
 
     A stream's batch, which has a `past`, must stay quick, so it is searched only where that ends soon.
     """
-    if len(graph.links) > 1 or graph.chains or not graph.is_multilinear or (graph.past and not graph.is_rich):
+    if graph.chains or not graph.is_multilinear or (graph.past and not graph.is_rich):
         return False
-    linear = graph.links[0].linear
-    if len(products := linear.products()) != 1:
+    products = [term.axes for link in graph.links for term in link.linear.products()]
+    if any(len(link.linear.products()) > 1 for link in graph.links) or not products:
         return False
-    axes = products[0].axes
-    plain = set(axes) == set(factors) and all(graph.blocks[name].is_gaussian for name in axes)
-    if not plain or len(axes) < 3 or set(axes.values()) != {"na"}:
+    plain = sorted(name for axes in products for name in axes) == sorted(factors)
+    if not plain or not all(graph.blocks[name].is_gaussian for name in factors):
+        return False
+    if any(len(axes) < 3 or set(axes.values()) != {"na"} for axes in products):
         return False
     return graph.entries <= settings.SMALL_TABLE or is_rich(graph.sites, settings.SMALL_TABLE)
 
 
 def searched(
-    graph: Graph, beliefs: Known, gaussian: Natural, seed: int
+    graph: Graph, link: Link, beliefs: Known, gaussian: Natural, seed: int
 ) -> tuple[dict[str, Belief], float] | None:
     """Certain beliefs at the best rows found, and by how much they fit better than the `gaussian` expects.
 
     The additive terms have been fitted. Entries of one cell count as their mean: their agreement
     shows the noise, but nothing of the cells beside them. None if searches disagree, and explain little.
     """
-    linear = graph.links[0].linear
+    linear = link.linear
     tables = {name: index for name in linear.products()[0].axes if (index := linear.indexes[name])}
     offset_of = {index: name for name, index in linear.offsets().items() if index in tables.values()}
     offsets = [offset_of.get(index) for index in tables.values()]
-    rest = _sum_without(graph, beliefs, [*tables, *offset_of.values()])
+    rest = _sum_without(link, beliefs, [*tables, *offset_of.values()])
     precision, shift = (part.expand_as(rest) for part in gaussian)
     labels = torch.stack([index.rows for index in tables.values()])
     some = hashed(list(labels)).bitwise_and(2**32 - 1) < 2**32 * settings.SMALL_TABLE // graph.entries
+    some &= link.likelihood.weight > 0
     labels, precision, shift, rest = (
         shards.joined(each[..., some]) for each in (labels, precision, shift, rest)
     )
@@ -59,7 +62,7 @@ def searched(
     cells[:, cell] = labels
     level = values @ weights / weights.sum()
     spread = float(((values - level * bool(offset_of)) ** 2 @ weights / weights.sum()).sqrt()) or 1.0
-    scale = min(spread, float(precision.mean() ** -0.5)) if graph.is_gaussian else spread
+    scale = min(spread, float(precision.mean() ** -0.5)) if link.likelihood.is_gaussian else spread
     additive = sum(
         beliefs[name].mean.flatten()[rows] for name, rows in zip(offsets, cells, strict=True) if name
     )
@@ -93,6 +96,6 @@ def _certain(beliefs: Known, means: Mapping[str, torch.Tensor]) -> dict[str, Bel
     return {name: beliefs[name].drawn(mean.reshape(beliefs[name].mean.shape)) for name, mean in means.items()}
 
 
-def _sum_without(graph: Graph, beliefs: Known, names: Sequence[str]) -> torch.Tensor:
+def _sum_without(link: Link, beliefs: Known, names: Sequence[str]) -> torch.Tensor:
     zeros = _certain(beliefs, {name: torch.zeros_like(beliefs[name].mean) for name in names})
-    return graph.links[0].linear.predictor({**beliefs, **zeros}).mean()
+    return link.linear.predictor({**beliefs, **zeros}).mean()

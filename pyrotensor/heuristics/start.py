@@ -31,6 +31,8 @@ from pyrotensor.latents.point import PointBelief
 from pyrotensor.ops import shards
 from pyrotensor.ops.gaussian import Message
 
+MOST_PASSES, NEARBY = 50, 0.25  # over the offsets, until one moves the predictors by less than this
+
 
 class LeastSquares(Rule):
     """Every other block is taken as certain, and the likelihood is raised to the power `confidence`."""
@@ -117,9 +119,8 @@ def _warmed(
     rule = LeastSquares(graph, beliefs, confidence=1.0)
     _solve_additive(rule, [name for name in _first(graph, additive) if name not in held], additive)
     if is_searchable(graph, factors) and not any(beliefs[name].mean.any() for name in factors):
-        rule.gaussians.clear()
-        if found := searched(graph, beliefs, rule.once(graph.links[0]), generator.initial_seed()):
-            return _settled(graph, beliefs, *found, [*additive, *factors])
+        if found := _searched(graph, dict(beliefs), [*additive, *factors], generator.initial_seed()):
+            return found
     steps = {
         n: direction(graph, n, rule.predictors, beliefs, generator) * beliefs[n].variance.sqrt()
         for n in factors
@@ -143,9 +144,17 @@ def _warmed(
 
 
 def _solve_additive(rule: LeastSquares, names: Sequence[str], additive: Sequence[str]) -> None:
-    """Offsets far beyond the unit of their priors take several passes, in which those priors widen."""
+    """Offsets far beyond the unit of their priors take several passes, in which those priors widen.
+
+    So do those of a likelihood whose Gaussian holds only nearby, as when the counts are large.
+    """
     graph = rule.graph
-    rule.solve(names)
+    for _ in range(1 if graph.is_gaussian else MOST_PASSES):
+        before = [f.mean() for f in rule.predictors.values()]
+        rule.solve(names)
+        moves = (f.mean() - old for f, old in zip(rule.predictors.values(), before, strict=True))
+        if max(shards.moments(move.abs())[0] for move in moves) < NEARBY:
+            break
     graph.update_priors(rule.beliefs, additive)
     spreads = ((shards.moments(f.mean())[1], link.likelihood.spread) for link, f in rule.predictors.items())
     for _ in range(settings.WARM_SWEEPS if any(explained > unit for explained, unit in spreads) else 0):
@@ -153,16 +162,22 @@ def _solve_additive(rule: LeastSquares, names: Sequence[str], additive: Sequence
         graph.update_priors(rule.beliefs, additive)
 
 
-def _settled(
-    graph: Graph, beliefs: dict[str, Belief], found: Known, confidence: float, names: Sequence[str]
-) -> dict[str, Belief]:
-    """The beliefs at the rows that a search has `found`, with the priors and the noise that go with those."""
-    beliefs.update(found)
-    for _ in range(2):
-        graph.update_priors(beliefs, list(found))
-    rule = LeastSquares(graph, beliefs, confidence if graph.is_gaussian else 1.0)
-    rule.solve(names)
-    rule.update_parents()
+def _searched(graph: Graph, beliefs: dict[str, Belief], names: Sequence[str], seed: int) -> dict[str, Belief] | None:
+    """The beliefs at the rows that a search finds, for each predictor in turn, with their priors and noise."""
+    for link in graph.links:
+        own, confidence = [name for name in names if name in link.linear.indexes], 1.0
+        rule = LeastSquares(graph, beliefs, confidence)
+        if not link.is_first:
+            rule.solve([name for name in own if name not in link.linear.factors()], settings.TRIAL_SWEEPS)
+        if link.linear.products():
+            if not (found := searched(graph, link, beliefs, rule.gaussian(link), seed)):
+                return None
+            beliefs.update(found[0])
+            for _ in range(2):
+                graph.update_priors(beliefs, list(found[0]))
+            rule = LeastSquares(graph, beliefs, found[1] if link.likelihood.is_gaussian else 1.0)
+            rule.solve(own)
+    LeastSquares(graph, beliefs, 1.0).update_parents()
     return beliefs
 
 

@@ -18,7 +18,7 @@ from pyrotensor.beliefs import Beliefs
 from pyrotensor.data import Observations
 from pyrotensor.data.replicates import averaged, cells_of
 from pyrotensor.errors import UnsupportedError
-from pyrotensor.graph.graph import Graph, is_rich
+from pyrotensor.graph.graph import Graph
 from pyrotensor.graph.mixture import has_classes
 from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.infer.choice import best_method
@@ -61,12 +61,13 @@ def plans(
 ) -> tuple[Plan, Callable[[], Plan] | None]:
     """The plan, and what makes one with no interactions, where the cells may be too few to show any."""
     method = best_method(reader)
-    if shards.active() or program._kind != "predictor" or len(data) > MOST or not _is_a_product(reader):
+    graph = _product(reader) if program._kind == "predictor" and len(data) <= MOST and not shards.active() else None
+    if graph is None:
         return Plan(method, data, {}), None
     cells = cells_of(data, timed)
     count = int(cells.max()) + 1
     scarce, repeats = (
-        not is_rich(reader.latent, count),
+        not graph.is_rich_in(count),
         program.likelihood._standardises and program.likelihood._learns_scale and count < len(data),
     )
     if count > settings.SMALL_TABLE or not (scarce or repeats):
@@ -97,23 +98,23 @@ def rival(
         shards.active()
         or len(data) > MOST
         or has_classes(reader)
-        or not _is_a_product(reader)
+        or (graph := _product(reader)) is None
         or not _is_quick_to_sample(reader)
     ):
         return None
-    graph = Graph(reader, IndexCache())
     sizes = graph.component_sizes(beliefs)
     pruned = len(sizes) and 0 < (sizes < settings.TOLERANCE * sizes.max()).sum() < len(sizes) - 1
     small = len(data) <= settings.SMALL_TABLE
     return SHORT if not converged or (doubted and small) or (pruned and not graph.is_sparse) else None
 
 
-def _is_a_product(reader: ModelReader) -> bool:
+def _product(reader: ModelReader) -> Graph | None:
+    """The graph, if it has products of latents and no other function of them."""
     try:
         graph = Graph(reader, IndexCache())
     except UnsupportedError:
-        return False
-    return graph.is_multilinear and bool(graph.factors())
+        return None
+    return graph if graph.is_multilinear and graph.factors() else None
 
 
 def _discounted(data: Observations, cells: Tensor, pilot: Pilot) -> Observations:

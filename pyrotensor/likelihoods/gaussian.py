@@ -57,14 +57,14 @@ class Gaussian(Likelihood):
         return self.by
 
     def _distribution(self, predictors: Sequence[Tensor], data: Observations) -> Any:
-        if self.by is not None and self.by not in data.modes:
-            raise unknown("mode", self.by, data.modes)
         if self.by is None or self.noise is not None or not isinstance(self.precision, Gamma):
             return super()._distribution(predictors, data)
         each = self.precision.sample(NOISE, (data.size[self.by],), data).rsqrt()[..., data.index[self.by]]
         return dist.Normal(predictors[0], each.squeeze(-2) if each.dim() > 1 else each)
 
     def _units(self, data: Observations, centre: bool) -> Units:
+        if self.by is not None and self.by not in data.modes:
+            raise unknown("mode", self.by, data.modes)
         mean, std = data._moments
         equal = std <= 1e-14 * abs(mean)  # then products could only add doubt, so the units hold the value
         if not centre and self.by is None and not (equal and data._time_column is None):
@@ -95,6 +95,9 @@ class _Normal:
 
     def quantile(self, probability: float) -> Tensor:
         return self.normal.icdf(self.mean.new_tensor(probability))
+
+    def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        return (self.normal.cdf(value),) * 2
 
     def log_prob(self, value: Tensor) -> Tensor:
         return self.normal.log_prob(value)

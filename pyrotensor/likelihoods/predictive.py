@@ -29,6 +29,9 @@ class Predictive(Protocol):
 
     def log_prob(self, value: Tensor) -> Tensor: ...
 
+    def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        """The probabilities of a smaller value, and of one that is no larger."""
+
 
 def levels_in(support: Any) -> Sequence[float] | None:
     """The values of a discrete support, where they have an end."""
@@ -73,6 +76,26 @@ class Mixture:
         return (
             _where_inside(self.parts, self.parts.log_prob, value, -math.inf) + self.weights.log()[:, None]
         ).logsumexp(0)
+
+    def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        has_mass = torch.full_like(value, self.parts.support.is_discrete, dtype=torch.bool)
+        for atom in getattr(self.parts, "atoms", ()):
+            has_mass |= value == atom.to(value)
+        mass = self._density(value).where(has_mass, 0.0) if has_mass.any() else 0.0
+        try:
+            through = self._cdf(value)
+        except NotImplementedError:
+            through = self._summed_cdf(value)
+        return through - mass, through
+
+    def _summed_cdf(self, value: Tensor) -> Tensor:
+        if (levels := self._levels(value)) is not None:
+            each = (self._density(torch.full_like(value, level)) * (level <= value) for level in levels)
+            return sum(each, torch.zeros_like(value))
+        edges, mass = self._cells(self.mean.nan_to_num(0.0) + self.variance.sqrt().nan_to_num(1e9, posinf=1e9))
+        top = value + self.parts.support.is_discrete
+        below = ((top - edges[:-1]) / edges.diff(dim=0)).nan_to_num(1.0).clamp(0, 1)
+        return (mass * below).sum(0) / mass.sum(0)
 
     def quantile(self, probability: float) -> Tensor:
         """The least value whose cumulative probability reaches `probability`."""
@@ -139,6 +162,8 @@ class Mixture:
     def _levels(self, high: Tensor) -> range | None:
         """The whole numbers up to `high` that a value can be, where those are few."""
         support = self.parts.support
+        if support is torch.distributions.constraints.boolean:
+            return range(2)
         if not support.is_discrete or not hasattr(support, "lower_bound"):
             return None
         top = min(high.max(), torch.as_tensor(getattr(support, "upper_bound", math.inf)).max())
@@ -154,8 +179,8 @@ class Mixture:
                 break
         return quantile
 
-    def _sum_density(self, probability: float, high: Tensor) -> Tensor:
-        """Sum the density over cells that are narrowest near the centre, and grow outward."""
+    def _cells(self, high: Tensor) -> tuple[Tensor, Tensor]:
+        """The edges and the masses of cells that are narrowest near the centre, and grow outward."""
         median = len(self.weights) // 2
         centre = self.means[median].nan_to_num(0.0)
         discrete = self.parts.support.is_discrete
@@ -178,12 +203,16 @@ class Mixture:
             at = atom.to(centre).expand_as(centre).clamp(edges[0], edges[-1])
             weight = self._density(atom.to(centre).expand_as(centre))
             edges, mass = _with_atom(edges, mass * (1 - weight) / mass.sum(0), at, weight)
+        return edges, mass
+
+    def _sum_density(self, probability: float, high: Tensor) -> Tensor:
+        edges, mass = self._cells(high)
         total = mass.cumsum(0)
         target = probability * total[-1:]
         cell = (total < target).sum(0, keepdim=True).clamp(max=len(mass) - 1)
         within = 1 - (total.gather(0, cell) - target) / mass.gather(0, cell)
         value = edges.gather(0, cell).lerp(edges.gather(0, cell + 1), within)[0]
-        return value.ceil() - 1 if discrete else value
+        return value.ceil() - 1 if self.parts.support.is_discrete else value
 
     def _density(self, value: Tensor) -> Tensor:
         return self.weights @ _where_inside(self.parts, self.parts.log_prob, value, -math.inf).exp()

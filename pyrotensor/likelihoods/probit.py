@@ -41,5 +41,8 @@ class YesNo:
     def quantile(self, probability: float) -> Tensor:
         return (1 - self.mean < probability).to(self.mean)
 
+    def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        return (1 - self.mean) * value, 1 - self.mean * (1 - value)
+
     def log_prob(self, value: Tensor) -> Tensor:
         return self.marginal.log_prob(value)

@@ -17,6 +17,7 @@ from pyrotensor.ops.sites import Tilt
 
 LogDensity = Callable[[Tensor], Tensor]
 AT_ONCE = 2**16  # values of f
+FEW = 1000  # entries
 MOVES = 40  # of the nodes, at most
 STEP = 1e-3  # of a difference
 MIN_VARIANCE = 1e-8  # the formulas below divide by the variance
@@ -56,16 +57,16 @@ def grid(normals: Sequence[tuple[Tensor, Tensor]], count: int, like: Tensor) -> 
     ], weights.prod(1)
 
 
-def rule_for(like: Tensor) -> tuple[Tensor, Tensor]:
-    """Few entries leave wide beliefs, which need many nodes and can afford them."""
-    return gauss_hermite(96 if len(like) <= 1000 else 20, like.dtype, like.device)
+def rule_for(like: Tensor, count: int = 20) -> tuple[Tensor, Tensor]:
+    """Few entries leave wide beliefs, which need many nodes and can afford them. Many get `count`."""
+    return gauss_hermite(96 if len(like) <= FEW else count, like.dtype, like.device)
 
 
 def expected_derivatives(
     log_density: LogDensity, mean: Tensor, variance: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """E[g], E[g'] and -E[g''] for g = log p(y | f) and f ~ N(mean, variance), by Stein's identities."""
-    nodes, weights = rule_for(mean)
+    nodes, weights = rule_for(mean, 8)
     std = variance.clamp(min=MIN_VARIANCE).sqrt()
     values = _evaluate(log_density, mean, std, nodes).clamp(min=-1e100)
     return weights @ values, (weights * nodes) @ values / std, (weights * (1 - nodes**2)) @ values / std**2

@@ -50,15 +50,15 @@ def compared(
     predictions: Predictions, data: Observations, chosen: Tensor, cells: Tensor, folds: int
 ) -> np.ndarray:
     """The `predictions` of the entries `chosen`, beside those of offsets fitted without them, by cell."""
-    table, log_prob = predictions.table(LEVEL, predictions.encoded()[0])
+    mean, _, log_prob, below, through = predictions.ranked()
     values, power = predictions.values(data), predictions.fitted.units.power(predictions.rows)
     indexes = [(data.index[mode], size) for mode, size in data.size.items()]
     rates = values if data._exposures is None else values / data._exposures
     additive = held_out_offsets(rates, indexes, chosen, cells % folds, folds)
     additive = additive if data._exposures is None else additive * data._exposures[chosen]
     y, cell = values[chosen].cpu().numpy(), cells.cpu().numpy()
-    inside = (table["lower"].to_numpy() <= y) & (y <= table["upper"].to_numpy())
-    ours, theirs = y - table["mean"].to_numpy(), y - additive.cpu().numpy()
+    inside = (through >= (1 - LEVEL) / 2) & (below < (1 + LEVEL) / 2)
+    ours, theirs = y - mean, y - additive.cpu().numpy()
     squares = ours**2, theirs**2, theirs * (theirs - ours)
     weights = 1.0 if power is None else power.cpu().numpy()
     return np.stack(

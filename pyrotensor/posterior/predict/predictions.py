@@ -48,6 +48,15 @@ class Predictions:
         table[[0, 2, 3]] += self.offset
         return pd.DataFrame(table.T, self.rows._rows, COLUMNS), log_prob - np.log(self.scale)
 
+    def ranked(self) -> np.ndarray:
+        """Each row's mean and std, its value's log density, and the two `ranks` of that value, (5, rows)."""
+        table, values = np.empty((5, len(self.rows))), self.encoded()[0]
+        for chunk, p in self._predictives():
+            parts = p.mean, p.variance.sqrt(), p.log_prob(values[chunk]), *p.ranks(values[chunk])
+            table[:, chunk] = torch.stack(parts).cpu()
+        table[0], table[1], table[2] = self.offset + self.scale * table[0], self.scale * table[1], table[2] - np.log(self.scale)
+        return table
+
     def scores(self) -> dict[str, float]:
         encoded, yes_no = self.encoded()
         predictions, log_prob = self.table(0.9, encoded)
