@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtr
+from scipy.stats import norm
 
 import pyrotensor as pt
 from pyrotensor import likelihoods, priors
+from pyrotensor.models import Mean
 from tests.user_parts import SCALARS, Gated, Horseshoe, Noisy, Ordered, Plain, Pointed, Scaled
 
-MODES, USERS, ITEMS = ["user", "item"], 7, 5
+MODES, USERS, ITEMS, TRIALS = ["user", "item"], 7, 5, 12
 
 
 # Each of these draws values for the predictors f, and returns them with their expected values.
@@ -48,6 +50,23 @@ def levels(f, item, rng):
     return (rng.random((len(f), 1)) < above).sum(1), above.sum(1)
 
 
+def skewed(f, item, rng):
+    return np.exp(f / 2 + 0.1 * rng.normal(size=len(f))), np.exp(f / 2 + 0.005)
+
+
+def cut_off(f, item, rng):
+    z = (f + 0.8) / 0.2
+    return (f + 0.2 * rng.normal(size=len(f))).clip(min=-0.8), -0.8 + 0.2 * (z * ndtr(z) + norm.pdf(z))
+
+
+def some_zeros(f, item, rng):
+    return (f + 0.2 * rng.normal(size=len(f))) * (rng.random(len(f)) > 0.1), 0.9 * f
+
+
+def successes(f, item, rng):
+    return rng.binomial(TRIALS, expit(f)), TRIALS * expit(f)
+
+
 @dataclass(frozen=True)
 class Case:
     """`model` on values that are drawn by `noise`, around a matrix of rank 1 that may be `positive`."""
@@ -56,6 +75,7 @@ class Case:
     noise: Callable = real
     positive: bool = False
     rows: int = 400
+    exposure: str | None = None
 
     def table(self):
         rng = np.random.default_rng(0)
@@ -63,11 +83,11 @@ class Case:
         u, v = np.array([1.4, -1.0, 0.5, -1.3, 0.9, -0.4, -1.2]), np.array([1.2, -1.0, 0.6, -1.3, 0.9])
         f = (u[user] + 1.5) * (v[item] + 1.4) / 2 if self.positive else u[user] * v[item]
         y, truth = self.noise(f, item, rng)
-        return pd.DataFrame(
-            {"user": user, "item": item, "t": rng.integers(4, size=self.rows), "y": y, "truth": truth}
-        )
+        columns = {"user": user, "item": item, "t": rng.integers(4, size=self.rows), "y": y, "truth": truth}
+        return pd.DataFrame(columns | ({self.exposure: TRIALS} if self.exposure else {}))
 
 
+OFFSETS = pt.Biases(bias=priors.Gaussian())
 BARE = pt.CP(1, factors=priors.Gaussian(), bias=False)
 
 
@@ -104,6 +124,16 @@ CASES = {
     "your prior, with a learned scale": prior(Scaled()),
     "your prior, with a scale for each number": prior(Horseshoe()),
     "likelihood `Gaussian(by=)`": likelihood(likelihoods.Gaussian(by="item"), uneven),
+    "likelihood `Gaussian(noise=)`": likelihood(likelihoods.Gaussian(noise=OFFSETS), uneven),
+    "likelihood `LogNormal`": Case(
+        replace(BARE, bias=priors.Gaussian(), likelihood=likelihoods.LogNormal()), skewed
+    ),
+    "likelihood `Censored`": likelihood(likelihoods.Censored(lower=-0.8), cut_off),
+    "likelihood `Hurdle`": likelihood(likelihoods.Hurdle(gate=Mean()), some_zeros),
+    "likelihood `ZeroInflated`": likelihood(likelihoods.ZeroInflated(gate=Mean()), gated, rows=1400),
+    "likelihood `Ordinal`": likelihood(likelihoods.Ordinal(), levels, rows=1400),
+    "likelihood `Binomial`": likelihood(likelihoods.Binomial(), successes, exposure="trials"),
+    "likelihood `Logistic`": likelihood(likelihoods.Logistic(), yes_no, rows=1400),
     "likelihood `Probit`": likelihood(likelihoods.Probit(), yes_no, rows=1400),
     "likelihood `Poisson`": likelihood(likelihoods.Poisson(), counts, rows=1400),
     "likelihood `NegativeBinomial`": likelihood(likelihoods.NegativeBinomial(), bursts, rows=1400),

@@ -44,7 +44,9 @@ PAGE = read_page()
 
 
 def observations(frame):
-    return pt.Observations.from_frame(frame, MODES, "y", "t")
+    return pt.Observations.from_frame(
+        frame, MODES, "y", "t", exposure="trials" if "trials" in frame else None
+    )
 
 
 def error(posterior, rows):

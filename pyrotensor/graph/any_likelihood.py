@@ -21,6 +21,7 @@ from pyrotensor.ops.sites import Tilt
 from pyrotensor.tracing.record import Node, replay
 
 DOUBLINGS = 30  # of a precision, at most
+FIRST_VARIANCE = 1.0  # of f, at most, in a first sweep. Under a vague prior, a count's mean would overflow
 GAIN = 4.0  # nats that a step may promise, where the curvature does not limit it
 NODES = {True: 8, False: 3}  # of f where a parameter is learned, by whether the entries are few
 OTHER_NODES = {True: 5, False: 3}  # of each other predictor
@@ -45,7 +46,8 @@ class AnyLikelihood(LikelihoodFactor):
 
     def natural(self, predictor: Predictor, beliefs: Known, last: Natural | None) -> Natural:
         mean, log_density = predictor.mean(), self.log_density(beliefs)
-        _, slope, curvature = quadrature.expected_derivatives(log_density, mean, predictor.variance())
+        variance = predictor.variance() if last else predictor.variance().clamp(max=FIRST_VARIANCE)
+        _, slope, curvature = quadrature.expected_derivatives(log_density, mean, variance)
         precision, shift = _newton_step(log_density, mean, slope, curvature, cautious=last is None)
         if last is None or last[1].shape != shift.shape:
             return precision, shift

@@ -116,7 +116,10 @@ class Graph:
         """Whether so many entries are enough for each predictor. An entry informs all of them."""
         read = [set(link.linear.indexes) for link in self.links]
         return all(
-            is_rich({name: site for name, site in self.sites.items() if name in own or name not in self.operands}, entries)
+            is_rich(
+                {name: site for name, site in self.sites.items() if name in own or name not in self.operands},
+                entries,
+            )
             for own in read
         )
 

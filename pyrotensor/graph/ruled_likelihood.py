@@ -30,7 +30,9 @@ class RuledLikelihood(AnyLikelihood):
         *usual, self.fn = arguments
         super().__init__(*usual)
         is_plain = bool((self.weight.square() == self.weight).all())
-        self.is_tilted, self.is_augmented = (is_plain and hasattr(self.fn, rule) for rule in ("tilt", "augment"))
+        self.is_tilted, self.is_augmented = (
+            is_plain and hasattr(self.fn, rule) for rule in ("tilt", "augment")
+        )
 
     def once(self) -> Self:
         once = super().once()

@@ -33,15 +33,16 @@ class Momentum:
     def sweep(self, graph: Graph, beliefs: dict[str, Belief], rule: Rule) -> float:
         """One from further along, which is done again without that if the ELBO would fall.
 
-        Only under Gaussian noise does the ELBO of a plain sweep never fall, so any other gets no momentum.
+        Under other than Gaussian noise a plain sweep can lower the ELBO too, and is then kept.
         """
         points = self.search.ahead(graph, beliefs)
-        ahead = (self._ahead(beliefs) if graph.is_gaussian else beliefs) | points
+        is_plain = not (graph.is_gaussian or self.run)
+        ahead = self._ahead(beliefs) | points
         elbo = sweep(graph, ahead, rule)
-        if elbo >= self.elbo or not graph.is_gaussian:
+        if elbo >= self.elbo or is_plain:
             beliefs.update(ahead)
         else:
-            self.run = 1
+            self.run = int(graph.is_gaussian)
             self.search.slow_down()
             elbo = sweep(graph, beliefs, rule)
         self.elbo = elbo

@@ -25,7 +25,7 @@ from pyrotensor.heuristics.descent import descend
 from pyrotensor.heuristics.directions import direction, shaken
 from pyrotensor.heuristics.search_start import is_searchable, searched
 from pyrotensor.latents.base import Natural
-from pyrotensor.latents.belief import Belief, Known, other_shape
+from pyrotensor.latents.belief import Belief, other_shape
 from pyrotensor.latents.gaussian_belief import GaussianBelief
 from pyrotensor.latents.point import PointBelief
 from pyrotensor.ops import shards
@@ -162,7 +162,9 @@ def _solve_additive(rule: LeastSquares, names: Sequence[str], additive: Sequence
         graph.update_priors(rule.beliefs, additive)
 
 
-def _searched(graph: Graph, beliefs: dict[str, Belief], names: Sequence[str], seed: int) -> dict[str, Belief] | None:
+def _searched(
+    graph: Graph, beliefs: dict[str, Belief], names: Sequence[str], seed: int
+) -> dict[str, Belief] | None:
     """The beliefs at the rows that a search finds, for each predictor in turn, with their priors and noise."""
     for link in graph.links:
         own, confidence = [name for name in names if name in link.linear.indexes], 1.0

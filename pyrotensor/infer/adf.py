@@ -75,7 +75,7 @@ class ADF(Method):
 
     def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
         state = beliefs._state
-        state.beliefs, state.stream = {}, Stream(state.seed, guess=state.beliefs)
+        state.beliefs, state.stream = {}, Stream(state.seed, guess=state.beliefs, expected=len(data))
         for figures in self._batches(program, data._as_stream(program._units(data)), beliefs):
             yield Step(figures, converged=figures["entries"] == len(data))
 

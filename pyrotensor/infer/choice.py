@@ -34,7 +34,11 @@ def _is_a_sparse_product(graph: Graph) -> bool:
     """Whether Gaussian rows with few entries each multiply one another, with no core for `ep` to copy."""
     factors = [graph.blocks[name] for name in graph.factors()]
     plain = all(latent.is_gaussian for latent in graph.blocks.values())
-    rows = all(link.likelihood.is_tilted for link in graph.observed) and graph.is_multilinear and all(factor.rows > 1 for factor in factors)
+    rows = (
+        all(link.likelihood.is_tilted for link in graph.observed)
+        and graph.is_multilinear
+        and all(factor.rows > 1 for factor in factors)
+    )
     return plain and rows and settings.SMALL_TABLE < graph.entries < settings.EP_ENTRIES and graph.is_sparse
 
 

@@ -61,7 +61,11 @@ def plans(
 ) -> tuple[Plan, Callable[[], Plan] | None]:
     """The plan, and what makes one with no interactions, where the cells may be too few to show any."""
     method = best_method(reader)
-    graph = _product(reader) if program._kind == "predictor" and len(data) <= MOST and not shards.active() else None
+    graph = (
+        _product(reader)
+        if program._kind == "predictor" and len(data) <= MOST and not shards.active()
+        else None
+    )
     if graph is None:
         return Plan(method, data, {}), None
     cells = cells_of(data, timed)

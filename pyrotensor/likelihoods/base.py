@@ -1,7 +1,7 @@
 """The base class of likelihoods."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from inspect import signature
 from typing import Any, ClassVar
 

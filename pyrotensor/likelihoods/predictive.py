@@ -92,7 +92,9 @@ class Mixture:
         if (levels := self._levels(value)) is not None:
             each = (self._density(torch.full_like(value, level)) * (level <= value) for level in levels)
             return sum(each, torch.zeros_like(value))
-        edges, mass = self._cells(self.mean.nan_to_num(0.0) + self.variance.sqrt().nan_to_num(1e9, posinf=1e9))
+        edges, mass = self._cells(
+            self.mean.nan_to_num(0.0) + self.variance.sqrt().nan_to_num(1e9, posinf=1e9)
+        )
         top = value + self.parts.support.is_discrete
         below = ((top - edges[:-1]) / edges.diff(dim=0)).nan_to_num(1.0).clamp(0, 1)
         return (mass * below).sum(0) / mass.sum(0)

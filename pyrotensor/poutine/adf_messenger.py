@@ -49,8 +49,11 @@ class ADFMessenger(SweepMessenger):
                 intake = Intake(graph, batch, stream, self.forget)
                 figures = intake.test()
                 intake.start_new_rows()
+                rule = partial(self._rule, batch)
                 intake.keep(
-                    intake.settle(partial(self._rule, batch), figures["log_predictive"], ConditionalMoments)
+                    intake.settle(rule, figures["log_predictive"], ConditionalMoments),
+                    rule,
+                    ConditionalMoments,
                 )
         except torch.linalg.LinAlgError:
             raise DataError("the batch's values are too large beside the earlier ones to take in") from None

@@ -115,8 +115,37 @@ class Intake:
             raise torch.linalg.LinAlgError
         return best
 
-    def keep(self, settled: Settled) -> None:
-        """The product of the batch's messages joins the stream, and the entries are forgotten."""
+    def keep(self, settled: Settled, rule: Callable[[bool], Rule], trial: Callable[[], Rule]) -> None:
+        """The product of the batch's messages joins the stream, and the entries are forgotten.
+
+        Messages hold near the beliefs that they were made for, and the first priors that are learned move
+        those far. Later batches mend that, and Gaussian noise takes it up. With neither, the sweeps go on.
+        """
+        stream, batch = self.stream, self.batch
+        self._write(settled)
+        stream.entries, stream.batches = stream.entries + batch.entries, stream.batches + 1
+        alone = self.is_first and batch.entries == stream.expected and not self.chains
+        if alone and batch.is_multilinear and not batch.is_gaussian and settings.REVISITS:
+            settled = self._with_priors(settled, trial())
+            self._write(self._sweeps(settled.beliefs, rule, -math.inf, 0))
+        elif stream.entries >= stream.due:
+            stream.learn_priors(self.graph, self.generator)
+
+    def _with_priors(self, settled: Settled, rule: Rule) -> Settled:
+        """Sweeps that alternate with learning the priors. The rows' first steps have served, and go."""
+        stream, batch = self.stream, self.batch
+        self.pages = {name: page._replace(start=0 * page.start) for name, page in self.pages.items()}
+        for _ in range(settings.REVISITS):
+            stream.learn_priors(self.graph, self.generator)
+            batch.past |= {name: stream.past(batch.blocks[name], page) for name, page in self.pages.items()}
+            last, beliefs = settled.score, settled.beliefs | stream.beliefs
+            settled = Settled(sweep(batch, beliefs, rule), beliefs, dict(batch.evidence))
+            self._write(settled)
+            if abs(settled.score - last) < settings.BATCH_TOLERANCE * batch.entries / 10:
+                break
+        return settled
+
+    def _write(self, settled: Settled) -> None:
         stream = self.stream
         for name, page in self.pages.items():
             evidence = page.at(stream.clock) + settled.evidence[name]
@@ -125,9 +154,6 @@ class Intake:
         for name in self.batch.parents:
             stream.learn_noise(self.graph.shared[name], settled.beliefs[name])
         stream.beliefs = {name: settled.beliefs[name] for name in stream.beliefs}
-        stream.entries, stream.batches = stream.entries + self.batch.entries, stream.batches + 1
-        if stream.entries >= stream.due:
-            stream.learn_priors(self.graph, self.generator)
 
     def _sweeps(
         self, beliefs: dict[str, Belief], make: Callable[[bool], Rule], score: float, seen: int

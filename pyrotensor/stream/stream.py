@@ -42,6 +42,7 @@ class Stream:
     noise: dict[str, Natural] = field(default_factory=dict)
     filters: dict[str, ChainFilter] = field(default_factory=dict)
     guess: Known = field(default_factory=dict)
+    expected: int = 0  # entries in all, where that is known
     _atomic: bool = False
 
     def generator(self) -> torch.Generator:

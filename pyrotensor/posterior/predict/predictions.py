@@ -54,7 +54,11 @@ class Predictions:
         for chunk, p in self._predictives():
             parts = p.mean, p.variance.sqrt(), p.log_prob(values[chunk]), *p.ranks(values[chunk])
             table[:, chunk] = torch.stack(parts).cpu()
-        table[0], table[1], table[2] = self.offset + self.scale * table[0], self.scale * table[1], table[2] - np.log(self.scale)
+        table[0], table[1], table[2] = (
+            self.offset + self.scale * table[0],
+            self.scale * table[1],
+            table[2] - np.log(self.scale),
+        )
         return table
 
     def scores(self) -> dict[str, float]:
