@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 import pyrotensor as pt
 from pyrotensor import likelihoods, priors
-from pyrotensor.models import Mean
+from pyrotensor.models.biases import Mean
 from tests.user_parts import SCALARS, Gated, Horseshoe, Noisy, Ordered, Plain, Pointed, Scaled
 
 MODES, USERS, ITEMS, TRIALS = ["user", "item"], 7, 5, 12

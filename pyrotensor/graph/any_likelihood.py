@@ -144,8 +144,8 @@ def _newton_step(
 ) -> Natural:
     """The Gaussian with this slope and curvature at `mean`.
 
-    Where the density is not concave, a share of the squared slope stands for the curvature, which it equals on
-    average. Far from the answer a step can overshoot by any amount, as with a large count. A `cautious` one
+    Where the density is not concave, a share of the squared slope stands for the curvature.
+    Far from the answer a step can overshoot by any amount, as with a large count. A `cautious` one
     raises each entry's precision until its own step gains what it promises.
     """
     if not cautious:

@@ -118,9 +118,9 @@ def _warmed(
         beliefs[name] = replace(prior, covariance=settings.HELD_BIAS_VARIANCE * prior.covariance)
     rule = LeastSquares(graph, beliefs, confidence=1.0)
     _solve_additive(rule, [name for name in _first(graph, additive) if name not in held], additive)
-    if is_searchable(graph, factors) and not any(beliefs[name].mean.any() for name in factors):
-        if found := _searched(graph, dict(beliefs), [*additive, *factors], generator.initial_seed()):
-            return found
+    searches = is_searchable(graph, factors) and not any(beliefs[name].mean.any() for name in factors)
+    if searches and (found := _searched(graph, dict(beliefs), [*additive, *factors], generator.initial_seed())):
+        return found
     steps = {
         n: direction(graph, n, rule.predictors, beliefs, generator) * beliefs[n].variance.sqrt()
         for n in factors
@@ -165,7 +165,7 @@ def _solve_additive(rule: LeastSquares, names: Sequence[str], additive: Sequence
 def _searched(
     graph: Graph, beliefs: dict[str, Belief], names: Sequence[str], seed: int
 ) -> dict[str, Belief] | None:
-    """The beliefs at the rows that a search finds, for each predictor in turn, with their priors and noise."""
+    """The beliefs at the rows that a search finds for each predictor in turn, with their parents'."""
     for link in graph.links:
         own, confidence = [name for name in names if name in link.linear.indexes], 1.0
         rule = LeastSquares(graph, beliefs, confidence)

@@ -1,4 +1,4 @@
-"""Metropolis-Hastings for many independent rows at once, which propose by Newton's method (Gamerman, 1997)."""
+"""Metropolis-Hastings for many independent rows, which propose by Newton's method (Gamerman, 1997)."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
