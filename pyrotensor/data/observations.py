@@ -356,12 +356,12 @@ class Observations:
     def _refuse(self, bad: Tensor, problem: str, exposure: bool = False) -> None:
         """Raise the error for the first entry whose value, or whose `exposure`, is `bad`."""
         if bad.any():
-            position, shown = (
-                int(bad.nonzero()[0]),
-                cast(Tensor, self._exposures if exposure else self.values),
-            )
-            column = pd.Series(0, self._rows, name=self._exposure_name if exposure else self._value_name)
-            raise bad_cell(column, position, f"{shown[position]:g} {problem}")
+            raise self._bad(int(bad.nonzero()[0]), problem, exposure)
+
+    def _bad(self, position: int, problem: str, exposure: bool = False) -> DataError:
+        shown = cast(Tensor, self._exposures if exposure else self.values)
+        column = pd.Series(0, self._rows, name=self._exposure_name if exposure else self._value_name)
+        return bad_cell(column, position, f"{shown[position]:g} {problem}")
 
 
 def from_columns(

@@ -119,7 +119,9 @@ def _warmed(
     rule = LeastSquares(graph, beliefs, confidence=1.0)
     _solve_additive(rule, [name for name in _first(graph, additive) if name not in held], additive)
     searches = is_searchable(graph, factors) and not any(beliefs[name].mean.any() for name in factors)
-    if searches and (found := _searched(graph, dict(beliefs), [*additive, *factors], generator.initial_seed())):
+    if searches and (
+        found := _searched(graph, dict(beliefs), [*additive, *factors], generator.initial_seed())
+    ):
         return found
     steps = {
         n: direction(graph, n, rule.predictors, beliefs, generator) * beliefs[n].variance.sqrt()

@@ -74,6 +74,14 @@ def plans(
         not graph.is_rich_in(count),
         program.likelihood._standardises and program.likelihood._learns_scale and count < len(data),
     )
+    if (
+        count > settings.SMALL_TABLE
+        and samples
+        and scarce
+        and _has_many_modes(graph)
+        and _is_quick_to_sample(reader)
+    ):
+        return Plan(SHORT, data, {}), None
     if count > settings.SMALL_TABLE or not (scarce or repeats):
         return Plan(method, data, {}), None
     data = data._as_stream(program._units(data))
@@ -119,6 +127,11 @@ def _product(reader: ModelReader) -> Graph | None:
     except UnsupportedError:
         return None
     return graph if graph.is_multilinear and graph.factors() else None
+
+
+def _has_many_modes(graph: Graph) -> bool:
+    """Whether several predictors each multiply three tables or more. Their local optima multiply too."""
+    return sum(any(len(term.axes) > 2 for term in link.linear.products()) for link in graph.links) > 1
 
 
 def _discounted(data: Observations, cells: Tensor, pilot: Pilot) -> Observations:

@@ -112,6 +112,10 @@ class Likelihood(Declarative, abstract=True):
     def _checked(self, data: Observations) -> None:
         """Refuse the values for which it has a better message than that they are outside its support."""
 
+    def _doubts(self, data: Observations) -> list[str]:
+        """Warnings of values that it allows, and cannot fit without harm to the others."""
+        return []
+
     def _read(self, data: Observations) -> Tensor:
         """What the values are taken for, in the user's units."""
         return data.values

@@ -64,6 +64,9 @@ class Gated(Likelihood, abstract=True):
     def _checked(self, data: Observations) -> None:
         self._inner._checked(data)
 
+    def _doubts(self, data: Observations) -> list[str]:
+        return self._inner._doubts(data)
+
     def _read(self, data: Observations) -> Tensor:
         return self._inner._read(data) * (data.values != 0)
 

@@ -3,6 +3,7 @@
 from pyrotensor.plot.classes import profiles
 from pyrotensor.plot.density import marginal
 from pyrotensor.plot.dynamics import core_over_time, core_structure, series
+from pyrotensor.plot.error_bars import coverage, pit, reliability
 from pyrotensor.plot.factors import factors
 from pyrotensor.plot.graph import graphical_model
 from pyrotensor.plot.methods import against_sampler, calibration, error_over_time
@@ -17,11 +18,14 @@ __all__ = [
     "core_clusters",
     "core_over_time",
     "core_structure",
+    "coverage",
     "error_over_time",
     "factors",
     "graphical_model",
     "marginal",
+    "pit",
     "profiles",
+    "reliability",
     "running_error",
     "selection",
     "series",

@@ -7,6 +7,7 @@ from scipy.stats import gaussian_kde
 
 from pyrotensor.errors import DataError, require_count
 from pyrotensor.plot.canvas import by_name, legend, plain, subplots
+from pyrotensor.plot.error_bars import shares_of_yes
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.rows import Rows, read_rows
 
@@ -50,20 +51,13 @@ def calibration(posteriors: Any, rows: Rows) -> Any:
     figure, (axes,) = subplots(width=5, height=4.8)
     for posterior in named.values():
         data = read_rows(posterior._fitted, rows, with_values=True)
-        values = data.values.cpu().numpy()
         if yes_no := posterior._is_yes_no(data):
-            mean = posterior.predict(data)["mean"].to_numpy()
-            bins = np.array_split(mean.argsort(), min(BINS, len(mean)))
-            axes.plot(
-                [mean[some].mean() for some in bins],
-                [(values[some] == 1).mean() for some in bins],
-                marker="o",
-            )
+            axes.plot(*shares_of_yes(posterior, data, BINS)[:2], marker="o")
         else:
-            bands = (posterior.predict(data, level) for level in LEVELS)
-            axes.plot(
-                LEVELS, [((b["lower"] <= values) & (values <= b["upper"])).mean() for b in bands], marker="o"
-            )
+            predictions = posterior._predictions(data)
+            *_, below, through = predictions.ranked()
+            inside = [(through >= (1 - level) / 2) & (below < (1 + level) / 2) for level in LEVELS]
+            axes.plot(LEVELS, np.average(inside, 1, predictions.weights), marker="o")
     legend(axes, named)
     axes.axline((0, 0), slope=1, color="0.6", linestyle=":", zorder=0)
     names = (

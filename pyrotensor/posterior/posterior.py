@@ -195,12 +195,17 @@ class Posterior(Result):
         return self._predictions(data, warn=False).encoded()[1]
 
     def _check(self, data: Observations, cavity: Any, thorough: bool) -> None:
-        """Check a fit that has just ended. If `thorough`, it can afford a second fit of a small table."""
+        """Check a fit that has just ended. If `thorough`, it can afford a second fit, or a short chain."""
         fitted = self._fitted
         if fitted.check.cells:
             return
         check = estimated(fitted, data, cavity)
-        if thorough and fitted.opening and fitted.recipe and (check.is_rough or check.is_doubted):
+        if (
+            thorough
+            and (fitted.opening or fitted.sampled)
+            and fitted.recipe
+            and (check.is_rough or check.is_doubted)
+        ):
             check = measured(fitted, fitted.recipe, data)
         self._source = replace(fitted, check=check)
 
@@ -224,7 +229,7 @@ class Posterior(Result):
             fitted.sampled and fitted.check.beats_biases
         )  # its beliefs are not what it predicts from
         collapsed = not drawn_apart and Query(fitted, read_rows(fitted, sample)).collapsed()
-        return found + diagnosis(fitted, data, reader, collapsed)
+        return found + fitted.model.likelihood._doubts(data) + diagnosis(fitted, data, reader, collapsed)
 
     def _described(self) -> list[str]:
         """The lines that `pyrotensor show` prints after the `repr`."""

@@ -83,23 +83,23 @@ class LeftOut(Predictions):
     def __init__(self, fitted: Fitted, rows: Observations, cells: Tensor, cavity: Moments | None) -> None:
         super().__init__(replace(fitted, beliefs=fitted.shown), rows, warn=False)
         self.cavity, self.leverage = cavity, 0.0
-        self.cells, power, narrowing = (
-            cells,
-            fitted.units.discounted(self.rows),
-            fitted.units.narrowing(self.rows),
-        )
+        self.cells, units = cells, fitted.units
+        power, narrowing = units.discounted(self.rows), units.narrowing(self.rows)
         self.power = 1.0 if power is None else power if narrowing is None else power / narrowing
 
     @cached_property
     def _moments(self) -> list[tuple[Tensor, ...]]:
         with Isolated(0, self.fitted.device):
-            (mean, variance), *others = (
-                predictor_moments(self.query) if self.fitted.sampled else self.query.moments()
-            )
-            if self.cavity is not None:
-                return [self.cavity, *others]
-            slope, curvature = self._derivatives(mean, variance, others)
-            shares = [variance] if self.fitted.sampled else self.query.variances() or [variance]
+            fitted = predictor_moments(self.query) if self.fitted.sampled else self.query.moments()
+            return [
+                self._without(k, fitted) if k or self.cavity is None else self.cavity
+                for k in range(len(fitted))
+            ]
+
+    def _without(self, k: int, moments: list[tuple[Tensor, ...]]) -> Moments:
+        """Those of the k-th predictor, had its cell been left out."""
+        (mean, variance), (slope, curvature) = moments[k], self._derivatives(k, moments)
+        shares = [variance] if self.fitted.sampled else self.query.variances(k) or [variance]
         blocks = torch.stack(shares)
         joint = (variance - blocks.sum(0)).clamp(min=0)
         if METHODS[self.fitted.method]._discounts:
@@ -116,19 +116,19 @@ class LeftOut(Predictions):
             reach = reach.minimum(blocks.sum(0) / (1 - MOST_LEVERAGE))
         moved = (reach * slope).square().sum().sqrt()
         missed = (reach * slope + slope / curvature.clamp(min=curvature.mean() / 10)).square().sum().sqrt()
-        self.leverage = float((moved / missed).nan_to_num(0.0))
-        return [(mean - reach * slope, claimed), *others]
+        self.leverage = max(self.leverage, float((moved / missed).nan_to_num(0.0)))
+        return mean - reach * slope, claimed
 
-    def _derivatives(self, mean: Tensor, variance: Tensor, others: list[tuple[Tensor, ...]]) -> list[Tensor]:
-        """The slope and the curvature of each row's whole cell's log likelihood, at the predictor's mean."""
+    def _derivatives(self, k: int, moments: list[tuple[Tensor, ...]]) -> list[Tensor]:
+        """The slope and the curvature of each row's whole cell's log likelihood, in the k-th predictor."""
         beliefs, values = (
             {name: self.query.beliefs[name] for name in self.query.parameters},
             self.encoded()[0],
         )
-        parameters, step = typical_values(beliefs, beliefs), variance.sqrt().clamp(min=1e-6)
+        parameters, step = typical_values(beliefs, beliefs), moments[k][1].sqrt().clamp(min=1e-6)
         low, middle, high = (
             self.likelihood._given(
-                [mean + side * step, *(other for other, _ in others)], parameters, self.rows
+                [mean + side * step * (j == k) for j, (mean, _) in enumerate(moments)], parameters, self.rows
             ).log_prob(values)
             for side in (-1, 0, 1)
         )

@@ -54,9 +54,9 @@ class Query:
             return predictor.mean(), predictor.variance()
         return self.draws.moments(record)
 
-    def variances(self) -> list[Tensor]:
-        """What each latent's own variance adds to the first predictor's, where that has a closed form."""
-        if (linear := self._linear(self.predictors[0])) is None:
+    def variances(self, k: int) -> list[Tensor]:
+        """What each latent's own variance adds to the k-th predictor's, where that has a closed form."""
+        if (linear := self._linear(self.predictors[k])) is None:
             return []
         predictor, names = linear.predictor(self.beliefs), set(linear.indexes) - set(linear.network_weights)
         slopes = {name: predictor.gradient(name) for name in linear.indexes if name in names}

@@ -1,0 +1,130 @@
+"""Whether the error bars hold for every kind of row, and not only on average."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from scipy.stats import beta
+
+from pyrotensor.data import Observations
+from pyrotensor.data.labels import locate
+from pyrotensor.errors import DataError, require_count, unknown
+from pyrotensor.plot.canvas import by_name, legend, plain, subplots
+from pyrotensor.posterior import Posterior
+from pyrotensor.posterior.predict.predictions import check_level
+from pyrotensor.posterior.rows import Rows, read_rows
+from pyrotensor.tracing.isolation import exclusive
+
+FIFTHS = np.arange(1, 6)
+
+
+def coverage(
+    posteriors: Any, rows: Rows, train: Rows | None = None, mode: Hashable | None = None, level: float = 0.9
+) -> Any:
+    """How often the intervals hold the held-out `rows`, in each fifth of them by the predicted std.
+
+    With the `train` rows, a further panel for `mode`, or for each, goes by how many of those a row's label has.
+    A value that ties with an end of its interval counts for its share, so that counts too can reach `level`.
+    """
+    named, level = by_name(posteriors, of_entries=True), check_level(level)
+    known = list(next(iter(named.values()))._last.labels)
+    if mode is not None and mode not in known:
+        raise unknown("mode", mode, known)
+    if mode is not None and train is None:
+        raise DataError(f"coverage needs train=, to count the rows of each label of {mode!r}")
+    modes = [] if train is None else known if mode is None else [mode]
+    figure, panels = subplots(1 + len(modes), width=2 + 2.8 * (1 + len(modes)), height=3.6, sharey=True)
+    for posterior in named.values():
+        data, weights, (_, std, _, *ranks) = _ranked(posterior, rows)
+        inside = _share_below((1 + level) / 2, *ranks) - _share_below((1 - level) / 2, *ranks)
+        counts = [
+            _counts(read_rows(posterior._fitted, train), data, each) for each in modes if train is not None
+        ]
+        for axes, key in zip(panels, [std, *counts], strict=True):
+            fifths = _groups(key, len(FIFTHS))
+            axes.plot(
+                FIFTHS[: len(fifths)], [np.average(inside[k], weights=weights[k]) for k in fifths], marker="o"
+            )
+    legend(panels[0], named)
+    for axes, name in zip(
+        panels, ["predicted std", *(f"rows of the {plain(each)}" for each in modes)], strict=True
+    ):
+        axes.axhline(level, color="0.6", linestyle=":", zorder=0)
+        axes.set(xlabel=f"fifth by {name}")
+        axes.set_xticks(FIFTHS, ["least", 2, 3, 4, "most"])
+    low, high = panels[0].get_ylim()
+    panels[0].set(
+        ylabel="share of values inside", ylim=(min(low, level - 0.1), max(high, min(level + 0.1, 1.005)))
+    )
+    figure.suptitle(f"Coverage of {level:.0%} intervals")
+    return figure
+
+
+def pit(posteriors: Any, rows: Rows, bins: int = 20) -> Any:
+    """A histogram of each held-out value's probability integral transform, the predictive cdf at that value.
+
+    It is flat for a true model, a U for one that is too sure, and a hump for one that is too vague.
+    A value that has a probability of its own is spread evenly over its step of the cdf.
+    """
+    named, edges = by_name(posteriors, of_entries=True), np.linspace(0, 1, require_count("bins", bins) + 1)
+    figure, (axes,) = subplots()
+    for posterior in named.values():
+        _, weights, (*_, below, through) = _ranked(posterior, rows)
+        shares = [np.average(_share_below(edge, below, through), weights=weights) for edge in edges[1:-1]]
+        heights = bins * np.diff([0, *shares, 1])
+        axes.plot(edges, [*heights, heights[-1]], drawstyle="steps-post")
+    legend(axes, named)
+    axes.axhline(1, color="0.6", linestyle=":", zorder=0)
+    axes.set(xlim=(0, 1), ylim=(0, max(1.5, axes.get_ylim()[1])), title="PIT histogram")
+    axes.set(xlabel="predicted probability of a smaller value", ylabel="density")
+    return figure
+
+
+def reliability(posteriors: Any, rows: Rows, bins: int = 10) -> Any:
+    """For yes/no `rows` in `bins` of equal size: the share of yes, with its 90% band, against the prediction."""
+    named = by_name(posteriors, of_entries=True)
+    figure, (axes,) = subplots(width=5, height=4.8)
+    for posterior in named.values():
+        predicted, share, count = shares_of_yes(posterior, rows, require_count("bins", bins))
+        (line,) = axes.plot(predicted, share, marker="o")
+        band = beta(share * count + 0.5, (1 - share) * count + 0.5).interval(0.9)
+        axes.fill_between(predicted, *band, color=line.get_color(), alpha=0.15, linewidth=0)
+    legend(axes, named)
+    axes.axline((0, 0), slope=1, color="0.6", linestyle=":", zorder=0)
+    axes.set(xlabel="predicted probability", ylabel="share of yes", title="Reliability")
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    return figure
+
+
+def shares_of_yes(posterior: Posterior, rows: Rows, bins: int) -> np.ndarray:
+    """Each bin's mean probability, its share of yes, and its count of rows."""
+    data, weights, (mean, *_) = _ranked(posterior, rows)
+    if not posterior._is_yes_no(data):
+        raise DataError(
+            f"a reliability curve needs a likelihood of yes/no values, not {posterior.model.likelihood!r}"
+        )
+    pairs = np.stack([mean, data.values.cpu().numpy() == 1])
+    return np.array([[*np.average(pairs[:, k], 1, weights[k]), len(k)] for k in _groups(mean, bins)]).T
+
+
+def _ranked(posterior: Posterior, rows: Rows) -> tuple[Observations, np.ndarray, np.ndarray]:
+    data = read_rows(posterior._fitted, rows, with_values=True)
+    with exclusive():
+        predictions = posterior._predictions(data)
+        return data, predictions.weights, predictions.ranked()
+
+
+def _share_below(edge: float, below: np.ndarray, through: np.ndarray) -> np.ndarray:
+    return ((edge - below) / (through - below).clip(min=1e-15)).clip(0, 1)
+
+
+def _groups(key: np.ndarray, count: int) -> list[np.ndarray]:
+    """Positions, in groups of equal size by rising `key`. Ties fall at random, whatever the rows' order."""
+    order = np.random.default_rng(0).permutation(len(key))
+    return np.array_split(order[key[order].argsort(kind="stable")], min(count, len(key)))
+
+
+def _counts(train: Observations, data: Observations, mode: Hashable) -> np.ndarray:
+    """How many of the `train` rows have each entry's label."""
+    counts = np.bincount(train.index[mode].cpu(), minlength=train.size[mode] + 1)
+    return counts[locate(train.labels[mode], data.labels[mode])][data.index[mode].cpu()]
