@@ -1,5 +1,6 @@
 """Any likelihood: the record of its log density, replayed at quadrature nodes for its predictors."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from functools import partial
@@ -44,14 +45,11 @@ class AnyLikelihood(LikelihoodFactor):
         self.unweighted = weight.numel() == 1 and bool(weight == 1)
         self._kept: dict[Node, tuple[list[Belief], Moments]] = {}
 
-    def natural(self, predictor: Predictor, beliefs: Known, last: Natural | None) -> Natural:
+    def natural(self, predictor: Predictor, beliefs: Known, is_first: bool) -> Natural:
         mean, log_density = predictor.mean(), self.log_density(beliefs)
-        variance = predictor.variance() if last else predictor.variance().clamp(max=FIRST_VARIANCE)
+        variance = predictor.variance().clamp(max=FIRST_VARIANCE if is_first else math.inf)
         _, slope, curvature = quadrature.expected_derivatives(log_density, mean, variance)
-        precision, shift = _newton_step(log_density, mean, slope, curvature, cautious=last is None)
-        if last is None or last[1].shape != shift.shape:
-            return precision, shift
-        return last[0].lerp(precision, settings.SURROGATE_STEP), last[1].lerp(shift, settings.SURROGATE_STEP)
+        return _newton_step(log_density, mean, slope, curvature, cautious=is_first)
 
     def at_a_point(self, predictor: Predictor, beliefs: Known) -> Natural:
         mean, log_density = predictor.mean(), self.log_density(beliefs, certain=True)

@@ -47,7 +47,7 @@ class GaussianNoise(LikelihoodFactor):
         indexes = [(index.rows, index.size) for index in self.offsets]
         return working_scale(self.y, variance**0.5, indexes, self.weights) ** 2
 
-    def natural(self, predictor: Predictor, beliefs: Known, last: Natural | None) -> Natural:
+    def natural(self, predictor: Predictor, beliefs: Known, is_first: bool) -> Natural:
         return self._exact(beliefs)
 
     def at_a_point(self, predictor: Predictor, beliefs: Known) -> Natural:

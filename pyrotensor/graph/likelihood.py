@@ -42,10 +42,10 @@ class LikelihoodFactor:
         """The variance of f that a start expects beside the offsets, where the values show it."""
         return math.inf
 
-    def natural(self, predictor: Predictor, beliefs: Known, last: Natural | None) -> Natural:
+    def natural(self, predictor: Predictor, beliefs: Known, is_first: bool) -> Natural:
         """The Gaussian in f that has this likelihood's expected slope and curvature.
 
-        `last` is the answer of the sweep before. Without one, the predictor may be far from the data.
+        If the sweep `is_first`, the predictor may be far from the data.
         """
         raise NotImplementedError
 

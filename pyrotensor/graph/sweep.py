@@ -52,6 +52,9 @@ class Rule:
     def score(self, moments: Mapping[Link, Moments]) -> float:
         raise NotImplementedError
 
+    def adapt(self, overshot: bool) -> None:
+        """Hear whether the last sweep has lowered the score."""
+
     def end(self) -> None:
         """Let go of the few numbers that were held for every entry."""
         del self.graph, self.beliefs, self.predictors, self.gaussians

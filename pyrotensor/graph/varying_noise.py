@@ -30,7 +30,7 @@ class Location(AnyLikelihood):
     def spread(self) -> float:
         return shards.moments(self.y, self.weights)[1] or 1.0
 
-    def natural(self, predictor: Predictor, beliefs: Known, last: Natural | None) -> Natural:
+    def natural(self, predictor: Predictor, beliefs: Known, is_first: bool) -> Natural:
         return self._gaussian(beliefs, certain=False)
 
     def at_a_point(self, predictor: Predictor, beliefs: Known) -> Natural:

@@ -33,18 +33,20 @@ class Momentum:
     def sweep(self, graph: Graph, beliefs: dict[str, Belief], rule: Rule) -> float:
         """One from further along, which is done again without that if the ELBO would fall.
 
-        Under other than Gaussian noise a plain sweep can lower the ELBO too, and is then kept.
+        Under other than Gaussian noise a plain sweep can lower the ELBO too, and then the rule slows down.
         """
         points = self.search.ahead(graph, beliefs)
         is_plain = not (graph.is_gaussian or self.run)
-        ahead = self._ahead(beliefs) | points
+        ahead, before = self._ahead(beliefs) | points, dict(vars(rule))
         elbo = sweep(graph, ahead, rule)
         if elbo >= self.elbo or is_plain:
             beliefs.update(ahead)
         else:
             self.run = int(graph.is_gaussian)
             self.search.slow_down()
+            vars(rule).update(before)
             elbo = sweep(graph, beliefs, rule)
+        rule.adapt(overshot=elbo < self.elbo - settings.TOLERANCE * graph.entries / 10)
         self.elbo = elbo
         if graph.is_gaussian and not graph.is_sparse:
             self.sizes.append(graph.component_sizes(beliefs))

@@ -35,7 +35,7 @@ def _is_a_sparse_product(graph: Graph) -> bool:
     factors = [graph.blocks[name] for name in graph.factors()]
     plain = all(latent.is_gaussian for latent in graph.blocks.values())
     rows = (
-        all(link.likelihood.is_tilted for link in graph.observed)
+        all(link.likelihood.is_tilted for link in graph.links)
         and graph.is_multilinear
         and all(factor.rows > 1 for factor in factors)
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from pyrotensor import settings
 from pyrotensor.graph.graph import Graph
 from pyrotensor.graph.likelihood import Link, Moments
 from pyrotensor.graph.mixture import Climbing, MixtureGraph
@@ -23,12 +24,21 @@ class ConditionalMoments(Rule):
 
     def __init__(self) -> None:
         self.last: dict[str, Natural] = {}
+        self.step = settings.SURROGATE_STEP
 
     def gaussian(self, link: Link) -> Natural:
-        natural = link.likelihood.natural(self.predictors[link], self.beliefs, self.last.get(link.name))
+        """One that only stands for the likelihood moves a `step` of the way from that of the sweep before."""
+        last = self.last.get(link.name)
+        last = last if last and last[1].shape == link.likelihood.y.shape else None
+        natural = link.likelihood.natural(self.predictors[link], self.beliefs, is_first=last is None)
+        if last is not None:
+            natural = last[0].lerp(natural[0], self.step), last[1].lerp(natural[1], self.step)
         if not link.likelihood.is_gaussian:
-            self.last[link.name] = natural
+            self.last = self.last | {link.name: natural}
         return natural
+
+    def adapt(self, overshot: bool) -> None:
+        self.step = self.step / 2 if overshot else min(1.1 * self.step, settings.SURROGATE_STEP)
 
     def message(self, link: Link, name: str) -> Message:
         precision, shift = self.once(link)
