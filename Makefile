@@ -3,7 +3,7 @@ BIN := .venv/bin
 EXPERIMENTS := scores defaults uncertainty seeds memory gpu \
 	stream_scores stream_order stream_cost \
 	time_scores time_series time_cost nonlinear_scores nonlinear_cost exploring counts densities \
-	any_part battery ablation
+	any_part likelihood_scores sbc battery ablation
 
 .PHONY: demo test lint docs bench experiments
 

@@ -118,6 +118,11 @@ def collinear(seed: int) -> Case:
 
 SMALL = ADF(batch_size=500)
 GROUPS: dict[str, list[Case]] = {
+    "only batches": [
+        on_table(planted(seed, values, most=4000), method="adf", likelihood=likelihood)
+        for values, likelihood in (("counts", likelihoods.Poisson()), ("yes/no", PROBIT))
+        for seed in range(4)
+    ],
     "fits": [
         *(on_table(planted(seed)) for seed in range(10)),
         *(on_table(planted(seed, "outliers")) for seed in (10, 11)),
@@ -228,6 +233,7 @@ OFF: dict[str, tuple[Any, str]] = {
     "WARM_MARGIN": (0.0, "streams"),
     "BATCH_TOLERANCE": (0.0, "streams"),
     "BATCH_SIZE": (NEVER, "streams"),
+    "REVISITS": (0, "only batches"),
     "PRIOR_ROUNDS": (1, "streams, long streams"),
     "PRIOR_SAMPLE": (NEVER, "long streams"),
     "PRIOR_SPACING": (NEVER, "long streams"),

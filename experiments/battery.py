@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import ndtr
+from scipy.special import expit, ndtr
+from scipy.stats import norm
 
 import pyrotensor as pt
 
-TABLES = 500
+TABLES, FURTHER = 500, 48  # the further tables take turns among the `OTHERS`
 HELD_OUT = 2000  # rows
 MOST = 10_000  # entries
 SCARCE = 5  # entries a parameter, below which it is enough to match the biases
@@ -31,6 +32,24 @@ LIKELIHOODS = {
     "yes/no": pt.likelihoods.Probit(),
     "counts": pt.likelihoods.Poisson(),
 }
+OTHERS = {
+    "uneven": pt.likelihoods.Gaussian(noise=pt.Biases()),
+    "skewed": pt.likelihoods.LogNormal(),
+    "censored": pt.likelihoods.Censored(lower=9.5),
+    "hurdle": pt.likelihoods.Hurdle(),
+    "levels": pt.likelihoods.Ordinal([0, 1, 2, 3]),
+    "log odds": pt.likelihoods.Logistic(),
+    "successes": pt.likelihoods.Binomial(),
+    "extra zeros": pt.likelihoods.ZeroInflated(),
+}
+LIKE = {
+    "skewed": "counts",
+    "extra zeros": "counts",
+    "levels": "yes/no",
+    "log odds": "yes/no",
+    "successes": "yes/no",
+}
+CUTS, TRIALS, PASSED = np.array([-2.0, 0.0, 2.0]), 10, 0.75
 
 
 @dataclass
@@ -66,6 +85,8 @@ def drawn(seed: int) -> Case:
         "effects": rng.choice([0.0, 0.5, 2.0, 30.0]).item(),
         "batches": int(rng.choice([1, 1, 1, 1, 2, 10])),
     }
+    if seed >= TABLES:
+        about["values"] = list(OTHERS)[seed % len(OTHERS)]
     count = min(between(1.5, 30) * rank * shape.sum(), MOST / about["replicates"], shape.prod() / 2)
     cells, held = _cells(rng, shape, about["label skew"], max(int(count), 100))
     cells = np.concatenate([held, rng.permutation(cells.repeat(about["replicates"], 0))]).T
@@ -77,28 +98,44 @@ def drawn(seed: int) -> Case:
     }[about["factors"]]
     factors, biases = [draw((size, rank)) for size in shape], [np.zeros(size) for size in shape]
     factors[0] /= math.prod(table[own] for table, own in zip(factors, cells, strict=True)).sum(1).std()
-    linked = about["values"] in ("yes/no", "counts")
+    like = LIKE.get(about["values"], about["values"])  # whose range the predictor has
+    linked = like in ("yes/no", "counts")
     for k in rng.permutation(order)[: rng.integers(1, order + 1)]:
         biases[k] = rng.normal(0, min(about["effects"], 1) if linked else about["effects"], shape[k])
     f = math.prod(table[own] for table, own in zip(factors, cells, strict=True)).sum(1)
     f += sum(table[own] for table, own in zip(biases, cells, strict=True))
     stretch = {"yes/no": 2 / f.std(), "counts": 4 / np.ptp(np.quantile(f, [0.001, 0.999]))}
-    scale = stretch.get(about["values"], 1.0)
-    offset = {"yes/no": 0.0, "counts": 2.0}.get(about["values"], 10.0) - scale * np.median(f)
+    scale = stretch.get(like, 1.0)
+    offset = {"yes/no": 0.0, "counts": 2.0}.get(like, 10.0) - scale * np.median(f)
     f, factors[0], biases = offset + scale * f, scale * factors[0], [scale * table for table in biases]
-    truth = ndtr(f) if about["values"] == "yes/no" else np.exp(f.clip(max=12)) if linked else f
-    y = {
-        "real": lambda: rng.normal(f, about["noise"]),
-        "outliers": lambda: f + about["noise"] * rng.standard_t(3, len(f)),
-        "yes/no": lambda: rng.random(len(f)) < truth,
-        "counts": lambda: rng.poisson(truth),
-    }[about["values"]]().astype(float)
-    train = pt.Observations.from_coo(cells.T[HELD_OUT:], y[HELD_OUT:], shape)
-    test = pd.DataFrame(dict(zip(train.modes, cells, strict=True)) | {"value": y, "truth": truth})
+    y, truth = _values(about["values"], f, about["noise"], cells[0], rng)
+    rows = pd.DataFrame(cells.T).add_prefix("mode").assign(value=y.astype(float), truth=truth, trials=TRIALS)
+    train, test = pt.Observations.from_coo(cells.T[HELD_OUT:], y[HELD_OUT:].astype(float), shape), rows
+    if about["values"] == "successes":
+        train = replace(train, _exposures=torch.full_like(train.values, TRIALS), _exposure_name="trials")
     about["entries"] = len(train)
     about["a parameter"] = round(len(train) / (about["fitted"] * shape.sum()), 1)
-    model = pt.CP(about["fitted"], likelihood=LIKELIHOODS[about["values"]])
+    model = pt.CP(about["fitted"], likelihood=(LIKELIHOODS | OTHERS)[about["values"]])
     return Case(about, model, train, test[:HELD_OUT], factors, biases, offset)
+
+
+def _values(kind: str, f: np.ndarray, noise: float, first: np.ndarray, rng: np.random.Generator) -> Any:
+    """The values, and their expected values."""
+    rate, z, above = np.exp(f.clip(max=12)), (f - 9.5) / noise, ndtr(f[:, None] - CUTS)
+    return {
+        "real": lambda: (rng.normal(f, noise), f),
+        "outliers": lambda: (f + noise * rng.standard_t(3, len(f)), f),
+        "yes/no": lambda: (rng.random(len(f)) < ndtr(f), ndtr(f)),
+        "counts": lambda: (rng.poisson(rate), rate),
+        "uneven": lambda: (rng.normal(f, noise * rng.lognormal(0, 0.5, first.max() + 1)[first]), f),
+        "skewed": lambda: (rate * rng.lognormal(0, noise / 2, len(f)), rate * np.exp(noise**2 / 8)),
+        "censored": lambda: (rng.normal(f, noise).clip(min=9.5), 9.5 + noise * (z * ndtr(z) + norm.pdf(z))),
+        "hurdle": lambda: (rng.normal(f, noise) * (rng.random(len(f)) < PASSED), PASSED * f),
+        "levels": lambda: ((rng.random((len(f), 1)) < above).sum(1), above.sum(1)),
+        "log odds": lambda: (rng.random(len(f)) < expit(f), expit(f)),
+        "successes": lambda: (rng.binomial(TRIALS, expit(f)), TRIALS * expit(f)),
+        "extra zeros": lambda: (rng.poisson(rate) * (rng.random(len(f)) < PASSED), PASSED * rate),
+    }[kind]()
 
 
 def _cells(rng: np.random.Generator, shape: np.ndarray, skew: float, count: int) -> list[np.ndarray]:
@@ -153,7 +190,7 @@ def error(posterior: pt.Posterior, case: Case) -> float:
 
 def coverage(posterior: pt.Posterior, case: Case) -> float:
     """No interval of whole numbers holds exactly 90%, so a tie with a draw counts for its share."""
-    if case.about["values"] in ("real", "outliers"):
+    if case.about["values"] in ("real", "outliers", "uneven", "skewed"):
         return posterior.score(case.test)["coverage"]
     draws, values = posterior.sample(case.test, 99), case.test["value"].to_numpy()
     rank = (draws < values).sum(0) + np.random.default_rng(0).integers((draws == values).sum(0) + 1)
@@ -193,4 +230,4 @@ def report(table: pd.DataFrame) -> None:
 
 if __name__ == "__main__":
     with ProcessPoolExecutor() as pool:
-        report(pd.DataFrame(pool.map(judged, range(*map(int, sys.argv[1:] or [TABLES])))))
+        report(pd.DataFrame(pool.map(judged, range(*map(int, sys.argv[1:] or [TABLES + FURTHER])))))

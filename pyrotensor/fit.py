@@ -23,7 +23,6 @@ from pyrotensor.fitting.restart import starting_point
 from pyrotensor.fitting.warnings import warnings_about
 from pyrotensor.graph import support
 from pyrotensor.infer import SVI
-from pyrotensor.infer.groups import with_groups
 from pyrotensor.infer.method import METHODS, Method, refuse_unless
 from pyrotensor.latents.kinds import latents_of
 from pyrotensor.models import Decomposition, LatentClass
@@ -105,7 +104,6 @@ def fit(
                 data = _shard(model, data, options)
                 require_same("arguments", (describe_call(model, options, seed, init), checkpoint is None))
             reader, timed = _read(model, data)
-            data = with_groups(model, data, int(seed))
             beliefs, is_default, check = Beliefs(int(seed)), options is None, Check()
             if options is None:
                 plan, check = chosen(model, data, reader, timed, int(seed))

@@ -9,7 +9,6 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from pyrotensor import settings
 from pyrotensor.graph.likelihood import LikelihoodFactor, Moments
 from pyrotensor.graph.predictor import LinearPredictor
 from pyrotensor.latents.base import Dependence, Natural

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
+from pyrotensor import settings
 from pyrotensor.graph.graph import Graph
 from pyrotensor.graph.likelihood import Link
 from pyrotensor.latents.belief import Known
@@ -43,6 +44,8 @@ def direction(
     others = [other for other in indexes.values() if other and other is not index]
     guess = _random_like(torch.randn, mean.new_empty(index.size, mean[0].numel() + SPARE), generator)
     vectors = leading_vectors(index, others, shift - precision * predictors[link].mean(), guess)
+    if not link.likelihood.is_gaussian:  # a vector on a few rows alone is large there, and exp would overflow
+        vectors = vectors.clamp(-settings.SPECTRAL_CLIP, settings.SPECTRAL_CLIP)
     return (vectors[graph.chains[name].knots.trajectory] if name in graph.chains else vectors).reshape(
         mean.shape
     )

@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from pyrotensor import poutine
 from pyrotensor.beliefs import Beliefs
 from pyrotensor.errors import require_count
 from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.heuristics.momentum import Momentum
 from pyrotensor.infer.method import Method, Past, Program, Step
-from pyrotensor.infer.stopping import levelled_off
+from pyrotensor.infer.stopping import levelled_off, only_wavering
 from pyrotensor.ops import shards
 from pyrotensor.poutine.cmm_messenger import CMMMessenger
 from pyrotensor.tracing.reader import ModelReader
@@ -39,4 +41,7 @@ class CMM(Method):
         for figures in poutine.cmm(None, beliefs).sweeps(program.model, data._for_sweeps()):
             elbos.append(figures["elbo"])
             drifting = beliefs._state.kept(self._name, Momentum).is_drifting
-            yield Step(figures, levelled_off(elbos, entries) and not drifting)
+            wavers = any(np.diff(elbos[-10:]) < 0) and only_wavering(
+                elbos, entries
+            )  # as only an inexact one can
+            yield Step(figures, (levelled_off(elbos, entries) or wavers) and not drifting)

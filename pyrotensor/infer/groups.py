@@ -18,8 +18,9 @@ from pyrotensor.errors import UnsupportedError
 from pyrotensor.infer.pilot import Pilot
 from pyrotensor.ops import shards
 
-MOST = 2**16  # entries of the fit that ignores the weights
-SURE = 4.0  # standard errors
+MOST, SWEEPS = 2**16, 10  # entries and sweeps of the fit that ignores the weights
+SURE, LEAST_RATIO = 4.0, 1.5  # standard errors, and the light rows' variance over the heavy rows'
+ROUNDS = 2  # of estimates. The first takes the errors of that fit for noise that all of a group shares
 
 
 def with_groups(program: Any, data: Observations, seed: int) -> Observations:
@@ -30,17 +31,27 @@ def with_groups(program: Any, data: Observations, seed: int) -> Observations:
     if min(shards.each(float(sizes.min()))) < 1 or not shards.moments(sizes)[1]:
         return data
     units, some = program._units(data), data._spread(MOST // shards.processes())
+    sizes, everyones = cast(Tensor, some._weights), shards.joined(cast(Tensor, some._weights))
     try:
-        squares = Pilot(program, replace(some, _weights=None, _units=units), seed).residuals().square()
+        pilot = Pilot(program, replace(some, _weights=None, _units=units), seed, sweeps=SWEEPS)
     except UnsupportedError:
         return data
-    squares, some_sizes = shards.joined(squares), shards.joined(cast(Tensor, some._weights))
-    constant = bool((squares == squares[0]).all() or (some_sizes == some_sizes[0]).all())
-    if constant or spearmanr(squares.cpu(), some_sizes.cpu()).statistic * math.sqrt(len(squares)) > -SURE:
+    if not _shrink(shards.joined(pilot.residuals().square()), everyones):
         return data
-    rho = _correlation(squares, some_sizes)
-    average = shards.moments(sizes / (1 - rho + sizes * rho))[0]
-    return data._as_stream(replace(units, groups=(1 / average, rho)))
+    for turn in range(ROUNDS):
+        rho = _correlation(shards.joined(pilot.residuals().square()), everyones)
+        units = replace(units, groups=(1 / shards.moments(sizes / (1 - rho + sizes * rho))[0], rho))
+        if turn < ROUNDS - 1:
+            pilot = Pilot(program, some._as_stream(units), seed, pilot.last, SWEEPS)
+    return data._as_stream(units)
+
+
+def _shrink(squares: Tensor, sizes: Tensor) -> bool:
+    """Whether the heavier rows' residuals are smaller, both surely and by much."""
+    heavy = sizes > sizes.log().mean().exp()
+    if heavy.all() or not heavy.any() or not squares[heavy].median() * LEAST_RATIO < squares[~heavy].median():
+        return False
+    return bool(spearmanr(squares.cpu(), sizes.cpu()).statistic * math.sqrt(len(squares)) < -SURE)
 
 
 def _correlation(squares: Tensor, sizes: Tensor) -> float:

@@ -22,14 +22,21 @@ SWEEPS = 100  # at most
 class Pilot:
     """By `cmm`. The beliefs after its `first` sweep still have the components that its `last` has lost."""
 
-    def __init__(self, program: Program, data: Observations, seed: int, start: Known | None = None) -> None:
+    def __init__(
+        self,
+        program: Program,
+        data: Observations,
+        seed: int,
+        start: Known | None = None,
+        sweeps: int = SWEEPS,
+    ) -> None:
         self.program, self.data, self.seed, beliefs = program, data, seed, Beliefs(seed)
         self.graph = Graph(read_model(program.model, data), IndexCache())
         beliefs._state.beliefs = dict(start or {})
         steps = CMM()._steps(program, data, beliefs, [])
         next(steps)
         self.first = dict(beliefs._state.beliefs)
-        any(step.converged for step in islice(steps, SWEEPS))
+        any(step.converged for step in islice(steps, sweeps))
         self.last = dict(beliefs._state.beliefs)
 
     @property

@@ -9,7 +9,7 @@ from pyrotensor.ops.random import TINY, Random
 from pyrotensor.ops.sites import Tilt
 
 FAR = 1e6
-TAIL = 30.0  # standard deviations, beyond which erfc would soon underflow
+TAIL = 20.0  # standard deviations, beyond which the derivatives of log erfc would soon overflow
 
 
 def log_between(low: Tensor, high: Tensor) -> Tensor:
@@ -17,7 +17,7 @@ def log_between(low: Tensor, high: Tensor) -> Tensor:
     low, high = torch.minimum(low, -high), torch.minimum(high, -low)
     beyond = (high + TAIL).clamp(max=0)
     twice = ((beyond - high) * 0.5**0.5).erfc() - ((beyond - low) * 0.5**0.5).erfc()
-    return (twice / 2).clamp(min=TINY).log() - beyond * (beyond / 2 - TAIL)
+    return (twice / 2).clamp(min=TINY**0.5).log() - beyond * (beyond / 2 - TAIL)
 
 
 def tilt_between(low: Tensor, high: Tensor, mean: Tensor, variance: Tensor) -> Tilt:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from pyrotensor.likelihoods.gaussian import NOISE
+from pyrotensor.likelihoods.ordinal import CUTS
 from pyrotensor.likelihoods.student_t import LEAST_DF
 from pyrotensor.posterior.summaries import Parts, Selection
 from pyrotensor.priors.base import weights_site
@@ -21,11 +22,18 @@ def describe(posterior: Any) -> list[str]:
             lines.append(f"  {name}: {least + fitted.beliefs[site].mean:.4g}")
     if NOISE in fitted.beliefs:
         noise, units = fitted.beliefs[NOISE].mean.rsqrt(), fitted.units
+        noise = noise if units.groups is None else noise / units.groups[0] ** 0.5
         if units.table is None:
             lines.append(f"  noise {fitted.model.likelihood._noise_size}: {units.scale * noise:.4g}")
         else:
             each = zip(fitted.labels[units.by], units.table[:, 1] * noise, strict=True)
             lines.append(f"  noise std: {', '.join(f'{label} {std:.4g}' for label, std in each)}")
+    if fitted.units.groups is not None:
+        lines.append(
+            f"  each value is a mean of {fitted.weight} values, whose noise has the correlation {fitted.units.groups[1]:.2g}"
+        )
+    if CUTS in fitted.beliefs:
+        lines.append(f"  cut points: {', '.join(f'{cut:.3g}' for cut in fitted.beliefs[CUTS].typical)}")
     for site, belief in fitted.beliefs.items():
         if belief.over_time and fitted.clock is not None:
             length = fitted.clock.show_length(float(belief.kernel[1]))

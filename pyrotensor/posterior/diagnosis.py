@@ -34,6 +34,15 @@ def diagnosis(fitted: Fitted, data: Observations, reader: ModelReader, collapsed
 def _cause(fitted: Fitted, data: Observations, cells: int, few: str) -> str:
     if fitted.stream is not None:
         return "one pass cannot undo what its first batches got wrong. Fit with the default method"
+    if (
+        data._weights is not None
+        and fitted.units.groups is None
+        and (mean := float(data._weights.mean())) > 2
+    ):
+        return (
+            f"a row counts as {mean:.3g} equal rows on average, by its weight. If it is no more than one "
+            "observation, or a mean of several, divide the weights by that, or fit with the default method"
+        )
     if few:
         return f"{few}. Lower the rank, or add cells"
     if 2 * cells <= len(data):

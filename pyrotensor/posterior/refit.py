@@ -45,7 +45,7 @@ def chosen(
     So unless its verdict is plain, trials from nothing decide. One of those may find a better start.
     If none is plainly right, their modes are averaged, which cancels what each has made up.
     """
-    plan, additive = plans(model, data, reader, timed, seed, samples)
+    plan, additive = plans(model, with_groups(model, data, seed), reader, timed, seed, samples)
     if additive is None:
         return plan, Check()
     blank = Fitted.of(model, plan.data, plan.method, timed)
@@ -84,7 +84,6 @@ def afresh(last: Fitted, data: Observations, reader: ModelReader) -> Fitted:
     timed = last.clock is not None
     if any(belief.over_time for belief in last.beliefs.values()):  # bins and splines keep their first span
         data = replace(data, _clock=None)
-    data = with_groups(last.model, data, 0)
     plan, check = chosen(last.model, data, reader, timed, 0, samples=False)
     fitted = _fitted(last.model, plan, timed)
     check = check if check.cells else estimated(fitted, plan.data)

@@ -45,6 +45,28 @@ def test_a_fresh_process_predicts_the_same(run):
     assert subprocess.run(command, capture_output=True, text=True).stdout == run("predict model table.csv")[1]
 
 
+def test_weights_and_exposures_go_through_fit_update_and_predict(run, frame):
+    counts = frame[:300].assign(w=2, days=np.arange(300) % 5 + 1, y=lambda own: own["days"] * own["hit"])
+    counts.to_csv("counts.csv", index=False, sep=";")
+    flags = "--modes user,item,day --value y --weight w --exposure days --model Biases --likelihood binomial"
+    assert run(f"fit counts.csv {flags} --out new")[0] == run("update new counts.csv")[0] == 0
+    data = pt.Observations.from_frame(counts, MODES, "y", weight="w", exposure="days")
+    expected = pt.fit(pt.Biases(5, likelihood=pt.likelihoods.Binomial()), data)
+    expected.update(counts)
+    printed = pd.read_csv(io.StringIO(run("predict new counts.csv")[1]))
+    assert_allclose(printed["mean"], expected.predict(counts)["mean"], atol=1e-5)
+    counts.assign(w=-1).to_csv("counts.csv", index=False)
+    assert "column 'w', line 2" in run("update new counts.csv")[2]
+
+
+def test_a_toml_file_names_the_parts_of_a_likelihood(run):
+    Path("m.toml").write_text(
+        'type = "Biases"\n[likelihood]\ntype = "Hurdle"\ngate = "Biases"\npositive = "StudentT"\n'
+    )
+    assert run("fit table.csv --modes user,item,day --value y --model m.toml --method adf --out new")[0] == 0
+    assert pt.load("new").model.likelihood == pt.likelihoods.Hurdle(pt.likelihoods.StudentT(), pt.Biases())
+
+
 def test_a_toml_file_describes_the_model_and_flags_override_it(run):
     Path("m.toml").write_text(
         'type = "Tucker"\nrank = 9\ncore = "ARD"\n[factors.user]\ntype = "Gaussian"\nstd = 0.5\n'

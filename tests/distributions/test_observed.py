@@ -104,7 +104,7 @@ def test_a_draw_between_bounds_has_its_distribution(low, high):
 
 
 def test_far_in_the_tail_a_mass_and_its_slope_stay_finite():
-    low = t(29, 31, 200).requires_grad_()
+    low = t(19, 21, 200).requires_grad_()
     log_mass = intervals.log_between(low, t(intervals.FAR))
-    assert_allclose(log_mass.detach(), stats.norm.logsf([29, 31, 200]), rtol=1e-3)
+    assert_allclose(log_mass.detach(), stats.norm.logsf([19, 21, 200]), rtol=1e-3)
     assert_allclose(torch.autograd.grad(log_mass.sum(), low)[0], -low.detach(), rtol=0.01)

@@ -27,13 +27,15 @@ def test_a_weight_of_two_is_the_row_twice(value, likelihood):
     model = pt.Biases(likelihood=likelihood)
     weighted = quick_fit(model, table(FRAME, value, weight="w"), CMM(sweeps=25))
     repeated = quick_fit(model, table(REPEATED, value), CMM(sweeps=25))
-    assert_allclose(weighted.predict(FRAME[MODES]), repeated.predict(FRAME[MODES]), rtol=0.01, atol=0.002)
+    moments = (each.predict(FRAME[MODES])[["mean", "std", "mean_std"]] for each in (weighted, repeated))
+    assert_allclose(*moments, rtol=0.01, atol=0.002)
     assert weighted.score(FRAME) == pytest.approx(weighted.score(REPEATED.drop(columns="w")))
 
 
 @pytest.mark.parametrize(
     "method",
     [
+        None,
         CMM(),
         EP(sweeps=15),
         ADF(),
@@ -41,12 +43,13 @@ def test_a_weight_of_two_is_the_row_twice(value, likelihood):
         Gibbs(warmup=5, draws=30),
         NUTS(warmup=15, draws=15, chains=1),
     ],
-    ids=lambda method: method._name,
+    ids=lambda method: getattr(method, "_name", "default"),
 )
+@pytest.mark.filterwarnings("ignore::pyrotensor.FitWarning")
 def test_every_method_follows_the_heavier_rows(method):
     """Each cell has a 0 of weight 1 and a 1 of weight 3."""
-    frame = pd.concat([FRAME[:60].assign(y=0.0, w=1), FRAME[:60].assign(y=1.0, w=3)])
-    posterior = quick_fit(pt.Biases(), table(frame, weight="w"), method)
+    frame = pd.concat([FRAME[:400].assign(y=0.0, w=1), FRAME[:400].assign(y=1.0, w=3)])
+    posterior = pt.fit(pt.Biases(), table(frame, weight="w"), method)
     assert posterior.predict(FRAME[:60])["mean"].mean() == pytest.approx(0.75, abs=0.06)
 
 
@@ -63,7 +66,7 @@ def test_means_of_groups_get_error_bars_for_their_size():
     frame = planted(entries=2000, noise=0.0).assign(n=np.random.default_rng(1).choice([1, 4, 50], 2000))
     frame["y"] += np.random.default_rng(2).normal(size=2000) / np.sqrt(frame["n"])
     train, test = frame[:800].drop_duplicates(MODES), frame[800:]
-    posterior = quick_fit(pt.CP(2), table(train, weight="n"))
+    posterior = pt.fit(pt.CP(2), table(train, weight="n"))
     predictions = posterior.predict(test)
     inside = (predictions["lower"] <= test["y"]) & (test["y"] <= predictions["upper"])
     assert inside.groupby(test["n"]).mean().between(0.84, 0.96).all()
