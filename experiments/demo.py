@@ -7,7 +7,6 @@ from matplotlib.figure import Figure
 from report import error_of_the_mean, save
 
 import pyrotensor as pt
-from pyrotensor.models import Biases
 
 ROOT = Path(__file__).parent.parent
 MODES = ["carrier", "dest", "month", "hour"]
@@ -19,7 +18,7 @@ def plot(posterior: pt.Posterior, held_out: pd.DataFrame, cells: pd.DataFrame) -
 
     inside = held_out["delay"].between(held_out["lower"], held_out["upper"])
     for rows, colour, where in ((held_out[inside], "C0", "inside"), (held_out[~inside], "C3", "outside")):
-        label = f"{where} its 90% interval ({len(rows) / len(held_out):.0%})"
+        label = f"{where} its 90% interval ({len(rows) / len(held_out):.0%} of the cells)"
         left.scatter(rows["mean"], rows["delay"], s=8, alpha=0.6, color=colour, linewidths=0, label=label)
     left.axline((0, 0), slope=1, color="grey", linewidth=1)
     left.set(title="Held-out cells", xlabel="predicted delay (minutes)", ylabel="observed delay (minutes)")
@@ -27,7 +26,7 @@ def plot(posterior: pt.Posterior, held_out: pd.DataFrame, cells: pd.DataFrame) -
 
     july = cells[cells["month"] == 7]
     (carrier, dest), day = max(july.groupby(["carrier", "dest"]), key=lambda route: len(route[1]))
-    curve = posterior.predict(day)
+    curve = posterior.predict(day)  # each row's count of flights sets the width of its interval
     right.fill_between(day["hour"], curve["lower"], curve["upper"], alpha=0.2, label="90% interval")
     right.plot(day["hour"], curve["mean"], label="prediction")
     tested = day.index.isin(held_out.index)
@@ -39,15 +38,16 @@ def plot(posterior: pt.Posterior, held_out: pd.DataFrame, cells: pd.DataFrame) -
 
 
 def main() -> None:
-    cells = pd.read_csv(ROOT / "data" / "flights.csv").query("flights >= 10")
-    train, test = pt.Observations.from_frame(cells, modes=MODES, value="delay").split(test=0.2, seed=0)
+    cells = pd.read_csv(ROOT / "data" / "flights.csv")
+    data = pt.Observations.from_frame(cells, modes=MODES, value="delay", weight="flights")
+    train, test = data.split(test=0.2, seed=0)
     posterior = pt.fit(pt.CP(10), train)
     score = posterior.score(test)
     print(posterior)
 
-    print(f"\nError on {len(test):,} held-out cells (RMSE, minutes)")
+    print(f"\nError on {len(test):,} held-out cells (RMSE in minutes, weighted by their flights)")
     print(f"  the mean      {error_of_the_mean(train, test):5.1f}")
-    print(f"  biases alone  {pt.fit(Biases(), train).score(test)['rmse']:5.1f}")
+    print(f"  biases alone  {pt.fit(pt.Biases(), train).score(test)['rmse']:5.1f}")
     print(f"  CP(10)        {score['rmse']:5.1f}")
     print(f"The 90% intervals cover {score['coverage']:.1%} of them.\n")
 

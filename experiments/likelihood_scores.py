@@ -65,7 +65,7 @@ def on_benchmarks() -> Rows:
 
 
 def on_spare_components() -> Rows:
-    """Poisson CP(10) on 2,100 cells of a 200 x 150 matrix of rank 2: the predicted total over the true one."""
+    """Poisson CP(10) on 2,100 cells of 200 x 150, at rank 2: the predicted total over the true one."""
     for std in (0.5, 0.7, 1.0):
         ratios: dict[str, list[float]] = {method: [] for method in ("cmm", "ep", "adf")}
         for rng in map(np.random.default_rng, range(3)):

@@ -57,7 +57,9 @@ def error(predictions: np.ndarray, test: pt.Observations) -> float:
 
 
 def error_of_the_mean(train: pt.Observations, test: pt.Observations) -> float:
-    return float((test.values - train.values.mean()).square().mean().sqrt())
+    fitted, held_out = train.values.numpy(), test.values.numpy()
+    errors = held_out - np.average(fitted, weights=train.weights)
+    return float(np.average(errors**2, weights=test.weights) ** 0.5)
 
 
 def baselines(train: pt.Observations, test: pt.Observations, likelihood: Any) -> dict[str, float]:

@@ -1,8 +1,8 @@
 """Simulation-based calibration of Gibbs sampling, for each likelihood (Talts and others, 2018).
 
-The truth is drawn from the prior, and the data from the truth. If the sampler is right, the truth's rank among
-its draws is uniform. One model holds many copies of a small matrix, which share the likelihood's parameters.
-The arguments name some cases.
+The truth is drawn from the prior, and the data from the truth. If the sampler is right, the truth's rank
+among its draws is uniform. One model holds many copies of a small matrix, which share the likelihood's
+parameters. The arguments name some cases.
 """
 
 from typing import Any, NamedTuple

@@ -31,8 +31,8 @@ class Poisson(Likelihood):
             near = torch.stack([index == index[position] for index in data.index.values()]).any(0)
             if 0 < FAR * others[near].max() < data.values[position] / exposures[position]:
                 problem = (
-                    f"is over {FAR} times the counts that share a label with it. Under Poisson it pulls up the "
-                    "cells near it: check the value, or use NegativeBinomial"
+                    f"is over {FAR} times the counts that share a label with it. Under Poisson it pulls up "
+                    "the cells near it: check the value, or use NegativeBinomial"
                 )
                 return [str(data._bad(int(position), problem))]
         return []

@@ -23,8 +23,8 @@ def coverage(
 ) -> Any:
     """How often the intervals hold the held-out `rows`, in each fifth of them by the predicted std.
 
-    With the `train` rows, a further panel for `mode`, or for each, goes by how many of those a row's label has.
-    A value that ties with an end of its interval counts for its share, so that counts too can reach `level`.
+    With the `train` rows, a further panel for `mode`, or for each, goes by how many of those a label has.
+    A value that ties with an end of its interval counts for its share, so that counts can reach `level`.
     """
     named, level = by_name(posteriors, of_entries=True), check_level(level)
     known = list(next(iter(named.values()))._last.labels)
@@ -81,7 +81,7 @@ def pit(posteriors: Any, rows: Rows, bins: int = 20) -> Any:
 
 
 def reliability(posteriors: Any, rows: Rows, bins: int = 10) -> Any:
-    """For yes/no `rows` in `bins` of equal size: the share of yes, with its 90% band, against the prediction."""
+    """For yes/no `rows` in `bins` of equal size: the share of yes, with a 90% band, by prediction."""
     named = by_name(posteriors, of_entries=True)
     figure, (axes,) = subplots(width=5, height=4.8)
     for posterior in named.values():

@@ -30,7 +30,8 @@ def describe(posterior: Any) -> list[str]:
             lines.append(f"  noise std: {', '.join(f'{label} {std:.4g}' for label, std in each)}")
     if fitted.units.groups is not None:
         lines.append(
-            f"  each value is a mean of {fitted.weight} values, whose noise has the correlation {fitted.units.groups[1]:.2g}"
+            f"  each value is a mean of {fitted.weight} values, "
+            f"whose noise has the correlation {fitted.units.groups[1]:.2g}"
         )
     if CUTS in fitted.beliefs:
         lines.append(f"  cut points: {', '.join(f'{cut:.3g}' for cut in fitted.beliefs[CUTS].typical)}")

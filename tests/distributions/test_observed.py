@@ -1,4 +1,4 @@
-"""The distributions behind the likelihoods, against SciPy, against their own draws, and against quadrature."""
+"""The distributions behind the likelihoods, against SciPy, their own draws and quadrature."""
 
 import math
 
