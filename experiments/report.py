@@ -57,9 +57,8 @@ def error(predictions: np.ndarray, test: pt.Observations) -> float:
 
 
 def error_of_the_mean(train: pt.Observations, test: pt.Observations) -> float:
-    fitted, held_out = train.values.numpy(), test.values.numpy()
-    errors = held_out - np.average(fitted, weights=train.weights)
-    return float(np.average(errors**2, weights=test.weights) ** 0.5)
+    mean = np.average(train.values, weights=train._weights)
+    return float(np.average((test.values - mean).square(), weights=test._weights) ** 0.5)
 
 
 def baselines(train: pt.Observations, test: pt.Observations, likelihood: Any) -> dict[str, float]:
