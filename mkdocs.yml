@@ -33,6 +33,7 @@ nav:
   - index.md
   - Manual:
       - models.md
+      - likelihoods.md
       - inference.md
       - sampling.md
       - support.md
