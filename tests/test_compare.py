@@ -5,7 +5,7 @@ from pandas.testing import assert_frame_equal
 
 import pyrotensor as pt
 from pyrotensor.data.folds import split_folds
-from pyrotensor.infer import CMM, Gibbs
+from pyrotensor.infer import CMM
 from tests.helpers import MODES, beta_mixture, rmse
 
 
@@ -27,10 +27,10 @@ def test_the_scores_are_those_of_the_fit_and_of_the_training_mean(frame):
 def test_an_unsupported_pair_is_a_row_that_says_why_and_a_warning_is_a_note(data, recwarn):
     models, methods = (
         {"sparse": pt.CP(2, core=pt.priors.SpikeAndSlab())},
-        [CMM(sweeps=1), CMM(sweeps=2), Gibbs()],
+        [CMM(sweeps=1), CMM(sweeps=2), "nuts"],
     )
     table = pt.compare(models, data, methods, folds=1)[2:]
-    assert table["method"].tolist() == ["CMM(sweeps=1)", "CMM(sweeps=2)", "gibbs"]
+    assert table["method"].tolist() == ["CMM(sweeps=1)", "CMM(sweeps=2)", "nuts"]
     assert table["rmse"].isna().tolist() == [False, False, True]
     assert "not converged" in table["note"].iloc[0] and "site 'core'" in table["note"].iloc[2]
     assert not [own for own in recwarn if own.category is pt.FitWarning]

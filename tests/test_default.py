@@ -1,9 +1,8 @@
 """The default fit is right on small, ordinary tables, or says that it is not."""
 
-import sys
 import warnings
-from pathlib import Path
 
+import battery
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,9 +12,6 @@ import pyrotensor as pt
 from pyrotensor.infer.mcmc.mixing import mixing
 from pyrotensor.ops.offsets import held_out_offsets
 from tests.helpers import quick_fit, rmse
-
-sys.path.append(str(Path(__file__).parents[1] / "experiments"))
-import battery
 
 
 @pytest.fixture(autouse=True)

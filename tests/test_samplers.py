@@ -136,8 +136,11 @@ def test_latent_classes_have_the_posterior_that_enumeration_gives():
 @pytest.mark.parametrize(
     ("model", "method", "message"),
     [
-        (pt.CP(2, core=pt.priors.SpikeAndSlab()), "gibbs", "'core'.*point mass.*cmm, ep, svi and adf can"),
-        (pt.CP(2, core=pt.priors.SpikeAndSlab()), "nuts", "'core'.*point mass"),
+        (
+            pt.CP(2, core=pt.priors.SpikeAndSlab()),
+            "nuts",
+            "'core'.*point mass.*cmm, ep, svi, adf and gibbs can",
+        ),
         (pt.Neural(1), "gibbs", "entrywise"),
     ],
 )

@@ -117,7 +117,7 @@ answered = pt.Observations.from_frame(rows.assign(y=answers), ["shop", "item", "
 guessing = Train(2, factors={"shop": Grouped("shop", regions)}, likelihood=Guessing())
 rates = [
     float(pt.fit(guessing, answered, method).beliefs["guesses"].mean)
-    for method in (pt.infer.EP(sweeps=10), pt.infer.Gibbs(warmup=15, draws=15, chains=1))
+    for method in (pt.infer.EP(sweeps=10), pt.infer.Gibbs(warmup=50, draws=30, chains=1))
 ]
 print("The rate was 0.2, and the fits found", np.round(rates, 2))
 

@@ -55,9 +55,10 @@ def test_a_linear_function_gives_contracts_posterior(handler, yes_no, mixed):
 
     shapes = {"u": (6, 2), "w": (3,)}
     expected, found = (run(handler, own, shapes=shapes, **options) for own in (contracted, mapped))
+    close = {"atol": 2e-4, "rtol": 0} if yes_no and mixed else {}  # those two take other paths from the start
     for name in shapes:
-        assert_close(found[name].mean, expected[name].mean)
-        assert_close(found[name].covariance_matrix, expected[name].covariance_matrix)
+        assert_close(found[name].mean, expected[name].mean, **close)
+        assert_close(found[name].covariance_matrix, expected[name].covariance_matrix, **close)
 
 
 @pytest.mark.parametrize("handler", [pt.poutine.cmm, pt.poutine.ep])
