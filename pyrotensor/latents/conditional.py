@@ -93,9 +93,9 @@ class Conditional:
             shift = rows @ precision + slope.flatten().nan_to_num(0.0)
             return self(rows.reshape(free.shape))[None], Message(precision[None], shift)
 
-        return metropolis(
-            free.reshape(1, -1), near, toward_gaussian(free.reshape(1, -1), random), random
-        ).reshape(free.shape)
+        row = free.reshape(1, -1)
+        propose = toward_gaussian(row, random, heavy_tails=True)
+        return metropolis(row, near, propose, random).reshape(free.shape)
 
     def _is_separable(self, free: Tensor) -> bool:
         """Whether each number has terms of its own, which no other number changes."""

@@ -28,8 +28,13 @@ def metropolis(rows: Tensor, near: Near, propose: Proposal, random: Random) -> T
     return torch.where((random.uniform(gain).log() < gain)[:, None], proposed, rows)
 
 
-def toward_gaussian(rows: Tensor, random: Random) -> Proposal:
-    """Half of the rows draw from the Gaussian. The others go part of the way, which works far from it too."""
+def toward_gaussian(rows: Tensor, random: Random, heavy_tails: bool = False) -> Proposal:
+    """Half of the rows draw from the Gaussian. The others go part of the way, which works far from it too.
+
+    From very far, the way back is so unlikely that every long step is refused. `heavy_tails` draws from
+    Student's t instead, which lets it be taken.
+    """
+    size, freedom = rows.shape[1], 2.0 * rows.shape[1] + 4
     step = (2 * random.uniform(rows[:, :1])).clamp(min=1e-9, max=1)
 
     def propose(gaussian: Message, start: Tensor, end: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -38,9 +43,12 @@ def toward_gaussian(rows: Tensor, random: Random) -> Proposal:
         centre = mean + (1 - step**2).sqrt() * (start - mean)
         if end is None:
             noise = random.normal(start)[..., None]
+            if heavy_tails:
+                noise /= (random.gamma(torch.full_like(step, freedom / 2)) * 2 / freedom).sqrt()[..., None]
             end = centre + step * torch.linalg.solve_triangular(root.mT, noise, upper=True)[..., 0]
         z = matvec(root.mT, end - centre) / step
-        return end, root.diagonal(dim1=1, dim2=2).log().sum(1) - dot(z, z) / 2
+        distance = (freedom + size) * (dot(z, z) / freedom).log1p() if heavy_tails else dot(z, z)
+        return end, root.diagonal(dim1=1, dim2=2).log().sum(1) - distance / 2
 
     return propose
 
