@@ -15,7 +15,7 @@ import pyrotensor as pt
 from tests.distributed import worker
 from tests.helpers import planted, rmse
 
-ROWS = planted(entries=1500).assign(t=np.arange(1500))
+ROWS = planted(entries=1500).assign(t=np.arange(1500), weight=np.arange(1500) % 7 / 2)
 
 
 def launch(folder, job):

@@ -17,6 +17,7 @@ FITS = {
     "cmm": (pt.CP(2), "y", None),
     "tucker": (pt.Tucker(2, likelihood=pt.likelihoods.Gaussian(by="day")), "y", CMM(sweeps=8)),
     "student": (pt.CP(2, time_bins=2, likelihood=pt.likelihoods.StudentT()), "y", CMM(sweeps=3)),
+    "weighted": (pt.CP(2), "y", CMM(sweeps=3)),
     "ep": (pt.CP(2, likelihood=pt.likelihoods.Probit()), "hit", EP(sweeps=8)),
     "gibbs": (pt.CP(2), "y", Gibbs(warmup=2, draws=4)),
     "gibbs, probit": (
@@ -32,8 +33,9 @@ def fit(name, file, **options):
     """In one process the default would discount replicates, so there it is named."""
     model, value, method = FITS[name]
     method = method if method or options.get("distributed") else "cmm"
+    data = pt.Observations.read(file, MODES, value, "t", weight="weight" if name == "weighted" else None)
     with warnings.catch_warnings(action="ignore", category=pt.FitWarning):
-        return pt.fit(model, pt.Observations.read(file, MODES, value, "t"), method, **options)
+        return pt.fit(model, data, method, **options)
 
 
 def fit_long(part=slice(None), **options):

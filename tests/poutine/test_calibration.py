@@ -42,3 +42,17 @@ def test_metropolis_corrects_a_gaussian_that_is_wrong():
     for _ in range(40):
         rows = metropolis.metropolis(rows, near, metropolis.toward_gaussian(rows, random), random)
     assert abs(rows.mean()) < 0.06 and abs(rows.std() - 1) < 0.05
+
+
+def test_heavy_tails_bring_a_chain_in_from_far_away():
+    """The log density is 1000 (x - e^x), whose curvature at the start is twenty times that at its mode."""
+    random, rows = Random(0, torch.device("cpu")), torch.full((2000, 1), 3.0, dtype=torch.float64)
+
+    def near(at):
+        curvature = 1000 * at.exp()
+        shift = curvature * at + 1000 - curvature
+        return 1000 * (at - at.exp())[:, 0], metropolis.Message(curvature[..., None], shift)
+
+    for _ in range(60):
+        rows = metropolis.metropolis(rows, near, metropolis.toward_gaussian(rows, random, True), random)
+    assert abs(rows.mean()) < 0.005 and rows.std() == pytest.approx(1000**-0.5, rel=0.06)
