@@ -12,6 +12,7 @@ import pyrotensor as pt
 PROBIT = pt.likelihoods.Probit()
 RUNS = {
     "alog": [
+        (pt.CP(10, likelihood=pt.likelihoods.Hurdle()), "gibbs"),
         (pt.CP(10), "gibbs"),
         (pt.CP(10), "cmm"),
         (pt.CP(5), "cmm"),
@@ -39,15 +40,16 @@ RECORDED = {
 
 def rows(name: str) -> Iterator[dict[str, Any]]:
     train, test = pt.datasets.load(name)
-    likelihood = RUNS[name][0][0].likelihood
+    likelihood = RUNS[name][-1][0].likelihood
     metric = "auc" if likelihood == PROBIT else "rmse"
     trivial = baselines(train, test, likelihood)
     for model, method in RUNS[name]:
         posterior = pt.fit(model, train, method)
         score, history = posterior.score(test), posterior.history
+        extras = ", series" * bool(model.series) + ", Hurdle" * (model.likelihood != likelihood)
         yield {
             "data": name,
-            "model": f"{type(model).__name__}({model.rank}{', series' * bool(model.series)})",
+            "model": f"{type(model).__name__}({model.rank}{extras})",
             "method": method,
             "RMSE or AUC": score[metric],
             **trivial,
