@@ -2,7 +2,8 @@
 
 import time
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -12,6 +13,7 @@ from pyrotensor.errors import DataError, FitWarning, UnsupportedError
 from pyrotensor.fit import fit, options_of, require_model
 from pyrotensor.infer.method import Method
 from pyrotensor.models import Decomposition
+from pyrotensor.posterior import Posterior
 
 
 def compare(
@@ -21,6 +23,7 @@ def compare(
     folds: int = 5,
     seed: int = 0,
     *,
+    top: Hashable | None = None,
     device: Any = None,
     progress: bool | None = None,
 ) -> pd.DataFrame:
@@ -29,6 +32,8 @@ def compare(
     `models` is a dict by name, and the baselines "mean" and "biases" are added. With no `methods`, each model
     has its default. `data` is cut at random into `folds`, where 1 holds out a fifth. It may instead be a
     pair (train, test). `note` says why a pair could not be fitted, or what its fit warned of.
+    `top` names a mode, and adds the scores of ranking its labels. For data `with_zeros`, whose last mode it is
+    by default, those are the only scores.
     """
     if not isinstance(models, Mapping) or not models:
         raise DataError(f"models must be a dict from names to decompositions, not {models!r}")
@@ -47,8 +52,9 @@ def compare(
     with tqdm(total=len(runs) * len(parts), desc="compare", unit=" fits", disable=hidden, leave=False) as bar:
         for name, model, label, method in runs:
             for fold, (train, test) in enumerate(parts):
+                scoring = partial(_scores, train=train, test=test, top=top)
                 row = _scored(
-                    model._covering(train, test), method, train, test, seed, device, name in baselines
+                    model._covering(train, test), method, train, scoring, seed, device, name in baselines
                 )
                 rows.append({"model": name, "fold": fold} | row | ({"method": label} if label else {}))
                 bar.update()
@@ -63,7 +69,13 @@ def compare(
 
 
 def _scored(
-    model: Decomposition, method: Method | None, train: Any, test: Any, seed: int, device: Any, baseline: bool
+    model: Decomposition,
+    method: Method | None,
+    train: Any,
+    scoring: Callable[[Posterior], Any],
+    seed: int,
+    device: Any,
+    baseline: bool,
 ) -> dict[str, Any]:
     """What a baseline cannot fit is a mistake in the data, and is raised."""
     with warnings.catch_warnings(record=True) as caught:
@@ -71,7 +83,7 @@ def _scored(
         began = time.perf_counter()
         try:
             posterior = fit(model, train, method, seed=seed, device=device, progress=False)
-            seconds, scores = time.perf_counter() - began, posterior.score(test)
+            seconds, scores = time.perf_counter() - began, scoring(posterior)
         except (UnsupportedError, DataError) as error:
             if baseline:
                 raise
@@ -82,6 +94,16 @@ def _scored(
         if issubclass(warning.category, UserWarning) and not baseline
     ]
     return {"method": posterior.method, "seconds": seconds, **scores, "note": "; ".join(notes)}
+
+
+def _scores(posterior: Posterior, train: Any, test: Any, top: Hashable | None) -> dict[str, float]:
+    if getattr(train, "_zeros", None):
+        return posterior.score_top(test, train.modes[-1] if top is None else top, exclude=train)
+    if top is None:
+        return posterior.score(test)
+    return posterior.score(test) | posterior.score_top(
+        test, top, exclude=train._take((train.values > 0).nonzero()[:, 0])
+    )
 
 
 def _named(methods: Any) -> list[tuple[Any, Any]]:

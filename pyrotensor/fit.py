@@ -152,6 +152,8 @@ def _on_device(data: Observations, device: Any) -> Observations:
 def _shard(model: Decomposition, data: Observations, method: Method | None) -> Observations:
     """This process's entries, with the labels, the times and the units of all."""
     model._require_shards()
+    if data._zeros:
+        raise UnsupportedError("a table with_zeros() is fitted in one process")
     if method is not None:
         refuse_unless(lambda kind: kind._shards, method, "run across processes")
     if not torch.distributed.is_initialized():

@@ -31,6 +31,9 @@ OUTLIER_KURTOSIS = 25  # of the values, where a Gaussian's is 3
 FEW_ENTRIES = 10  # for each number in the factors
 EP_ENTRIES = 250_000  # at most. On more, ep is far slower
 
+# Absent cells as zeros.
+ZEROS_RATIO = 25.0  # the weight of all of them, over that of the events. Lighter ones leave fewer components
+
 # Processes in time.
 FIRST_LENGTHSCALE = 4.0  # in spans of time. A product that starts nearly constant finds its factors first
 UNEXPLAINED = 0.1  # of the values' mean square, from which other starts are tried, as a fast cycle needs

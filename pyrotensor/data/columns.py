@@ -1,7 +1,8 @@
 """A frame's columns as labels, values and times, or an error that names the column and the row."""
 
 import warnings
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from numbers import Number
 from typing import Any
 
@@ -18,21 +19,30 @@ def check_names(modes: Any, *others: Hashable | None) -> list[Hashable]:
     if isinstance(modes, str) or not hasattr(modes, "__len__") or len(modes) < 2:
         raise DataError(f"modes must list two or more columns, not {modes!r}")
     names = [*modes, *(name for name in others if name is not None)]
+    counts = Counter(map(str, names))
     for name in names:
-        if list(map(str, names)).count(str(name)) > 1:
+        if counts[str(name)] > 1:
             raise DataError(
                 f"column {name!r} is named twice among the modes, the value and the other columns"
             )
     return names
 
 
+def listed(covariates: Any) -> list[Hashable]:
+    """One column's name stands for a list of it."""
+    if isinstance(covariates, pd.DataFrame | pd.Series | Mapping):
+        raise DataError("covariates lists columns of the table by name; a frame by label goes in features=")
+    return [] if covariates is None else [covariates] if np.ndim(covariates) == 0 else list(covariates)
+
+
 def require_columns(frame: Any, names: Sequence[Hashable]) -> None:
     if not isinstance(frame, pd.DataFrame):
         raise DataError(f"expected a DataFrame with the columns {list(names)}, not {type(frame).__name__}")
+    twice = set(frame.columns[frame.columns.duplicated()])
     for name in names:
         if name not in frame.columns:
             raise unknown("column", name, frame.columns)
-        if list(frame.columns).count(name) > 1:
+        if name in twice:
             raise DataError(f"the table has two columns named {name!r}")
 
 

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from pyrotensor.data.columns import parse_times, require_columns
 from pyrotensor.data.levels import Levels, are_words, as_levels
-from pyrotensor.data.spelling import parse_labels, parse_numbers
+from pyrotensor.data.spelling import looks_numeric, parse_labels, parse_numbers
 from pyrotensor.errors import DataError, unknown
 
 HEADER_WITHIN = 50  # lines
@@ -42,10 +42,11 @@ class Table:
         dated: Container[Hashable] = (),
         amounts: Container[Hashable] = (),
         levels: Levels | None = None,
+        variables: Container[Hashable] = (),
     ) -> pd.DataFrame:
         """The columns that were asked for, under those names, with text read as labels, numbers and times.
 
-        `amounts` are numbers, as the values are unless their `levels` are words.
+        `amounts` are numbers, as the values are unless their `levels` are words. So are `variables` that look it.
         """
         require_columns(self.cells, list(self.found.values()))
         columns = {name: self.cells[position].rename(name) for name, position in self.found.items()}
@@ -61,7 +62,7 @@ class Table:
         observed = slice(None) if value is None else columns[value].notna()
         for name in columns.keys() - {value}:
             cells = columns[name][observed]
-            if name in amounts:
+            if name in amounts or (name in variables and looks_numeric(cells)):
                 columns[name] = as_numbers(cells)
                 continue
             parsed = (

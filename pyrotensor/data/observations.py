@@ -15,11 +15,14 @@ from pyrotensor.data import columns
 from pyrotensor.data.amounts import counts_for_nothing, read_amounts
 from pyrotensor.data.cells import draw_absent
 from pyrotensor.data.clock import Clock
+from pyrotensor.data.features import Features, read_features
 from pyrotensor.data.labels import as_index
 from pyrotensor.data.levels import Levels, are_words, as_levels, distinct_values, levels_of
 from pyrotensor.data.parts import read_parts
 from pyrotensor.data.spelling import bad_cell
+from pyrotensor.data.variables import Variables
 from pyrotensor.data.vocabulary import Vocabularies
+from pyrotensor.data.zeros import usual_weight
 from pyrotensor.errors import DataError, require_count, require_positive, unknown
 from pyrotensor.ops import shards
 
@@ -52,6 +55,9 @@ class Observations:
     _exposure_name: Hashable | None = None
     _discounts: Tensor | None = None  # a further power of each entry's likelihood, where entries share cells
     _levels: Levels | None = None  # of an ordered categorical, or of the table that was split
+    _covariates: Variables | None = None
+    _features: Mapping[Hashable, Features] = field(default_factory=dict)
+    _zeros: float | None = None  # the weight of each absent cell, where those are zeros
     _derived: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -64,12 +70,16 @@ class Observations:
         *,
         weight: Hashable | None = None,
         exposure: Hashable | None = None,
+        covariates: Sequence[Hashable] | None = None,
+        features: Mapping[Hashable, pd.DataFrame] | None = None,
     ) -> "Observations":
         """One entry for each row that has a value. With no `value`, each row is an event of value 1.
 
         A row whose `weight` is 2 is that row twice. `exposure` multiplies a count's rate, or is its trials.
+        `covariates` are further columns to regress on. `features` has a frame indexed by label for some modes.
         """
-        names = columns.check_names(modes, value, time, weight, exposure)
+        covariates = columns.listed(covariates)
+        names = columns.check_names(modes, value, time, weight, exposure, *covariates)
         columns.require_columns(frame, names)
         values, levels = (np.ones(len(frame)), None) if value is None else _read_answers(frame[value])
         missing = np.isnan(values)
@@ -83,7 +93,12 @@ class Observations:
         frame, values = (frame[~absent], values[~absent]) if absent.any() else (frame, values)
         if value is None:
             value = next(name for k in range(len(names) + 1) if (name := "value" + "_" * k) not in names)
-        data = replace(from_columns(frame, modes, values, value, time, weight, exposure), _levels=levels)
+        data = replace(
+            from_columns(frame, modes, values, value, time, weight, exposure),
+            _levels=levels,
+            _covariates=Variables.read(frame, covariates) if covariates else None,
+            _features=read_features(features, modes),
+        )
         if missing.any():
             columns.warn_of_missing(int(missing.sum()), value)
         return data
@@ -98,17 +113,20 @@ class Observations:
         *,
         weight: Hashable | None = None,
         exposure: Hashable | None = None,
+        covariates: Sequence[Hashable] | None = None,
+        features: Mapping[Hashable, pd.DataFrame | str | PathLike[str]] | None = None,
         decimal: str | None = None,
         dayfirst: bool | None = None,
         encoding: str = "utf-8-sig",
     ) -> "Observations":
         """A CSV, TSV, Parquet or FROSTT `.tns` file. `decimal` and `dayfirst` settle 1,234 and 01/02/2024.
 
-        A `.tns` file has no header: `modes`, `time`, `weight` and `exposure` name its columns in order,
-        and the last is the value.
+        A `.tns` file has no header: `modes`, `time`, `weight`, `exposure` and `covariates` name its columns
+        in order, and the last is the value. A mode's `features` may be a file, with a column of its name.
         """
         spelling: dict[str, Any] = {"decimal": decimal, "dayfirst": dayfirst, "encoding": encoding}
-        (part,) = read_parts(path, modes, value, time, weight=weight, exposure=exposure, **spelling)
+        named = {"weight": weight, "exposure": exposure, "covariates": covariates, "features": features}
+        (part,) = read_parts(path, modes, value, time, **named, **spelling)
         return cls.from_frame(**part._asdict())
 
     @classmethod
@@ -207,10 +225,21 @@ class Observations:
         whole = self._with_its_levels()
         return whole._take(np.flatnonzero(~held)), whole._take(np.flatnonzero(held))
 
+    def with_zeros(self, weight: float | None = None) -> "Observations":
+        """These entries, and a 0 of that `weight` in every absent cell, for data such as clicks.
+
+        The zeros are never listed, so a fit's cost follows the entries. With None, the weight is chosen.
+        """
+        if self._covariates is not None:
+            raise DataError("an absent cell has no covariates; give features=, or use with_negatives()")
+        return replace(
+            self, _zeros=usual_weight(self) if weight is None else require_positive("weight", weight)
+        )
+
     def with_negatives(self, ratio: float = 1, seed: int = 0) -> "Observations":
         """These entries, then `ratio` times as many zeros in cells that are absent, for data such as clicks.
 
-        Each zero has the weight 1, and the time and the exposure of a random entry.
+        Each zero has the weight 1, and the time, the exposure and the covariates of a random entry.
         """
         rng, count = np.random.default_rng(seed), round(require_positive("ratio", ratio) * len(self))
         present = torch.stack(list(self.index.values()), dim=1)
@@ -221,6 +250,7 @@ class Observations:
             index=dict(zip(self.modes, cells, strict=True)),
             values=torch.cat([self.values, self.values.new_zeros(count)]),
             _rows=pd.RangeIndex(len(self) + count),
+            _zeros=None,
             _weights=None
             if self._weights is None
             else torch.cat([self._weights, self.values.new_ones(count)]),
@@ -233,6 +263,8 @@ class Observations:
             table[self._time_name] = self._time_column.array
         for name, amounts in ((self._weight_name, self._weights), (self._exposure_name, self._exposures)):
             table |= {} if amounts is None else {name: amounts.cpu().numpy()}
+        if self._covariates is not None:
+            table |= {name: column.array for name, column in self._covariates.to_frame().items()}
         values = self.values.cpu().numpy()
         if are_words(self._levels):
             values = pd.Categorical.from_codes(values.astype(int), self._levels, ordered=True)
@@ -244,7 +276,8 @@ class Observations:
     def __repr__(self) -> str:
         modes = " x ".join(f"{mode} ({size:,})" for mode, size in self.size.items())
         time = "" if self.times is None else f", over {self._time_name}"
-        return f"Observations({len(self):,} entries of {self._value_name}: {modes}{time})"
+        zeros = f", and zeros of weight {self._zeros:.3g}" if self._zeros else ""
+        return f"Observations({len(self):,} entries of {self._value_name}: {modes}{time}{zeros})"
 
     @property
     def _time_name(self) -> Hashable | None:
@@ -264,6 +297,7 @@ class Observations:
             self._map(lambda column: column[on_device]),
             _time_column=None if self._time_column is None else self._time_column[on_host],
             _rows=self._rows[on_host],
+            _covariates=None if self._covariates is None else self._covariates.take(on_host),
         )
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Observations":
@@ -274,8 +308,8 @@ class Observations:
 
     def _with(self, **changes: Any) -> "Observations":
         """As `replace`, but it looks at no column, so a model that calls it has not read the times."""
-        changed = object.__new__(Observations)
-        vars(changed).update(vars(self), _derived={}, **changes)
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self) | {"_derived": {}} | changes)
         vars(changed).pop("_moments", None)
         return changed
 

@@ -10,9 +10,13 @@ from pyrotensor.ops.operands import hashed
 
 
 def cell_columns(data: Observations, timed: bool) -> list[Tensor]:
-    """Whole numbers that are equal within a cell. For a model that reads times, a cell has one time."""
+    """Whole numbers that are equal within a cell. For a model that reads times, a cell has one time.
+
+    Entries whose covariates differ are in different cells.
+    """
     times = [data.times.contiguous().view(torch.int64)] if timed and data.times is not None else []
-    return [*data.index.values(), *times]
+    keys = [] if data._covariates is None else data._covariates.keys(data.values.device)
+    return [*data.index.values(), *times, *keys]
 
 
 def cells_of(data: Observations, timed: bool) -> Tensor:

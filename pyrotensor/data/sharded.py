@@ -18,6 +18,9 @@ def agreed(data: Observations) -> Observations:
     require_same(
         "columns", (data.modes, data._value_name, data._time_name, data._weight_name, data._exposure_name)
     )
+    covariates = data._covariates
+    require_same("covariates", None if covariates is None else (covariates.columns, list(covariates.levels)))
+    require_same("modes with features", list(data._features))
     index, labels = {}, {}
     for mode in data.modes:
         every = shards.each(data.labels[mode])

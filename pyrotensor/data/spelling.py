@@ -57,6 +57,15 @@ def parse_numbers(column: pd.Series, decimal: str | None = None, point_may_group
     return pd.Series(numbers[codes], index=column.index, name=column.name)
 
 
+def looks_numeric(column: pd.Series) -> bool:
+    """Whether most of a column's distinct cells are numbers, or all are yes or no. 007 is a label."""
+    text = _distinct(column)[1].str.lower().str.replace("\u2212", "-")
+    text = text[~text.isin(_MISSING)]
+    fits = text.str.fullmatch(_number_pattern(".")) | text.str.fullmatch(_number_pattern(","))
+    numeric = fits.sum() > 0.8 * len(text) and not text.str.match(r"0\d").any()
+    return bool(numeric or text.isin(list(_ANSWERS)).all())
+
+
 def decimal_mark(column: pd.Series) -> str | None:
     """The only decimal mark that fits all of a column's cells, if there is one."""
     text = _distinct(column)[1].str.lower().str.replace("\u2212", "-")

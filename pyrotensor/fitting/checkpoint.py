@@ -14,12 +14,13 @@ import torch
 
 from pyrotensor.data import Observations
 from pyrotensor.data.sharded import require_same
+from pyrotensor.data.side import NOTHING
 from pyrotensor.errors import DataError, require_positive
 from pyrotensor.infer.method import Method, refuse_unless
 from pyrotensor.models import Decomposition
 from pyrotensor.ops import shards
 from pyrotensor.ops.operands import hashed
-from pyrotensor.posterior import storage
+from pyrotensor.posterior import side_storage, storage
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.posterior import Posterior
@@ -79,9 +80,17 @@ def _fingerprint(blank: Fitted, data: Observations, call: str) -> str:
         for column in (data.values, data.times, data._weights, data._exposures)
         if column is not None
     ]
+    numbers += [] if data._covariates is None else data._covariates.keys(data.values.device)
     (entries,) = shards.total(hashed([*data.index.values(), *numbers]).sum())
     columns = [list(map(str, [mode, *mode_labels])) for mode, mode_labels in blank.labels.items()]
     described = [call, columns, str(blank.value), str(data._time_name), int(entries)]
+    described += [data._zeros] if data._zeros else []
+    if blank.units.side is not NOTHING:
+        covariates, features = blank.units.side.covariates, blank.units.side.features
+        packed = side_storage.pack(
+            (covariates and covariates.columns, {m: own.features for m, own in features.items()})
+        )
+        described.append(storage.digest(packed))
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()
 
 

@@ -18,6 +18,7 @@ from pyrotensor.models import Decomposition
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.classes import concentrations
 from pyrotensor.priors.base import factor_site, mode_of
+from pyrotensor.priors.regression import is_regression_site
 from pyrotensor.tracing.reader import ModelReader
 
 Sources = dict[Hashable, Tensor]
@@ -51,7 +52,7 @@ def _beliefs(
     priors, beliefs = dict[str, Belief](), dict[str, Belief]()
     for name, latent in latents_of(reader).items():
         prior = priors[name] = latent.prior(priors)
-        if name not in init.beliefs:
+        if name not in init.beliefs or is_regression_site(name):  # their columns and scales may differ
             continue
         belief, modes = (
             init.beliefs[name].map(lambda part: part.to(data.values.device)),

@@ -12,11 +12,12 @@ from pyrotensor import settings
 from pyrotensor.errors import DataError, unsupported
 from pyrotensor.graph.likelihood import Link, Moments, Seen
 from pyrotensor.graph.mixture import refuse_classes
-from pyrotensor.graph.observed import read_links
+from pyrotensor.graph.observed import all_links
 from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.latents.base import Blocks, Child, Latent, Shared
 from pyrotensor.latents.belief import Belief, Known
 from pyrotensor.latents.chain import Chain
+from pyrotensor.latents.coefficients import Coefficients
 from pyrotensor.latents.kinds import latents_of
 from pyrotensor.latents.point import Point
 from pyrotensor.ops import shards
@@ -46,9 +47,7 @@ class Graph:
         self.sites, self.past = reader.latent, dict[str, Message]()
         for latent in latents.values():
             latent.require("messages")
-        self.links = [
-            link for site in reader.observed.values() for link in read_links(site, self.sites, cache)
-        ]
+        self.links = all_links(reader, cache)
         if not self.links:
             raise DataError("no observed site depends on a latent, so there is nothing to learn from")
         self.operands = [name for name in latents if self.readers(name)]
@@ -90,6 +89,11 @@ class Graph:
     def is_gaussian(self) -> bool:
         """Whether all noise is."""
         return all(link.likelihood.is_gaussian for link in self.links)
+
+    @property
+    def has_zeros(self) -> bool:
+        """Whether the cells that have no entry are zeros, and not unknown."""
+        return any(link.likelihood.has_zeros for link in self.links)
 
     @property
     def is_yes_no(self) -> bool:
@@ -170,6 +174,7 @@ class Graph:
     def beside(self, name: str, beliefs: Known) -> list[Message]:
         """What a block hears from all but its prior and its entries."""
         messages = [child.message_to(name, beliefs) for child in self.children(name)]
+        messages += [message for link in self.links for message in link.likelihood.beside(name, beliefs)]
         return [*messages, self.past[name]] if name in self.past else messages
 
     def before_data(self, name: str, beliefs: Known) -> Message:
@@ -179,6 +184,19 @@ class Graph:
     def combine(self, name: str, beliefs: Known, messages: list[Message]) -> Belief:
         """A block's belief: its prior, times its children's messages, times the entries'."""
         return self.blocks[name].combine(product(messages + self.beside(name, beliefs)), beliefs)
+
+    def regression(self, name: str) -> Coefficients | None:
+        """The coefficients that move a block's prior."""
+        regressor = self.blocks[name].regressor
+        return None if regressor is None else cast(Coefficients, self.blocks[regressor])
+
+    def regressed(self, name: str, beliefs: Known, messages: list[Message]) -> dict[str, Belief]:
+        """The beliefs that change as those are fitted to what the block hears."""
+        if (coefficients := self.regression(name)) is None:
+            return {}
+        return coefficients.regress(
+            self.blocks[name], product(messages + self.beside(name, beliefs)), beliefs
+        )
 
     def all_children(self, name: str, moments: Mapping[Link, Moments]) -> list[Child]:
         """The priors that depend on a latent, and the likelihoods, given their predictors' `moments`."""
@@ -224,5 +242,6 @@ class Graph:
 
 def is_rich(sites: Mapping[str, Site], entries: int) -> bool:
     """Whether the entries are enough for the tables' numbers. With fewer, their mode overfits for good."""
-    numbers = sum(site.shape.numel() for site in sites.values() if site.block_dims and site.blocks[0] > 1)
+    tables = (site for site in sites.values() if site.block_dims and not site.is_regressor)
+    numbers = sum(site.shape.numel() for site in tables if site.blocks[0] > 1)
     return entries >= settings.RICH_ENTRIES * numbers

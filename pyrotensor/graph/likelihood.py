@@ -11,6 +11,7 @@ from torch import Tensor
 from pyrotensor.graph.predictor import LinearPredictor
 from pyrotensor.latents.base import Dependence, Natural
 from pyrotensor.latents.belief import Known
+from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.quadrature import LogDensity
 from pyrotensor.ops.random import Random
@@ -27,6 +28,7 @@ class LikelihoodFactor:
 
     is_gaussian = False
     is_tilted = False  # whether `tilt` is in closed form
+    has_zeros = False  # whether it holds the absent cells too
     is_augmented = False  # whether `augment` has an answer
 
     def __init__(self, y: Tensor, weight: Tensor, parents: frozenset[str]) -> None:
@@ -76,6 +78,10 @@ class LikelihoodFactor:
 
     def expected_log_density(self, moments: Moments, beliefs: Known) -> Tensor:
         raise NotImplementedError
+
+    def beside(self, name: str, beliefs: Known) -> list[Message]:
+        """What it says about a block other than through the entries."""
+        return []
 
     def is_conjugate_to(self, parent: str) -> bool:
         return False

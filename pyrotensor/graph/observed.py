@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import pyro.distributions as dist
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.distributions import biject_to
 
 from pyrotensor.distributions.pieces import pieces_of
+from pyrotensor.distributions.zeros import Zeros
 from pyrotensor.errors import DataError, unsupported
 from pyrotensor.graph.any_likelihood import AnyLikelihood
 from pyrotensor.graph.gaussian_noise import GaussianNoise
@@ -19,16 +20,34 @@ from pyrotensor.graph.likelihood import Link
 from pyrotensor.graph.predictor import IndexCache, LinearPredictor
 from pyrotensor.graph.ruled_likelihood import RuledLikelihood
 from pyrotensor.graph.varying_noise import Location, Scale
+from pyrotensor.graph.zero_noise import NoiseWithZeros
 from pyrotensor.latents.gaussian_precision import GaussianPrecision
 from pyrotensor.latents.parameter import JOINTLY
 from pyrotensor.latents.precision import is_precision
 from pyrotensor.tracing.effects import EFFECTS
-from pyrotensor.tracing.reader import Site
+from pyrotensor.tracing.reader import ModelReader, Site
 from pyrotensor.tracing.record import Node, Traced, ancestors, node_of, sites_of, unbroadcast
 from pyrotensor.tracing.sums import Sum, as_sum, predictors_in
 
 
-def read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> list[Link]:
+def all_links(reader: ModelReader, cache: IndexCache) -> list[Link]:
+    """Those of each observed site. A site of absent cells has none, and joins that of the entries."""
+    absent = {
+        site.fn.absent.beside: site.fn.absent
+        for site in reader.observed.values()
+        if isinstance(site.fn, Zeros)
+    }
+    sites = [site for site in reader.observed.values() if not isinstance(site.fn, Zeros)]
+    links = [link for site in sites for link in _read_links(site, reader.latent, cache)]
+    return [
+        replace(link, likelihood=NoiseWithZeros(cast(GaussianNoise, link.likelihood), absent[link.site]))
+        if link.site in absent
+        else link
+        for link in links
+    ]
+
+
+def _read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> list[Link]:
     """One for each predictor. A site that depends on no latent says nothing, and has none."""
     fn, weight = _unmask(site)
     if isinstance(site.value, Traced) or isinstance(fn, dist.Unit):

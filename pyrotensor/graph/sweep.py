@@ -29,7 +29,11 @@ class Rule:
         raise NotImplementedError
 
     def combine(self, name: str, messages: list[Message]) -> Belief:
-        """A block's new belief."""
+        """A block's new belief. A regression that moves its prior goes first."""
+        self.beliefs.update(self.graph.regressed(name, self.beliefs, messages))
+        return self.moved(name, messages)
+
+    def moved(self, name: str, messages: list[Message]) -> Belief:
         weights = {self.predictors[link]: self.gaussians[link][0] for link in self.graph.readers(name)}
         return combine_within_reach(self.graph, name, self.beliefs, messages, weights)
 

@@ -24,6 +24,7 @@ from pyrotensor.graph.sweep import Rule, sweep, visit
 from pyrotensor.heuristics.descent import descend
 from pyrotensor.heuristics.directions import direction, shaken
 from pyrotensor.heuristics.search_start import is_searchable, searched
+from pyrotensor.heuristics.whole_start import whole_start
 from pyrotensor.latents.base import Natural
 from pyrotensor.latents.belief import Belief, other_shape
 from pyrotensor.latents.gaussian_belief import GaussianBelief
@@ -49,6 +50,9 @@ class LeastSquares(Rule):
 
     def message(self, link: Link, name: str) -> Message:
         return self.predictors[link].message(name, *self.once(link))
+
+    def combine(self, name: str, messages: list[Message]) -> Belief:
+        return self.moved(name, messages)
 
     def commit(self, link: Link, name: str) -> None:
         self.predictors[link].replace(name, link.linear.block(name, self.beliefs[name]).certain())
@@ -83,6 +87,8 @@ def start(graph: Graph, beliefs: dict[str, Belief], seed: int, trial: Callable[[
     factors = [name for name in graph.factors() if name in new] if new else []
     if not factors and (graph.is_gaussian or not new):
         return
+    if graph.has_zeros:
+        return whole_start(graph, beliefs, new, seed)
     # A chain would take the factors' share of the signal too.
     additive = [n for n in reversed(graph.operands) if n in new and n not in [*factors, *graph.chains]]
     warmed = partial(_warmed, graph, factors, additive, torch.Generator().manual_seed(seed))

@@ -79,7 +79,7 @@ def first_parents(graph: Graph, priors: Known, generator: torch.Generator) -> di
             beliefs[name] = replace(
                 prior, rate=prior.rate * d / (precision if of_factors else settings.BIAS_PRECISION)
             )
-        elif of_factors and name in graph.blocks and isinstance(prior, GaussianBelief):
+        elif of_factors and isinstance(prior, GaussianBelief) and not graph.sites[name].is_regressor:
             step = random_steps(prior.mean, bounds, generator) * prior.variance.sqrt()
             beliefs[name] = replace(prior, mean=prior.mean + step)
     return beliefs

@@ -23,6 +23,8 @@ def best_method(reader: ModelReader) -> Method:
         graph = Graph(reader, IndexCache())
     except UnsupportedError:
         return SVI()
+    if graph.has_zeros:
+        return CMM()
     outliers = graph.is_gaussian and any(
         _has_outliers(link.likelihood.y, link.likelihood.weights) for link in graph.observed
     )

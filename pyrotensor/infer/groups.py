@@ -26,7 +26,7 @@ ROUNDS = 2  # of estimates. The first takes the errors of that fit for noise tha
 def with_groups(program: Any, data: Observations, seed: int) -> Observations:
     """`data`, in units that say so if its values are means of as many values as their weights."""
     sizes, likelihood = data._weights, program.likelihood
-    if sizes is None or not (likelihood._standardises and likelihood._learns_scale):
+    if sizes is None or data._zeros or not (likelihood._standardises and likelihood._learns_scale):
         return data
     if min(shards.each(float(sizes.min()))) < 1 or not shards.moments(sizes)[1]:
         return data

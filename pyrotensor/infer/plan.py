@@ -121,12 +121,12 @@ def rival(
 
 
 def _product(reader: ModelReader) -> Graph | None:
-    """The graph, if it has products of latents and no other function of them."""
+    """The graph, if it has products of latents and no other function of them, and its absent cells are unknown."""
     try:
         graph = Graph(reader, IndexCache())
     except UnsupportedError:
         return None
-    return graph if graph.is_multilinear and graph.factors() else None
+    return graph if graph.is_multilinear and graph.factors() and not graph.has_zeros else None
 
 
 def _has_many_modes(graph: Graph) -> bool:

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from pyrotensor.errors import unsupported
-from pyrotensor.latents.belief import Belief, Known
+from pyrotensor.latents.belief import Belief, Known, typical_values
+from pyrotensor.ops.design import Design
 from pyrotensor.ops.gaussian import Message, product
 from pyrotensor.ops.random import Random
 from pyrotensor.ops.slices import Entries
 from pyrotensor.tracing.reader import Site
+from pyrotensor.tracing.record import reshaped_site
 
 Natural = tuple[Tensor, Tensor]  # natural parameters, which add up where densities multiply
 Parameter = Callable[..., Tensor]  # one of the guide's, by its key and its constraint
@@ -74,6 +76,10 @@ class Latent:
         """The belief before any data, given the parents'."""
         raise NotImplementedError
 
+    def later_prior(self, beliefs: Known, first: int) -> Belief:
+        """That of the rows from the `first` on."""
+        return self.prior(beliefs).take(slice(first, None))
+
     def matching(self, belief: Belief, beliefs: Known) -> Belief:
         """The belief of this kind's family that has the moments of another."""
         return belief
@@ -131,7 +137,10 @@ class Shared(Latent):
 
 
 class Blocks(Latent):
-    """A latent that may be in a predictor. Its belief is `rows` independent Gaussians of `d` numbers."""
+    """A latent that may be in a predictor. Its belief is `rows` independent Gaussians of `d` numbers.
+
+    Its prior may be moved by a `design` times the latent `regressor`.
+    """
 
     selects = False  # its prior switches numbers off
     is_gaussian = False
@@ -139,6 +148,18 @@ class Blocks(Latent):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         self.block_dims, (self.rows, self.d) = site.block_dims, site.blocks
+        self.design: Design | None = site.regression and site.regression.args[1]
+        self.regressor = site.regression and reshaped_site(site.regression.args[2])
+
+    def is_conjugate_to(self, parent: str) -> bool:
+        return parent == self.regressor
+
+    def moved(self, belief: Belief, step: Tensor) -> Belief:
+        """Its belief, once the regression has moved each row's prior by its `step`."""
+        return belief
+
+    def log_prior(self, value: Tensor, beliefs: Known) -> Tensor:
+        return self.site.at(typical_values(beliefs, self.parents)).log_prob(value).sum()
 
     def message(self, beliefs: Known) -> Message:
         """The Gaussian that stands for the prior of each block."""
@@ -172,6 +193,7 @@ class Blocks(Latent):
         """Some rows of a table."""
         taken = copy(self)
         taken.rows, taken.shape = len(rows), torch.Size([len(rows), *self.shape[1:]])
+        taken.design = self.design and self.design.take(rows)
         return taken
 
 

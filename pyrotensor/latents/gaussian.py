@@ -46,7 +46,8 @@ class GaussianBlocks(RealBlocks):
         super().__init__(site)
         self.e = site.base.event_shape.numel()
         self.events = site.shape[: len(site.shape) - len(site.base.event_shape)]
-        self.precision, self.loc = GaussianPrecision(site.base, sites), unbroadcast(site.base.loc)
+        self.precision = GaussianPrecision(site.base, sites)
+        self.loc = unbroadcast(site.base.loc if site.regression is None else site.regression.args[0])
         self.centre: str | None = None
         if len(above := sites_of(self.loc)) == 1 and not above & self.precision.parents:
             self._find_centre(sites[min(above)])
@@ -54,7 +55,7 @@ class GaussianBlocks(RealBlocks):
     def message(self, beliefs: Known) -> Message:
         """The prior of each block, averaged over the parents."""
         precision = self.precision.mean(beliefs)
-        shift = matvec(precision, self._loc(beliefs)).expand(*self.events, self.e)
+        shift = matvec(precision, self._loc(beliefs) + self._explained(beliefs)).expand(*self.events, self.e)
         parts = precision.expand(*self.events, self.e, self.e).reshape(self.rows, -1, self.e, self.e)
         return Message(block_diagonal(parts), shift.reshape(self.rows, self.d))
 
@@ -75,25 +76,27 @@ class GaussianBlocks(RealBlocks):
             rows = gaussian.draw(random.normal(gaussian.shift))
         return beliefs[self.name].drawn(rows.reshape(self.shape))
 
+    def later_prior(self, beliefs: Known, first: int) -> Belief:
+        return self.take(torch.arange(first, self.shape[0], device=self.site.value.device)).prior(beliefs)
+
     def divergence(self, beliefs: Known) -> Tensor:
         entropy = cast(GaussianBelief, beliefs[self.name]).entropy()
         return -self.precision.expected_log_density(beliefs, *self._statistics(beliefs)) - entropy
 
     def is_conjugate_to(self, parent: str) -> bool:
-        return parent == self.centre or (parent not in sites_of(self.loc) and self.precision.is_conjugate)
+        return parent in (self.centre, self.regressor) or (
+            parent not in sites_of(self.loc) and self.precision.is_conjugate
+        )
 
     def message_to(self, parent: str, beliefs: Known) -> Any:
         if parent == self.centre:
             return self._message_to_centre(beliefs)
-        if not self.is_conjugate_to(parent):
+        if parent == self.regressor or not self.is_conjugate_to(parent):
             return None
         return self.precision.message_to(parent, beliefs, *self._statistics(beliefs))
 
     def dependence_on(self, parent: str, beliefs: Known) -> Dependence:
-        mean, values = (
-            beliefs[self.name].mean.reshape(*self.events, self.e),
-            typical_values(beliefs, self.parents),
-        )
+        mean, values = self._means(beliefs), typical_values(beliefs, self.parents)
         covariance = self._event_covariances(beliefs[self.name]).reshape(*self.events, self.e, self.e)
         if self.centre not in (None, parent):
             covariance = covariance + self._event_covariances(beliefs[self.centre])[self.centre_event]
@@ -118,7 +121,7 @@ class GaussianBlocks(RealBlocks):
         assert self.centre is not None
         parent, e = beliefs[self.centre].block(None, 0), self.e
         rows, d = parent.mean.shape
-        precision, means = self.precision.mean(beliefs), beliefs[self.name].mean.reshape(*self.events, e)
+        precision, means = self.precision.mean(beliefs), self._means(beliefs)
         if self._is_shared(precision) and d == e and rows == 1:
             precision = precision.reshape(1, e, e)
             return Message(self.events.numel() * precision, means.reshape(-1, e).sum(0) @ precision)
@@ -134,7 +137,7 @@ class GaussianBlocks(RealBlocks):
 
     def _statistics(self, beliefs: Known) -> tuple[Tensor, Tensor]:
         """The count of events and E[(x - loc)(x - loc)'], each summed to the precision's shape."""
-        deviation = beliefs[self.name].mean.reshape(*self.events, self.e) - self._loc(beliefs)
+        deviation = self._means(beliefs) - self._loc(beliefs)
         scatter, precision = self._event_covariances(beliefs[self.name]), self.precision.mean(beliefs)
         above = self._event_covariances(beliefs[self.centre])[self.centre_event] if self.centre else None
         shape, count = precision.shape, self.events.numel() / precision.shape[:-2].numel()
@@ -153,6 +156,13 @@ class GaussianBlocks(RealBlocks):
         """Whether all events have one precision and at most one parent, so that sums can be taken first."""
         return precision.numel() == self.e**2 and (self.centre is None or self.centre_event.numel() == 1)
 
+    def _explained(self, beliefs: Known) -> Tensor | float:
+        """What a regression adds to `loc`."""
+        return 0.0
+
+    def _means(self, beliefs: Known) -> Tensor:
+        return beliefs[self.name].mean.reshape(*self.events, self.e) - self._explained(beliefs)
+
     def _loc(self, beliefs: Known) -> Tensor:
         return self._by_event(replay(self.loc, typical_values(beliefs, sites_of(self.loc))))
 
@@ -160,7 +170,10 @@ class GaussianBlocks(RealBlocks):
         return loc[..., None] if self.precision.is_scale else loc.expand(*loc.shape[:-1], self.e)
 
     def _event_covariances(self, belief: Belief) -> Tensor:
-        return diagonal_blocks(cast(GaussianBelief, belief).covariance, self.e).reshape(-1, self.e, self.e)
+        return self._by_events(cast(GaussianBelief, belief).covariance)
+
+    def _by_events(self, covariance: Tensor) -> Tensor:
+        return diagonal_blocks(covariance, self.e).reshape(-1, self.e, self.e)
 
     def _find_centre(self, parent: Site) -> None:
         """Whether `loc` selects from `parent`, and for each event, which of its groups of `e` numbers."""

@@ -8,6 +8,7 @@ from pyrotensor.distributions.matern import MaternChain
 from pyrotensor.errors import unsupported
 from pyrotensor.latents.base import Latent
 from pyrotensor.latents.chain import Chain
+from pyrotensor.latents.coefficients import Coefficients, RegressedBlocks
 from pyrotensor.latents.gaussian import GaussianBlocks, is_gaussian
 from pyrotensor.latents.gaussian_belief import RealBlocks
 from pyrotensor.latents.parameter import VECTORS, Parameters
@@ -43,8 +44,10 @@ def _kind(site: Site, reader: ModelReader, unconjugate: bool) -> Latent:
         return Chain(site)
     if isinstance(fn, SpikeAndSlab):
         return SparseBlocks(site)
+    if site.is_regressor:
+        return Coefficients(site, reader.latent)
     if is_gaussian(site) and (in_predictor or not unconjugate):
-        return GaussianBlocks(site, reader.latent)
+        return (GaussianBlocks if site.regression is None else RegressedBlocks)(site, reader.latent)
     if is_precision(site) and not (unconjugate if fn.event_shape else in_predictor):
         return Precisions(site)
     support = _support(site)

@@ -137,6 +137,11 @@ class TiltedBlocks(SiteBlocks):
             lambda value: [(weights * self._at(values | {parent: value}).log_prob(nodes)).sum(0)]
         )
 
+    def moved(self, belief: Belief, step: Tensor) -> Belief:
+        if not isinstance(belief, TiltedBelief):
+            return belief
+        return replace(belief, site_shift=belief.site_shift + belief.site_precision * step.view(self.shape))
+
     def take(self, rows: Tensor) -> Self:
         taken = super().take(rows)
         taken.bounds, taken._taken, taken._kept = self.bounds.map(itemgetter(rows)), rows, None

@@ -70,6 +70,11 @@ class Likelihood(Declarative, abstract=True):
         return "exposure" in signature(self.distribution).parameters
 
     @property
+    def _takes_zeros(self) -> bool:
+        """Whether it is a Gaussian with one noise for all cells, which is all that can be summed over them."""
+        return False
+
+    @property
     def _nll_of(self) -> str:
         """Two likelihoods' nll can be compared only if this is the same."""
         return "a density" if self._has_units else "a probability"

@@ -56,6 +56,10 @@ class Gaussian(Likelihood):
     def _noise_by(self) -> Hashable | None:
         return self.by
 
+    @property
+    def _takes_zeros(self) -> bool:
+        return type(self).distribution is Gaussian.distribution and self.by is None and self.noise is None
+
     def _distribution(self, predictors: Sequence[Tensor], data: Observations) -> Any:
         if self.by is None or self.noise is not None or not isinstance(self.precision, Gamma):
             return super()._distribution(predictors, data)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.data.levels import Levels
+from pyrotensor.data.side import NOTHING, Side
 from pyrotensor.ops import shards
 from pyrotensor.ops.offsets import working_scale
 
@@ -20,6 +21,7 @@ class Units:
     Each label of the mode `by` has its own two numbers instead, in a row of `table`, unless it has had no
     entry: its row is then NaN, or missing. A third number is 1 while all of a label's values have been equal.
     `levels` are those of ordered answers. `groups` is set where the values are means of groups: see `power`.
+    `side` has the units of the covariates and the features. `zeros` is the weight of an absent cell, if any.
     """
 
     offset: float = 0.0
@@ -28,6 +30,8 @@ class Units:
     table: Tensor | None = None
     levels: Levels | None = None
     groups: tuple[float, float] | None = None
+    zeros: float | None = None
+    side: Side = NOTHING
 
     def of(self, data: Observations) -> tuple[Any, Any]:
         """The offset and the scale: numbers, or one of each for every entry."""
@@ -62,12 +66,16 @@ class Units:
         return replace(self, groups=self.groups or (1.0, 0.0))
 
     def moved_to(self, other: "Units") -> "Units":
-        return replace(self, offset=other.offset, scale=other.scale)
+        return replace(self, offset=other.offset, scale=other.scale, side=other.side)
 
     @property
     def common_scale(self) -> float:
         """What puts a bias, the core or an error into the user's units, where there is only one unit."""
         return self.scale if self.table is None else 1.0
+
+    def beside(self, data: Observations) -> "Units":
+        """With the side information that `data` add."""
+        return replace(self, side=self.side.extended(data))
 
     def within_offsets(self, data: Observations) -> "Units":
         """With a finer scale, where the labels' offsets are most of the spread."""

@@ -13,14 +13,18 @@ from pyrotensor import likelihoods, priors
 from pyrotensor.data import Observations
 from pyrotensor.data.folds import split_folds
 from pyrotensor.data.levels import are_words
+from pyrotensor.data.side import Side
 from pyrotensor.data.timing import binned, reads_times
+from pyrotensor.data.zeros import root_mean_square
 from pyrotensor.declarative import Declarative
-from pyrotensor.errors import DataError, require_count, unknown
+from pyrotensor.errors import DataError, UnsupportedError, require_count, unknown
 from pyrotensor.guide.mean_field import mean_field
 from pyrotensor.likelihoods.gaussian import NOISE
 from pyrotensor.likelihoods.units import Units
+from pyrotensor.models.zeros import INSTEAD, AbsentCells
 from pyrotensor.priors.base import bias_site, factor_site, mode_of, part_prefix, require_prior
 from pyrotensor.priors.matern import SERIES
+from pyrotensor.priors.regression import covariate_effects, sample_rows, side_of
 from pyrotensor.tracing.effects import contract
 from pyrotensor.tracing.reader import check_size
 from pyrotensor.tracing.statements import Prefixed
@@ -98,13 +102,18 @@ class Decomposition(Declarative, abstract=True):
             raise unknown("mode", mode, data.modes)
         prior = self._factor_prior(mode, binned=mode == data._time_name)
         check_size(factor_site(mode), data.size[mode], math.prod(shape))
-        return prior.sample(factor_site(mode), (data.size[mode], *shape), data)
+        return sample_rows(prior, factor_site(mode), mode, (data.size[mode], *shape), data)
 
     def model(self, data: Observations, batch: Tensor | None = None) -> None:
         """The Pyro model. `batch` holds the positions of a minibatch, which is scaled to the whole."""
         rows = data if batch is None else data._batch(batch)
-        predictors, units = self._predictors(rows), self._units(data)
-        distribution = self.likelihood._distribution(predictors, rows._with(_units=units))
+        units = self._units(data)
+        known = rows._with(_units=units, _derived=rows._derived)
+        with AbsentCells(rows) if data._zeros else nullcontext() as absent:
+            predictors = self._predictors(known)
+        distribution = self.likelihood._distribution(predictors, known)
+        if absent:
+            absent.observe("y", predictors[0], distribution)
         values, power = self.likelihood._encode(rows, units, distribution.support), units.discounted(rows)
         weighted = nullcontext() if power is None else pyro.poutine.scale(scale=power)
         with pyro.plate("data", len(data), subsample=batch, device=data.values.device), weighted:
@@ -119,6 +128,10 @@ class Decomposition(Declarative, abstract=True):
         if not isinstance(data, Observations):
             raise DataError(
                 f"data must be Observations, as from pt.Observations.from_frame, not {type(data).__name__}"
+            )
+        if data._zeros and self._kind == "predictor" and not self.likelihood._takes_zeros:
+            raise UnsupportedError(
+                f"with_zeros() needs the likelihood Gaussian(), not {self.likelihood!r}; {INSTEAD}"
             )
         return self.likelihood._prepared(data)
 
@@ -167,8 +180,11 @@ class Decomposition(Declarative, abstract=True):
         f = self.predictor(rows)
         if self.bias is not False:
             for mode, size in rows.size.items():
-                offsets = self._bias_prior.sample(bias_site(mode), (size,), rows)
+                offsets = sample_rows(self._bias_prior, bias_site(mode), mode, (size,), rows)
                 f = f + contract("n->n", (offsets, rows.index[mode]))
+        if (side := side_of(data)).covariates is not None:
+            f = f + covariate_effects(side, data, centred=self._has_offset)
+        if self.bias is not False:
             f = f + self._offset(data)
         return f if self.series is None else f + contract("->n", self.series.sample(SERIES, (), data))
 
@@ -197,10 +213,13 @@ class Decomposition(Declarative, abstract=True):
     def _units(self, data: Observations) -> Units:
         if data._units is not None:
             return data._units
+        if data._zeros and self.likelihood._takes_zeros:
+            return Units(0.0, root_mean_square(data) or 1.0, zeros=data._zeros, side=Side.of(data))
         measured = self.likelihood._measured(data)
         units = self.likelihood._units(measured, centre=self._has_offset)
         if self.bias is True and self.likelihood._learns_scale:
             units = units.within_offsets(measured)
+        units = replace(units, side=Side.of(data))
         return replace(units, levels=units.levels or data._levels) if are_words(data._levels) else units
 
     def _value_scale(self, data: Observations) -> float:

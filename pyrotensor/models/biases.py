@@ -1,12 +1,14 @@
 """The baselines that a decomposition has to beat."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from pyrotensor import priors
 from pyrotensor.data import Observations
+from pyrotensor.data.side import NOTHING
+from pyrotensor.likelihoods.units import Units
 from pyrotensor.models.base import Decomposition
 
 
@@ -29,6 +31,9 @@ class Mean(Decomposition):
 
     def predictor(self, data: Observations) -> Tensor:
         return self._offset(data)
+
+    def _units(self, data: Observations) -> Units:
+        return replace(super()._units(data), side=NOTHING)
 
     @property
     def _has_offset(self) -> bool:

@@ -23,6 +23,12 @@ class Joint(Decomposition, abstract=True):
         super().__post_init__()
         require_count(f"{type(self).__name__}'s rank", self.rank)
 
+    def _prepared(self, data: Any) -> Observations:
+        data = super()._prepared(data)
+        if data._covariates is not None or data._features:
+            raise UnsupportedError(f"{self!r} has no predictor, and so takes no covariates or features")
+        return data
+
     def _reads_times(self, data: Observations) -> bool:
         self.model(data)
         return False

@@ -47,12 +47,19 @@ def held_out_offsets(
     predicted = torch.empty_like(values[chosen])
     for k in range(folds):
         held = chosen[fold == k]
-        predicted[fold == k] = values[held] - _left_by_offsets(values, indexes, held)[held]
+        predicted[fold == k] = values[held] - _backfitted(values, indexes, held)[0][held]
     return predicted
 
 
-def _left_by_offsets(values: Tensor, indexes: Sequence[tuple[Tensor, int]], held: Tensor) -> Tensor:
-    """Backfitting, in which each mode's offsets shrink by the variance that their means show."""
+def shrunken_offsets(values: Tensor, indexes: Sequence[tuple[Tensor, int]]) -> tuple[float, list[Tensor]]:
+    """The values' mean, and each mode's offsets from it."""
+    return shards.moments(values)[0], _backfitted(values, indexes, indexes[0][0][:0])[1]
+
+
+def _backfitted(
+    values: Tensor, indexes: Sequence[tuple[Tensor, int]], held: Tensor
+) -> tuple[Tensor, list[Tensor]]:
+    """The residuals and each mode's offsets, which shrink by the variance that their means show."""
 
     def sums(of: Tensor, index: Tensor, size: int) -> Tensor:
         return shards.total(index.bincount(of, size) - index[held].bincount(of[held], size))[0]
@@ -77,4 +84,4 @@ def _left_by_offsets(values: Tensor, indexes: Sequence[tuple[Tensor, int]], held
             new = (spread * total / (spread * count + noise)).nan_to_num(0.0)
             left -= (new - offset).index_select(0, index)
             offset.copy_(new)
-    return left
+    return left, offsets

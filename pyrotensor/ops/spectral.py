@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from pyrotensor import settings
@@ -11,6 +12,7 @@ from pyrotensor.ops.einsum import per_row
 from pyrotensor.ops.operands import Index, Operand, hashed
 
 SPARE = 4  # vectors beyond those asked for, which speed up the iteration
+POWERS = 6  # of that iteration, where no cell is missing
 
 
 def leading_vectors(index: Index, others: Sequence[Index], values: Tensor, guess: Tensor) -> Tensor:
@@ -48,6 +50,29 @@ def leading_vectors(index: Index, others: Sequence[Index], values: Tensor, guess
     rotation *= rotation.gather(0, rotation.abs().argmax(0)[None]).sign()  # or rounding picks the signs
     vectors = (basis @ rotation).flip(1)[:, :wanted] * index.size**0.5
     return shards.first(torch.cat([vectors, guess[:, vectors.shape[1] : wanted]], dim=1))
+
+
+def singular_vectors(
+    index: Index, others: Sequence[Index], values: Tensor, count: int, generator: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    """The `count` leading left ones of the unfolding whose absent cells are 0, and their singular values.
+
+    Each sums to at least 0. Past the unfolding's rank they are random, and slight.
+    """
+    columns = hashed([other.rows for other in others]).unique(return_inverse=True)[1].cpu()
+    shape = index.size, int(columns.max()) + 1
+    matrix = sparse.csr_array((values.cpu().numpy(), (index.rows.cpu(), columns)), shape=shape)
+    guess = torch.randn(index.size, count + SPARE, generator=generator, dtype=torch.float64, device="cpu")
+    basis = guess[:, : index.size]
+    for _ in range(POWERS):
+        basis = torch.linalg.qr(torch.from_numpy(matrix @ (matrix.T @ basis.numpy())))[0]
+    image = torch.from_numpy(matrix.T @ basis.numpy())
+    squares, rotation = torch.linalg.eigh(image.T @ image)
+    vectors = torch.cat([basis @ rotation.flip(1), guess / index.size**0.5], 1)[:, :count]
+    sizes = (
+        torch.nn.functional.pad(squares.flip(0), (0, count))[:count].clamp(min=1e-4 * squares.max()).sqrt()
+    )
+    return (vectors * torch.where(vectors.sum(0) < 0, -1.0, 1.0)).to(values), sizes.to(values)
 
 
 def _unfolding(index: Index, others: Sequence[Index], values: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -4,6 +4,7 @@ from pyrotensor import settings
 from pyrotensor.data import Observations
 from pyrotensor.data.replicates import cells_of
 from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.priors.base import factor_site
 from pyrotensor.tracing.reader import ModelReader
 
 
@@ -12,8 +13,8 @@ def diagnosis(fitted: Fitted, data: Observations, reader: ModelReader, collapsed
     if not collapsed and not fitted.check.is_doubted:
         return []
     cells = int(cells_of(data, fitted.clock is not None).max()) + 1
-    tables = (site for name, site in reader.latent.items() if site.block_dims and name.startswith("factor_"))
-    numbers = sum(site.shape.numel() for site in tables if site.blocks[0] > 1)
+    tables = (reader.latent.get(factor_site(mode)) for mode in [*data.modes, data._time_name])
+    numbers = sum(site.shape.numel() for site in tables if site and site.block_dims and site.blocks[0] > 1)
     scarce = cells < settings.RICH_ENTRIES * numbers
     few = f"{cells:,} distinct cells are few for the {numbers:,} numbers in the factors"
     found = []

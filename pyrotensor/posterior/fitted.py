@@ -60,7 +60,7 @@ class Fitted:
             *(data.index[mode].bincount(minlength=size) for mode, size in data.size.items())
         )
         settled = 0 if isinstance(method, ADF) else len(data)
-        opens = model._kind == "predictor" and not shards.active()
+        opens = model._kind == "predictor" and not shards.active() and not units.zeros
         return cls(
             model=model,
             labels=dict(data.labels),
@@ -122,7 +122,7 @@ class Fitted:
 
     def units_with(self, data: Observations) -> Units:
         """Its own, and those of the labels that are new in `data`."""
-        return self.units.extended(self.model.likelihood._measured(data))
+        return self.units.extended(self.model.likelihood._measured(data)).beside(data)
 
     def mark_seen(self, data: Observations) -> None:
         for mode, empty in self.empty.items():

@@ -1,7 +1,7 @@
 """Learning new labels, with all else frozen."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pyrotensor.beliefs import Sampled
 from pyrotensor.data import Observations
+from pyrotensor.data.zeros import spelled_out
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.graph import support
 from pyrotensor.graph.graph import Graph
@@ -60,7 +61,11 @@ class _Frozen(Batch):
 
 def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
     """A copy that has learned the labels with no entry so far, by sweeps of `cmm` over `rows`."""
-    data = relabel(rows, fitted.labels)._to(fitted.device)
+    data = given = relabel(rows, fitted.labels)._to(fitted.device)
+    if fitted.units.zeros:
+        used = {mode: index.unique() for mode, index in data.index.items()}
+        new = {mode: labels[_is_new(fitted, mode, labels)] for mode, labels in used.items()}
+        data = spelled_out(data, new, fitted.units.zeros)
     data = replace(data, _units=fitted.units_with(data))
     fitted = fitted.copy()
     fitted.require_finished()
@@ -73,7 +78,7 @@ def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
         except UnsupportedError as error:
             raise support.explained(error, "adf", reader) from None
         beliefs |= {name: graph.blocks[name].matching(beliefs[name], beliefs) for name in batch.rows}
-        batch.free = {name: free for name, free in _free(batch, fitted, data).items() if free.any()}
+        batch.free = {name: free for name, free in _free(batch, fitted, given).items() if free.any()}
         batch.operands, batch.parents = (
             [n for n in names if n in batch.free] for names in (batch.operands, batch.parents)
         )
@@ -82,9 +87,15 @@ def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
         for name in batch.free:
             beliefs[name] = _kept(name, batch, learned[name], beliefs[name], fitted)
         sampled = fitted.sampled and _redrawn(_with_new_rows(fitted.sampled, batch, beliefs), batch, beliefs)
-    fitted.mark_seen(data)
+    fitted.mark_seen(given)
     return replace(
         fitted, beliefs=beliefs, labels=dict(data.labels), units=data._units, opening=None, sampled=sampled
+    )
+
+
+def _is_new(fitted: Fitted, mode: Hashable, labels: Tensor) -> Tensor:
+    return torch.isin(labels, fitted.empty[mode].nonzero()[:, 0].to(labels)) | (
+        labels >= len(fitted.labels[mode])
     )
 
 
@@ -101,8 +112,7 @@ def _free(batch: Batch, fitted: Fitted, data: Observations) -> dict[str, Tensor]
             continue
         free[name] = (labels >= len(fitted.beliefs[name].mean)).any(1) & (name in batch.rows)
         for column, mode in zip(labels.T, modes, strict=False):
-            empty = fitted.empty[mode].nonzero()[:, 0].to(column)
-            free[name] |= torch.isin(column, empty) | (column >= len(fitted.labels[mode]))
+            free[name] |= _is_new(fitted, mode, column) & torch.isin(column, data.index[mode])
     return free
 
 

@@ -6,6 +6,7 @@ one is fitted afresh each time that it has doubled.
 
 import math
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import pandas as pd
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor
 from pyrotensor import settings
 from pyrotensor.data import Observations
 from pyrotensor.data.clock import Clock
+from pyrotensor.data.variables import Variables
 from pyrotensor.infer.plan import MOST
 from pyrotensor.likelihoods.units import Units
 
@@ -30,6 +32,7 @@ class Opening:
     settled: int = 0
     weights: Tensor | None = None
     exposures: Tensor | None = None
+    covariates: Variables | None = None
 
     @classmethod
     def of(cls, data: Observations, timed: bool, settled: int) -> "Opening | None":
@@ -42,7 +45,9 @@ class Opening:
             data.values.cpu(),
             data.times.cpu() if timed and data.times is not None else None,
             settled,
-            *(None if amounts is None else amounts.cpu() for amounts in (data._weights, data._exposures)),
+            None if data._weights is None else data._weights.cpu(),
+            None if data._exposures is None else data._exposures.cpu(),
+            data._covariates,
         )
 
     @property
@@ -50,18 +55,21 @@ class Opening:
         return len(self.values) >= FEW and not _constant(self.values)
 
     def before(self, data: Observations, clock: Clock | None) -> Observations:
-        """These entries, and then `data`, with no units yet."""
+        """These entries, and then `data`, with the features that its units hold, and no units yet."""
         values = torch.cat([self.values.to(data.values), data.values])
         index = {
             mode: torch.cat([column.to(values.device), data.index[mode]])
             for mode, column in zip(data.modes, self.index, strict=True)
         }
+        covariates = [own for own in (self.covariates, data._covariates) if own is not None]
         data = replace(
             data,
             index=index,
             values=values,
             _rows=pd.RangeIndex(len(values)),
             _units=None,
+            _covariates=reduce(Variables.joined, covariates) if covariates else None,
+            _features={mode: own.features for mode, own in data._units.side.features.items()},
             _weights=self._joined(self.weights, data._weights, values),
             _exposures=self._joined(self.exposures, data._exposures, values),
         )

@@ -4,7 +4,10 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
+import pandas as pd
+
 from pyrotensor.errors import DataError, unknown
+from pyrotensor.posterior.coefficients import coefficients
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.summaries import Parts, Selection, Summary
 from pyrotensor.tracing.isolation import in_turn
@@ -19,6 +22,7 @@ class Part:
                 raise DataError(f"{fitted.model!r} has one predictor, and so no part {name!r}")
             raise unknown("part", name, parts)
         self._parts, self.model = partial(Parts, fitted, part=name), parts[name]
+        self._coefficients = partial(coefficients, fitted, part=name)
 
     @in_turn
     def factor(self, mode: Hashable, times: Any = None) -> Summary | Selection:
@@ -34,6 +38,11 @@ class Part:
     def core(self, times: Any = None) -> Summary | Selection:
         """As `Posterior.core`."""
         return self._parts(times).core()
+
+    @in_turn
+    def coefficients(self, mode: Hashable | None = None) -> pd.DataFrame:
+        """As `Posterior.coefficients`."""
+        return self._coefficients(mode)
 
     def __repr__(self) -> str:
         return f"Part of a posterior: {self.model!r}"

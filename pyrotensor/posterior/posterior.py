@@ -10,9 +10,10 @@ import pandas as pd
 import torch
 
 from pyrotensor.data import Observations, columns
-from pyrotensor.errors import DataError, require_count, unknown
+from pyrotensor.errors import DataError, UnsupportedError, require_count, unknown
 from pyrotensor.infer.mcmc.mixing import mixing
 from pyrotensor.posterior import export
+from pyrotensor.posterior.coefficients import coefficients
 from pyrotensor.posterior.description import describe
 from pyrotensor.posterior.diagnosis import diagnosis
 from pyrotensor.posterior.fold_in import fold_in
@@ -22,10 +23,12 @@ from pyrotensor.posterior.predict.left_out import estimated
 from pyrotensor.posterior.predict.predictions import COLUMNS, Predictions, check_level
 from pyrotensor.posterior.predict.query import Query
 from pyrotensor.posterior.predict.ranking import top
+from pyrotensor.posterior.predict.ranking_scores import score_top
 from pyrotensor.posterior.predict.sampled import SampledPredictions
 from pyrotensor.posterior.refit import checked, measured
 from pyrotensor.posterior.result import Result
 from pyrotensor.posterior.rows import Rows, grid, read_rows
+from pyrotensor.posterior.selection import with_side_settled
 from pyrotensor.posterior.summaries import Parts, Selection, Summary
 from pyrotensor.tracing.isolation import in_turn
 from pyrotensor.tracing.reader import ModelReader
@@ -43,14 +46,15 @@ class Posterior(Result):
         return Part(self._fitted, name)
 
     @in_turn
-    def predict(self, rows: Rows, level: float = 0.9) -> pd.DataFrame:
+    def predict(self, rows: Rows, level: float = 0.9, *, features: Any = None) -> pd.DataFrame:
         """A frame on the rows' index, in the user's units.
 
         `mean` is the expected value, or the probability of a yes. `std`, and the central interval of
         `level` from `lower` to `upper`, describe a new observation. `mean_std` is the uncertainty of
         the mean itself. A row that holds a weight w is predicted as the mean of w observations.
+        `features` has frames by mode, as the data had, for labels that the fit has no entry of.
         """
-        data, level = read_rows(self._fitted, rows), check_level(level)
+        data, level = read_rows(self._fitted, rows, features=features), check_level(level)
         if not len(data):
             return pd.DataFrame(np.empty((0, len(COLUMNS))), data._rows, COLUMNS)
         return self._of_means(data).table(level)[0]
@@ -106,13 +110,26 @@ class Posterior(Result):
         level: float = 0.9,
         exclude: Rows | None = None,
         seed: int = 0,
+        features: Any = None,
     ) -> pd.DataFrame:
         """For each row of the other modes' labels, the `k` labels of `mode` with the highest `score`.
 
         `by` makes that the "mean", the "upper" end of the mean's central interval of `level`, or for
         "thompson" the mean under one draw from the posterior. `exclude` is a table of cells to leave out.
+        A label that has only features is a candidate too, and `features` takes more, as in `predict`.
         """
-        return top(self._fitted, self._predictions, rows, mode, k, by, level, exclude, seed)
+        return top(self._fitted, self._predictions, rows, mode, k, by, level, exclude, seed, features)
+
+    @in_turn
+    def score_top(
+        self, rows: Rows, mode: Hashable, k: int = 10, exclude: Rows | None = None
+    ) -> dict[str, float]:
+        """The `ndcg`, `recall`, `precision` and `map` of `top`, where `rows` are held-out events.
+
+        Each is a mean over the other modes' labels that have an event. A row of value 0 or less is none.
+        `exclude` is usually the training data, whose events would otherwise take the first places.
+        """
+        return score_top(self._fitted, self._predictions, rows, mode, k, exclude)
 
     @in_turn
     def to_dense(self) -> Summary:
@@ -145,6 +162,15 @@ class Posterior(Result):
         return Parts(self._fitted, times).core()
 
     @in_turn
+    def coefficients(self, mode: Hashable | None = None) -> pd.DataFrame:
+        """The `mean` and the `std` of what one more unit of each covariate adds, or of each feature of `mode`.
+
+        They are in the user's units, or behind a link on its scale. A category has a row for each level,
+        such as "day=Monday", which is its difference from the average.
+        """
+        return coefficients(self._fitted, mode)
+
+    @in_turn
     def weights(self) -> list[Summary | Selection]:
         """Arrays for each layer of a network, (outputs, inputs + 1). The last column holds the intercepts."""
         return Parts(self._fitted).weights()
@@ -175,6 +201,11 @@ class Posterior(Result):
         `forget` is the share of the earlier evidence that goes first. A refused batch changes nothing.
         """
         self._require_updates()
+        if self._last.units.zeros:
+            raise UnsupportedError(
+                "a fit with_zeros() takes no update, since a new event replaces a 0 that it has learned from; "
+                "fold_in learns new labels, and pt.fit with init= goes on from this fit"
+            )
         data = read_rows(self._last, rows, with_values=True)
         if not isinstance(self._source, Learner):
             self._source = Learner(self._source)
@@ -196,8 +227,8 @@ class Posterior(Result):
 
     def _check(self, data: Observations, cavity: Any, thorough: bool) -> None:
         """Check a fit that has just ended. If `thorough`, it can afford a second fit, or a short chain."""
-        fitted = self._fitted
-        if fitted.check.cells:
+        fitted = self._source = with_side_settled(self._fitted, data)
+        if fitted.check.cells or fitted.units.zeros:  # the check is of values, and events are ranked
             return
         check = estimated(fitted, data, cavity)
         if (
@@ -219,10 +250,9 @@ class Posterior(Result):
                 "the data have only one time, which shows no rate of change; "
                 "give a lengthscale, or more times"
             )
-        yes_no = reader.observed["y"].fn.support is torch.distributions.constraints.boolean
-        if yes_no and len(data) == fitted.entries and bool((data.values == data.values[0]).all()):
-            found.append(
-                "the yes/no data has one class only; with_negatives() adds zeros to a table of events"
+        if len(data) == fitted.entries and not data._zeros:
+            found += _one_class(
+                data, reader.observed["y"].fn.support is torch.distributions.constraints.boolean
             )
         sample = data._spread(20_000 if fitted.linearised else 2000)
         drawn_apart = (
@@ -265,3 +295,13 @@ class Posterior(Result):
 
     def _predictions(self, data: Observations, warn: bool = True) -> Any:
         return (SampledPredictions if self._fitted.sampled else Predictions)(self._fitted, data, warn)
+
+
+def _one_class(data: Observations, yes_no: bool) -> list[str]:
+    if not (data.values == data.values[0]).all() or not (yes_no or data.values[0] == 1):
+        return []
+    return [
+        ("the yes/no data has one class only" if yes_no else "every value is 1")
+        + ", and an absent cell counts as unknown. For a table of events, with_zeros() takes every absent "
+        "cell for a 0, and with_negatives() a sample of them"
+    ]

@@ -23,6 +23,7 @@ from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.left_out import FEWEST_CELLS, FOLDS, compared, estimated
 from pyrotensor.posterior.predict.predictions import Predictions
 from pyrotensor.posterior.predict.sampled import SampledPredictions
+from pyrotensor.posterior.selection import with_side_settled
 from pyrotensor.tracing.isolation import Isolated
 from pyrotensor.tracing.reader import ModelReader
 
@@ -85,7 +86,7 @@ def afresh(last: Fitted, data: Observations, reader: ModelReader) -> Fitted:
     if any(belief.over_time for belief in last.beliefs.values()):  # bins and splines keep their first span
         data = replace(data, _clock=None)
     plan, check = chosen(last.model, data, reader, timed, 0, samples=False)
-    fitted = _fitted(last.model, plan, timed)
+    fitted = with_side_settled(_fitted(last.model, plan, timed), plan.data)
     check = check if check.cells else estimated(fitted, plan.data)
     names: dict[str, Any] = {"weight": last.weight, "exposure": last.exposure}
     return replace(fitted, check=check, method=last.method, options=last.options, **names)
@@ -129,7 +130,15 @@ def checked(fitted: Fitted) -> Check:
     nothing = opening.values[:0].to(fitted.device)
     index = {mode: nothing.long() for mode in fitted.labels}
     like = Observations(
-        tuple(index), index, fitted.labels, nothing, nothing, fitted.value, None, pd.RangeIndex(0)
+        tuple(index),
+        index,
+        fitted.labels,
+        nothing,
+        nothing,
+        fitted.value,
+        None,
+        pd.RangeIndex(0),
+        fitted.units,
     )
     return measured(fitted, fitted.recipe or METHODS[fitted.method](), opening.before(like, fitted.clock))
 

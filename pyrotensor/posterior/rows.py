@@ -1,7 +1,7 @@
 """The rows that a fit is asked about, or given."""
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -11,21 +11,24 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations, columns
+from pyrotensor.data.features import read_features
 from pyrotensor.data.labels import as_index, locate
 from pyrotensor.data.levels import are_words, as_levels
 from pyrotensor.data.observations import from_columns
+from pyrotensor.data.variables import Variables
 from pyrotensor.errors import DataError
 from pyrotensor.posterior.fitted import Fitted
 
 Rows: TypeAlias = pd.DataFrame | Observations
 
 
-def read_rows(fitted: Fitted, rows: Rows, with_values: bool = False) -> Observations:
-    """Entries with the fit's modes, and its times if it has any. They keep their own labels."""
+def read_rows(fitted: Fitted, rows: Rows, with_values: bool = False, features: Any = None) -> Observations:
+    """Entries with the fit's modes, and its times and covariates if it has any. They keep their own labels."""
     modes, clock = list(fitted.labels), fitted.clock
     time = clock and clock.name
     if not isinstance(rows, Observations):
         rows = _read_frame(fitted, rows, with_values)
+    rows = _with_side(fitted, rows, features)
     if with_values:
         rows = rows._in_levels(fitted.units.levels)
         if fitted.exposure is not None and rows._exposures is None:
@@ -38,7 +41,19 @@ def read_rows(fitted: Fitted, rows: Rows, with_values: bool = False) -> Observat
             raise DataError(f"the fit has times, in column {time!r}, and these rows have none")
         clock.check(rows._time_column)
         rows = replace(rows, _time_column=pd.Index(rows._time_column, name=time))
-    return replace(rows, modes=tuple(modes), _clock=clock)
+    return replace(rows, modes=tuple(modes), _clock=clock, _zeros=None)
+
+
+def _with_side(fitted: Fitted, rows: Observations, features: Any) -> Observations:
+    """With no side information but the kinds that the fit had."""
+    side, known = fitted.units.side, list(fitted.labels)
+    for name in side.covariates.columns if side.covariates else ():
+        if rows._covariates is None or name not in rows._covariates.columns:
+            raise DataError(f"the fit has the covariate {name!r}, and these rows do not")
+    more = read_features(features, known, {mode: own.encoding for mode, own in side.features.items()})
+    for mode in side.features.keys() & rows._features:
+        more[mode] = rows._features[mode].joined(more[mode]) if mode in more else rows._features[mode]
+    return replace(rows, _covariates=rows._covariates if side.covariates else None, _features=more)
 
 
 def _read_frame(fitted: Fitted, frame: pd.DataFrame, with_values: bool) -> Observations:
@@ -49,12 +64,25 @@ def _read_frame(fitted: Fitted, frame: pd.DataFrame, with_values: bool) -> Obser
         name if name is not None and columns.present(frame, [name]) else None
         for name in (fitted.weight, fitted.exposure)
     )
+    if (encoding := fitted.units.side.covariates) is not None:
+        for name in (name for name in encoding.columns if name not in frame.columns):
+            raise DataError(f"the fit has the covariate {name!r}, and these rows have no such column")
     if not with_values:
-        return from_columns(frame, modes, np.zeros(len(frame)), fitted.value, time, weight, exposure)
+        rows = from_columns(frame, modes, np.zeros(len(frame)), fitted.value, time, weight, exposure)
+        return replace(
+            rows, _covariates=encoding and Variables.read(frame, encoding.columns, encoding.levels)
+        )
     if levels is not None and are_words(levels):
         frame = frame.copy(deep=False)
         frame[fitted.value] = as_levels(frame[fitted.value], levels)
-    return Observations.from_frame(frame, modes, fitted.value, time, weight=weight, exposure=exposure)
+    if encoding is not None and encoding.levels:
+        frame = frame.astype(dict.fromkeys(encoding.levels, "category"))
+    named: dict[str, Any] = {
+        "weight": weight,
+        "exposure": exposure,
+        "covariates": encoding and encoding.columns,
+    }
+    return Observations.from_frame(frame, modes, fitted.value, time, **named)
 
 
 def read_times(fitted: Fitted, times: Any) -> Tensor:
@@ -74,30 +102,76 @@ def grid(fitted: Fitted, labels: Mapping[Hashable, pd.Index], times: Tensor | No
     """Every combination of `labels`, at each of `times` in turn."""
     shape = (1 if times is None else len(times), *map(len, labels.values()))
     when, *cells = torch.unravel_index(torch.arange(int(np.prod(shape)), device=fitted.device), shape)
-    index, values = dict(zip(labels, cells, strict=True)), torch.zeros_like(when, dtype=torch.float64)
-    data = Observations(tuple(labels), index, labels, values, None, "", None, pd.RangeIndex(len(when)))
-    if times is None or fitted.clock is None:
-        return data
-    return replace(
-        data, times=times[when], _time_column=fitted.clock.show(times[when].cpu()), _clock=fitted.clock
+    return _cells(
+        fitted, labels, dict(zip(labels, cells, strict=True)), None if times is None else times[when]
     )
 
 
-def relabel(rows: Observations, known: Mapping[Hashable, pd.Index], warn: bool = False) -> Observations:
-    """`rows` indexed by the known labels, followed by any new ones."""
+def _cells(
+    fitted: Fitted, labels: Mapping[Hashable, pd.Index], index: dict[Hashable, Tensor], times: Tensor | None
+) -> Observations:
+    values = torch.zeros_like(
+        next(iter(index.values()), fitted.latest if times is None else times), dtype=torch.float64
+    )
+    data = Observations(tuple(labels), index, labels, values, None, "", None, pd.RangeIndex(len(values)))
+    if times is None or fitted.clock is None:
+        return data
+    return replace(data, times=times, _time_column=fitted.clock.show(times.cpu()), _clock=fitted.clock)
+
+
+def random_cells(fitted: Fitted, count: int = 2**14) -> Observations:
+    """Of the labels that have had an entry, at random times within those seen. They are the same each time."""
+    rng, index = np.random.default_rng(0), {}
+    for mode, labels in fitted.labels.items():
+        seen = np.setdiff1d(np.arange(len(labels)), fitted.empty[mode].nonzero()[:, 0].numpy())
+        index[mode] = torch.tensor(
+            rng.permutation(np.resize(rng.permutation(seen), count)), device=fitted.device
+        )
+    times = torch.tensor(rng.uniform(*fitted.seen, count), device=fitted.device)
+    return _cells(fitted, fitted.labels, index, times)
+
+
+def as_asked(fitted: Fitted, rows: Observations, warn: bool) -> Observations:
+    """`rows` in the fit's numbering and units. A label with features and no entry gets a new row.
+
+    Its old one lacks the features that have come since, and the doubt about their coefficients.
+    """
+    units = fitted.units.beside(rows)
+    featured = units.side.features
+    rows = relabel(rows, fitted.labels, [mode for mode in fitted.labels if warn and mode not in featured])
+    index, labels = dict(rows.index), dict(rows.labels)
+    for mode, own in featured.items():
+        used, local = index[mode].cpu().unique(return_inverse=True)
+        fresh = torch.isin(used, fitted.empty[mode].nonzero()[:, 0])
+        asked = labels[mode][used.numpy()]
+        if warn and len(used) and used[0] >= len(fitted.labels[mode]):
+            _warn_of_unknown(mode, asked, locate(own.features.labels, asked) < 0, fitted.labels[mode])
+        if fresh.any():
+            used[fresh] = len(labels[mode]) + torch.arange(int(fresh.sum()))
+            index[mode], labels[mode] = used[local], as_index([*labels[mode], *asked[fresh.numpy()]])
+    return replace(rows, index=index, labels=labels, _units=units)._to(fitted.device)
+
+
+def _warn_of_unknown(mode: Hashable, asked: pd.Index, new: np.ndarray, known: pd.Index) -> None:
+    if len(asked) and new.all():
+        examples = f"{asked[:1].tolist()[0]!r}, where the fit had labels such as {known[:1].tolist()[0]!r}"
+        warnings.warn(
+            f"no label in column {mode!r} is known, so each gets the prior: {examples}", stacklevel=3
+        )
+
+
+def relabel(
+    rows: Observations, known: Mapping[Hashable, pd.Index], warn: Container[Hashable] = ()
+) -> Observations:
+    """`rows` indexed by the known labels, followed by any new ones. It may `warn` of a mode with only those."""
     index, labels = {}, {}
     for mode in known:
         used, local = rows.index[mode].unique(return_inverse=True)
         asked = rows.labels[mode][used.cpu().numpy()]
         position = locate(known[mode], asked).copy()
         new = position < 0
-        if warn and len(asked) and new.all():
-            examples = (
-                f"{asked[:1].tolist()[0]!r}, where the fit had labels such as {known[mode][:1].tolist()[0]!r}"
-            )
-            warnings.warn(
-                f"no label in column {mode!r} is known, so each gets the prior: {examples}", stacklevel=2
-            )
+        if mode in warn:
+            _warn_of_unknown(mode, asked, new, known[mode])
         position[new] = len(known[mode]) + np.arange(new.sum())
         labels[mode] = as_index([*known[mode], *asked[new]]) if new.any() else known[mode]
         index[mode] = torch.tensor(position, device=local.device)[local]

@@ -6,7 +6,7 @@ import os
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import asdict, fields, is_dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,14 @@ from torch import Tensor
 from pyrotensor.beliefs import Sampled
 from pyrotensor.data.clock import Clock
 from pyrotensor.data.labels import as_index, from_json, to_json
+from pyrotensor.data.side import NOTHING
 from pyrotensor.errors import DataError
 from pyrotensor.infer import ADF
 from pyrotensor.latents.belief import FAMILIES
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.models import Decomposition
 from pyrotensor.ops.row_evidence import Page, RowEvidence
+from pyrotensor.posterior import side_storage
 from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
@@ -43,7 +45,7 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any
     stream = fitted.stream
     groups: dict[str, Any] = {f"beliefs/{site}": belief for site, belief in fitted.beliefs.items()}
     if fitted.opening is not None:
-        groups["opening"] = fitted.opening
+        groups["opening"] = replace(fitted.opening, covariates=None)
     if fitted.sampled is not None:
         groups |= {f"summary/{site}": belief for site, belief in fitted.sampled.summary.items()}
     if stream is not None:
@@ -58,13 +60,13 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any
     )
     if fitted.units.table is not None:
         tensors["units"] = fitted.units.table
+    if fitted.units.side is not NOTHING:
+        tensors |= side_storage.pack((fitted.units.side, fitted.opening and fitted.opening.covariates))
     tensors["history"] = torch.tensor(history.frame.to_numpy(dtype=float))
     tensors = {
         key: tensor.cpu().clone(memory_format=torch.contiguous_format) for key, tensor in tensors.items()
     }
-    # The header has a limit of 100 MB, which labels can exceed.
-    labels = json.dumps([[to_json(label) for label in labels] for labels in fitted.labels.values()])
-    tensors["labels"] = torch.frombuffer(bytearray(labels.encode()), dtype=torch.uint8)
+    tensors["labels"] = side_storage.as_bytes([list(map(to_json, each)) for each in fitted.labels.values()])
     header = {
         "version": VERSION,
         "model": fitted.model.to_dict(),
@@ -72,7 +74,9 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any
         "value": to_json(fitted.value),
         "weight": to_json(fitted.weight),
         "exposure": to_json(fitted.exposure),
-        "units": {name: getattr(fitted.units, name) for name in ("offset", "scale", "levels", "groups")}
+        "units": {
+            name: getattr(fitted.units, name) for name in ("offset", "scale", "levels", "groups", "zeros")
+        }
         | {"by": to_json(fitted.units.by)},
         "clock": fitted.clock and vars(fitted.clock) | {"name": to_json(fitted.clock.name)},
         "seen": fitted.seen,
@@ -91,7 +95,7 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any
         "stream": stream
         and {key: getattr(stream, key) for key in _COUNTERS}
         | {"ledgers": list(stream.evidence), "beliefs": list(stream.beliefs), "noise": list(stream.noise)},
-        "digest": _digest(tensors),
+        "digest": digest(tensors),
     } | ({"checkpoint": mark} if mark else {})
     _write_atomically(Path(path), safetensors.torch.save(tensors, {_KEY: json.dumps(header)}))
 
@@ -99,7 +103,7 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any
 def read(path: str | PathLike[str], classes: Iterable[type]) -> tuple[Fitted, History]:
     with _opened(path) as (file, header):
         tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-        if _digest(tensors) != header["digest"]:
+        if digest(tensors) != header["digest"]:
             raise DataError(f"{path} is damaged: its numbers are not those that were saved")
         return _unpack(header, tensors, classes)
 
@@ -129,7 +133,7 @@ def _opened(path: str | PathLike[str]) -> Iterator[tuple[Any, Any]]:
 
 
 def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) -> tuple[Fitted, History]:
-    labels = [as_index(map(from_json, labels)) for labels in json.loads(tensors["labels"].numpy().tobytes())]
+    labels = [as_index(map(from_json, labels)) for labels in side_storage.from_bytes(tensors["labels"])]
     modes = list(map(from_json, header["modes"]))
 
     parts = tensors | header.get("texts", {})  # version 1 has none
@@ -150,6 +154,7 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
     draws = {site: tensors[f"draws/{site}"] for site in beliefs if f"draws/{site}" in tensors}
     summarised = any(key.startswith("summary/") for key in tensors)
     summary = {site: build(type(belief), f"summary/{site}") for site, belief in beliefs.items() if summarised}
+    side, covariates = side_storage.unpack(tensors) if side_storage.KEY in tensors else (NOTHING, None)
     fitted = Fitted(
         model=Decomposition.from_dict(header["model"], classes),
         labels=dict(zip(modes, labels, strict=True)),
@@ -159,14 +164,16 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
         units=Units(
             **header["units"]
             | {name: tuple(value) for name, value in header["units"].items() if isinstance(value, list)}
-            | {"by": from_json(header["units"]["by"]), "table": tensors.get("units")}
+            | {"by": from_json(header["units"]["by"]), "table": tensors.get("units"), "side": side}
         ),
         entries=header["entries"],
         beliefs=beliefs,
         empty={mode: tensors[f"empty/{k}"] for k, mode in enumerate(modes)},
         options=ADF(**header["adf"]),
         stream=stream,
-        opening=build(Opening, "opening") if "opening/values" in tensors else None,
+        opening=replace(build(Opening, "opening"), covariates=covariates)
+        if "opening/values" in tensors
+        else None,
         clock=(saved := header["clock"]) and Clock(**saved | {"name": from_json(saved["name"])}),
         seen=tuple(header["seen"]),
         method=header["method"],
@@ -183,11 +190,11 @@ def _names(group: Any) -> list[str]:
     return [field.name for field in fields(group)] if is_dataclass(group) else list(group._fields)
 
 
-def _digest(tensors: dict[str, Tensor]) -> str:
-    digest = hashlib.sha256()
+def digest(tensors: dict[str, Tensor]) -> str:
+    total = hashlib.sha256()
     for key in sorted(tensors):
-        digest.update(tensors[key].numpy().tobytes())
-    return digest.hexdigest()
+        total.update(tensors[key].numpy().tobytes())
+    return total.hexdigest()
 
 
 def _write_atomically(path: Path, content: bytes) -> None:

@@ -69,7 +69,12 @@ class ConditionalDraws(Rule):
             if name in link.linear.indexes and link not in self.gaussians
         ]
         evidence = product(messages + self.graph.beside(name, self.beliefs))
-        return self.graph.blocks[name].draw_given(evidence, entries, self.beliefs, self.random[0])
+        latent, random = self.graph.blocks[name], self.random[0]
+        if (coefficients := self.graph.regression(name)) is not None:
+            self.beliefs.update(
+                coefficients.draw_regression(latent, None if entries else evidence, self.beliefs, random)
+            )
+        return latent.draw_given(evidence, entries, self.beliefs, random)
 
     def moments(self, link: Link) -> Moments:
         f = self.predictors[link].mean()

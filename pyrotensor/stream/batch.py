@@ -36,6 +36,8 @@ class Batch(SomeRows):
     """
 
     def __init__(self, graph: Graph) -> None:
+        if graph.has_zeros:
+            raise unsupported("zeros", "a later batch may hold an event in any absent cell")
         for name in graph.operands:
             for child in graph.children(name):
                 raise unsupported(name, f"it is in a predictor, and in the prior of {child.name!r}")
@@ -55,6 +57,9 @@ class Batch(SomeRows):
 
     def children(self, name: str) -> list[Latent]:
         return []
+
+    def regression(self, name: str) -> None:
+        return None
 
     def combine(self, name: str, beliefs: Known, messages: list[Message]) -> Belief:
         self.evidence[name] = reduce(add, messages)

@@ -159,9 +159,8 @@ class Stream:
         for name in (name for name in children if name not in self.beliefs):
             rows[name] = self.evidence[name].page.written.isfinite().nonzero()[:, 0]
             prior, seen = graph.blocks[name], len(rows[name])
-            if seen > settings.PRIOR_SAMPLE and all(
-                graph.sites[p].shape[:1] != prior.shape[:1] for p in prior.parents
-            ):
+            alike = all(graph.sites[p].shape[:1] != prior.shape[:1] for p in prior.parents)
+            if seen > settings.PRIOR_SAMPLE and alike and prior.regressor is None:
                 drawn = torch.randint(
                     seen, (settings.PRIOR_SAMPLE,), generator=generator, device="cpu"
                 ).unique()
@@ -177,6 +176,7 @@ class Stream:
         # Without their starts, which would push a learned mean a step further in every round.
         for _ in range(settings.PRIOR_ROUNDS):
             for name in children:
+                beliefs |= sample.regressed(name, beliefs, [])
                 beliefs[name] = sample.combine(name, beliefs, [])
             sample.update_priors(beliefs, _with_ancestors(graph, children))
         self.beliefs |= {name: beliefs[name] for name in self.beliefs if name not in children}

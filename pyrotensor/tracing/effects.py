@@ -39,6 +39,19 @@ def entrywise(function: Callable[..., Tensor], *operands: Operand) -> Tensor:
     return _entrywise(*spell_out_function(function, operands))
 
 
+def regress(loc: Tensor, design: Any, coefficients: Tensor) -> Tensor:
+    """A prior's `loc`, which has a row for each of the design's, plus the design times `coefficients`."""
+    return _regress(loc, design, coefficients)
+
+
+def add_regression(loc: Tensor, design: Any, coefficients: Tensor) -> Tensor:
+    """The value of `regress`."""
+    explained = design.times(coefficients)
+    return (loc.reshape(-1, *explained.shape[-2:]) + explained.reshape(-1, *explained.shape[-2:])).view_as(
+        loc
+    )
+
+
 def apply(function: Callable[..., Tensor], *operands: Any) -> Tensor:
     """The value of `entrywise`. Operands may start with the axes of Pyro's vectorised particles."""
     pairs = as_pairs(operands)
@@ -121,4 +134,5 @@ def _gather(operand: Tensor | tuple[Tensor, Tensor], axes: str | None) -> Tensor
 
 
 _contract = effectful(evaluate, type="contract")
+_regress = effectful(add_regression, type="regress")
 _entrywise = effectful(apply, type="entrywise")

@@ -20,7 +20,16 @@ from pyrotensor.distributions.rebuilding import tensors_of, with_tensors
 from pyrotensor.errors import DataError, UnsupportedError
 from pyrotensor.tracing import effects
 from pyrotensor.tracing.isolation import exclusive, unvalidated
-from pyrotensor.tracing.record import InDouble, replay, reshaped_site, sites_of, trace, trace_latent
+from pyrotensor.tracing.record import (
+    InDouble,
+    Node,
+    ancestors,
+    replay,
+    reshaped_site,
+    sites_of,
+    trace,
+    trace_latent,
+)
 from pyrotensor.tracing.varying import as_pairs
 
 MAX_BLOCK = 4096  # numbers in one Gaussian block
@@ -40,6 +49,8 @@ class Site:
     subsampled: bool
     block_dims: int = 0
     is_point: bool = False  # its belief is one value, as a lengthscale's is
+    regression: Node | None = None  # the record of the `regress` that moves its prior
+    is_regressor: bool = False  # it holds the coefficients of one
 
     @cached_property
     def shape(self) -> torch.Size:
@@ -115,6 +126,8 @@ class ModelReader(Messenger):
         )
         site.is_point = bool(msg["infer"].get("point"))
         self.dtypes.add(site.value.dtype)
+        if sites is self.latent and any(other.is_regressor for other in sites.values()):
+            site.regression = next((node for node in ancestors(site.tensors) if node.op == "regress"), None)
         if isinstance(site.base, torch.distributions.MultivariateNormal):
             for vector in {name, *sites_of(site.base.loc)} & self.latent.keys():
                 self._group(vector, 1)
@@ -166,6 +179,15 @@ class ModelReader(Messenger):
             if any(table.dtype == torch.float32 for table, _ in pairs):
                 msg["args"] = partial(InDouble.call, function), *operands
             self._stand_in(msg, effects.apply, count)
+
+    def _pyro_regress(self, msg: dict[str, Any]) -> None:
+        loc, _, coefficients = msg["args"]
+        if (name := reshaped_site(coefficients)) is not None:
+            self._group(name, 1)
+            self.latent[name].is_regressor = True
+            placeholder = torch.ones((), dtype=loc.dtype, device=loc.device).expand(loc.shape)
+            msg["value"] = trace(placeholder, "regress", effects.add_regression, msg["args"], {})
+            msg["done"] = True
 
     def _stand_in(self, msg: dict[str, Any], function: Any, count: int) -> None:
         tables = [table for table, _ in as_pairs(msg["args"][1:])]

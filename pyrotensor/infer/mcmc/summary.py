@@ -10,7 +10,7 @@ from pyrotensor.beliefs import Sampled, State
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.graph.graph import Graph
 from pyrotensor.graph.mixture import has_classes
-from pyrotensor.graph.observed import read_links
+from pyrotensor.graph.observed import all_links
 from pyrotensor.graph.sweep import sweep
 from pyrotensor.infer.mcmc.aligned import aligned, aligned_classes
 from pyrotensor.latents.belief import Belief
@@ -57,11 +57,7 @@ def summarise(reader: ModelReader, draws: Mapping[str, Tensor], state: State) ->
 def _terms(reader: ModelReader, state: State) -> list[Term]:
     """Those of the predictors, or none where they are not sums of contractions."""
     try:
-        links = [
-            link
-            for site in reader.observed.values()
-            for link in read_links(site, reader.latent, state.indexes)
-        ]
+        links = all_links(reader, state.indexes)
     except UnsupportedError:
         return []
     return (

@@ -41,7 +41,8 @@ class ClassPredictions:
 
     def __init__(self, fitted: Fitted, data: Observations, warn: bool = True) -> None:
         self.fitted, self.total, self.weights = fitted, fitted.units.scale, concentrations(fitted, "core")
-        self.rows = relabel(data, {mode: fitted.labels[mode] for mode in data.modes}, warn)._to(fitted.device)
+        known = {mode: fitted.labels[mode] for mode in data.modes}
+        self.rows = relabel(data, known, known if warn else ())._to(fitted.device)
         self.profiles = {mode: self._profiles(mode) for mode in self.rows.modes}
 
     def log_joint(self) -> Tensor:

@@ -30,4 +30,4 @@ class Extended:
 
     def prior(self, name: str, parents: Known, first: int) -> Belief:
         """That of a site's rows from the `first` on."""
-        return self.latents[name].prior(parents).take(slice(first, None))
+        return self.latents[name].later_prior(parents, first)

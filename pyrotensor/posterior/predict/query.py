@@ -15,9 +15,9 @@ from pyrotensor.ops.sites import covariance_times, dot
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.draws import AT_ONCE, Draws
 from pyrotensor.posterior.predict.new_rows import Extended
-from pyrotensor.posterior.rows import relabel
+from pyrotensor.posterior.rows import as_asked
 from pyrotensor.tracing.reader import ModelReader
-from pyrotensor.tracing.record import Node, ancestors
+from pyrotensor.tracing.record import Node, ancestors, sites_of
 from pyrotensor.tracing.sums import as_sum
 
 
@@ -28,16 +28,30 @@ class Query:
     """
 
     def __init__(self, fitted: Fitted, rows: Observations, warn: bool = True) -> None:
-        rows = relabel(rows, fitted.labels, warn)._to(fitted.device)
-        self.fitted, self.rows = fitted, rows._with(_units=fitted.units)
+        self.fitted, self.rows = fitted, as_asked(fitted, rows, warn)
         with ModelReader() as reader:
-            self.predictors = fitted.model._predictors(self.rows)
+            self.predictors = self._selected(fitted.model._predictors(self.rows))
             before = set(reader.latent)
             self.support = fitted.model.likelihood._distribution(self.predictors, self.rows).support
         self.parameters = [name for name in reader.latent if name not in before]  # the likelihood's own
         self.sites, self.known = reader.latent, Extended(reader, fitted.beliefs)
         self.beliefs, self.curves = self.known.beliefs, _curves(self.predictors) if reader.curved else []
         self.draws = Draws(fitted, self.rows, self.known, self.curves)
+
+    def _selected(self, predictors: list[Tensor]) -> list[Tensor]:
+        """With what a label that has features and no entry gains by coming up in a row."""
+        for mode, own in self.fitted.units.side.features.items():
+            if own.selection and (new := self.rows.index[mode] >= len(self.fitted.labels[mode])).any():
+                gains = own.gains(mode, self.rows.index) * new
+                predictors = [f + gain for f, gain in zip(predictors, gains, strict=True)]
+        return predictors
+
+    def means(self) -> list[Tensor]:
+        """Each predictor's mean at each row."""
+        linears = [None] if self.curves else list(map(self._linear, self.predictors))
+        if None in linears:
+            return [mean for mean, _ in self.moments()]
+        return [linear.predictor(self.beliefs).mean() for linear in linears if linear]
 
     def moments(self) -> list[tuple[Tensor, ...]]:
         """Each predictor's mean and variance at each row, whatever the other rows are."""
@@ -61,6 +75,15 @@ class Query:
         predictor, names = linear.predictor(self.beliefs), set(linear.indexes) - set(linear.network_weights)
         slopes = {name: predictor.gradient(name) for name in linear.indexes if name in names}
         return [dot(slope, covariance_times(predictor.blocks[name], slope)) for name, slope in slopes.items()]
+
+    def slopes(self, name: str) -> Tensor:
+        """Each row's expected slope in its block of a latent, (rows, d), of the predictor that holds it."""
+        record = next(record for record in self.predictors if name in sites_of(record))
+        parts = as_sum(record)
+        if parts is None or self.known.reader.fresh:
+            raise UnsupportedError(f"{self.fitted.model!r} has no one slope in site {name!r}")
+        linear = LinearPredictor(parts, self.rows.values, self.sites, IndexCache())
+        return linear.predictor(self.beliefs).gradient(name)
 
     def collapsed(self) -> bool:
         """Whether what products of latents add to the biases varies by less than half their uncertainty."""

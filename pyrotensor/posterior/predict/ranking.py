@@ -1,22 +1,26 @@
 """The labels of a mode that promise the most, given the other modes' labels."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, replace
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from scipy import sparse
 
 from pyrotensor.data import Observations, columns
-from pyrotensor.data.labels import locate
+from pyrotensor.data.labels import as_index, locate
 from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.predictions import Predictions, check_level
+from pyrotensor.posterior.predict.query import Query
 from pyrotensor.posterior.rows import Rows, read_rows, relabel
+from pyrotensor.tracing.isolation import Isolated
 
 RULES = ("mean", "upper", "thompson")
-CELLS = 2**18  # held at once
+CELLS, PLAIN_CELLS = 2**18, 2**23  # held at once: as predictions, and as the numbers of one matrix product
 
 
 def top(
@@ -29,61 +33,148 @@ def top(
     level: float,
     exclude: Rows | None,
     seed: int,
+    features: Any = None,
 ) -> pd.DataFrame:
-    if mode not in fitted.labels:
-        raise unknown("mode", mode, fitted.labels)
+    require_mode(fitted, mode)
     if by not in RULES:
         raise unknown("rule", by, RULES)
-    k, size = require_count("k", k), len(fitted.labels[mode])
-    reach = NormalDist().inv_cdf((1 + check_level(level)) / 2)
-    contexts = _contexts(fitted, rows, mode)
-    named = None if exclude is None else _named_cells(exclude, contexts, mode)
-    tables = [_table(contexts._take(np.arange(0)), np.empty((3, 0)))]
-    for chunk in torch.arange(len(contexts)).split(max(CELLS // size, 1)) if len(contexts) else ():
-        cells = contexts._take(chunk.repeat_interleave(size))
-        cells = replace(cells, index=cells.index | {mode: torch.arange(size).repeat(len(chunk))})
-        predictions = predict(cells, warn=False)
-        mean, std = predictions.means()
-        score = (
-            predictions.draws(1, False, seed)[0]
-            if by == "thompson"
-            else predictions.upper(reach)
-            if by == "upper"
-            else mean
-        )
-        free = np.ones(len(cells), bool) if named is None else ~_keys(cells, named.names).isin(named)
-        order = np.argsort(np.where(free, -score, np.inf).reshape(-1, size), axis=1, kind="stable")[:, :k]
-        best = (order + size * np.arange(len(chunk))[:, None]).ravel()
-        best = best[free[best]]
-        tables.append(_table(cells._take(best), np.stack([score, mean, std])[:, best]))
-    return pd.concat(tables[1:] or tables)
-
-
-def _contexts(fitted: Fitted, rows: Rows, mode: Hashable) -> Observations:
-    """`rows`, numbered by the fit's labels, with a stand-in for `mode`'s."""
+    k, reach = require_count("k", k), NormalDist().inv_cdf((1 + check_level(level)) / 2)
     frame = rows.to_frame() if isinstance(rows, Observations) else rows
     columns.require_columns(frame, [other for other in fitted.labels if other != mode])
     frame = frame.copy(deep=False)
     frame[mode] = fitted.labels[mode].take(np.zeros(len(frame), int))
-    return relabel(read_rows(fitted, frame), fitted.labels, warn=True)
+    ranking = Ranking(
+        fitted, predict, numbered(fitted, read_rows(fitted, frame, features=features), mode), mode
+    )
+    rule = {
+        "upper": lambda predictions: predictions.upper(reach),
+        "thompson": lambda predictions: predictions.draws(1, False, seed)[0],
+    }.get(by)
+    tables = [_table(ranking.contexts._take(np.arange(0)), np.empty((3, 0)))]
+    tables += [_table(*found[1:]) for found in ranking.best(k, ranking.named(exclude), rule)]
+    return pd.concat(tables[1:] or tables)
 
 
-def _named_cells(exclude: Rows, contexts: Observations, mode: Hashable) -> pd.MultiIndex:
-    """The positions of `exclude`'s labels, in the modes that it has. A label that cannot come up is -1."""
-    frame = exclude.to_frame() if isinstance(exclude, Observations) else exclude
-    if not isinstance(frame, pd.DataFrame) or mode not in frame.columns:
-        raise DataError(
-            f"exclude must be a table of cells, with a column {mode!r} and any of the other modes"
-        )
-    modes, positions = columns.present(frame, contexts.modes), []
-    for each in modes:
-        codes, labels = columns.read_labels(frame[each])
-        positions.append(locate(contexts.labels[each], labels)[codes])
-    return pd.MultiIndex.from_arrays(positions, names=modes)
+def require_mode(fitted: Fitted, mode: Hashable) -> None:
+    if mode not in fitted.labels:
+        raise unknown("mode", mode, fitted.labels)
 
 
-def _keys(cells: Observations, modes: list[Hashable]) -> pd.MultiIndex:
-    return pd.MultiIndex.from_arrays([cells.index[mode].numpy() for mode in modes])
+def numbered(fitted: Fitted, rows: Observations, mode: Hashable) -> Observations:
+    """`rows` by the fit's labels. Those of `mode` become its candidates: all that have entries or features."""
+    featured, known = fitted.units.beside(rows).side.features, fitted.labels[mode]
+    rows = replace(rows, index=rows.index | {mode: 0 * rows.index[mode]}, labels={**rows.labels, mode: known})
+    rows = relabel(rows, fitted.labels, fitted.labels.keys() - featured)
+    if mode not in featured:
+        return rows
+    more = featured[mode].features.labels
+    return replace(rows, labels={**rows.labels, mode: as_index([*known, *more[locate(known, more) < 0]])})
+
+
+@dataclass
+class Ranking:
+    """Each label of `mode`, for each of the `numbered` `contexts`."""
+
+    fitted: Fitted
+    predict: Callable[..., Predictions]
+    contexts: Observations
+    mode: Hashable
+
+    @property
+    def size(self) -> int:
+        return self.contexts.size[self.mode]
+
+    def named(self, cells: Rows | None) -> Callable[[np.ndarray], Any]:
+        """From some contexts to a sparse matrix, which marks the candidates that `cells` has for each."""
+        if cells is None:
+            return lambda some: sparse.csr_array((len(some), self.size), dtype=bool)
+        frame = cells.to_frame() if isinstance(cells, Observations) else cells
+        if not isinstance(frame, pd.DataFrame) or self.mode not in frame.columns:
+            raise DataError(
+                f"exclude must be a table of cells, with a column {self.mode!r} and any of the other modes"
+            )
+        positions = {}
+        for each in columns.present(frame, self.contexts.modes):
+            codes, labels = columns.read_labels(frame[each])
+            positions[each] = locate(self.contexts.labels[each], labels)[codes]
+        label, keys = positions.pop(self.mode), np.zeros(len(self.contexts) + len(frame), int)
+        for each, position in positions.items():
+            joined = np.r_[self.contexts.index[each].cpu().numpy(), position] + 1
+            keys = pd.factorize(keys * (self.contexts.size[each] + 1) + joined)[0]
+        own, known = keys[len(self.contexts) :], label >= 0
+        shape = keys.max(initial=0) + 1, self.size
+        marks = sparse.csr_array((np.ones(known.sum(), bool), (own[known], label[known])), shape=shape)
+        return lambda some: marks[keys[some]]
+
+    def best(
+        self,
+        k: int,
+        excluded: Callable[[np.ndarray], Any],
+        rule: Callable[[Predictions], np.ndarray] | None = None,
+    ) -> Iterator[tuple[np.ndarray, Observations, np.ndarray]]:
+        """In parts: each chosen cell's context, those cells, and their score, mean and that mean's std.
+
+        With no `rule` the score is the mean. That is often one matrix product, which the chosen cells confirm.
+        """
+        everyone, is_plain = np.arange(len(self.contexts)), rule is None and not self.fitted.sampled
+        for part in _cut(everyone, PLAIN_CELLS // self.size):
+            if is_plain and (scores := self._product(part)) is not None:
+                context, label = _highest(scores, excluded(part), k)
+                cells = self._cells(part[context], label)
+                mean, std = self.predict(cells, warn=False).means() if len(cells) else np.empty((2, 0))
+                if np.allclose(mean, scores[context, label], rtol=1e-7, atol=1e-9 * self.fitted.units.scale):
+                    yield part[context], cells, np.stack([mean, mean, std])
+                    continue
+            is_plain = False
+            for some in _cut(part, CELLS // self.size):
+                cells = self._cells(some.repeat(self.size), np.tile(np.arange(self.size), len(some)))
+                mean, std = (predictions := self.predict(cells, warn=False)).means()
+                score = mean if rule is None else rule(predictions)
+                context, label = _highest(score.reshape(len(some), -1).copy(), excluded(some), k)
+                chosen = context * self.size + label
+                yield some[context], cells._take(chosen), np.stack([score, mean, std])[:, chosen]
+
+    def _cells(self, contexts: np.ndarray, labels: np.ndarray) -> Observations:
+        cells = self.contexts._take(contexts)
+        return replace(cells, index=cells.index | {self.mode: torch.as_tensor(labels)})
+
+    def _product(self, some: np.ndarray) -> np.ndarray | None:
+        """The means, if the predictor is its own and is linear in the candidates' rows."""
+        fitted, mode = self.fitted, self.mode
+        if fitted.model._kind != "predictor" or not fitted.model.likelihood._standardises or fitted.units.by:
+            return None
+        with Isolated(0, fitted.device):
+            asked = Query(fitted, self._cells(some, np.zeros_like(some)), warn=False)
+            each = Query(fitted, self._cells(some[:1].repeat(self.size), np.arange(self.size)), warn=False)
+            sites = [name for name in asked.sites if fitted.model._modes_of(name, asked.rows) == (mode,)]
+            if (
+                asked.curves
+                or len(asked.predictors) > 1
+                or any(asked.beliefs[name].over_time for name in sites)
+            ):
+                return None
+            scores = asked.means()[0][:, None].repeat(1, self.size)
+            for name in sites:
+                rows = each.beliefs[name].mean[each.rows.index[mode]].reshape(self.size, -1)
+                scores.addmm_(asked.slopes(name), (rows - rows[0]).T)
+        if (own := fitted.units.side.features.get(mode)) and own.selection:
+            new = (each.rows.index[mode] >= len(fitted.labels[mode])).double()
+            scores += own.gains(mode, asked.rows.index)[0, :, None] * (new - new[0])
+        return scores.mul_(fitted.units.scale).add_(fitted.units.offset).cpu().numpy()
+
+
+def _cut(positions: np.ndarray, size: int) -> list[np.ndarray]:
+    return [positions[start : start + max(size, 1)] for start in range(0, len(positions), max(size, 1))]
+
+
+def _highest(scores: np.ndarray, excluded: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the column of each row's `k` highest free scores, in order. Of equal ones, the first wins."""
+    scores[excluded.nonzero()] = -np.inf
+    least = torch.from_numpy(scores).topk(min(k, scores.shape[1]), sorted=False).values.amin(1).numpy()
+    row, column = np.nonzero((scores >= least[:, None]) & (scores > -np.inf))
+    order = np.lexsort((-scores[row, column], row))
+    order = order[np.arange(len(row)) - np.searchsorted(row, row) < k]
+    return row[order], column[order]
 
 
 def _table(cells: Observations, figures: np.ndarray) -> pd.DataFrame:

@@ -1,0 +1,123 @@
+"""What is known of a mode's labels beside their entries."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from pyrotensor.data.columns import read_labels
+from pyrotensor.data.encoding import Encoding
+from pyrotensor.data.labels import as_index, locate
+from pyrotensor.data.variables import Variables
+from pyrotensor.errors import DataError, unknown
+from pyrotensor.ops.design import Design
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """A row of `variables` for each of `labels`, which need not have any entry."""
+
+    labels: pd.Index
+    variables: Variables
+
+    @classmethod
+    def read(cls, mode: Hashable, frame: Any, like: Encoding | None = None) -> "Features":
+        """From a frame that is indexed by label, or has the labels in a column of the mode's name."""
+        frame = frame.to_frame() if isinstance(frame, pd.Series) else frame
+        try:
+            if not isinstance(frame, pd.DataFrame):
+                raise DataError(f"expected a frame indexed by label, not {type(frame).__name__}")
+            frame = frame.set_index(mode) if mode in frame.columns else frame
+            if not frame.size:
+                raise DataError("the frame is empty")
+            codes, labels = read_labels(pd.Series(frame.index.to_flat_index(), name=mode))
+            if len(labels) < len(codes):
+                raise DataError(f"the label {labels.tolist()[np.bincount(codes).argmax()]!r} is listed twice")
+            columns = list(frame.columns) if like is None else like.columns
+            return cls(labels[codes], Variables.read(frame, columns, like and like.levels))
+        except DataError as error:
+            raise DataError(f"the features of {mode!r}: {error}") from None
+
+    def joined(self, later: "Features") -> "Features":
+        """A label that both have gets the `later` row."""
+        if later is self:
+            return self
+        kept = np.flatnonzero(locate(later.labels, self.labels) < 0)
+        labels = as_index([*self.labels[kept], *later.labels])
+        return Features(labels, self.variables.take(kept).joined(later.variables))
+
+
+def read_features(
+    features: Any, modes: Sequence[Hashable], like: Mapping[Hashable, Encoding] | None = None
+) -> dict[Hashable, Features]:
+    """`like` has the encodings of a fit, whose columns these frames must have."""
+    if not isinstance(features, Mapping | None):
+        raise DataError('features must be a dict from a mode to its frame, such as {"movie": frame}')
+    for mode in features or ():
+        if mode not in modes:
+            raise unknown("mode", mode, modes)
+        if like is not None and mode not in like:
+            raise DataError(f"the fit had no features of {mode!r}, and so has learned nothing about them")
+    return {mode: Features.read(mode, frame, like and like[mode]) for mode, frame in (features or {}).items()}
+
+
+@dataclass(frozen=True, eq=False)
+class FittedFeatures:
+    """A mode's features as a fit uses them. Their design has one more column, of ones.
+
+    `selection` is what a label with no entry gains in each predictor: under its own mode in all rows, and under
+    another in the rows of each of that mode's labels.
+    """
+
+    features: Features
+    encoding: Encoding
+    selection: dict[Hashable, np.ndarray] = field(default_factory=dict)
+    _kept: list[Any] = field(default_factory=list, init=False)
+
+    @classmethod
+    def of(cls, mode: Hashable, features: Features, labels: pd.Index) -> "FittedFeatures":
+        """`labels` are those that have entries."""
+        position = locate(features.labels, labels)
+        if (position < 0).all():
+            raise DataError(
+                f"the features of {mode!r} have none of its labels: they are indexed by "
+                f"{features.labels[:1].tolist()[0]!r} and so on, and the table has {labels[:1].tolist()[0]!r}"
+            )
+        return cls(features, Encoding.of(features.variables.take(position[position >= 0])))
+
+    def extended(self, more: Features | None) -> "FittedFeatures":
+        return self if more in (None, self.features) else replace(self, features=self.features.joined(more))
+
+    def gains(self, mode: Hashable, index: Mapping[Hashable, Tensor]) -> Tensor:
+        """Those of a new label of `mode` in each of some rows, (predictors, rows)."""
+        total = torch.tensor(self.selection[mode], device=index[mode].device)
+        for other in (other for other in self.selection if other != mode):
+            table = torch.tensor(np.pad(self.selection[other], ((0, 0), (0, 1))), device=total.device)
+            total = total + table[:, index[other].clamp(max=table.shape[1] - 1)]
+        return total
+
+    def design(self, labels: pd.Index, device: torch.device) -> Design:
+        """With a row for each label. One that has no features gets their means."""
+        if not (self._kept and self._kept[0] is labels and self._kept[1].device == device):
+            self._kept[:] = labels, self._design(labels, device)
+        return self._kept[1]
+
+    def _design(self, labels: pd.Index, device: torch.device) -> Design:
+        encoding, position = self.encoding, locate(self.features.labels, labels)
+        variables = encoding.coded(self.features.variables.take(position[position >= 0]))
+        known = sparse.hstack([encoding.numbers(variables), *encoding.indicators(variables)], format="csr")
+        gaps, shares = np.zeros(len(encoding.gaps)), np.concatenate([np.empty(0), *encoding.shares.values()])
+        means = np.concatenate([(encoding.mean - encoding.centre) / encoding.scale, gaps, shares])
+        variances = [encoding.variance / encoding.scale**2, gaps, shares * (1 - shares)]
+        source = np.where(position < 0, len(variables), (position >= 0).cumsum() - 1)
+        own = np.ones((len(labels), 1))
+        matrix = sparse.hstack([sparse.vstack([known, 0 * means[None]], format="csr")[source], own], "csr")
+        missing = encoding.missing(variables)
+        missing.resize((len(variables) + 1, matrix.shape[1]))
+        padded = (np.pad(each, (0, 1)) for each in (means, np.concatenate(variances)))
+        return Design(matrix, missing[source], position < 0, *padded, device)

@@ -1,0 +1,93 @@
+"""Gaussian noise on the entries and on every absent cell, which is a 0.
+
+The absent cells are all cells less the entries' own. So each entry's weight falls by that of a zero, and each
+block hears one more message, from the whole grid.
+"""
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyrotensor.distributions.zeros import Absent
+from pyrotensor.graph.gaussian_noise import GaussianNoise
+from pyrotensor.graph.likelihood import Moments
+from pyrotensor.latents.base import Natural
+from pyrotensor.latents.belief import Known
+from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.sites import Tilt
+
+
+class NoiseWithZeros(GaussianNoise):
+    """`noise` is that of the entries alone."""
+
+    has_zeros = True
+
+    def __init__(self, noise: GaussianNoise, absent: Absent) -> None:
+        super().__init__(noise.y, noise.weight, noise.precision, noise.offsets)
+        self.absent, self.taken = absent, absent.weight * absent.shares
+        self.tables = {table.key: table for term in absent.grid.terms for table in term}
+        self._kept: dict[Hashable, tuple[Any, Tensor, Tensor]] = {}
+
+    def beside(self, name: str, beliefs: Known) -> list[Message]:
+        """The sum of squares is linear in a table's means and second moments, so its slopes are the message."""
+        if name not in self.tables:
+            return []
+        means, seconds = self._moments(beliefs, but=name)
+        with torch.enable_grad():
+            (rows, d), like = means[name].shape, means[name]
+            means[name], seconds[name] = (like.new_zeros(n, d, requires_grad=True) for n in (rows, d))
+            squares = self.absent.grid.squares(means, seconds, only=name)
+            linear, square = torch.autograd.grad(
+                squares, (means[name], seconds[name]), materialize_grads=True
+            )
+        half = self._precision(beliefs) * self.absent.weight / 2
+        return [Message((half * (square + square.T)).expand(rows, d, d), -half * linear)]
+
+    def tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
+        """Each entry's evidence has an equal part of the grid's, so that their sum follows the whole fit."""
+        (precision, shift), noise = self._exact(beliefs), self._precision(beliefs)
+        widening, slope = (1 + precision * variance).clamp(min=1e-3), shift - precision * mean
+        twice = (shift + slope) * mean + variance * slope**2 / widening - widening.log()
+        count, squares = self._constants(beliefs)
+        twice += (count * (noise / math.tau).log() - noise * squares) / len(self.y)
+        return Tilt(twice / 2, slope / widening, precision / widening)
+
+    def _exact(self, beliefs: Known) -> Natural:
+        precision = self._precision(beliefs)
+        return precision * (self.weight - self.taken), precision * self.weight * self.y
+
+    def _statistics(self, moments: Moments, beliefs: Known) -> tuple[Tensor, Tensor]:
+        (mean, variance), (count, squares) = moments, self._constants(beliefs)
+        squares = (
+            squares
+            + ((self.weight - self.taken) * (mean**2 + variance) - 2 * self.weight * self.y * mean).sum()
+        )
+        shape = self.precision.mean(beliefs).shape
+        return count.reshape(shape[:-2]), squares.reshape(shape)
+
+    def _constants(self, beliefs: Known) -> tuple[Tensor, Tensor]:
+        """The weight of all cells, and the part of their squared residuals that has no entry's predictor."""
+        absent, weights = self.absent, self.weight.expand_as(self.y)
+        everywhere = absent.grid.squares(*self._moments(beliefs))
+        return weights.sum() + absent.weight * absent.count, weights @ self.y**2 + absent.weight * everywhere
+
+    def _precision(self, beliefs: Known) -> Tensor:
+        return self.precision.mean(beliefs).reshape(())
+
+    def _moments(
+        self, beliefs: Known, but: str = ""
+    ) -> tuple[dict[Hashable, Tensor], dict[Hashable, Tensor]]:
+        """Each table's means, and the sum of its rows' second moments."""
+        for key, table in self.tables.items():
+            belief: Any = beliefs[key] if isinstance(key, str) else None
+            if key not in self._kept or (self._kept[key][0] is not belief and key != but):
+                d = math.prod(table.shape)
+                mean = (self.absent.tables[key].double() if belief is None else belief.mean).reshape(-1, d)
+                spread = 0.0 if belief is None else belief.covariance.reshape(-1, d, d).sum(0)
+                self._kept[key] = belief, mean, mean.T @ mean + spread
+        return {key: kept[1] for key, kept in self._kept.items()}, {
+            key: kept[2] for key, kept in self._kept.items()
+        }
