@@ -31,16 +31,24 @@ def absent_count(data: "Observations") -> float:
     return math.prod(data.size.values()) - round(float(cell_shares(data).sum()))
 
 
+def _events(data: "Observations") -> float:
+    return len(data) if data._weights is None else float(data._weights.sum())
+
+
+def total_weight(data: "Observations") -> float:
+    """That of the entries and the zeros together."""
+    return _events(data) + (data._zeros or 0) * absent_count(data)
+
+
 def usual_weight(data: "Observations") -> float:
     """Such that the zeros outweigh the events by a fixed ratio, but one zero counts for less than an event."""
-    events = len(data) if data._weights is None else float(data._weights.sum())
+    events = _events(data)
     return min(settings.ZEROS_RATIO * events / max(absent_count(data), 1), events / len(data) / 2)
 
 
 def root_mean_square(data: "Observations") -> float:
     """That of the entries and the zeros together, by their weights."""
-    events = len(data) if data._weights is None else float(data._weights.sum())
-    return math.hypot(*data._moments) * math.sqrt(events / (events + (data._zeros or 0) * absent_count(data)))
+    return math.hypot(*data._moments) * math.sqrt(_events(data) / total_weight(data))
 
 
 def spelled_out(data: "Observations", new: dict[Hashable, Tensor], weight: float) -> "Observations":

@@ -8,11 +8,12 @@ import numpy as np
 
 from pyrotensor import poutine
 from pyrotensor.beliefs import Beliefs
+from pyrotensor.data.zeros import total_weight
 from pyrotensor.errors import require_count
 from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.heuristics.momentum import Momentum
 from pyrotensor.infer.method import Method, Past, Program, Step
-from pyrotensor.infer.stopping import levelled_off, only_wavering
+from pyrotensor.infer.stopping import levelled_off, only_wavering, settled
 from pyrotensor.ops import shards
 from pyrotensor.poutine.cmm_messenger import CMMMessenger
 from pyrotensor.tracing.reader import ModelReader
@@ -40,6 +41,9 @@ class CMM(Method):
         elbos, entries = [row["elbo"] for row in past], shards.count(len(data))
         for figures in poutine.cmm(None, beliefs).sweeps(program.model, data._for_sweeps()):
             elbos.append(figures["elbo"])
+            if weight := data._zeros and total_weight(data):
+                yield Step(figures, settled(elbos, weight))
+                continue
             drifting = beliefs._state.kept(self._name, Momentum).is_drifting
             wavers = any(np.diff(elbos[-10:]) < 0) and only_wavering(
                 elbos, entries

@@ -17,6 +17,11 @@ def levelled_off(scores: Sequence[float], entries: int) -> bool:
     return len(scores) > window and max(recent) - min(recent) < settings.TOLERANCE * entries
 
 
+def settled(scores: Sequence[float], weight: float) -> bool:
+    """The same for a tensor with no unknown cell, whose start is near its end. `weight` is that of all cells."""
+    return len(scores) > 2 and max(scores[-3:]) - min(scores[-3:]) < settings.TOLERANCE * weight
+
+
 def only_wavering(scores: Sequence[float], entries: int) -> bool:
     """Whether the last ten sweeps have no trend beyond their own small jitter, which outliers keep up."""
     if len(scores) <= 10:

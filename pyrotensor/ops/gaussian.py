@@ -22,7 +22,7 @@ class Message:
     shift: Tensor
 
     def __add__(self, other: "Message") -> "Message":
-        return Message(self.precision + other.precision, self.shift + other.shift)
+        return Message(dispatch.added(self.precision, other.precision), self.shift + other.shift)
 
     def __mul__(self, power: Tensor | float) -> "Message":
         """The function to a `power`: a number, or one for each row."""
@@ -73,8 +73,10 @@ def invert(matrix: Tensor) -> Tensor:
     """The inverse of each positive definite matrix."""
     if matrix.shape[-1] == 1:
         return matrix.reciprocal()
+    if dispatch.suits(matrix) and matrix.stride(0) == 0:
+        return dispatch.empty(matrix).copy_(invert(matrix[:1].contiguous()[0]))
     if dispatch.suits(matrix):
-        return dispatch.on_matrices("inverses", matrix, matrix.new_empty(matrix.shape))
+        return dispatch.on_matrices("inverses", matrix, dispatch.empty(matrix))
     return torch.cholesky_inverse(cholesky(matrix)).mT.contiguous()
 
 

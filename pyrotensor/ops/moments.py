@@ -12,6 +12,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from pyrotensor.ops.compiled import dispatch
 from pyrotensor.ops.operands import Index, Operand, columns, triangle
 
 
@@ -63,6 +64,15 @@ class Block:
             table = pack(self.covariance.reshape(-1, *shape), axes, packed)
             return Operand(table, "n" + kept, self.index, (self.mean, self.widening))
         key = (axes, kept, *shape)
+        if (
+            key not in self._second_moments
+            and len(axes) == 2 > len(kept)
+            and dispatch.suits(self.covariance, self.mean)
+        ):
+            out = dispatch.empty(self.mean[:, :1].expand(-1, _packed_size(shape[0])))
+            self._second_moments[key] = dispatch.on_matrices(
+                "second_moments", self.covariance, self.mean, out
+            )
         if key not in self._second_moments:
             moment = torch.addcmul(self.covariance, self.mean[:, :, None], self.mean[:, None, :])
             self._second_moments[key] = pack(moment.reshape(-1, *shape), axes, packed)
@@ -169,6 +179,12 @@ def pack(moment: Tensor, axes: str, packed: str) -> Tensor:
 def unpack(sums: Tensor, out: str, term: Term, name: str, packed: str) -> Tensor:
     """Turn (rows, *out), as `pair_operands` names it for a block in both terms, into (rows, d, d)."""
     letters, axes = term.letters(name), "n" + out
+    if len(letters) == 1 and letters == out and letters in packed:
+        size = term.sizes[letters]
+        if dispatch.suits(whole := sums[:, :1, None].expand(-1, size, size)):
+            whole, positions = dispatch.empty(whole), _positions(size, sums.device).view(size, size)
+            dispatch.on_matrices("symmetric", whole, sums, positions)
+            return whole
     for letter in (letter for letter in letters if letter in packed):
         at, size = axes.index(letter), term.sizes[letter]
         sums = columns(sums, at, _positions(size, sums.device)).unflatten(at, (size, size))

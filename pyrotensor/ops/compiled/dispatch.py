@@ -14,7 +14,7 @@ from torch import Tensor
 from pyrotensor.ops.operands import Index, Operand
 
 MANY = 2**12  # entries, from which a loop is worth loading
-MANY_MATRICES, SMALL = 64, 24  # and matrices, with at most this many rows
+MANY_MATRICES, SMALL = 64, 64  # and matrices, with at most this many rows
 MOST_TABLES = 4
 THREAD_WORK = 2**22  # numbers that one thread should read, at least
 HUGE = 2**22  # numbers in an array that the allocator would map afresh, one small page at a time
@@ -34,6 +34,15 @@ def empty(like: Tensor) -> Tensor:
     if like.numel() >= HUGE and _is_plain(like):
         return torch.from_numpy(np.empty(like.shape))
     return like.new_empty(like.shape)
+
+
+def added(left: Tensor, right: Tensor) -> Tensor:
+    """Their sum. Where both repeat one row, so does that."""
+    if left.shape != right.shape or left.numel() < HUGE or not _is_plain(right) or not _is_plain(left):
+        return left + right
+    if left.stride(0) == right.stride(0) == 0:
+        return (left[:1] + right[:1]).expand_as(left)
+    return torch.add(left, right, out=empty(left))
 
 
 def total(parts: Sequence[Tensor]) -> Tensor:
@@ -80,7 +89,7 @@ def on_matrices(name: str, matrices: Tensor, *others: Tensor) -> Tensor:
     from pyrotensor.ops.compiled import matrix_loops  # here, because numba would slow down every command
 
     d = matrices.shape[-1]
-    work = np.empty((2, d, d, matrix_loops.ABREAST))
+    work = np.empty((2, d, d | 1, matrix_loops.ABREAST))  # rows a power of 2 apart would share cache lines
     flat = [_array(tensor).reshape(-1, *tensor.shape[matrices.dim() - 2 :]) for tensor in (matrices, *others)]
     if not getattr(matrix_loops, name)(flat[0], work, *flat[1:]):
         raise torch.linalg.LinAlgError("a matrix is not positive definite")

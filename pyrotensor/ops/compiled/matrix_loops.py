@@ -1,7 +1,7 @@
 """Loops over many small positive definite matrices, which numba compiles.
 
 LAPACK spends longer on calling than on such a matrix. Here one instruction works on several of them: `work`
-is (2, d, d, ABREAST), with the matrices side by side. Each returns whether all were positive definite.
+is (2, d, d or more, ABREAST), with the matrices side by side. Each returns whether all were positive definite.
 """
 
 from typing import Any
@@ -114,4 +114,28 @@ def images(matrices: Array, work: Array, vectors: Array, out: Array) -> Any:
             for j in range(vectors.shape[1]):
                 result += matrices[m, i, j] * vectors[m, j]
             out[m, i] = result
+    return True
+
+
+@compiled
+def second_moments(matrices: Array, work: Array, vectors: Array, out: Array) -> Any:
+    """The upper triangle of each matrix plus its vector's outer product."""
+    d = vectors.shape[1]
+    for m in range(len(matrices)):
+        first = 0
+        for i in range(d):
+            row, vector, packed = matrices[m, i, i:], vectors[m, i:], out[m, first:]
+            for j in range(d - i):
+                packed[j] = row[j] + vector[0] * vector[j]
+            first += d - i
+    return True
+
+
+@compiled
+def symmetric(matrices: Array, work: Array, triangles: Array, positions: Array) -> Any:
+    """Fill each matrix from its upper triangle, in which `positions` has the place of each number."""
+    for m in range(len(matrices)):
+        for i in range(matrices.shape[1]):
+            for j in range(matrices.shape[2]):
+                matrices[m, i, j] = triangles[m, np.uint64(positions[i, j])]
     return True
