@@ -7,14 +7,17 @@ from pyrotensor.data import Observations
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError
 from pyrotensor.fit import fit
 from pyrotensor.models import CP, Biases, Decomposition, Density, LatentClass, Neural, NeuralKernel, Tucker
+from pyrotensor.models.coupled import Coupled
 from pyrotensor.posterior import Posterior, load
 from pyrotensor.posterior.matching import align
+from pyrotensor.stability import stability
 from pyrotensor.tracing.effects import contract, entrywise
 
 __all__ = [
     "CP",
     "Beliefs",
     "Biases",
+    "Coupled",
     "DataError",
     "Decomposition",
     "Density",
@@ -39,5 +42,6 @@ __all__ = [
     "plot",
     "poutine",
     "priors",
+    "stability",
     "zoo",
 ]

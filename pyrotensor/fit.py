@@ -18,6 +18,7 @@ from pyrotensor.data import Observations
 from pyrotensor.data.sharded import agreed, require_same
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError, unknown
 from pyrotensor.fitting.checkpoint import Checkpoint, describe_call
+from pyrotensor.fitting.coupled import fit_tables
 from pyrotensor.fitting.driver import Fitting
 from pyrotensor.fitting.restart import starting_point
 from pyrotensor.fitting.warnings import warnings_about
@@ -26,10 +27,12 @@ from pyrotensor.infer import SVI
 from pyrotensor.infer.method import METHODS, Method, refuse_unless
 from pyrotensor.latents.kinds import latents_of
 from pyrotensor.models import Decomposition, LatentClass
+from pyrotensor.models.coupled import Coupled
 from pyrotensor.models.density import Density
 from pyrotensor.ops import shards
 from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.class_posterior import ClassPosterior
+from pyrotensor.posterior.coupled_posterior import CoupledPosterior
 from pyrotensor.posterior.density_posterior import DensityPosterior
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.posterior import Posterior
@@ -42,7 +45,7 @@ PATIENCE = timedelta(minutes=10)  # with a process that neither answers nor ends
 
 class _Options(TypedDict, total=False):
     seed: int
-    init: Posterior | None
+    init: Any
     device: str | torch.device | None
     progress: bool | None
     validation: Any
@@ -61,21 +64,23 @@ def fit(
 @overload
 def fit(model: Density, data: Any, method: Named = None, **options: Unpack[_Options]) -> DensityPosterior: ...
 @overload
+def fit(model: Coupled, data: Any, method: Named = None, **options: Unpack[_Options]) -> CoupledPosterior: ...
+@overload
 def fit(model: Decomposition, data: Any, method: Named = None, **options: Unpack[_Options]) -> Posterior: ...
 def fit(
-    model: Decomposition,
+    model: Decomposition | Coupled,
     data: Any,
     method: str | Method | None = None,
     *,
     seed: int = 0,
-    init: Posterior | None = None,
+    init: Any = None,
     device: str | torch.device | None = None,
     progress: bool | None = None,
     validation: Any = None,
     checkpoint: str | PathLike[str] | None = None,
     checkpoint_every: float = 60.0,
     distributed: bool = False,
-) -> Posterior:
+) -> Posterior | CoupledPosterior:
     """Fit `model` to `data`, and return the posterior.
 
     `method` is "cmm", "ep", "svi", "adf", "gibbs", "nuts" or "em", or an object from `pt.infer` with its
@@ -89,6 +94,12 @@ def fit(
     Pyro's parameter store and torch's random state are left as they were.
     """
     began = time.perf_counter()
+    if isinstance(model, Coupled):
+        if validation is not None or checkpoint is not None or distributed:
+            raise UnsupportedError(
+                "a fit of several tables takes no validation or checkpoint, and has one process"
+            )
+        return _fit_tables(model, data, options_of(method), seed, init, device, progress)
     require_model(model)
     data, options = model._prepared(data), options_of(model._method if method is None else method)
     if not isinstance(init, Posterior | None):
@@ -126,6 +137,20 @@ def fit(
         found = warnings_about(posterior, data, reader, is_default)
     for message in found:
         warnings.warn(message, FitWarning, stacklevel=2)
+    return posterior
+
+
+def _fit_tables(
+    model: Coupled, data: Any, method: Method | None, seed: int, init: Any, device: Any, progress: bool | None
+) -> CoupledPosterior:
+    began, tables = time.perf_counter(), model._prepared(data)
+    if not isinstance(init, CoupledPosterior | None):
+        raise DataError(f"init must be an earlier posterior of these tables, not {type(init).__name__}")
+    tables = tables if device is None else tables.map(partial(_on_device, device=device))
+    with Isolated(seed, tables.values.device):
+        posterior, found = fit_tables(model, tables, method, _read, int(seed), init, progress, began)
+    for message in found:
+        warnings.warn(message, FitWarning, stacklevel=3)
     return posterior
 
 

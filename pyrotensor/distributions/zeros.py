@@ -14,9 +14,10 @@ from pyrotensor.ops.grid import Grid
 
 
 class Absent(NamedTuple):
-    """The `count` cells that no entry of the site `beside` has. Each is a 0 of that `weight`.
+    """The `count` cells that no entry has. Each is a 0 of that `weight`.
 
-    They are the `grid`, whose operands are `tables`, less each entry's share of its own cell, which is 1
+    `beside` is the entries' site, less any prefix that the two share.
+    The cells are the `grid`, whose operands are `tables`, less each entry's share of its own cell, which is 1
     unless the cell has several.
     """
 

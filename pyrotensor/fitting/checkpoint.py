@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import fields
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -57,7 +57,7 @@ class Checkpoint:
                 raise DataError(
                     f"{path} is no checkpoint of this model, data, method, seed and init: name another file"
                 )
-            fitted, history = storage.read(path, _classes(blank.model))
+            fitted, history = cast(storage.Fit, storage.read(path, _classes(blank.model)))
             self.earlier, self.finished = (fitted.to(data.values.device), history), mark["finished"]
         require_same(f"steps in {path}, which they must share", self.earlier and self.earlier[1].steps)
 

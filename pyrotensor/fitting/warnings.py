@@ -15,11 +15,11 @@ def warnings_about(
     check = fitted.check
     excused = is_default and fitted.sampled and check.cells and not (check.is_doubted or check.is_rough)
     if not posterior.converged and not excused:  # the default's short chains are judged by their predictions
-        found.append(_unfinished(posterior, data, is_default))
+        found.append(unfinished(posterior, data, is_default))
     return found + posterior._warnings(data, reader)
 
 
-def _unfinished(posterior: Posterior, data: Observations, is_default: bool) -> str:
+def unfinished(posterior: Posterior, data: Observations, is_default: bool) -> str:
     method, history = posterior.method, posterior.history
     message = f"{method} has not converged in {len(history):,} {history.index.name}s"
     if "r_hat" not in history:

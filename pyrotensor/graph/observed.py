@@ -33,7 +33,7 @@ from pyrotensor.tracing.sums import Sum, as_sum, predictors_in
 def all_links(reader: ModelReader, cache: IndexCache) -> list[Link]:
     """Those of each observed site. A site of absent cells has none, and joins that of the entries."""
     absent = {
-        site.fn.absent.beside: site.fn.absent
+        "".join(site.name.rpartition("/")[:2]) + site.fn.absent.beside: site.fn.absent
         for site in reader.observed.values()
         if isinstance(site.fn, Zeros)
     }

@@ -17,6 +17,7 @@ from pyrotensor.graph.likelihood import Moments
 from pyrotensor.latents.base import Natural
 from pyrotensor.latents.belief import Known
 from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.sites import Tilt
 
 
@@ -45,6 +46,10 @@ class NoiseWithZeros(GaussianNoise):
             )
         half = self._precision(beliefs) * self.absent.weight / 2
         return [Message((half * (square + square.T)).expand(rows, d, d), -half * linear)]
+
+    def trusted(self, predictor: Predictor, beliefs: Known, power: float) -> Natural:
+        """No more than is due, or the entries would outweigh the zeros."""
+        return self._exact(beliefs)
 
     def tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
         """Each entry's evidence has an equal part of the grid's, so that their sum follows the whole fit."""

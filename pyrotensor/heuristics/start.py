@@ -87,7 +87,7 @@ def start(graph: Graph, beliefs: dict[str, Belief], seed: int, trial: Callable[[
     factors = [name for name in graph.factors() if name in new] if new else []
     if not factors and (graph.is_gaussian or not new):
         return
-    if graph.has_zeros:
+    if all(link.likelihood.has_zeros for link in graph.links):
         return whole_start(graph, beliefs, new, seed)
     # A chain would take the factors' share of the signal too.
     additive = [n for n in reversed(graph.operands) if n in new and n not in [*factors, *graph.chains]]

@@ -18,9 +18,10 @@ SURE = 1e-6  # the variance of a first belief
 
 def whole_start(graph: Graph, beliefs: dict[str, Belief], new: Sequence[str], seed: int) -> None:
     """Replace the priors of the `new` latents."""
-    generator, link = torch.Generator().manual_seed(seed), graph.links[0]
+    generator = torch.Generator().manual_seed(seed)
     means = {name: torch.zeros_like(beliefs[name].mean) for name in graph.operands if name in new}
-    means |= {name: mean for name, mean in _factors(graph, link, generator).items() if name in new}
+    for link in reversed(graph.links):
+        means |= {name: mean for name, mean in _factors(graph, link, generator).items() if name in new}
     for name, mean in means.items():
         mean, latent = mean.reshape(beliefs[name].mean.shape), graph.blocks[name]
         sure = GaussianBelief.independent(mean, torch.full_like(mean, SURE), latent.block_dims)

@@ -131,6 +131,8 @@ class TiltedBlocks(SiteBlocks):
         nodes, weights = belief.mean[None], torch.ones_like(belief.mean)
         if isinstance(belief, TiltedBelief):
             cavity = cavity_of(belief, belief.site_precision, belief.site_shift)
+            if hasattr(self.site.base, "tilted"):  # with the numbers integrated out, a scale does not creep
+                return Dependence(lambda value: [self._at(values | {parent: value}).tilted(*cavity)[0]])
             nodes, weights = self._scalar(beliefs).nodes(*cavity, belief)
             nodes = torch.where(weights > 1e-12, nodes, belief.mean)
         return Dependence(

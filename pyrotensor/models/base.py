@@ -1,7 +1,7 @@
 """What every decomposition shares: biases, the likelihood and the guide."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, NamedTuple
@@ -167,6 +167,10 @@ class Decomposition(Declarative, abstract=True):
         likelihood = LIKELIHOOD if self.likelihood._standardises else self.likelihood
         return {"mean": Mean(likelihood=likelihood), "biases": Biases(likelihood=likelihood)}
 
+    def _weighted(self) -> "Decomposition":
+        """This model as one of several, which may each need other components of the rows that they share."""
+        return self
+
     def _covering(self, train: Any, test: Any) -> "Decomposition":
         """This model, such that its fit to `train` can score `test`."""
         likelihood = self.likelihood._covering(train, test)
@@ -230,9 +234,12 @@ class Decomposition(Declarative, abstract=True):
     def _has_offset(self) -> bool:
         return self.bias is not False
 
-    def _arrange(self, factors: list[Moments], core: Moments | None) -> tuple[list[Moments], Moments | None]:
+    def _arrange(
+        self, factors: list[Moments], core: Moments | None, order: Sequence[int] | None
+    ) -> tuple[list[Moments], Moments | None]:
         """The factors and the core as people read them, with what the data cannot identify fixed.
 
-        Each has a first axis of times, or of 1 if it is constant. The first time settles signs and order.
+        Each has a first axis of times, or of 1 if it is constant. The first time settles signs and,
+        unless it is given, the order.
         """
         return factors, core

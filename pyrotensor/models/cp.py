@@ -1,6 +1,7 @@
 """The CP decomposition. With two modes it is matrix factorisation."""
 
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from pyrotensor.data import Observations
 from pyrotensor.errors import require_count
 from pyrotensor.models.base import Decomposition, Moments
+from pyrotensor.priors.ard import ARD
 from pyrotensor.priors.base import Prior, require_prior
 from pyrotensor.tracing.effects import contract
 
@@ -34,7 +36,12 @@ class CP(Decomposition):
             return contract(f"{subscripts}->n", *rows)
         return contract(f"{subscripts},r->n", *rows, self.core.sample("core", (self.rank,), data))
 
-    def _arrange(self, factors: list[Moments], core: Moments | None) -> tuple[list[Moments], Moments | None]:
+    def _weighted(self) -> "CP":
+        return replace(self, core=ARD()) if self.core is None else self
+
+    def _arrange(
+        self, factors: list[Moments], core: Moments | None, order: Sequence[int] | None
+    ) -> tuple[list[Moments], Moments | None]:
         """Columns of unit norm, by falling weight. A column's largest element is positive, but for the
         last mode's, which takes the sign that makes the weight positive."""
         weight, std, on = core or Moments(
@@ -53,9 +60,9 @@ class CP(Decomposition):
             weight, square = weight * length, square * (length**2 + (unit * std).square().sum(1))
             # An element of a unit vector cannot be less certain than 1.
             arranged.append(Moments(unit, (std / length[:, None].abs()).clamp(max=1), probability))
-        order = weight[0].argsort(descending=True, stable=True)
+        chosen = weight[0].argsort(descending=True, stable=True) if order is None else list(order)
         std = (square - weight**2).clamp(min=0).sqrt()
         *arranged, core = (
-            moments.map(lambda part: part[..., order]) for moments in [*arranged, Moments(weight, std, on)]
+            moments.map(lambda part: part[..., chosen]) for moments in [*arranged, Moments(weight, std, on)]
         )
         return arranged, core

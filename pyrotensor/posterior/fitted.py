@@ -50,6 +50,7 @@ class Fitted:
     check: Check = field(default_factory=Check)
     weight: Hashable | None = None  # the names of those columns
     exposure: Hashable | None = None
+    order: tuple[int, ...] | None = None  # of the components as they are shown, where other tables share them
     recipe: Method | None = None  # the method with its options, which is not saved
 
     @classmethod

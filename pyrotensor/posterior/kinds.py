@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from os import PathLike
+from typing import Any
 
 from pyrotensor.posterior import storage
 from pyrotensor.posterior.class_posterior import ClassPosterior
+from pyrotensor.posterior.coupled_posterior import CoupledPosterior
 from pyrotensor.posterior.density_posterior import DensityPosterior
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
@@ -21,6 +23,9 @@ def posterior_of(fitted: Fitted, history: History) -> Posterior:
     return _KINDS[fitted.model._kind](fitted, history)
 
 
-def load(path: str | PathLike[str], classes: Iterable[type] = ()) -> Posterior:
+def load(path: str | PathLike[str], classes: Iterable[type] = ()) -> Any:
     """Read a saved posterior. `classes` supplies your own decompositions, priors and likelihoods."""
-    return posterior_of(*storage.read(path, classes))
+    if not isinstance(saved := storage.read(path, classes), storage.Several):
+        return posterior_of(*saved)
+    tables = {name: posterior_of(*fit) for name, fit in saved.fits.items()}
+    return CoupledPosterior(saved.model, tables, next(iter(saved.fits.values()))[1].copy())

@@ -11,6 +11,7 @@ from pyrotensor.data.labels import locate
 from pyrotensor.errors import DataError
 from pyrotensor.ops.alignment import best_order, cosines, even_signs
 from pyrotensor.posterior.posterior import Posterior
+from pyrotensor.posterior.rows import seen_labels
 from pyrotensor.posterior.summaries import Summary
 
 
@@ -29,25 +30,33 @@ class Alignment(NamedTuple):
 
 
 def align(fit: Posterior, reference: Posterior | Mapping[Hashable, Any]) -> Alignment:
-    """Match a CP's or a `LatentClass`'s components to those of `reference`, on the labels that both have.
+    """Match a CP's or a `LatentClass`'s components to those of `reference`, on the labels that both have seen.
 
     `reference` is another fit, of no higher rank, or a dict of frames or arrays by mode, such as a planted
-    truth. Two modes do not identify the components, so equal matrices can score low.
+    truth. Two modes do not identify the components, so equal matrices can score low. A mode with no
+    label in common, as after `split(by=)`, is left out of the scores.
     """
-    ours, theirs = _factors(fit), reference if isinstance(reference, Mapping) else _means(_factors(reference))
+    ours, theirs = _factors(fit), reference if isinstance(reference, Mapping) else _means(reference)
     if set(ours) != set(theirs):
         raise DataError(f"the fit has the modes {list(ours)}, and the reference has {list(theirs)}")
-    pairs = [_shared_rows(ours[mode].mean, theirs[mode], mode) for mode in ours]
+    pairs = [_shared_rows(ours[mode].mean, theirs[mode], mode, _seen(fit, mode)) for mode in ours]
+    if not any(len(mine) for mine, _ in pairs):
+        raise DataError("the fit and the reference have no label in common that both have entries of")
     rank, wanted = pairs[0][0].shape[1], {known.shape[1] for _, known in pairs}
     if len(wanted) > 1 or (count := min(wanted)) > rank:
         raise DataError(
             f"the reference has {sorted(wanted)} components, and needs one number up to the fit's {rank}"
         )
-    each = torch.stack([cosines(*pair) for pair in pairs])
+    each = torch.stack([cosines(*pair) for pair in pairs if len(pair[0])])
     order = best_order(torch.nn.functional.pad(each.prod(0), (0, 0, 0, rank - count)))[:count]
     matched = each[:, torch.arange(count), order]
+    common = torch.tensor([len(mine) > 0 for mine, _ in pairs])
     growth = torch.stack([known.norm(dim=0) / mine[:, order].norm(dim=0) for mine, known in pairs])
-    scales = (even_signs(matched) * torch.where(growth.log().isfinite(), growth, 1.0)).numpy()
+    signs = torch.ones_like(growth)
+    signs[common] = even_signs(matched) if common.all() else torch.where(matched < 0, -1.0, 1.0).to(matched)
+    matched = matched * signs[common]
+    signs[(~common).nonzero()[:1, 0]] = signs.prod(0)  # a mode with no label in common takes any sign
+    scales = (signs * torch.where(growth.log().isfinite(), growth, 1.0)).numpy()
     factors = {
         mode: Summary(
             *(
@@ -68,17 +77,22 @@ def _factors(fit: Any) -> dict[Hashable, Any]:
     return {mode: fit.factor(mode) for mode in fit._fitted.labels}
 
 
-def _means(factors: Mapping[Hashable, Summary]) -> dict[Hashable, pd.DataFrame]:
-    return {mode: summary.mean for mode, summary in factors.items()}
+def _seen(fit: Posterior, mode: Hashable) -> np.ndarray:
+    return seen_labels(fit._fitted, mode)
 
 
-def _shared_rows(ours: pd.DataFrame, known: Any, mode: Hashable) -> tuple[torch.Tensor, torch.Tensor]:
+def _means(fit: Posterior) -> dict[Hashable, pd.DataFrame]:
+    return {mode: summary.mean.iloc[_seen(fit, mode)] for mode, summary in _factors(fit).items()}
+
+
+def _shared_rows(
+    ours: pd.DataFrame, known: Any, mode: Hashable, seen: np.ndarray
+) -> tuple[torch.Tensor, torch.Tensor]:
     if not isinstance(known, pd.DataFrame):
         if np.ndim(known) != 2 or len(known) != len(ours):
             raise DataError(f"an array for mode {mode!r} needs a row for each of its {len(ours):,} labels")
         known = pd.DataFrame(np.asarray(known), ours.index)
     position = locate(ours.index, known.index)
-    if (position < 0).all():
-        raise DataError(f"the fit and the reference share no label of mode {mode!r}")
+    position = np.where(np.isin(position, seen), position, -1)
     rows = ours.to_numpy()[position[position >= 0]], known.to_numpy(dtype=float)[position >= 0]
     return torch.tensor(rows[0]), torch.tensor(rows[1])

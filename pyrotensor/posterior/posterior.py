@@ -12,8 +12,9 @@ import torch
 from pyrotensor.data import Observations, columns
 from pyrotensor.errors import DataError, UnsupportedError, require_count, unknown
 from pyrotensor.infer.mcmc.mixing import mixing
-from pyrotensor.posterior import export
+from pyrotensor.posterior import export, reading
 from pyrotensor.posterior.coefficients import coefficients
+from pyrotensor.posterior.consistency import core_consistency
 from pyrotensor.posterior.description import describe
 from pyrotensor.posterior.diagnosis import diagnosis
 from pyrotensor.posterior.fold_in import fold_in
@@ -28,7 +29,7 @@ from pyrotensor.posterior.predict.sampled import SampledPredictions
 from pyrotensor.posterior.refit import checked, measured
 from pyrotensor.posterior.result import Result
 from pyrotensor.posterior.rows import Rows, grid, read_rows
-from pyrotensor.posterior.selection import with_side_settled
+from pyrotensor.posterior.selection import is_informed, with_side_settled
 from pyrotensor.posterior.summaries import Parts, Selection, Summary
 from pyrotensor.tracing.isolation import in_turn
 from pyrotensor.tracing.reader import ModelReader
@@ -171,6 +172,26 @@ class Posterior(Result):
         return coefficients(self._fitted, mode)
 
     @in_turn
+    def similar(self, mode: Hashable, label: Any, k: int = 10) -> pd.DataFrame:
+        """The `k` other labels of `mode` whose rows act most like `label`'s, by a `similarity` from -1 to 1."""
+        return reading.similar(self._fitted, mode, label, k)
+
+    @in_turn
+    def explained(self) -> pd.Series:
+        """Each of a CP's components' share of the variance. The rest is the biases' and the noise's."""
+        return reading.explained(self._fitted)
+
+    @in_turn
+    def degeneracy(self) -> pd.Series:
+        """How nearly another component cancels each one. Below -0.85, the two should not be read."""
+        return reading.degeneracy(self._fitted)
+
+    @in_turn
+    def core_consistency(self, rows: Rows) -> float:
+        """Near 100 if the training `rows` show no interactions between a CP's components, and lower if they do."""
+        return core_consistency(self._fitted, read_rows(self._fitted, rows, with_values=True))
+
+    @in_turn
     def weights(self) -> list[Summary | Selection]:
         """Arrays for each layer of a network, (outputs, inputs + 1). The last column holds the intercepts."""
         return Parts(self._fitted).weights()
@@ -254,6 +275,11 @@ class Posterior(Result):
             found += _one_class(
                 data, reader.observed["y"].fn.support is torch.distributions.constraints.boolean
             )
+        for mode in fitted.units.side.features:
+            if not is_informed(fitted, mode):
+                found.append(
+                    f"the features of {mode!r} are ignored: no prior of its rows or its offsets has a mean to move"
+                )
         sample = data._spread(20_000 if fitted.linearised else 2000)
         drawn_apart = (
             fitted.sampled and fitted.check.beats_biases

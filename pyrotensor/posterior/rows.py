@@ -119,11 +119,16 @@ def _cells(
     return replace(data, times=times, _time_column=fitted.clock.show(times.cpu()), _clock=fitted.clock)
 
 
+def seen_labels(fitted: Fitted, mode: Hashable) -> np.ndarray:
+    """The positions of those that have had an entry."""
+    return np.setdiff1d(np.arange(len(fitted.labels[mode])), fitted.empty[mode].nonzero()[:, 0].numpy())
+
+
 def random_cells(fitted: Fitted, count: int = 2**14) -> Observations:
     """Of the labels that have had an entry, at random times within those seen. They are the same each time."""
     rng, index = np.random.default_rng(0), {}
     for mode, labels in fitted.labels.items():
-        seen = np.setdiff1d(np.arange(len(labels)), fitted.empty[mode].nonzero()[:, 0].numpy())
+        seen = seen_labels(fitted, mode)
         index[mode] = torch.tensor(
             rng.permutation(np.resize(rng.permutation(seen), count)), device=fitted.device
         )

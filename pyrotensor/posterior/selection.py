@@ -18,6 +18,8 @@ from pyrotensor.ops.offsets import shrunken_offsets
 from pyrotensor.posterior.confounding import confounding
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.query import Query
+from pyrotensor.priors.base import bias_site, factor_site
+from pyrotensor.priors.regression import features_site
 from pyrotensor.tracing.isolation import Isolated
 
 MOST = 2**19  # entries that are looked at
@@ -30,9 +32,17 @@ def with_side_settled(fitted: Fitted, data: Observations) -> Fitted:
         return fitted
     with Isolated(0, fitted.device), torch.no_grad():
         some = data._spread(MOST // shards.processes())
-        features = {mode: _selected(fitted, some, mode) for mode in side.features}
-        side = replace(side, features=features, confounding=confounding(fitted, data))
+        features = {
+            mode: _selected(fitted, some, mode) for mode in side.features if is_informed(fitted, mode)
+        }
+        side = replace(side, features=side.features | features, confounding=confounding(fitted, data))
     return replace(fitted, units=replace(fitted.units, side=side))
+
+
+def is_informed(fitted: Fitted, mode: Hashable) -> bool:
+    """Whether the model regresses on a mode's features at all."""
+    tables = tuple(features_site(site(mode)) for site in (factor_site, bias_site))
+    return any(name.endswith(tables) for name in fitted.beliefs)
 
 
 def _selected(fitted: Fitted, data: Observations, mode: Hashable) -> FittedFeatures:

@@ -4,9 +4,9 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, fields, is_dataclass, replace
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ from pyrotensor.infer import ADF
 from pyrotensor.latents.belief import FAMILIES
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.models import Decomposition
+from pyrotensor.models.coupled import Coupled
 from pyrotensor.ops.row_evidence import Page, RowEvidence
 from pyrotensor.posterior import side_storage
 from pyrotensor.posterior.check import Check
@@ -38,10 +39,35 @@ from pyrotensor.stream.stream import Stream
 VERSION = 2
 _KEY = "pyrotensor"
 _COUNTERS = ("seed", "entries", "batches", "due", "clock")
+Fit = tuple[Fitted, History]
+
+
+@dataclass(frozen=True)
+class Several:
+    model: Coupled
+    fits: dict[str, Fit]
 
 
 def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any = None) -> None:
     """`mark` is a checkpoint's."""
+    header, tensors = _pack(fitted, history)
+    _write(path, header | ({"checkpoint": mark} if mark else {}), tensors)
+
+
+def write_tables(path: str | PathLike[str], model: Coupled, fits: Mapping[str, Fit]) -> None:
+    headers, tensors = {}, {}
+    for k, (name, fit) in enumerate(fits.items()):
+        headers[name], own = _pack(*fit)
+        tensors |= {f"tables/{k}/{key}": tensor for key, tensor in own.items()}
+    _write(path, {"model": model.to_dict(), "tables": headers}, tensors)
+
+
+def _write(path: str | PathLike[str], header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    header = {"version": VERSION, **header, "digest": digest(tensors)}
+    _write_atomically(Path(path), safetensors.torch.save(tensors, {_KEY: json.dumps(header)}))
+
+
+def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, Tensor]]:
     stream = fitted.stream
     groups: dict[str, Any] = {f"beliefs/{site}": belief for site, belief in fitted.beliefs.items()}
     if fitted.opening is not None:
@@ -68,7 +94,6 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any
     }
     tensors["labels"] = side_storage.as_bytes([list(map(to_json, each)) for each in fitted.labels.values()])
     header = {
-        "version": VERSION,
         "model": fitted.model.to_dict(),
         "modes": [to_json(mode) for mode in fitted.labels],
         "value": to_json(fitted.value),
@@ -95,17 +120,25 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any
         "stream": stream
         and {key: getattr(stream, key) for key in _COUNTERS}
         | {"ledgers": list(stream.evidence), "beliefs": list(stream.beliefs), "noise": list(stream.noise)},
-        "digest": digest(tensors),
-    } | ({"checkpoint": mark} if mark else {})
-    _write_atomically(Path(path), safetensors.torch.save(tensors, {_KEY: json.dumps(header)}))
+        "order": fitted.order,
+    }
+    return header, tensors
 
 
-def read(path: str | PathLike[str], classes: Iterable[type]) -> tuple[Fitted, History]:
+def read(path: str | PathLike[str], classes: Iterable[type]) -> Fit | Several:
     with _opened(path) as (file, header):
-        tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+        tensors, classes = {key: file.get_tensor(key).clone() for key in file.keys()}, list(classes)  # noqa: SIM118
         if digest(tensors) != header["digest"]:
             raise DataError(f"{path} is damaged: its numbers are not those that were saved")
-        return _unpack(header, tensors, classes)
+        if "tables" not in header:
+            return _unpack(header, tensors, classes)
+        fits = {
+            name: _unpack(
+                own, {key.removeprefix(f"tables/{k}/"): part for key, part in tensors.items()}, classes
+            )
+            for k, (name, own) in enumerate(header["tables"].items())
+        }
+        return Several(Coupled.from_dict(header["model"], classes), fits)
 
 
 def read_mark(path: str | PathLike[str]) -> dict[str, Any]:
@@ -178,6 +211,7 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
         seen=tuple(header["seen"]),
         method=header["method"],
         sampled=Sampled(draws, summary) if draws else None,
+        order=header.get("order") and tuple(header["order"]),
         check=Check(**header.get("check", {})),
     )
     steps = pd.RangeIndex(1, len(tensors["history"]) + 1, name=header["history"]["index"])

@@ -82,7 +82,9 @@ class Parts:
             if (moments := self._moments(factor_site(mode), prior, mode)) is not None:
                 factors[mode] = moments.map(lambda part, size=len(labels): part.reshape(len(part), size, -1))  # noqa: B008
         core = self._moments("core", getattr(self.model, "core", None))
-        arranged, core = self.model._arrange(list(factors.values()), core)
+        arranged, core = self.model._arrange(
+            list(factors.values()), core, None if self.prefix else self.fitted.order
+        )
         return dict(zip(factors, arranged, strict=True)), core
 
     def _moments(self, site: str, prior: Any, *modes: Hashable) -> Moments | None:

@@ -6,7 +6,10 @@ from pyrotensor.priors.base import Prior
 from pyrotensor.priors.gamma import Gamma
 from pyrotensor.priors.gaussian import Gaussian
 from pyrotensor.priors.hierarchical import Hierarchical
+from pyrotensor.priors.horseshoe import Horseshoe
+from pyrotensor.priors.laplace import Laplace
 from pyrotensor.priors.matern import Matern
+from pyrotensor.priors.non_negative import NonNegative
 from pyrotensor.priors.spike_and_slab import SpikeAndSlab
 from pyrotensor.priors.spline import Spline
 
@@ -16,7 +19,10 @@ __all__ = [
     "Gamma",
     "Gaussian",
     "Hierarchical",
+    "Horseshoe",
+    "Laplace",
     "Matern",
+    "NonNegative",
     "Prior",
     "SpikeAndSlab",
     "Spline",

@@ -1,0 +1,125 @@
+"""Several tables, whose modes of the same name have the same labels."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pyrotensor.data.features import Features, FittedFeatures
+from pyrotensor.data.labels import factorize
+from pyrotensor.data.observations import Observations
+from pyrotensor.data.side import Side
+from pyrotensor.data.vocabulary import Vocabulary
+from pyrotensor.errors import DataError
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    """To a method they are one table, in which the entries of each follow those of the one before."""
+
+    each: dict[str, Observations]
+    shared: tuple[Hashable, ...]  # the modes
+    _zeros = None
+
+    @classmethod
+    def joined(cls, tables: Mapping[str, Observations]) -> "Tables":
+        """Each with all the labels of its shared modes, and with the features that any of them has of those."""
+        each, counts = dict(tables), Counter(mode for data in tables.values() for mode in data.modes)
+        shared = tuple(mode for mode, count in counts.items() if count > 1)
+        for name, data in tables.items():
+            if len(tables) > 1 and set(shared).isdisjoint(data.modes):
+                raise DataError(
+                    f"table {name!r} shares no mode: give a column the same name as another table's"
+                )
+        for mode in shared:
+            each |= _with_all_labels({name: data for name, data in each.items() if mode in data.modes}, mode)
+        return cls(each, shared)
+
+    def side_of(self, name: str) -> Side:
+        """A table's, in which a shared mode's features are encoded alike for all."""
+        data = self.each[name]
+        side = Side.of(
+            replace(data, _features={m: own for m, own in data._features.items() if m not in self.shared})
+        )
+        shared = {
+            mode: FittedFeatures.of(mode, own, data.labels[mode][~self.empty(mode).numpy()])
+            for mode, own in data._features.items()
+            if mode in self.shared
+        }
+        return replace(side, features=side.features | shared) if shared else side
+
+    def empty(self, mode: Hashable) -> Tensor:
+        """Which labels have no entry in any table."""
+        having = (data for data in self.each.values() if mode in data.modes)
+        return (
+            torch.stack([data.index[mode].bincount(minlength=data.size[mode]) for data in having])
+            .sum(0)
+            .cpu()
+            == 0
+        )
+
+    def positions(self, of_all: Tensor) -> Iterator[tuple[str, Tensor]]:
+        """Each table's own, among some positions in the whole."""
+        first = 0
+        for name, data in self.each.items():
+            yield name, of_all[(first <= of_all) & (of_all < first + len(data))] - first
+            first += len(data)
+
+    def map(self, change: Callable[[Observations], Observations]) -> "Tables":
+        return replace(self, each={name: change(data) for name, data in self.each.items()})
+
+    def __len__(self) -> int:
+        return sum(map(len, self.each.values()))
+
+    @property
+    def size(self) -> dict[Hashable, int]:
+        return {mode: size for data in self.each.values() for mode, size in data.size.items()}
+
+    @property
+    def values(self) -> Tensor:
+        return torch.cat([data.values for data in self.each.values()])
+
+    def _take(self, positions: Any) -> "Tables":
+        return replace(
+            self, each={n: self.each[n]._take(own) for n, own in self.positions(positions) if len(own)}
+        )
+
+    def _for_sweeps(self) -> "Tables":
+        return self.map(Observations._for_sweeps)
+
+    def _as_stream(self, units: Any) -> "Tables":
+        """Each table keeps the units that it has."""
+        return self
+
+
+def _with_all_labels(tables: dict[str, Observations], mode: Hashable) -> dict[str, Observations]:
+    first, *others = (data.labels[mode] for data in tables.values())
+    known = Vocabulary(first)
+    positions = [np.arange(len(known)), *map(known.number, others)]
+    tables_of = np.bincount(np.concatenate(positions))
+    for (name, data), own in zip(tables.items(), positions, strict=True):
+        if tables_of[own].max() < 2:
+            raise DataError(
+                f"no other table has any label of {name!r} in mode {mode!r}, such as {data.labels[mode][:1].tolist()[0]!r}: "
+                "write the labels alike, or rename the column if it means something else"
+            )
+    order, labels = factorize(pd.Series(known.index))
+    given = [data._features[mode] for data in tables.values() if mode in data._features]
+    if len({frozenset(own.variables.columns) for own in given}) > 1:
+        raise DataError(f"the tables have different features of {mode!r}: give one frame, to one of them")
+    features = {mode: reduce(Features.joined, given)} if given else {}
+    return {
+        name: replace(
+            data,
+            index=data.index | {mode: torch.from_numpy(order[own]).to(data.values.device)[data.index[mode]]},
+            labels={**data.labels, mode: labels},
+            _features={**data._features, **features},
+        )
+        for (name, data), own in zip(tables.items(), positions, strict=True)
+    }

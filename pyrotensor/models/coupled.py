@@ -1,0 +1,124 @@
+"""Several tables about the same things."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from pyro.poutine.messenger import Messenger
+from torch import Tensor
+
+from pyrotensor.data import Observations
+from pyrotensor.data.tables import Tables
+from pyrotensor.declarative import Declarative
+from pyrotensor.errors import DataError, UnsupportedError
+from pyrotensor.guide.mean_field import mean_field
+from pyrotensor.models.base import Decomposition
+from pyrotensor.priors.base import OverTime, factor_site, part_prefix
+
+
+@dataclass(frozen=True)
+class Coupled(Declarative):
+    """A decomposition for each of some `tables`, by name. Modes of the same name share their rows.
+
+    Each table keeps its own offsets, likelihood and weights of the components.
+    """
+
+    _room = "models"
+    _method = None
+    tables: Mapping[str, Decomposition]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.tables, Mapping) or not self.tables:
+            raise DataError(
+                'Coupled takes a dict of decompositions, such as {"ratings": pt.CP(5), "tags": pt.CP(5)}'
+            )
+        for name, model in self.tables.items():
+            if not isinstance(name, str) or "/" in name:
+                raise DataError(f"a table's name must be text with no slash, not {name!r}")
+            if not isinstance(model, Decomposition) or model._kind != "predictor":
+                raise DataError(
+                    f"table {name!r} needs a decomposition with a predictor, such as pt.CP(5), not {model!r}"
+                )
+
+    def model(self, data: Mapping[str, Observations] | Tables, batch: Tensor | None = None) -> None:
+        """The Pyro model. A site that is not shared is named `<table>/<site>`."""
+        tables, drawn = self._prepared(data), dict[str, Tensor]()
+        batches = {} if batch is None else dict(tables.positions(batch))
+        for name, rows in tables.each.items():
+            if (own := batches.get(name)) is not None and not len(own):
+                own = torch.randint(len(rows), (1,), device=own.device)
+            with _Sharing(name, tables.shared, drawn):
+                self._member(name).model(rows, own)
+
+    def guide(self, data: Mapping[str, Observations] | Tables, batch: Tensor | None = None) -> None:
+        """The Pyro guide, as for one table."""
+        mean_field(self.model, self._prepared(data), batch)
+
+    def _member(self, name: str) -> Decomposition:
+        return self.tables[name]._weighted()
+
+    def _prepared(self, data: Any) -> Tables:
+        if isinstance(data, Tables):
+            return data
+        if not isinstance(data, Mapping) or set(data) != set(self.tables):
+            given = list(data) if isinstance(data, Mapping) else type(data).__name__
+            raise DataError(
+                f"data must be a dict with Observations for each of {list(self.tables)}, not {given}"
+            )
+        tables = Tables.joined({name: model._prepared(data[name]) for name, model in self.tables.items()})
+        for mode in tables.shared:
+            self._require_alike(mode, [name for name, rows in tables.each.items() if mode in rows.modes])
+        each = {
+            name: rows._as_stream(
+                replace(self._member(name)._units(replace(rows, _features={})), side=tables.side_of(name))
+            )
+            for name, rows in tables.each.items()
+        }
+        return replace(tables, each=each)
+
+    def _require_alike(self, mode: Hashable, names: list[str]) -> None:
+        priors = {name: self.tables[name]._factor_prior(mode, binned=False) for name in names}
+        if any(prior != priors[names[0]] for prior in priors.values()):
+            raise DataError(
+                f"the rows of {mode!r} are shared, and so need one prior in every table, not {priors}"
+            )
+        if isinstance(priors[names[0]], OverTime):
+            raise UnsupportedError(f"site {factor_site(mode)!r}: rows that vary with time cannot be shared")
+
+    def _units(self, data: Tables) -> None:
+        """Each table has its own."""
+
+    def _value_scale(self, data: Tables) -> float:
+        return 1.0
+
+
+def joint_name(site: str, table: str, shared: tuple[Hashable, ...]) -> str:
+    """What the whole model calls a site of one table's."""
+    return site if _is_shared(site, shared) else part_prefix(table) + site
+
+
+def _is_shared(site: str, shared: tuple[Hashable, ...]) -> bool:
+    return any(f"{site}.".startswith(f"{factor_site(mode)}.") for mode in shared)
+
+
+class _Sharing(Messenger):
+    """Names one table's sites. A shared one that an earlier table has `drawn` is not drawn again."""
+
+    def __init__(self, table: str, shared: tuple[Hashable, ...], drawn: dict[str, Tensor]) -> None:
+        super().__init__()
+        self.table, self.shared, self.drawn = table, shared, drawn
+
+    def _pyro_sample(self, msg: dict[str, Any]) -> None:
+        name = msg["name"] = joint_name(msg["name"], self.table, self.shared)
+        if name in self.drawn and _is_shared(name, self.shared):
+            value, shape = self.drawn[name], msg["fn"].event_shape
+            if value.shape[value.dim() - len(shape) :] != shape:
+                raise DataError(
+                    f"the tables share {name.partition('.')[0]!r}, and so need the same rank for it"
+                )
+            msg["value"], msg["done"], msg["stop"] = value, True, True
+
+    def _pyro_post_sample(self, msg: dict[str, Any]) -> None:
+        self.drawn[msg["name"]] = msg["value"]

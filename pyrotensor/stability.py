@@ -1,0 +1,55 @@
+"""`pt.stability`: which components come back in two halves of the data."""
+
+import warnings
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyrotensor.data import Observations
+from pyrotensor.errors import DataError, FitWarning, require_count
+from pyrotensor.fit import Named, fit, require_model
+from pyrotensor.models import Decomposition
+from pyrotensor.posterior import Posterior
+from pyrotensor.posterior.matching import align
+from pyrotensor.posterior.reading import SLIGHT
+
+
+def stability(
+    model: Decomposition | Posterior,
+    data: Observations,
+    method: Named = None,
+    *,
+    by: Hashable | None = None,
+    repeats: int = 3,
+    seed: int = 0,
+) -> pd.Series:
+    """For each component of a CP, from about 0 to 1: how well fits to two halves of `data` agree on it.
+
+    That is their factor match score, averaged over `repeats` splits. `by` a mode splits its labels, and not the
+    rows. `model` may be a posterior of `data`, whose numbering of the components is then kept.
+    """
+    whole = model if isinstance(model, Posterior) else None
+    model = model.model if isinstance(model, Posterior) else model
+    require_model(model)
+    if model._form != "cp":
+        raise DataError(f"stability matches the components of pt.CP or pt.LatentClass, not of {model!r}")
+    repeats, scores = require_count("repeats", repeats), []
+    whole = whole or fit(model, data, method, seed=seed)
+    by = data._value_name if by is None and model._kind == "classes" else by
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        for k in range(seed, seed + repeats):
+            left, right = (
+                fit(model, half, method, seed=k, progress=False) for half in data.split(0.5, k, by)
+            )
+            agreed = align(right, left)
+            each = agreed.scores.clip(min=0) * _live(left) * _live(right)[agreed.order]
+            scores.append(each[align(left, whole).order])
+    index = pd.RangeIndex(model.rank, name="component")
+    return pd.Series(np.mean(scores, 0) * _live(whole), index, name="stability")
+
+
+def _live(posterior: Any) -> np.ndarray:
+    weights = np.abs(posterior.core().mean)
+    return weights > SLIGHT * weights.max()
