@@ -14,6 +14,7 @@ from pyrotensor.models.biases import Mean
 from tests.user_parts import SCALARS, Gated, Horseshoe, Noisy, Ordered, Plain, Pointed, Scaled
 
 MODES, USERS, ITEMS, TRIALS = ["user", "item"], 7, 5, 12
+FEATURES = {"user": pd.DataFrame({"age": [31, 58, 22, np.nan, 45, 37], "town": list("xyxyzx")})}
 
 
 # Each of these draws values for the predictors f, and returns them with their expected values.
@@ -76,15 +77,22 @@ class Case:
     positive: bool = False
     rows: int = 400
     exposure: str | None = None
+    side: bool = False  # the users have features, and the rows a price and a shop
 
     def table(self):
         rng = np.random.default_rng(0)
         user, item = rng.integers(USERS, size=self.rows), rng.integers(ITEMS, size=self.rows)
         u, v = np.array([1.4, -1.0, 0.5, -1.3, 0.9, -0.4, -1.2]), np.array([1.2, -1.0, 0.6, -1.3, 0.9])
         f = (u[user] + 1.5) * (v[item] + 1.4) / 2 if self.positive else u[user] * v[item]
+        side = (
+            {"price": rng.gamma(4, 10, self.rows), "shop": rng.choice(["a", "b"], self.rows)}
+            if self.side
+            else {}
+        )
+        f = f + (0.01 * side["price"] + 0.3 * (side["shop"] == "a") if side else 0)
         y, truth = self.noise(f, item, rng)
         columns = {"user": user, "item": item, "t": rng.integers(4, size=self.rows), "y": y, "truth": truth}
-        return pd.DataFrame(columns | ({self.exposure: TRIALS} if self.exposure else {}))
+        return pd.DataFrame(columns | side | ({self.exposure: TRIALS} if self.exposure else {}))
 
 
 OFFSETS = pt.Biases(bias=priors.Gaussian())
@@ -112,10 +120,14 @@ CASES = {
     ),
     "`series=`": Case(replace(BARE, series=priors.Matern())),
     "`time_bins=`": Case(replace(BARE, time_bins=2)),
+    "`covariates=`, `features=`": Case(pt.CP(2), side=True),
     "prior `Gaussian`": prior(priors.Gaussian()),
     "prior `Hierarchical`": prior(priors.Hierarchical()),
     "prior `ARD`": prior(priors.ARD()),
     "prior `Gamma`": prior(priors.Gamma(2.0, 2.0), positive=True),
+    "prior `NonNegative`": prior(priors.NonNegative(), positive=True),
+    "prior `Laplace`": everywhere(priors.Laplace()),
+    "prior `Horseshoe`": everywhere(priors.Horseshoe()),
     "prior `SpikeAndSlab`": prior(priors.SpikeAndSlab()),
     "prior `Autoregressive`": prior({"user": priors.Gaussian(), "item": priors.Autoregressive()}),
     "prior `Matern`": Case(replace(BARE, core=priors.Matern())),

@@ -19,7 +19,7 @@ from pyrotensor.fitting.restart import starting_point
 from pyrotensor.infer import ADF, CMM, EM, EP, NUTS, SVI, Gibbs
 from pyrotensor.tracing.reader import read_model
 from tests.helpers import quick_fit, rmse
-from tests.parts import CASES, ITEMS, JOINT, MODES, USERS
+from tests.parts import CASES, FEATURES, ITEMS, JOINT, MODES, USERS
 from tests.user_parts import CLASSES
 
 METHODS = {
@@ -44,8 +44,9 @@ PAGE = read_page()
 
 
 def observations(frame):
+    side = {"covariates": ["price", "shop"], "features": FEATURES} if "price" in frame else {}
     return pt.Observations.from_frame(
-        frame, MODES, "y", "t", exposure="trials" if "trials" in frame else None
+        frame, MODES, "y", "t", exposure="trials" if "trials" in frame else None, **side
     )
 
 

@@ -14,7 +14,7 @@ _PARTS = ("factors", "core", "weights", "bias", "series", "likelihood")
 
 def describe_model(model: str, rank: str | None, likelihood: str | None) -> Decomposition:
     description = {"type": "CP", "rank": RANK}
-    description |= _read_toml(model) if model.lower().endswith(".toml") else {"type": model}
+    description |= read_toml(model) if model.lower().endswith(".toml") else {"type": model}
     if rank is not None:
         try:
             ranks = [int(part) for part in rank.split(",")]
@@ -28,7 +28,7 @@ def describe_model(model: str, rank: str | None, likelihood: str | None) -> Deco
     return decomposition
 
 
-def _read_toml(path: str) -> dict[str, Any]:
+def read_toml(path: str) -> dict[str, Any]:
     try:
         return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeError) as error:

@@ -13,13 +13,14 @@ def half_line(precision: Tensor, shift: Tensor) -> tuple[Tensor, Tensor, Tensor]
     """The log integral, the mean and the variance of exp(shift w - precision w^2 / 2) over w > 0."""
     std = precision.rsqrt()
     z = shift * std
-    above = z.clamp(min=0)
+    above, small = z.clamp(min=0), z.clamp(max=-FAR) ** -2
     log_ratio = torch.where(  # of Phi(z) to phi(z)
         z < 0,
-        (torch.special.erfcx(-z.clamp(max=0) / math.sqrt(2)) * math.sqrt(math.pi / 2)).log(),
+        (torch.special.erfcx(-z.clamp(-FAR, 0) / math.sqrt(2)) * math.sqrt(math.pi / 2)).log(),
         torch.special.log_ndtr(above) + (above**2 + math.log(math.tau)) / 2,
     )
-    hazard, small = (-log_ratio).exp(), z.clamp(max=-FAR) ** -2
+    log_ratio = torch.where(z < -FAR, small.log() / 2 - small * (1 - small * (2.5 - 12 * small)), log_ratio)
+    hazard = (-log_ratio).exp()
     mean = torch.where(z < -FAR, small.sqrt() * (1 - small * (2 - 10 * small)), z + hazard)
     variance = torch.where(z < -FAR, small * (1 - small * (6 - 50 * small)), 1 - hazard * mean)
     return log_ratio + std.log(), mean * std, variance * std**2
@@ -46,5 +47,5 @@ class Laplace(dist.Laplace):
         up, down = half_line(precision, slope - rate), half_line(precision, -slope - rate)
         share, rest = (up[0] - down[0]).sigmoid(), (down[0] - up[0]).sigmoid()
         variance = share * up[2] + rest * down[2] + share * rest * (up[1] + down[1]) ** 2
-        log_integral = at_loc + torch.logaddexp(up[0], down[0]) + (rate / 2).log()
+        log_integral = at_loc + torch.stack([up[0], down[0]]).logsumexp(0) + (rate / 2).log()
         return log_integral, self.loc + share * up[1] - rest * down[1], variance

@@ -140,15 +140,17 @@ class Graph:
         multiplied = {name for link in self.links for name in link.linear.factors()}
         return [name for name in self.operands if name in multiplied]
 
-    def sparse_cores(self, axes: int | None = None) -> list[str]:
-        """The blocks with a sparse prior that all entries share, and that multiply other latents."""
+    def cores(self, axes: int | None = None) -> list[str]:
+        """The blocks that all entries share, and that multiply other latents."""
         return [
             name
             for name in self.factors()
-            if self.blocks[name].selects
-            and not any(link.linear.indexes[name] or link.linear.curves for link in self.readers(name))
+            if not any(link.linear.indexes[name] or link.linear.curves for link in self.readers(name))
             and axes in (None, len(self.sites[name].shape))
         ]
+
+    def sparse_cores(self, axes: int | None = None) -> list[str]:
+        return [name for name in self.cores(axes) if self.blocks[name].selects]
 
     def component_sizes(self, beliefs: Known) -> Tensor:
         """The norm of each component of the terms that multiply three or more columns, and cannot rotate."""

@@ -23,7 +23,7 @@ def best_method(reader: ModelReader) -> Method:
         graph = Graph(reader, IndexCache())
     except UnsupportedError:
         return SVI()
-    if graph.has_zeros:
+    if graph.has_zeros or len({link.site for link in graph.links}) > 1:  # ep switches off no table's weights
         return CMM()
     outliers = graph.is_gaussian and any(
         _has_outliers(link.likelihood.y, link.likelihood.weights) for link in graph.observed

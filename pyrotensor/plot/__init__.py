@@ -8,6 +8,7 @@ from pyrotensor.plot.factors import factors
 from pyrotensor.plot.graph import graphical_model
 from pyrotensor.plot.methods import against_sampler, calibration, error_over_time
 from pyrotensor.plot.ranking import candidates
+from pyrotensor.plot.reading import coefficients, explained
 from pyrotensor.plot.sparsity import core_clusters, selection, weights
 from pyrotensor.plot.stream import running_error
 
@@ -15,11 +16,13 @@ __all__ = [
     "against_sampler",
     "calibration",
     "candidates",
+    "coefficients",
     "core_clusters",
     "core_over_time",
     "core_structure",
     "coverage",
     "error_over_time",
+    "explained",
     "factors",
     "graphical_model",
     "marginal",

@@ -1,12 +1,16 @@
 """What the plots share."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from pyrotensor.errors import DataError, unknown
 from pyrotensor.posterior import Posterior
+
+LEVEL = 0.9
+REACH = NormalDist().inv_cdf((1 + LEVEL) / 2)  # standard deviations
 
 
 def subplots(columns: int = 1, width: float = 6.4, height: float = 4.2, **options: Any) -> tuple[Any, Any]:

@@ -7,8 +7,11 @@ import numpy as np
 from pyrotensor.likelihoods.gaussian import NOISE
 from pyrotensor.likelihoods.ordinal import CUTS
 from pyrotensor.likelihoods.student_t import LEAST_DF
+from pyrotensor.posterior.selection import is_informed
 from pyrotensor.posterior.summaries import Parts, Selection
 from pyrotensor.priors.base import weights_site
+
+MOST = 8  # coefficients
 
 
 def describe(posterior: Any) -> list[str]:
@@ -48,6 +51,19 @@ def describe(posterior: Any) -> list[str]:
             lines.append(f"  selected: {core.selected.sum():,} of the core's {core.selected.size:,} numbers")
         text = np.array2string(core.mean, formatter={"float_kind": "{:.4g}".format}, prefix="  core: ")
         lines.append(f"  core: {text}")
+    side = fitted.units.side
+    for mode in [
+        *[None] * bool(side.covariates),
+        *(mode for mode in side.features if is_informed(fitted, mode)),
+    ]:
+        table = posterior.coefficients(mode)
+        surest = table.iloc[(-(table["mean"] / table["std"]).abs().fillna(0)).to_numpy().argsort()[:MOST]]
+        each = ", ".join(f"{name} {mean:.3g} (std {std:.2g})" for name, mean, std in surest.itertuples())
+        lines.append(
+            f"  {'covariates' if mode is None else f'features of {mode}'}: {each}{', ...' * (len(table) > MOST)}"
+        )
+    if fitted.units.zeros:
+        lines.append(f"  each absent cell is a 0 of weight {fitted.units.zeros:.3g}")
     if weights_site(0) in fitted.beliefs:
         layers = posterior.weights()
         lines.append(f"  layers: {', '.join(' x '.join(map(str, layer.mean.shape)) for layer in layers)}")

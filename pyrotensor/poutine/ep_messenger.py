@@ -104,6 +104,6 @@ class EPMessenger(SweepMessenger):
         beliefs.update(self.kept(KernelSearch).ahead(graph, beliefs))
         # A site sees only the mean of what multiplies a number. For a component that the data do not need,
         # that mean goes to 0, so the site would say nothing, and the number would never be switched off.
-        rule.damping, rule.conditional = self.damping, graph.sparse_cores()
+        rule.damping, rule.conditional = self.damping, {*graph.sparse_cores(), *graph.cores(axes=1)}
         log_loo, self.state.cavity = sweep(graph, beliefs, rule), rule.cavity
         return {"log_loo": log_loo}
