@@ -67,7 +67,7 @@ def on_likes() -> Rows:
 
 
 def on_weights() -> Rows:
-    """NDCG@10 of CP(16) on a fifth of some benchmarks' training events, by the zeros' weight over the events'."""
+    """NDCG@10 of CP(16) on a fifth of some training events, by the zeros' weight over the events'."""
     tables = {"likes": likes()[0].to_frame()}
     for name, *modes in [
         ("movielens", "user", "item"),

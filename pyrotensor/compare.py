@@ -32,8 +32,8 @@ def compare(
     `models` is a dict by name, and the baselines "mean" and "biases" are added. With no `methods`, each model
     has its default. `data` is cut at random into `folds`, where 1 holds out a fifth. It may instead be a
     pair (train, test). `note` says why a pair could not be fitted, or what its fit warned of.
-    `top` names a mode, and adds the scores of ranking its labels. For data `with_zeros`, whose last mode it is
-    by default, those are the only scores.
+    `top` names a mode, and adds the scores of ranking its labels. For data `with_zeros`, it is the last
+    mode by default, and those are the only scores.
     """
     if not isinstance(models, Mapping) or not models:
         raise DataError(f"models must be a dict from names to decompositions, not {models!r}")

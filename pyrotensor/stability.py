@@ -27,8 +27,8 @@ def stability(
 ) -> pd.Series:
     """For each component of a CP, from about 0 to 1: how well fits to two halves of `data` agree on it.
 
-    That is their factor match score, averaged over `repeats` splits. `by` a mode splits its labels, and not the
-    rows. `model` may be a posterior of `data`, whose numbering of the components is then kept.
+    That is their factor match score, averaged over `repeats` splits. `by` a mode splits its labels, and not
+    the rows. `model` may be a posterior of `data`, whose numbering of the components is then kept.
     """
     whole = model if isinstance(model, Posterior) else None
     model = model.model if isinstance(model, Posterior) else model

@@ -102,7 +102,8 @@ pyplot.show()
 #
 # $$\gamma \sim \text{Beta}(1, 4), \qquad P(y = 1) = \gamma / 2 + (1 - \gamma)\, \sigma(4 f).$$
 #
-# `ep` integrates over $f$ by quadrature, and finds $\gamma$ by Newton's method. `gibbs` takes Metropolis and slice steps.
+# `ep` integrates over $f$ by quadrature, and finds $\gamma$ by Newton's method.
+# `gibbs` takes Metropolis and slice steps.
 
 
 # %%

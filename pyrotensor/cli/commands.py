@@ -306,7 +306,7 @@ def _read_columns(
 ) -> Any:
     if names is None or any(given for name, given in others.items() if name != "dayfirst"):
         raise DataError(
-            "a density takes its columns in --modes, and no --value or --time, nor any other flag that describes a table"
+            "a density takes its columns in --modes, and no --value or --time, nor other flags of a table"
         )
     if len(set(names)) < len(names):
         raise DataError(f"--modes names a column twice: {', '.join(names)}")

@@ -39,7 +39,7 @@ class Features:
             if len(labels) < len(codes):
                 raise DataError(f"the label {labels.tolist()[np.bincount(codes).argmax()]!r} is listed twice")
             columns = list(frame.columns) if like is None else like.columns
-            return cls(labels[codes], Variables.read(frame, columns, like and like.levels))
+            return cls(labels[codes], Variables.read(frame, columns, like.levels if like else None))
         except DataError as error:
             raise DataError(f"the features of {mode!r}: {error}") from None
 
@@ -63,15 +63,18 @@ def read_features(
             raise unknown("mode", mode, modes)
         if like is not None and mode not in like:
             raise DataError(f"the fit had no features of {mode!r}, and so has learned nothing about them")
-    return {mode: Features.read(mode, frame, like and like[mode]) for mode, frame in (features or {}).items()}
+    return {
+        mode: Features.read(mode, frame, like[mode] if like else None)
+        for mode, frame in (features or {}).items()
+    }
 
 
 @dataclass(frozen=True, eq=False)
 class FittedFeatures:
     """A mode's features as a fit uses them. Their design has one more column, of ones.
 
-    `selection` is what a label with no entry gains in each predictor: under its own mode in all rows, and under
-    another in the rows of each of that mode's labels.
+    `selection` is what a label with no entry gains in each predictor: under its own mode in all rows, and
+    under another in the rows of each of that mode's labels.
     """
 
     features: Features
@@ -119,5 +122,5 @@ class FittedFeatures:
         matrix = sparse.hstack([sparse.vstack([known, 0 * means[None]], format="csr")[source], own], "csr")
         missing = encoding.missing(variables)
         missing.resize((len(variables) + 1, matrix.shape[1]))
-        padded = (np.pad(each, (0, 1)) for each in (means, np.concatenate(variances)))
-        return Design(matrix, missing[source], position < 0, *padded, device)
+        mean, variance = (np.pad(each, (0, 1)) for each in (means, np.concatenate(variances)))
+        return Design(matrix, missing[source], position < 0, mean, variance, device)

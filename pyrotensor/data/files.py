@@ -46,7 +46,7 @@ class Table:
     ) -> pd.DataFrame:
         """The columns that were asked for, under those names, with text read as labels, numbers and times.
 
-        `amounts` are numbers, as the values are unless their `levels` are words. So are `variables` that look it.
+        `amounts` are numbers, as the values are unless their `levels` are words. `variables` may be.
         """
         require_columns(self.cells, list(self.found.values()))
         columns = {name: self.cells[position].rename(name) for name, position in self.found.items()}

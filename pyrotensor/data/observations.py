@@ -11,23 +11,21 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pyrotensor.data import columns
+from pyrotensor.data import arrays, columns
 from pyrotensor.data.amounts import counts_for_nothing, read_amounts
 from pyrotensor.data.cells import draw_absent
 from pyrotensor.data.clock import Clock
 from pyrotensor.data.features import Features, read_features
-from pyrotensor.data.labels import as_index
 from pyrotensor.data.levels import Levels, are_words, as_levels, distinct_values, levels_of
 from pyrotensor.data.parts import read_parts
 from pyrotensor.data.spelling import bad_cell
 from pyrotensor.data.variables import Variables
 from pyrotensor.data.vocabulary import Vocabularies
 from pyrotensor.data.zeros import usual_weight
-from pyrotensor.errors import DataError, require_count, require_positive, unknown
+from pyrotensor.errors import DataError, require_positive, unknown
 from pyrotensor.ops import shards
 
 MANY, MANY_LABELS = 2**13, 2**11  # entries and labels, from which their order matters to the speed
-MAX_LABELS = 10**8  # of a mode that `from_coo` numbers itself
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,7 +74,7 @@ class Observations:
         """One entry for each row that has a value. With no `value`, each row is an event of value 1.
 
         A row whose `weight` is 2 is that row twice. `exposure` multiplies a count's rate, or is its trials.
-        `covariates` are further columns to regress on. `features` has a frame indexed by label for some modes.
+        `covariates` are further columns to regress on. `features` has a frame by label for some modes.
         """
         covariates = columns.listed(covariates)
         names = columns.check_names(modes, value, time, weight, exposure, *covariates)
@@ -125,37 +123,20 @@ class Observations:
         in order, and the last is the value. A mode's `features` may be a file, with a column of its name.
         """
         spelling: dict[str, Any] = {"decimal": decimal, "dayfirst": dayfirst, "encoding": encoding}
-        named = {"weight": weight, "exposure": exposure, "covariates": covariates, "features": features}
+        named: dict[str, Any] = {
+            "weight": weight,
+            "exposure": exposure,
+            "covariates": covariates,
+            "features": features,
+        }
         (part,) = read_parts(path, modes, value, time, **named, **spelling)
         return cls.from_frame(**part._asdict())
 
     @classmethod
     def from_coo(cls, indices: Any, values: Any, shape: Sequence[int] | None = None) -> "Observations":
         """`indices` is entries x modes, from 0. Every position within `shape` is a label, seen or not."""
-        indices, values = _as_array(indices), _as_array(values)
-        if indices.ndim != 2 or values.shape != indices.shape[:1]:
-            raise DataError(
-                "expected indices (entries, modes) and values (entries,), "
-                f"not {indices.shape} and {values.shape}"
-            )
-        frame = pd.DataFrame(indices).add_prefix("mode")
+        frame, values, sizes = arrays.read_coo(indices, values, shape)
         modes = list(frame.columns)
-        if shape is not None and len(shape) != len(modes):
-            raise DataError(f"the shape {tuple(shape)} does not have {len(modes)} modes, as the indices do")
-        sizes = []
-        for k, mode in enumerate(modes):
-            position = columns.read_values(frame[mode])
-            columns.refuse(
-                frame[mode], ~(position >= 0) | (position % 1 != 0), "an index is a whole number from 0"
-            )
-            sizes.append(
-                int(position.max(initial=0)) + 1 if shape is None else require_count("a size", shape[k])
-            )
-            columns.refuse(frame[mode], position >= sizes[k], f"the index is beyond the size, {sizes[k]}")
-            if sizes[k] > MAX_LABELS:
-                raise DataError(
-                    f"{mode} would have {sizes[k]:,} labels; for ids that are sparse, use from_frame"
-                )
         data = cls.from_frame(frame.astype(np.int64).assign(value=values), modes, "value")
         index = {mode: torch.tensor(data.labels[mode].to_numpy())[data.index[mode]] for mode in modes}
         return replace(data, index=index, labels=dict(zip(modes, map(pd.RangeIndex, sizes), strict=True)))
@@ -165,7 +146,7 @@ class Observations:
         cls, array: Any, modes: Sequence[Hashable] | None = None, labels: Any = None
     ) -> "Observations":
         """Every cell that is not NaN. `labels` has a list for each axis, in order or by mode."""
-        array = _as_array(array)
+        array = arrays.as_array(array)
         modes = tuple(f"mode{k}" for k in range(array.ndim)) if modes is None else modes
         if array.ndim < 2 or len(columns.check_names(modes, "value", None)) - 1 != array.ndim:
             raise DataError(
@@ -173,17 +154,7 @@ class Observations:
             )
         present = ~pd.isna(array)
         data = cls.from_coo(np.argwhere(present), array[present], array.shape)
-        if labels is not None and not isinstance(labels, Mapping):
-            if len(labels) != array.ndim:
-                raise DataError(f"labels has {len(labels)} lists for {array.ndim} axes")
-            labels = dict(zip(modes, labels, strict=True))
-        named = dict(zip(modes, data.labels.values(), strict=True))
-        for mode, given in (labels or {}).items():
-            if mode not in named:
-                raise unknown("mode", mode, modes)
-            size, named[mode] = len(named[mode]), as_index(given)
-            if len(named[mode]) != size or not named[mode].is_unique or named[mode].hasnans:
-                raise DataError(f"mode {mode!r} needs {size} distinct labels, and none missing")
+        named = arrays.labels_of_axes(labels, dict(zip(modes, data.labels.values(), strict=True)))
         return replace(
             data, modes=tuple(modes), index=dict(zip(modes, data.index.values(), strict=True)), labels=named
         )
@@ -440,12 +411,3 @@ def _read_answers(column: pd.Series) -> tuple[np.ndarray, Levels | None]:
     if are_words(levels := levels_of(column)):
         return np.where(column.isna(), np.nan, column.cat.codes), levels
     return columns.read_values(column), levels
-
-
-def _as_array(array: Any) -> np.ndarray:
-    if isinstance(array, np.ma.MaskedArray):
-        return np.ma.filled(array.astype(np.float64), np.nan)
-    try:
-        return array.detach().cpu().numpy() if isinstance(array, Tensor) else np.asarray(array)
-    except ValueError:
-        raise DataError("the rows of the array do not all have the same length") from None

@@ -1,7 +1,7 @@
 """Side information, as a fit has encoded it: the rows' covariates, and the labels' features."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -28,11 +28,15 @@ class Encoded(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Side:
-    """`confounding` has more variance for the coefficients in each site of the covariates."""
+    """`confounding` has more variance for the coefficients in each site of the covariates.
+
+    `slopes` are the part of the numbers' coefficients that is far beyond the unit, and taken as known.
+    """
 
     covariates: Encoding | None = None
     features: dict[Hashable, FittedFeatures] = field(default_factory=dict)
     confounding: dict[str, np.ndarray] = field(default_factory=dict)
+    slopes: np.ndarray | None = None
 
     @classmethod
     def of(cls, data: Observations) -> "Side":
@@ -60,7 +64,7 @@ class Side:
         if covariates is not None and data._covariates is not None:
             covariates = covariates.extended(data._covariates)
         features = {mode: own.extended(data._features.get(mode)) for mode, own in self.features.items()}
-        return Side(covariates, features, self.confounding)
+        return replace(self, covariates=covariates, features=features)
 
     def encoded(self, data: Observations, centred: bool) -> Encoded:
         """Rows with no covariates get the average ones, and no category."""

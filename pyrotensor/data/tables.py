@@ -29,7 +29,7 @@ class Tables:
 
     @classmethod
     def joined(cls, tables: Mapping[str, Observations]) -> "Tables":
-        """Each with all the labels of its shared modes, and with the features that any of them has of those."""
+        """Each with all the labels of its shared modes, and the features that any has of those."""
         each, counts = dict(tables), Counter(mode for data in tables.values() for mode in data.modes)
         shared = tuple(mode for mode, count in counts.items() if count > 1)
         for name, data in tables.items():
@@ -41,18 +41,14 @@ class Tables:
             each |= _with_all_labels({name: data for name, data in each.items() if mode in data.modes}, mode)
         return cls(each, shared)
 
-    def side_of(self, name: str) -> Side:
-        """A table's, in which a shared mode's features are encoded alike for all."""
+    def with_features(self, name: str, side: Side) -> Side:
+        """A table's `side`, with its features. Those of a shared mode are encoded alike for all."""
         data = self.each[name]
-        side = Side.of(
-            replace(data, _features={m: own for m, own in data._features.items() if m not in self.shared})
-        )
-        shared = {
+        features = {
             mode: FittedFeatures.of(mode, own, data.labels[mode][~self.empty(mode).numpy()])
             for mode, own in data._features.items()
-            if mode in self.shared
         }
-        return replace(side, features=side.features | shared) if shared else side
+        return replace(side, features=features) if features else side
 
     def empty(self, mode: Hashable) -> Tensor:
         """Which labels have no entry in any table."""
@@ -106,8 +102,8 @@ def _with_all_labels(tables: dict[str, Observations], mode: Hashable) -> dict[st
     for (name, data), own in zip(tables.items(), positions, strict=True):
         if tables_of[own].max() < 2:
             raise DataError(
-                f"no other table has any label of {name!r} in mode {mode!r}, such as {data.labels[mode][:1].tolist()[0]!r}: "
-                "write the labels alike, or rename the column if it means something else"
+                f"no other table has any label of {name!r} in mode {mode!r}, such as "
+                f"{data.labels[mode][:1].tolist()[0]!r}: write the labels alike, or rename the column"
             )
     order, labels = factorize(pd.Series(known.index))
     given = [data._features[mode] for data in tables.values() if mode in data._features]

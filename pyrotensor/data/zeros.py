@@ -41,7 +41,7 @@ def total_weight(data: "Observations") -> float:
 
 
 def usual_weight(data: "Observations") -> float:
-    """Such that the zeros outweigh the events by a fixed ratio, but one zero counts for less than an event."""
+    """Such that the zeros outweigh the events by a fixed ratio, but one counts for less than an event."""
     events = _events(data)
     return min(settings.ZEROS_RATIO * events / max(absent_count(data), 1), events / len(data) / 2)
 

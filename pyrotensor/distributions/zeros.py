@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import pyro.distributions as dist
 import torch
@@ -14,7 +13,7 @@ from pyrotensor.ops.grid import Grid
 
 
 class Absent(NamedTuple):
-    """The `count` cells that no entry has. Each is a 0 of that `weight`.
+    """The `cells` that no entry has. Each is a 0 of that `weight`.
 
     `beside` is the entries' site, less any prefix that the two share.
     The cells are the `grid`, whose operands are `tables`, less each entry's share of its own cell, which is 1
@@ -23,7 +22,7 @@ class Absent(NamedTuple):
 
     beside: str
     weight: float
-    count: float
+    cells: float
     shares: Tensor
     grid: Grid
     tables: Mapping[Hashable, Tensor]
@@ -32,7 +31,7 @@ class Absent(NamedTuple):
 class Zeros(dist.TorchDistribution):
     """The event that all the `absent` cells are 0. `loc` is the predictor at the entries."""
 
-    arg_constraints = MappingProxyType({})  # type: ignore[assignment]
+    arg_constraints: ClassVar[dict[str, Any]] = {}
     support = constraints.real
 
     def __init__(self, absent: Absent, loc: Tensor, scale: Tensor) -> None:
@@ -51,4 +50,4 @@ class Zeros(dist.TorchDistribution):
         everywhere = absent.grid.squares(means, {key: rows.mT @ rows for key, rows in means.items()})
         squares = everywhere - (absent.shares * self.loc**2).sum(-1, keepdim=self.loc.dim() > 1)
         scale = self.scale[..., :1].reshape(squares.shape)
-        return -absent.weight * (squares / (2 * scale**2) + absent.count * (scale * math.tau**0.5).log())
+        return -absent.weight * (squares / (2 * scale**2) + absent.cells * (scale * math.tau**0.5).log())

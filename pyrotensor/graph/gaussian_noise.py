@@ -28,24 +28,25 @@ def gaussian_tilt(y: Tensor, precision: Tensor, weight: Tensor, mean: Tensor, va
 
 
 class GaussianNoise(LikelihoodFactor):
-    """y ~ N(f, 1 / precision). `offsets` are the labels by which f has an offset."""
+    """y ~ N(f, 1 / precision). `offsets` are the labels by which f has one. `known` is f's constant."""
 
     is_gaussian = is_tilted = is_augmented = True
 
     def __init__(
-        self, y: Tensor, weight: Tensor, precision: GaussianPrecision, offsets: Sequence[Index]
+        self, y: Tensor, weight: Tensor, precision: GaussianPrecision, offsets: Sequence[Index], known: Tensor
     ) -> None:
         super().__init__(y, weight, precision.parents)
-        self.precision, self.offsets = precision, offsets
+        self.precision, self.offsets, self.known = precision, offsets, known
 
     @cached_property
     def spread(self) -> float:
         """The square of the values' working scale, or for equal values their own square, or 1."""
-        mean, variance = shards.moments(self.y, self.weights)
+        left = self.y - self.known
+        mean, variance = shards.moments(left, self.weights)
         if variance <= 1e-28 * mean**2:
             return mean**2 or 1.0
         indexes = [(index.rows, index.size) for index in self.offsets]
-        return working_scale(self.y, variance**0.5, indexes, self.weights) ** 2
+        return working_scale(left, variance**0.5, indexes, self.weights) ** 2
 
     def natural(self, predictor: Predictor, beliefs: Known, is_first: bool) -> Natural:
         return self._exact(beliefs)

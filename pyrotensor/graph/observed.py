@@ -86,7 +86,9 @@ def _links(
             _check_values(site, fn, y, weight)
             _check_parameters(site.name, precision.parents, latent, bool(parts[0]))
             linear = LinearPredictor(parts, y, latent, cache)
-            noise = GaussianNoise(y.double(), weight, precision, list(linear.offsets().values()))
+            noise = GaussianNoise(
+                y.double(), weight, precision, list(linear.offsets().values()), linear.offset
+            )
             return [Link(name, linear, noise)]
     log_prob, possible = fn.log_prob(y), fn.support.check(y)
     log_prob = node_of(torch.where(possible, log_prob, -math.inf) if sites_of(possible) else log_prob)

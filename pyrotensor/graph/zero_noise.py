@@ -18,7 +18,6 @@ from pyrotensor.latents.base import Natural
 from pyrotensor.latents.belief import Known
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.predictor import Predictor
-from pyrotensor.ops.sites import Tilt
 
 
 class NoiseWithZeros(GaussianNoise):
@@ -27,13 +26,13 @@ class NoiseWithZeros(GaussianNoise):
     has_zeros = True
 
     def __init__(self, noise: GaussianNoise, absent: Absent) -> None:
-        super().__init__(noise.y, noise.weight, noise.precision, noise.offsets)
+        super().__init__(noise.y, noise.weight, noise.precision, noise.offsets, noise.known)
         self.absent, self.taken = absent, absent.weight * absent.shares
         self.tables = {table.key: table for term in absent.grid.terms for table in term}
         self._kept: dict[Hashable, tuple[Any, Tensor, Tensor]] = {}
 
     def beside(self, name: str, beliefs: Known) -> list[Message]:
-        """The sum of squares is linear in a table's means and second moments, so its slopes are the message."""
+        """The slopes of the sum of squares, which is linear in a table's means and second moments."""
         if name not in self.tables:
             return []
         means, seconds = self._moments(beliefs, but=name)
@@ -51,33 +50,16 @@ class NoiseWithZeros(GaussianNoise):
         """No more than is due, or the entries would outweigh the zeros."""
         return self._exact(beliefs)
 
-    def tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
-        """Each entry's evidence has an equal part of the grid's, so that their sum follows the whole fit."""
-        (precision, shift), noise = self._exact(beliefs), self._precision(beliefs)
-        widening, slope = (1 + precision * variance).clamp(min=1e-3), shift - precision * mean
-        twice = (shift + slope) * mean + variance * slope**2 / widening - widening.log()
-        count, squares = self._constants(beliefs)
-        twice += (count * (noise / math.tau).log() - noise * squares) / len(self.y)
-        return Tilt(twice / 2, slope / widening, precision / widening)
-
     def _exact(self, beliefs: Known) -> Natural:
         precision = self._precision(beliefs)
         return precision * (self.weight - self.taken), precision * self.weight * self.y
 
     def _statistics(self, moments: Moments, beliefs: Known) -> tuple[Tensor, Tensor]:
-        (mean, variance), (count, squares) = moments, self._constants(beliefs)
-        squares = (
-            squares
-            + ((self.weight - self.taken) * (mean**2 + variance) - 2 * self.weight * self.y * mean).sum()
-        )
-        shape = self.precision.mean(beliefs).shape
+        (mean, variance), weights, absent = moments, self.weight.expand_as(self.y), self.absent
+        own = weights @ ((self.y - mean) ** 2 + variance) - self.taken @ (mean**2 + variance)
+        squares = own + absent.weight * absent.grid.squares(*self._moments(beliefs))
+        count, shape = weights.sum() + absent.weight * absent.cells, self.precision.mean(beliefs).shape
         return count.reshape(shape[:-2]), squares.reshape(shape)
-
-    def _constants(self, beliefs: Known) -> tuple[Tensor, Tensor]:
-        """The weight of all cells, and the part of their squared residuals that has no entry's predictor."""
-        absent, weights = self.absent, self.weight.expand_as(self.y)
-        everywhere = absent.grid.squares(*self._moments(beliefs))
-        return weights.sum() + absent.weight * absent.count, weights @ self.y**2 + absent.weight * everywhere
 
     def _precision(self, beliefs: Known) -> Tensor:
         return self.precision.mean(beliefs).reshape(())

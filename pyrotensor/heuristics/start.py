@@ -18,6 +18,7 @@ from typing import cast
 import torch
 
 from pyrotensor import settings
+from pyrotensor.graph.additive import Additive
 from pyrotensor.graph.graph import Graph
 from pyrotensor.graph.likelihood import Link
 from pyrotensor.graph.sweep import Rule, sweep, visit
@@ -33,6 +34,7 @@ from pyrotensor.ops import shards
 from pyrotensor.ops.gaussian import Message
 
 MOST_PASSES, NEARBY = 50, 0.25  # over the offsets, until one moves the predictors by less than this
+ROUNDS = 2  # of solving the additive terms together, and learning their priors
 
 
 class LeastSquares(Rule):
@@ -85,7 +87,8 @@ def start(graph: Graph, beliefs: dict[str, Belief], seed: int, trial: Callable[[
         elif beliefs[name].mean.shape != latent.shape:
             raise other_shape(name, latent.shape, beliefs[name].mean.shape)
     factors = [name for name in graph.factors() if name in new] if new else []
-    if not factors and (graph.is_gaussian or not new):
+    confounded = [name for name in new if graph.sites[name].is_confounded]
+    if not (factors or confounded) and (graph.is_gaussian or not new):
         return
     if all(link.likelihood.has_zeros for link in graph.links):
         return whole_start(graph, beliefs, new, seed)
@@ -108,6 +111,18 @@ def start(graph: Graph, beliefs: dict[str, Belief], seed: int, trial: Callable[[
             starts.append(warmed(beliefs | long, held=biases))
         starts = [max(starts, key=lambda beliefs: _score_soon(graph, dict(beliefs), trial()))]
     beliefs.update(starts[0])
+    for link in (link for link in graph.links if set(confounded) & set(link.linear.indexes)):
+        _solve_together(graph, link, beliefs, additive)
+
+
+def _solve_together(graph: Graph, link: Link, beliefs: dict[str, Belief], names: Sequence[str]) -> None:
+    """Terms that say the same would share it out over thousands of sweeps."""
+    for _ in range(ROUNDS):
+        LeastSquares(graph, beliefs, 1.0).update_parents()
+        for name, step in Additive(graph, link, beliefs).steps().items():
+            if name in names and graph.blocks[name].is_gaussian:
+                belief = cast(GaussianBelief, beliefs[name])
+                beliefs[name] = replace(belief, mean=belief.mean + step.to(belief.mean).view_as(belief.mean))
 
 
 def _warmed(

@@ -121,7 +121,7 @@ def rival(
 
 
 def _product(reader: ModelReader) -> Graph | None:
-    """The graph, if it has products of latents and no other function of them, and its absent cells are unknown."""
+    """The graph, if it has products of latents, no other function of them, and no zeros in absent cells."""
     try:
         graph = Graph(reader, IndexCache())
     except UnsupportedError:

@@ -18,7 +18,7 @@ def levelled_off(scores: Sequence[float], entries: int) -> bool:
 
 
 def settled(scores: Sequence[float], weight: float) -> bool:
-    """The same for a tensor with no unknown cell, whose start is near its end. `weight` is that of all cells."""
+    """The same for a tensor with no unknown cell, which starts near its end. All cells weigh `weight`."""
     return len(scores) > 2 and max(scores[-3:]) - min(scores[-3:]) < settings.TOLERANCE * weight
 
 

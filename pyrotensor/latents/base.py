@@ -148,8 +148,8 @@ class Blocks(Latent):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         self.block_dims, (self.rows, self.d) = site.block_dims, site.blocks
-        self.design: Design | None = site.regression and site.regression.args[1]
-        self.regressor = site.regression and reshaped_site(site.regression.args[2])
+        self.design: Design | None = None if site.regression is None else site.regression.args[1]
+        self.regressor = None if site.regression is None else reshaped_site(site.regression.args[2])
 
     def is_conjugate_to(self, parent: str) -> bool:
         return parent == self.regressor
@@ -164,6 +164,10 @@ class Blocks(Latent):
     def message(self, beliefs: Known) -> Message:
         """The Gaussian that stands for the prior of each block."""
         raise NotImplementedError
+
+    def curvature(self, beliefs: Known) -> Tensor:
+        """A precision for each block, by which a step of the prior's mean does not overshoot."""
+        return self.message(beliefs).precision
 
     def combine(self, evidence: Message | None, beliefs: Known) -> Belief:
         """The belief: this prior times `evidence`, the product of all other messages."""

@@ -17,7 +17,7 @@ from pyrotensor.latents.belief import Belief, Known
 from pyrotensor.latents.gaussian import GaussianBlocks
 from pyrotensor.latents.gaussian_belief import GaussianBelief
 from pyrotensor.ops.design import Regression
-from pyrotensor.ops.gaussian import Message, cholesky, matvec
+from pyrotensor.ops.gaussian import Message, cholesky, invert, matvec
 from pyrotensor.ops.random import Random
 
 NEAR, EXACT = (1e-3, 25), (1e-8, 500)  # a solve's tolerance in squared standard deviations, and its steps
@@ -80,14 +80,17 @@ class Coefficients(GaussianBlocks):
         if given:
             mean, weights = beliefs[rows.name].mean.reshape(prior.shift.shape), prior.precision
         else:
+            curvature = prior.precision
             mean, covariance = (prior if evidence is None else prior + evidence).moments()
-            weights = prior.precision - prior.precision @ covariance @ prior.precision
+            if not rows.is_gaussian and evidence is not None:
+                covariance = invert((curvature := rows.curvature(beliefs)) + evidence.precision)
+            weights = curvature - curvature @ covariance @ curvature
         slope = rows.design.times(matvec(prior.precision, mean) - prior.shift, transposed=True)
         slope = slope + own.shift - matvec(own.precision, beliefs[self.name].mean)
         return Regression(rows.design, weights, own.precision), slope
 
     def _sliced(self, rows: Blocks, centre: Tensor, step: Tensor, beliefs: Known, random: Random) -> Belief:
-        """Elliptical slice sampling (Murray and others, 2010), around the Gaussian that stands for the prior."""
+        """Elliptical slice sampling (Murray and others, 2010), around the prior's Gaussian stand-in."""
         now, values = beliefs[self.name], beliefs[rows.name].mean
 
         def excess(belief: Belief) -> Tensor:
@@ -117,6 +120,9 @@ class RegressedBlocks(GaussianBlocks):
         belief, mean = self.combine(None, beliefs), beliefs[self.regressor or ""].mean
         more = (self._spread(beliefs) + self.design.unknown(mean)).reshape(belief.covariance.shape)
         return GaussianBelief(belief.mean, belief.covariance + more)
+
+    def later_prior(self, beliefs: Known, first: int) -> Belief:
+        return self.take(torch.arange(first, self.shape[0], device=self.site.value.device)).prior(beliefs)
 
     def divergence(self, beliefs: Known) -> Tensor:
         """With what B's variance costs here and in the likelihood, where the rows move with it."""

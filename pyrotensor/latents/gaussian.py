@@ -76,9 +76,6 @@ class GaussianBlocks(RealBlocks):
             rows = gaussian.draw(random.normal(gaussian.shift))
         return beliefs[self.name].drawn(rows.reshape(self.shape))
 
-    def later_prior(self, beliefs: Known, first: int) -> Belief:
-        return self.take(torch.arange(first, self.shape[0], device=self.site.value.device)).prior(beliefs)
-
     def divergence(self, beliefs: Known) -> Tensor:
         entropy = cast(GaussianBelief, beliefs[self.name]).entropy()
         return -self.precision.expected_log_density(beliefs, *self._statistics(beliefs)) - entropy

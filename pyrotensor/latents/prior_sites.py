@@ -41,6 +41,11 @@ class SiteBlocks(Blocks):
         belief = self._last(beliefs)
         return self._as_message(belief.site_precision, belief.site_shift)
 
+    def curvature(self, beliefs: Known) -> Tensor:
+        """In a prior's heavy tail, a site has next to none."""
+        precision = self._last(beliefs).site_precision.maximum(1 / self.prior_variance(beliefs))
+        return self._as_message(precision, precision).precision
+
     def combine(self, evidence: Message | None, beliefs: Known) -> Belief:
         """All sites are refitted at once, so they are damped. None gets a negative precision."""
         if evidence is None:

@@ -71,7 +71,7 @@ class Likelihood(Declarative, abstract=True):
 
     @property
     def _takes_zeros(self) -> bool:
-        """Whether it is a Gaussian with one noise for all cells, which is all that can be summed over them."""
+        """Whether it is a Gaussian with one noise for all cells, which alone can be summed over them."""
         return False
 
     @property

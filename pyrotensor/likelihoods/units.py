@@ -11,7 +11,7 @@ from pyrotensor.data import Observations
 from pyrotensor.data.levels import Levels
 from pyrotensor.data.side import NOTHING, Side
 from pyrotensor.ops import shards
-from pyrotensor.ops.offsets import working_scale
+from pyrotensor.ops.offsets import overwhelming_slopes, working_scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,13 +78,29 @@ class Units:
         return replace(self, side=self.side.extended(data))
 
     def within_offsets(self, data: Observations) -> "Units":
-        """With a finer scale, where the labels' offsets are most of the spread."""
+        """With a finer scale, where the labels' offsets and the covariates are most of the spread."""
         if self.by is not None:
             return self
         if (key := (Units, self.scale)) not in data._derived:
-            indexes = [(data.index[mode], size) for mode, size in data.size.items()]
-            data._derived[key] = working_scale(data.values, self.scale, indexes, data._weights)
-        return replace(self, scale=data._derived[key])
+            indexes, values, slopes = (
+                [(data.index[m], size) for m, size in data.size.items()],
+                data.values,
+                None,
+            )
+            if self.side.covariates is not None:
+                numbers, categories = self.side.encoded(data, centred=True)
+                indexes += categories.values()
+                slopes = overwhelming_slopes(values / self.scale, numbers, indexes) * self.scale
+                values = values - numbers @ slopes
+            scale = working_scale(values, self.scale, indexes, data._weights)
+            data._derived[key] = (
+                scale,
+                (slopes / scale).cpu().numpy() if slopes is not None and slopes.any() else None,
+            )
+        scale, slopes = data._derived[key]
+        return replace(
+            self, scale=scale, side=self.side if slopes is None else replace(self.side, slopes=slopes)
+        )
 
     def extended(self, data: Observations) -> "Units":
         """With rows from `data` for the labels that have none.

@@ -144,6 +144,10 @@ class Decomposition(Declarative, abstract=True):
     def _predictors(self, data: Observations) -> list[Tensor]:
         """Its own, and then the likelihood's further ones, whose sites are named `<field>/<site>`."""
         predictors = [self._biased_predictor(data)]
+        if (side := side_of(data)).slopes is not None:
+            predictors[0] = predictors[0] + side.encoded(data, True).numbers @ data.values.new_tensor(
+                side.slopes
+            )
         for name, part in self._parts.items():
             with Prefixed(part_prefix(name)):
                 predictors.append(part._biased_predictor(data))
@@ -220,10 +224,9 @@ class Decomposition(Declarative, abstract=True):
         if data._zeros and self.likelihood._takes_zeros:
             return Units(0.0, root_mean_square(data) or 1.0, zeros=data._zeros, side=Side.of(data))
         measured = self.likelihood._measured(data)
-        units = self.likelihood._units(measured, centre=self._has_offset)
+        units = replace(self.likelihood._units(measured, centre=self._has_offset), side=Side.of(data))
         if self.bias is True and self.likelihood._learns_scale:
             units = units.within_offsets(measured)
-        units = replace(units, side=Side.of(data))
         return replace(units, levels=units.levels or data._levels) if are_words(data._levels) else units
 
     def _value_scale(self, data: Observations) -> float:

@@ -1,7 +1,7 @@
 """The sum of a predictor's squares over every cell of a tensor, without visiting one.
 
-Each term is a product with at most one table for each mode. So the product of two terms, summed over the cells,
-needs only each mode's sums over its own rows: their Gram matrices (Hu, Koren and Volinsky, 2008).
+Each term is a product with at most one table for each mode. So the product of two terms, summed over the
+cells, needs only each mode's sums over its own rows: their Gram matrices (Hu, Koren and Volinsky, 2008).
 """
 
 import math

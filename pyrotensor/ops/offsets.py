@@ -40,6 +40,23 @@ def working_scale(
     return std * min(max(settings.WIDEST_UNIT * math.sqrt(squares / freedom), FINEST), 1.0)
 
 
+def overwhelming_slopes(values: Tensor, numbers: Tensor, indexes: Sequence[tuple[Tensor, int]]) -> Tensor:
+    """The least-squares slopes beside the offsets, of columns that would drown all else, and else 0."""
+    left, count = torch.cat([numbers, values[:, None]], 1), shards.count(len(values))
+    few = [each for each in indexes if 4 * each[1] < count]
+    for index, size in [(torch.zeros_like(indexes[0][0]), 1), *few * 3]:
+        sums, sizes = shards.total(
+            left.new_zeros(size, left.shape[1]).index_add_(0, index, left), index.bincount(minlength=size)
+        )
+        left -= (sums / sizes.clamp(min=1)[:, None])[index]
+    (gram,) = shards.total(left.T @ left / count)
+    inverse = torch.linalg.pinv(gram[:-1, :-1], atol=1e-6, hermitian=True)
+    slopes = inverse @ gram[:-1, -1]
+    noise = (gram[-1, -1] - slopes @ gram[:-1, -1]).clamp(min=0)
+    drowns = 4 * len(slopes) < count and gram[-1, -1] > settings.WIDEST_UNIT**2 * noise
+    return slopes * (drowns & (slopes**2 > noise * inverse.diagonal()))
+
+
 def held_out_offsets(
     values: Tensor, indexes: Sequence[tuple[Tensor, int]], chosen: Tensor, fold: Tensor, folds: int
 ) -> Tensor:

@@ -150,7 +150,7 @@ def _groups_of(labels: pd.Index, given: Any, mode: Hashable) -> Any:
 
 
 def _steps(mean: pd.DataFrame, mode: Hashable, ordered: Collection[Hashable] | None) -> pd.Index | None:
-    """Where the labels lie along a curve. Whole numbers are ids, unless they are even steps or their rows smooth."""
+    """Where the labels lie along a curve. Whole numbers with uneven steps and rough rows are ids."""
     steps = mean.index.to_timestamp() if isinstance(mean.index, pd.PeriodIndex) else mean.index
     if all(ISO_DATE.fullmatch(str(label)) for label in steps):
         with suppress(ValueError):

@@ -25,7 +25,7 @@ MOST_TOGETHER = 4096  # features whose coefficients' covariance is worked out wh
 def coefficients(fitted: Fitted, mode: Hashable | None, part: str | None = None) -> pd.DataFrame:
     fitted.require_finished()
     prefix, scale = ("", fitted.units.common_scale) if part is None else (part_prefix(part), 1.0)
-    side, names, columns = fitted.units.side, [], []
+    side, names, columns = fitted.units.side, list[Any](), []
     if mode is not None and mode not in fitted.labels:
         raise unknown("mode", mode, fitted.labels)
     if (
@@ -38,6 +38,8 @@ def coefficients(fitted: Fitted, mode: Hashable | None, part: str | None = None)
     for site, own, units, shares in covariate_sites(encoding):
         if of_features is None:
             mean, variance = moments_of(fitted, prefix + site, shares)
+            if site == COVARIATES and part is None and side.slopes is not None:
+                mean = mean + torch.tensor(side.slopes)
             more = side.confounding.get(prefix + site, np.empty(0))
             variance = variance + torch.tensor(np.pad(more, (0, len(variance) - len(more))))
         else:
@@ -64,7 +66,7 @@ def covariate_sites(encoding: Encoding) -> Iterator[tuple[str, list[Any], Any, T
 
 
 def contrasts(values: Tensor, shares: Tensor | None) -> Tensor:
-    """Each level's difference from the average row's, along the last axis. The offset could take any other."""
+    """Each level's difference from the average row's, along the last axis. The offset takes the rest."""
     return values if shares is None else values - (values @ shares)[..., None]
 
 
@@ -98,12 +100,13 @@ def _of_features(fitted: Fitted, mode: Hashable, prefix: str) -> tuple[Tensor, T
 
 
 def _through(query: Query, name: str) -> tuple[Tensor, Tensor]:
-    """The regression of one table's rows along the predictor's average slope, with those rows integrated out."""
+    """The regression of one table's rows along their average slope, with those rows integrated out."""
     latent: Any = query.known.latents[name]
-    beliefs, table, design = query.beliefs, features_site(name), latent.design
+    beliefs: Any = query.beliefs
+    table, design = features_site(name), latent.design
     slope = query.slopes(name).mean(0)
     slope = slope if slope.norm() > 1e-100 else torch.full_like(slope, 1e-100)
-    before = slope @ invert(latent.message(beliefs).precision) @ slope
+    before = slope @ invert(latent.curvature(beliefs)) @ slope
     after = slope @ beliefs[name].block(None, latent.block_dims).covariance @ slope
     regressor: Any = query.known.latents[table]
     prior = regressor.message(beliefs).precision[:, 0, 0] / (slope @ slope)

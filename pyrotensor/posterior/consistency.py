@@ -17,12 +17,12 @@ MOST = 2**17  # entries that are looked at
 
 
 def core_consistency(fitted: Fitted, data: Observations) -> float:
-    """100 times one less the squared distance from the CP's core to Tucker's best, over the former's square."""
+    """100 (1 - |G - I|^2 / |I|^2), where I is the CP's core and G is Tucker's best for its factors."""
     factors, weights = components(fitted, "core_consistency")
     if len(factors) < 3 or len(factors) > len(fitted.labels) or not fitted.model.likelihood._standardises:
         raise DataError(
-            "core consistency needs three or more modes, no time_bins, and values on the predictor's scale, as "
-            "under Gaussian(); pt.stability works without those"
+            "core consistency needs three or more modes, no time_bins, and values on the predictor's scale, "
+            "as under Gaussian(); pt.stability works without those"
         )
     live = weights.abs() > SLIGHT * weights.abs().max()
     if (size := int(live.sum()) ** len(factors)) > 8 * MAX_BLOCK:

@@ -58,10 +58,9 @@ def describe(posterior: Any) -> list[str]:
     ]:
         table = posterior.coefficients(mode)
         surest = table.iloc[(-(table["mean"] / table["std"]).abs().fillna(0)).to_numpy().argsort()[:MOST]]
-        each = ", ".join(f"{name} {mean:.3g} (std {std:.2g})" for name, mean, std in surest.itertuples())
-        lines.append(
-            f"  {'covariates' if mode is None else f'features of {mode}'}: {each}{', ...' * (len(table) > MOST)}"
-        )
+        shown = [f"{name} {mean:.3g} (std {std:.2g})" for name, mean, std in surest.itertuples()]
+        what = "covariates" if mode is None else f"features of {mode}"
+        lines.append(f"  {what}: {', '.join(shown + ['...'] * (len(table) > MOST))}")
     if fitted.units.zeros:
         lines.append(f"  each absent cell is a 0 of weight {fitted.units.zeros:.3g}")
     if weights_site(0) in fitted.beliefs:

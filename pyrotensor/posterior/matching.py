@@ -30,7 +30,7 @@ class Alignment(NamedTuple):
 
 
 def align(fit: Posterior, reference: Posterior | Mapping[Hashable, Any]) -> Alignment:
-    """Match a CP's or a `LatentClass`'s components to those of `reference`, on the labels that both have seen.
+    """Match a CP's or a `LatentClass`'s components to those of `reference`, on the labels that both saw.
 
     `reference` is another fit, of no higher rank, or a dict of frames or arrays by mode, such as a planted
     truth. Two modes do not identify the components, so equal matrices can score low. A mode with no

@@ -164,7 +164,7 @@ class Posterior(Result):
 
     @in_turn
     def coefficients(self, mode: Hashable | None = None) -> pd.DataFrame:
-        """The `mean` and the `std` of what one more unit of each covariate adds, or of each feature of `mode`.
+        """The `mean` and the `std` of what a unit of each covariate adds, or of each feature of `mode`.
 
         They are in the user's units, or behind a link on its scale. A category has a row for each level,
         such as "day=Monday", which is its difference from the average.
@@ -173,7 +173,7 @@ class Posterior(Result):
 
     @in_turn
     def similar(self, mode: Hashable, label: Any, k: int = 10) -> pd.DataFrame:
-        """The `k` other labels of `mode` whose rows act most like `label`'s, by a `similarity` from -1 to 1."""
+        """The `k` other labels of `mode` that act most like `label`, by a `similarity` from -1 to 1."""
         return reading.similar(self._fitted, mode, label, k)
 
     @in_turn
@@ -188,7 +188,7 @@ class Posterior(Result):
 
     @in_turn
     def core_consistency(self, rows: Rows) -> float:
-        """Near 100 if the training `rows` show no interactions between a CP's components, and lower if they do."""
+        """Near 100 if the training `rows` show no interactions between a CP's components."""
         return core_consistency(self._fitted, read_rows(self._fitted, rows, with_values=True))
 
     @in_turn
@@ -224,8 +224,8 @@ class Posterior(Result):
         self._require_updates()
         if self._last.units.zeros:
             raise UnsupportedError(
-                "a fit with_zeros() takes no update, since a new event replaces a 0 that it has learned from; "
-                "fold_in learns new labels, and pt.fit with init= goes on from this fit"
+                "a fit with_zeros() takes no update, since a new event replaces a 0 that it has learned "
+                "from; fold_in learns new labels, and pt.fit with init= goes on from this fit"
             )
         data = read_rows(self._last, rows, with_values=True)
         if not isinstance(self._source, Learner):
@@ -278,7 +278,7 @@ class Posterior(Result):
         for mode in fitted.units.side.features:
             if not is_informed(fitted, mode):
                 found.append(
-                    f"the features of {mode!r} are ignored: no prior of its rows or its offsets has a mean to move"
+                    f"the features of {mode!r} are ignored: no prior of its labels has a mean to move"
                 )
         sample = data._spread(20_000 if fitted.linearised else 2000)
         drawn_apart = (

@@ -1,4 +1,4 @@
-"""What a fit's components say: how much each explains, whether they can be trusted, and which labels are alike."""
+"""How much each component explains, whether two cancel each other, and which labels are alike."""
 
 from collections.abc import Hashable
 from functools import reduce
@@ -40,7 +40,7 @@ def components(fitted: Fitted, what: str) -> tuple[dict[Hashable, Tensor], Tenso
 
 
 def explained(fitted: Fitted) -> pd.Series:
-    """A component's share is its covariance with the whole predictor, over all cells, so that shares add up."""
+    """A component's share is its covariance with the whole predictor, over all cells. So they add up."""
     (factors, weights), parts = components(fitted, "explained"), Parts(fitted)
     rank, scale = len(weights), fitted.units.common_scale
     if fitted.model.bias is not False:  # each mode's offsets, times ones, are one more component

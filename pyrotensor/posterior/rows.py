@@ -23,7 +23,7 @@ Rows: TypeAlias = pd.DataFrame | Observations
 
 
 def read_rows(fitted: Fitted, rows: Rows, with_values: bool = False, features: Any = None) -> Observations:
-    """Entries with the fit's modes, and its times and covariates if it has any. They keep their own labels."""
+    """Entries with the fit's modes, and any times and covariates that it has. They keep their own labels."""
     modes, clock = list(fitted.labels), fitted.clock
     time = clock and clock.name
     if not isinstance(rows, Observations):
@@ -70,7 +70,10 @@ def _read_frame(fitted: Fitted, frame: pd.DataFrame, with_values: bool) -> Obser
     if not with_values:
         rows = from_columns(frame, modes, np.zeros(len(frame)), fitted.value, time, weight, exposure)
         return replace(
-            rows, _covariates=encoding and Variables.read(frame, encoding.columns, encoding.levels)
+            rows,
+            _covariates=None
+            if encoding is None
+            else Variables.read(frame, encoding.columns, encoding.levels),
         )
     if levels is not None and are_words(levels):
         frame = frame.copy(deep=False)
@@ -125,9 +128,9 @@ def seen_labels(fitted: Fitted, mode: Hashable) -> np.ndarray:
 
 
 def random_cells(fitted: Fitted, count: int = 2**14) -> Observations:
-    """Of the labels that have had an entry, at random times within those seen. They are the same each time."""
+    """Of the labels that have had an entry, at random times within those seen. They are always the same."""
     rng, index = np.random.default_rng(0), {}
-    for mode, labels in fitted.labels.items():
+    for mode in fitted.labels:
         seen = seen_labels(fitted, mode)
         index[mode] = torch.tensor(
             rng.permutation(np.resize(rng.permutation(seen), count)), device=fitted.device
@@ -168,7 +171,7 @@ def _warn_of_unknown(mode: Hashable, asked: pd.Index, new: np.ndarray, known: pd
 def relabel(
     rows: Observations, known: Mapping[Hashable, pd.Index], warn: Container[Hashable] = ()
 ) -> Observations:
-    """`rows` indexed by the known labels, followed by any new ones. It may `warn` of a mode with only those."""
+    """`rows` indexed by the known labels, followed by any new ones. A mode in `warn` needs a known one."""
     index, labels = {}, {}
     for mode in known:
         used, local = rows.index[mode].unique(return_inverse=True)

@@ -1,8 +1,8 @@
 """What it says of a new label that it comes up in a row at all.
 
-Rows are not drawn at random: good films are rated more often, and some users choose better than others. So the
-part of a label that its features leave open does not average to zero over the rows. The fit's own rows show
-by how much, in all and for each label of the other modes.
+Rows are not drawn at random: good films are rated more often, and some users choose better than others. So
+the part of a label that its features leave open does not average to zero over the rows. The fit's own rows
+show by how much, in all and for each label of the other modes.
 """
 
 from collections.abc import Hashable
@@ -46,7 +46,7 @@ def is_informed(fitted: Fitted, mode: Hashable) -> bool:
 
 
 def _selected(fitted: Fitted, data: Observations, mode: Hashable) -> FittedFeatures:
-    """The features of `mode`, with offsets fitted to what each predictor would lose if its labels were new."""
+    """The features of `mode`, with offsets for what each predictor would lose if its labels were new."""
     own = replace(fitted.units.side.features[mode], selection={})
     units = replace(
         fitted.units, side=replace(fitted.units.side, features=fitted.units.side.features | {mode: own})

@@ -55,7 +55,7 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any
 
 
 def write_tables(path: str | PathLike[str], model: Coupled, fits: Mapping[str, Fit]) -> None:
-    headers, tensors = {}, {}
+    headers, tensors = {}, dict[str, Tensor]()
     for k, (name, fit) in enumerate(fits.items()):
         headers[name], own = _pack(*fit)
         tensors |= {f"tables/{k}/{key}": tensor for key, tensor in own.items()}

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from pyrotensor.beliefs import Beliefs
-from pyrotensor.errors import require_share
+from pyrotensor.errors import require_share, unsupported
 from pyrotensor.graph.graph import Graph
 from pyrotensor.graph.likelihood import Link, Moments
 from pyrotensor.graph.memory import require_room_for_sites
 from pyrotensor.graph.network_weights import WeightCavities
+from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.graph.sweep import Rule, sweep
 from pyrotensor.heuristics import pruning
 from pyrotensor.heuristics.kernel_search import KernelSearch
@@ -20,6 +21,7 @@ from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.sites import Sites, Tilt
 from pyrotensor.poutine.cmm_messenger import ConditionalMoments
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
+from pyrotensor.tracing.reader import ModelReader
 
 DAMPING = 0.5  # the default share of an old site that stays
 
@@ -91,6 +93,12 @@ class EPMessenger(SweepMessenger):
     def __init__(self, beliefs: Beliefs, damping: float = DAMPING) -> None:
         super().__init__(beliefs)
         self.damping = require_share("damping is the share of the old site that stays", damping)
+
+    @classmethod
+    def graph_of(cls, reader: ModelReader, indexes: IndexCache) -> Graph:
+        if (graph := Graph(reader, indexes)).has_zeros:
+            raise unsupported("zeros", "each absent cell would need a site of its own")
+        return graph
 
     def sweep(self, graph: Graph) -> dict[str, float]:
         rule = self.kept(ExpectationPropagation)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from copy import copy
-from typing import Any
+from typing import Any, cast
 
 import pyro
 import pyro.distributions as dist
@@ -34,7 +34,7 @@ def is_regression_site(name: str) -> bool:
     return name.rpartition("/")[2].startswith(COVARIATES) or ".features" in name
 
 
-def sample_coefficients(name: str, shape: tuple[int, ...], data: Observations) -> Tensor:
+def sample_coefficients(name: str, shape: tuple[int, ...], data: Observations, **infer: bool) -> Tensor:
     """A row for each column. Its precision is one that all share, times its own: a Cauchy of learned scale.
 
     Many useless columns make that scale small, and the heavy tails leave the useful ones as they are.
@@ -42,7 +42,9 @@ def sample_coefficients(name: str, shape: tuple[int, ...], data: Observations) -
     own = (shape[0], *[1] * len(shape[1:]))
     shared = repeat(SHARED.sample(f"{name}.precision", (), data), (), own)
     std = (shared * OWN.sample(f"{name}.irrelevance", own, data)).rsqrt()
-    return pyro.sample(name, dist.Normal(0.0, repeat(std, own, shape)).to_event(len(shape)))
+    return pyro.sample(
+        name, dist.Normal(0.0, repeat(std, own, shape)).to_event(len(shape)), infer=cast(Any, infer)
+    )
 
 
 def covariate_effects(side: Side, data: Observations, centred: bool) -> Tensor | float:
@@ -55,11 +57,13 @@ def covariate_effects(side: Side, data: Observations, centred: bool) -> Tensor |
         codes, size = categories.get(column, (None, len(levels)))
         name = category_site(column)
         std = repeat(SHARED.sample(f"{name}.precision", (), data).rsqrt(), (), (size,))
-        offsets = pyro.sample(name, dist.Normal(0.0, std).to_event(1))
+        offsets = pyro.sample(name, dist.Normal(0.0, std).to_event(1), infer=cast(Any, {"confounded": True}))
         f = f if codes is None else f + contract("n->n", (offsets, codes))
     if numbers.shape[1]:
         check_size(COVARIATES, 1, numbers.shape[1])
-        f = f + contract("nd,d->n", numbers, sample_coefficients(COVARIATES, numbers.shape[1:], data))
+        f = f + contract(
+            "nd,d->n", numbers, sample_coefficients(COVARIATES, numbers.shape[1:], data, confounded=True)
+        )
     return f
 
 

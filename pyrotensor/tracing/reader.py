@@ -49,6 +49,7 @@ class Site:
     subsampled: bool
     block_dims: int = 0
     is_point: bool = False  # its belief is one value, as a lengthscale's is
+    is_confounded: bool = False  # it may say the same as the offsets do
     regression: Node | None = None  # the record of the `regress` that moves its prior
     is_regressor: bool = False  # it holds the coefficients of one
 
@@ -124,7 +125,7 @@ class ModelReader(Messenger):
         site = sites[name] = Site(
             name, fn, torch.as_tensor(msg["value"]), msg["scale"], msg["mask"], subsampled
         )
-        site.is_point = bool(msg["infer"].get("point"))
+        site.is_point, site.is_confounded = (bool(msg["infer"].get(key)) for key in ("point", "confounded"))
         self.dtypes.add(site.value.dtype)
         if sites is self.latent and any(other.is_regressor for other in sites.values()):
             site.regression = next((node for node in ancestors(site.tensors) if node.op == "regress"), None)

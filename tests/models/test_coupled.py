@@ -48,7 +48,7 @@ def error(posterior):
         ADF(batch_size=700),
         SVI(steps=80, batch_size=700),
         Gibbs(warmup=10, draws=20, chains=1),
-        NUTS(warmup=5, draws=5, chains=1),
+        NUTS(warmup=10, draws=6, chains=1),
     ],
     ids=repr,
 )

@@ -67,7 +67,8 @@ def test_core_consistency_is_that_of_dense_least_squares():
     assert fit.core_consistency(data) == pytest.approx(expected, abs=1e-3)
 
 
-def test_the_right_rank_is_consistent_and_a_tucker_tensor_is_not(posterior):
+def test_the_right_rank_is_consistent_and_a_tucker_tensor_is_not():
+    posterior = quick_fit(pt.CP(2), DATA, CLOSELY)
     assert posterior.core_consistency(DATA) > 99 and posterior.degeneracy().min() > -0.3
     tables = (RNG.normal(size=(12, 4)) for _ in MODES)
     data = observed(np.einsum("abc,ia,jb,kc->ijk", RNG.normal(size=(4, 4, 4)), *tables))

@@ -10,7 +10,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import pyrotensor as pt
-from pyrotensor.infer import CMM, EP, NUTS, SVI, Gibbs
+from pyrotensor.infer import CMM, NUTS, SVI, Gibbs
 from tests.helpers import Train, quick_fit, rmse
 
 MODES = ["user", "item"]
@@ -68,7 +68,6 @@ def test_the_density_and_a_sweep_are_those_of_the_zeros_written_out(model, weigh
     "method",
     [
         None,
-        EP(sweeps=10),
         SVI(steps=60, batch_size=200),
         Gibbs(warmup=5, draws=15),
         NUTS(warmup=6, draws=8, chains=1),
@@ -76,7 +75,7 @@ def test_the_density_and_a_sweep_are_those_of_the_zeros_written_out(model, weigh
     ids=repr,
 )
 def test_each_method_ranks_a_users_own_group_first(method, tmp_path):
-    posterior = quick_fit(pt.CP(4), TRAIN.with_zeros(), method or "cmm")
+    posterior = quick_fit(pt.CP(4), TRAIN.with_zeros(), method)
     posterior.save(tmp_path / "model")
     best = pt.load(tmp_path / "model").top(pd.DataFrame({"user": range(60)}), "item", 2, exclude=TRAIN)
     assert (best["item"] % 4 == best["user"] % 4).mean() > 0.8
@@ -146,6 +145,7 @@ def test_events_alone_are_warned_of():
     ("model", "method", "message"),
     [
         (pt.CP(2), "adf", "adf cannot interpret that; cmm.* can"),
+        (pt.CP(2), "ep", "ep cannot interpret that; cmm.* can"),
         (pt.Neural(2), None, "pt.entrywise.*with_negatives"),
         (pt.CP(2, likelihood=pt.likelihoods.Probit()), None, "Gaussian.*with_negatives"),
         (pt.CP(2, time_bins=2), None, "more of a row than its labels"),

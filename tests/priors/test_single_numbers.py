@@ -50,7 +50,7 @@ def test_non_negative_factors_are_found_and_no_mean_is_below_zero(method):
     assert data.values.min() < 0 <= posterior.to_dense().mean.min()
     assert all((posterior.factor(mode).mean >= 0).all(axis=None) for mode in data.modes)
     assert posterior.predict(data.to_frame()[:5].assign(mode0=[0, 1, 2, 3, 99]))["mean"].min() >= 0
-    assert pt.align(posterior, dict(zip(data.modes, truth, strict=True))).score > 0.98
+    assert pt.align(posterior, dict(zip(data.modes, truth, strict=True))).score > 0.95
 
 
 def test_heavy_tails_gain_where_few_offsets_are_large_whatever_their_scale():

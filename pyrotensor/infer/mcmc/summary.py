@@ -48,7 +48,7 @@ def summarise(reader: ModelReader, draws: Mapping[str, Tensor], state: State) ->
             graph.update_priors(summary, list(moved))
         state.beliefs, rule = (
             dict(summary),
-            ExpectationPropagation() if graph.is_yes_no else ConditionalMoments(),
+            ExpectationPropagation() if graph.is_yes_no and not graph.has_zeros else ConditionalMoments(),
         )
         for _ in range(REFITS):
             sweep(graph, state.beliefs, rule)

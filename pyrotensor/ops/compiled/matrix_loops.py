@@ -1,7 +1,8 @@
 """Loops over many small positive definite matrices, which numba compiles.
 
 LAPACK spends longer on calling than on such a matrix. Here one instruction works on several of them: `work`
-is (2, d, d or more, ABREAST), with the matrices side by side. Each returns whether all were positive definite.
+is (2, d, d or more, ABREAST), with the matrices side by side. Each returns whether all were
+positive definite.
 """
 
 from typing import Any

@@ -61,7 +61,7 @@ def require_mode(fitted: Fitted, mode: Hashable) -> None:
 
 
 def numbered(fitted: Fitted, rows: Observations, mode: Hashable) -> Observations:
-    """`rows` by the fit's labels. Those of `mode` become its candidates: all that have entries or features."""
+    """`rows` by the fit's labels. Those of `mode` become all that have entries or features."""
     featured, known = fitted.units.beside(rows).side.features, fitted.labels[mode]
     rows = replace(rows, index=rows.index | {mode: 0 * rows.index[mode]}, labels={**rows.labels, mode: known})
     rows = relabel(rows, fitted.labels, fitted.labels.keys() - featured)
@@ -114,7 +114,7 @@ class Ranking:
     ) -> Iterator[tuple[np.ndarray, Observations, np.ndarray]]:
         """In parts: each chosen cell's context, those cells, and their score, mean and that mean's std.
 
-        With no `rule` the score is the mean. That is often one matrix product, which the chosen cells confirm.
+        With no `rule` the score is the mean. Often one matrix product gives it, as the chosen cells show.
         """
         everyone, is_plain = np.arange(len(self.contexts)), rule is None and not self.fitted.sampled
         for part in _cut(everyone, PLAIN_CELLS // self.size):
@@ -168,7 +168,7 @@ def _cut(positions: np.ndarray, size: int) -> list[np.ndarray]:
 
 
 def _highest(scores: np.ndarray, excluded: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The row and the column of each row's `k` highest free scores, in order. Of equal ones, the first wins."""
+    """The row and the column of each row's `k` highest free scores, in order. The first wins a tie."""
     scores[excluded.nonzero()] = -np.inf
     least = torch.from_numpy(scores).topk(min(k, scores.shape[1]), sorted=False).values.amin(1).numpy()
     row, column = np.nonzero((scores >= least[:, None]) & (scores > -np.inf))
