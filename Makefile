@@ -3,9 +3,9 @@ BIN := .venv/bin
 EXPERIMENTS := scores defaults uncertainty seeds memory gpu \
 	stream_scores stream_order stream_cost \
 	time_scores time_series time_cost nonlinear_scores nonlinear_cost exploring counts densities \
-	any_part likelihood_scores sbc battery ablation
+	any_part side_information clicks likelihood_scores sbc battery ablation
 
-.PHONY: demo test lint docs bench experiments
+.PHONY: demo test lint docs figures bench experiments
 
 demo: .venv/installed
 	$(BIN)/python experiments/demo.py
@@ -22,6 +22,9 @@ lint: .venv/installed
 docs: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[docs]'
 	PATH="$(CURDIR)/$(BIN):$$PATH" mkdocs build --strict
+
+figures: .venv/installed
+	$(BIN)/python experiments/guides.py
 
 bench: out/bench.md out/scale.md
 	cp out/bench-1.png out/bench-2.png docs/figures

@@ -31,9 +31,14 @@ plugins:
             show_source: false
 nav:
   - index.md
+  - Guides:
+      - recommending.md
+      - components.md
+      - tables.md
   - Manual:
       - models.md
       - likelihoods.md
+      - side.md
       - inference.md
       - sampling.md
       - support.md

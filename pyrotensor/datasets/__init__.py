@@ -1,4 +1,4 @@
-"""Six benchmark tensors, as their authors published them. See docs/datasets.md."""
+"""The benchmark tensors, as their authors published them. See docs/datasets.md."""
 
 from pyrotensor.datasets.benchmarks import load
 

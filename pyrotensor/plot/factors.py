@@ -108,7 +108,9 @@ class _Row:
                 axes.tick_params("x", labelrotation=30 * (self.steps.dtype.kind == "M"), labelsize="small")
             axes.set_title(f"component {k}", fontsize="medium")
             axes.tick_params(labelleft=not k)
-        panels[0].set_ylabel(self.title)
+            axes.set(
+                xlabel="" if self.is_listed else self.title, ylabel=self.title * (self.is_listed and not k)
+            )
         if self.is_listed:
             panels[0].set_yticks(range(len(self.mean)), map(plain, self.mean.index), fontsize="small")
             panels[0].invert_yaxis()
@@ -152,6 +154,7 @@ def _groups_of(labels: pd.Index, given: Any, mode: Hashable) -> Any:
 def _steps(mean: pd.DataFrame, mode: Hashable, ordered: Collection[Hashable] | None) -> pd.Index | None:
     """Where the labels lie along a curve. Whole numbers with uneven steps and rough rows are ids."""
     steps = mean.index.to_timestamp() if isinstance(mean.index, pd.PeriodIndex) else mean.index
+    steps = steps.astype(float) if steps.inferred_type == "mixed-integer-float" else steps
     if all(ISO_DATE.fullmatch(str(label)) for label in steps):
         with suppress(ValueError):
             steps = pd.to_datetime(steps)

@@ -57,8 +57,11 @@ def _with_side(fitted: Fitted, rows: Observations, features: Any) -> Observation
 
 
 def _read_frame(fitted: Fitted, frame: pd.DataFrame, with_values: bool) -> Observations:
-    """With the fit's weight and exposure, where the frame has those columns."""
+    """With the fit's weight and exposure, where the frame has those. Beside zeros, a bare row is an event."""
     modes, time, levels = list(fitted.labels), fitted.clock and fitted.clock.name, fitted.units.levels
+    if with_values and fitted.units.zeros and isinstance(frame, pd.DataFrame) and fitted.value not in frame:
+        frame = frame.copy(deep=False)
+        frame[fitted.value] = 1.0
     columns.require_columns(frame, [*modes, *([time] if fitted.clock else []), *[fitted.value] * with_values])
     weight, exposure = (
         name if name is not None and columns.present(frame, [name]) else None

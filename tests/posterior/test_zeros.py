@@ -100,7 +100,7 @@ def test_the_cells_are_never_listed():
 def test_a_new_user_is_folded_in_against_all_that_they_did_not_click():
     posterior, known = pt.fit(pt.CP(4), TRAIN.with_zeros()), TRAIN.to_frame().query("user == 5")
     every = pd.DataFrame({"user": 5, "item": range(40)})
-    folded = posterior.fold_in(known.assign(user="new"))
+    folded = posterior.fold_in(known[MODES].assign(user="new"))
     assert rmse(folded.predict(every.assign(user="new"))["mean"], posterior.predict(every)["mean"]) < 0.02
     assert_allclose(folded.predict(every), posterior.predict(every))
 
