@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import pyrotensor as pt
+from pyrotensor import settings
 from tests.helpers import MODES, planted
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
@@ -21,6 +22,12 @@ def fresh_state():
     torch.set_num_threads(1)  # tensors this small only wait for a second thread
     pyro.clear_param_store()
     pyro.set_rng_seed(0)
+
+
+@pytest.fixture
+def short_trajectories(monkeypatch):
+    """For a brief run of NUTS from a good start, where nearly all the time would go into the longest ones."""
+    monkeypatch.setattr(settings, "NUTS_DEPTH", 3)
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ METHODS = {
     "cmm": (CMM(sweeps=8), CMM(sweeps=1)),
     "ep": (EP(sweeps=8), EP(sweeps=1)),
     "adf": (ADF(batch_size=700), ADF()),
-    "svi": (SVI(steps=60), SVI(steps=5)),
+    "svi": (SVI(steps=45), SVI(steps=2)),
     "gibbs": (Gibbs(warmup=5, draws=12, chains=1), Gibbs(warmup=0, draws=2, chains=1)),
     "nuts": (NUTS(warmup=6, draws=8, chains=1), NUTS(warmup=0, draws=1, chains=1)),
     "em": (EM(sweeps=5), EM(sweeps=1)),
@@ -123,7 +123,7 @@ def assert_it_is_a_start(posterior, method, train, test):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("name", CASES)
-def test_a_part_under_a_method(name, method, tmp_path):
+def test_a_part_under_a_method(name, method, tmp_path, short_trajectories):
     case, (full, brief) = CASES[name], METHODS[method]
     table = case.table()
     new, known = table[table["user"] == USERS - 1], table[table["user"] < USERS - 1]

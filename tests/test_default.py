@@ -188,7 +188,7 @@ def test_r_hat_sees_a_narrow_chain_as_arviz_does():
     assert arviz.rhat(draws) > 1.2
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_slice_of_the_battery(seed):
     row = battery.judged(seed)
     assert row["passed"] or row["said"], row

@@ -7,8 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from pyrotensor.posterior import Posterior
-
 # What a spreadsheet would run. A signed number is no formula.
 _FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[+-](?![\d.,]+(?:[eE][+-]?\d+)?\s*$))")
 
@@ -45,5 +43,5 @@ def means_of_folds(table: pd.DataFrame) -> str:
     )
 
 
-def summary(posterior: Posterior) -> str:
+def summary(posterior: Any) -> str:
     return "\n".join([repr(posterior), *posterior._described()])

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from os import PathLike
-from typing import Any
 
 from pyrotensor.posterior import storage
 from pyrotensor.posterior.class_posterior import ClassPosterior
@@ -23,7 +22,7 @@ def posterior_of(fitted: Fitted, history: History) -> Posterior:
     return _KINDS[fitted.model._kind](fitted, history)
 
 
-def load(path: str | PathLike[str], classes: Iterable[type] = ()) -> Any:
+def load(path: str | PathLike[str], classes: Iterable[type] = ()) -> Posterior | CoupledPosterior:
     """Read a saved posterior. `classes` supplies your own decompositions, priors and likelihoods."""
     if not isinstance(saved := storage.read(path, classes), storage.Several):
         return posterior_of(*saved)

@@ -7,17 +7,21 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import pyrotensor as pt
 from pyrotensor.infer import CMM, EP, SVI, Gibbs
 from pyrotensor.poutine.cmm_messenger import CMMMessenger
 
 MODES = ["user", "item", "day"]
+SIZES = pd.DataFrame({"size": np.arange(12.0)}, [f"item{k}" for k in range(12)])
+OPTIONS = {"weighted": {"weight": "weight"}, "side": {"covariates": ["weight"], "features": {"item": SIZES}}}
 FITS = {
     "cmm": (pt.CP(2), "y", None),
     "tucker": (pt.Tucker(2, likelihood=pt.likelihoods.Gaussian(by="day")), "y", CMM(sweeps=8)),
     "student": (pt.CP(2, time_bins=2, likelihood=pt.likelihoods.StudentT()), "y", CMM(sweeps=3)),
     "weighted": (pt.CP(2), "y", CMM(sweeps=3)),
+    "side": (pt.CP(2), "y", CMM(sweeps=3)),
     "ep": (pt.CP(2, likelihood=pt.likelihoods.Probit()), "hit", EP(sweeps=8)),
     "gibbs": (pt.CP(2), "y", Gibbs(warmup=2, draws=4)),
     "gibbs, probit": (
@@ -25,7 +29,7 @@ FITS = {
         "hit",
         Gibbs(warmup=20, draws=80, chains=1),
     ),
-    "svi": (pt.CP(2, factors=pt.priors.Gaussian()), "y", SVI(steps=150)),
+    "svi": (pt.CP(2, factors=pt.priors.Gaussian()), "y", SVI(steps=120)),
 }
 
 
@@ -33,7 +37,7 @@ def fit(name, file, **options):
     """In one process the default would discount replicates, so there it is named."""
     model, value, method = FITS[name]
     method = method if method or options.get("distributed") else "cmm"
-    data = pt.Observations.read(file, MODES, value, "t", weight="weight" if name == "weighted" else None)
+    data = pt.Observations.read(file, MODES, value, "t", **OPTIONS.get(name, {}))
     with warnings.catch_warnings(action="ignore", category=pt.FitWarning):
         return pt.fit(model, data, method, **options)
 

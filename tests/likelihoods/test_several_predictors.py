@@ -75,7 +75,9 @@ def test_a_part_has_no_likelihood_of_its_own(part):
 
 
 def test_fit_and_load_say_what_they_return():
-    assert [typing.get_type_hints(own)["return"] for own in (pt.fit, pt.load)] == [pt.Posterior] * 2
+    assert all(
+        pt.Posterior in typing.get_args(typing.get_type_hints(own)["return"]) for own in (pt.fit, pt.load)
+    )
 
 
 @dataclass(frozen=True)

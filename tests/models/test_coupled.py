@@ -52,7 +52,7 @@ def error(posterior):
     ],
     ids=repr,
 )
-def test_a_user_of_one_table_is_predicted_in_the_other(method, tmp_path):
+def test_a_user_of_one_table_is_predicted_in_the_other(method, tmp_path, short_trajectories):
     fit = quick_fit(MODEL, DATA, method)
     assert error(fit) < 0.35
     fit.save(tmp_path / "model")

@@ -74,7 +74,7 @@ def test_the_density_and_a_sweep_are_those_of_the_zeros_written_out(model, weigh
     ],
     ids=repr,
 )
-def test_each_method_ranks_a_users_own_group_first(method, tmp_path):
+def test_each_method_ranks_a_users_own_group_first(method, tmp_path, short_trajectories):
     posterior = quick_fit(pt.CP(4), TRAIN.with_zeros(), method)
     posterior.save(tmp_path / "model")
     best = pt.load(tmp_path / "model").top(pd.DataFrame({"user": range(60)}), "item", 2, exclude=TRAIN)
