@@ -11,7 +11,7 @@ from scipy import sparse
 from torch import Tensor
 
 from pyrotensor.data.columns import read_values, require_columns
-from pyrotensor.data.labels import as_index, factorize, locate
+from pyrotensor.data.labels import ISO_DATE, as_index, factorize, locate
 from pyrotensor.data.spelling import looks_numeric
 from pyrotensor.errors import DataError
 
@@ -39,7 +39,7 @@ class Variables:
         require_columns(frame, columns)
         rows, values, codes, levels = [np.empty(0, int)], [np.empty(0)], [], {}
         for name in columns:
-            column = frame[name]
+            column = frame[name] if categories is not None and name in categories else _dated(frame[name])
             if _is_category(column) if categories is None else name in categories:
                 own, levels[name] = _read_category(column)
                 codes.append(own)
@@ -94,6 +94,16 @@ class Variables:
         for codes, (name, levels) in zip(self.codes.T, self.levels.items(), strict=True):
             table[name] = pd.Categorical.from_codes(codes, levels)
         return pd.DataFrame({name: table[name] for name in self.columns})
+
+
+def _dated(column: pd.Series) -> pd.Series:
+    """As dates, if it is all text such as 2024-01-31, which is how a file's dates are read."""
+    if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    cells = column[column.notna() & (column != "")]
+    if not len(cells) or not all(ISO_DATE.fullmatch(str(cell)) for cell in cells):
+        return column
+    return pd.to_datetime(column, format="ISO8601", errors="coerce", utc=True)
 
 
 def _is_category(column: pd.Series) -> bool:

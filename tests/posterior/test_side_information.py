@@ -193,6 +193,17 @@ def test_behind_a_link_they_are_on_its_scale():
     )
 
 
+def test_a_date_is_a_number_of_days_in_a_frame_and_in_a_file(tmp_path):
+    days = np.arange(len(TABLE)) % 50
+    rows = TABLE.assign(
+        sold=TABLE["y"] + 0.5 * days, date=pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")
+    )
+    rows.to_csv(tmp_path / "rows.csv", index=False, date_format="%d.%m.%Y")
+    read = pt.Observations.read(tmp_path / "rows.csv", MODES, "sold", covariates=["date"])
+    for posterior in (regressed(rows, ["date"]), quick_fit(pt.CP(2), read)):
+        assert_within(posterior.coefficients(), {"date": 0.5})
+
+
 def test_a_new_level_is_unsure_until_it_is_learned(tmp_path):
     posterior, rows = (
         regressed(),
