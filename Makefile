@@ -5,13 +5,18 @@ EXPERIMENTS := scores defaults uncertainty seeds memory gpu \
 	time_scores time_series time_cost nonlinear_scores nonlinear_cost exploring counts densities \
 	any_part side_information clicks likelihood_scores sbc battery ablation
 
-.PHONY: demo test lint docs figures bench experiments
+.PHONY: demo test test-long lint docs figures bench experiments
 
 demo: .venv/installed
 	$(BIN)/python experiments/demo.py
 
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
 test: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+	$(PYTEST) -m "not long"
+
+test-long: .venv/installed
+	$(PYTEST) -m long
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -29,7 +34,7 @@ figures: .venv/installed
 bench: out/bench.md out/scale.md
 	cp out/bench-1.png out/bench-2.png docs/figures
 
-experiments: bench $(EXPERIMENTS:%=out/%.md)
+experiments: test-long bench $(EXPERIMENTS:%=out/%.md)
 
 out/%.md: .venv/peers FORCE
 	mkdir -p out

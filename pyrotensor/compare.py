@@ -9,6 +9,9 @@ from typing import Any
 import pandas as pd
 from tqdm.auto import tqdm
 
+from pyrotensor.data.folds import rolling_folds
+from pyrotensor.data.naive import naive_scores
+from pyrotensor.data.timing import clock_of
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError
 from pyrotensor.fit import fit, options_of, require_model
 from pyrotensor.infer.method import Method
@@ -24,6 +27,7 @@ def compare(
     seed: int = 0,
     *,
     top: Hashable | None = None,
+    horizon: int | None = None,
     device: Any = None,
     progress: bool | None = None,
 ) -> pd.DataFrame:
@@ -34,6 +38,8 @@ def compare(
     pair (train, test). `note` says why a pair could not be fitted, or what its fit warned of.
     `top` names a mode, and adds the scores of ranking its labels. For data `with_zeros`, it is the last
     mode by default, and those are the only scores.
+    With a `horizon`, each fold is a forecast of so many times, by rolling origin. Wherever time is held out,
+    the "last value" and the "seasonal naive" are baselines too.
     """
     if not isinstance(models, Mapping) or not models:
         raise DataError(f"models must be a dict from names to decompositions, not {models!r}")
@@ -45,10 +51,17 @@ def compare(
     baselines, named = first._baselines(), _named(methods)
     for name in baselines.keys() & models.keys():
         raise DataError(f"{name!r} is the name of a baseline, which is always added; give your model another")
-    parts = [data] if isinstance(data, tuple) and len(data) == 2 else first._folds(data, folds, seed)
+    if isinstance(data, tuple) and len(data) == 2:
+        parts = [data]
+    else:
+        parts = (
+            first._folds(data, folds, seed)
+            if horizon is None
+            else rolling_folds(first._prepared(data), folds, horizon)
+        )
     runs = [(name, model, None, None) for name, model in baselines.items()]
     runs += [(name, model, *method) for name, model in models.items() for method in named]
-    rows, hidden = [], None if progress is None else not progress
+    rows, hidden = _naive(models, parts), None if progress is None else not progress
     with tqdm(total=len(runs) * len(parts), desc="compare", unit=" fits", disable=hidden, leave=False) as bar:
         for name, model, label, method in runs:
             for fold, (train, test) in enumerate(parts):
@@ -94,6 +107,19 @@ def _scored(
         if issubclass(warning.category, UserWarning) and not baseline
     ]
     return {"method": posterior.method, "seconds": seconds, **scores, "note": "; ".join(notes)}
+
+
+def _naive(models: Mapping[Hashable, Decomposition], parts: Sequence[Any]) -> list[dict[str, Any]]:
+    """The rows of the naive forecasts, if all the held-out rows come later."""
+    rows = []
+    for fold, (train, test) in enumerate(parts):
+        times = [getattr(own, "times", None) for own in (train, test)]
+        if times[0] is None or times[1] is None or train._zeros or times[1].min() <= times[0].max():
+            return []
+        periods = [period for model in models.values() for period in model._periods(clock_of(train))]
+        for name, scores in naive_scores(train, test, periods).items():
+            rows.append({"model": name, "method": "none", "fold": fold, "seconds": 0.0, **scores, "note": ""})
+    return sorted(rows, key=lambda row: row["model"])
 
 
 def _scores(posterior: Posterior, train: Any, test: Any, top: Hashable | None) -> dict[str, float]:

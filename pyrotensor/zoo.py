@@ -9,9 +9,23 @@ from dataclasses import dataclass
 from pyrotensor import priors
 from pyrotensor.models import CP, Neural, NeuralKernel, Tucker
 
-__all__ = ["BASS", "BCTT", "CTCP", "CTGP", "DDTCP", "DDTGP", "DDTTD", "DTGP", "POND", "POST", "SBDT"]
+__all__ = [
+    "BASS",
+    "BCTT",
+    "CTCP",
+    "CTGP",
+    "DDTCP",
+    "DDTGP",
+    "DDTTD",
+    "DTGP",
+    "POND",
+    "POST",
+    "SBDT",
+    "FunBaT",
+]
 
 SPARSE, PROCESS, SPLINE = priors.SpikeAndSlab(), priors.Matern(), priors.Spline()
+SMOOTH = priors.Smooth()
 WIDE = priors.Gaussian(std=2.0)  # under a learned prior, POND overfits
 
 
@@ -72,6 +86,18 @@ class BCTT(Tucker):
 
     bias: bool | priors.Prior = False
     core: priors.Prior = PROCESS
+
+
+@dataclass(frozen=True, kw_only=True)
+class FunBaT(Tucker):
+    """Tucker whose every mode is continuous.
+
+    Fang, Yu, Wang, Li, Kirby and Zhe, "Functional Bayesian Tucker Decomposition for Continuous-indexed Tensor
+    Data", ICLR 2024.
+    """
+
+    factors: priors.Prior | Mapping[Hashable, priors.Prior] = SMOOTH
+    bias: bool | priors.Prior = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,7 +27,7 @@ def fresh_state():
 @pytest.fixture
 def short_trajectories(monkeypatch):
     """For a brief run of NUTS from a good start, where nearly all the time would go into the longest ones."""
-    monkeypatch.setattr(settings, "NUTS_DEPTH", 3)
+    monkeypatch.setattr(settings, "NUTS_DEPTH", 4)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ docs/support.md says which pairs fit. Each that it marks must give the right ans
 other must be refused, by an error that lists exactly the methods that the page marks.
 """
 
+import itertools
 import pickle
 import re
 from pathlib import Path
@@ -121,8 +122,14 @@ def assert_it_is_a_start(posterior, method, train, test):
     assert error(quick_fit(model, data, method, init=posterior), test[test["user"] > 0]) < 0.35
 
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("name", CASES)
+def pairs():
+    """`nuts` knows no part, and only runs the program that `svi` runs too. So most of its pairs are long."""
+    for name, method in itertools.product(CASES, METHODS):
+        is_long = method == "nuts" and PAGE.loc[name, method] and not name.startswith("`")
+        yield pytest.param(name, method, marks=[pytest.mark.long] * bool(is_long))
+
+
+@pytest.mark.parametrize(("name", "method"), list(pairs()))
 def test_a_part_under_a_method(name, method, tmp_path, short_trajectories):
     case, (full, brief) = CASES[name], METHODS[method]
     table = case.table()

@@ -112,6 +112,7 @@ def trend(entries=1200):
     return frame.assign(y=frame["f"] + 0.3 * rng.normal(size=entries))
 
 
+@pytest.mark.long
 def test_a_young_stream_keeps_up_with_a_trend():
     frame, model = trend(), pt.CP(1, bias=pt.priors.Matern())
     posterior = pt.fit(model, observed(frame[:200], "t"))
@@ -155,6 +156,7 @@ def test_each_method_knows_its_error_on_other_cells(method, tmp_path):
     pd.testing.assert_series_equal(pt.load(tmp_path / "fit").diagnostics(), figures)
 
 
+@pytest.mark.long
 def test_a_fit_that_is_bent_to_its_cells_is_measured_on_others():
     train, test = table(300, replicates=5)
     posterior = quick_fit(pt.CP(3), observed(train), "cmm")
@@ -172,6 +174,7 @@ def test_held_out_offsets_never_see_their_own_entries():
     assert (predicted - offsets[:60]).abs().max() < 0.1
 
 
+@pytest.mark.long
 def test_converged_means_that_collinear_components_have_stopped():
     rng = np.random.default_rng(0)
     factors = [1 + 0.35 * rng.normal(size=(size, 3)) for size in (30, 12, 10)]
@@ -189,6 +192,7 @@ def test_r_hat_sees_a_narrow_chain_as_arviz_does():
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.long
 def test_a_slice_of_the_battery(seed):
     row = battery.judged(seed)
     assert row["passed"] or row["said"], row

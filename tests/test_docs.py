@@ -7,6 +7,7 @@ import pyrotensor as pt
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+LONG = ("comparing", "components", "posterior", "recommending", "tables", "time")
 
 
 def examples(page):
@@ -14,7 +15,13 @@ def examples(page):
 
 
 @pytest.mark.filterwarnings("ignore::pyrotensor.FitWarning")
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.long] * (page.stem in LONG), id=page.name)
+        for page in filter(examples, PAGES)
+    ],
+)
 def test_the_examples_on_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "data").symlink_to(ROOT / "data")

@@ -25,6 +25,7 @@ def sampled(request, data):
 
 
 @pytest.mark.parametrize("value", ["y", "hit"])
+@pytest.mark.long
 def test_gibbs_and_nuts_agree_on_a_small_tensor(value):
     rows = planted((3, 3, 2), rank=1, entries=40, noise=1.0, bias=0.0)
     likelihood = pt.likelihoods.Probit() if value == "hit" else pt.likelihoods.Gaussian()

@@ -16,7 +16,7 @@ from pyrotensor.cli.tables import read_coupled, with_zeros
 from pyrotensor.compare import compare as compare_models
 from pyrotensor.data import Observations
 from pyrotensor.data.files import read_tables
-from pyrotensor.data.labels import ISO_DATE
+from pyrotensor.data.labels import ISO_DATE, NUMBER
 from pyrotensor.data.parts import read_feature_files
 from pyrotensor.errors import DataError
 from pyrotensor.fit import fit as fit_model
@@ -24,6 +24,7 @@ from pyrotensor.infer.method import METHODS
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior import Posterior, load
 from pyrotensor.posterior.coupled_posterior import CoupledPosterior
+from pyrotensor.posterior.predict.predictions import COLUMNS
 
 _LIKELIHOODS = ", ".join(name for name in likelihoods.__all__ if name != "Likelihood")
 _DECIMAL = click.option(
@@ -70,7 +71,7 @@ def _table(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--modes",
             metavar="A,B",
-            help="Two or more label columns, or a density's columns. A .tns file needs none.",
+            help="Label columns (one will do with --time), or a density's columns. A .tns file needs none.",
         ),
         click.option(
             "--value", metavar="COLUMN", help="The values. Without it, each row is an event of value 1."
@@ -171,6 +172,9 @@ def fit(
 @click.option("--rank", multiple=True, metavar="R,S", help=f"Each model is tried at each.  [default: {RANK}]")
 @click.option("--method", multiple=True, metavar="A,B", help="By default, the best for each model.")
 @click.option("--folds", default=5, show_default=True, help="1 holds out a fifth of the rows.")
+@click.option(
+    "--horizon", type=int, metavar="H", help="Each fold forecasts so many times, by rolling origin."
+)
 @click.option("--top", metavar="MODE", help="Score the ranking of its labels. With --zeros, the last mode's.")
 @_DECIMAL
 @_spelling
@@ -183,6 +187,7 @@ def compare(
     method: tuple[str, ...],
     folds: int,
     top: str | None,
+    horizon: int | None,
     seed: int,
     device: str | None,
     **reading: Any,
@@ -195,7 +200,14 @@ def compare(
     models: Any = {f"{name}({decomposition.rank})": decomposition for name, decomposition in described}
     data = _read(described[0][1], file, modes, reading)
     table = compare_models(
-        models, data, methods and [word.lower() for word in methods], folds, seed, top=top, device=device
+        models,
+        data,
+        methods and [word.lower() for word in methods],
+        folds,
+        seed,
+        top=top,
+        horizon=horizon,
+        device=device,
     )
     write_csv(table.iloc[:, :2], table.iloc[:, 2:], raw=False)
     sys.stdout.flush()
@@ -265,6 +277,22 @@ def predict(
         rows = table.with_any(amounts).parse(None, clock and clock.name, decimal, dayfirst, amounts=numbers)
     more = {"features": read_feature_files(features, decimal, dayfirst, encoding)} if features else {}
     write_csv(table.cells, posterior.predict(rows, level, **more), raw)
+
+
+@commands.command()
+@click.argument("model")
+@click.option("--horizon", required=True, type=int, metavar="H", help="How many times ahead.")
+@click.option(
+    "--freq", metavar="STEP", help="A number, a duration such as 1h, or MS. By default, the data's."
+)
+@click.option("--level", default=0.9, show_default=True, help="The probability of the interval.")
+@click.option("--raw", is_flag=True, help="Put no apostrophe before text that looks like a formula.")
+@_NAME
+def forecast(model: str, horizon: int, freq: str | None, level: float, raw: bool, name: str | None) -> None:
+    """Print each of MODEL's series at its next times, as CSV with predict's columns."""
+    step = float(freq) if freq and NUMBER.fullmatch(freq) else freq
+    table = _one_table(load(model), name).forecast(horizon, step, level)
+    write_csv(table.iloc[:, : -len(COLUMNS)], table.iloc[:, -len(COLUMNS) :], raw)
 
 
 @commands.command()

@@ -13,20 +13,31 @@ from pyrotensor.errors import DataError
 
 @dataclass(frozen=True)
 class Clock:
-    """`start` and `end` are numbers, or seconds. `zone` is only for showing datetimes."""
+    """`start` and `end` are numbers, or seconds. `zone` is only for showing datetimes.
+
+    `gap` is the median one between distinct times. `calendar` is pandas' name for uneven steps, as of months.
+    """
 
     name: Hashable
     kind: str
     zone: str | None
     start: float
     end: float
+    gap: float = 0.0
+    calendar: str | None = None
 
     @classmethod
-    def of(cls, column: pd.Index, start: float, end: float) -> "Clock":
+    def of(cls, column: pd.Index, times: np.ndarray) -> "Clock":
+        """`times` are those of `column`, as numbers."""
+        distinct = np.unique(times)
+        gaps = np.diff(distinct)
         zone = getattr(column, "tz", None)
         offset = str(zone) if isinstance(zone, dt.timezone) and zone.tzname(None)[:3] == "UTC" else "UTC"
         named = zone and (getattr(zone, "key", None) or getattr(zone, "zone", None) or offset)
-        return cls(column.name, _kind(column), named, start, end)
+        gap, calendar = float(np.median(gaps)) if len(gaps) else 0.0, None
+        if isinstance(column, pd.DatetimeIndex) and len(gaps) > 1 and gap > 22 * 3600 and gaps.std():
+            calendar = pd.infer_freq(column.unique().sort_values())
+        return cls(column.name, _kind(column), named, float(distinct[0]), float(distinct[-1]), gap, calendar)
 
     @property
     def span(self) -> float:

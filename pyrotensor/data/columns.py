@@ -14,11 +14,13 @@ from pyrotensor.data.spelling import bad_cell, parse_dates, parse_numbers
 from pyrotensor.errors import DataError, unknown
 
 
-def check_names(modes: Any, *others: Hashable | None) -> list[Hashable]:
+def check_names(
+    modes: Any, value: Hashable | None, time: Hashable | None, *others: Hashable | None
+) -> list[Hashable]:
     """All the columns that are asked for, modes first."""
-    if isinstance(modes, str) or not hasattr(modes, "__len__") or len(modes) < 2:
-        raise DataError(f"modes must list two or more columns, not {modes!r}")
-    names = [*modes, *(name for name in others if name is not None)]
+    if isinstance(modes, str) or not hasattr(modes, "__len__") or len(modes) < (2 if time is None else 1):
+        raise DataError(f"modes must list two or more columns, or one beside a time, not {modes!r}")
+    names = [*modes, *(name for name in (value, time, *others) if name is not None)]
     counts = Counter(map(str, names))
     for name in names:
         if counts[str(name)] > 1:

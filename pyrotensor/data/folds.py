@@ -28,3 +28,22 @@ def split_folds(data: Any, folds: int, seed: int, events: bool) -> list[tuple[An
     part = rng.permutation(len(data)) % parts
     take = data._with_its_levels()._take if isinstance(data, Observations) else data.take
     return [(take(np.flatnonzero(part != k)), take(np.flatnonzero(part == k))) for k in range(folds)]
+
+
+def rolling_folds(data: Observations, folds: int, horizon: int) -> list[tuple[Observations, Observations]]:
+    """Each holds out `horizon` distinct times, and trains on all before them. The last ends with the data."""
+    if data.times is None:
+        raise DataError(
+            "a horizon needs times, and the data have none: name their column with time=, or --time"
+        )
+    distinct, step = data.times.cpu().unique(return_inverse=True)
+    if (held := require_count("folds", folds) * require_count("horizon", horizon)) >= len(distinct):
+        raise DataError(f"{folds} fold(s) of {horizon} times leave none of the {len(distinct):,} to train on")
+    take, origins = data._with_its_levels()._take, range(len(distinct) - held, len(distinct), horizon)
+    return [
+        (
+            take((step < origin).nonzero()[:, 0]),
+            take(((step >= origin) & (step < origin + horizon)).nonzero()[:, 0]),
+        )
+        for origin in origins
+    ]

@@ -326,9 +326,7 @@ class Observations:
         if self._clock is not None or self.times is None:
             return self._clock
         if Clock not in self._derived:
-            self._derived[Clock] = Clock.of(
-                self._time_column, float(self.times.min()), float(self.times.max())
-            )
+            self._derived[Clock] = Clock.of(self._time_column, self.times.cpu().numpy())
         return self._derived[Clock]
 
     def _as_stream(self, units: Any) -> "Observations":

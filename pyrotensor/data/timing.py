@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data.clock import Clock
+from pyrotensor.data.columns import read_times
 from pyrotensor.data.observations import Observations
 from pyrotensor.errors import DataError
 from pyrotensor.ops.statespace.knots import Knots
@@ -51,6 +52,28 @@ def knots_of(data: Observations, modes: tuple[Hashable, ...], reader: object) ->
         nothing = torch.zeros(len(times), 0, dtype=torch.long, device=times.device)
         data._derived[modes] = Knots(torch.cat([nothing, *labels], 1), times).distinct()
     return data._derived[modes]
+
+
+def coordinates_of(data: Observations, mode: Hashable) -> tuple[Knots, Tensor, Clock]:
+    """The labels that a mode's entries have, as one trajectory; each entry's knot; and their range."""
+    if data._whole is not None:
+        knots, rows, clock = coordinates_of(data._whole[0], mode)
+        return knots, rows[data._whole[1]], clock
+    if (key := (Knots, mode)) not in data._derived:
+        used, local = data.index[mode].unique(return_inverse=True)
+        try:
+            places, shown = read_times(
+                pd.Series(data.labels[mode][used.cpu().numpy()], name=mode).infer_objects()
+            )
+        except DataError:
+            raise DataError(
+                f"Smooth() needs labels that are numbers or dates, and mode {mode!r} has others: "
+                "name the modes that it is for, as in factors={mode: Smooth()}"
+            ) from None
+        times = data.values.new_tensor(places)
+        knots, position = Knots(used.new_zeros(len(used), 0), times).distinct()
+        data._derived[key] = knots, position[local], Clock.of(shown.rename(mode), places)
+    return data._derived[key]
 
 
 def binned(data: Observations, bins: int) -> Observations:

@@ -62,6 +62,13 @@ def _folds_in_one(name: str, fold: int) -> list[Part]:
     return [(arrays[f"{part}_ind"], arrays[f"{part}_y"], arrays[f"{part}_T"]) for part in ("tr", "te")]
 
 
+def _coordinates(name: str, fold: int) -> list[Part]:
+    arrays = _unpickle(name, "DISCT_15x95x267.npy")["data"][fold]
+    return [
+        (np.asarray(arrays[f"{part}_ind"]), np.asarray(arrays[f"{part}_y"]), None) for part in ("tr", "te")
+    ]
+
+
 def _non_zeros(file: str, name: str, fold: int) -> list[Part]:
     """The non-zeros, and as many zeros from cells that no test set holds. The fold seeds the draw."""
     source = scipy.io.loadmat(fetch(name, file), simplify_cells=True)["data"]
@@ -91,6 +98,8 @@ _BENCHMARKS: dict[str, tuple[list[str], str, Callable[[str, int], list[Part]]]] 
     "dblp-temporal": (["author", "venue", "keyword"], "value", partial(_file_per_fold, "dblp_year_{}.npy")),
     "beijing": (["station", "pollutant"], "value", _folds_in_one),
     "hangzhou": (["station", "day", "slot"], "passengers", _hidden_at_random),
+    "birmingham": (["park", "day", "slot"], "cars", _hidden_at_random),
+    "us-temperature": (["latitude", "longitude", "year"], "temperature", _coordinates),
     "acc": (["user", "action", "resource"], "value", partial(_non_zeros, "acc.mat")),
     "dblp-binary": (["author", "venue", "keyword"], "value", partial(_non_zeros, "dblp.mat")),
 }

@@ -12,12 +12,16 @@ FOLDER_VARIABLE = "PYROTENSOR_DATA"
 _BCTT = "xuangu-fang/Bayesian-Continuous-Time-Tucker-Decomposition/55b3030dbc2c841a4a6c4b777d4a2241f15f4189"
 _SFTL = "xuangu-fang/Streaming-Factor-Trajectory-Learning/e2bafcd4ce424007ba3ad5d676f25dd91dae260c"
 _POST = "yishuaidu/POST/5f1398b20c03b4fdb947ce7a4cae78bd57772b99"
+_TRANSDIM = "xinychen/transdim/99a31275f12504f59b0c3d3debd50fea92b2e973"
+_FUNBAT = "xuangu-fang/Functional-Bayesian-Tucker-Decomposition/fe270e8f3b10d03d8506a28f26170ce969f98498"
 SOURCES = {
     "alog": "xuangu-fang/Bayesian-streaming-sparse-tucker/e87dafbb0d951de43e4bfac7eb2e3bbfbd46840a/data/alog",
     "movielens": f"{_BCTT}/data/mvlens_small",
     "dblp-temporal": f"{_BCTT}/data/dblp",
     "beijing": f"{_SFTL}/data",
-    "hangzhou": "xinychen/transdim/99a31275f12504f59b0c3d3debd50fea92b2e973/datasets/Hangzhou-data-set",
+    "hangzhou": f"{_TRANSDIM}/datasets/Hangzhou-data-set",
+    "birmingham": f"{_TRANSDIM}/datasets/Birmingham-data-set",
+    "us-temperature": f"{_FUNBAT}/data/US_temp",
     "acc": f"{_POST}/code/ACC/tensor-data-large",
     "dblp-binary": f"{_POST}/code/DBLP/tensor-data-large",
 }

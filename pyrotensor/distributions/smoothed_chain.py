@@ -7,9 +7,9 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from pyrotensor.distributions.matern import MaternChain
+from pyrotensor.distributions.chain import KernelChain
 from pyrotensor.ops.gaussian import Message, matvec
-from pyrotensor.ops.statespace import kalman
+from pyrotensor.ops.statespace import kalman, kernels
 from pyrotensor.ops.statespace.knots import Knots, merged
 
 
@@ -19,7 +19,7 @@ class SmoothedChain(dist.TorchDistribution):
     arg_constraints: ClassVar[dict[str, Any]] = {}
     has_rsample = True
 
-    def __init__(self, prior: MaternChain, sites: Message) -> None:
+    def __init__(self, prior: KernelChain, sites: Message) -> None:
         self.prior, self.sites = prior, sites
         super().__init__(torch.Size(), prior.event_shape)
 
@@ -62,13 +62,20 @@ class SmoothedChain(dist.TorchDistribution):
         return self.covariance_matrix.diagonal(dim1=1, dim2=2).reshape(self.event_shape)
 
     def slope(self) -> Tensor:
-        """The log evidence's derivatives by the logs of the lengthscale and of the std."""
-        prior = self.prior
+        """The log evidence's derivatives by the logs of the kernel's parameters."""
+        prior, slopes = self.prior, kalman.evidence_slopes(self.steps, self.filtered, self.smoothed)
         with torch.enable_grad():
-            logs = torch.stack([prior.lengthscale, prior.std]).log().detach().requires_grad_()
-            dynamics = MaternChain(prior.knots, (), prior.nu, *logs.exp()).transitions()
-        slopes = kalman.evidence_slopes(self.steps, self.filtered, self.smoothed)
-        return torch.autograd.grad(dynamics, logs, slopes)[0]
+            logs = torch.stack(prior.parameters).log().detach().requires_grad_()
+            transition, noise = prior.given(logs.exp().unbind()).transitions()
+            total = (transition * slopes[0] + noise * slopes[1]).sum()
+        return torch.autograd.grad(total, logs)[0]
+
+    def summands(self) -> Tensor:
+        """The mean of each summand of the kernel, (knots, summands, *shape)."""
+        reading, states = kernels.summands(self.prior.form).to(self.times), self.smoothed.mean
+        return (reading @ states.reshape(len(states), -1, self.prior.d)).reshape(
+            len(states), -1, *self.event_shape[1:]
+        )
 
     def reaching(self, knots: Knots) -> tuple["SmoothedChain", Tensor]:
         """The trajectories of `knots`, held at those knots too, and where they are among all."""

@@ -64,7 +64,7 @@ def _beliefs(
         if is_main and shapes[0] != shapes[1]:
             held = tuple(belief.mean.shape)
             raise DataError(f"init's site {name!r} has the shape {held}, and not {tuple(latent.shape)}")
-        if shapes[0] != shapes[1] or _layout(belief, first) != _layout(prior, first):
+        if shapes[0] != shapes[1] or not (prior.over_time or _layout(belief, first) == _layout(prior, first)):
             if not is_main:
                 continue
             belief, prior = (GaussianBelief.like(each, latent.site.block_dims) for each in (belief, prior))

@@ -71,6 +71,11 @@ class Graph:
         return {name: latent for name, latent in self.blocks.items() if isinstance(latent, Chain)}
 
     @property
+    def timed(self) -> dict[str, Chain]:
+        """The chains over the entries' times. Any other has a knot for each label, as a table has a row."""
+        return {name: chain for name, chain in self.chains.items() if not chain.of_labels}
+
+    @property
     def network_links(self) -> list[Link]:
         return [link for link in self.links if link.linear.network_weights]
 

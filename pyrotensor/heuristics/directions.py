@@ -17,7 +17,7 @@ from pyrotensor.ops.spectral import SPARE, leading_vectors
 def shaken(graph: Graph, name: str, step: Tensor, generator: torch.Generator) -> Tensor:
     """A step of the same size, partly in a random direction."""
     noise = _random_like(torch.randn, step, generator)
-    noise = noise[graph.chains[name].knots.trajectory] if name in graph.chains else noise
+    noise = noise[graph.timed[name].knots.trajectory] if name in graph.timed else noise
     return (step + step.square().mean().sqrt() * noise) / 2**0.5
 
 
@@ -38,7 +38,7 @@ def direction(
     }
     if (index := indexes.pop(name)) is None:
         return (
-            2 * _random_like(torch.rand, mean[:1] if name in graph.chains else mean, generator) - 1
+            2 * _random_like(torch.rand, mean[:1] if name in graph.timed else mean, generator) - 1
         ).expand_as(mean)
     precision, shift = link.likelihood.at_a_point(predictors[link], beliefs)
     others = [other for other in indexes.values() if other and other is not index]
@@ -46,16 +46,16 @@ def direction(
     vectors = leading_vectors(index, others, shift - precision * predictors[link].mean(), guess)
     if not link.likelihood.is_gaussian:  # a vector on a few rows alone is large there, and exp would overflow
         vectors = vectors.clamp(-settings.SPECTRAL_CLIP, settings.SPECTRAL_CLIP)
-    return (vectors[graph.chains[name].knots.trajectory] if name in graph.chains else vectors).reshape(
+    return (vectors[graph.timed[name].knots.trajectory] if name in graph.timed else vectors).reshape(
         mean.shape
     )
 
 
 def _timeless(graph: Graph, name: str, index: Index | None) -> Index | None:
     """For a chain, the trajectory that each entry reads, or None where there is only one."""
-    if index is None or name not in graph.chains:
+    if index is None or name not in graph.timed:
         return index
-    trajectory = graph.chains[name].knots.trajectory
+    trajectory = graph.timed[name].knots.trajectory
     return Index(trajectory[index.rows], int(trajectory[-1]) + 1) if trajectory[-1] else None
 
 

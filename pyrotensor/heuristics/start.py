@@ -93,15 +93,16 @@ def start(graph: Graph, beliefs: dict[str, Belief], seed: int, trial: Callable[[
     if all(link.likelihood.has_zeros for link in graph.links):
         return whole_start(graph, beliefs, new, seed)
     # A chain would take the factors' share of the signal too.
-    additive = [n for n in reversed(graph.operands) if n in new and n not in [*factors, *graph.chains]]
+    additive = [n for n in reversed(graph.operands) if n in new and n not in [*factors, *graph.timed]]
     warmed = partial(_warmed, graph, factors, additive, torch.Generator().manual_seed(seed))
-    chains = [graph.chains[name] for name in factors if name in graph.chains]
+    chains = [graph.chains[name] for name in factors if name in graph.timed]
     long: dict[str, Belief] = {
         lengthscale: PointBelief(
             torch.full_like(beliefs[lengthscale].mean, settings.FIRST_LENGTHSCALE * chain.knots.span)
         )
         for chain in chains
-        if (lengthscale := chain.kernel[0]) and chain.knots.span and settings.FIRST_LENGTHSCALE
+        for lengthscale in chain.lengthscales
+        if chain.knots.span and settings.FIRST_LENGTHSCALE
     }
     starts = [warmed(beliefs | long)]
     if chains and _unexplained(graph, starts[0]) > settings.UNEXPLAINED:

@@ -86,7 +86,8 @@ class ADF(Method):
         stream, scale = beliefs._state.stream, program._value_scale(data)
         assert stream is not None
         order, sizes = torch.arange(len(data)), self._sizes(program, data, stream.entries)
-        if stream.filters or any(belief.over_time for belief in beliefs._state.beliefs.values()):
+        chained = stream.filters or any(belief.over_time for belief in beliefs._state.beliefs.values())
+        if chained and data.times is not None:
             # A chain filters on at no cost for its past only where the times are in order.
             order = data.times.argsort(stable=True).cpu()
         elif self.shuffle and len(sizes) > 1:

@@ -1,5 +1,6 @@
 """A chain in time: a Gaussian process whose evidence on each knot is one site of a Kalman smoother."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
@@ -8,13 +9,14 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from pyrotensor.distributions.matern import MaternChain
+from pyrotensor.distributions.chain import KernelChain
 from pyrotensor.distributions.smoothed_chain import SmoothedChain
 from pyrotensor.errors import unsupported
 from pyrotensor.latents.base import Blocks, Parameter, Role
 from pyrotensor.latents.belief import Belief, Known, typical_values
 from pyrotensor.latents.gaussian_belief import GaussianBelief, guide_root
 from pyrotensor.ops.gaussian import Message, invert, matvec
+from pyrotensor.ops.statespace.kernels import atoms
 from pyrotensor.ops.statespace.knots import Knots, merged
 from pyrotensor.tracing.reader import Site
 from pyrotensor.tracing.record import replay, reshaped_site
@@ -24,7 +26,8 @@ from pyrotensor.tracing.record import replay, reshaped_site
 class ChainBelief(GaussianBelief):
     """The blocks at the knots of a `SmoothedChain`, and all that defines it.
 
-    `kernel` is nu, the lengthscale and the std. `slope` and `log_evidence` are the chain's.
+    `kernel` is a lone Matern's nu, and then the parameters. Any other kernel has its `form` in JSON, and a 0
+    for nu. `slope` and `log_evidence` are the chain's.
     """
 
     family, over_time = "chain", True
@@ -36,18 +39,23 @@ class ChainBelief(GaussianBelief):
     kernel: Tensor
     slope: Tensor
     log_evidence: Tensor
+    form: str = ""
 
     @staticmethod
     def of(chain: SmoothedChain) -> "ChainBelief":
         prior, sites = chain.prior, chain.sites
         parts = prior.knots.labels, prior.knots.times, sites.precision, sites.shift, _kernel(prior)
-        return ChainBelief(chain.mean, chain.covariance_matrix, *parts, chain.slope(), chain.log_evidence)
+        return ChainBelief(
+            chain.mean, chain.covariance_matrix, *parts, chain.slope(), chain.log_evidence, _form(prior)
+        )
 
     @staticmethod
-    def before_data(prior: MaternChain) -> "ChainBelief":
+    def before_data(prior: KernelChain) -> "ChainBelief":
         variance, kernel = prior.variance.reshape(len(prior.knots), -1), _kernel(prior)
         parts = prior.knots.labels, prior.knots.times, 0 * variance.diag_embed(), 0 * variance, kernel
-        return ChainBelief(prior.mean, variance.diag_embed(), *parts, 0 * kernel[1:], 0 * kernel[0])
+        return ChainBelief(
+            prior.mean, variance.diag_embed(), *parts, 0 * kernel[1:], 0 * kernel[0], _form(prior)
+        )
 
     @property
     def knots(self) -> Knots:
@@ -58,20 +66,20 @@ class ChainBelief(GaussianBelief):
 
     def distribution(self, dtype: torch.dtype = torch.float64) -> SmoothedChain:
         """It stays in float64, which the filter needs."""
-        nu, lengthscale, std = self.kernel
-        prior = MaternChain(self.knots, self.mean.shape[1:], float(nu), lengthscale, std)
+        form = json.loads(self.form) if self.form else ("matern", float(self.kernel[0]))
+        prior = KernelChain(self.knots, self.mean.shape[1:], form, self.kernel[1:].unbind())
         return SmoothedChain(prior, self.sites())
 
     def guide_parameters(self) -> dict[str, Tensor]:
         """Its sites, as observations `loc` with a precision of full rank."""
         diagonal = self.site_precision.diagonal(dim1=1, dim2=2)
-        floor = 0.01 * diagonal.mean(1, keepdim=True) + 1e-6 / self.kernel[2] ** 2
+        floor = 0.01 * diagonal.mean(1, keepdim=True) + 1e-6 / self.kernel[2::2].max() ** 2
         precision = self.site_precision + floor.expand_as(diagonal).diag_embed()
         loc = matvec(invert(precision), self.site_shift + floor * self.block().mean)
         return GaussianBelief(loc, precision).guide_parameters()
 
     def fits(self, site: Site) -> bool:
-        return isinstance(site.base, MaternChain)
+        return isinstance(site.base, KernelChain)
 
     def at(self, site: Site) -> "ChainBelief":
         return self.on(site.base.knots)
@@ -83,7 +91,7 @@ class ChainBelief(GaussianBelief):
     def relabelled(self, prior: Belief, sources: Sequence[Tensor]) -> Belief:
         knots = cast(ChainBelief, prior).knots
         labels = knots.labels.clone()
-        for k, source in enumerate(sources):
+        for k, source in enumerate(sources[: labels.shape[1]]):
             labels[:, k] = source[labels[:, k]]
         return replace(self.on(Knots(labels, knots.times)), labels=knots.labels)
 
@@ -98,12 +106,17 @@ class ChainBelief(GaussianBelief):
         return replace(whole, **{name: getattr(whole, name)[rows] for name in by_knot})
 
 
-def _kernel(prior: MaternChain) -> Tensor:
-    return torch.stack([prior.std.new_tensor(prior.nu), prior.lengthscale, prior.std])
+def _kernel(prior: KernelChain) -> Tensor:
+    nu = prior.form[1] if prior.form[0] == "matern" else 0.0
+    return torch.stack([prior.knots.times.new_tensor(nu), *prior.parameters])
+
+
+def _form(prior: KernelChain) -> str:
+    return "" if prior.form[0] == "matern" else json.dumps(prior.form)
 
 
 class Chain(Blocks):
-    """`kernel` names the latents that are its lengthscale and its std, or has None for one that is given."""
+    """`kernel` names the latents that are its parameters, or has None for one that is given."""
 
     lacks = MappingProxyType(
         {
@@ -116,17 +129,20 @@ class Chain(Blocks):
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self.knots, self.kernel = (
-            site.base.knots,
-            [reshaped_site(site.base.lengthscale), reshaped_site(site.base.std)],
-        )
+        self.knots, self.of_labels = site.base.knots, site.base.of_labels
+        self.kernel = list(map(reshaped_site, site.base.parameters))
         if self.parents != set(self.kernel) - {None} or site.fn.batch_shape:
             raise unsupported(site.name, "its lengthscale and std must each be one constant or one latent")
 
-    def process(self, values: Mapping[str, Tensor]) -> MaternChain:
+    @property
+    def lengthscales(self) -> list[str]:
+        """The latents among those that say how soon a Matern forgets."""
+        each = zip(atoms(self.site.base.form), self.kernel[::2], strict=True)
+        return [name for atom, name in each if name and atom[0] == "matern"]
+
+    def process(self, values: Mapping[str, Tensor]) -> KernelChain:
         """The prior, with its parents at `values`."""
-        fn = self.site.base
-        return MaternChain(fn.knots, fn.event_shape[1:], fn.nu, *replay((fn.lengthscale, fn.std), values))
+        return self.site.base.given(replay(self.site.base.parameters, values))
 
     def combine(self, evidence: Message | None, beliefs: Known) -> ChainBelief:
         process = self.process(typical_values(beliefs, self.parents))

@@ -4,7 +4,7 @@ import torch
 
 from pyrotensor.distributions import SpikeAndSlab
 from pyrotensor.distributions.bounds import Bounds
-from pyrotensor.distributions.matern import MaternChain
+from pyrotensor.distributions.chain import KernelChain
 from pyrotensor.errors import unsupported
 from pyrotensor.latents.base import Latent
 from pyrotensor.latents.chain import Chain
@@ -40,7 +40,7 @@ def _kind(site: Site, reader: ModelReader, unconjugate: bool) -> Latent:
     fn, in_predictor = site.base, site.name in reader.operands
     if site.is_point:
         return Point(site)
-    if isinstance(fn, MaternChain):
+    if isinstance(fn, KernelChain):
         return Chain(site)
     if isinstance(fn, SpikeAndSlab):
         return SparseBlocks(site)

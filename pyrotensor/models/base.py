@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, ClassVar, NamedTuple
 
 import pyro
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pyrotensor import likelihoods, priors
 from pyrotensor.data import Observations
+from pyrotensor.data.clock import Clock
 from pyrotensor.data.folds import split_folds
 from pyrotensor.data.levels import are_words
 from pyrotensor.data.side import Side
@@ -22,8 +23,9 @@ from pyrotensor.guide.mean_field import mean_field
 from pyrotensor.likelihoods.gaussian import NOISE
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.models.zeros import INSTEAD, AbsentCells
+from pyrotensor.ops.statespace.kernels import atoms
 from pyrotensor.priors.base import bias_site, factor_site, mode_of, part_prefix, require_prior
-from pyrotensor.priors.matern import SERIES
+from pyrotensor.priors.kernel import SERIES, Kernel
 from pyrotensor.priors.regression import covariate_effects, sample_rows, side_of
 from pyrotensor.tracing.effects import contract
 from pyrotensor.tracing.reader import check_size
@@ -65,7 +67,7 @@ class Decomposition(Declarative, abstract=True):
     _: KW_ONLY
     factors: priors.Prior | Mapping[Hashable, priors.Prior] = FACTORS
     bias: bool | priors.Prior = True
-    series: priors.Matern | None = None
+    series: Kernel | None = None
     time_bins: int | None = None
     likelihood: likelihoods.Likelihood = LIKELIHOOD
 
@@ -78,8 +80,8 @@ class Decomposition(Declarative, abstract=True):
             require_prior("factors", prior)
         if not isinstance(self.bias, bool):
             require_prior("bias, unless True or False,", self.bias)
-        if not isinstance(self.series, priors.Matern | None):
-            raise DataError(f"series must be a pt.priors.Matern(), not {self.series!r}")
+        if not isinstance(self.series, Kernel | None):
+            raise DataError(f"series must be a kernel, such as pt.priors.Matern(), not {self.series!r}")
         if self.time_bins is not None:
             require_count("time_bins", self.time_bins)
         if not isinstance(self.likelihood, likelihoods.Likelihood):
@@ -171,6 +173,13 @@ class Decomposition(Declarative, abstract=True):
         likelihood = LIKELIHOOD if self.likelihood._standardises else self.likelihood
         return {"mean": Mean(likelihood=likelihood), "biases": Biases(likelihood=likelihood)}
 
+    def _periods(self, clock: Clock) -> list[float]:
+        """Those of its seasons in time, in the clock's units."""
+        parts = [getattr(self, each.name) for each in fields(self)]
+        parts += list(self.factors.values()) if isinstance(self.factors, Mapping) else []
+        forms = [part._form(clock, True) for part in parts if isinstance(part, Kernel)]
+        return [atom[1] for form in forms for atom in atoms(form) if atom[0] == "periodic"]
+
     def _weighted(self) -> "Decomposition":
         """This model as one of several, which may each need other components of the rows that they share."""
         return self
@@ -188,7 +197,7 @@ class Decomposition(Declarative, abstract=True):
         f = self.predictor(rows)
         if self.bias is not False:
             for mode, size in rows.size.items():
-                offsets = sample_rows(self._bias_prior, bias_site(mode), mode, (size,), rows)
+                offsets = sample_rows(self._bias_prior(mode), bias_site(mode), mode, (size,), rows)
                 f = f + contract("n->n", (offsets, rows.index[mode]))
         if (side := side_of(data)).covariates is not None:
             f = f + covariate_effects(side, data, centred=self._has_offset)
@@ -206,9 +215,10 @@ class Decomposition(Declarative, abstract=True):
         usual = FACTORS if isinstance(self.factors, Mapping) else self.factors
         return (binned and self._bin_rows) or usual
 
-    @property
-    def _bias_prior(self) -> priors.Prior:
-        return BIASES if isinstance(self.bias, bool) else self.bias
+    def _bias_prior(self, mode: Hashable) -> priors.Prior:
+        if isinstance(self.bias, bool):
+            return self._factor_prior(mode, binned=False)._of_offsets or BIASES
+        return self.bias
 
     def _modes_of(self, site: str, data: Observations) -> tuple[Hashable, ...]:
         """The modes whose labels a site's rows, or its trajectories, belong to."""

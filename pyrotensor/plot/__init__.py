@@ -5,6 +5,7 @@ from pyrotensor.plot.density import marginal
 from pyrotensor.plot.dynamics import core_over_time, core_structure, series
 from pyrotensor.plot.error_bars import coverage, pit, reliability
 from pyrotensor.plot.factors import factors
+from pyrotensor.plot.forecasts import components, forecast
 from pyrotensor.plot.graph import graphical_model
 from pyrotensor.plot.methods import against_sampler, calibration, error_over_time
 from pyrotensor.plot.ranking import candidates
@@ -17,6 +18,7 @@ __all__ = [
     "calibration",
     "candidates",
     "coefficients",
+    "components",
     "core_clusters",
     "core_over_time",
     "core_structure",
@@ -24,6 +26,7 @@ __all__ = [
     "error_over_time",
     "explained",
     "factors",
+    "forecast",
     "graphical_model",
     "marginal",
     "pit",

@@ -29,14 +29,14 @@ def core_over_time(posterior: Posterior, times: Any = None, elements: int = 6) -
     figure, (axes,) = subplots(width=8)
     for k in np.argsort(-np.square(mean).mean(0), kind="stable")[: require_count("elements", elements)]:
         position = ",".join(map(str, np.unravel_index(k, core.mean.shape[1:])))
-        (line,) = axes.plot(_axis(times), mean[:, k], label=position)
+        (line,) = axes.plot(axis_of(times), mean[:, k], label=position)
         reach = norm.ppf((1 + LEVEL) / 2) * std[:, k]
         axes.fill_between(
-            _axis(times), mean[:, k] - reach, mean[:, k] + reach, color=line.get_color(), alpha=0.2, lw=0
+            axis_of(times), mean[:, k] - reach, mean[:, k] + reach, color=line.get_color(), alpha=0.2, lw=0
         )
     figure.legend(title="element", loc="outside right upper")
     axes.set(title=f"The core, with {LEVEL:.0%} bands")
-    _name_time(axes, times)
+    name_time(axes, times)
     return figure
 
 
@@ -63,15 +63,8 @@ def series(
 
     Without `times`, the curve goes on past the fitted span by a fifth, or to the end of those rows.
     """
-    fitted, clock = posterior._fitted, _clock(posterior)
-    if not isinstance(labels, Mapping) or set(labels) != set(fitted.labels):
-        raise DataError(
-            f"labels must be a dict with a label for each of {list(fitted.labels)}, not {labels!r}"
-        )
-    for mode, label in labels.items():
-        if locate(fitted.labels[mode], as_index([label]))[0] < 0:
-            raise unknown(f"label of {mode!r}", label, fitted.labels[mode][:20].tolist())
-    seen, values = _rows_of(posterior, labels, data)
+    fitted, clock = posterior._fitted, require_series(posterior, labels)
+    seen, values = rows_of(posterior, labels, data)
     first, latest = fitted.seen
     end = seen.max(initial=latest + FORECAST * (latest - first or 1.0))
     curve = (
@@ -82,9 +75,9 @@ def series(
     rows = pd.DataFrame({mode: [label] * len(curve) for mode, label in labels.items()} | {clock.name: curve})
     predictions = posterior.predict(rows, LEVEL)
     figure, (axes,) = subplots(width=9)
-    axes.plot(_axis(curve), predictions["mean"], label="prediction")
+    axes.plot(axis_of(curve), predictions["mean"], label="prediction")
     axes.fill_between(
-        _axis(curve),
+        axis_of(curve),
         predictions["lower"],
         predictions["upper"],
         alpha=0.25,
@@ -92,15 +85,27 @@ def series(
         label=f"{LEVEL:.0%} interval",
     )
     if len(seen):
-        axes.scatter(_axis(clock.show(seen)), values, s=8, color="black", label="data")
-    axes.axvline(_axis(clock.show([latest]))[0], color="grey", linestyle=":", label="last time fitted")
+        axes.scatter(axis_of(clock.show(seen)), values, s=8, color="black", label="data")
+    axes.axvline(axis_of(clock.show([latest]))[0], color="grey", linestyle=":", label="last time fitted")
     figure.legend(loc="outside right upper")
     axes.set(
         title=plain(", ".join(f"{mode} {label}" for mode, label in labels.items())),
         ylabel=plain(fitted.value),
     )
-    _name_time(axes, curve)
+    name_time(axes, curve)
     return figure
+
+
+def require_series(posterior: Posterior, labels: Mapping[Hashable, Any]) -> Clock:
+    fitted, clock = posterior._fitted, _clock(posterior)
+    if not isinstance(labels, Mapping) or set(labels) != set(fitted.labels):
+        raise DataError(
+            f"labels must be a dict with a label for each of {list(fitted.labels)}, not {labels!r}"
+        )
+    for mode, label in labels.items():
+        if locate(fitted.labels[mode], as_index([label]))[0] < 0:
+            raise unknown(f"label of {mode!r}", label, fitted.labels[mode][:20].tolist())
+    return clock
 
 
 def _clock(posterior: Posterior) -> Clock:
@@ -117,7 +122,7 @@ def _times(posterior: Posterior, times: Any, count: int) -> pd.Index:
     return shown
 
 
-def _rows_of(
+def rows_of(
     posterior: Posterior, labels: Mapping[Hashable, Any], data: Rows | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The times and the values of the rows that have `labels`."""
@@ -132,11 +137,11 @@ def _rows_of(
     return np.asarray(rows.times)[matching], rows.values.numpy()[matching]
 
 
-def _axis(times: pd.Index) -> pd.Index:
+def axis_of(times: pd.Index) -> pd.Index:
     return times.total_seconds() if isinstance(times, pd.TimedeltaIndex) else times
 
 
-def _name_time(axes: Any, times: pd.Index) -> None:
+def name_time(axes: Any, times: pd.Index) -> None:
     from matplotlib.dates import ConciseDateFormatter
 
     axes.set_xlabel(plain(times.name) + " (seconds)" * isinstance(times, pd.TimedeltaIndex))

@@ -31,7 +31,7 @@ class ClassPosterior(Posterior):
         data = read_rows(self._fitted, rows)
         return pd.Series(self._log_joint(data).logsumexp(1).cpu().numpy(), data._rows, name="log_prob")
 
-    def score(self, rows: Rows) -> dict[str, float]:
+    def score(self, rows: Rows) -> dict[str, float]:  # type: ignore[override]
         """The `log_likelihood` of the rows' events, and `nll` for one event. With no count, a row is one."""
         if isinstance(rows, pd.DataFrame) and not columns.present(rows, [self._fitted.value]):
             rows = Observations.from_frame(rows, list(self._fitted.labels))

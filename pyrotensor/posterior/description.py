@@ -7,6 +7,7 @@ import numpy as np
 from pyrotensor.likelihoods.gaussian import NOISE
 from pyrotensor.likelihoods.ordinal import CUTS
 from pyrotensor.likelihoods.student_t import LEAST_DF
+from pyrotensor.ops.statespace.kernels import atoms
 from pyrotensor.posterior.selection import is_informed
 from pyrotensor.posterior.summaries import Parts, Selection
 from pyrotensor.priors.base import weights_site
@@ -39,9 +40,12 @@ def describe(posterior: Any) -> list[str]:
     if CUTS in fitted.beliefs:
         lines.append(f"  cut points: {', '.join(f'{cut:.3g}' for cut in fitted.beliefs[CUTS].typical)}")
     for site, belief in fitted.beliefs.items():
-        if belief.over_time and fitted.clock is not None:
-            length = fitted.clock.show_length(float(belief.kernel[1]))
-            lines.append(f"  {site}: lengthscale {length}, std {belief.kernel[2]:.3g} (standardised)")
+        for k, atom in enumerate(atoms(belief.distribution().prior.form)) if belief.over_time else ():
+            length, std = belief.kernel[2 * k + 1 : 2 * k + 3].tolist()
+            in_time = fitted.clock is not None and atom[0] != "periodic"
+            name = f"{site}, {atom[0]}" if belief.form else site
+            shown = fitted.clock.show_length(length) if in_time else f"{length:.4g}"
+            lines.append(f"  {name}: lengthscale {shown}, std {std:.3g} (standardised)")
     if posterior.model.bias is not False:
         spreads = (f"{mode} {posterior.bias(mode).mean.std(ddof=0):.4g}" for mode in fitted.labels)
         lines.append(f"  std of the biases: {', '.join(spreads)}")

@@ -53,3 +53,30 @@ def _cause(fitted: Fitted, data: Observations, cells: int, few: str) -> str:
     if fitted.check.loses_to_biases:
         return "the factors miss main effects or follow outliers. Keep bias=True, and try StudentT"
     return "the values scatter more than the likelihood allows. Try one such as NegativeBinomial"
+
+
+def one_class(data: Observations, yes_no: bool) -> list[str]:
+    if not (data.values == data.values[0]).all() or not (yes_no or data.values[0] == 1):
+        return []
+    return [
+        ("the yes/no data has one class only" if yes_no else "every value is 1")
+        + ", and an absent cell counts as unknown. For a table of events, with_zeros() takes every absent "
+        "cell for a 0, and with_negatives() a sample of them"
+    ]
+
+
+def about_time(fitted: Fitted) -> list[str]:
+    if (clock := fitted.clock) is None:
+        return []
+    chains = {name: belief for name, belief in fitted.beliefs.items() if belief.over_time}
+    learned = any(name.endswith(".lengthscale") for name in fitted.beliefs)
+    if clock.start == clock.end and (learned or not chains):
+        return [
+            "the data have only one time, which shows no rate of change; give a lengthscale, or more times"
+        ]
+    return [
+        f"a period of {clock.show_length(period)} is under twice the usual gap between times, "
+        f"{clock.show_length(clock.gap)}, so the data cannot show it. With dates, a number is seconds"
+        for period in sorted(set(fitted.model._periods(clock)))
+        if period < 2 * clock.gap
+    ]

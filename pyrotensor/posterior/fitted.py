@@ -18,9 +18,12 @@ from pyrotensor.latents.belief import Belief
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.models import Decomposition
 from pyrotensor.ops import shards
+from pyrotensor.ops.operands import cell_numbers
 from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.opening import Opening
 from pyrotensor.stream.stream import Stream
+
+MOST_SERIES = 2**12
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,7 @@ class Fitted:
     weight: Hashable | None = None  # the names of those columns
     exposure: Hashable | None = None
     order: tuple[int, ...] | None = None  # of the components as they are shown, where other tables share them
+    series: Tensor | None = None  # the combinations of labels that have entries, over time and while few
     recipe: Method | None = None  # the method with its options, which is not saved
 
     @classmethod
@@ -79,6 +83,7 @@ class Fitted:
             sampled=None,
             weight=data._weight_name,
             exposure=data._exposure_name,
+            series=series_of(data) if timed else None,
             recipe=method,
         )
 
@@ -130,7 +135,21 @@ class Fitted:
             index = data.index[mode].cpu()
             empty[index[index < len(empty)]] = False
 
+    def series_with(self, data: Observations) -> Tensor | None:
+        return None if self.series is None else series_of(data, self.series)
+
     def seen_with(self, data: Observations) -> tuple[float, float]:
         if self.clock is None or data.times is None:
             return self.seen
         return min(self.seen[0], float(data.times.min())), max(self.seen[1], float(data.times.max()))
+
+
+def series_of(data: Observations, *known: Tensor) -> Tensor | None:
+    """The distinct combinations of labels, (series, modes), unless they are too many to keep."""
+    if max(data.size.values()) > MOST_SERIES or shards.active():
+        return None
+    every = torch.cat([*known, torch.stack([data.index[mode] for mode in data.modes], 1).cpu()])
+    numbers = cell_numbers(list(every.T))
+    if (count := int(numbers.max()) + 1) > MOST_SERIES:
+        return None
+    return every.new_empty(count, every.shape[1]).index_copy_(0, numbers, every)

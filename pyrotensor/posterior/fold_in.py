@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pyrotensor.beliefs import Sampled
 from pyrotensor.data import Observations
+from pyrotensor.data.timing import coordinates_of
 from pyrotensor.data.zeros import spelled_out
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.graph import support
@@ -88,6 +89,7 @@ def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
             beliefs[name] = _kept(name, batch, learned[name], beliefs[name], fitted)
         sampled = fitted.sampled and _redrawn(_with_new_rows(fitted.sampled, batch, beliefs), batch, beliefs)
     fitted.mark_seen(given)
+    fitted = replace(fitted, series=fitted.series_with(given))
     return replace(
         fitted, beliefs=beliefs, labels=dict(data.labels), units=data._units, opening=None, sampled=sampled
     )
@@ -104,7 +106,10 @@ def _free(batch: Batch, fitted: Fitted, data: Observations) -> dict[str, Tensor]
     free = {}
     for name, site in batch.sites.items():
         modes = fitted.model._modes_of(name, data)
-        if name in batch.chains:
+        if name in batch.chains and batch.chains[name].of_labels:
+            (mode,), (knots, rows, _) = modes, coordinates_of(data, modes[0])
+            labels = rows.new_empty(len(knots)).index_copy_(0, rows, data.index[mode])[:, None]
+        elif name in batch.chains:
             labels = batch.chains[name].knots.labels
         elif name in batch.rows or modes:
             labels = batch.rows.get(name, torch.arange(site.shape[0], device=fitted.device))[:, None]

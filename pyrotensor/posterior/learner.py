@@ -92,6 +92,7 @@ class Learner:
             opening=opening if opening and (settled or not opening.shows_units) else None,
             sampled=None,
             seen=last.seen_with(data),
+            series=last.series_with(data),
             check=check,
         )
         self.state, self.behind = beliefs._state, True

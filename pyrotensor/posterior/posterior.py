@@ -16,8 +16,9 @@ from pyrotensor.posterior import export, reading
 from pyrotensor.posterior.coefficients import coefficients
 from pyrotensor.posterior.consistency import core_consistency
 from pyrotensor.posterior.description import describe
-from pyrotensor.posterior.diagnosis import diagnosis
+from pyrotensor.posterior.diagnosis import about_time, diagnosis, one_class
 from pyrotensor.posterior.fold_in import fold_in
+from pyrotensor.posterior.forecast import components, future
 from pyrotensor.posterior.learner import Learner
 from pyrotensor.posterior.part import Part
 from pyrotensor.posterior.predict.left_out import estimated
@@ -66,9 +67,37 @@ class Posterior(Result):
         return self._predictions(read_rows(self._fitted, rows)).probabilities()
 
     @in_turn
-    def score(self, rows: Rows) -> dict[str, float]:
-        """`rmse`, `mae`, `nll` for one row, the `coverage` of 90% intervals, and `auc` for yes/no data."""
-        return self._predictions(read_rows(self._fitted, rows, with_values=True)).scores()
+    def forecast(self, horizon: int, freq: Any = None, level: float = 0.9) -> pd.DataFrame:
+        """Each known series at the `horizon` times after the latest: its labels, the time, and as `predict`.
+
+        `freq` is a number, a duration, or pandas' name such as "MS". By default it is the data's own.
+        """
+        rows = future(self._fitted, horizon, freq)
+        return pd.concat([rows, self.predict(rows, level)], axis=1)
+
+    @in_turn
+    def components(self, rows: Rows) -> pd.DataFrame:
+        """A frame on the rows' index, with the mean of each summand of `series`, in the user's units."""
+        return components(self._fitted, read_rows(self._fitted, rows))
+
+    @overload
+    def score(self, rows: Rows, by: None = None) -> dict[str, float]: ...
+
+    @overload
+    def score(self, rows: Rows, by: Hashable) -> Any: ...
+
+    @in_turn
+    def score(self, rows: Rows, by: Hashable | None = None) -> Any:
+        """`rmse`, `mae`, `nll` for one row, the `coverage` of 90% intervals, and `auc` for yes/no data.
+
+        `by` a mode, or the time column, gives a frame with those for each of its labels.
+        """
+        data, clock = read_rows(self._fitted, rows, with_values=True), self._fitted.clock
+        if by is None:
+            return self._predictions(data).scores()
+        if by not in (known := [*data.modes, *([clock.name] if clock else [])]):
+            raise unknown("column to score by", by, known)
+        return self._predictions(data).scores_by(data.to_frame()[by])
 
     @in_turn
     def sample(self, rows: Rows, draws: int, of: str = "observation", seed: int = 0) -> np.ndarray:
@@ -264,15 +293,9 @@ class Posterior(Result):
     def _warnings(self, data: Observations, reader: ModelReader) -> list[str]:
         """What a fit of this kind that has just ended should warn of."""
         fitted, found = self._fitted, []
-        chains = [name for name, belief in fitted.beliefs.items() if belief.over_time]
-        given = chains and not any(f"{name}.lengthscale" in fitted.beliefs for name in chains)
-        if fitted.clock is not None and fitted.clock.start == fitted.clock.end and not given:
-            found.append(
-                "the data have only one time, which shows no rate of change; "
-                "give a lengthscale, or more times"
-            )
+        found += about_time(fitted)
         if len(data) == fitted.entries and not data._zeros:
-            found += _one_class(
+            found += one_class(
                 data, reader.observed["y"].fn.support is torch.distributions.constraints.boolean
             )
         for mode in fitted.units.side.features:
@@ -321,13 +344,3 @@ class Posterior(Result):
 
     def _predictions(self, data: Observations, warn: bool = True) -> Any:
         return (SampledPredictions if self._fitted.sampled else Predictions)(self._fitted, data, warn)
-
-
-def _one_class(data: Observations, yes_no: bool) -> list[str]:
-    if not (data.values == data.values[0]).all() or not (yes_no or data.values[0] == 1):
-        return []
-    return [
-        ("the yes/no data has one class only" if yes_no else "every value is 1")
-        + ", and an absent cell counts as unknown. For a table of events, with_zeros() takes every absent "
-        "cell for a 0, and with_negatives() a sample of them"
-    ]

@@ -88,6 +88,8 @@ def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, T
         tensors["units"] = fitted.units.table
     if fitted.units.side is not NOTHING:
         tensors |= side_storage.pack((fitted.units.side, fitted.opening and fitted.opening.covariates))
+    if fitted.series is not None:
+        tensors["series"] = fitted.series
     tensors["history"] = torch.tensor(history.frame.to_numpy(dtype=float))
     tensors = {
         key: tensor.cpu().clone(memory_format=torch.contiguous_format) for key, tensor in tensors.items()
@@ -212,6 +214,7 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
         method=header["method"],
         sampled=Sampled(draws, summary) if draws else None,
         order=header.get("order") and tuple(header["order"]),
+        series=tensors.get("series"),
         check=Check(**header.get("check", {})),
     )
     steps = pd.RangeIndex(1, len(tensors["history"]) + 1, name=header["history"]["index"])

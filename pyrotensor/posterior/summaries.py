@@ -55,7 +55,7 @@ class Parts:
         )
 
     def bias(self, mode: Hashable) -> Summary | Selection:
-        index, moments = self._index(mode), self._moments(bias_site(mode), self.model._bias_prior, mode)
+        index, moments = self._index(mode), self._moments(bias_site(mode), self.model._bias_prior(mode), mode)
         if moments is None:
             raise DataError(f"{self.model!r} has no biases")
         return self._summary(moments, self.scale, lambda part: pd.Series(part.ravel(), index))

@@ -10,8 +10,11 @@ from pyrotensor.priors.horseshoe import Horseshoe
 from pyrotensor.priors.laplace import Laplace
 from pyrotensor.priors.matern import Matern
 from pyrotensor.priors.non_negative import NonNegative
+from pyrotensor.priors.periodic import Periodic
+from pyrotensor.priors.smooth import Smooth
 from pyrotensor.priors.spike_and_slab import SpikeAndSlab
 from pyrotensor.priors.spline import Spline
+from pyrotensor.priors.trend import Trend
 
 __all__ = [
     "ARD",
@@ -23,7 +26,10 @@ __all__ = [
     "Laplace",
     "Matern",
     "NonNegative",
+    "Periodic",
     "Prior",
+    "Smooth",
     "SpikeAndSlab",
     "Spline",
+    "Trend",
 ]

@@ -21,6 +21,11 @@ class Prior(Declarative, abstract=True):
         """A tensor of `shape`, drawn by `pyro.sample(name, ...)`. Sites of its own are named `name.*`."""
         raise NotImplementedError(f"{type(self).__name__} must define sample(name, shape, data)")
 
+    @property
+    def _of_offsets(self) -> "Prior | None":
+        """What a mode's offsets should follow if its rows follow this, unless the usual will do."""
+        return None
+
 
 @dataclass(frozen=True)
 class OverTime(Prior, abstract=True):

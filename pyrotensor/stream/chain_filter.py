@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pyrotensor.distributions.matern import MaternChain
+from pyrotensor.distributions.chain import KernelChain
 from pyrotensor.distributions.smoothed_chain import SmoothedChain
 from pyrotensor.latents.base import Blocks
 from pyrotensor.latents.belief import Known
@@ -24,7 +24,7 @@ class ChainFilter:
     The kernel stays that of `prior`.
     """
 
-    prior: MaternChain
+    prior: KernelChain
     pieces: tuple[tuple[Knots, Message], ...]
     ends: Knots
     mean: Tensor
@@ -41,7 +41,7 @@ class ChainFilter:
         return smoothed(self.prior, self.pieces)
 
 
-def smoothed(prior: MaternChain, pieces: tuple[tuple[Knots, Message], ...]) -> ChainBelief:
+def smoothed(prior: KernelChain, pieces: tuple[tuple[Knots, Message], ...]) -> ChainBelief:
     knots, positions = merged(*(knots for knots, _ in pieces))
     sites = Message(
         *(torch.cat([getattr(sites, part) for _, sites in pieces]) for part in ("precision", "shift"))

@@ -15,7 +15,7 @@ from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
-from pyrotensor.distributions.matern import MaternChain
+from pyrotensor.distributions.chain import KernelChain
 from pyrotensor.distributions.rebuilding import tensors_of, with_tensors
 from pyrotensor.errors import DataError, UnsupportedError
 from pyrotensor.tracing import effects
@@ -132,7 +132,7 @@ class ModelReader(Messenger):
         if isinstance(site.base, torch.distributions.MultivariateNormal):
             for vector in {name, *sites_of(site.base.loc)} & self.latent.keys():
                 self._group(vector, 1)
-        if isinstance(site.base, MaternChain) and name in self.latent:
+        if isinstance(site.base, KernelChain) and name in self.latent:
             self._group(name, site.base.event_dim - 1)
             for parent in site.parents:
                 self.latent[parent].is_point = True

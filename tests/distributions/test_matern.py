@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pyrotensor.distributions.matern import MaternChain
+from pyrotensor.distributions.chain import KernelChain
 from pyrotensor.distributions.smoothed_chain import SmoothedChain
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.statespace.knots import Knots
@@ -22,12 +22,14 @@ def random_chain(knots, d, nu, lengthscale=0.7, std=1.3):
     """Some of its sites are singular, and some are absent."""
     roots = torch.randn(len(knots), d, 2) * (torch.rand(len(knots), 1, 2) < 0.7)
     sites = Message(roots @ roots.mT, (roots @ torch.randn(len(knots), 2, 1))[..., 0])
-    return SmoothedChain(MaternChain(knots, (d,), nu, torch.tensor(lengthscale), torch.tensor(std)), sites)
+    return SmoothedChain(
+        KernelChain(knots, (d,), ("matern", nu), (torch.tensor(lengthscale), torch.tensor(std))), sites
+    )
 
 
 def dense_prior(prior):
     knots = prior.knots
-    kernel = matern_kernel(knots.times, knots.times, prior.nu, prior.lengthscale, prior.std)
+    kernel = matern_kernel(knots.times, knots.times, prior.form[1], *prior.parameters)
     return torch.kron(kernel * (knots.labels == knots.labels.T), torch.eye(prior.d))
 
 
@@ -73,7 +75,9 @@ def test_new_times_and_trajectories_get_the_dense_marginals(nu):
 def test_the_slope_is_the_dense_evidences(nu):
     chain = random_chain(knots_at(5 * torch.rand(40), 2), 2, nu)
     logs = torch.tensor([0.7, 1.3]).log().requires_grad_()
-    evidence = dense(SmoothedChain(MaternChain(chain.prior.knots, (2,), nu, *logs.exp()), chain.sites))[2]
+    evidence = dense(
+        SmoothedChain(KernelChain(chain.prior.knots, (2,), ("matern", nu), (*logs.exp(),)), chain.sites)
+    )[2]
     assert_close(chain.slope(), torch.autograd.grad(evidence, logs)[0])
 
 
@@ -90,16 +94,40 @@ def test_draws_and_densities_are_the_dense_ones(nu):
 
 def test_a_batch_of_kernels_gives_each_its_own_density():
     knots, lengthscales = knots_at(torch.rand(5)), torch.tensor([0.1, 2.0])
-    batch = MaternChain(knots, (2,), 1.5, lengthscales, torch.ones(()))
+    batch = KernelChain(
+        knots,
+        (2,),
+        ("matern", 1.5),
+        (
+            lengthscales,
+            torch.ones(()),
+        ),
+    )
     draws = batch.rsample((3,))
-    alone = MaternChain(knots, (2,), 1.5, lengthscales[1], torch.ones(()))
+    alone = KernelChain(
+        knots,
+        (2,),
+        ("matern", 1.5),
+        (
+            lengthscales[1],
+            torch.ones(()),
+        ),
+    )
     assert_close(batch.log_prob(draws)[:, 1], alone.log_prob(draws[:, 1]))
 
 
 @EACH_NU
 def test_a_long_chain_with_little_noise_stays_positive_definite(nu):
     times = (10 ** torch.empty(100_000).uniform_(-6, 0)).cumsum(0)
-    prior = MaternChain(knots_at(times), (2,), nu, torch.tensor(300.0), torch.ones(()))
+    prior = KernelChain(
+        knots_at(times),
+        (2,),
+        ("matern", nu),
+        (
+            torch.tensor(300.0),
+            torch.ones(()),
+        ),
+    )
     precision, values = 1e10 * torch.tensor([[1.0, 0.5], [0.5, 1.0]]), prior.sample()
     chain = SmoothedChain(prior, Message(precision.expand(len(values), 2, 2), values @ precision))
     assert torch.linalg.eigvalsh(chain.covariance_matrix).min() > 0

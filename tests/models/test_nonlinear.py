@@ -47,6 +47,7 @@ def cp_error():
     return rmse(quick_fit(pt.CP(1), observed(TRAIN), "cmm").predict(TEST)["mean"], TEST["f"])
 
 
+@pytest.mark.long
 def test_it_clearly_beats_cp_of_the_same_rank(fitted, cp_error):
     predicted = fitted.predict(TEST)
     assert rmse(predicted["mean"], TEST["f"]) < cp_error / 2

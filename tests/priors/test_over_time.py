@@ -109,6 +109,7 @@ def test_updates_of_a_process_alone_are_exact(order, tmp_path):
     assert_allclose(posterior.predict(TEST)["mean"], dense_series(rows, TEST, 1.5, 1 / 25)[0], atol=1e-8)
 
 
+@pytest.mark.long
 def test_the_papers_simulation_is_recovered_with_honest_bands():
     rows = simulated(3000)
     posterior, test = quick_fit(BCTT(2), observed(rows[:2000]), pt.infer.CMM(sweeps=16)), rows[2000:]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
+from pyrotensor.data.labels import factorize
 from pyrotensor.data.levels import MOST_LEVELS
 from pyrotensor.distributions.stacked import moments_of
 from pyrotensor.errors import DataError
@@ -62,9 +64,19 @@ class Predictions:
         return table
 
     def scores(self) -> dict[str, float]:
+        return scores(*self._scored())
+
+    def scores_by(self, groups: pd.Series) -> pd.DataFrame:
+        (table, *columns, yes_no), (codes, names) = self._scored(), factorize(groups)
+        each = (np.asarray(own) for _, own in sorted(pd.Series(codes).groupby(codes).indices.items()))
+        found = [scores(table.iloc[own], *(column[own] for column in columns), yes_no) for own in each]  # type: ignore[call-arg]
+        return pd.DataFrame(found, names.rename(groups.name))
+
+    def _scored(self) -> Any:
+        """The arguments of `scores`."""
         encoded, yes_no = self.encoded()
         predictions, log_prob = self.table(0.9, encoded)
-        return scores(predictions, self.values(self.rows).cpu().numpy(), log_prob, self.weights, yes_no)
+        return predictions, self.values(self.rows).cpu().numpy(), log_prob, self.weights, yes_no
 
     def error(self) -> tuple[str, float]:
         """The AUC for yes/no values, and otherwise the RMSE. Neither needs the intervals."""

@@ -1,0 +1,79 @@
+"""The forecasts that any model over time has to beat: the last value, and the value a season before."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+
+from pyrotensor.data.labels import locate
+from pyrotensor.data.observations import Observations
+from pyrotensor.data.timing import clock_of
+
+DAY, MOST_LAGS = 86_400.0, 400
+
+
+def naive_scores(
+    train: Observations, test: Observations, periods: Sequence[float]
+) -> dict[str, dict[str, float]]:
+    """The `rmse` and the `mae` of each. The season is the one of `periods` that does best within `train`."""
+    past, future = _table(train, train), _table(test, train)
+    weights = None if test._weights is None else test._weights.cpu().numpy()
+    last = future["series"].map(past.groupby("series")["y"].last()).fillna(past["y"].mean()).to_numpy()
+    seasonal = _a_season_before(past, future, _season(past, train, periods))
+    scores = {}
+    for name, mean in (
+        ("last value", last),
+        ("seasonal naive", np.where(np.isnan(seasonal), last, seasonal)),
+    ):
+        errors = future["y"].to_numpy() - mean
+        scores[name] = {
+            "rmse": float(np.average(errors**2, weights=weights) ** 0.5),
+            "mae": float(np.average(abs(errors), weights=weights)),
+        }
+    return scores
+
+
+def _table(data: Observations, like: Observations) -> pd.DataFrame:
+    """With each entry's series as one number, and its time in usual gaps. `like`'s own are sorted by time."""
+    clock, series = clock_of(like), np.zeros(len(data), np.uint64)
+    for mode in like.modes:
+        position = locate(like.labels[mode], data.labels[mode])[data.index[mode].cpu().numpy()]
+        series = series * np.uint64(like.size[mode] + 1) + (position + 1).astype(np.uint64)
+    steps = (torch.as_tensor(data.times).cpu().numpy() - clock.start) / (clock.gap or 1.0)
+    steps = _counted(like, data) if clock.calendar else steps
+    table = pd.DataFrame(
+        {"series": series, "step": steps.round().astype(int), "y": data.values.cpu().numpy()}
+    )
+    return table.sort_values("step", kind="stable") if data is like else table
+
+
+def _counted(like: Observations, data: Observations) -> np.ndarray:
+    """In steps of the calendar, such as months, which are not all as long."""
+    clock, times = clock_of(like), torch.as_tensor(data.times).cpu().numpy()
+    dates = pd.date_range(*clock.show([clock.start, max(times.max(), clock.end)]), freq=clock.calendar)
+    return dates.searchsorted(clock.show(times)).astype(float)
+
+
+def _season(past: pd.DataFrame, train: Observations, periods: Sequence[float]) -> int:
+    """In steps. With no `periods`, those are a day, a week and a year for dates, and any number otherwise."""
+    clock, reach = clock_of(train), int(past["step"].max())
+    if not periods and clock.kind != "numbers":
+        periods = DAY, 7 * DAY, 365.25 * DAY
+    lags = [round(period / (clock.gap or 1.0)) for period in periods] or range(
+        2, min(reach // 2, MOST_LAGS) + 1
+    )
+    known = past.groupby(["series", "step"])["y"].mean()
+    some = past.iloc[:: len(past) // 2000 + 1]
+
+    def error(lag: int) -> float:
+        earlier = known.reindex(pd.MultiIndex.from_arrays([some["series"], some["step"] - lag])).to_numpy()
+        return float(np.nan_to_num(pd.Series((some["y"].to_numpy() - earlier) ** 2).mean(), nan=np.inf))
+
+    return min((lag for lag in lags if 1 < lag <= reach), key=error, default=1)
+
+
+def _a_season_before(past: pd.DataFrame, future: pd.DataFrame, lag: int) -> np.ndarray:
+    """The series' latest value at the same point of the season, or NaN."""
+    latest = past.groupby(["series", past["step"] % lag])["y"].last()
+    return latest.reindex(pd.MultiIndex.from_arrays([future["series"], future["step"] % lag])).to_numpy()

@@ -1,0 +1,114 @@
+"""The state-space Gaussian process."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import pyro.distributions as dist
+import torch
+from pyro.distributions import constraints
+from torch import Tensor
+from torch.distributions.utils import broadcast_all
+
+from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.statespace import kalman, kernels
+from pyrotensor.ops.statespace.kernels import Form
+from pyrotensor.ops.statespace.knots import Knots
+from pyrotensor.ops.statespace.scan import affine, scan
+
+# Shares of the variance. Values at nearly equal times, or a season apart, leave each other no freedom.
+ROUNDING, NUGGET = 1e-12, 1e-6
+
+
+class KernelChain(dist.TorchDistribution):
+    """A block of `shape` at each of `knots`. On a trajectory, each number is a process of its own.
+
+    That is a Markov chain, whose kernel has a `form` and `parameters`. A draw is the values, (knots, *shape),
+    and `log_prob` integrates the rest of the state out. Both take time linear in the knots.
+    The knots may be a mode's labels, `of_labels`, and not the entries' times.
+    """
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    has_rsample = True
+
+    def __init__(
+        self,
+        knots: Knots,
+        shape: tuple[int, ...],
+        form: Form,
+        parameters: Sequence[Tensor],
+        of_labels: bool = False,
+    ) -> None:
+        self.parameters, self.of_labels = tuple(broadcast_all(*parameters)), of_labels
+        self.knots, self.form, self.d = knots, form, torch.Size(shape).numel()
+        super().__init__(self.parameters[0].shape, torch.Size([len(knots), *shape]))
+
+    @property
+    def support(self) -> Any:
+        return constraints.independent(constraints.real, len(self.event_shape))
+
+    @property
+    def mean(self) -> Tensor:
+        return self.knots.times.new_zeros(self.shape())
+
+    @property
+    def variance(self) -> Tensor:
+        return self._by_kernel(KernelChain._variance, self.mean)
+
+    @property
+    def nugget(self) -> Tensor:
+        """The variance of a noise without which the values would have no density."""
+        share = ROUNDING if self.form[0] == "matern" else NUGGET
+        return share * kernels.variances(self.form, self.parameters, self.knots.times[:1])[0]
+
+    def on(self, knots: Knots) -> "KernelChain":
+        return KernelChain(knots, self.event_shape[1:], self.form, self.parameters, self.of_labels)
+
+    def given(self, parameters: Sequence[Tensor]) -> "KernelChain":
+        return KernelChain(self.knots, self.event_shape[1:], self.form, parameters, self.of_labels)
+
+    def transitions(self) -> tuple[Tensor, Tensor]:
+        return kernels.transitions(self.form, self.parameters, self.knots)
+
+    def steps(self, sites: Message) -> kalman.Steps:
+        """The message rule: this chain times a Gaussian site on each knot, for the filter to run."""
+        return kalman.steps(*self.transitions(), sites.precision, sites.shift[..., None])
+
+    def rsample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
+        return self._by_kernel(KernelChain._draw, self.mean.expand(self.shape(sample_shape)))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self._by_kernel(KernelChain._log_prob, value)
+
+    def _variance(self, like: Tensor) -> Tensor:
+        variances = kernels.variances(self.form, self.parameters, self.knots.times)
+        return variances.reshape(-1, *[1] * (self.event_dim - 1)).expand_as(like)
+
+    def _draw(self, like: Tensor) -> Tensor:
+        transition, noise = self.transitions()
+        if self.form[0] != "matern":  # a season's steps have no noise
+            noise = noise + (ROUNDING * noise.diagonal(dim1=1, dim2=2) + 1e-30).diag_embed()
+        innovations = torch.randn(
+            *noise.shape[:2], len(like) * self.d, dtype=noise.dtype, device=noise.device
+        )
+        states = scan(affine, (transition, torch.linalg.cholesky(noise) @ innovations))[1]
+        return states[:, 0].reshape(len(states), len(like), -1).transpose(0, 1).reshape(like.shape)
+
+    def _log_prob(self, values: Tensor) -> Tensor:
+        """Each value given the earlier ones. All the numbers of a knot are columns of one filter."""
+        columns = values.transpose(0, 1).reshape(len(self.knots), 1, -1)
+        precision = self.nugget.reciprocal().expand(len(columns), 1, 1)
+        filtered = kalman.kalman_filter(kalman.steps(*self.transitions(), precision, precision * columns))
+        each = (filtered.beta / (2 * torch.pi)).log() - filtered.beta * (columns - filtered.predicted) ** 2
+        return each.sum(0).reshape(len(values), -1).sum(1) / 2
+
+    def _by_kernel(self, function: Callable[["KernelChain", Tensor], Tensor], value: Tensor) -> Tensor:
+        """`function` of a flat batch of values, for each of the batch's parameters."""
+        batch = torch.broadcast_shapes(value.shape[: -self.event_dim], self.batch_shape)
+        values = value.expand(batch + self.event_shape).reshape(-1, *self.event_shape)
+        if not self.batch_shape:
+            result = function(self, values)
+        else:
+            each = zip(*(own.expand(batch).flatten() for own in self.parameters), strict=True)
+            chains = map(self.given, each)
+            result = torch.cat(list(map(function, chains, values.split(1))))
+        return result.reshape(batch + result.shape[1:])

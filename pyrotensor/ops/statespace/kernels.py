@@ -1,0 +1,152 @@
+"""Sums and products of kernels as one Markov chain.
+
+A kernel's form is ("matern", nu), ("periodic", period, harmonics, has_level), ("trend", origin, span), or
+("sum" | "product", form, form, ...). Each of the first three takes a lengthscale and a std, in that order.
+A sum stacks its parts' states, and a product takes their Kronecker product.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyrotensor.ops.statespace import matern
+from pyrotensor.ops.statespace.knots import Knots, ranks
+
+Form = Sequence[Any]
+
+
+class Dynamics(NamedTuple):
+    """x' = `transition` x + N(0, `noise`) at each step, after which x has the covariance `marginal`."""
+
+    transition: Tensor
+    noise: Tensor
+    marginal: Tensor
+
+
+def transitions(form: Form, parameters: Sequence[Tensor], knots: Knots) -> tuple[Tensor, Tensor]:
+    """A and Q of each step, in a basis whose first number is the value. Equal steps are worked out once."""
+    if form[0] == "matern":
+        return matern.transitions(knots.gaps, form[1], *parameters)
+    moves = any(atom[0] == "trend" for atom in atoms(form))
+    kind = ranks([knots.gaps, knots.times * moves])
+    first = kind.new_empty(int(kind.max()) + 1).index_copy_(0, kind, torch.arange(len(kind)).to(kind))
+    transition, noise, _ = _dynamics(form, iter(parameters), knots.gaps[first], knots.times[first])
+    forth, back = (basis.to(noise) for basis in _bases(form))
+    return (forth @ transition @ back)[kind], (forth @ noise @ forth.T)[kind]
+
+
+def variances(form: Form, parameters: Sequence[Tensor], times: Tensor) -> Tensor:
+    """The prior's, at each time."""
+    each = iter(parameters)
+
+    def variance(form: Form) -> Tensor:
+        if form[0] in ("sum", "product"):
+            return reduce(torch.add if form[0] == "sum" else torch.mul, map(variance, form[1:]))
+        if form[0] == "trend":
+            return _trend(times * 0, times, form, next(each), next(each)).marginal[:, 0, 0]
+        return (next(each), next(each))[1].square().expand_as(times)
+
+    return variance(form)
+
+
+def summands(form: Form) -> Tensor:
+    """A row for each summand, which reads its value off a state."""
+    parts = form[1:] if form[0] == "sum" else [form]
+    return torch.block_diag(*map(_reading, parts)) @ _bases(form)[1]
+
+
+def atoms(form: Form) -> list[Form]:
+    return [atom for part in form[1:] for atom in atoms(part)] if form[0] in ("sum", "product") else [form]
+
+
+def state_size(form: Form) -> int:
+    match form:
+        case "matern", nu:
+            return round(nu + 0.5)
+        case "periodic", _, harmonics, has_level:
+            return 2 * harmonics + has_level
+        case "sum" | "product" as join, *parts:
+            return (sum if join == "sum" else math.prod)(map(state_size, parts))
+    return 2
+
+
+def _reading(form: Form) -> Tensor:
+    """The value is this vector times the state. Its first number is 1."""
+    if form[0] in ("sum", "product"):
+        parts = list(map(_reading, form[1:]))
+        return torch.cat(parts) if form[0] == "sum" else reduce(torch.kron, parts)
+    position = torch.arange(state_size(form), device="cpu")
+    return (position < (form[2] + form[3] if form[0] == "periodic" else 1)).double()
+
+
+def _bases(form: Form) -> tuple[Tensor, Tensor]:
+    """The matrix that puts the value in place of a state's first number, and its inverse."""
+    identity = torch.eye(state_size(form), dtype=torch.float64, device="cpu")
+    others = identity[0].outer(_reading(form) - identity[0])
+    return identity + others, identity - others
+
+
+def _dynamics(form: Form, parameters: Iterator[Tensor], gaps: Tensor, times: Tensor) -> Dynamics:
+    if form[0] in ("sum", "product"):
+        parts = [_dynamics(part, parameters, gaps, times) for part in form[1:]]
+        return reduce(_added if form[0] == "sum" else _multiplied, parts)
+    lengthscale, std = next(parameters), next(parameters)
+    if form[0] == "matern":
+        marginal = matern.transitions(gaps.new_full((1,), torch.inf), form[1], lengthscale, std)[1]
+        return Dynamics(
+            *matern.transitions(gaps, form[1], lengthscale, std), marginal.expand(len(gaps), -1, -1)
+        )
+    first, steps = gaps.isinf()[:, None, None], gaps.nan_to_num(posinf=0.0)
+    own = (
+        _trend(steps, times, form, lengthscale, std)
+        if form[0] == "trend"
+        else _periodic(steps, form, lengthscale, std)
+    )
+    return Dynamics(own.transition * ~first, torch.where(first, own.marginal, own.noise), own.marginal)
+
+
+def _periodic(gaps: Tensor, form: Form, lengthscale: Tensor, std: Tensor) -> Dynamics:
+    """Undamped rotations (Solin and Sarkka, 2014). The state has their cosines, and then their sines."""
+    _, period, harmonics, has_level = form
+    order = torch.arange(1 - has_level, harmonics + 1).to(gaps)
+    angles = math.tau * (gaps / period % 1)[:, None] * order
+    cos, sin = angles.cos().diag_embed(), angles.sin().diag_embed()
+    rotation = torch.cat([torch.cat([cos, -sin], 2), torch.cat([sin, cos], 2)], 1)
+    weights = (1 + (order * lengthscale) ** 2) ** -2
+    weights = (std**2 * weights / weights.sum()).repeat(2)
+    kept = [k for k in range(2 * len(order)) if not has_level or k != len(order)]  # a level has no sine
+    marginal = weights[kept].diag().expand(len(gaps), -1, -1)
+    return Dynamics(rotation[:, kept][:, :, kept], torch.zeros_like(marginal), marginal)
+
+
+def _trend(gaps: Tensor, times: Tensor, form: Form, lengthscale: Tensor, std: Tensor) -> Dynamics:
+    """A straight line, whose slope is a random walk from the origin on. The state is both, in spans."""
+    _, origin, span = form
+
+    def line(length: Tensor) -> Tensor:
+        return torch.stack([1 + 0 * length, length, 0 * length, 1 + 0 * length], 1).view(-1, 2, 2)
+
+    def walk(length: Tensor) -> Tensor:
+        integrals = torch.stack([length**3 / 3, length**2 / 2, length**2 / 2, length], 1).view(-1, 2, 2)
+        return std**2 * (span / lengthscale) ** 3 * integrals
+
+    elapsed, steps = (times - origin) / span, gaps / span
+    marginal = std**2 * line(elapsed) @ line(elapsed).mT + walk(elapsed.clamp(min=0))
+    return Dynamics(line(steps), walk(elapsed.clamp(min=0).minimum(steps)), marginal)
+
+
+def _added(left: Dynamics, right: Dynamics) -> Dynamics:
+    p, q, pad = left.noise.shape[-1], right.noise.shape[-1], torch.nn.functional.pad
+    return Dynamics(*(pad(a, (0, q, 0, q)) + pad(b, (p, 0, p, 0)) for a, b in zip(left, right, strict=True)))
+
+
+def _multiplied(left: Dynamics, right: Dynamics) -> Dynamics:
+    def kron(a: Tensor, b: Tensor) -> Tensor:
+        return (a[:, :, None, :, None] * b[:, None, :, None, :]).flatten(3).flatten(1, 2)
+
+    noise = kron(left.noise, right.marginal) + kron(left.marginal - left.noise, right.noise)
+    return Dynamics(kron(left.transition, right.transition), noise, kron(left.marginal, right.marginal))

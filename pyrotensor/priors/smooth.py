@@ -1,0 +1,45 @@
+"""A mode whose labels are coordinates."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from pyrotensor.data import Observations, timing
+from pyrotensor.errors import DataError
+from pyrotensor.priors.base import OverTime, Prior, mode_of
+from pyrotensor.priors.kernel import Kernel
+from pyrotensor.priors.matern import Matern
+from pyrotensor.tracing.varying import Varying
+
+KERNEL = Matern()
+
+
+@dataclass(frozen=True)
+class Smooth(OverTime):
+    """A mode's rows are a Gaussian process over its labels, which are numbers or dates.
+
+    So a label that the fit never saw is interpolated. With `bias=True`, the mode's offsets are one too.
+    """
+
+    kernel: Kernel = KERNEL
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.kernel, Kernel):
+            raise DataError(f"kernel must be one such as pt.priors.Matern(), not {self.kernel!r}")
+
+    def sample(self, name: str, shape: tuple[int, ...], data: Observations) -> Varying:
+        if (mode := mode_of(name, data)) is None:
+            raise DataError(f"Smooth() goes on a mode's rows, and {name!r} has none")
+        knots, rows, clock = timing.coordinates_of(data, mode)
+        table = self.kernel._chain(name, knots, shape[1:], clock, data, of_labels=True)
+        return Varying(name, table, data.index[mode], rows)
+
+    @property
+    def _of_offsets(self) -> Prior | None:
+        return self
+
+    def _moments(self, belief: Any, name: str, data: Observations) -> tuple[Tensor, Tensor]:
+        knots, rows, _ = timing.coordinates_of(data, mode_of(name, data))
+        there = belief.on(knots)
+        return there.mean[rows], there.variance[rows]
