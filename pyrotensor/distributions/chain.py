@@ -17,6 +17,7 @@ from pyrotensor.ops.statespace.scan import affine, scan
 
 # Shares of the variance. Values at nearly equal times, or a season apart, leave each other no freedom.
 ROUNDING, NUGGET = 1e-12, 1e-6
+COLUMNS = 64  # that are smoothed together
 
 
 class KernelChain(dist.TorchDistribution):
@@ -78,6 +79,20 @@ class KernelChain(dist.TorchDistribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         return self._by_kernel(KernelChain._log_prob, value)
+
+    def given_values(self, known: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Each draw's mean at each knot, given its `values` at the `known` ones, and each knot's variance."""
+        precision = self.knots.times.new_zeros(len(self.knots), 1, 1).index_fill_(0, known, 1.0) / self.nugget
+        dynamics, means = self.transitions(), []
+        for some in values.split(max(COLUMNS // self.d, 1)):
+            columns = precision.new_zeros(len(precision), 1, len(some) * self.d)
+            columns[known, 0] = some.transpose(0, 1).flatten(1)
+            steps = kalman.steps(*dynamics, precision, precision * columns)
+            smoothed = kalman.rts_smoother(steps, kalman.kalman_filter(steps))
+            means.append(
+                smoothed.mean[:, 0].reshape(len(precision), len(some), *self.event_shape[1:]).transpose(0, 1)
+            )
+        return torch.cat(means), smoothed.covariance.clamp(min=0).view(-1, *[1] * (self.event_dim - 1))
 
     def _variance(self, like: Tensor) -> Tensor:
         variances = kernels.variances(self.form, self.parameters, self.knots.times)

@@ -18,6 +18,7 @@ from pyrotensor.latents.belief import Belief, Known
 from pyrotensor.latents.gaussian_belief import GaussianBelief
 
 DRIFT = 0.005  # of a component's size, over the latter half of the sweeps
+WINDOW, MOST_SWEEPS = 10, 200  # of a climb
 
 
 @dataclass
@@ -74,3 +75,12 @@ class Momentum:
             for name, b in gaussians.items()
             if share and name in before
         }
+
+
+def climb(graph: Graph, beliefs: dict[str, Belief], rule: Rule) -> None:
+    """Sweeps until the ELBO levels off, for a method that cannot learn a kernel by itself."""
+    momentum, elbos = Momentum(), []
+    for _ in range(MOST_SWEEPS):
+        elbos.append(momentum.sweep(graph, beliefs, rule))
+        if len(elbos) > WINDOW and elbos[-1] - elbos[-1 - WINDOW] < settings.TOLERANCE * graph.entries:
+            break

@@ -87,7 +87,8 @@ class ADF(Method):
         assert stream is not None
         order, sizes = torch.arange(len(data)), self._sizes(program, data, stream.entries)
         chained = stream.filters or any(belief.over_time for belief in beliefs._state.beliefs.values())
-        if chained and data.times is not None:
+        chained = chained or (not stream.entries and len(sizes) > 1 and _has_chains(program, data))
+        if chained and getattr(data, "times", None) is not None:
             # A chain filters on at no cost for its past only where the times are in order.
             order = data.times.argsort(stable=True).cpu()
         elif self.shuffle and len(sizes) > 1:
@@ -107,6 +108,12 @@ class ADF(Method):
                 figures["rmse"] = scale * math.sqrt(sums["squared_error"] / count)
                 figures["coverage"] = sums["covered"] / count
             yield figures
+
+
+def _has_chains(program: Program, data: Any) -> bool:
+    if getattr(data, "times", None) is None:
+        return False
+    return bool(Graph(read_model(program.model, data._take(torch.arange(1))), IndexCache()).timed)
 
 
 def _is_curved(program: Program, data: Any) -> bool:

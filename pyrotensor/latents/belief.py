@@ -92,6 +92,10 @@ class Belief:
         """Joint draws of those numbers."""
         return self.distribution().sample((count,))
 
+    def draws_at(self, site: Site, draws: Tensor, joint: bool) -> Tensor:
+        """A sampler's `draws`, at the times of this run. Unless `joint`, no time depends on another."""
+        return draws
+
     def relabelled(self, prior: "Belief", sources: Sequence[Tensor]) -> "Belief":
         """For other labels. `sources` has each one's row, among these rows and then those of `prior`."""
         return self.extended(prior).take(sources[0]) if sources else self

@@ -16,8 +16,11 @@ from pyrotensor.latents.base import Blocks, Parameter, Role
 from pyrotensor.latents.belief import Belief, Known, typical_values
 from pyrotensor.latents.gaussian_belief import GaussianBelief, guide_root
 from pyrotensor.ops.gaussian import Message, invert, matvec
+from pyrotensor.ops.random import Random
+from pyrotensor.ops.slices import Entries
 from pyrotensor.ops.statespace.kernels import atoms
 from pyrotensor.ops.statespace.knots import Knots, merged
+from pyrotensor.tracing.isolation import Isolated
 from pyrotensor.tracing.reader import Site
 from pyrotensor.tracing.record import replay, reshaped_site
 
@@ -88,6 +91,23 @@ class ChainBelief(GaussianBelief):
         chain, rows = self.distribution().reaching(site.base.knots)
         return chain.sample((count,))[:, rows]
 
+    def drawn(self, value: Tensor) -> Belief:
+        return replace(self, mean=value, covariance=value.new_zeros(()).expand(self.covariance.shape))
+
+    def draws_at(self, site: Site, draws: Tensor, joint: bool) -> Tensor:
+        kept = self.knots.shares_trajectory(site.base.knots)
+        both, (old, new) = merged(self.knots[kept], site.base.knots)
+        prior, draws = self.distribution().prior.on(both), draws[:, kept].double()
+        if len(both) == len(old):
+            return draws[:, new]
+        if joint:
+            free = prior.sample((len(draws),))
+            return (free + prior.given_values(old, draws - free[:, old])[0])[:, new]
+        (means, variance), generator = prior.given_values(old, draws), torch.Generator().manual_seed(0)
+        noise = torch.randn(len(draws), 1, *draws.shape[2:], generator=generator, device="cpu").to(means)
+        noise = torch.stack([noise, -noise], 1).flatten(0, 1)[: len(draws)]
+        return (means + variance.sqrt() * noise).index_copy_(1, old, draws)[:, new]
+
     def relabelled(self, prior: Belief, sources: Sequence[Tensor]) -> Belief:
         knots = cast(ChainBelief, prior).knots
         labels = knots.labels.clone()
@@ -120,9 +140,7 @@ class Chain(Blocks):
 
     lacks = MappingProxyType(
         {
-            "conditional": "its prior is a process in time",
             "gradient": "it is a process that predictions need at other times",
-            "stream": "a stream can only go on with a chain in time that was fitted before, as update does",
             "shards": "a process in time needs all its entries in one process",
         }
     )
@@ -151,6 +169,23 @@ class Chain(Blocks):
             if evidence is None
             else ChainBelief.of(SmoothedChain(process, evidence))
         )
+
+    def draw_given(
+        self, evidence: Message | None, entries: Sequence[Entries], beliefs: Known, random: Random
+    ) -> Belief:
+        """All knots at once, by the simulation smoother (Durbin and Koopman, 2002)."""
+        process = self.process(typical_values(beliefs, self.parents))
+        with Isolated(int(2**53 * random.uniform(process.parameters[0])), self.knots.times.device):
+            return beliefs[self.name].drawn(
+                (process if evidence is None else SmoothedChain(process, evidence)).sample()
+            )
+
+    def summary(self, draws: Tensor, beliefs: Known) -> Belief:
+        """Its sites, which only serve other times, are each knot's own moments."""
+        own = GaussianBelief.of_draws(draws, self.site)
+        precision = invert(own.covariance.reshape(-1, self.d, self.d))
+        sites = {"site_precision": precision, "site_shift": matvec(precision, own.block().mean)}
+        return replace(self.combine(None, beliefs), mean=own.mean, covariance=own.block().covariance, **sites)  # type: ignore[arg-type]
 
     def divergence(self, beliefs: Known) -> Tensor:
         """The belief is the prior times its sites over their integral, so the prior cancels."""

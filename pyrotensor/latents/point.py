@@ -42,11 +42,9 @@ class PointBelief(Belief):
 
 
 class Point(Latent):
-    """A sweep leaves it as it is. Between sweeps, it climbs the evidence of its chain."""
+    """A sweep leaves it as it is. Between sweeps, it climbs the evidence of its chain. A sampler holds it."""
 
-    lacks = MappingProxyType(
-        dict.fromkeys(["conditional", "gradient"], "only its most probable value is learned")
-    )
+    lacks = MappingProxyType({"gradient": "only its most probable value is learned"})
 
     def require_as_parameter(self, child: str) -> None:
         pass
@@ -57,6 +55,9 @@ class Point(Latent):
 
     def update(self, beliefs: Known, children: Sequence[Child]) -> Belief:
         return beliefs[self.name]
+
+    def summary(self, draws: Tensor, beliefs: Known) -> Belief:
+        return PointBelief(draws[0])
 
     def log_prior(self, value: Tensor) -> Tensor:
         """The density of the value's log."""

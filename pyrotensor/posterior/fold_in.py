@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -23,6 +23,7 @@ from pyrotensor.latents.chain import ChainBelief
 from pyrotensor.latents.gaussian_belief import GaussianBelief
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.row_evidence import Page
+from pyrotensor.ops.statespace.knots import merged
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.new_rows import Extended
 from pyrotensor.posterior.rows import relabel
@@ -151,7 +152,10 @@ def _with_new_rows(sampled: Sampled, batch: _Frozen, beliefs: Known) -> Sampled:
     draws, summary = {}, dict(sampled.summary)
     for name, stored in sampled.draws.items():
         whole, draws[name] = beliefs[name], stored.flatten(0, 1)
-        if name in batch.free or whole.mean.shape != stored.shape[2:]:
+        if isinstance(whole, ChainBelief):
+            draws[name] = _with_new_knots(cast(ChainBelief, summary[name]), whole, draws[name])
+            summary[name] = summary[name] if draws[name].shape[1] == stored.shape[2] else whole
+        elif name in batch.free or whole.mean.shape != stored.shape[2:]:
             rows = torch.arange(len(whole.mean), device=stored.device)
             changed = rows >= stored.shape[2]
             if name in batch.free:
@@ -165,20 +169,29 @@ def _with_new_rows(sampled: Sampled, batch: _Frozen, beliefs: Known) -> Sampled:
     return Sampled({n: table.unflatten(0, sampled.draws[n].shape[:2]) for n, table in draws.items()}, summary)
 
 
+def _with_new_knots(before: ChainBelief, whole: ChainBelief, draws: Tensor) -> Tensor:
+    grown = whole.mean.to(draws).repeat(len(draws), *[1] * whole.mean.dim())
+    return grown.index_copy_(1, merged(before.knots, whole.knots)[1][0], draws)
+
+
 def _redrawn(sampled: Sampled, batch: _Frozen, beliefs: Known) -> Sampled:
     """Each draw has a basis of its own, so the new rows are learned and drawn under each, in place."""
     draws = {name: table.flatten(0, 1) for name, table in sampled.draws.items()}
+    here = {name: beliefs[name].draws_at(batch.sites[name], table, True) for name, table in draws.items()}
+    rows, local = dict(batch.rows), {name: beliefs[name].at(batch.sites[name]) for name in draws}
+    for name, chain in batch.chains.items():
+        if name in batch.free:
+            knots, free = cast(ChainBelief, beliefs[name]).knots, batch.free[name]
+            rows[name] = free.long().masked_scatter(free, merged(knots, chain.knots[free])[1][1])
     for k in range(len(next(iter(draws.values())))) if batch.operands else ():
         _sweeps(
             batch,
-            {name: beliefs[name].drawn(table[k].double()) for name, table in draws.items()},
+            {name: local[name].drawn(table[k].double()) for name, table in here.items()},
             DRAW_TOLERANCE,
         )
         for name in batch.operands:
             free = batch.free[name]
-            draws[name][k, batch.rows[name][free]] = (
-                batch.moved[name].take(free).distribution().sample().float()
-            )
+            draws[name][k, rows[name][free]] = batch.moved[name].distribution().sample()[free].float()
     return Sampled(
         {n: table.unflatten(0, sampled.draws[n].shape[:2]) for n, table in draws.items()}, sampled.summary
     )

@@ -5,14 +5,17 @@ from functools import partial
 import torch
 
 from pyrotensor.beliefs import Beliefs
-from pyrotensor.errors import DataError, require_share, unknown
+from pyrotensor.errors import DataError, require_share, unknown, unsupported
 from pyrotensor.graph.graph import Graph
 from pyrotensor.graph.sweep import Rule
+from pyrotensor.heuristics.momentum import climb
+from pyrotensor.heuristics.start import start
+from pyrotensor.latents.belief import Belief
 from pyrotensor.poutine.cmm_messenger import ConditionalMoments
 from pyrotensor.poutine.ep_messenger import ExpectationPropagation
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
 from pyrotensor.stream.batch import Batch
-from pyrotensor.stream.intake import Intake
+from pyrotensor.stream.intake import Intake, tested
 from pyrotensor.stream.stream import Stream
 
 INNER = ("ep", "cmm")
@@ -46,8 +49,12 @@ class ADFMessenger(SweepMessenger):
             with stream.atomic():
                 if not stream.evidence and not stream.filters and state.beliefs:
                     stream.adopt(graph, batch, state.beliefs)  # go on from another method's fit
+                if graph.chains.keys() - stream.filters:
+                    figures = self._open(graph, batch, stream)
+                    state.follow(stream, graph.blocks)
+                    return figures
                 intake = Intake(graph, batch, stream, self.forget)
-                figures = intake.test()
+                figures = tested(batch, intake.beliefs)
                 intake.start_new_rows()
                 rule = partial(self._rule, batch)
                 intake.keep(
@@ -59,6 +66,22 @@ class ADFMessenger(SweepMessenger):
             raise DataError("the batch's values are too large beside the earlier ones to take in") from None
         state.follow(stream, graph.blocks)
         return figures
+
+    def _open(self, graph: Graph, batch: Batch, stream: Stream) -> dict[str, float]:
+        """A filter needs its kernel, so the first batch of a model with chains is fitted whole, by `cmm`."""
+        if stream.entries:
+            raise unsupported(
+                graph.chains.keys() - stream.filters, "it is a chain that the first batch did not have"
+            )
+        vague: dict[str, Belief] = {}
+        for name in graph.sites:
+            vague[name] = graph.prior(name, vague)
+        beliefs = {name: stream.guess[name] for name in graph.points if name in stream.guess}
+        start(graph, beliefs, stream.seed, ConditionalMoments)
+        climb(graph, beliefs, ConditionalMoments())
+        stream.adopt(graph, batch, beliefs)
+        stream.entries, stream.batches = graph.entries, 1
+        return tested(graph, vague)
 
     def _rule(self, batch: Batch, single: bool) -> Rule:
         """For one run of sweeps over a batch, which may be a `single` sweep."""

@@ -101,6 +101,9 @@ class GibbsMessenger(SweepMessenger):
             latent.require("conditional")
         for curve in (curve for link in graph.links for curve in link.linear.curves):
             raise unsupported(set(curve.names) & set(graph.sites), "pt.entrywise is not linear in a block")
+        for name in graph.chains:
+            if not all(link.likelihood.is_augmented for link in graph.readers(name)):
+                raise unsupported(name, "it is a chain, and no hidden draw makes its likelihood Gaussian")
         return graph
 
     def sweep(self, graph: Graph) -> dict[str, float]:

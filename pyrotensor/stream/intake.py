@@ -14,7 +14,7 @@ from pyrotensor.graph.graph import Graph
 from pyrotensor.graph.sweep import Rule, sweep
 from pyrotensor.heuristics import stream_start
 from pyrotensor.heuristics.start import start
-from pyrotensor.latents.belief import Belief
+from pyrotensor.latents.belief import Belief, Known
 from pyrotensor.latents.gaussian_belief import GaussianBelief
 from pyrotensor.ops.gaussian import Message, matvec
 from pyrotensor.ops.row_evidence import Page
@@ -31,6 +31,22 @@ class Settled(NamedTuple):
     score: float
     beliefs: dict[str, Belief]
     evidence: dict[str, Message]
+
+
+def tested(batch: Graph, beliefs: Known) -> dict[str, float]:
+    """How well `beliefs` predict a batch, summed over its entries by their `weight`."""
+    figures, weights = defaultdict[str, float](float), defaultdict[str, float](float)
+    for link in batch.observed:
+        predictor, likelihood = link.linear.predictor(beliefs), link.likelihood
+        tilt = likelihood.once().tilt(predictor.mean(), predictor.variance(), beliefs)
+        each = {"log_predictive": tilt.log_evidence + link.constant}
+        if likelihood.is_gaussian and link.is_whole:
+            each["squared_error"] = (likelihood.y - predictor.mean()).square()
+            each["covered"] = tilt.alpha.square() <= NormalDist().inv_cdf(0.95) ** 2 * tilt.beta
+        weights[link.site] = max(weights[link.site], float(likelihood.weight.expand_as(likelihood.y).sum()))
+        for name, part in each.items():
+            figures[name] += float((likelihood.weight * part).sum())
+    return {**figures, "weight": sum(weights.values())}
 
 
 class Intake:
@@ -69,23 +85,6 @@ class Intake:
         self.beliefs |= noise
         # A sweep is scored before its parameters move, which hides that they are still at their prior.
         self.unsettled = self.is_first and bool(batch.parents - noise.keys())
-
-    def test(self) -> dict[str, float]:
-        """How well the stream so far predicts the batch, summed over its entries by their `weight`."""
-        figures, weights = defaultdict[str, float](float), defaultdict[str, float](float)
-        for link in self.batch.observed:
-            predictor, likelihood = link.linear.predictor(self.beliefs), link.likelihood
-            tilt = likelihood.once().tilt(predictor.mean(), predictor.variance(), self.beliefs)
-            each = {"log_predictive": tilt.log_evidence + link.constant}
-            if likelihood.is_gaussian and link.is_whole:
-                each["squared_error"] = (likelihood.y - predictor.mean()).square()
-                each["covered"] = tilt.alpha.square() <= NormalDist().inv_cdf(0.95) ** 2 * tilt.beta
-            weights[link.site] = max(
-                weights[link.site], float(likelihood.weight.expand_as(likelihood.y).sum())
-            )
-            for name, part in each.items():
-                figures[name] += float((likelihood.weight * part).sum())
-        return {**figures, "weight": sum(weights.values())}
 
     def start_new_rows(self) -> None:
         """Give a first step to each row of a factor that has had no entry yet."""

@@ -118,6 +118,24 @@ def test_a_season_and_a_trend_are_forecast_and_told_apart(posterior, tmp_path):
     assert pt.load(tmp_path / "model").model == MODEL
 
 
+def test_a_sampler_and_a_stream_forecast_as_cmm_does():
+    """With its kernel given and no offsets, the model is linear, and so all three are exact."""
+    kernel = Trend(lengthscale="300D", std=1.0) + Periodic("7D", harmonics=1, lengthscale=1.0, std=0.1)
+    model = pt.Biases(bias=False, series=kernel, likelihood=pt.likelihoods.Gaussian(precision=100.0))
+    rows, data = (
+        pd.concat([ROWS[::25], ROWS[:1].assign(shop="new")]),
+        observed(PAST.sample(frac=1, random_state=0)),
+    )
+    exact = pt.fit(model, data).predict(rows)
+    assert_allclose(
+        quick_fit(model, data, pt.infer.ADF(batch_size=50)).predict(rows), exact, rtol=1e-3, atol=1e-3
+    )
+    sampled = quick_fit(model, data, pt.infer.Gibbs(warmup=0, draws=150, chains=1))
+    found, joint = sampled.predict(rows), sampled.sample(rows, 150, of="mean")
+    assert (abs(found["mean"] - exact["mean"]) < 0.35 * exact["mean_std"]).all()
+    assert_allclose([found["mean_std"], joint.std(0)], [exact["mean_std"]] * 2, rtol=0.25)
+
+
 def test_a_forecast_goes_on_from_an_update_and_at_any_frequency(posterior):
     updated = posterior.copy()
     updated.update(FUTURE[:3].assign(shop="new"))

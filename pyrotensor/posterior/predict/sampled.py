@@ -105,6 +105,8 @@ def _predictors(
     Unless the draws are `joint`, all new rows take the same steps, so that no row depends on the others.
     """
     count, noise = len(next(iter(draws.values()))), {}
+    known = query.fitted.beliefs
+    draws = {name: known[name].draws_at(query.sites[name], own, joint) for name, own in draws.items()}
     for k, name in enumerate(query.sites):
         if (new := query.known.new.get(name)) is not None:
             with Isolated(int(torch.randint(2**62, ())) if joint else k, query.fitted.device):
