@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXPERIMENTS := scores defaults uncertainty seeds memory gpu \
 	stream_scores stream_order stream_cost \
-	time_scores time_series time_cost nonlinear_scores nonlinear_cost exploring counts densities \
+	time_scores time_series time_cost seasons nonlinear_scores nonlinear_cost exploring counts densities \
 	any_part side_information clicks likelihood_scores sbc battery ablation
 
 .PHONY: demo test test-long lint docs figures bench experiments

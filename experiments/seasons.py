@@ -10,6 +10,7 @@ import pandas as pd
 from report import chosen, print_table
 
 import pyrotensor as pt
+from pyrotensor.likelihoods import Gaussian
 from pyrotensor.priors import Matern, Periodic, Smooth, Trend
 
 Rows = Iterator[dict[str, Any]]
@@ -35,7 +36,7 @@ def on_traffic(name: str) -> Rows:
     days = np.random.RandomState(1000).rand(whole[place].max() + 1, whole[day].max() + 1) > 0.4
     kept = days[whole[place], whole[day]]
     for hidden, (train, test) in {"at random": at_random, "whole days": (whole[kept], whole[~kept])}.items():
-        model = pt.CP(20, time_bins=whole[slot].nunique(), series=Matern())
+        model = pt.CP(20, time_bins=whole[slot].nunique(), series=Matern(), likelihood=Gaussian(by=place))
         data = pt.Observations.from_frame(train, [place, day], value, slot)
         yield {"data": name, "hidden": hidden} | timed(model, data, test)
 

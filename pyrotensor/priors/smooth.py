@@ -15,11 +15,18 @@ from pyrotensor.tracing.varying import Varying
 KERNEL = Matern()
 
 
+class Nugget(Matern, abstract=True):
+    """What each label has of its own. Without it, one odd label would shorten the lengthscale for all."""
+
+    _is_cyclic = True  # it cannot take the mean over the labels either
+
+
 @dataclass(frozen=True)
 class Smooth(OverTime):
     """A mode's rows are a Gaussian process over its labels, which are numbers or dates.
 
-    So a label that the fit never saw is interpolated. With `bias=True`, the mode's offsets are one too.
+    So a label that the fit never saw is interpolated. Each may also stray from the curve, by a learned std.
+    With `bias=True`, the mode's offsets follow such a process too.
     """
 
     kernel: Kernel = KERNEL
@@ -32,7 +39,8 @@ class Smooth(OverTime):
         if (mode := mode_of(name, data)) is None:
             raise DataError(f"Smooth() goes on a mode's rows, and {name!r} has none")
         knots, rows, clock = timing.coordinates_of(data, mode)
-        table = self.kernel._chain(name, knots, shape[1:], clock, data, of_labels=True)
+        kernel = self.kernel + Nugget(0.5, lengthscale=1e-9 * clock.span)
+        table = kernel._chain(name, knots, shape[1:], clock, data, of_labels=True)
         return Varying(name, table, data.index[mode], rows)
 
     @property
