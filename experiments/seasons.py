@@ -36,9 +36,10 @@ def on_traffic(name: str) -> Rows:
     days = np.random.RandomState(1000).rand(whole[place].max() + 1, whole[day].max() + 1) > 0.4
     kept = days[whole[place], whole[day]]
     for hidden, (train, test) in {"at random": at_random, "whole days": (whole[kept], whole[~kept])}.items():
-        model = pt.CP(20, time_bins=whole[slot].nunique(), series=Matern(), likelihood=Gaussian(by=place))
         data = pt.Observations.from_frame(train, [place, day], value, slot)
-        yield {"data": name, "hidden": hidden} | timed(model, data, test)
+        for by in [None, place] if name == "birmingham" else [None]:  # on hangzhou it takes too long
+            model = pt.CP(20, time_bins=whole[slot].nunique(), series=Matern(), likelihood=Gaussian(by=by))
+            yield {"data": name, "hidden": hidden, "by": by or ""} | timed(model, data, test)
 
 
 def on_temperatures() -> Rows:
@@ -51,7 +52,7 @@ def on_temperatures() -> Rows:
     )
     data = pt.Observations.from_frame(train, modes, "temperature")
     yield {"held out": "years", "model": "Smooth"} | timed(pt.CP(10, factors=Smooth()), data, test)
-    plain, years = pt.fit(pt.CP(10), data), np.unique(train["year"])
+    plain, years = pt.fit(pt.CP(10), data, "cmm"), np.unique(train["year"])
     after = years.searchsorted(test["year"])
     low, high = (plain.predict(test.assign(year=years[k]))["mean"] for k in (after - 1, after))
     mean = low + (high - low) * (test["year"] - years[after - 1]) / (years[after] - years[after - 1])
