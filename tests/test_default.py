@@ -40,6 +40,7 @@ def error(posterior, test):
     return rmse(posterior.predict(test)["mean"], test["f"])
 
 
+@pytest.mark.long
 def test_replicates_of_few_cells_show_the_interactions_and_are_sampled():
     train, test = table(600, replicates=5)
     posterior = pt.fit(pt.CP(3), observed(train))
@@ -47,6 +48,7 @@ def test_replicates_of_few_cells_show_the_interactions_and_are_sampled():
     assert 0.85 < posterior.score(test)["coverage"] < 0.95
 
 
+@pytest.mark.long
 def test_replicates_count_for_less_where_the_rank_is_too_low():
     train, test = table(330, (40, 40), rank=4, replicates=8)
     coverage = [fit(pt.CP(2), observed(train)).score(test)["coverage"] for fit in (quick_fit, quiet_default)]
@@ -58,6 +60,7 @@ def quiet_default(model, data):
         return pt.fit(model, data)
 
 
+@pytest.mark.long
 def test_cells_that_are_too_few_give_the_biases_and_say_why():
     train, test = table(300)
     with pytest.warns(pt.FitWarning, match="300 distinct cells are few for the 270 numbers"):

@@ -39,7 +39,7 @@ class Smooth(OverTime):
         if (mode := mode_of(name, data)) is None:
             raise DataError(f"Smooth() goes on a mode's rows, and {name!r} has none")
         knots, rows, clock = timing.coordinates_of(data, mode)
-        kernel = self.kernel + Nugget(0.5, lengthscale=1e-9 * clock.span)
+        kernel = self.kernel + Nugget(nu=0.5, lengthscale=1e-9 * clock.span)
         table = kernel._chain(name, knots, shape[1:], clock, data, of_labels=True)
         return Varying(name, table, data.index[mode], rows)
 

@@ -36,6 +36,7 @@ def launch(folder, job):
             own.kill()
 
 
+@pytest.mark.long
 def test_a_killed_worker_ends_the_job_which_resumes_and_agrees_with_one_process(tmp_path):
     second = ROWS["user"].isin(["user0", "user7"]) | (ROWS["t"] > 1300) | (ROWS["y"] > 2)
     for name, rows in {"shard-0": ROWS[~second], "shard-1": ROWS[second], "whole": ROWS}.items():

@@ -36,6 +36,7 @@ def fit(model, likelihood, method, values=None):
 
 
 @pytest.mark.parametrize(("likelihood", "model", "method"), RUNS, ids=lambda part: type(part).__name__)
+@pytest.mark.long
 def test_each_model_and_method_finds_the_means(likelihood, model, method):
     posterior, data = fit(model, likelihood, method)
     predicted, (values, means) = posterior.predict(data.to_frame()[:300]), VALUES[likelihood]
@@ -96,6 +97,7 @@ def test_a_value_that_is_no_count_is_named(likelihood, bad):
         fit(pt.CP(1), likelihood, None, TABLE["hit"].mask(TABLE.index == 17, bad))
 
 
+@pytest.mark.long
 def test_large_counts_with_no_structure_give_their_mean():
     data = pt.Observations.from_frame(
         TABLE[:200].assign(y=np.random.default_rng(0).poisson(1000, 200)), MODES, "y"

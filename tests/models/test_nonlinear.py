@@ -222,6 +222,7 @@ def test_a_network_goes_on_with_new_rows_and_new_labels():
     [CTGP(1, inducing=20), DTGP(1, inducing=20, time_bins=8), DDTGP(1, inducing=20, time_bins=8)],
     ids=repr,
 )
+@pytest.mark.long
 def test_the_baselines_follow_time(model):
     rows = simulated(300, size=4).assign(y=lambda own: np.sin(5 * own["t"]) + own["user"] / 4)
     posterior = quick_fit(model, observed(rows, modes=MODES[:2], time="t"), pt.infer.SVI(steps=50))

@@ -126,6 +126,7 @@ def test_the_papers_simulation_is_recovered_with_honest_bands():
     ("place", "method"),
     [("weights", "cmm"), ("core", "cmm"), ("core", "ep"), *itertools.product(["factors", "series"], METHODS)],
 )
+@pytest.mark.long
 def test_it_fits_in_each_place_and_under_each_method(place, method, tmp_path):
     posterior = fitted(place, method)
     posterior.save(tmp_path / "model")

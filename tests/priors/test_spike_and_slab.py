@@ -47,6 +47,7 @@ def test_draws_are_exactly_zero_at_the_stated_rate_and_have_the_stated_moments()
     ("place", "method"),
     [("weights", "adf"), *itertools.product(["core", "factors"], METHODS)],
 )
+@pytest.mark.long
 def test_it_fits_in_each_place_and_under_each_method(place, method, tmp_path):
     model = PLACES[place]
     quick_fit(model, DATA, METHODS[method]).save(tmp_path / "model")

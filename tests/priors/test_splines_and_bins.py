@@ -20,6 +20,7 @@ from tests.priors.test_over_time import METHODS, SPLINE, TEST, TRAIN, error, obs
     ],
     ids=repr,
 )
+@pytest.mark.long
 def test_the_baselines_follow_time(model, method, tmp_path):
     quick_fit(model, observed(TRAIN), METHODS.get(method, method)).save(tmp_path / "model")
     posterior = pt.load(tmp_path / "model")
