@@ -130,7 +130,9 @@ def pairs():
 
 
 @pytest.mark.parametrize(("name", "method"), list(pairs()))
-def test_a_part_under_a_method(name, method, tmp_path, short_trajectories):
+def test_a_part_under_a_method(name, method, tmp_path, request):
+    if not request.node.get_closest_marker("long"):
+        request.getfixturevalue("short_trajectories")
     case, (full, brief) = CASES[name], METHODS[method]
     table = case.table()
     new, known = table[table["user"] == USERS - 1], table[table["user"] < USERS - 1]
