@@ -15,6 +15,7 @@ from pyrotensor.ops.operands import Index, Operand
 
 MANY = 2**12  # entries, from which a loop is worth loading
 MANY_MATRICES, SMALL = 64, 64  # and matrices, with at most this many rows
+MANY_STEPS = 8  # and steps of a chain
 MOST_TABLES = 4
 THREAD_WORK = 2**22  # numbers that one thread should read, at least
 HUGE = 2**22  # numbers in an array that the allocator would map afresh, one small page at a time
@@ -94,6 +95,20 @@ def on_matrices(name: str, matrices: Tensor, *others: Tensor) -> Tensor:
     if not getattr(matrix_loops, name)(flat[0], work, *flat[1:]):
         raise torch.linalg.LinAlgError("a matrix is not positive definite")
     return others[-1]
+
+
+def suits_chain(noise: Tensor, *others: Tensor) -> bool:
+    """Whether `on_chain` is faster than a scan."""
+    return len(noise) >= MANY_STEPS and noise.shape[-1] <= SMALL and all(map(_is_plain, (noise, *others)))
+
+
+def on_chain(name: str, given: Sequence[Sequence[Tensor]], shapes: Sequence[Any], room: Sequence[Any]) -> list[Tensor]:
+    """Run one of `kalman_loops`, and return its results, which have these `shapes`."""
+    from pyrotensor.ops.compiled import kalman_loops  # here, because numba would slow down every command
+
+    results = tuple(map(np.zeros, shapes))
+    getattr(kalman_loops, name)(*(tuple(map(_array, group)) for group in given), (*results, *map(np.zeros, room)))
+    return list(map(torch.from_numpy, results))
 
 
 def _folded(operands: Sequence[Operand]) -> list[Operand] | None:

@@ -3,6 +3,8 @@
 A state has n = p d numbers: the d values f, and then each of their derivatives. Step k moves it by
 x' = (A[k] kron I) x + offset[k] + N(0, noise[k]), and weighs it by the site exp(h.f - f' L f / 2), whose L
 may be singular. Means and shifts have a last axis of columns, which are smoothed side by side.
+
+These scans serve a GPU, gradients and large states. Small states on a CPU go to `ops/compiled/kalman_loops.py`.
 """
 
 from collections.abc import Sequence
@@ -12,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from pyrotensor.ops.compiled import dispatch
 from pyrotensor.ops.statespace.scan import Elements, scan
 
 SEGMENT = 12  # steps that are filtered one after another, in all segments at once
@@ -62,6 +65,11 @@ def steps(transition: Tensor, noise: Tensor, precision: Tensor, shift: Tensor) -
 def kalman_filter(chain: Steps) -> Filtered:
     """A scan over the segments gives the state before each, and then all are filtered at once."""
     count, n, columns = chain.offset.shape
+    if dispatch.suits_chain(chain.noise, *chain):
+        shapes = chain.offset.shape, chain.noise.shape, *[chain.shift.shape, chain.precision.shape] * 2
+        d = chain.shift.shape[1]
+        room = (n, n), (n, n), (d, d), (d, columns), (d, n)
+        return Filtered._make([*dispatch.on_chain("filter_steps", [chain], shapes, room), ()])
     abreast = [Steps(*parts) for parts in _abreast(*chain)]
     mean, covariance = chain.noise.new_zeros(1, n, columns), chain.noise.new_zeros(1, n, n)
     segments = _segments(abreast) if count > SEGMENT else ()
@@ -78,6 +86,11 @@ def kalman_filter(chain: Steps) -> Filtered:
 def rts_smoother(chain: Steps, filtered: Filtered) -> Smoothed:
     """In Bryson and Frazier's form, which inverts no covariance, however small a step's noise is."""
     (count, n, columns), d = chain.offset.shape, chain.precision.shape[-1]
+    if dispatch.suits_chain(chain.noise, *chain):
+        given = (chain.transition, chain.precision), filtered[:6]
+        shapes = chain.offset.shape, chain.precision.shape, chain.offset.shape, chain.noise.shape
+        room = (n, columns), (n, n), (n, n), (d, n), (d, n)
+        return Smoothed(*dispatch.on_chain("smoother_steps", given, shapes, room))
     alpha, beta = chain.noise.new_zeros(1, n, columns), chain.noise.new_zeros(1, n, n)
     if filtered.segments:  # all later segments are one site on a segment's last state
         later = scan(lambda a, b: _compose(b, a), tuple(part[1:].flip(0) for part in filtered.segments))
@@ -115,6 +128,10 @@ def log_evidence(chain: Steps, filtered: Filtered) -> Tensor:
 def evidence_slopes(chain: Steps, filtered: Filtered, smoothed: Smoothed) -> tuple[Tensor, Tensor]:
     """The derivatives of the first column's log evidence by each step's A and Q, both (K, p, p)."""
     count, p, _ = chain.transition.shape
+    if dispatch.suits_chain(chain.noise, *chain):
+        given = chain.transition, filtered.covariance, smoothed.mean, smoothed.alpha, smoothed.beta
+        slopes = dispatch.on_chain("slope_steps", [given], [(count, p, p)] * 2, [chain.noise.shape[1:]])
+        return slopes[0], slopes[1]
     alpha, before = (
         part[..., 0].reshape(count, p, -1) for part in (smoothed.alpha, smoothed.mean.roll(1, 0))
     )

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.ops.statespace import matern
-from pyrotensor.ops.statespace.knots import Knots, ranks
+from pyrotensor.ops.statespace.knots import Knots
 
 Form = Sequence[Any]
 
@@ -29,14 +29,11 @@ class Dynamics(NamedTuple):
 
 def transitions(form: Form, parameters: Sequence[Tensor], knots: Knots) -> tuple[Tensor, Tensor]:
     """A and Q of each step, in a basis whose first number is the value. Equal steps are worked out once."""
-    if form[0] == "matern":
-        return matern.transitions(knots.gaps, form[1], *parameters)
     moves = any(atom[0] == "trend" for atom in atoms(form))
-    kind = ranks([knots.gaps, knots.times * moves])
-    first = kind.new_empty(int(kind.max()) + 1).index_copy_(0, kind, torch.arange(len(kind)).to(kind))
+    first, kind = knots.distinct_steps if moves else knots.distinct_gaps
     transition, noise, _ = _dynamics(form, iter(parameters), knots.gaps[first], knots.times[first])
     forth, back = (basis.to(noise) for basis in _bases(form))
-    return (forth @ transition @ back)[kind], (forth @ noise @ forth.T)[kind]
+    return (forth @ transition @ back).index_select(0, kind), (forth @ noise @ forth.T).index_select(0, kind)
 
 
 def variances(form: Form, parameters: Sequence[Tensor], times: Tensor) -> Tensor:

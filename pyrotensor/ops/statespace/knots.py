@@ -25,9 +25,7 @@ class Knots:
 
     def distinct(self) -> tuple["Knots", Tensor]:
         """The distinct knots in order, and each knot's position among them."""
-        position = ranks([*self.labels.T, self.times])
-        chosen = position.new_empty(int(position.max()) + 1)
-        chosen[position] = torch.arange(len(self), device=position.device)
+        chosen, position = representatives(ranks([*self.labels.T, self.times]))
         return self[chosen], position
 
     @cached_property
@@ -37,6 +35,16 @@ class Knots:
         return torch.cat(
             [self.times.new_full((1,), torch.inf), self.times.diff().masked_fill(first, torch.inf)]
         )
+
+    @cached_property
+    def distinct_gaps(self) -> tuple[Tensor, Tensor]:
+        """One knot after each length of gap, and which of those each knot has."""
+        return representatives(ranks([self.gaps]))
+
+    @cached_property
+    def distinct_steps(self) -> tuple[Tensor, Tensor]:
+        """The same, for the gap and the time together."""
+        return representatives(ranks([self.gaps, self.times]))
 
     @property
     def span(self) -> float:
@@ -62,6 +70,12 @@ def merged(*parts: Knots) -> tuple[Knots, tuple[Tensor, ...]]:
     """The distinct knots of all parts in order, and where each part's went."""
     knots, position = joined(*parts).distinct()
     return knots, position.split([len(part) for part in parts])
+
+
+def representatives(rank: Tensor) -> tuple[Tensor, Tensor]:
+    """A position that has each rank, and the ranks."""
+    chosen = rank.new_empty(int(rank.max()) + 1)
+    return chosen.index_copy_(0, rank, torch.arange(len(rank), device=rank.device)), rank
 
 
 def ranks(columns: list[Tensor]) -> Tensor:
