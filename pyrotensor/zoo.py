@@ -12,6 +12,7 @@ from pyrotensor.models import CP, Neural, NeuralKernel, Tucker
 __all__ = [
     "BASS",
     "BCTT",
+    "BTMF",
     "CTCP",
     "CTGP",
     "DDTCP",
@@ -25,7 +26,7 @@ __all__ = [
 ]
 
 SPARSE, PROCESS, SPLINE = priors.SpikeAndSlab(), priors.Matern(), priors.Spline()
-SMOOTH = priors.Smooth()
+SMOOTH, LAGGED = priors.Smooth(), priors.VectorAutoregressive()
 WIDE = priors.Gaussian(std=2.0)  # under a learned prior, POND overfits
 
 
@@ -98,6 +99,20 @@ class FunBaT(Tucker):
 
     factors: priors.Prior | Mapping[Hashable, priors.Prior] = SMOOTH
     bias: bool | priors.Prior = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class BTMF(CP):
+    """A factorisation of series by time, whose rows for the times follow a vector autoregression.
+
+    Chen and Sun, "Bayesian Temporal Factorization for Multidimensional Time Series Prediction", TPAMI 2021.
+    The paper's noise for each series is `likelihood=pt.likelihoods.Gaussian(by=mode)`.
+    """
+
+    _method = "gibbs"
+
+    bias: bool | priors.Prior = False
+    core: priors.Prior | None = LAGGED
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -132,6 +132,7 @@ CASES = {
     "prior `Autoregressive`": prior({"user": priors.Gaussian(), "item": priors.Autoregressive()}),
     "prior `Matern`": Case(replace(BARE, core=priors.Matern())),
     "prior `Periodic`, `Trend`": Case(replace(BARE, core=priors.Trend() + priors.Periodic(3, harmonics=1))),
+    "prior `VectorAutoregressive`": Case(replace(BARE, core=priors.VectorAutoregressive([1]))),
     "prior `Smooth`": prior({"user": priors.Gaussian(), "item": priors.Smooth()}),
     "prior `Spline`": Case(replace(BARE, core=priors.Spline(1))),
     **{f"your prior, `dist.{kind}`": everywhere(Plain(kind), positive=True) for kind in SCALARS},

@@ -10,12 +10,15 @@ import pandas as pd
 
 from pyrotensor.errors import DataError
 
+DAY = 86_400.0  # seconds
+
 
 @dataclass(frozen=True)
 class Clock:
     """`start` and `end` are numbers, or seconds. `zone` is only for showing datetimes.
 
     `gap` is the median one between distinct times. `calendar` is pandas' name for uneven steps, as of months.
+    Updates leave `end` as it is, and move `latest`.
     """
 
     name: Hashable
@@ -25,6 +28,7 @@ class Clock:
     end: float
     gap: float = 0.0
     calendar: str | None = None
+    latest: float | None = None
 
     @classmethod
     def of(cls, column: pd.Index, times: np.ndarray) -> "Clock":
@@ -42,6 +46,18 @@ class Clock:
     @property
     def span(self) -> float:
         return self.end - self.start or 1.0
+
+    @property
+    def count(self) -> int:
+        """Of the steps from the start to the latest time."""
+        return int(self.steps(np.array([self.end if self.latest is None else self.latest]))[0]) + 1
+
+    def steps(self, times: np.ndarray) -> np.ndarray:
+        """How many usual gaps, or steps of the calendar, each time is from the start."""
+        if not self.calendar:
+            return ((times - self.start) / (self.gap or 1.0)).round().astype(np.int64)
+        dates = pd.date_range(*self.show([self.start, times.max(initial=self.end)]), freq=self.calendar)
+        return dates.searchsorted(self.show(times)).astype(np.int64)
 
     def check(self, column: pd.Index) -> None:
         if len(column) and _kind(column) != self.kind:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pyrotensor.data.observations import Observations
+from pyrotensor.data.timing import times_of
 from pyrotensor.errors import DataError, require_count, require_seed
 
 SINGLE = 5  # one fold holds out one part in this many
@@ -32,11 +33,7 @@ def split_folds(data: Any, folds: int, seed: int, events: bool) -> list[tuple[An
 
 def rolling_folds(data: Observations, folds: int, horizon: int) -> list[tuple[Observations, Observations]]:
     """Each holds out `horizon` distinct times, and trains on all before them. The last ends with the data."""
-    if data.times is None:
-        raise DataError(
-            "a horizon needs times, and the data have none: name their column with time=, or --time"
-        )
-    distinct, step = data.times.cpu().unique(return_inverse=True)
+    distinct, step = times_of(data, "a horizon").cpu().unique(return_inverse=True)
     if (held := require_count("folds", folds) * require_count("horizon", horizon)) >= len(distinct):
         raise DataError(f"{folds} fold(s) of {horizon} times leave none of the {len(distinct):,} to train on")
     take, origins = data._with_its_levels()._take, range(len(distinct) - held, len(distinct), horizon)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import torch
 
+from pyrotensor.data.clock import DAY
 from pyrotensor.data.labels import locate
 from pyrotensor.data.observations import Observations
-from pyrotensor.data.timing import clock_of
+from pyrotensor.data.timing import clock_of, times_of
 
-DAY, MOST_LAGS = 86_400.0, 400
+MOST_LAGS = 400
 
 
 def naive_scores(
@@ -40,19 +40,9 @@ def _table(data: Observations, like: Observations) -> pd.DataFrame:
     for mode in like.modes:
         position = locate(like.labels[mode], data.labels[mode])[data.index[mode].cpu().numpy()]
         series = series * np.uint64(like.size[mode] + 1) + (position + 1).astype(np.uint64)
-    steps = (torch.as_tensor(data.times).cpu().numpy() - clock.start) / (clock.gap or 1.0)
-    steps = _counted(like, data) if clock.calendar else steps
-    table = pd.DataFrame(
-        {"series": series, "step": steps.round().astype(int), "y": data.values.cpu().numpy()}
-    )
+    steps = clock.steps(times_of(data, "a forecast").cpu().numpy())
+    table = pd.DataFrame({"series": series, "step": steps, "y": data.values.cpu().numpy()})
     return table.sort_values("step", kind="stable") if data is like else table
-
-
-def _counted(like: Observations, data: Observations) -> np.ndarray:
-    """In steps of the calendar, such as months, which are not all as long."""
-    clock, times = clock_of(like), torch.as_tensor(data.times).cpu().numpy()
-    dates = pd.date_range(*clock.show([clock.start, max(times.max(), clock.end)]), freq=clock.calendar)
-    return dates.searchsorted(clock.show(times)).astype(float)
 
 
 def _season(past: pd.DataFrame, train: Observations, periods: Sequence[float]) -> int:

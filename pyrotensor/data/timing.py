@@ -41,6 +41,12 @@ def progress(data: Observations, reader: object) -> Tensor:
     return elapsed(data, reader).clamp(0, 1)
 
 
+def steps_of(data: Observations, reader: object) -> Tensor:
+    """Each entry's step on the fit's clock. A time before its first counts as that."""
+    times = times_of(data, reader)
+    return torch.from_numpy(clock_of(data).steps(times.cpu().numpy())).clamp(min=0).to(times.device)
+
+
 def knots_of(data: Observations, modes: tuple[Hashable, ...], reader: object) -> tuple[Knots, Tensor]:
     """The distinct times of each combination of labels of `modes`, and each entry's knot."""
     if data._whole is not None:

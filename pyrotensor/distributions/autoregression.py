@@ -1,4 +1,4 @@
-"""Rows that follow one another."""
+"""Rows that follow earlier ones."""
 
 from typing import Any, ClassVar
 
@@ -7,31 +7,53 @@ import torch
 from pyro.distributions import constraints
 from torch import Tensor
 
+from pyrotensor.ops.autoregression import lagged
+
 
 class Autoregression(dist.TorchDistribution):
-    """`rows` vectors, with row[0] ~ N(0, I) and row[j + 1] ~ N(tanh(matrix row[j]) + offset, std^2 I)."""
+    """`rows` vectors, with row[j] ~ N(matrix [row[j - lag] for each of `lags`] + offset, I / precision).
+
+    If it is `squashed`, that product goes through tanh. A row with no such past is N(0, I).
+    The rows may be steps `in_time`, and not labels.
+    """
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
     support = constraints.independent(constraints.real, 2)
     has_rsample = True
 
-    def __init__(self, rows: int, matrix: Tensor, offset: Tensor, std: Tensor) -> None:
-        self.matrix, self.offset, self.std = matrix, offset[..., None, :], std[..., None, None]
-        batch = torch.broadcast_shapes(matrix.shape[:-2], offset.shape[:-1], std.shape)
+    def __init__(
+        self,
+        rows: int,
+        matrix: Tensor,
+        offset: Tensor,
+        precision: Tensor,
+        lags: tuple[int, ...] = (1,),
+        *,
+        squashed: bool = False,
+        in_time: bool = False,
+    ) -> None:
+        self.matrix, self.offset, self.precision = matrix, offset, precision
+        self.lags, self.squashed, self.in_time = lags, squashed, in_time
+        batch = torch.broadcast_shapes(matrix.shape[:-2], offset.shape[:-1], precision.shape)
         super().__init__(batch, torch.Size([rows, offset.shape[-1]]))
 
     def rsample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
-        noise = torch.randn(self.shape(sample_shape), dtype=self.std.dtype, device=self.std.device).split(
-            1, -2
-        )
-        rows = [noise[0]]
-        for step in noise[1:]:
-            rows.append(self._following(rows[-1]) + self.std * step)
+        noise = torch.randn(self.shape(sample_shape), dtype=self.offset.dtype, device=self.offset.device)
+        rows = list(noise.split(1, -2))
+        for j in range(max(self.lags), len(rows)):
+            past = torch.cat([rows[j - lag] for lag in self.lags], -1)
+            rows[j] = self._following(past) + self._std * rows[j]
         return torch.cat(rows, -2)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        later = dist.Normal(self._following(value[..., :-1, :]), self.std).log_prob(value[..., 1:, :])
-        return dist.Normal(0.0, 1.0).log_prob(value[..., 0, :]).sum(-1) + later.sum((-1, -2))
+        first, later = value[..., : max(self.lags), :], value[..., max(self.lags) :, :]
+        steps = dist.Normal(self._following(lagged(value, self.lags)), self._std).log_prob(later)
+        return dist.Normal(0.0, 1.0).log_prob(first).sum((-1, -2)) + steps.sum((-1, -2))
 
-    def _following(self, rows: Tensor) -> Tensor:
-        return (rows @ self.matrix.mT).tanh() + self.offset
+    @property
+    def _std(self) -> Tensor:
+        return self.precision.rsqrt()[..., None, None]
+
+    def _following(self, past: Tensor) -> Tensor:
+        product = past @ self.matrix.mT
+        return (product.tanh() if self.squashed else product) + self.offset[..., None, :]

@@ -87,8 +87,7 @@ class SmoothedChain(dist.TorchDistribution):
         """A draw from the prior, moved by smoothing what the sites and their own noise say against it."""
         count, precision = torch.Size(sample_shape).numel(), self.sites.precision
         draws = self.prior.rsample((count,)).reshape(count, -1, self.prior.d).permute(1, 2, 0)
-        floor = 1e-12 * precision.diagonal(dim1=1, dim2=2).sum(1, keepdim=True) + 1e-30  # it may be singular
-        root = torch.linalg.cholesky(precision + floor[..., None] * torch.eye(self.prior.d).to(precision))
+        root = self.sites.root()
         shifts = torch.cat(
             [torch.zeros_like(draws[..., :1]), root @ torch.randn_like(draws) - precision @ draws], -1
         )
@@ -101,7 +100,9 @@ class SmoothedChain(dist.TorchDistribution):
         moves = kalman.rts_smoother(steps, filtered).mean[:, : self.prior.d, 1:]
         return (draws + moves).permute(2, 0, 1).reshape(self.shape(sample_shape))
 
-    def log_prob(self, value: Tensor) -> Tensor:
+    def log_sites(self, value: Tensor) -> Tensor:
         flat = value.reshape(*value.shape[: -self.event_dim], *self.sites.shift.shape)
-        sites = (flat * (self.sites.shift - matvec(self.sites.precision, flat) / 2)).sum((-1, -2))
-        return self.prior.log_prob(value) + sites - self.log_evidence
+        return (flat * (self.sites.shift - matvec(self.sites.precision, flat) / 2)).sum((-1, -2))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.prior.log_prob(value) + self.log_sites(value) - self.log_evidence

@@ -141,7 +141,9 @@ def _newton_step(graph: Graph, pulls: Mapping[Link, Pull], beliefs: dict[str, Be
     forced = weights.joined(lambda name: beliefs[name].mean) - mean
     slope = weights.summed(lambda pull: (pull.predictor.tangent.of_weights, pull.slope)) + shift - held * mean
     left = slope - hessian_times(forced)
-    move = forced + step * conjugate_gradients(hessian_times, left, held + gained, settings.NEWTON_ITERATIONS)
+    diagonal = held + gained
+    solved = conjugate_gradients(hessian_times, left, lambda x: x / diagonal, settings.NEWTON_ITERATIONS)
+    move = forced + step * solved
     before = {link: pull.predictor.mean() for link, pull in pulls.items()}
     for _ in range(HALVINGS):
         move_to(mean + move, steady)

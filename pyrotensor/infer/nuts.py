@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyro
@@ -14,10 +15,13 @@ from pyrotensor import settings
 from pyrotensor.beliefs import Beliefs
 from pyrotensor.errors import unsupported
 from pyrotensor.graph import support
+from pyrotensor.graph.graph import Graph
 from pyrotensor.graph.mixture import refuse_classes
+from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.guide.start import initial_beliefs
 from pyrotensor.infer.mcmc.sampler import Chain, Sampler, Values
 from pyrotensor.infer.method import Program
+from pyrotensor.latents.base import Coordinates
 from pyrotensor.latents.kinds import latents_of
 from pyrotensor.tracing.reader import ModelReader, read_model
 
@@ -42,15 +46,26 @@ class NUTS(Sampler):
             raise unsupported(name, "it is drawn afresh for each entry")
         for latent in reversed(latents_of(reader).values()):
             latent.require("gradient")
+        if any(site.is_point for site in reader.latent.values()):
+            Graph(reader, IndexCache())  # which finds their values
 
     def _chain(self, program: Program, data: Any, beliefs: Beliefs, last: Values | None) -> Chain:
         state, reader = beliefs._state, read_model(program.model, data)
         support.require(self._name, reader)
         if not state.beliefs.keys() >= reader.latent.keys():
             state.beliefs = initial_beliefs(program.model, data, reader) | state.beliefs
-        start = init_to_value(values={name: belief.typical for name, belief in state.beliefs.items()})
+        moved = {
+            name: own
+            for name, latent in latents_of(reader).items()
+            if (own := latent.coordinates(state.beliefs))
+        }
+        first = {name: belief.typical for name, belief in state.beliefs.items()}
+        first |= {name: data.values.new_zeros(own.shape) for name, own in moved.items()}
         free, potential, transforms, _ = initialize_model(
-            program.model, (data,), max_plate_nesting=1, init_strategy=start
+            partial(_in_coordinates, program, moved),
+            (data,),
+            max_plate_nesting=1,
+            init_strategy=init_to_value(values=first),
         )
 
         def split(vector: Tensor) -> dict[str, Tensor]:
@@ -87,6 +102,17 @@ class NUTS(Sampler):
                 name: transforms[name].inv(value) for name, value in split(position["all"].detach()).items()
             }
             yield (
-                values,
+                values | {name: own.function(values[name])[0] for name, own in moved.items()},
                 {"step_size": float(kernel.step_size), "divergences": float(len(kernel._divergences))},
             )
+
+
+def _in_coordinates(program: Program, moved: dict[str, Coordinates], data: Any) -> None:
+    """The model, in which each site that is `moved` holds its noise in place of its value."""
+    values = {}
+    for name, own in moved.items():
+        standard = pyro.distributions.Normal(data.values.new_zeros(own.shape), 1.0)
+        values[name], log_ratio = own.function(pyro.sample(name, standard.to_event(len(own.shape))))
+        pyro.factor(f"{name}\0ratio", log_ratio)
+    with pyro.poutine.block(hide_fn=lambda message: message["name"] in moved), pyro.condition(data=values):
+        program.model(data)

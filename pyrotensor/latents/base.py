@@ -32,6 +32,16 @@ class Dependence(NamedTuple):
     rough: Callable[[Tensor], Iterable[Tensor]] | None = None
 
 
+class Coordinates(NamedTuple):
+    """A latent as a `function` of standard normal noise of some `shape`.
+
+    That gives its value, and the log of its prior over the density that such noise gives it.
+    """
+
+    shape: tuple[int, ...]
+    function: Callable[[Tensor], tuple[Tensor, Tensor]]
+
+
 class Child(Protocol):
     """A prior or a likelihood, as a latent that it depends on sees it."""
 
@@ -59,6 +69,7 @@ class Latent:
     """
 
     lacks: Mapping[str, str] = MappingProxyType({})
+    is_tied = False  # its prior ties its rows to each other
     turns = True  # a change of basis that mixes its columns leaves it in its family
 
     def __init__(self, site: Site) -> None:
@@ -109,6 +120,10 @@ class Latent:
 
     def dependence_on(self, parent: str, beliefs: Known) -> Dependence:
         raise NotImplementedError
+
+    def coordinates(self, beliefs: Known) -> Coordinates | None:
+        """Those in which a sampler that follows gradients should move it, unless its own will do."""
+        return None
 
     def guide(self, param: Parameter, values: Mapping[str, Tensor]) -> Any:
         """The guide's distribution, given its draws of the earlier sites."""
@@ -192,6 +207,10 @@ class Blocks(Latent):
     def steady(self) -> Self:
         """This latent, such that `combine` keeps its present `message`."""
         return self
+
+    def tied_to(self, rows: Tensor) -> Tensor:
+        """The rows of a table that must be updated with these."""
+        return torch.arange(self.rows, device=rows.device) if self.is_tied else rows
 
     def take(self, rows: Tensor) -> Self:
         """Some rows of a table."""

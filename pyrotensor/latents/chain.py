@@ -12,14 +12,16 @@ from torch import Tensor
 from pyrotensor.distributions.chain import KernelChain
 from pyrotensor.distributions.smoothed_chain import SmoothedChain
 from pyrotensor.errors import unsupported
-from pyrotensor.latents.base import Blocks, Parameter, Role
+from pyrotensor.latents.base import Blocks, Coordinates, Parameter, Role
 from pyrotensor.latents.belief import Belief, Known, typical_values
 from pyrotensor.latents.gaussian_belief import GaussianBelief, guide_root
 from pyrotensor.ops.gaussian import Message, invert, matvec
 from pyrotensor.ops.random import Random
-from pyrotensor.ops.slices import Entries
+from pyrotensor.ops.slices import Entries, slice_ellipse
+from pyrotensor.ops.statespace import kalman
 from pyrotensor.ops.statespace.kernels import atoms
 from pyrotensor.ops.statespace.knots import Knots, merged
+from pyrotensor.ops.statespace.scan import affine, scan
 from pyrotensor.tracing.isolation import Isolated
 from pyrotensor.tracing.reader import Site
 from pyrotensor.tracing.record import replay, reshaped_site
@@ -138,12 +140,7 @@ def _form(prior: KernelChain) -> str:
 class Chain(Blocks):
     """`kernel` names the latents that are its parameters, or has None for one that is given."""
 
-    lacks = MappingProxyType(
-        {
-            "gradient": "it is a process that predictions need at other times",
-            "shards": "a process in time needs all its entries in one process",
-        }
-    )
+    lacks = MappingProxyType({"shards": "a process in time needs all its entries in one process"})
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
@@ -175,10 +172,30 @@ class Chain(Blocks):
     ) -> Belief:
         """All knots at once, by the simulation smoother (Durbin and Koopman, 2002)."""
         process = self.process(typical_values(beliefs, self.parents))
-        with Isolated(int(2**53 * random.uniform(process.parameters[0])), self.knots.times.device):
-            return beliefs[self.name].drawn(
-                (process if evidence is None else SmoothedChain(process, evidence)).sample()
-            )
+        own = beliefs[self.name]
+
+        def mean_and_draw(sites: Message) -> tuple[Tensor, Tensor]:
+            chain = SmoothedChain(process, sites)
+            with Isolated(int(2**53 * random.uniform(process.parameters[0])), self.knots.times.device):
+                drawn = chain.sample().reshape(-1, self.d)
+            return chain.mean.reshape(-1, self.d) if entries else drawn, drawn
+
+        rows = own.mean.reshape(-1, self.d)
+        rows = slice_ellipse(rows, self.knots.trajectory, evidence, entries, mean_and_draw, random)
+        return own.drawn(rows.reshape(self.shape))
+
+    def coordinates(self, beliefs: Known) -> Coordinates:
+        """The innovations of its belief. The values are too close to each other to move one at a time."""
+        sites = cast(ChainBelief, beliefs[self.name]).at(self.site).sites()
+        chain = SmoothedChain(self.process(typical_values(beliefs, self.parents)), sites)
+        transitions, offsets, roots = kalman.conditioned(chain.steps)
+
+        def function(noise: Tensor) -> tuple[Tensor, Tensor]:
+            states = scan(affine, (transitions, offsets + roots @ noise))[1]
+            values = states[:, : self.d].reshape(self.shape)
+            return values, -chain.log_sites(values)
+
+        return Coordinates(tuple(offsets.shape), function)
 
     def summary(self, draws: Tensor, beliefs: Known) -> Belief:
         """Its sites, which only serve other times, are each knot's own moments."""

@@ -18,7 +18,7 @@ from pyrotensor.ops.gaussian import (
     log_det,
     matvec,
 )
-from pyrotensor.ops.metropolis import metropolis, near_entries, toward_gaussian
+from pyrotensor.ops.metropolis import draw_rows
 from pyrotensor.ops.random import Random
 from pyrotensor.ops.slices import Entries
 from pyrotensor.tracing.reader import Site
@@ -67,13 +67,7 @@ class GaussianBlocks(RealBlocks):
         self, evidence: Message | None, entries: Sequence[Entries], beliefs: Known, random: Random
     ) -> Belief:
         gaussian = self.message(beliefs) if evidence is None else self.message(beliefs) + evidence
-        if entries:
-            rows = beliefs[self.name].mean.reshape(-1, self.d)
-            rows = metropolis(
-                rows, near_entries(rows, gaussian, entries), toward_gaussian(rows, random), random
-            )
-        else:
-            rows = gaussian.draw(random.normal(gaussian.shift))
+        rows = draw_rows(beliefs[self.name].mean.reshape(-1, self.d), gaussian, entries, random)
         return beliefs[self.name].drawn(rows.reshape(self.shape))
 
     def divergence(self, beliefs: Known) -> Tensor:

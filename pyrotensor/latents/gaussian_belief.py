@@ -157,7 +157,7 @@ def gaussian_guide(param: Parameter, block_dims: int) -> Any:
 
 
 class RealBlocks(Blocks):
-    """Blocks under a prior on all real numbers that ties them together, as an autoregression does."""
+    """Blocks under a prior on all real numbers that ties them together."""
 
     lacks = MappingProxyType({"messages": "its prior is neither Gaussian nor of one number at a time"})
 

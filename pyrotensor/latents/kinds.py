@@ -3,9 +3,11 @@
 import torch
 
 from pyrotensor.distributions import SpikeAndSlab
+from pyrotensor.distributions.autoregression import Autoregression
 from pyrotensor.distributions.bounds import Bounds
 from pyrotensor.distributions.chain import KernelChain
 from pyrotensor.errors import unsupported
+from pyrotensor.latents.autoregressive import AutoregressiveRows
 from pyrotensor.latents.base import Latent
 from pyrotensor.latents.chain import Chain
 from pyrotensor.latents.coefficients import Coefficients, RegressedBlocks
@@ -42,6 +44,8 @@ def _kind(site: Site, reader: ModelReader, unconjugate: bool) -> Latent:
         return Point(site)
     if isinstance(fn, KernelChain):
         return Chain(site)
+    if isinstance(fn, Autoregression):
+        return AutoregressiveRows(site)
     if isinstance(fn, SpikeAndSlab):
         return SparseBlocks(site)
     if site.is_regressor:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Any
 
 import pyro.distributions as dist
@@ -10,7 +9,7 @@ import torch
 from pyro.distributions import constraints
 from torch import Tensor
 
-from pyrotensor.latents.base import Child, Latent, Parameter
+from pyrotensor.latents.base import Child, Coordinates, Latent, Parameter
 from pyrotensor.latents.belief import Belief, Known
 from pyrotensor.ops.moments import Block
 from pyrotensor.ops.operands import Index
@@ -44,8 +43,6 @@ class PointBelief(Belief):
 class Point(Latent):
     """A sweep leaves it as it is. Between sweeps, it climbs the evidence of its chain. A sampler holds it."""
 
-    lacks = MappingProxyType({"gradient": "only its most probable value is learned"})
-
     def require_as_parameter(self, child: str) -> None:
         pass
 
@@ -58,6 +55,10 @@ class Point(Latent):
 
     def summary(self, draws: Tensor, beliefs: Known) -> Belief:
         return PointBelief(draws[0])
+
+    def coordinates(self, beliefs: Known) -> Coordinates:
+        value = beliefs[self.name].mean
+        return Coordinates((0,), lambda noise: (value, noise.sum()))
 
     def log_prior(self, value: Tensor) -> Tensor:
         """The density of the value's log."""

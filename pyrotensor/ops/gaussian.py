@@ -42,6 +42,11 @@ class Message:
         covariance = invert(self.precision)
         return matvec(covariance, self.shift), covariance
 
+    def root(self) -> Tensor:
+        """A square root of each precision, which may be singular."""
+        floor = 1e-12 * self.precision.diagonal(dim1=1, dim2=2).sum(1) + 1e-30
+        return cholesky(self.precision + floor[:, None].expand_as(self.shift).diag_embed())
+
     def draw(self, noise: Tensor) -> Tensor:
         """Each row's mean plus a root of its covariance times its row of `noise`."""
         if noise.shape[-1] == 1:
@@ -81,18 +86,23 @@ def invert(matrix: Tensor) -> Tensor:
 
 
 def conjugate_gradients(
-    times: Callable[[Tensor], Tensor], target: Tensor, diagonal: Tensor, steps: int
+    times: Callable[[Tensor], Tensor],
+    target: Tensor,
+    preconditioned: Callable[[Tensor], Tensor],
+    steps: int,
+    tolerance: float = 0.0,
 ) -> Tensor:
-    """Some steps from zero toward the x with `times(x)` = `target`, preconditioned by the `diagonal`."""
-    solution, residual = torch.zeros_like(target), target
-    direction = residual / diagonal
-    size = residual @ direction
+    """Some steps from zero toward the x with `times(x)` = `target`, or until `tolerance` of that is left."""
+    solution, residual, direction = torch.zeros_like(target), target, preconditioned(target)
+    size = first = residual @ direction
     for _ in range(steps):
         image = times(direction)
         length = (size / (direction @ image)).nan_to_num(0.0)
         solution, residual = solution + length * direction, residual - length * image
-        last, size = size, residual @ (residual / diagonal)
-        direction = residual / diagonal + (size / last).nan_to_num(0.0) * direction
+        last, size = size, residual @ (scaled := preconditioned(residual))
+        if dispatch.known_true(size <= tolerance**2 * first):
+            break
+        direction = scaled + (size / last).nan_to_num(0.0) * direction
     return solution
 
 

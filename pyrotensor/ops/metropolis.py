@@ -20,6 +20,13 @@ class Proposal(Protocol):
         """A move from `start`, or the one back to `end`, and each row's log probability of making it."""
 
 
+def draw_rows(rows: Tensor, gaussian: Message, entries: Sequence[Entries], random: Random) -> Tensor:
+    """The next `rows`, whose density is `gaussian` times the likelihoods of any `entries`."""
+    if not entries:
+        return gaussian.draw(random.normal(gaussian.shift))
+    return metropolis(rows, near_entries(rows, gaussian, entries), toward_gaussian(rows, random), random)
+
+
 def metropolis(rows: Tensor, near: Near, propose: Proposal, random: Random) -> Tensor:
     height, gaussian = near(rows)
     proposed, forth = propose(gaussian, rows)

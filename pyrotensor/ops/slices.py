@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyrotensor.ops import shards
+from pyrotensor.ops import quadrature, shards
 from pyrotensor.ops.compiled.dispatch import known_true
-from pyrotensor.ops.gaussian import Message, matvec
+from pyrotensor.ops.gaussian import Message, matvec, product
 from pyrotensor.ops.operands import Index
 from pyrotensor.ops.quadrature import LogDensity, at_each
 from pyrotensor.ops.random import Random
@@ -52,6 +52,7 @@ class Entries(NamedTuple):
     gradient: Tensor
     rows: Index | None
     log_likelihood: LogDensity
+    anchor: Tensor  # a typical f, which does not depend on the present rows
 
     def curvature(self) -> Tensor:
         """Each row's precision, if each entry's in f were 1."""
@@ -94,3 +95,49 @@ def slice_rows(
         rows = rows + move[:, None] * direction
         predictors = [f + move[row] * rise for f, rise, row in zip(predictors, rises, readers, strict=True)]
     return rows
+
+
+def slice_ellipse(
+    rows: Tensor,
+    groups: Tensor,
+    evidence: Message | None,
+    entries: Sequence[Entries],
+    mean_and_draw: Callable[[Message], tuple[Tensor, Tensor]],
+    random: Random,
+) -> Tensor:
+    """The next `rows` of a table whose Gaussian prior ties them together, within each of their `groups`.
+
+    Each entry's likelihood is a Gaussian around its anchor, times a remainder. `mean_and_draw` is of the
+    prior times some sites, here `evidence` and those Gaussians. Each group then moves along the ellipse
+    through its rows and that draw, by slice sampling the remainders (Murray, Adams and MacKay, 2010).
+    """
+    readers = [
+        torch.zeros_like(some.f, dtype=torch.long) if some.rows is None else some.rows.rows
+        for some in entries
+    ]
+    sites, gaussians = [] if evidence is None else [evidence], []
+    for some, row in zip(entries, readers, strict=True):
+        _, slope, curvature = quadrature.derivatives(some.log_likelihood, some.anchor)
+        gaussians.append((slope, curvature := curvature.clamp(min=0)))
+        own = some.anchor - some.f + dot(some.gradient, rows[row])
+        sites.append(Sites(some.gradient, curvature, slope + curvature * own, some.rows).message())
+    mean, drawn = mean_and_draw(product(sites) or Message(0 * rows.diag_embed(), 0 * rows))
+    if not entries:
+        return drawn
+    axes = rows - mean, drawn - mean
+    rises = [
+        [dot(some.gradient, axis[row]) for axis in axes] for some, row in zip(entries, readers, strict=True)
+    ]
+
+    def log_remainders(angles: Tensor) -> Tensor:
+        total = torch.zeros_like(angles)
+        for some, row, (here, there), (slope, curvature) in zip(
+            entries, readers, rises, gaussians, strict=True
+        ):
+            f = some.f + (angles.cos() - 1)[:, groups[row]] * here + angles.sin()[:, groups[row]] * there
+            gaussian = (f - some.anchor) * (slope - curvature * (f - some.anchor) / 2)
+            total.index_add_(1, groups[row], at_each(some.log_likelihood, f) - gaussian)
+        return total
+
+    angles = slice_step(log_remainders, rows.new_full((int(groups.max()) + 1,), math.tau), random, 4)
+    return mean + angles.cos()[groups, None] * axes[0] + angles.sin()[groups, None] * axes[1]

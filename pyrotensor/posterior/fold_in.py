@@ -90,7 +90,8 @@ def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
             beliefs[name] = _kept(name, batch, learned[name], beliefs[name], fitted)
         sampled = fitted.sampled and _redrawn(_with_new_rows(fitted.sampled, batch, beliefs), batch, beliefs)
     fitted.mark_seen(given)
-    fitted = replace(fitted, series=fitted.series_with(given))
+    clock = fitted.clock and replace(fitted.clock, latest=fitted.seen_with(given)[1])
+    fitted = replace(fitted, series=fitted.series_with(given), clock=clock)
     return replace(
         fitted, beliefs=beliefs, labels=dict(data.labels), units=data._units, opening=None, sampled=sampled
     )

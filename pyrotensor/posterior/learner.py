@@ -59,14 +59,15 @@ class Learner:
             used, local = rows.index[mode].cpu().unique(return_inverse=True)
             index[mode] = torch.from_numpy(vocabulary.number(rows.labels[mode][used.numpy()]))[local]
         data = replace(rows, index=index, labels=self.labels)._to(self.device)
-        return replace(data, _units=self.last.units_with(data))
+        clock = self.last.clock and replace(self.last.clock, latest=self.last.seen_with(data)[1])
+        return replace(data, _units=self.last.units_with(data), _clock=clock)
 
     def _take_in(self, data: Observations, forget: float) -> list[dict[str, float]]:
         began, last, beliefs = time.perf_counter(), self.last, Beliefs()
         stream, kept = last.stream or Stream(entries=last.entries), None
         beliefs._state = replace(self.state, stream=stream)
         if last.opening is not None:
-            kept = last.opening.before(data, last.clock)
+            kept = last.opening.before(data, data._clock)
             if _is_unsure_of_units(last) and last.opening.misled(last.units, own := last.model._units(kept)):
                 data, stream = replace(kept, _units=last.units.moved_to(own)), Stream(stream.seed)
                 beliefs._state = State(stream=stream)
@@ -91,6 +92,7 @@ class Learner:
             stream=stream,
             opening=opening if opening and (settled or not opening.shows_units) else None,
             sampled=None,
+            clock=data._clock,
             seen=last.seen_with(data),
             series=last.series_with(data),
             check=check,

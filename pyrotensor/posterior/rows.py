@@ -160,7 +160,7 @@ def as_asked(fitted: Fitted, rows: Observations, warn: bool) -> Observations:
         if fresh.any():
             used[fresh] = len(labels[mode]) + torch.arange(int(fresh.sum()))
             index[mode], labels[mode] = used[local], as_index([*labels[mode], *asked[fresh.numpy()]])
-    return replace(rows, index=index, labels=labels, _units=units)._to(fitted.device)
+    return replace(rows, index=index, labels=labels, _units=units, _clock=fitted.clock)._to(fitted.device)
 
 
 def _warn_of_unknown(mode: Hashable, asked: pd.Index, new: np.ndarray, known: pd.Index) -> None:

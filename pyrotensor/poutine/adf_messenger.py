@@ -49,7 +49,8 @@ class ADFMessenger(SweepMessenger):
             with stream.atomic():
                 if not stream.evidence and not stream.filters and state.beliefs:
                     stream.adopt(graph, batch, state.beliefs)  # go on from another method's fit
-                if graph.chains.keys() - stream.filters:
+                is_tied = any(latent.is_tied for latent in graph.blocks.values())
+                if graph.chains.keys() - stream.filters or (is_tied and not stream.evidence):
                     figures = self._open(graph, batch, stream)
                     state.follow(stream, graph.blocks)
                     return figures
@@ -68,7 +69,7 @@ class ADFMessenger(SweepMessenger):
         return figures
 
     def _open(self, graph: Graph, batch: Batch, stream: Stream) -> dict[str, float]:
-        """A filter needs its kernel, so the first batch of a model with chains is fitted whole, by `cmm`."""
+        """A filter needs its dynamics, so the first batch is fitted whole, by `cmm`."""
         if stream.entries:
             raise unsupported(
                 graph.chains.keys() - stream.filters, "it is a chain that the first batch did not have"

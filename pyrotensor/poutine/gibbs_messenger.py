@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pyrotensor.errors import unsupported
 from pyrotensor.graph.graph import Graph
@@ -31,6 +32,7 @@ class ConditionalDraws(Rule):
 
     def __init__(self) -> None:
         self.random: tuple[Random, ...] = ()
+        self.anchors: dict[str, Tensor] = {}  # the predictors at the first sweep
 
     def seeded(self, seed: int, device: torch.device) -> Self:
         """All processes draw the same latents, and each draws its own entries' hidden values."""
@@ -64,6 +66,7 @@ class ConditionalDraws(Rule):
                 predictor.gradient(name),
                 predictor.blocks[name].index,
                 link.likelihood.log_density(self.beliefs, certain=True),
+                self._anchor(link),
             )
             for link, predictor in self.predictors.items()
             if name in link.linear.indexes and link not in self.gaussians
@@ -75,6 +78,11 @@ class ConditionalDraws(Rule):
                 coefficients.draw_regression(latent, None if entries else evidence, self.beliefs, random)
             )
         return latent.draw_given(evidence, entries, self.beliefs, random)
+
+    def _anchor(self, link: Link) -> Tensor:
+        if link.name not in self.anchors or len(self.anchors[link.name]) != link.linear.count:
+            self.anchors[link.name] = self.predictors[link].mean().clone()
+        return self.anchors[link.name]
 
     def moments(self, link: Link) -> Moments:
         f = self.predictors[link].mean()
@@ -101,9 +109,6 @@ class GibbsMessenger(SweepMessenger):
             latent.require("conditional")
         for curve in (curve for link in graph.links for curve in link.linear.curves):
             raise unsupported(set(curve.names) & set(graph.sites), "pt.entrywise is not linear in a block")
-        for name in graph.chains:
-            if not all(link.likelihood.is_augmented for link in graph.readers(name)):
-                raise unsupported(name, "it is a chain, and no hidden draw makes its likelihood Gaussian")
         return graph
 
     def sweep(self, graph: Graph) -> dict[str, float]:

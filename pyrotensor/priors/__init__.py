@@ -15,6 +15,7 @@ from pyrotensor.priors.smooth import Smooth
 from pyrotensor.priors.spike_and_slab import SpikeAndSlab
 from pyrotensor.priors.spline import Spline
 from pyrotensor.priors.trend import Trend
+from pyrotensor.priors.vector_autoregressive import VectorAutoregressive
 
 __all__ = [
     "ARD",
@@ -32,4 +33,5 @@ __all__ = [
     "SpikeAndSlab",
     "Spline",
     "Trend",
+    "VectorAutoregressive",
 ]

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 
 import pyro
+import pyro.distributions as dist
+import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
@@ -24,9 +26,19 @@ class Autoregressive(Prior):
     def sample(self, name: str, shape: tuple[int, ...], data: Observations) -> Tensor:
         if mode_of(name, data) is None:
             raise DataError(f"Autoregressive() goes on a mode's rows, and {name!r} has none")
-        d = math.prod(shape[1:])
-        matrix = Gaussian().sample(f"{name}.matrix", (d, d), data)
-        offset = Gaussian().sample(f"{name}.offset", (d,), data)
-        std = Gamma(1.0, 0.1).sample(f"{name}.precision", (), data).rsqrt()
-        rows = pyro.sample(name, Autoregression(shape[0], matrix, offset, std))
-        return rows.reshape(*rows.shape[:-2], *shape)
+        return sample_autoregression(name, shape, data, (1,), in_time=False)
+
+
+def sample_autoregression(
+    name: str, shape: tuple[int, ...], data: Observations, lags: tuple[int, ...], in_time: bool
+) -> Tensor:
+    """Labels' steps go through tanh. Linear ones would explode, unless the matrix's prior is narrower."""
+    d = math.prod(shape[1:])
+    root = torch.eye(d * len(lags)).to(data.values) / (d * len(lags) if in_time else 1) ** 0.5
+    rows = dist.MultivariateNormal(root.new_zeros(d, len(root)), scale_tril=root)
+    matrix = pyro.sample(f"{name}.matrix", rows.to_event(1))
+    offset = Gaussian().sample(f"{name}.offset", (d,), data)
+    precision = Gamma(1.0, 0.1).sample(f"{name}.precision", (), data)
+    steps = Autoregression(shape[0], matrix, offset, precision, lags, squashed=not in_time, in_time=in_time)
+    table = pyro.sample(name, steps)
+    return table.reshape(*table.shape[:-2], *shape)

@@ -80,7 +80,7 @@ def _rows_read(graph: Graph) -> dict[str, Tensor]:
         if indexes := tuple(i for link in graph.readers(name) if (i := link.linear.indexes[name])):
             if indexes not in found:
                 found[indexes] = distinct_rows(indexes)
-            rows[name] = found[indexes]
+            rows[name] = graph.blocks[name].tied_to(found[indexes])
     return rows
 
 

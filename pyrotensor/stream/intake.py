@@ -87,8 +87,8 @@ class Intake:
         self.unsettled = self.is_first and bool(batch.parents - noise.keys())
 
     def start_new_rows(self) -> None:
-        """Give a first step to each row of a factor that has had no entry yet."""
-        for name in self.batch.factors():
+        """Give a first step to each row of a factor that has had no entry yet, and no neighbours."""
+        for name in (name for name in self.batch.factors() if not self.batch.blocks[name].is_tied):
             if name in self.pages and self.pages[name].written.isinf().any():
                 self.pages[name] = self._started(name, self.pages[name])
                 self._recall(name, self.batch.past[name])

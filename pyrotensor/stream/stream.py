@@ -165,6 +165,7 @@ class Stream:
                     seen, (settings.PRIOR_SAMPLE,), generator=generator, device="cpu"
                 ).unique()
                 rows[name] = rows[name][drawn.to(rows[name])]
+            rows[name] = prior.tied_to(rows[name])
         sample, beliefs = SomeRows(graph, rows), dict(self.beliefs)
         for name in children:
             page = self.evidence[name].page

@@ -9,11 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyrotensor.beliefs import Beliefs, Sampled
+from pyrotensor.beliefs import Beliefs, Sampled, State
 from pyrotensor.errors import DataError, require_count
+from pyrotensor.graph import support
+from pyrotensor.graph.graph import Graph
+from pyrotensor.heuristics.momentum import climb
+from pyrotensor.heuristics.start import start
 from pyrotensor.infer.mcmc.summary import summarise
 from pyrotensor.infer.method import Method, Past, Program, Step
-from pyrotensor.tracing.reader import read_model
+from pyrotensor.latents.kinds import latents_of
+from pyrotensor.poutine.cmm_messenger import ConditionalMoments
+from pyrotensor.tracing.isolation import unvalidated
+from pyrotensor.tracing.reader import ModelReader, read_model
 
 MOST_NUMBERS = 2**25  # in the store, as float32
 FEWEST = 10  # draws of each chain, which are kept whatever their size
@@ -49,12 +56,13 @@ class Sampler(Method):
 
     def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
         state, data = beliefs._state, data._for_sweeps()
+        self._find_dynamics(read_model(program.model, data), state)
         earlier = state.sampled.draws if past and state.sampled else {}
         chains = []
         for k, seed in enumerate(np.random.SeedSequence([state.seed, len(past)]).generate_state(self.chains)):
             chain_beliefs = Beliefs(int(seed))
-            start = state.starts[k] if state.starts else state.beliefs
-            chain_beliefs._state.beliefs, chain_beliefs._state.indexes = dict(start), state.indexes
+            first = state.starts[k] if state.starts else state.beliefs
+            chain_beliefs._state.beliefs, chain_beliefs._state.indexes = dict(first), state.indexes
             chains.append(
                 self._chain(
                     program, data, chain_beliefs, {n: x[k, -1].double() for n, x in earlier.items()} or None
@@ -74,6 +82,15 @@ class Sampler(Method):
 
             means = {key: statistics.fmean(each[key] for each in figures) for key in figures[0]}
             yield Step(means, False, None if last else so_far)
+
+    def _find_dynamics(self, reader: ModelReader, state: State) -> None:
+        """A sampler holds a kernel's parameters where `cmm` finds them. Tied rows would creep there."""
+        slow = {name for name, own in latents_of(reader).items() if own.site.is_point or own.is_tied}
+        if slow - state.beliefs.keys():
+            support.require(self._name, reader)
+            with torch.no_grad(), unvalidated():
+                start(graph := Graph(reader, state.indexes), state.beliefs, state.seed, ConditionalMoments)
+                climb(graph, state.beliefs, ConditionalMoments())
 
 
 class _Store:

@@ -102,12 +102,16 @@ def suits_chain(noise: Tensor, *others: Tensor) -> bool:
     return len(noise) >= MANY_STEPS and noise.shape[-1] <= SMALL and all(map(_is_plain, (noise, *others)))
 
 
-def on_chain(name: str, given: Sequence[Sequence[Tensor]], shapes: Sequence[Any], room: Sequence[Any]) -> list[Tensor]:
+def on_chain(
+    name: str, given: Sequence[Sequence[Tensor]], shapes: Sequence[Any], room: Sequence[Any]
+) -> list[Tensor]:
     """Run one of `kalman_loops`, and return its results, which have these `shapes`."""
     from pyrotensor.ops.compiled import kalman_loops  # here, because numba would slow down every command
 
     results = tuple(map(np.zeros, shapes))
-    getattr(kalman_loops, name)(*(tuple(map(_array, group)) for group in given), (*results, *map(np.zeros, room)))
+    getattr(kalman_loops, name)(
+        *(tuple(map(_array, group)) for group in given), (*results, *map(np.zeros, room))
+    )
     return list(map(torch.from_numpy, results))
 
 

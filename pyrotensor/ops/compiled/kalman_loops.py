@@ -133,7 +133,12 @@ def smoother_steps(chain: Arrays, filtered: Arrays, outputs: Arrays) -> None:
     means, covariances, alphas, betas, alpha, beta, work, top, back = outputs
     d = len(top)
     for k in range(len(means) - 1, -1, -1):
-        covariance, values, new_alpha, new_beta = covariances[k], filtered_covariances[k, :d], alphas[k], betas[k]
+        covariance, values, new_alpha, new_beta = (
+            covariances[k],
+            filtered_covariances[k, :d],
+            alphas[k],
+            betas[k],
+        )
         _copy(means[k], filtered_means[k])
         _add(means[k], filtered_covariances[k], alpha, 1.0)
         top.fill(0.0)
@@ -162,7 +167,10 @@ def smoother_steps(chain: Arrays, filtered: Arrays, outputs: Arrays) -> None:
 
 @compiled
 def slope_steps(given: Arrays, outputs: Arrays) -> None:
-    (transition, filtered_covariances, means, alphas, betas), (by_transition, by_noise, moved) = given, outputs
+    (transition, filtered_covariances, means, alphas, betas), (by_transition, by_noise, moved) = (
+        given,
+        outputs,
+    )
     p, n = transition.shape[1], len(moved)
     d = n // p
     for k in range(len(means)):

@@ -13,7 +13,12 @@ from numba import njit
 Array = np.ndarray
 Arrays = tuple[Array, ...]
 # Sums may be taken in any order. Nothing is allocated, and counting references would cost more than the work.
-_OPTIONS: Any = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", "_nrt": False}
+_OPTIONS: Any = {
+    "nogil": True,
+    "fastmath": {"reassoc", "contract", "nsz"},
+    "error_model": "numpy",
+    "_nrt": False,
+}
 compiled: Any = njit(cache=True, **_OPTIONS)
 inlined: Any = njit(forceinline=True, **_OPTIONS)  # for a helper whose work is less than a call's
 

@@ -4,7 +4,7 @@ A state has n = p d numbers: the d values f, and then each of their derivatives.
 x' = (A[k] kron I) x + offset[k] + N(0, noise[k]), and weighs it by the site exp(h.f - f' L f / 2), whose L
 may be singular. Means and shifts have a last axis of columns, which are smoothed side by side.
 
-These scans serve a GPU, gradients and large states. Small states on a CPU go to `ops/compiled/kalman_loops.py`.
+These scans serve a GPU, gradients and large states. The rest go to `ops/compiled/kalman_loops.py`.
 """
 
 from collections.abc import Sequence
@@ -138,6 +138,26 @@ def evidence_slopes(chain: Steps, filtered: Filtered, smoothed: Smoothed) -> tup
     moved = _move(chain.transition, filtered.covariance.roll(1, 0)).mT.reshape(count, p, -1)
     traces = smoothed.beta.reshape(count, p, -1, p, alpha.shape[-1]).diagonal(dim1=2, dim2=4).sum(-1)
     return alpha @ before.mT - smoothed.beta.reshape(count, p, -1) @ moved.mT, (alpha @ alpha.mT - traces) / 2
+
+
+def conditioned(chain: Steps) -> tuple[Tensor, Tensor, Tensor]:
+    """The chain times its sites, as a chain with none: x' = F x + b + R e, for standard normal e.
+
+    Going backward, (`precision`, `shift`) is what a step's own site and all later ones say of its state.
+    """
+    n, d = chain.noise.shape[1], chain.shift.shape[1]
+    identity, results = torch.eye(n).to(chain.noise), []
+    precision, shift = 0 * identity, 0 * identity[:, :1]
+    for step in reversed([Steps(*parts) for parts in zip(*chain, strict=True)]):
+        precision = precision + pad(step.precision, (0, n - d, 0, n - d))
+        shift = shift + pad(step.shift, (0, 0, 0, n - d))
+        transition = torch.kron(step.transition.contiguous(), identity[:d, :d].contiguous())
+        remaining = torch.linalg.inv(identity + step.noise @ precision)
+        results.append((remaining @ transition, remaining @ step.noise @ shift, remaining @ step.noise))
+        precision, shift = results[-1][0].T @ precision @ transition, results[-1][0].T @ shift
+    transitions, offsets, covariances = map(torch.stack, zip(*results[::-1], strict=True))
+    values, vectors = torch.linalg.eigh((covariances + covariances.mT) / 2)
+    return transitions, offsets, vectors * values.clamp(min=0).sqrt()[:, None]
 
 
 def _move(transition: Tensor, matrix: Tensor) -> Tensor:

@@ -37,7 +37,9 @@ class Draws:
         """Joint draws of each of `records`, (count, rows), and of every latent."""
         values = self._known(count)
         for name, belief in self.known.new.items():
-            values[name] = torch.cat([values[name], belief.distribution().sample((count,))], dim=1)
+            values[name] = torch.cat(
+                [values[name], belief.from_noise(belief.noise(count, shared=False))], dim=1
+            )
         cells = _cell_numbers(self.rows) if self.fresh else None  # a cell that is asked twice has one value
         values |= {
             name: torch.randn(count, len(self.rows)).to(self.rows.values)[:, cells] for name in self.fresh
