@@ -1,6 +1,7 @@
 """Is the default fit right, or does it say that it is not? Seeded, planted tables of every ordinary kind.
 
-The arguments are the first seed and the one after the last. The reference is Gibbs sampling from the truth.
+The arguments are the first seed and the one after the last, or "forecasts" for the tables over time alone.
+The reference is Gibbs sampling from the truth.
 """
 
 import math
@@ -20,6 +21,7 @@ from scipy.stats import norm
 import pyrotensor as pt
 
 TABLES, FURTHER = 500, 48  # the further tables take turns among the `OTHERS`
+FORECASTS, LEAST_FORECAST_COVERAGE = 40, 0.75  # the errors of one forecast go together
 HELD_OUT = 2000  # rows
 MOST = 10_000  # entries
 SCARCE = 5  # entries a parameter, below which it is enough to match the biases
@@ -216,6 +218,54 @@ def judged(seed: int) -> dict[str, Any]:
     return row | {"passed": close and COVERAGE[0] <= row["coverage"] <= COVERAGE[1], "said": " ".join(said)}
 
 
+def forecast(seed: int) -> dict[str, Any]:
+    """A few series with a season, and perhaps a trend, a drift or mixed units. The last season is held out.
+
+    Each series must be forecast about as well as by the better naive forecast, with intervals that hold.
+    """
+    torch.set_num_threads(1)
+    rng = np.random.default_rng([17, seed])
+    count, period, seasons = (int(rng.choice(own)) for own in ([2, 5, 12], [7, 12, 24], [4, 8, 20]))
+    trend, drift, mixed = (bool(own) for own in rng.random(3) < 0.5)
+    t = np.arange(period * (seasons + 1))
+    f = sum(
+        rng.normal(size=(count, 1)) / k * np.sin(k * math.tau * t / period + rng.uniform(0, 7, (count, 1)))
+        for k in (1, 2)
+    )
+    f += trend * rng.normal(0, 3, (count, 1)) * t / len(t) + drift * rng.normal(0, 0.1, f.shape).cumsum(1)
+    units = np.exp(mixed * rng.normal(0, 3, (count, 1)))
+    y = units * (rng.normal(f, rng.choice([0.1, 0.3, 1.0])) + rng.normal(0, 10, (count, 1)))
+    rows = pd.DataFrame({"series": np.arange(count).repeat(len(t)), "t": np.tile(t, count), "y": y.ravel()})
+    kernel = pt.priors.Trend() + pt.priors.Periodic(period, harmonics=3) + pt.priors.Matern(0.5)
+    model = pt.Biases(series=kernel, likelihood=pt.likelihoods.Gaussian(by="series" if mixed else None))
+    held, began = rows["t"] >= period * seasons, time.process_time()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        posterior = pt.fit(model, pt.Observations.from_frame(rows[~held], ["series"], "y", "t"))
+    scores, truth = posterior.score(rows[held], by="series"), y[:, -period:]
+    naive = [
+        np.sqrt(((truth - own) ** 2).mean(1)) for own in (y[:, [-period - 1]], y[:, -2 * period : -period])
+    ]
+    ratio, held = scores["rmse"] / np.minimum(*naive), scores["coverage"].mean()
+    about = {
+        "seed": seed,
+        "series": count,
+        "period": period,
+        "seasons": seasons,
+        "trend": trend,
+        "drift": drift,
+    }
+    return about | {
+        "values": "mixed units" if mixed else "one unit",
+        "batches": 1,
+        "seconds": time.process_time() - began,
+        "error over the naive's": ratio.mean(),
+        "coverage": held,
+        "passed": ratio.mean() <= 1 and ratio.max() <= NEAR and held >= LEAST_FORECAST_COVERAGE,
+        "said": " ".join(str(each.message) for each in caught),
+    }
+
+
 def report(table: pd.DataFrame) -> None:
     passed, warned = table["passed"], table["said"] != ""
     print(table[~passed].assign(said=table["said"].str[:50]).round(3).to_string(index=False))
@@ -230,4 +280,7 @@ def report(table: pd.DataFrame) -> None:
 
 if __name__ == "__main__":
     with ProcessPoolExecutor() as pool:
-        report(pd.DataFrame(pool.map(judged, range(*map(int, sys.argv[1:] or [TABLES + FURTHER])))))
+        if sys.argv[1:] != ["forecasts"]:
+            report(pd.DataFrame(pool.map(judged, range(*map(int, sys.argv[1:] or [TABLES + FURTHER])))))
+        if sys.argv[1:] in ([], ["forecasts"]):
+            report(pd.DataFrame(pool.map(forecast, range(FORECASTS))))

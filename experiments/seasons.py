@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ from report import chosen, print_table
 
 import pyrotensor as pt
 from pyrotensor.likelihoods import Gaussian
-from pyrotensor.priors import Matern, Periodic, Smooth, Trend
+from pyrotensor.priors import Matern, Periodic, Smooth, Trend, VectorAutoregressive
 
 Rows = Iterator[dict[str, Any]]
+BY_PLACE = Gaussian(by="place")
 
 
 def timed(model: pt.Decomposition, train: pt.Observations, test: Any, method: Any = None) -> dict[str, Any]:
@@ -28,18 +30,80 @@ def timed(model: pt.Decomposition, train: pt.Observations, test: Any, method: An
     }
 
 
-def on_traffic(name: str) -> Rows:
-    """The slot is the time. It is a mode of the CP too, and each place's day has a process of its own."""
-    at_random = [part.to_frame() for part in pt.datasets.load(name)]
-    whole = pd.concat(at_random)
-    place, day, slot, value = whole.columns
-    days = np.random.RandomState(1000).rand(whole[place].max() + 1, whole[day].max() + 1) > 0.4
-    kept = days[whole[place], whole[day]]
-    for hidden, (train, test) in {"at random": at_random, "whole days": (whole[kept], whole[~kept])}.items():
-        data = pt.Observations.from_frame(train, [place, day], value, slot)
-        for by in [None, place] if name == "birmingham" else [None]:  # on hangzhou it takes too long
-            model = pt.CP(20, time_bins=whole[slot].nunique(), series=Matern(), likelihood=Gaussian(by=by))
-            yield {"data": name, "hidden": hidden, "by": by or ""} | timed(model, data, test)
+def traffic(name: str) -> dict[str, list[pd.DataFrame]]:
+    """The training and the test rows, for each way to hide some. `time` counts the slots of all days."""
+    parts = [
+        part.to_frame().set_axis(["place", "day", "slot", "y"], axis=1) for part in pt.datasets.load(name)
+    ]
+    whole = pd.concat(parts)
+    whole = whole.assign(
+        time=whole["day"] * whole["slot"].nunique() + whole["slot"], weekday=whole["day"] % 7
+    )
+    days = np.random.RandomState(1000).rand(*whole[["place", "day"]].max() + 1) > 0.4
+    kept = {
+        "at random": np.arange(len(whole)) < len(parts[0]),
+        "whole days": days[whole["place"], whole["day"]],
+    }
+    return {hidden: [whole[own], whole[~own]] for hidden, own in kept.items()}
+
+
+def on_gaps(name: str) -> Rows:
+    model = pt.CP(20, core=Matern(0.5), series=Matern(0.5), likelihood=BY_PLACE)
+    for hidden, (train, test) in traffic(name).items():
+        data = pt.Observations.from_frame(train, ["place", "slot"], "y", "time")
+        yield {"data": name, "hidden": hidden} | timed(model, data, test)
+
+
+def by_btmf() -> Rows:
+    model = pt.zoo.BTMF(20, core=VectorAutoregressive([1, 2, 18]), likelihood=BY_PLACE)
+    for hidden, (train, test) in traffic("birmingham").items():
+        yield {"hidden": hidden} | timed(
+            model, pt.Observations.from_frame(train, ["place"], "y", "time"), test
+        )
+
+
+def on_rolling_forecasts() -> Rows:
+    """Hangzhou's last week: a few slots are forecast, and are then taken in by `update`."""
+    whole = pd.concat(traffic("hangzhou")["at random"]).sort_values("time")
+    train, test = whole[whole["day"] < 18], whole[whole["day"] >= 18]
+    data, began = (
+        pt.Observations.from_frame(train, ["place", "slot", "weekday"], "y", "time"),
+        time.process_time(),
+    )
+    first = pt.fit(pt.CP(20, bias=Matern(0.5), likelihood=BY_PLACE), data)
+    seconds = round(time.process_time() - began)
+    known = whole.set_index(["place", "time"])["y"]
+    a_week_before = known.reindex(
+        pd.MultiIndex.from_arrays([test["place"], test["time"] - 7 * 108])
+    ).to_numpy()
+    for steps in (6, 2):
+        posterior, parts = first.copy(), []
+        for _, rows in test.groupby(test["time"] // steps):
+            parts.append(posterior.predict(rows))
+            posterior.update(rows)
+        found = pd.concat(parts)
+        yield {
+            "slots ahead": steps,
+            "RMSE": ((found["mean"] - test["y"]) ** 2).mean() ** 0.5,
+            "coverage": f"{test['y'].between(found['lower'], found['upper']).mean():.1%}",
+            "the seasonal naive": ((a_week_before - test["y"]) ** 2).mean() ** 0.5,
+            "seconds of the fit": seconds,
+        }
+
+
+def on_updates() -> Rows:
+    """The median time of an update with the next hour at 50 stations."""
+    rng, model = np.random.default_rng(0), pt.CP(2, core=Matern(), series=Matern())
+    for days in (1, 365):
+        hour, station = np.divmod(np.arange((24 * days + 30) * 50), 50)
+        rows = pd.DataFrame(
+            {"station": station, "hour": hour, "y": rng.normal(np.sin(hour / 9 + station), 0.3)}
+        )
+        past = pt.Observations.from_frame(rows[hour < 24 * days], ["station"], "y", "hour")
+        posterior = pt.fit(model, past, pt.infer.CMM(sweeps=10))
+        for _, batch in rows[hour >= 24 * days].groupby("hour"):
+            posterior.update(batch)
+        yield {"days before": days, "ms": round(1000 * posterior.history["seconds"].diff()[-30:].median())}
 
 
 def on_temperatures() -> Rows:
@@ -86,7 +150,13 @@ def on_seasons() -> Rows:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)
-    parts = {name: lambda name=name: on_traffic(name) for name in ("birmingham", "hangzhou")}
-    for part in chosen(every := parts | {"temperatures": on_temperatures, "seasons": on_seasons}):
+    every = {name: partial(on_gaps, name) for name in ("birmingham", "hangzhou")} | {
+        "btmf": by_btmf,
+        "rolling": on_rolling_forecasts,
+        "temperatures": on_temperatures,
+        "seasons": on_seasons,
+        "updates": on_updates,
+    }
+    for part in chosen(every):
         print_table(every[part]())
         print()

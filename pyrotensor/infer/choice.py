@@ -28,20 +28,24 @@ def best_method(reader: ModelReader) -> Method:
     outliers = graph.is_gaussian and any(
         _has_outliers(link.likelihood.y, link.likelihood.weights) for link in graph.observed
     )
-    better = outliers or graph.is_yes_no or _is_a_sparse_product(graph)
+    better = outliers or graph.is_yes_no or _is_a_loose_product(graph)
     return EP() if better and 2 * memory_needed(graph) < memory_held(graph) else CMM()
 
 
-def _is_a_sparse_product(graph: Graph) -> bool:
-    """Whether Gaussian rows with few entries each multiply one another, with no core for `ep` to copy."""
-    factors = [graph.blocks[name] for name in graph.factors()]
-    plain = all(latent.is_gaussian for latent in graph.blocks.values())
+def _is_a_loose_product(graph: Graph) -> bool:
+    """Whether Gaussian rows multiply one another, with no core for `ep` to copy, and mislead `cmm`.
+
+    They do if they have few entries each, or if they are smooth in their labels: it makes those too stiff.
+    """
+    factors, smooth = graph.factors(), graph.chains.keys() - graph.timed
+    plain = all(latent.is_gaussian or name in smooth for name, latent in graph.blocks.items())
     rows = (
         all(link.likelihood.is_tilted for link in graph.links)
         and graph.is_multilinear
-        and all(factor.rows > 1 for factor in factors)
+        and all(graph.blocks[name].rows > 1 for name in factors)
     )
-    return plain and rows and settings.SMALL_TABLE < graph.entries < settings.EP_ENTRIES and graph.is_sparse
+    is_loose = graph.is_sparse or not smooth.isdisjoint(factors)
+    return plain and rows and is_loose and settings.SMALL_TABLE < graph.entries < settings.EP_ENTRIES
 
 
 def _has_outliers(values: Tensor, weights: Tensor | None) -> bool:
