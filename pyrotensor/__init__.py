@@ -1,13 +1,25 @@
 """Bayesian tensor decompositions on Pyro: from a table to predictions with error bars."""
 
 from pyrotensor import datasets, distributions, infer, likelihoods, plot, poutine, priors, zoo
+from pyrotensor.auto import auto
 from pyrotensor.beliefs import Beliefs
 from pyrotensor.compare import compare
 from pyrotensor.data import Observations
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError
 from pyrotensor.fit import fit
-from pyrotensor.models import CP, Biases, Decomposition, Density, LatentClass, Neural, NeuralKernel, Tucker
+from pyrotensor.models import (
+    CP,
+    Biases,
+    Decomposition,
+    Density,
+    LatentClass,
+    Mean,
+    Neural,
+    NeuralKernel,
+    Tucker,
+)
 from pyrotensor.models.coupled import Coupled
+from pyrotensor.models.ensemble import Ensemble
 from pyrotensor.posterior import Posterior, load
 from pyrotensor.posterior.matching import align
 from pyrotensor.stability import stability
@@ -21,8 +33,10 @@ __all__ = [
     "DataError",
     "Decomposition",
     "Density",
+    "Ensemble",
     "FitWarning",
     "LatentClass",
+    "Mean",
     "Neural",
     "NeuralKernel",
     "Observations",
@@ -30,6 +44,7 @@ __all__ = [
     "Tucker",
     "UnsupportedError",
     "align",
+    "auto",
     "compare",
     "contract",
     "datasets",

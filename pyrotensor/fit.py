@@ -20,6 +20,7 @@ from pyrotensor.errors import DataError, FitWarning, UnsupportedError, unknown
 from pyrotensor.fitting.checkpoint import Checkpoint, describe_call
 from pyrotensor.fitting.coupled import fit_tables
 from pyrotensor.fitting.driver import Fitting
+from pyrotensor.fitting.ensemble import fit_ensemble
 from pyrotensor.fitting.restart import starting_point
 from pyrotensor.fitting.warnings import warnings_about
 from pyrotensor.graph import support
@@ -29,11 +30,13 @@ from pyrotensor.latents.kinds import latents_of
 from pyrotensor.models import Decomposition, LatentClass
 from pyrotensor.models.coupled import Coupled
 from pyrotensor.models.density import Density
+from pyrotensor.models.ensemble import Ensemble
 from pyrotensor.ops import shards
 from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.class_posterior import ClassPosterior
 from pyrotensor.posterior.coupled_posterior import CoupledPosterior
 from pyrotensor.posterior.density_posterior import DensityPosterior
+from pyrotensor.posterior.ensemble_posterior import EnsemblePosterior
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.posterior import Posterior
 from pyrotensor.posterior.refit import chosen, second_try
@@ -66,9 +69,13 @@ def fit(model: Density, data: Any, method: Named = None, **options: Unpack[_Opti
 @overload
 def fit(model: Coupled, data: Any, method: Named = None, **options: Unpack[_Options]) -> CoupledPosterior: ...
 @overload
+def fit(
+    model: Ensemble, data: Any, method: Named = None, **options: Unpack[_Options]
+) -> EnsemblePosterior: ...
+@overload
 def fit(model: Decomposition, data: Any, method: Named = None, **options: Unpack[_Options]) -> Posterior: ...
 def fit(
-    model: Decomposition | Coupled,
+    model: Decomposition | Coupled | Ensemble,
     data: Any,
     method: str | Method | None = None,
     *,
@@ -100,8 +107,14 @@ def fit(
                 "a fit of several tables takes no validation or checkpoint, and has one process"
             )
         return _fit_tables(model, data, options_of(method), seed, init, device, progress)
+    if isinstance(model, Ensemble):
+        if validation is not None or checkpoint is not None or distributed:
+            raise UnsupportedError("an ensemble takes no validation or checkpoint, and has one process")
+        each = partial(fit, method=options_of(method), device=device, progress=progress)
+        return fit_ensemble(model, model._prepared(data), each, seed, init)
     require_model(model)
     data, options = model._prepared(data), options_of(model._method if method is None else method)
+    init = getattr(init, "best", init)
     if not isinstance(init, Posterior | None):
         raise DataError(f"init must be an earlier posterior, not {type(init).__name__}")
     if validation is not None and not (
@@ -135,6 +148,7 @@ def fit(
             if is_default and (again := second_try(posterior._fitted, data, reader, posterior.converged)):
                 posterior = fitting.again(*again).run(progress)
         found = warnings_about(posterior, data, reader, is_default)
+        posterior._history.warnings, posterior._history.advice = tuple(found), tuple(posterior._advice(data))
     for message in found:
         warnings.warn(message, FitWarning, stacklevel=2)
     return posterior
@@ -155,7 +169,7 @@ def _fit_tables(
 
 
 def require_model(model: object) -> None:
-    if not isinstance(model, Decomposition):
+    if not isinstance(model, Decomposition | Ensemble):
         raise DataError(f"model must be a decomposition, such as pt.CP(5), not {model!r}")
 
 

@@ -142,14 +142,18 @@ class Mixture:
     def _newton(self, probability: float, low: Tensor, high: Tensor, value: Tensor) -> Tensor:
         """A step that would leave the bracket, or not halve the last, goes to the bracket's middle."""
         last, value = high - low, torch.where((low < value) & (value < high), value, (low + high) / 2)
-        at_atom = torch.zeros_like(value, dtype=torch.bool)
+        at_atom, narrowest = (
+            torch.zeros_like(value, dtype=torch.bool),
+            1e-14 * torch.maximum(value.abs(), last.clamp(max=1)),
+        )
         for atom in (atom.to(value).expand_as(value) for atom in getattr(self.parts, "atoms", ())):
             excess = self._cdf(atom) - probability
             holds = (excess >= 0) & (excess < self._density(atom))
             value, at_atom = torch.where(holds, atom, value), at_atom | holds
         for _ in range(ROUNDS):
             excess = (self._cdf(value) - probability).masked_fill(at_atom, 0.0)
-            if (found := excess.abs() < TOLERANCE * min(probability, 1 - probability)).all():
+            found = excess.abs() < TOLERANCE * min(probability, 1 - probability)
+            if (found := found | (high - low < narrowest)).all():  # or the cdf has a step there
                 break
             low, high = torch.where(excess < 0, value, low), torch.where(excess < 0, high, value)
             step = -excess / self._density(value)

@@ -14,6 +14,7 @@ from pyrotensor.data import Observations
 from pyrotensor.data.clock import Clock
 from pyrotensor.data.folds import split_folds
 from pyrotensor.data.levels import are_words
+from pyrotensor.data.pattern import with_pattern
 from pyrotensor.data.side import Side
 from pyrotensor.data.timing import binned, reads_times
 from pyrotensor.data.zeros import root_mean_square
@@ -55,6 +56,7 @@ class Decomposition(Declarative, abstract=True):
     `factors` is the prior of the labels' rows, or a dict of priors by mode. `bias` adds one offset
     for all entries and one for each label: True, False, or the prior of the labels' offsets.
     `series` adds a process over time for each combination of labels. `time_bins` makes time one more mode.
+    `pattern` gives the labels so many features from which cells have an entry, in each mode that has none.
     """
 
     _room = "models"
@@ -70,6 +72,7 @@ class Decomposition(Declarative, abstract=True):
     series: Kernel | None = None
     time_bins: int | None = None
     likelihood: likelihoods.Likelihood = LIKELIHOOD
+    pattern: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -82,8 +85,9 @@ class Decomposition(Declarative, abstract=True):
             require_prior("bias, unless True or False,", self.bias)
         if not isinstance(self.series, Kernel | None):
             raise DataError(f"series must be a kernel, such as pt.priors.Matern(), not {self.series!r}")
-        if self.time_bins is not None:
-            require_count("time_bins", self.time_bins)
+        for name in ("time_bins", "pattern"):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name))
         if not isinstance(self.likelihood, likelihoods.Likelihood):
             raise DataError(
                 f"likelihood must be one such as pt.likelihoods.Probit(), not {self.likelihood!r}"
@@ -161,6 +165,8 @@ class Decomposition(Declarative, abstract=True):
 
     def _require_shards(self) -> None:
         """Refuse to be fitted across processes."""
+        if self.pattern is not None:
+            raise UnsupportedError("pattern= needs all the entries in one process")
 
     def _folds(self, data: Any, folds: int, seed: int) -> list[tuple[Any, Any]]:
         """Pairs of training and test data, for `pt.compare`."""
@@ -231,10 +237,11 @@ class Decomposition(Declarative, abstract=True):
     def _units(self, data: Observations) -> Units:
         if data._units is not None:
             return data._units
+        side = Side.of(data if self.pattern is None else with_pattern(data, self.pattern))
         if data._zeros and self.likelihood._takes_zeros:
-            return Units(0.0, root_mean_square(data) or 1.0, zeros=data._zeros, side=Side.of(data))
+            return Units(0.0, root_mean_square(data) or 1.0, zeros=data._zeros, side=side)
         measured = self.likelihood._measured(data)
-        units = replace(self.likelihood._units(measured, centre=self._has_offset), side=Side.of(data))
+        units = replace(self.likelihood._units(measured, centre=self._has_offset), side=side)
         if self.bias is True and self.likelihood._learns_scale:
             units = units.within_offsets(measured)
         return replace(units, levels=units.levels or data._levels) if are_words(data._levels) else units

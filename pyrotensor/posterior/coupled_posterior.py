@@ -1,6 +1,7 @@
 """The posterior of several tables."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from os import PathLike
 from typing import Any
 
@@ -11,6 +12,7 @@ from pyrotensor.models.coupled import Coupled
 from pyrotensor.posterior import storage
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.posterior import Posterior
+from pyrotensor.posterior.report import Report, Text
 from pyrotensor.posterior.rows import Rows
 from pyrotensor.tracing.isolation import exclusive
 
@@ -63,9 +65,21 @@ class CoupledPosterior:
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file that `pt.load` reads."""
         with exclusive():
-            storage.write_tables(
-                path, self.model, {name: (own._fitted, own._history) for name, own in self._tables.items()}
-            )
+            fits = {name: (own._fitted, own._history) for name, own in self._tables.items()}
+            storage.write_several(path, storage.Several(self.model, fits, {}))
+
+    def summary(self) -> str:
+        """Each table's own."""
+        return Text.of(self._report())
+
+    def _repr_html_(self) -> str:
+        return self._report().html()
+
+    def _report(self) -> Report:
+        each = {name: own._report().sections.values() for name, own in self._tables.items()}
+        named = ([[f"{name}: {line}" for line in lines] for lines in own] for name, own in each.items())
+        fitted, trust, advice = (list(chain(*lines)) for lines in zip(*named, strict=True))
+        return Report(fitted, trust, advice)
 
     def __repr__(self) -> str:
         tables = "".join(f"\n  {name}: {own._data()}" for name, own in self._tables.items())

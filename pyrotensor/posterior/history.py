@@ -15,6 +15,8 @@ class History:
     converged: bool
     steps: int
     _frame: pd.DataFrame
+    warnings: tuple[str, ...] = ()  # that the fit gave
+    advice: tuple[str, ...] = ()
     _pending: list[dict[str, float]] = field(default_factory=list)
 
     @property

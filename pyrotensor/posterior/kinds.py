@@ -3,10 +3,14 @@
 from collections.abc import Iterable
 from os import PathLike
 
+import pandas as pd
+
 from pyrotensor.posterior import storage
+from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.class_posterior import ClassPosterior
 from pyrotensor.posterior.coupled_posterior import CoupledPosterior
 from pyrotensor.posterior.density_posterior import DensityPosterior
+from pyrotensor.posterior.ensemble_posterior import EnsemblePosterior
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.posterior import Posterior
@@ -27,4 +31,7 @@ def load(path: str | PathLike[str], classes: Iterable[type] = ()) -> Posterior |
     if not isinstance(saved := storage.read(path, classes), storage.Several):
         return posterior_of(*saved)
     tables = {name: posterior_of(*fit) for name, fit in saved.fits.items()}
+    if about := saved.about:
+        board, check = pd.DataFrame(about["leaderboard"]), Check(**about["check"])
+        return EnsemblePosterior(list(tables.values()), saved.model.weights, board, check, about["best"])
     return CoupledPosterior(saved.model, tables, next(iter(saved.fits.values()))[1].copy())

@@ -12,11 +12,15 @@ import torch
 from pyrotensor.data import Observations, columns
 from pyrotensor.errors import DataError, UnsupportedError, require_count, unknown
 from pyrotensor.infer.mcmc.mixing import mixing
+from pyrotensor.models import Biases
 from pyrotensor.posterior import export, reading
+from pyrotensor.posterior.advice import suggestions
+from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.coefficients import coefficients
 from pyrotensor.posterior.consistency import core_consistency
 from pyrotensor.posterior.description import describe
 from pyrotensor.posterior.diagnosis import about_time, diagnosis, one_class
+from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.fold_in import fold_in
 from pyrotensor.posterior.forecast import components, future
 from pyrotensor.posterior.learner import Learner
@@ -28,6 +32,7 @@ from pyrotensor.posterior.predict.ranking import top
 from pyrotensor.posterior.predict.ranking_scores import score_top
 from pyrotensor.posterior.predict.sampled import SampledPredictions
 from pyrotensor.posterior.refit import checked, measured
+from pyrotensor.posterior.report import Report, Text, verdicts
 from pyrotensor.posterior.result import Result
 from pyrotensor.posterior.rows import Rows, grid, read_rows
 from pyrotensor.posterior.selection import is_informed, with_side_settled
@@ -36,6 +41,7 @@ from pyrotensor.tracing.isolation import in_turn
 from pyrotensor.tracing.reader import ModelReader
 
 MAX_DENSE = 10**7  # cells
+FIGURES = ["cells", "rmse", "biases_rmse", "nll", "coverage"]
 
 
 class Posterior(Result):
@@ -123,11 +129,17 @@ class Posterior(Result):
         if rows is not None:
             data = read_rows(self._fitted, rows)
             return pd.DataFrame(mixing(self._by_chain(data)), data._rows)
-        if self._last.check.is_rough:
-            self._source = replace(self._fitted, check=checked(self._fitted))
-        return pd.Series(self._last.check._asdict())[
-            ["cells", "rmse", "biases_rmse", "nll", "coverage"]
-        ].astype(float)
+        return pd.Series(self._checked(thorough=True)._asdict())[FIGURES].astype(float)
+
+    @in_turn
+    def summary(self) -> str:
+        """What was fitted, whether to trust it, and what to try next. A notebook shows the same."""
+        self._checked(thorough=True)
+        return Text.of(self._report())
+
+    @in_turn
+    def _repr_html_(self) -> str:
+        return self._report().html()
 
     @in_turn
     def top(
@@ -148,7 +160,7 @@ class Posterior(Result):
         "thompson" the mean under one draw from the posterior. `exclude` is a table of cells to leave out.
         A label that has only features is a candidate too, and `features` takes more, as in `predict`.
         """
-        return top(self._fitted, self._predictions, rows, mode, k, by, level, exclude, seed, features)
+        return top(self, rows, mode, k, by, level, exclude, seed, features)
 
     @in_turn
     def score_top(
@@ -159,7 +171,7 @@ class Posterior(Result):
         Each is a mean over the other modes' labels that have an event. A row of value 0 or less is none.
         `exclude` is usually the training data, whose events would otherwise take the first places.
         """
-        return score_top(self._fitted, self._predictions, rows, mode, k, exclude)
+        return score_top(self, rows, mode, k, exclude)
 
     @in_turn
     def to_dense(self) -> Summary:
@@ -272,6 +284,33 @@ class Posterior(Result):
     def _require_updates(self) -> None:
         """Refuse `update` and `fold_in`, for a kind of posterior that has neither."""
 
+    def _checked(self, thorough: bool) -> Check:
+        """If `thorough`, a rough check gives way to a measurement."""
+        if thorough and self._last.check.is_rough:
+            self._source = replace(self._fitted, check=checked(self._fitted))
+        return self._last.check
+
+    def _report(self) -> Report:
+        history, check = self._history, self._checked(thorough=False)
+        fitted = [repr(self.model), self._data(), str(history), *(line.strip() for line in self._described())]
+        warned = [f"Warning: {message}." for message in history.warnings]
+        advice = list(history.advice)
+        if self.model._kind != "predictor":
+            return Report(fitted, verdicts(check) + warned, ["Compare other ranks, with pt.compare."])
+        if check.cells and not check.beats_biases and not isinstance(self.model, Biases):
+            advice.append("It has found nothing beyond the offsets: try a lower rank, or pt.Biases().")
+        advice.append("pt.auto(data) tries other ranks, likelihoods and methods, and mixes the best.")
+        return Report(fitted, verdicts(check) + warned, advice)
+
+    def _advice(self, data: Observations) -> list[str]:
+        """What the data of a fit that has just ended suggest."""
+        return suggestions(self._fitted, data) if self.model._kind == "predictor" else []
+
+    @property
+    def _mixed(self) -> list[tuple[float, Fitted]]:
+        """The fits whose predictions it averages, with their weights."""
+        return [(1.0, self._fitted)]
+
     def _is_yes_no(self, data: Observations) -> bool:
         return self._predictions(data, warn=False).encoded()[1]
 
@@ -335,12 +374,12 @@ class Posterior(Result):
             modes += f", over {fitted.clock.name} from {first} to {last}"
         return f"{fitted.entries:,} entries of {fitted.value}, {modes}"
 
-    def _of_means(self, data: Observations) -> Any:
+    def _of_means(self, data: Observations, warn: bool = True) -> Any:
         """Predictions for which a row of weight w is the mean of w values."""
         if data._weights is None:
-            return self._predictions(data)
+            return self._predictions(data, warn)
         fitted = replace(self._fitted, units=self._fitted.units.for_means())
-        return type(self)(fitted, self._history)._predictions(data)
+        return type(self)(fitted, self._history)._predictions(data, warn)
 
     def _predictions(self, data: Observations, warn: bool = True) -> Any:
         return (SampledPredictions if self._fitted.sampled else Predictions)(self._fitted, data, warn)

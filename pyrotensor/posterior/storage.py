@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from os import PathLike
@@ -21,12 +21,12 @@ from pyrotensor.beliefs import Sampled
 from pyrotensor.data.clock import Clock
 from pyrotensor.data.labels import as_index, from_json, to_json
 from pyrotensor.data.side import NOTHING
+from pyrotensor.declarative import read_model
 from pyrotensor.errors import DataError
 from pyrotensor.infer import ADF
 from pyrotensor.latents.belief import FAMILIES
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.models import Decomposition
-from pyrotensor.models.coupled import Coupled
 from pyrotensor.ops.row_evidence import Page, RowEvidence
 from pyrotensor.posterior import side_storage
 from pyrotensor.posterior.check import Check
@@ -44,8 +44,11 @@ Fit = tuple[Fitted, History]
 
 @dataclass(frozen=True)
 class Several:
-    model: Coupled
+    """The fits of some tables, or of an ensemble's members, and what else there is to say `about` them."""
+
+    model: Any
     fits: dict[str, Fit]
+    about: dict[str, Any]
 
 
 def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any = None) -> None:
@@ -54,12 +57,12 @@ def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any
     _write(path, header | ({"checkpoint": mark} if mark else {}), tensors)
 
 
-def write_tables(path: str | PathLike[str], model: Coupled, fits: Mapping[str, Fit]) -> None:
+def write_several(path: str | PathLike[str], several: Several) -> None:
     headers, tensors = {}, dict[str, Tensor]()
-    for k, (name, fit) in enumerate(fits.items()):
+    for k, (name, fit) in enumerate(several.fits.items()):
         headers[name], own = _pack(*fit)
         tensors |= {f"tables/{k}/{key}": tensor for key, tensor in own.items()}
-    _write(path, {"model": model.to_dict(), "tables": headers}, tensors)
+    _write(path, {"model": several.model.to_dict(), "tables": headers, "about": several.about}, tensors)
 
 
 def _write(path: str | PathLike[str], header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
@@ -116,6 +119,7 @@ def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, T
             "index": history.frame.index.name,
             "columns": list(history.frame),
             "steps": history.steps,
+            "notes": [history.warnings, history.advice],
         },
         "check": fitted.check._asdict(),
         "adf": asdict(fitted.options),
@@ -140,7 +144,7 @@ def read(path: str | PathLike[str], classes: Iterable[type]) -> Fit | Several:
             )
             for k, (name, own) in enumerate(header["tables"].items())
         }
-        return Several(Coupled.from_dict(header["model"], classes), fits)
+        return Several(read_model(header["model"], classes), fits, header.get("about", {}))
 
 
 def read_mark(path: str | PathLike[str]) -> dict[str, Any]:
@@ -219,7 +223,8 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
     )
     steps = pd.RangeIndex(1, len(tensors["history"]) + 1, name=header["history"]["index"])
     frame = pd.DataFrame(tensors["history"].numpy(), steps, header["history"]["columns"])
-    return fitted, History(header["method"], header["converged"], header["history"]["steps"], frame)
+    notes = map(tuple, header["history"].get("notes", ()))
+    return fitted, History(header["method"], header["converged"], header["history"]["steps"], frame, *notes)
 
 
 def _names(group: Any) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from statistics import NormalDist
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -23,9 +23,20 @@ RULES = ("mean", "upper", "thompson")
 CELLS, PLAIN_CELLS = 2**18, 2**23  # held at once: as predictions, and as the numbers of one matrix product
 
 
+class Predicting(Protocol):
+    """A posterior, as a ranking reads it."""
+
+    @property
+    def _fitted(self) -> Fitted: ...
+
+    @property
+    def _mixed(self) -> list[tuple[float, Fitted]]: ...
+
+    def _predictions(self, data: Observations, warn: bool = True) -> Any: ...
+
+
 def top(
-    fitted: Fitted,
-    predict: Callable[..., Predictions],
+    posterior: Predicting,
     rows: Rows,
     mode: Hashable,
     k: int,
@@ -35,7 +46,7 @@ def top(
     seed: int,
     features: Any = None,
 ) -> pd.DataFrame:
-    require_mode(fitted, mode)
+    require_mode(fitted := posterior._fitted, mode)
     if by not in RULES:
         raise unknown("rule", by, RULES)
     k, reach = require_count("k", k), NormalDist().inv_cdf((1 + check_level(level)) / 2)
@@ -43,9 +54,7 @@ def top(
     columns.require_columns(frame, [other for other in fitted.labels if other != mode])
     frame = frame.copy(deep=False)
     frame[mode] = fitted.labels[mode].take(np.zeros(len(frame), int))
-    ranking = Ranking(
-        fitted, predict, numbered(fitted, read_rows(fitted, frame, features=features), mode), mode
-    )
+    ranking = Ranking(posterior, numbered(fitted, read_rows(fitted, frame, features=features), mode), mode)
     rule = {
         "upper": lambda predictions: predictions.upper(reach),
         "thompson": lambda predictions: predictions.draws(1, False, seed)[0],
@@ -75,8 +84,7 @@ def numbered(fitted: Fitted, rows: Observations, mode: Hashable) -> Observations
 class Ranking:
     """Each label of `mode`, for each of the `numbered` `contexts`."""
 
-    fitted: Fitted
-    predict: Callable[..., Predictions]
+    posterior: Predicting
     contexts: Observations
     mode: Hashable
 
@@ -116,19 +124,24 @@ class Ranking:
 
         With no `rule` the score is the mean. Often one matrix product gives it, as the chosen cells show.
         """
-        everyone, is_plain = np.arange(len(self.contexts)), rule is None and not self.fitted.sampled
+        everyone, predict, mixed = (
+            np.arange(len(self.contexts)),
+            self.posterior._predictions,
+            self.posterior._mixed,
+        )
+        is_plain = rule is None and all(_is_linear(fitted) for _, fitted in mixed)
         for part in _cut(everyone, PLAIN_CELLS // self.size):
-            if is_plain and (scores := self._product(part)) is not None:
+            if is_plain and (scores := self._products(mixed, part)) is not None:
                 context, label = _highest(scores, excluded(part), k)
                 cells = self._cells(part[context], label)
-                mean, std = self.predict(cells, warn=False).means() if len(cells) else np.empty((2, 0))
-                if np.allclose(mean, scores[context, label], rtol=1e-7, atol=1e-9 * self.fitted.units.scale):
+                mean, std = predict(cells, warn=False).means() if len(cells) else np.empty((2, 0))
+                if np.allclose(mean, scores[context, label], rtol=1e-7, atol=1e-9 * mixed[0][1].units.scale):
                     yield part[context], cells, np.stack([mean, mean, std])
                     continue
             is_plain = False
             for some in _cut(part, CELLS // self.size):
                 cells = self._cells(some.repeat(self.size), np.tile(np.arange(self.size), len(some)))
-                mean, std = (predictions := self.predict(cells, warn=False)).means()
+                mean, std = (predictions := predict(cells, warn=False)).means()
                 score = mean if rule is None else rule(predictions)
                 context, label = _highest(score.reshape(len(some), -1).copy(), excluded(some), k)
                 chosen = context * self.size + label
@@ -138,11 +151,17 @@ class Ranking:
         cells = self.contexts._take(contexts)
         return replace(cells, index=cells.index | {self.mode: torch.as_tensor(labels)})
 
-    def _product(self, some: np.ndarray) -> np.ndarray | None:
-        """The means, if the predictor is its own and is linear in the candidates' rows."""
-        fitted, mode = self.fitted, self.mode
-        if fitted.model._kind != "predictor" or not fitted.model.likelihood._standardises or fitted.units.by:
-            return None
+    def _products(self, mixed: list[tuple[float, Fitted]], some: np.ndarray) -> np.ndarray | None:
+        total = np.zeros((len(some), self.size))
+        for weight, fitted in mixed:
+            if (own := self._product(fitted, some)) is None:
+                return None
+            total += weight * own
+        return total
+
+    def _product(self, fitted: Fitted, some: np.ndarray) -> np.ndarray | None:
+        """The means, if the predictor is linear in the candidates' rows."""
+        mode = self.mode
         with Isolated(0, fitted.device):
             asked = Query(fitted, self._cells(some, np.zeros_like(some)), warn=False)
             each = Query(fitted, self._cells(some[:1].repeat(self.size), np.arange(self.size)), warn=False)
@@ -161,6 +180,16 @@ class Ranking:
             new = (each.rows.index[mode] >= len(fitted.labels[mode])).double()
             scores += own.gains(mode, asked.rows.index)[0, :, None] * (new - new[0])
         return scores.mul_(fitted.units.scale).add_(fitted.units.offset).cpu().numpy()
+
+
+def _is_linear(fitted: Fitted) -> bool:
+    """Whether its mean is its predictor at the beliefs' means."""
+    model = fitted.model
+    return (
+        model._kind == "predictor"
+        and model.likelihood._standardises
+        and not (fitted.units.by or fitted.sampled)
+    )
 
 
 def _cut(positions: np.ndarray, size: int) -> list[np.ndarray]:

@@ -1,6 +1,6 @@
 """How many held-out events a fit ranks near the top."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -11,24 +11,22 @@ from pyrotensor.data.labels import locate
 from pyrotensor.errors import DataError, require_count
 from pyrotensor.ops.operands import cell_numbers
 from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.predict.predictions import Predictions
-from pyrotensor.posterior.predict.ranking import Ranking, numbered, require_mode
+from pyrotensor.posterior.predict.ranking import Predicting, Ranking, numbered, require_mode
 from pyrotensor.posterior.rows import Rows, read_rows
 
 
 def score_top(
-    fitted: Fitted,
-    predict: Callable[..., Predictions],
+    posterior: Predicting,
     rows: Rows,
     mode: Hashable,
     k: int,
     exclude: Rows | None,
 ) -> dict[str, float]:
-    require_mode(fitted, mode)
+    require_mode(fitted := posterior._fitted, mode)
     k, events = require_count("k", k), _events(fitted, rows)
     context = cell_numbers([events.index[other] for other in events.modes if other != mode]).cpu().numpy()
     contexts = numbered(fitted, events._take(np.unique(context, return_index=True)[1]), mode)
-    ranking = Ranking(fitted, predict, contexts, mode)
+    ranking = Ranking(posterior, contexts, mode)
     excluded, size = ranking.named(exclude), ranking.size
     label = locate(contexts.labels[mode], events.labels[mode])[events.index[mode].cpu().numpy()]
     keys = context * size + label

@@ -1,0 +1,139 @@
+"""The models that a table's traits suggest: where a search opens, and each change that it may then try."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
+from typing import Any
+
+from pyrotensor import likelihoods, priors
+from pyrotensor.data.periods import HARMONICS, periods_of
+from pyrotensor.data.timing import clock_of
+from pyrotensor.data.traits import Traits
+from pyrotensor.likelihoods import Gaussian, Likelihood
+from pyrotensor.models import CP, Biases, Decomposition, Tucker
+from pyrotensor.priors.kernel import Kernel, length_of
+
+RANK, EVENTS_RANK, MOST_RANK, TUCKER_RANK = 10, 32, 80, 4
+PATTERNS, BINS = (1, 12), 32
+LONG_SERIES = 4  # entries, from which a series can have a process of its own
+UNEQUAL, MIXED = 2.0, 30.0  # ratios of the labels' stds: worth units of their own, and lost without them
+ROUGH = priors.Matern(0.5)
+SAMPLED = Gaussian(), likelihoods.Probit(), likelihoods.Hurdle(), likelihoods.Ordinal()  # quickly, by gibbs
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`zeros` multiplies the usual weight of the absent cells, in a table of events."""
+
+    model: Decomposition
+    method: str
+    zeros: float = 1.0
+
+
+Move = Callable[[Candidate], Candidate | None]
+
+
+def suggested(traits: Traits) -> list[Likelihood]:
+    """The likelihoods that suit the values. Of those whose nll can be compared, the first is the plainest."""
+    if traits.is_events:
+        return [Gaussian()]
+    if traits.is_words:
+        return [likelihoods.Ordinal()]
+    if traits.is_yes_no:
+        return [likelihoods.Probit()]
+    counts: list[Likelihood] = [likelihoods.NegativeBinomial(), likelihoods.Poisson()]
+    counts += [likelihoods.ZeroInflated()] * traits.has_many_zeros
+    if traits.data._exposures is not None:
+        return [likelihoods.Binomial()] * traits.is_successes + counts
+    found: list[Likelihood] = [likelihoods.Ordinal()] * traits.is_levels + counts * traits.is_counts
+    by = [Gaussian(by=mode) for mode in traits.spreads.index[traits.spreads > UNEQUAL][:1]]
+    real: list[Likelihood] = [*by, Gaussian()] if traits.spreads.max() > MIXED else [Gaussian(), *by]
+    varied: list[Likelihood] = [Gaussian(noise=Biases()), *[likelihoods.LogNormal()] * traits.is_skewed]
+    if traits.has_many_zeros and not traits.is_levels:
+        found += [likelihoods.Hurdle(positive) for positive in [Gaussian(), *varied]]
+    if traits.has_many_ties:  # a density can grow without end on equal values, so its nll would mean nothing
+        return found + real
+    return found + real + varied[: None if traits.values.min() > 0 else 1] + [likelihoods.StudentT()]
+
+
+def openings(traits: Traits, likelihood: Likelihood) -> list[Candidate]:
+    """The biases, and a first real model."""
+    biases = Candidate(Biases(likelihood=likelihood), "cmm")
+    if traits.is_events:
+        return [biases, Candidate(CP(EVENTS_RANK), "cmm")]
+    if len(traits.data.modes) == 1:
+        return [biases, *filter(None, [_changed(biases, series=ROUGH)] * (traits.data.times is not None))]
+    return [biases, Candidate(CP(RANK, likelihood=likelihood), "gibbs" if likelihood in SAMPLED else "ep")]
+
+
+def moves(traits: Traits, family: list[Likelihood]) -> list[Move]:
+    """In the order of what they usually gain for their work."""
+    if traits.is_events:
+        weighed = [lambda own, by=by: replace(own, zeros=own.zeros * by) for by in (0.5, 2.0)]
+        bare, ard = partial(_changed, bias=False), partial(_changed, factors=priors.ARD())
+        return [bare, *weighed, partial(_ranked, 0.5), partial(_ranked, 2), ard]
+    found: list[Move] = list(_over_time(traits)) if traits.data.times is not None else []
+    if smooth := dict.fromkeys(traits.coordinates, priors.Smooth()):
+        found.append(partial(_changed, method="ep", factors=smooth))
+    others = [partial(_changed, likelihood=likelihood) for likelihood in family]
+    patterns = [partial(_changed, pattern=columns) for columns in PATTERNS if traits.is_uneven]
+    methods = [partial(_changed, method=method) for method in ("ep", "gibbs", "cmm")]
+    found += [
+        *others[:2],
+        partial(_ranked, 2),
+        *patterns[:1],
+        methods[0],
+        *others[2:],
+        *patterns[1:],
+        *methods[1:],
+    ]
+    found += [
+        partial(_ranked, 0.4),
+        partial(_changed, factors=priors.ARD()),
+        partial(_changed, bias=False),
+        _tucker,
+    ]
+    if traits.values.min() >= 0:
+        found.append(partial(_changed, method="cmm", factors=priors.NonNegative(), bias=False))
+    return found
+
+
+def _over_time(traits: Traits) -> Iterator[Move]:
+    data, changed = traits.data, partial(_changed, method="cmm")
+    if (clock := clock_of(data)).start == clock.end:
+        return
+    if traits.series_length >= LONG_SERIES:
+        seasons: list[Kernel] = [
+            priors.Periodic(
+                period, harmonics=min(HARMONICS, max(int(length_of("", period, clock) / clock.gap / 2), 1))
+            )
+            for period in periods_of(data)
+        ]
+        if seasons:
+            yield partial(changed, series=reduce(add, [*seasons, ROUGH]))
+            yield partial(changed, series=reduce(add, [priors.Trend(), *seasons]))
+        yield from (partial(changed, series=ROUGH), partial(changed, core=ROUGH))
+        yield partial(changed, series=priors.Matern() + ROUGH)
+    yield partial(changed, bias=ROUGH)
+    yield partial(_changed, time_bins=min(BINS, clock.count))
+
+
+def _changed(own: Candidate, method: str | None = None, **fields: Any) -> Candidate | None:
+    """None where the model has no use for the change."""
+    model = own.model
+    if isinstance(model, Biases) and (fields.keys() & {"core", "factors"} or fields.get("bias") is False):
+        return None
+    return replace(own, model=replace(model, **fields), method=method or own.method)
+
+
+def _ranked(ratio: float, own: Candidate) -> Candidate | None:
+    rank = round(own.model.rank * ratio)
+    return _changed(own, rank=rank) if isinstance(own.model, CP) and 1 <= rank <= MOST_RANK else None
+
+
+def _tucker(own: Candidate) -> Candidate | None:
+    if not isinstance(own.model, CP):
+        return None
+    kept = {name: value for name, value in vars(own.model).items() if name != "rank" and value is not None}
+    return replace(own, model=Tucker(TUCKER_RANK, **kept), method="cmm")

@@ -1,0 +1,252 @@
+"""A greedy search: each change is tried on the best model so far, by a short fit that lacks some rows."""
+
+import time
+import warnings
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm.auto import tqdm
+
+from pyrotensor.auto.candidates import Candidate, moves, openings, suggested
+from pyrotensor.auto.effort import EFFORTS, Effort, Work, method_of, work_of
+from pyrotensor.data import Observations
+from pyrotensor.data.traits import Traits
+from pyrotensor.errors import DataError, FitWarning, require_seed, unknown
+from pyrotensor.fit import fit
+from pyrotensor.fitting.validation import Trial, validation_of
+from pyrotensor.infer.groups import with_groups
+from pyrotensor.likelihoods import Likelihood
+from pyrotensor.models import Biases, Mean
+from pyrotensor.posterior import Posterior
+from pyrotensor.posterior.ensemble_posterior import EnsemblePosterior
+
+SEARCHING = 0.6  # of the budget. The rest fits the chosen models to all the rows, and for longer
+LEAST_WEIGHT = 0.04  # that is worth a member's fit and its predictions
+LONGEST = 8  # a member's fit, in trials' lengths
+
+
+def auto(
+    data: Observations,
+    *,
+    effort: str = "normal",
+    by: Hashable | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> EnsemblePosterior:
+    """Choose models for `data`, fit them, and return their mixture, with its `leaderboard` and its `best`.
+
+    `effort` is "quick", "normal" or "thorough". `by` says how the posterior will be used, as in `split`: a
+    mode for labels that it has not seen, the time column for forecasts, or None for cells at random.
+    Ctrl-C ends the search, and returns the best so far.
+    """
+    if not isinstance(data, Observations):
+        raise DataError(
+            f"data must be Observations, as from pt.Observations.from_frame, not {type(data).__name__}"
+        )
+    if len(data.modes) > 1 and not data._zeros and (data.values == 1).all():  # the rows are events
+        data = data.with_zeros()
+    return searched(data, suggested(Traits(data)), effort, by, seed, progress)
+
+
+def searched(
+    data: Observations,
+    likelihoods: list[Likelihood],
+    effort: str,
+    by: Hashable | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> EnsemblePosterior:
+    """`auto`, among these `likelihoods`."""
+    if not isinstance(effort, str) or effort not in EFFORTS:
+        raise unknown("effort", effort, EFFORTS)
+    hidden, shape = (
+        None if progress is None else not progress,
+        "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}",
+    )
+    with tqdm(
+        total=EFFORTS[effort].budget(len(data)), desc="auto", disable=hidden, leave=False, bar_format=shape
+    ) as bar:
+        search = Search(data, likelihoods, EFFORTS[effort], by, require_seed(seed), bar)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                search.explore()
+                search.finish()
+        except KeyboardInterrupt:
+            if not search.rivals():
+                raise
+            warnings.warn(
+                "auto was interrupted, so its posterior mixes the best models so far. Some have had "
+                "only a short fit, which lacked the rows that it was scored on",
+                FitWarning,
+                stacklevel=3,
+            )
+    return search.result()
+
+
+@dataclass(eq=False)
+class Entry:
+    """A row of the leaderboard. It has a `trial` unless it failed, and a `final` fit if it was chosen."""
+
+    candidate: Candidate
+    seed: int
+    work: Work = field(default_factory=lambda: Work(0, 0, False))
+    trial: Any = None
+    final: Posterior | None = None
+    weight: float = 0.0
+    seconds: float = 0.0
+    note: str = ""
+
+
+class Search:
+    def __init__(
+        self,
+        data: Observations,
+        likelihoods: list[Likelihood],
+        effort: Effort,
+        by: Hashable | None,
+        seed: int,
+        bar: Any,
+    ) -> None:
+        self.data, self.likelihoods, self.effort, self.seed, self.bar = data, likelihoods, effort, seed, bar
+        self.traits, self.validation = Traits(data), validation_of(data, by, seed, effort.rows, effort.folds)
+        self.budget, self.spent = effort.budget(len(data)), 0.0
+        self.entries: dict[Candidate, Entry] = {}
+        self.measure: str | None = None  # what the rivals' nll is that of
+
+    def explore(self) -> None:
+        """Each round takes turns to improve the model with the best mean and that with the best nll."""
+        plainest = {likelihood._nll_of: likelihood for likelihood in reversed(self.likelihoods)}
+        for likelihood in (own for own in self.likelihoods if own is plainest[own._nll_of]):
+            for candidate in openings(self.traits, likelihood):
+                self._try(candidate, is_needed=True)
+        self.measure = self._measure()
+        self._try(Candidate(Mean(likelihood=plainest[self.measure]), "cmm"), is_needed=True)
+        changes = moves(self.traits, [own for own in self.likelihoods if own._nll_of == self.measure])
+        ways, idle = len(self.validation.losses(self.rivals()[0].trial)), 0
+        for way in cycle(range(ways)):
+            before = len(self.entries)
+            for change in changes:
+                while (candidate := change(self._leader(way))) and self._try(candidate):
+                    pass  # a change that has helped is made again, as long as that is a new model
+            if (idle := (idle + 1) * (len(self.entries) == before)) == ways:
+                break
+
+    def finish(self) -> None:
+        """The chosen share what is left of the budget, by their weights."""
+        left, chosen = self.budget - self.spent, self._weighed()
+        for entry in chosen:
+            length = (left * entry.weight - entry.work.start) / entry.work.run
+            length = min(max(length, self.effort.length), LONGEST * self.effort.length)
+            with self._timed(entry, entry.work.of(length)):
+                entry.final = self._fit(entry, self.data, length, entry.trial.posterior)
+
+    def rivals(self) -> list[Entry]:
+        """Those whose nll can be compared, the best first."""
+        tried = [entry for entry in self.entries.values() if entry.trial]
+        measure = self.measure or (tried and self._measure())
+        tried = [entry for entry in tried if entry.candidate.model.likelihood._nll_of == measure]
+        return sorted(tried, key=lambda entry: sum(self.validation.losses(entry.trial)))
+
+    def result(self) -> EnsemblePosterior:
+        chosen, rivals = self._weighed(), self.rivals()
+        biases = next(
+            (e.trial for e in self.entries.values() if type(e.candidate.model) is Biases and e in rivals),
+            None,
+        )
+        weights = np.array([entry.weight for entry in chosen])
+        check = self.validation.check([entry.trial for entry in chosen], weights, biases)
+        members = [entry.final or entry.trial.posterior for entry in chosen]
+        return EnsemblePosterior(members, weights.tolist(), self._leaderboard(), check)
+
+    def _measure(self) -> str:
+        """A likelihood for the values' own kind is taken, unless a later one is surely closer."""
+        closest: dict[str, Trial] = {}
+        for entry in sorted(
+            (e for e in self.entries.values() if e.trial), key=lambda e: self.validation.losses(e.trial)
+        ):
+            closest.setdefault(entry.candidate.model.likelihood._nll_of, entry.trial)
+        if not closest:
+            raise DataError(f"no model could be fitted: {next(iter(self.entries.values())).note}")
+        first, *later = dict.fromkeys(own._nll_of for own in self.likelihoods if own._nll_of in closest)
+        for measure in later:
+            first = measure if self.validation.is_surely_closer(closest[measure], closest[first]) else first
+        return first
+
+    def _leader(self, way: int) -> Candidate:
+        models = [entry for entry in self.rivals() if not isinstance(entry.candidate.model, Mean)]
+        return min(models, key=lambda entry: self.validation.losses(entry.trial)[way]).candidate
+
+    def _weighed(self) -> list[Entry]:
+        """The best single model, and the others that have a weight."""
+        rivals = self.rivals()
+        if not any(entry.weight for entry in rivals):
+            weights = self.validation.weights([entry.trial for entry in rivals], LEAST_WEIGHT)
+            for entry, weight in zip(rivals, weights, strict=True):
+                entry.weight = float(weight)
+        return [entry for entry in rivals if entry.weight or entry is rivals[0]]
+
+    def _try(self, candidate: Candidate, is_needed: bool = False) -> bool:
+        """Whether it was new, and could be afforded."""
+        if candidate in self.entries:
+            return False
+        entry, folds = Entry(candidate, self.seed + len(self.entries)), self.validation.folds
+        with self._timed(entry, 0):
+            entry.work = work_of(candidate.model, candidate.method, folds[0][0])
+        work = len(folds) * entry.work.of(self.effort.length)
+        if not is_needed and self.spent + work > SEARCHING * self.budget:
+            return False
+        if not entry.note:
+            with self._timed(entry, work):
+                entry.trial = self.validation.trial(
+                    [self._fit(entry, train, self.effort.length) for train, _ in folds]
+                )
+        self.entries[candidate] = entry
+        return True
+
+    def _fit(
+        self, entry: Entry, data: Observations, length: float, start: Posterior | None = None
+    ) -> Posterior:
+        """A sampler's chains are more use from starts of their own, unless they need a kernel."""
+        model, method = entry.candidate.model, entry.candidate.method
+        data = replace(data, _zeros=data._zeros * entry.candidate.zeros) if data._zeros else data
+        data, options = (
+            with_groups(model, model._prepared(data), entry.seed),
+            {"seed": entry.seed, "progress": False},
+        )
+        if method == "gibbs":
+            first = method_of("cmm", self.effort.length)
+            start = fit(model, data, first, init=start, **options) if entry.work.has_kernel else None
+        return fit(model, data, method_of(method, length), init=start, **options)
+
+    @contextmanager
+    def _timed(self, entry: Entry, work: float) -> Iterator[None]:
+        """Whatever goes wrong with one candidate is its note, and the others go on."""
+        began = time.perf_counter()
+        self.bar.set_postfix_str(repr(entry.candidate.model)[:60])
+        try:
+            yield
+        except Exception as error:
+            entry.note = f"failed: {error}"
+        entry.seconds += time.perf_counter() - began
+        self.bar.update(min(work, self.budget - self.bar.n))
+        self.spent += work
+
+    def _leaderboard(self) -> pd.DataFrame:
+        rivals, rows = self.rivals(), []
+        for entry in rivals + [entry for entry in self.entries.values() if entry not in rivals]:
+            candidate, scores, note = (
+                entry.candidate,
+                dict(entry.trial.scores if entry.trial else {}),
+                entry.note,
+            )
+            if entry.trial and entry not in rivals:
+                note = f"its nll, {scores.pop('nll'):.4g}, is that of {candidate.model.likelihood._nll_of}"
+            zeros = {"zeros": self.data._zeros * candidate.zeros} if self.data._zeros else {}
+            row = {"model": repr(candidate.model), "method": candidate.method, **zeros, **scores}
+            rows.append(row | {"weight": entry.weight, "seconds": entry.seconds, "note": note})
+        return pd.DataFrame(rows)

@@ -1,0 +1,105 @@
+"""What a table's values and labels are like, as far as that says which models are worth trying."""
+
+from collections.abc import Hashable
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy.stats import skew
+
+from pyrotensor.data.levels import are_words
+from pyrotensor.data.observations import Observations
+from pyrotensor.data.replicates import cells_of
+
+MOST = 2**18  # entries that are looked at, where a sample will do
+MOST_LEVELS, FEWEST_OF_A_LEVEL = 12, 5  # a rarer level suggests that there are others, not yet seen
+MANY_ZEROS, MANY_TIES = 0.1, 1 / 3
+FEWEST_OF_A_LABEL = 8  # entries, which show a spread
+
+
+class Traits:
+    def __init__(self, data: Observations) -> None:
+        self.data, self.values = data, data.values.cpu().numpy()
+        self.tally = pd.Series(self.values).value_counts()
+
+    @property
+    def is_events(self) -> bool:
+        return bool(self.data._zeros)
+
+    @property
+    def is_yes_no(self) -> bool:
+        return set(self.tally.index) in ({0, 1}, {-1, 1}) and self.data._exposures is None
+
+    @property
+    def is_words(self) -> bool:
+        return are_words(self.data._levels)
+
+    @property
+    def is_levels(self) -> bool:
+        return 1 < len(self.tally) <= MOST_LEVELS and bool(self.tally.min() >= FEWEST_OF_A_LEVEL)
+
+    @property
+    def is_counts(self) -> bool:
+        return bool(self.values.min() >= 0 and not (self.tally.index % 1).any() and len(self.tally) > 1)
+
+    @property
+    def is_successes(self) -> bool:
+        """Whether the exposures could be trials."""
+        trials = self.data._exposures
+        return trials is not None and bool(((trials % 1 == 0) & (self.data.values <= trials)).all())
+
+    @property
+    def has_many_zeros(self) -> bool:
+        return bool(MANY_ZEROS <= self.tally.get(0.0, 0) / len(self.values) < 1)
+
+    @property
+    def has_many_ties(self) -> bool:
+        return bool(self.tally.iloc[0] > MANY_TIES * len(self.values))
+
+    @cached_property
+    def is_skewed(self) -> bool:
+        """Whether the values but the zeros are positive, and more symmetric in their logs."""
+        some = self.values[self.values != 0][:MOST]
+        return len(self.tally) > 3 and bool(some.min() > 0 and abs(skew(np.log(some))) < skew(some) - 0.5)
+
+    @cached_property
+    def spreads(self) -> pd.Series:
+        """For each mode whose labels have enough entries, the ratio of their high stds to their low ones."""
+        ratios = {}
+        for mode, each in self._by_label.items():
+            if len(each) > 1 and (each["size"] >= FEWEST_OF_A_LABEL).all() and (each["std"] > 0).all():
+                ratios[mode] = each["std"].quantile(0.95) / each["std"].quantile(0.05)
+        return pd.Series(ratios, dtype=float).sort_values(ascending=False)
+
+    @property
+    def is_uneven(self) -> bool:
+        """Whether some labels have far more entries than others, beyond what chance would give."""
+        sizes = (each["size"] for each in self._by_label.values())
+        return any(size.var() - size.mean() > (size.mean() / 2) ** 2 for size in sizes)
+
+    @property
+    def coordinates(self) -> list[Hashable]:
+        """The modes whose labels are numbers or dates, and whose neighbours have like values."""
+        found = []
+        for mode, each in self._by_label.items():
+            labels = self.data.labels[mode][each.index].infer_objects()
+            if labels.dtype.kind in "iufMm" and len(each) >= FEWEST_OF_A_LABEL:
+                ranks = each["mean"].rank().to_numpy()[labels.argsort()]
+                ranks -= ranks.mean()
+                if ranks[1:] @ ranks[:-1] > max(0.3, 2 * len(ranks) ** -0.5) * (ranks @ ranks):
+                    found.append(mode)
+        return found
+
+    @cached_property
+    def series_length(self) -> float:
+        """How many entries an entry's combination of labels has, on average."""
+        counts = cells_of(self.data, timed=False).bincount().double()
+        return float(counts @ counts / counts.sum())
+
+    @cached_property
+    def _by_label(self) -> dict[Hashable, pd.DataFrame]:
+        values = pd.Series(self.values)
+        return {
+            mode: values.groupby(index.cpu().numpy()).agg(["size", "mean", "std"])
+            for mode, index in self.data.index.items()
+        }

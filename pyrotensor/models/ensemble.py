@@ -1,0 +1,68 @@
+"""Several models of one table, whose posteriors are mixed."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pyrotensor.data import Observations
+from pyrotensor.data.clock import Clock
+from pyrotensor.declarative import Declarative
+from pyrotensor.errors import DataError
+from pyrotensor.likelihoods import Likelihood
+from pyrotensor.models.base import Decomposition
+
+
+@dataclass(frozen=True)
+class Ensemble(Declarative):
+    """Each of `models` is fitted apart, from a seed of its own, and a prediction is a mixture of theirs.
+
+    `weights` are scaled to sum to 1. With None, they are found on rows that are first held out.
+    """
+
+    _room, _kind, _method, _takes_frames = "models", "predictor", None, False
+
+    models: Sequence[Decomposition]
+    weights: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        if hasattr(self.weights, "tolist"):
+            object.__setattr__(self, "weights", self.weights.tolist())
+        super().__post_init__()
+        if not isinstance(self.models, tuple) or not self.models:
+            raise DataError("Ensemble takes a list of decompositions, such as [pt.CP(5), pt.Tucker(3)]")
+        for model in self.models:
+            if not isinstance(model, Decomposition) or model._kind != "predictor":
+                raise DataError(
+                    f"a member must be a decomposition with a predictor, such as pt.CP(5), not {model!r}"
+                )
+        if (weights := self.weights) is not None and not (
+            isinstance(weights, tuple)
+            and len(weights) == len(self.models)
+            and all(isinstance(weight, int | float) and 0 <= weight < float("inf") for weight in weights)
+            and any(weights)
+        ):
+            raise DataError(
+                f"weights must be {len(self.models)} numbers from 0 up, not all 0; got {weights!r}"
+            )
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The first member's."""
+        return self.models[0].likelihood
+
+    def _prepared(self, data: Any) -> Observations:
+        for model in self.models:
+            data = model._prepared(data)
+        return data
+
+    def _folds(self, data: Any, folds: int, seed: int) -> list[tuple[Any, Any]]:
+        return self.models[0]._folds(data, folds, seed)
+
+    def _baselines(self) -> dict[Hashable, Decomposition]:
+        return self.models[0]._baselines()
+
+    def _periods(self, clock: Clock) -> list[float]:
+        return [period for model in self.models for period in model._periods(clock)]
+
+    def _covering(self, train: Any, test: Any) -> "Ensemble":
+        return replace(self, models=[model._covering(train, test) for model in self.models])
