@@ -15,7 +15,7 @@ from pyrotensor.models import CP, Biases, Decomposition, Tucker
 from pyrotensor.priors.kernel import Kernel, length_of
 
 RANK, EVENTS_RANK, MOST_RANK, TUCKER_RANK = 10, 32, 80, 4
-PATTERNS, BINS = (1, 12), 32
+PATTERNS, BINS, LONGER = (1, 12), 32, 4.0
 LONG_SERIES = 4  # entries, from which a series can have a process of its own
 UNEQUAL, MIXED = 2.0, 30.0  # ratios of the labels' stds: worth units of their own, and lost without them
 ROUGH = priors.Matern(0.5)
@@ -24,10 +24,11 @@ SAMPLED = Gaussian(), likelihoods.Probit(), likelihoods.Hurdle(), likelihoods.Or
 
 @dataclass(frozen=True)
 class Candidate:
-    """`zeros` multiplies the usual weight of the absent cells, in a table of events."""
+    """`length` multiplies the usual sweeps, and `zeros` the usual weight of the cells that have no event."""
 
     model: Decomposition
     method: str
+    length: float = 1.0
     zeros: float = 1.0
 
 
@@ -63,7 +64,7 @@ def openings(traits: Traits, likelihood: Likelihood) -> list[Candidate]:
     if traits.is_events:
         return [biases, Candidate(CP(EVENTS_RANK), "cmm")]
     if len(traits.data.modes) == 1:
-        return [biases, *filter(None, [_changed(biases, series=ROUGH)] * (traits.data.times is not None))]
+        return [biases, *[_changed(biases, series=ROUGH)] * (traits.data.times is not None)]
     return [biases, Candidate(CP(RANK, likelihood=likelihood), "gibbs" if likelihood in SAMPLED else "ep")]
 
 
@@ -72,7 +73,7 @@ def moves(traits: Traits, family: list[Likelihood]) -> list[Move]:
     if traits.is_events:
         weighed = [lambda own, by=by: replace(own, zeros=own.zeros * by) for by in (0.5, 2.0)]
         bare, ard = partial(_changed, bias=False), partial(_changed, factors=priors.ARD())
-        return [bare, *weighed, partial(_ranked, 0.5), partial(_ranked, 2), ard]
+        return [bare, *weighed, partial(_ranked, 0.5), partial(_ranked, 2), ard, _longer]
     found: list[Move] = list(_over_time(traits)) if traits.data.times is not None else []
     if smooth := dict.fromkeys(traits.coordinates, priors.Smooth()):
         found.append(partial(_changed, method="ep", factors=smooth))
@@ -89,6 +90,7 @@ def moves(traits: Traits, family: list[Likelihood]) -> list[Move]:
         *methods[1:],
     ]
     found += [
+        _longer,
         partial(_ranked, 0.4),
         partial(_changed, factors=priors.ARD()),
         partial(_changed, bias=False),
@@ -96,7 +98,20 @@ def moves(traits: Traits, family: list[Likelihood]) -> list[Move]:
     ]
     if traits.values.min() >= 0:
         found.append(partial(_changed, method="cmm", factors=priors.NonNegative(), bias=False))
+    if len(traits.data.modes) == 1:
+        return [partial(_of_biases, change) for change in found]
     return found
+
+
+def _of_biases(change: Move, own: Candidate) -> Candidate | None:
+    """With one mode, only a core that varies with time makes a product."""
+    found = change(own)
+    is_idle = (
+        found
+        and not isinstance(found.model, Biases)
+        and not isinstance(getattr(found.model, "core", None), Kernel)
+    )
+    return None if is_idle else found
 
 
 def _over_time(traits: Traits) -> Iterator[Move]:
@@ -119,21 +134,33 @@ def _over_time(traits: Traits) -> Iterator[Move]:
     yield partial(_changed, time_bins=min(BINS, clock.count))
 
 
-def _changed(own: Candidate, method: str | None = None, **fields: Any) -> Candidate | None:
-    """None where the model has no use for the change."""
-    model = own.model
-    if isinstance(model, Biases) and (fields.keys() & {"core", "factors"} or fields.get("bias") is False):
-        return None
-    return replace(own, model=replace(model, **fields), method=method or own.method)
+def _changed(own: Candidate, method: str | None = None, **fields: Any) -> Candidate:
+    """A change to the factors or the core gives the biases a CP. No sampler is made longer."""
+    model, method = own.model, method or own.method
+    if isinstance(model, Biases) and (
+        fields.keys() & {"rank", "core", "factors"} or fields.get("bias") is False
+    ):
+        model = CP(RANK, **_options(model))
+    length = 1.0 if method == "gibbs" else own.length
+    return replace(own, model=replace(model, **fields), method=method, length=length)
 
 
 def _ranked(ratio: float, own: Candidate) -> Candidate | None:
+    if isinstance(own.model, Biases):
+        return _changed(own, rank=round(RANK * min(ratio, 1)))
     rank = round(own.model.rank * ratio)
     return _changed(own, rank=rank) if isinstance(own.model, CP) and 1 <= rank <= MOST_RANK else None
+
+
+def _longer(own: Candidate) -> Candidate | None:
+    return None if own.method == "gibbs" else replace(own, length=LONGER)
+
+
+def _options(model: Decomposition) -> dict[str, Any]:
+    return {name: value for name, value in vars(model).items() if name != "rank" and value is not None}
 
 
 def _tucker(own: Candidate) -> Candidate | None:
     if not isinstance(own.model, CP):
         return None
-    kept = {name: value for name, value in vars(own.model).items() if name != "rank" and value is not None}
-    return replace(own, model=Tucker(TUCKER_RANK, **kept), method="cmm")
+    return replace(own, model=Tucker(TUCKER_RANK, **_options(own.model)), method="cmm")

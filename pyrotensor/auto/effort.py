@@ -1,6 +1,6 @@
 """How much work a search may do, and how much a fit is. Both are counted, so a seed gives one answer."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pyrotensor.data import Observations
 from pyrotensor.graph.graph import Graph
@@ -8,6 +8,7 @@ from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.infer import CMM, EP, Gibbs
 from pyrotensor.infer.method import Method
 from pyrotensor.models import Decomposition
+from pyrotensor.ops.statespace.kernels import state_size
 from pyrotensor.tracing.reader import read_model
 
 
@@ -29,24 +30,30 @@ class Effort(NamedTuple):
 
 EFFORTS = {
     "quick": Effort(36, 0.5, 400, 2),
-    "normal": Effort(360, 1, 1500, 3),
+    "normal": Effort(360, 1, 3000, 3),
     "thorough": Effort(2000, 2, 5000, 5),
 }
 SWEEPS = {"gibbs": 100, "ep": 16, "cmm": 30}
 DRAWS_KEPT = 60  # for each trial's length of a sampler
-MOST_CHAINS, LONGEST_CLIMB = 4, 3  # and the most that cmm and ep gain from, in trials' lengths
+MOST_CHAINS = 4
 
-# The work of a sweep under gibbs: for a latent, a number in a row's matrix, and one that an entry reads.
-LATENT, MATRIX, NUMBER = 6e-4, 2.5e-8, 1e-9
-INTEGRAL = 1.5e-6  # and for an entry whose likelihood has no closed form
-SLOWER = {"gibbs": 1.0, "cmm": 1.7, "ep": 6.0}
-START = 25  # sweeps of gibbs that a fit's start, its check and its trial's predictions are worth
+# The work of a sweep, from timings of each part.
+LATENT, MATRIX, NUMBER = (
+    6e-4,
+    2.5e-8,
+    1e-9,
+)  # a latent, a number of a row's matrix, and one that an entry reads
+KNOT, FILTERED = 1.5e-6, 5e-9  # a chain's knot, and a product in its filter
+HIDDEN, INTEGRAL = 5e-7, 2.5e-6  # an entry's hidden draw, and its likelihood's integral
+SLOWER = {"gibbs": 1.0, "cmm": 1.7, "ep": 6.0}  # for each number that an entry reads
+DRAWN_CHAIN = 3.0  # what a chain's draw costs, in smoothers
+START = 25  # sweeps that a fit's start, its check and its trial's predictions are worth
 
 
 def method_of(name: str, length: float) -> Method:
     """The method that takes `length` times its `SWEEPS`. A sampler shares those among several chains."""
     if name != "gibbs":
-        return {"cmm": CMM, "ep": EP}[name](sweeps=round(SWEEPS[name] * min(length, LONGEST_CLIMB)))
+        return {"cmm": CMM, "ep": EP}[name](sweeps=round(SWEEPS[name] * length))
     chains = min(max(int(length / 1.5), 1), MOST_CHAINS)
     sweeps = round(SWEEPS[name] * length / chains)
     return Gibbs(
@@ -70,25 +77,26 @@ class Work(NamedTuple):
 
 def work_of(model: Decomposition, method: str, data: Observations) -> Work:
     graph = Graph(read_model(model.model, model._prepared(data)), IndexCache())
-    drawn, own = _sweep(graph, "gibbs"), _sweep(graph, method)
+    drawn, own = min(_sweep(graph, "gibbs"), _sweep(graph, "cmm")), _sweep(graph, method)
     kernel = SWEEPS["cmm"] * _sweep(graph, "cmm") * bool(graph.points and method == "gibbs")
     return Work(START * drawn + kernel, SWEEPS[method] * own, bool(graph.points))
 
 
 def _sweep(graph: Graph, method: str) -> float:
-    latents: Any = graph.blocks
-    rows = sum(
-        own.rows * (own.d + 2) ** 2 * (own.d if name in graph.chains else 1) ** 0.5
-        for name, own in latents.items()
-    )
-    regressed = sum(own.rows * own.d * own.design.shape[1] for own in latents.values() if own.design)
-    work = LATENT * (len(graph.sites) + 5 * len(graph.chains)) + MATRIX * (rows + 2 * regressed)
-    for link in graph.links:
-        sizes = [latents[name].d for name in link.linear.indexes]
-        likelihood = link.likelihood
-        is_closed = likelihood.is_gaussian or (likelihood.is_augmented and method == "gibbs")
-        integrals = 0 if is_closed else 1 if method == "cmm" else len(sizes) / 2
-        work += link.linear.count * (
-            SLOWER[method] * NUMBER * sum(d * (d / 4 + 10) for d in sizes) + INTEGRAL * integrals
+    work = LATENT * (len(graph.sites) + 5 * len(graph.chains))
+    for own in graph.blocks.values():
+        work += (
+            MATRIX * own.rows * ((own.d + 2) ** 2 + 3 * own.d * (own.design.shape[1] if own.design else 0))
         )
+    for chain in graph.chains.values():
+        p = state_size(chain.site.base.form)
+        smoother = chain.rows * (KNOT + FILTERED * (p * chain.d) ** 2 * (p + chain.d))
+        work += smoother * (DRAWN_CHAIN if method == "gibbs" else 1)
+    for link in graph.links:
+        sizes, likelihood = [graph.blocks[name].d for name in link.linear.indexes], link.likelihood
+        each = SLOWER[method] * NUMBER * sum(d * (d / 4 + 10) for d in sizes)
+        if not likelihood.is_gaussian:
+            integrals = INTEGRAL * (1 if method == "cmm" else len(sizes) / 2)
+            each += HIDDEN if likelihood.is_augmented and method == "gibbs" else integrals
+        work += link.linear.count * each
     return work

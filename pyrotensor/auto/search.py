@@ -1,5 +1,6 @@
 """A greedy search: each change is tried on the best model so far, by a short fit that lacks some rows."""
 
+import math
 import time
 import warnings
 from collections.abc import Hashable, Iterator
@@ -13,7 +14,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from pyrotensor.auto.candidates import Candidate, moves, openings, suggested
-from pyrotensor.auto.effort import EFFORTS, Effort, Work, method_of, work_of
+from pyrotensor.auto.effort import EFFORTS, SWEEPS, Effort, Work, method_of, work_of
 from pyrotensor.data import Observations
 from pyrotensor.data.traits import Traits
 from pyrotensor.errors import DataError, FitWarning, require_seed, unknown
@@ -27,7 +28,8 @@ from pyrotensor.posterior.ensemble_posterior import EnsemblePosterior
 
 SEARCHING = 0.6  # of the budget. The rest fits the chosen models to all the rows, and for longer
 LEAST_WEIGHT = 0.04  # that is worth a member's fit and its predictions
-LONGEST = 8  # a member's fit, in trials' lengths
+LEAST_GAIN = 0.002  # nats, for which a change is kept. Less is mostly chance, and may double the work
+LONGEST = 4  # a member's fit, in trials' lengths
 
 
 def auto(
@@ -94,6 +96,7 @@ class Entry:
 
     candidate: Candidate
     seed: int
+    length: float
     work: Work = field(default_factory=lambda: Work(0, 0, False))
     trial: Any = None
     final: Posterior | None = None
@@ -131,19 +134,25 @@ class Search:
         for way in cycle(range(ways)):
             before = len(self.entries)
             for change in changes:
-                while (candidate := change(self._leader(way))) and self._try(candidate):
+                while (changed := change(self._leader(way))) and self._try(changed):
                     pass  # a change that has helped is made again, as long as that is a new model
             if (idle := (idle + 1) * (len(self.entries) == before)) == ways:
                 break
 
     def finish(self) -> None:
-        """The chosen share what is left of the budget, by their weights."""
-        left, chosen = self.budget - self.spent, self._weighed()
+        """The samplers share what is left of the budget, by their weights.
+
+        Any other method takes the sweeps that its trial took, since more might overfit unseen.
+        """
+        chosen = self._weighed()
+        sampled = [entry for entry in chosen if entry.candidate.method == "gibbs"]
+        left = self.budget - self.spent - sum(entry.work.of(entry.length) for entry in chosen)
+        share = max(left, 0) / (sum(entry.weight for entry in sampled) or 1)
         for entry in chosen:
-            length = (left * entry.weight - entry.work.start) / entry.work.run
-            length = min(max(length, self.effort.length), LONGEST * self.effort.length)
+            more = share * entry.weight / entry.work.run if entry in sampled else 0
+            length = min(entry.length + more, LONGEST * entry.length)
             with self._timed(entry, entry.work.of(length)):
-                entry.final = self._fit(entry, self.data, length, entry.trial.posterior)
+                entry.final = self._fit(entry, self.data, length)
 
     def rivals(self) -> list[Entry]:
         """Those whose nll can be compared, the best first."""
@@ -159,9 +168,13 @@ class Search:
             None,
         )
         weights = np.array([entry.weight for entry in chosen])
-        check = self.validation.check([entry.trial for entry in chosen], weights, biases)
+        trials = [entry.trial for entry in chosen]
+        spread = self.validation.spread(
+            trials, weights, min(self.validation.losses(e.trial)[-1] for e in rivals)
+        )
+        check = self.validation.check(trials, weights, biases, spread)
         members = [entry.final or entry.trial.posterior for entry in chosen]
-        return EnsemblePosterior(members, weights.tolist(), self._leaderboard(), check)
+        return EnsemblePosterior(members, weights.tolist(), self._leaderboard(), check, 0, spread)
 
     def _measure(self) -> str:
         """A likelihood for the values' own kind is taken, unless a later one is surely closer."""
@@ -178,8 +191,13 @@ class Search:
         return first
 
     def _leader(self, way: int) -> Candidate:
-        models = [entry for entry in self.rivals() if not isinstance(entry.candidate.model, Mean)]
-        return min(models, key=lambda entry: self.validation.losses(entry.trial)[way]).candidate
+        rivals, least = self.rivals(), math.inf
+        for entry in (
+            e for e in self.entries.values() if e in rivals and not isinstance(e.candidate.model, Mean)
+        ):
+            if (loss := self.validation.losses(entry.trial)[way]) < least - LEAST_GAIN or least == math.inf:
+                leader, least = entry.candidate, loss
+        return leader
 
     def _weighed(self) -> list[Entry]:
         """The best single model, and the others that have a weight."""
@@ -194,33 +212,32 @@ class Search:
         """Whether it was new, and could be afforded."""
         if candidate in self.entries:
             return False
-        entry, folds = Entry(candidate, self.seed + len(self.entries)), self.validation.folds
+        entry, folds = (
+            Entry(candidate, self.seed + len(self.entries), self.effort.length * candidate.length),
+            self.validation.folds,
+        )
         with self._timed(entry, 0):
             entry.work = work_of(candidate.model, candidate.method, folds[0][0])
-        work = len(folds) * entry.work.of(self.effort.length)
+        work = len(folds) * entry.work.of(entry.length)
         if not is_needed and self.spent + work > SEARCHING * self.budget:
             return False
         if not entry.note:
             with self._timed(entry, work):
                 entry.trial = self.validation.trial(
-                    [self._fit(entry, train, self.effort.length) for train, _ in folds]
+                    [self._fit(entry, train, entry.length) for train, _ in folds]
                 )
         self.entries[candidate] = entry
         return True
 
-    def _fit(
-        self, entry: Entry, data: Observations, length: float, start: Posterior | None = None
-    ) -> Posterior:
-        """A sampler's chains are more use from starts of their own, unless they need a kernel."""
+    def _fit(self, entry: Entry, data: Observations, length: float) -> Posterior:
         model, method = entry.candidate.model, entry.candidate.method
         data = replace(data, _zeros=data._zeros * entry.candidate.zeros) if data._zeros else data
         data, options = (
             with_groups(model, model._prepared(data), entry.seed),
-            {"seed": entry.seed, "progress": False},
+            dict[str, Any](seed=entry.seed, progress=False),
         )
-        if method == "gibbs":
-            first = method_of("cmm", self.effort.length)
-            start = fit(model, data, first, init=start, **options) if entry.work.has_kernel else None
+        needs_kernel = method == "gibbs" and entry.work.has_kernel
+        start = fit(model, data, method_of("cmm", entry.length), **options) if needs_kernel else None
         return fit(model, data, method_of(method, length), init=start, **options)
 
     @contextmanager
@@ -247,6 +264,12 @@ class Search:
             if entry.trial and entry not in rivals:
                 note = f"its nll, {scores.pop('nll'):.4g}, is that of {candidate.model.likelihood._nll_of}"
             zeros = {"zeros": self.data._zeros * candidate.zeros} if self.data._zeros else {}
-            row = {"model": repr(candidate.model), "method": candidate.method, **zeros, **scores}
+            row = {
+                "model": repr(candidate.model),
+                "method": candidate.method,
+                "sweeps": round(SWEEPS[candidate.method] * entry.length),
+                **zeros,
+                **scores,
+            }
             rows.append(row | {"weight": entry.weight, "seconds": entry.seconds, "note": note})
         return pd.DataFrame(rows)

@@ -5,7 +5,6 @@ chose to rate show a taste before any rating does.
 """
 
 from collections.abc import Hashable
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -21,7 +20,7 @@ def with_pattern(data: Observations, columns: int) -> Observations:
     """`data`, with so many features for each mode that has none."""
     if (key := (with_pattern, columns)) not in data._derived:
         found = {mode: _features(data, mode, columns) for mode in data.modes if mode not in data._features}
-        data._derived[key] = replace(data, _features={**found, **data._features})
+        data._derived[key] = data._with(_features={**found, **data._features})
     return data._derived[key]
 
 

@@ -43,9 +43,9 @@ def fit_ensemble(
         )
         board, check = (
             board.join(pd.DataFrame([own.scores for own in trials])),
-            validation.check(trials, weights),
+            validation.check(trials, weights, spread=model.spread),
         )
     members = [fit(member, data, seed=seed + k, init=starts[k]) for k, member in enumerate(model.models)]
     board.insert(1, "method", [own.method for own in members])
     board = board.assign(weight=weights, seconds=[own.history["seconds"].iloc[-1] for own in members])
-    return EnsemblePosterior(members, weights.tolist(), board, check, best)
+    return EnsemblePosterior(members, weights.tolist(), board, check, best, model.spread)

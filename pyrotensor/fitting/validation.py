@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +16,12 @@ from pyrotensor.ops.stacking import stack
 from pyrotensor.posterior.check import LEVEL, Check
 from pyrotensor.posterior.ensemble_posterior import EnsemblePosterior
 from pyrotensor.posterior.posterior import Posterior
-from pyrotensor.posterior.predict.mixed import Member, comparable
+from pyrotensor.posterior.predict.mixed import Member, comparable, is_stretchable
 from pyrotensor.posterior.predict.scores import auc
 from pyrotensor.posterior.rows import read_rows
 
 PARTS, MOST_ROWS = (5, 10), 20_000  # a fold is one of so many parts of a small table and of a large one
+STRETCH = 1.03  # between the spreads that are tried
 NEARLY = 0.99  # of the best ranking's score, which an average of more members may have and still be taken
 
 
@@ -29,6 +31,7 @@ class Trial(NamedTuple):
     posterior: Posterior
     scores: dict[str, float]
     table: np.ndarray
+    members: Sequence[Member] = ()  # one for each fold
 
 
 def folds_of(data: Observations, by: Hashable | None, seed: int, rows: int, most: int) -> list[Any]:
@@ -56,7 +59,7 @@ class Validation:
     """Of the values in the `folds`. A trial's table has the mean, log density, has_mass and two ranks."""
 
     def __init__(self, folds: Sequence[tuple[Observations, Observations]]) -> None:
-        self.folds, self.values = folds, np.empty(0)
+        self.folds, self.each, self.values = folds, list[torch.Tensor](), np.empty(0)
         counts = [
             torch.ones(len(test)) if test._weights is None else test._weights.cpu() for _, test in folds
         ]
@@ -64,20 +67,17 @@ class Validation:
 
     def trial(self, posteriors: Sequence[Posterior]) -> Trial:
         """From a model's fit to each fold."""
-        tables, values = [], []
+        members, self.each = [], []
         for posterior, (_, test) in zip(posteriors, self.folds, strict=True):
             predictions = posterior._predictions(
                 read_rows(posterior._fitted, test, with_values=True), warn=False
             )
-            member, y = Member(predictions), predictions.values(predictions.rows)
-            tables.append(
-                torch.stack([member.mean, member.log_prob(y), member.has_mass(y), *member.ranks(y)]).cpu()
-            )
-            values.append(y.cpu())
-        self.values, table = torch.cat(values).numpy(), torch.cat(tables, 1).numpy()
+            members.append(Member(predictions))
+            self.each.append(predictions.values(predictions.rows))
+        self.values, table = torch.cat(self.each).cpu().numpy(), self._table(members)
         if not np.isfinite(table[0]).all():
             raise DataError("its predictions are not all finite")
-        return Trial(posteriors[0], self._scores(table), table)
+        return Trial(posteriors[0], self._scores(table), table, members)
 
     def losses(self, trial: Trial) -> list[float]:
         """Each way in which one trial may be better than another, in nats."""
@@ -92,15 +92,43 @@ class Validation:
         means, logs, *_ = self._tables(trials)
         return stack(means - self.values, logs, self.counts, least)
 
-    def check(self, trials: Sequence[Trial], weights: np.ndarray, biases: Trial | None = None) -> Check:
+    def spread(self, trials: Sequence[Trial], weights: np.ndarray, nll: float) -> float:
+        """The stretch nearest to none at which the mixture's intervals hold what they should.
+
+        A mixture of honest members is too wide, since their mean is better than each (Gneiting and Ranjan,
+        2013). No stretch is taken that leaves the mixture a worse `nll` than this one.
+        """
+        if not all(is_stretchable(member.support) for trial in trials for member in trial.members):
+            return 1.0
+        shares, spread = self.counts / self.counts.sum(), 1.0
+        chance, check = np.sqrt(LEVEL * (1 - LEVEL) * shares @ shares), self.check(trials, weights)
+        side = np.sign(LEVEL - check.coverage)
+        while side * (LEVEL - check.coverage) > chance and 0.5 < spread < 2:
+            if (check := self.check(trials, weights, spread=spread * STRETCH**side)).nll > nll:
+                break
+            spread *= STRETCH**side
+        return round(float(spread), 3)
+
+    def check(
+        self, trials: Sequence[Trial], weights: np.ndarray, biases: Trial | None = None, spread: float = 1.0
+    ) -> Check:
         """That of their mixture."""
-        tables = self._tables([trial for trial, weight in zip(trials, weights, strict=True) if weight])
-        weights = weights[weights > 0]
+        trials, weights = list(compress(trials, weights)), weights[weights > 0]
+        if spread != 1:
+            trials = [
+                own._replace(table=self._table([m.stretched(spread) for m in own.members])) for own in trials
+            ]
+        tables = self._tables(trials)
         mixed = weights @ np.nan_to_num(tables)
         mixed[1] = np.logaddexp.reduce(tables[1] + np.log(weights)[:, None])
         ours, theirs = self.values - mixed[0], self.values - (biases.table[0] if biases else np.nan)
         columns = np.ones_like(ours), ours**2, theirs**2, theirs * (theirs - ours), -mixed[1], _inside(mixed)
         return Check.of(self.counts * np.stack(columns))
+
+    def _table(self, members: Sequence[Member]) -> np.ndarray:
+        each = zip(members, self.each, strict=True)
+        tables = [torch.stack([own.mean, own.log_prob(y), own.has_mass(y), *own.ranks(y)]) for own, y in each]
+        return torch.cat(tables, 1).cpu().numpy()
 
     def _tables(self, trials: Sequence[Trial]) -> np.ndarray:
         tables = np.stack([trial.table for trial in trials], 1)
@@ -144,8 +172,13 @@ class RankValidation(Validation):
         count = np.flatnonzero(scores >= NEARLY * scores.max())[-1] + 1
         return np.isin(np.arange(len(order)), order[:count]) / count
 
-    def check(self, trials: Sequence[Trial], weights: np.ndarray, biases: Trial | None = None) -> Check:
+    def check(
+        self, trials: Sequence[Trial], weights: np.ndarray, biases: Trial | None = None, spread: float = 1.0
+    ) -> Check:
         return Check()
+
+    def spread(self, trials: Sequence[Trial], weights: np.ndarray, nll: float) -> float:
+        return 1.0
 
     def _ranked(self, posterior: Posterior) -> dict[str, float]:
         train, test = self.folds[0]

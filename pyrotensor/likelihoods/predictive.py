@@ -65,6 +65,8 @@ def _where_inside(fn: Any, function: Callable[[Tensor], Tensor], value: Tensor, 
 class Mixture:
     """The average of `parts`, a distribution with the batch shape (parts, rows), under `weights`."""
 
+    resolution = 0.0  # of a quantile, as a share of its first bracket
+
     def __init__(self, parts: Any, weights: Tensor) -> None:
         self.parts, self.weights = parts, weights
         self.means, variances = (moment.expand(len(weights), -1) for moment in moments_of(parts))
@@ -142,10 +144,7 @@ class Mixture:
     def _newton(self, probability: float, low: Tensor, high: Tensor, value: Tensor) -> Tensor:
         """A step that would leave the bracket, or not halve the last, goes to the bracket's middle."""
         last, value = high - low, torch.where((low < value) & (value < high), value, (low + high) / 2)
-        at_atom, narrowest = (
-            torch.zeros_like(value, dtype=torch.bool),
-            1e-14 * torch.maximum(value.abs(), last.clamp(max=1)),
-        )
+        at_atom, narrowest = torch.zeros_like(value, dtype=torch.bool), self.resolution * last.clamp(max=1e3)
         for atom in (atom.to(value).expand_as(value) for atom in getattr(self.parts, "atoms", ())):
             excess = self._cdf(atom) - probability
             holds = (excess >= 0) & (excess < self._density(atom))

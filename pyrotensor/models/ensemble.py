@@ -7,7 +7,7 @@ from typing import Any
 from pyrotensor.data import Observations
 from pyrotensor.data.clock import Clock
 from pyrotensor.declarative import Declarative
-from pyrotensor.errors import DataError
+from pyrotensor.errors import DataError, require_positive
 from pyrotensor.likelihoods import Likelihood
 from pyrotensor.models.base import Decomposition
 
@@ -17,15 +17,17 @@ class Ensemble(Declarative):
     """Each of `models` is fitted apart, from a seed of its own, and a prediction is a mixture of theirs.
 
     `weights` are scaled to sum to 1. With None, they are found on rows that are first held out.
+    `spread` stretches each member's distribution of real values about its mean.
     """
 
     _room, _kind, _method, _takes_frames = "models", "predictor", None, False
 
     models: Sequence[Decomposition]
     weights: Sequence[float] | None = None
+    spread: float = 1.0
 
     def __post_init__(self) -> None:
-        if hasattr(self.weights, "tolist"):
+        if self.weights is not None and hasattr(self.weights, "tolist"):
             object.__setattr__(self, "weights", self.weights.tolist())
         super().__post_init__()
         if not isinstance(self.models, tuple) or not self.models:
@@ -35,6 +37,7 @@ class Ensemble(Declarative):
                 raise DataError(
                     f"a member must be a decomposition with a predictor, such as pt.CP(5), not {model!r}"
                 )
+        require_positive("spread", self.spread)
         if (weights := self.weights) is not None and not (
             isinstance(weights, tuple)
             and len(weights) == len(self.models)

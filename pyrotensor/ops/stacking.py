@@ -2,15 +2,14 @@
 
 Stacking (Yao, Vehtari, Simpson and Gelman, 2018) takes the weights with the best log score. A model with the
 right spread can win that with a poor mean. So we take the least squared error among the mixtures whose log
-score is surely no worse than any one model's. A Dirichlet(2) prior draws few rows' weights toward equal ones.
+score is surely no worse than any one model's. A prior worth one row draws the weights toward equal ones.
 """
-
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
 
+HALVINGS = 6  # of the balance between the two scores
 LEAST_LOG = -50.0  # of a row's density under one model, beside the best for that row
 
 
@@ -33,38 +32,35 @@ def stack(
 def _weights(errors: np.ndarray, ratios: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """`ratios` are the densities over those of the best single model."""
     inverse_rows, products = shares @ shares, (errors * shares) @ errors.T
-    products = products / (products.diagonal().min() or 1.0)
 
-    def log_score(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        mixed = weights @ ratios
-        return -shares @ np.log(mixed), -ratios @ (shares / mixed)
+    def optimum(emphasis: float) -> np.ndarray:
+        """Of the log score, with that share of it replaced by the log of the RMSE."""
 
-    def squared_error(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        square = weights @ products @ weights + 1e-300
-        return np.log(square) / 2, products @ weights / square
+        def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
+            weights = softmax(logits)
+            mixed, square = weights @ ratios + 1e-300, weights @ products @ weights + 1e-300
+            value = emphasis * np.log(square) / 2 - (1 - emphasis) * shares @ np.log(mixed)
+            slope = emphasis * products @ weights / square - (1 - emphasis) * ratios @ (shares / mixed)
+            prior, prior_slope = log_softmax(logits).mean(), 1 / len(weights) - weights
+            return value - inverse_rows * prior, weights * (
+                slope - weights @ slope
+            ) - inverse_rows * prior_slope
 
-    def sure_gain(weights: np.ndarray) -> float:
-        """In the log score, less one standard error."""
-        gains = np.log(weights @ ratios)
-        return float(shares @ gains - np.sqrt(inverse_rows * shares @ (gains - shares @ gains) ** 2))
+        options = {"ftol": 1e-12, "gtol": 1e-8}
+        return softmax(minimize(loss, np.zeros(len(errors)), jac=True, method="L-BFGS-B", options=options).x)
 
-    equal = np.full(len(errors), 1 / len(errors))
-    stacked = _least(log_score, equal, inverse_rows, [])
-    floor = min(sure_gain(stacked), 0.0)
-    found = _least(
-        squared_error, stacked, inverse_rows, [{"type": "ineq", "fun": lambda w: sure_gain(w) - floor}]
-    )
-    return found if sure_gain(found) > floor - 1e-4 else stacked
+    def is_no_worse(weights: np.ndarray) -> bool:
+        """Whether the log score gains at least its standard error. A large gain is no cause for doubt."""
+        gains = np.log(weights @ ratios + 1e-300)
+        spread = shares @ (gains - shares @ gains).clip(max=0) ** 2
+        return bool(shares @ gains >= np.sqrt(2 * inverse_rows * spread) - 1e-9)
 
-
-def _least(
-    loss: Callable[[np.ndarray], tuple[float, np.ndarray]], start: np.ndarray, prior: float, bounds: list[Any]
-) -> np.ndarray:
-    def shrunk(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        value, slope = loss(weights)
-        return value - prior * np.log(weights).mean(), slope - prior / weights / len(weights)
-
-    simplex = {"type": "eq", "fun": lambda weights: weights.sum() - 1}
-    options: Any = {"bounds": [(1e-6, 1)] * len(start), "constraints": [simplex, *bounds], "tol": 1e-9}
-    weights = minimize(shrunk, start, jac=True, method="SLSQP", **options).x.clip(min=1e-6)
-    return weights / weights.sum()
+    if is_no_worse(weights := optimum(1.0)):
+        return weights
+    low, high, weights = 0.0, 1.0, optimum(0.0)
+    for _ in range(HALVINGS):
+        if is_no_worse(trial := optimum(middle := (low + high) / 2)):
+            low, weights = middle, trial
+        else:
+            high = middle
+    return weights

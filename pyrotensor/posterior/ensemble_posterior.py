@@ -45,16 +45,18 @@ class EnsemblePosterior(Posterior):
         leaderboard: pd.DataFrame,
         check: Check,
         best: int = 0,
+        spread: float = 1.0,
     ) -> None:
         self.members, self.leaderboard = list(members), leaderboard
         self._weights, self._validated, self._best = [float(weight) for weight in weights], check, best
+        self._spread = spread
         seconds = pd.Series([own.history["seconds"].iloc[-1] for own in members]).cumsum()
         frame = pd.DataFrame({"seconds": seconds, "weight": self._weights}).rename_axis("member")
         self._history = History("ensemble", all(own.converged for own in members), len(members), frame)
 
     @property
     def model(self) -> Ensemble:  # type: ignore[override]
-        return Ensemble([own.model for own in self.members], self._weights)
+        return Ensemble([own.model for own in self.members], self._weights, self._spread)
 
     @property
     def best(self) -> Posterior:
@@ -88,7 +90,14 @@ class EnsemblePosterior(Posterior):
     __copy__ = copy
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.members, self._weights, self.leaderboard, self._validated, self._best)
+        return type(self), (
+            self.members,
+            self._weights,
+            self.leaderboard,
+            self._validated,
+            self._best,
+            self._spread,
+        )
 
     def save(self, path: str | PathLike[str]) -> None:
         about = {
@@ -111,7 +120,10 @@ class EnsemblePosterior(Posterior):
         ]
 
     def _described(self) -> list[str]:
-        return [f"  the best member is {self.best.model!r}", *self.best._described()]
+        return [f"  {line}" for line in verdicts(self._validated)] + [
+            "  the best member:",
+            *self.best._described(),
+        ]
 
     def _report(self) -> Report:
         fitted = [
@@ -120,13 +132,16 @@ class EnsemblePosterior(Posterior):
         ]
         advice = ["Read posterior.leaderboard for what was tried, and posterior.best for its factors."]
         advice.append('pt.auto(data, effort="thorough") tries more models, and fits them for longer.')
+        fitted += [f"each with {self._spread:.0%} of its own spread"] * (self._spread != 1)
         return Report([*fitted, self._data()], verdicts(self._validated), advice, self.leaderboard)
 
     def _checked(self, thorough: bool) -> Check:
         return self._validated
 
     def _with(self, members: Sequence[Posterior]) -> Self:
-        return type(self)(members, self._weights, self.leaderboard.copy(), self._validated, self._best)
+        return type(self)(
+            members, self._weights, self.leaderboard.copy(), self._validated, self._best, self._spread
+        )
 
     @property
     def _lead(self) -> Posterior:
@@ -162,4 +177,6 @@ class EnsemblePosterior(Posterior):
         members = [
             partial(member, own) for weight, own in zip(self._weights, self.members, strict=True) if weight
         ]
-        return MixedPredictions(members, [weight for weight in self._weights if weight], data, warn)
+        return MixedPredictions(
+            members, [weight for weight in self._weights if weight], self._spread, data, warn
+        )

@@ -33,5 +33,7 @@ def load(path: str | PathLike[str], classes: Iterable[type] = ()) -> Posterior |
     tables = {name: posterior_of(*fit) for name, fit in saved.fits.items()}
     if about := saved.about:
         board, check = pd.DataFrame(about["leaderboard"]), Check(**about["check"])
-        return EnsemblePosterior(list(tables.values()), saved.model.weights, board, check, about["best"])
+        return EnsemblePosterior(
+            list(tables.values()), saved.model.weights, board, check, about["best"], saved.model.spread
+        )
     return CoupledPosterior(saved.model, tables, next(iter(saved.fits.values()))[1].copy())

@@ -223,8 +223,10 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
     )
     steps = pd.RangeIndex(1, len(tensors["history"]) + 1, name=header["history"]["index"])
     frame = pd.DataFrame(tensors["history"].numpy(), steps, header["history"]["columns"])
-    notes = map(tuple, header["history"].get("notes", ()))
-    return fitted, History(header["method"], header["converged"], header["history"]["steps"], frame, *notes)
+    warned, advice = map(tuple, header["history"].get("notes", [(), ()]))
+    return fitted, History(
+        header["method"], header["converged"], header["history"]["steps"], frame, warned, advice
+    )
 
 
 def _names(group: Any) -> list[str]:

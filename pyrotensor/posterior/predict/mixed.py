@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
@@ -18,6 +19,7 @@ from pyrotensor.errors import DataError
 from pyrotensor.likelihoods.predictive import Mixture, levels_in
 from pyrotensor.posterior.predict.predictions import Predictions
 
+IMPOSSIBLE = -1e299  # quadrature gives no log below this but for a value outside the support
 CHUNK = 2**14  # rows whose distributions are held at once, under every member
 
 
@@ -39,6 +41,15 @@ class Member:
         atoms = [[atom.to(like).expand_as(p.mean) for atom in _atoms(p)] for _, p in self.parts]
         self.atoms = [self.offset + self.scale * torch.cat(own) for own in zip(*atoms, strict=True)]
 
+    def stretched(self, spread: float) -> "Member":
+        """With the same mean. Only a density on all real numbers can be stretched."""
+        if spread == 1 or not is_stretchable(self.support) or self.atoms:
+            return self
+        new = copy(self)
+        new.offset, new.scale = self.mean + spread * (self.offset - self.mean), spread * self.scale
+        new.variance, new.mean_variance = spread**2 * self.variance, spread**2 * self.mean_variance
+        return new
+
     def has_mass(self, value: Tensor) -> Tensor:
         """Whether `log_prob` is that of a probability there, and not of a density."""
         found = torch.full_like(value, self.support.is_discrete, dtype=torch.bool)
@@ -59,12 +70,18 @@ class Member:
         return torch.cat([function(p, standard[rows]) for rows, p in self.parts])
 
 
+def is_stretchable(support: Any) -> bool:
+    return support is constraints.real
+
+
 def _atoms(predictive: Any) -> Sequence[Tensor]:
     return getattr(getattr(predictive, "parts", None), "atoms", ())
 
 
 class Blend(Mixture):
     """A mixture of `members`. Where one has a probability at a value, the others' densities add nothing."""
+
+    resolution = 1e-8
 
     def __init__(self, members: Sequence[Member], weights: Tensor) -> None:
         self.members, self.weights = members, weights
@@ -97,7 +114,7 @@ class Blend(Mixture):
 
 def comparable(logs: Tensor, masses: Tensor) -> Tensor:
     """The members' `logs` at some values, (members, rows), without any density beside a probability."""
-    return logs.masked_fill(~masses & (masses & logs.isfinite()).any(0), -math.inf)
+    return logs.masked_fill(~masses & (masses & (logs > IMPOSSIBLE)).any(0), -math.inf)
 
 
 def _widest(supports: Sequence[Any]) -> Any:
@@ -121,10 +138,12 @@ class MixedPredictions(Predictions):
         self,
         members: Sequence[Callable[..., Predictions]],
         shares: Sequence[float],
+        spread: float,
         rows: Observations,
         warn: bool,
     ) -> None:
         self.members, self.shares, self.rows = members, np.array(shares), rows
+        self.spread = spread
         self.offset, self.scale = np.array(0.0), np.array(1.0)
         self.first = members[0](rows, warn)
         self.fitted = self.first.fitted
@@ -168,7 +187,10 @@ class MixedPredictions(Predictions):
         sources = rng.choice(len(self.shares), count, p=self.shares)
         for k, own_seed in enumerate(rng.integers(2**62, size=len(self.shares))):
             if chosen := int((sources == k).sum()):
-                result[sources == k] = self.each[k].draws(chosen, noisy, int(own_seed))
+                drawn = self.each[k].draws(chosen, noisy, int(own_seed))
+                if self.spread != 1 and is_stretchable(self.each[k].query.support):
+                    drawn += (self.spread - 1) * (drawn - self.each[k].means()[0])
+                result[sources == k] = drawn
         return result
 
     def _predictives(self) -> Iterator[tuple[slice, Blend]]:
@@ -178,4 +200,10 @@ class MixedPredictions(Predictions):
             each = (
                 self.each if len(rows) == len(self.rows) else [member(rows, False) for member in self.members]
             )
-            yield chunk, Blend(list(map(Member, each)), each[0].rows.values.new_tensor(self.shares))
+            yield (
+                chunk,
+                Blend(
+                    [Member(own).stretched(self.spread) for own in each],
+                    each[0].rows.values.new_tensor(self.shares),
+                ),
+            )
