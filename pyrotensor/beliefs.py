@@ -10,6 +10,7 @@ from torch import Tensor
 from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.latents.base import Blocks
 from pyrotensor.latents.belief import Belief
+from pyrotensor.ops.predictor import Moments
 from pyrotensor.stream.stream import Stream
 
 Kept = TypeVar("Kept")
@@ -35,9 +36,7 @@ class State:
     starts: Sequence[dict[str, Belief]] = ()  # of a sampler's chains, where they are not all `beliefs`
     stream: Stream | None = None
     sampled: Sampled | None = None
-    cavity: tuple[Tensor, Tensor] | None = (
-        None  # the predictor's moments without each entry, if a sweep had them
-    )
+    cavity: Moments | None = None  # the predictor's moments without each entry, if a sweep had them
     diagnostics: dict[str, float] = field(default_factory=dict)
     sweeps: int = 0
     entries: int = 0

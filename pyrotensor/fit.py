@@ -122,7 +122,7 @@ def fit(
     ):
         raise DataError("validation must be a frame or Observations, with at least one row")
     data = data if device is None else _on_device(data, device)
-    with Isolated(seed, data.values.device) as isolation:
+    with Isolated(seed, data.values.device, takes_threads=True) as isolation:
         with shards.sharded(bool(distributed)):
             if distributed:
                 data = _shard(model, data, options)
@@ -161,7 +161,7 @@ def _fit_tables(
     if not isinstance(init, CoupledPosterior | None):
         raise DataError(f"init must be an earlier posterior of these tables, not {type(init).__name__}")
     tables = tables if device is None else tables.map(partial(_on_device, device=device))
-    with Isolated(seed, tables.values.device):
+    with Isolated(seed, tables.values.device, takes_threads=True):
         posterior, found = fit_tables(model, tables, method, _read, int(seed), init, progress, began)
     for message in found:
         warnings.warn(message, FitWarning, stacklevel=3)

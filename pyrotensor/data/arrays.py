@@ -1,17 +1,104 @@
 """A tensor that is given as arrays: its entries' positions, and its axes' labels."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from pyrotensor.data import columns
 from pyrotensor.data.labels import as_index
 from pyrotensor.errors import DataError, require_count, unknown
+from pyrotensor.ops import dense
+from pyrotensor.ops.deferred import Positions
 
 MAX_LABELS = 10**8  # of a mode that is numbered from its positions
+
+
+class Cells(NamedTuple):
+    """An array's entries: each one's position along each mode, and its value, which is called `name`."""
+
+    index: dict[Hashable, Tensor]
+    labels: dict[Hashable, pd.Index]
+    values: Tensor
+    name: Hashable
+
+
+def read_dense(array: Any, modes: Sequence[Hashable] | None, labels: Any) -> Cells:
+    """A DataFrame and an xarray `DataArray` name their axes, and label them."""
+    if _is_sparse(array):
+        raise DataError(
+            "this array is sparse: from_sparse takes its stored entries as the observations. If its other "
+            "cells are observed zeros, add .with_zeros(1)"
+        )
+    names, own, name = [], [], "value"
+    if isinstance(array, pd.DataFrame):
+        names, own = [axis.name for axis in array.axes], array.axes
+        array = np.column_stack([columns.read_values(column) for _, column in array.items()] or [[]])
+    elif hasattr(array, "dims") and hasattr(array, "indexes"):
+        array = array.transpose(*modes) if modes is not None and set(modes) == set(array.dims) else array
+        names, own = list(array.dims), [array.indexes.get(dim) for dim in array.dims]
+        name = name if getattr(array, "name", None) in (None, *names, *(modes or ())) else array.name
+    array = as_array(array)
+    named = _axes(array.shape, modes, name, names)
+    given = {mode: known for mode, known in zip(named, own, strict=False) if known is not None}
+    named = labels_of_axes(given | _by_mode(labels, list(named)), named)
+    if array.dtype.kind in "biuf":
+        values = np.array(array, np.float64, order="C").reshape(-1)
+    else:
+        values = columns.read_values(pd.Series(array.reshape(-1), name=name)).copy()
+    present = np.isfinite(values)
+    if len(values) >= dense.MANY and present.all():
+        index: list[Tensor] = [
+            Positions.of(array.shape, axis, torch.device("cpu")) for axis in range(array.ndim)
+        ]
+        return Cells(dict(zip(named, index, strict=True)), named, torch.from_numpy(values), name)
+    if (infinite := np.isinf(values)).any():
+        cell = tuple(map(int, np.unravel_index(infinite.argmax(), array.shape)))
+        raise DataError(f"column {name!r}, cell {cell}: the value is infinite")
+    if not present.any():
+        raise DataError("the table has no rows: every cell of the array is missing")
+    index = [torch.from_numpy(each.copy()) for each in present.reshape(array.shape).nonzero()]
+    return Cells(dict(zip(named, index, strict=True)), named, torch.from_numpy(values[present]), name)
+
+
+def read_sparse(
+    array: Any, modes: Sequence[Hashable] | None, labels: Any
+) -> tuple[Any, Any, dict[Hashable, pd.Index]]:
+    """The positions and the values that are stored, and the axes' labels. A cell stored twice is their sum."""
+    if not _is_sparse(array):
+        raise DataError(
+            f"expected a sparse array of SciPy, PyData or torch, not {type(array).__name__}; use from_dense"
+        )
+    if isinstance(array, Tensor):
+        stored = array.detach().cpu().to_sparse_coo().coalesce()
+        positions, values = stored.indices().numpy(), stored.values()
+    elif hasattr(array, "fill_value"):
+        positions, values = (stored := array.asformat("coo")).coords, stored.data
+    else:
+        (stored := array.tocoo(copy=True)).sum_duplicates()
+        positions, values = np.stack(stored.coords), stored.data
+    return positions.T, values, labels_of_axes(labels, _axes(tuple(array.shape), modes, "value", []))
+
+
+def _is_sparse(array: Any) -> bool:
+    return array.layout != torch.strided if isinstance(array, Tensor) else hasattr(array, "nnz")
+
+
+def _axes(
+    shape: tuple[int, ...], modes: Sequence[Hashable] | None, value: Hashable, names: Sequence[Hashable]
+) -> dict[Hashable, pd.Index]:
+    """The positions along each axis, by `modes`, or else by any `names` that the array has."""
+    if modes is None:
+        modes = [f"mode{k}" if name is None else name for k, name in enumerate(names or [None] * len(shape))]
+        modes = modes if len(set(modes)) == len(modes) else [f"mode{k}" for k in range(len(shape))]
+    if len(shape) < 2 or len(columns.check_names(modes, value, None)) - 1 != len(shape):
+        raise DataError(
+            f"expected two or more axes, and a mode for each; got the shape {shape} and {tuple(modes)}"
+        )
+    return dict(zip(modes, map(pd.RangeIndex, shape), strict=True))
 
 
 def read_coo(
@@ -43,11 +130,7 @@ def read_coo(
 def labels_of_axes(labels: Any, named: dict[Hashable, pd.Index]) -> dict[Hashable, pd.Index]:
     """`named`, the positions along each axis, with the user's `labels` in place of some."""
     modes = list(named)
-    if labels is not None and not isinstance(labels, Mapping):
-        if len(labels) != len(modes):
-            raise DataError(f"labels has {len(labels)} lists for {len(modes)} axes")
-        labels = dict(zip(modes, labels, strict=True))
-    for mode, given in (labels or {}).items():
+    for mode, given in _by_mode(labels, modes).items():
         if mode not in named:
             raise unknown("mode", mode, modes)
         size, named[mode] = len(named[mode]), as_index(given)
@@ -56,10 +139,21 @@ def labels_of_axes(labels: Any, named: dict[Hashable, pd.Index]) -> dict[Hashabl
     return named
 
 
+def _by_mode(labels: Any, modes: list[Hashable]) -> dict[Hashable, Any]:
+    if labels is None or isinstance(labels, Mapping):
+        return dict(labels or {})
+    if len(labels) != len(modes):
+        raise DataError(f"labels has {len(labels)} lists for {len(modes)} axes")
+    return dict(zip(modes, labels, strict=True))
+
+
 def as_array(array: Any) -> np.ndarray:
-    if isinstance(array, np.ma.MaskedArray):
-        return np.ma.filled(array.astype(np.float64), np.nan)
     try:
-        return array.detach().cpu().numpy() if isinstance(array, Tensor) else np.asarray(array)
+        plain = (
+            array.detach().cpu().resolve_conj().numpy() if isinstance(array, Tensor) else np.asarray(array)
+        )
     except ValueError:
         raise DataError("the rows of the array do not all have the same length") from None
+    if plain.dtype.kind == "c":
+        raise DataError("the array is complex; fit its modulus, or make its two parts one more mode")
+    return np.ma.filled(array.astype(np.float64), np.nan) if isinstance(array, np.ma.MaskedArray) else plain

@@ -37,6 +37,27 @@ def listed(covariates: Any) -> list[Hashable]:
     return [] if covariates is None else [covariates] if np.ndim(covariates) == 0 else list(covariates)
 
 
+def unused(name: str, names: Sequence[Hashable]) -> str:
+    """With as many underscores after it as set it apart from `names`."""
+    return next(own for k in range(len(names) + 1) if (own := name + "_" * k) not in names)
+
+
+def as_frame(table: Any) -> Any:
+    """A Polars or an Arrow table, or a dict of columns, as pandas'. Anything else stays as it is."""
+    if isinstance(table, pd.DataFrame | pd.Series):
+        return table
+    if hasattr(table, "__arrow_c_stream__"):
+        import pyarrow  # here, because it would slow down every import
+
+        return pyarrow.table(table).to_pandas()
+    if not isinstance(table, Mapping):
+        return table
+    try:
+        return pd.DataFrame([table] if all(np.ndim(cell) == 0 for cell in table.values()) else dict(table))
+    except ValueError as error:
+        raise DataError(f"the columns {list(table)} do not make a table: {error}") from None
+
+
 def require_columns(frame: Any, names: Sequence[Hashable]) -> None:
     if not isinstance(frame, pd.DataFrame):
         raise DataError(f"expected a DataFrame with the columns {list(names)}, not {type(frame).__name__}")
@@ -72,6 +93,8 @@ def read_values(column: pd.Series, what: str = "value") -> np.ndarray:
     """float64, with NaN where the value is missing."""
     if column.dtype.kind in "biuf":
         values = column.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
+    elif column.dtype.kind == "c":
+        raise DataError(f"column {column.name!r} is complex; fit its modulus, or its two parts as two rows")
     else:
         values = parse_numbers(column).to_numpy()
     refuse(column, np.isinf(values), f"the {what} is infinite")

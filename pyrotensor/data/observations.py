@@ -15,15 +15,18 @@ from pyrotensor.data import arrays, columns
 from pyrotensor.data.amounts import counts_for_nothing, read_amounts
 from pyrotensor.data.cells import draw_absent
 from pyrotensor.data.clock import Clock
+from pyrotensor.data.columns import as_frame, listed, unused
 from pyrotensor.data.features import Features, read_features
 from pyrotensor.data.levels import Levels, are_words, as_levels, distinct_values, levels_of
 from pyrotensor.data.parts import read_parts
 from pyrotensor.data.spelling import bad_cell
 from pyrotensor.data.variables import Variables
 from pyrotensor.data.vocabulary import Vocabularies
+from pyrotensor.data.wide import lengthened
 from pyrotensor.data.zeros import usual_weight
 from pyrotensor.errors import DataError, require_positive, unknown
 from pyrotensor.ops import shards
+from pyrotensor.ops.deferred import Positions
 
 MANY, MANY_LABELS = 2**13, 2**11  # entries and labels, from which their order matters to the speed
 
@@ -76,7 +79,7 @@ class Observations:
         A row whose `weight` is 2 is that row twice. `exposure` multiplies a count's rate, or is its trials.
         `covariates` are further columns to regress on. `features` has a frame by label for some modes.
         """
-        covariates = columns.listed(covariates)
+        frame, covariates = as_frame(frame), listed(covariates)
         names = columns.check_names(modes, value, time, weight, exposure, *covariates)
         columns.require_columns(frame, names)
         values, levels = (np.ones(len(frame)), None) if value is None else _read_answers(frame[value])
@@ -89,8 +92,7 @@ class Observations:
         if (absent := counts_for_nothing(frame, values, weight, exposure)).all():
             raise DataError("the table has no rows but those whose weight or exposure is 0")
         frame, values = (frame[~absent], values[~absent]) if absent.any() else (frame, values)
-        if value is None:
-            value = next(name for k in range(len(names) + 1) if (name := "value" + "_" * k) not in names)
+        value = unused("value", names) if value is None else value
         data = replace(
             from_columns(frame, modes, values, value, time, weight, exposure),
             _levels=levels,
@@ -145,19 +147,40 @@ class Observations:
     def from_dense(
         cls, array: Any, modes: Sequence[Hashable] | None = None, labels: Any = None
     ) -> "Observations":
-        """Every cell that is not NaN. `labels` has a list for each axis, in order or by mode."""
-        array = arrays.as_array(array)
-        modes = tuple(f"mode{k}" for k in range(array.ndim)) if modes is None else modes
-        if array.ndim < 2 or len(columns.check_names(modes, "value", None)) - 1 != array.ndim:
-            raise DataError(
-                f"expected two or more axes, and a mode for each; got the shape {array.shape} and {modes}"
-            )
-        present = ~pd.isna(array)
-        data = cls.from_coo(np.argwhere(present), array[present], array.shape)
-        named = arrays.labels_of_axes(labels, dict(zip(modes, data.labels.values(), strict=True)))
+        """Every cell that is not NaN. `labels` has a list for each axis, in order or by mode.
+
+        A DataFrame or an xarray `DataArray` brings its own modes and labels.
+        """
+        index, named, values, name = arrays.read_dense(array, modes, labels)
+        return cls(tuple(index), index, named, values, None, name, None, pd.RangeIndex(len(values)))
+
+    @classmethod
+    def from_sparse(
+        cls, array: Any, modes: Sequence[Hashable] | None = None, labels: Any = None
+    ) -> "Observations":
+        """The stored entries of a SciPy, PyData or torch sparse array. Any other cell is unknown, and not 0."""
+        positions, values, named = arrays.read_sparse(array, modes, labels)
+        data = cls.from_coo(positions, values, array.shape)
         return replace(
-            data, modes=tuple(modes), index=dict(zip(modes, data.index.values(), strict=True)), labels=named
+            data, modes=tuple(named), index=dict(zip(named, data.index.values(), strict=True)), labels=named
         )
+
+    @classmethod
+    def from_wide(
+        cls,
+        frame: pd.DataFrame,
+        labels: Sequence[Hashable] | None = None,
+        time: Hashable | None = None,
+        columns: Hashable = "series",
+    ) -> "Observations":
+        """Every column but the `labels` and the `time` holds values, and its heading is a label of `columns`.
+
+        Where the headings are times, such as years, give `time` the same name as `columns`.
+        """
+        kept = listed(labels)
+        value = unused("value", [*kept, time, columns])
+        long = lengthened(as_frame(frame), kept, time, columns, value)
+        return cls.from_frame(long, kept + [columns] * (columns != time), value, time)
 
     @property
     def size(self) -> dict[Hashable, int]:
@@ -254,10 +277,17 @@ class Observations:
     def _time_name(self) -> Hashable | None:
         return None if self._time_column is None else self._time_column.name
 
+    @property
+    def _is_whole_array(self) -> bool:
+        """Whether the entries are all the cells of a large array, in order."""
+        return isinstance(self.index[self.modes[0]], Positions)
+
     @cached_property
     def _moments(self) -> tuple[float, float]:
         """The values' mean and standard deviation."""
-        unit = max(shards.each(float(self.values.abs().max()))) or 1.0  # keeps the squares within range
+        unit = (
+            max(shards.each(max(map(abs, map(float, self.values.aminmax()))))) or 1.0
+        )  # keeps the squares within range
         mean, variance = shards.moments(self.values / unit, self._weights)
         return mean * unit, variance**0.5 * unit
 
@@ -318,7 +348,7 @@ class Observations:
 
     def _for_sweeps(self) -> "Observations":
         """The same entries. Many go in the order of the largest mode, whose rows are then read only once."""
-        if len(self) < MANY or sum(self.size.values()) < MANY_LABELS:
+        if len(self) < MANY or sum(self.size.values()) < MANY_LABELS or self._is_whole_array:
             return self
         return self._take(self.index[max(self.modes, key=self.size.__getitem__)].argsort(stable=True))
 

@@ -98,7 +98,7 @@ class Validation:
         A mixture of honest members is too wide, since their mean is better than each (Gneiting and Ranjan,
         2013). No stretch is taken that leaves the mixture a worse `nll` than this one.
         """
-        if not all(is_stretchable(member.support) for trial in trials for member in trial.members):
+        if not any(is_stretchable(own.members[0].support) for own in compress(trials, weights)):
             return 1.0
         shares, spread = self.counts / self.counts.sum(), 1.0
         chance, check = np.sqrt(LEVEL * (1 - LEVEL) * shares @ shares), self.check(trials, weights)

@@ -42,7 +42,7 @@ class AnyLikelihood(LikelihoodFactor):
         super().__init__(y, weight, parents)
         self.log_prob, self.predictor, self.others = log_prob, predictor, others
         self.unweighted = weight.numel() == 1 and bool(weight == 1)
-        self._kept: dict[Node, tuple[list[Belief], Moments]] = {}
+        self._kept: dict[Node, tuple[list[Belief], tuple[Tensor, Tensor]]] = {}
 
     def natural(self, predictor: Predictor, beliefs: Known, is_first: bool) -> Natural:
         mean, log_density = predictor.mean(), self.log_density(beliefs)
@@ -62,16 +62,16 @@ class AnyLikelihood(LikelihoodFactor):
         values, others = typical_values(beliefs, self.parents), self._other_nodes(beliefs, certain)
         return partial(self._averaged, values, others)
 
-    def log_likelihood(self, f: Tensor, beliefs: Known) -> Tensor:
-        return shards.total(self.log_density(beliefs, certain=True)(f).sum())[0]
+    def log_likelihood(self, f: Moments, beliefs: Known) -> Tensor:
+        return shards.total(self.log_density(beliefs, certain=True)(f.mean).sum())[0]
 
     def expected_log_density(self, moments: Moments, beliefs: Known) -> Tensor:
-        if moments[1].dim() == 0:
-            return self.log_likelihood(moments[0], beliefs)
+        if moments.is_certain:
+            return self.log_likelihood(moments, beliefs)
         return shards.total(quadrature.expected_derivatives(self.log_density(beliefs), *moments)[0].sum())[0]
 
     def dependence_on(self, parent: str, moments: Moments, beliefs: Known) -> Dependence:
-        (mean, variance), certain = moments, moments[1].dim() == 0
+        (mean, variance), certain = moments, moments.is_certain
         values, others = typical_values(beliefs, self.parents), self._other_nodes(beliefs, certain)
         rule = quadrature.gauss_hermite(NODES[len(mean) <= FEW], mean.dtype, mean.device)
 
@@ -126,7 +126,7 @@ class AnyLikelihood(LikelihoodFactor):
         nodes, weights = quadrature.grid(list(moments.values()), OTHER_NODES[len(self.y) <= FEW], self.y)
         return dict(zip(moments, nodes, strict=True)), weights
 
-    def _moments(self, node: Node, beliefs: Known) -> Moments:
+    def _moments(self, node: Node, beliefs: Known) -> tuple[Tensor, Tensor]:
         """Another predictor's mean and std, which are kept until one of its beliefs changes."""
         linear = self.others[node]
         read = [beliefs[name] for name in linear.indexes]

@@ -11,13 +11,15 @@ from pyrotensor.graph.likelihood import LikelihoodFactor, Moments
 from pyrotensor.latents.base import Dependence, Natural
 from pyrotensor.latents.belief import Known, typical_values
 from pyrotensor.latents.gaussian_precision import GaussianPrecision
-from pyrotensor.ops import shards
+from pyrotensor.ops import dense, shards
 from pyrotensor.ops.compiled import dispatch
+from pyrotensor.ops.deferred import Multiple
 from pyrotensor.ops.offsets import working_scale
 from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.random import Random
 from pyrotensor.ops.sites import Tilt
+from pyrotensor.tracing.record import unbroadcast
 
 
 def gaussian_tilt(y: Tensor, precision: Tensor, weight: Tensor, mean: Tensor, variance: Tensor) -> Tilt:
@@ -41,11 +43,11 @@ class GaussianNoise(LikelihoodFactor):
     @cached_property
     def spread(self) -> float:
         """The square of the values' working scale, or for equal values their own square, or 1."""
-        left = self.y - self.known
+        left = self.y - self.known if unbroadcast(self.known).any() else self.y
         mean, variance = shards.moments(left, self.weights)
         if variance <= 1e-28 * mean**2:
             return mean**2 or 1.0
-        indexes = [(index.rows, index.size) for index in self.offsets]
+        indexes = [(index.given, index.size) for index in self.offsets]
         return working_scale(left, variance**0.5, indexes, self.weights) ** 2
 
     def natural(self, predictor: Predictor, beliefs: Known, is_first: bool) -> Natural:
@@ -57,7 +59,7 @@ class GaussianNoise(LikelihoodFactor):
     def trusted(self, predictor: Predictor, beliefs: Known, power: float) -> Natural:
         """Unknown noise has the values' spread."""
         precision = power / self.spread * self.weight if self.parents else power * self._exact(beliefs)[0]
-        return precision, precision * self.y
+        return precision, self._times_y(precision)
 
     def tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
         return gaussian_tilt(self.y, self.precision.mean(beliefs)[..., 0, 0], self.weight, mean, variance)
@@ -65,11 +67,11 @@ class GaussianNoise(LikelihoodFactor):
     def augment(self, predictor: Predictor, beliefs: Known, random: Random) -> Natural:
         return self._exact(beliefs)
 
-    def log_likelihood(self, f: Tensor, beliefs: Known) -> Tensor:
-        precision, (count, squares) = (
-            self.precision.mean(beliefs),
-            self._statistics((f, f.new_zeros(())), beliefs),
-        )
+    def matched(self, cavity: Moments, beliefs: Known) -> Natural:
+        return self._exact(beliefs)
+
+    def log_likelihood(self, f: Moments, beliefs: Known) -> Tensor:
+        precision, (count, squares) = self.precision.mean(beliefs), self._statistics(f, beliefs)
         twice = (count * (precision[..., 0, 0] / math.tau).log()).sum() - (precision * squares).sum()
         return shards.total(twice / 2)[0]
 
@@ -100,11 +102,23 @@ class GaussianNoise(LikelihoodFactor):
 
     def _exact(self, beliefs: Known) -> Natural:
         precision = self.precision.mean(beliefs)[..., 0, 0] * self.weight
-        return precision, torch.mul(precision, self.y, out=dispatch.empty(self.y))
+        return precision, self._times_y(precision)
+
+    def _times_y(self, precision: Tensor) -> Tensor:
+        return (
+            Multiple.of(self.y, precision)
+            if precision.numel() == 1 and len(self.y) >= dense.MANY
+            else precision * self.y
+        )
 
     def _statistics(self, moments: Moments, beliefs: Known) -> tuple[Tensor, Tensor]:
         """The entries' count and their expected squared residuals, each summed to the precision's shape."""
-        (mean, variance), shape = moments, self.precision.mean(beliefs).shape
+        shape = self.precision.mean(beliefs).shape
+        if shape.numel() == self.weight.numel() == 1:
+            return (self.weight * len(self.y)).reshape(shape[:-2]), (
+                self.weight * moments.squares(self.y)
+            ).reshape(shape)
+        mean, variance = moments
         squares = torch.sub(self.y, mean, out=dispatch.empty(mean)).square_().add_(variance).mul_(self.weight)
         return self.weight.expand_as(self.y).sum_to_size(shape[:-2]), squares[:, None, None].sum_to_size(
             shape

@@ -12,12 +12,10 @@ from pyrotensor.graph.predictor import LinearPredictor
 from pyrotensor.latents.base import Dependence, Natural
 from pyrotensor.latents.belief import Known
 from pyrotensor.ops.gaussian import Message
-from pyrotensor.ops.predictor import Predictor
+from pyrotensor.ops.predictor import Moments, Predictor
 from pyrotensor.ops.quadrature import LogDensity
 from pyrotensor.ops.random import Random
 from pyrotensor.ops.sites import Tilt
-
-Moments = tuple[Tensor, Tensor]  # of f, for each entry
 
 
 class LikelihoodFactor:
@@ -64,6 +62,10 @@ class LikelihoodFactor:
         """The integral against N(f | mean, variance), with its derivatives."""
         raise NotImplementedError
 
+    def matched(self, cavity: Moments, beliefs: Known) -> Natural:
+        """The Gaussian in f that takes the `cavity` to the moments that this likelihood would."""
+        return self.tilt(cavity.mean, cavity.variance, beliefs).natural(cavity.mean, cavity.variance)
+
     def augment(self, predictor: Predictor, beliefs: Known, random: Random) -> Natural:
         """For a sampler: the Gaussian in f that is exact given a hidden draw."""
         raise NotImplementedError
@@ -72,7 +74,7 @@ class LikelihoodFactor:
         """f -> log p(y | f), at the parents' typical values. Other predictors may be taken as `certain`."""
         raise NotImplementedError
 
-    def log_likelihood(self, f: Tensor, beliefs: Known) -> Tensor:
+    def log_likelihood(self, f: Moments, beliefs: Known) -> Tensor:
         """That at a sampler's values, summed over the entries."""
         raise NotImplementedError
 

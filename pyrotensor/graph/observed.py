@@ -150,6 +150,8 @@ def _unmask(site: Site) -> tuple[Any, Tensor]:
 
 def _check_values(site: Site, fn: Any, y: Tensor, weight: Tensor) -> None:
     possible = fn.support.check(y)
+    if y.sum().isfinite() and (isinstance(possible, Traced) or possible.all()):
+        return
     bad = ~(y.isfinite() if isinstance(possible, Traced) else possible & y.isfinite()) & (weight > 0)
     if bad.any():
         entry = int(bad.nonzero()[0])

@@ -12,13 +12,15 @@ from torch import Tensor
 
 from pyrotensor.errors import DataError, unsupported
 from pyrotensor.latents.belief import Belief, Known
+from pyrotensor.ops.deferred import Positions
+from pyrotensor.ops.dense import Dense
 from pyrotensor.ops.linearised import Curve, Linearised, Tangent
 from pyrotensor.ops.moments import Block, Term
 from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.tracing.effects import entry_count
 from pyrotensor.tracing.reader import Site, subscript_sizes
-from pyrotensor.tracing.record import Node, reshaped_site, sites_of
+from pyrotensor.tracing.record import Node, reshaped_site, sites_of, unbroadcast
 from pyrotensor.tracing.sums import Sum
 from pyrotensor.tracing.varying import as_pairs
 
@@ -48,8 +50,10 @@ class IndexCache:
         rows = torch.as_tensor(rows)
         if rows.dtype not in (torch.int64, torch.int32):
             raise unsupported(site, f"its index has the type {rows.dtype}, and not an integer one")
-        known = [i for i in self.current + self.previous if i.size == size and i.rows.device == rows.device]
-        index = next((i for i in known if torch.equal(i.rows, rows.long())), None)
+        known = [i for i in self.current + self.previous if i.size == size and i.given.device == rows.device]
+        index = next((i for i in known if _are_same(i.given, rows)), None)
+        if index is None and isinstance(rows, Positions) and rows.sizes[rows.axis] <= size:
+            index = Index(rows, size)
         if index is None:
             least, most = map(int, rows.aminmax()) if len(rows) else (0, -1)
             if least < -size or most >= size:
@@ -60,6 +64,12 @@ class IndexCache:
         if index not in self.current:
             self.current.append(index)
         return index
+
+
+def _are_same(known: Tensor, rows: Tensor) -> bool:
+    if isinstance(known, Positions) and isinstance(rows, Positions):
+        return (known.sizes, known.axis) == (rows.sizes, rows.axis)
+    return torch.equal(known, rows.long())
 
 
 class LinearPredictor:
@@ -92,7 +102,13 @@ class LinearPredictor:
         blocks = {name: self.block(name, beliefs[name]) for name in self.indexes} | self.data
         if self.curves:
             return Linearised(self.terms, self.curves, self.offset, blocks)
-        return Predictor(self.terms, self.offset, blocks)
+        return Predictor(self.terms, self.offset, blocks, self.dense)
+
+    @cached_property
+    def dense(self) -> Dense | None:
+        """The array that the entries fill much of, if they do."""
+        indexes = [*self.indexes.values(), *(block.index for block in self.data.values())]
+        return Dense.of([index for index in indexes if index], self.count)
 
     def block(self, name: str, belief: Belief) -> Block:
         return belief.block(self.indexes[name], self.latent[name].block_dims)
@@ -204,7 +220,7 @@ class LinearPredictor:
         self, table: Tensor, index: Index | None, letters: str, where: frozenset[str], exact: bool = False
     ) -> str:
         """`exact` keeps integers and booleans as they are, for a function that indexes by them."""
-        if not torch.isfinite(table).all():
+        if not torch.isfinite(unbroadcast(table)).all():
             raise DataError(
                 f"the data that multiply {', '.join(map(repr, sorted(where)))} hold NaN or infinity"
             )

@@ -43,8 +43,9 @@ class Location(AnyLikelihood):
         return gaussian_tilt(self.y, self._precision(beliefs, certain=False), self.weight, mean, variance)
 
     def expected_log_density(self, moments: Moments, beliefs: Known) -> Tensor:
-        certain = moments[1].dim() == 0
-        return shards.total(self.log_density(beliefs, certain)(_stand_in(self.y, *moments)).sum())[0]
+        return shards.total(self.log_density(beliefs, moments.is_certain)(_stand_in(self.y, *moments)).sum())[
+            0
+        ]
 
     def _gaussian(self, beliefs: Known, certain: bool) -> Natural:
         precision = self.weight * self._precision(beliefs, certain)

@@ -41,9 +41,11 @@ def direction(
             2 * _random_like(torch.rand, mean[:1] if name in graph.timed else mean, generator) - 1
         ).expand_as(mean)
     precision, shift = link.likelihood.at_a_point(predictors[link], beliefs)
-    others = [other for other in indexes.values() if other and other is not index]
+    others = [other for other in dict.fromkeys(indexes.values()) if other and other is not index]
     guess = _random_like(torch.randn, mean.new_empty(index.size, mean[0].numel() + SPARE), generator)
-    vectors = leading_vectors(index, others, shift - precision * predictors[link].mean(), guess)
+    vectors = leading_vectors(
+        index, others, predictors[link].slopes(precision, shift), guess, link.linear.dense
+    )
     if not link.likelihood.is_gaussian:  # a vector on a few rows alone is large there, and exp would overflow
         vectors = vectors.clamp(-settings.SPECTRAL_CLIP, settings.SPECTRAL_CLIP)
     return (vectors[graph.timed[name].knots.trajectory] if name in graph.timed else vectors).reshape(

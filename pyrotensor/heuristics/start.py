@@ -32,6 +32,7 @@ from pyrotensor.latents.gaussian_belief import GaussianBelief
 from pyrotensor.latents.point import PointBelief
 from pyrotensor.ops import shards
 from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.predictor import PredictorMoments
 
 MOST_PASSES, NEARBY = 50, 0.25  # over the offsets, until one moves the predictors by less than this
 ROUNDS = 2  # of solving the additive terms together, and learning their priors
@@ -67,8 +68,7 @@ class LeastSquares(Rule):
     def update_parents(self) -> float:
         """Returns the mean log likelihood of an entry."""
         moments = {
-            link: (self.predictors[link].mean(), link.likelihood.y.new_zeros(()))
-            for link in self.graph.observed
+            link: PredictorMoments(self.predictors[link], is_certain=True) for link in self.graph.observed
         }
         for name in self.graph.parents:
             self.beliefs[name] = self.update_parent(name, moments)
@@ -173,11 +173,11 @@ def _solve_additive(rule: LeastSquares, names: Sequence[str], additive: Sequence
     So do those of a likelihood whose Gaussian holds only nearby, as when the counts are large.
     """
     graph = rule.graph
-    for _ in range(1 if graph.is_gaussian else MOST_PASSES):
-        before = [f.mean() for f in rule.predictors.values()]
+    for _ in range(MOST_PASSES):
+        before = [] if graph.is_gaussian else [f.mean() for f in rule.predictors.values()]
         rule.solve(names)
         moves = (f.mean() - old for f, old in zip(rule.predictors.values(), before, strict=True))
-        if max(shards.moments(move.abs())[0] for move in moves) < NEARBY:
+        if graph.is_gaussian or max(shards.moments(move.abs())[0] for move in moves) < NEARBY:
             break
     graph.update_priors(rule.beliefs, additive)
     spreads = ((shards.moments(f.mean())[1], link.likelihood.spread) for link, f in rule.predictors.items())

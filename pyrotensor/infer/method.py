@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -11,6 +12,7 @@ from tqdm.auto import tqdm
 from pyrotensor.beliefs import Beliefs
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.graph import support
+from pyrotensor.ops import threads
 from pyrotensor.tracing.reader import ModelReader
 
 METHODS: dict[str, type["Method"]] = {}  # by name
@@ -43,6 +45,7 @@ class Method:
     _most: ClassVar[int] = 1000  # of a fit that is left to stop by itself
     _resumes: ClassVar[bool] = True  # from a checkpoint
     _shards: ClassVar[bool] = True  # it runs across processes
+    _follows_gradients: ClassVar[bool] = False  # so its work is all torch's, and torch gets the threads
     _discounts: ClassVar[bool] = False  # what an entry tells a block, by what the other blocks leave unsure
 
     def __init_subclass__(cls) -> None:
@@ -93,7 +96,10 @@ def run(
     seconds = past[-1]["seconds"] if past else 0.0
     hidden = None if progress is None else not progress  # None: shown on a terminal and in a notebook
     name, unit = method._name, f" {plural(method._unit)}"
-    with tqdm(total=length, initial=len(past), desc=name, unit=unit, disable=hidden, leave=False) as bar:
+    with (
+        tqdm(total=length, initial=len(past), desc=name, unit=unit, disable=hidden, leave=False) as bar,
+        threads.given_back() if method._follows_gradients else nullcontext(),
+    ):
         for step in method._steps(program, data, beliefs, past):
             seconds += time.perf_counter() - began
             rows.append({"seconds": seconds, **step.figures})

@@ -31,6 +31,7 @@ class NUTS(Sampler):
     """Each of `chains` adapts for `warmup` draws, and then takes `draws` more. `keep` is as for `Gibbs`."""
 
     _name = "nuts"
+    _follows_gradients = True
     _unit = "draw"
     _resumes = _shards = False
     draws: int = 200

@@ -38,6 +38,7 @@ class SVI(Method):
     _name = "svi"
     _unit = "step"
     _most = 20_000
+    _follows_gradients = True
     steps: int | None = None
     batch_size: int | None = None
     elbo: Any = None

@@ -60,14 +60,18 @@ class GaussianBlocks(RealBlocks):
         return Message(block_diagonal(parts), shift.reshape(self.rows, self.d))
 
     def combine(self, evidence: Message | None, beliefs: Known) -> GaussianBelief:
-        message = self.message(beliefs) if evidence is None else self.message(beliefs) + evidence
-        return GaussianBelief.from_message(message, self.shape, self.block_dims)
+        prior = self.message(beliefs)
+        return GaussianBelief.from_message(evidence or prior, self.shape, self.block_dims, evidence and prior)
 
     def draw_given(
         self, evidence: Message | None, entries: Sequence[Entries], beliefs: Known, random: Random
     ) -> Belief:
-        gaussian = self.message(beliefs) if evidence is None else self.message(beliefs) + evidence
-        rows = draw_rows(beliefs[self.name].mean.reshape(-1, self.d), gaussian, entries, random)
+        prior = self.message(beliefs)
+        if entries:
+            rows = beliefs[self.name].mean.reshape(-1, self.d)
+            rows = draw_rows(rows, prior + evidence if evidence else prior, entries, random)
+        else:
+            rows = (evidence or prior).draw(random.normal(prior.shift), evidence and prior)
         return beliefs[self.name].drawn(rows.reshape(self.shape))
 
     def divergence(self, beliefs: Known) -> Tensor:

@@ -33,8 +33,10 @@ class GaussianBelief(Belief):
     covariance: Tensor
 
     @staticmethod
-    def from_message(message: Message, shape: torch.Size, block_dims: int) -> "GaussianBelief":
-        mean, covariance = message.moments()
+    def from_message(
+        message: Message, shape: torch.Size, block_dims: int, prior: Message | None = None
+    ) -> "GaussianBelief":
+        mean, covariance = message.moments(prior)
         batch = shape[: len(shape) - block_dims]
         return GaussianBelief(mean.reshape(shape), covariance.reshape(*batch, *covariance.shape[1:]))
 
@@ -119,6 +121,10 @@ class GaussianBelief(Belief):
 
 class GaussianDraw(GaussianBelief):
     """A sampler's present value."""
+
+    def block(self, index: Index | None = None, block_dims: int | None = None) -> Block:
+        d = self.covariance.shape[-1]
+        return Block(self.mean.reshape(-1, d), self.covariance.reshape(-1, d, d), index, is_certain=True)
 
     def distribution(self, dtype: torch.dtype = torch.float64) -> Any:
         return dist.Delta(self.mean.to(dtype, copy=True))

@@ -16,7 +16,7 @@ from pyrotensor.distributions.rescaled import Rescaled
 from pyrotensor.errors import DataError
 from pyrotensor.latents.belief import Known, typical_values
 from pyrotensor.likelihoods.predictive import OverPredictor, Predictive
-from pyrotensor.likelihoods.units import Units
+from pyrotensor.likelihoods.units import Units, standardised
 from pyrotensor.tracing.record import Traced
 
 PART = {"room": "models"}  # the metadata of a field that holds a decomposition, or None
@@ -134,7 +134,7 @@ class Likelihood(Declarative, abstract=True):
             )
         self._checked(data)
         offset, scale = self._outer(units).of(data)
-        values = (self._read(data) - offset) / scale
+        values = standardised(self._read(data), offset, scale)
         if support is constraints.boolean:
             no = -1 if (values == -1).sum() > (values == 0).sum() else 0
             data._refuse((values != 1) & (values != no), "is not a yes/no value; use 0/1, -1/1 or booleans")

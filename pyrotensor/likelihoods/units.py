@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -11,7 +12,20 @@ from pyrotensor.data import Observations
 from pyrotensor.data.levels import Levels
 from pyrotensor.data.side import NOTHING, Side
 from pyrotensor.ops import shards
+from pyrotensor.ops.dense import MANY
 from pyrotensor.ops.offsets import overwhelming_slopes, working_scale
+
+_IN_USE: WeakValueDictionary[Hashable, Tensor] = WeakValueDictionary()
+
+
+def standardised(values: Tensor, offset: Any, scale: Any) -> Tensor:
+    """Each run of a model on a large table asks for these. They share one copy, while any holds it."""
+    if len(values) < MANY or isinstance(offset, Tensor) or values.requires_grad:
+        return (values - offset) / scale
+    if (found := _IN_USE.get(key := (id(values), values._version, offset, scale))) is None:
+        found = _IN_USE[key] = (values - offset).div_(scale)
+        vars(found)["source"] = values  # so that its id is not used again
+    return found
 
 
 @dataclass(frozen=True, eq=False)

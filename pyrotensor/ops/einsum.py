@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import opt_einsum
@@ -196,24 +196,35 @@ def _multiply(operands: Sequence[Operand], entries: slice) -> Tensor:
     return product
 
 
+def contracted(operands: Sequence[tuple[Tensor, str]], out: str) -> Tensor:
+    """`torch.einsum` of tensors and their subscripts, in an order that is found once for their shapes."""
+    tensors, inputs = zip(*operands, strict=True)
+    return _run(_steps(",".join(inputs) + "->" + out, tuple(tensor.shape for tensor in tensors)), *tensors)
+
+
+@lru_cache(maxsize=1024)
+def _steps(equation: str, shapes: tuple[tuple[int, ...], ...]) -> list[tuple[Any, str]]:
+    """Which tensors each step takes from a stack, and its own equation."""
+    _, info = opt_einsum.contract_path(equation, *shapes, shapes=True)
+    return [(step[0], step[2]) for step in info.contraction_list]
+
+
+def _run(steps: list[tuple[Any, str]], *tensors: Tensor) -> Tensor:
+    stack = list(tensors)
+    for positions, pair in steps:
+        stack.append(_einsum(pair, *[stack.pop(position) for position in positions]))
+    return stack[0]
+
+
 @lru_cache(maxsize=1024)
 def _plan(equation: str, sizes: tuple[tuple[str, int], ...]) -> tuple[Any, int]:
     """A function that contracts one chunk in a good order, and the entries that a chunk can hold."""
     size = dict(sizes, n=4096)
     inputs = equation.split("->")[0].split(",")
-    shapes = [tuple(size[axis] for axis in axes) for axes in inputs]
-    _, info = opt_einsum.contract_path(equation, *shapes, shapes=True)
-    steps = [(step[0], step[2]) for step in info.contraction_list]
+    steps = _steps(equation, tuple(tuple(size[axis] for axis in axes) for axes in inputs))
     arrays = inputs + [pair.split("->")[1] for _, pair in steps]
     width = max(math.prod(size[axis] for axis in axes if axis != "n") for axes in arrays if "n" in axes)
-
-    def contract(*chunks: Tensor) -> Tensor:
-        stack = list(chunks)
-        for positions, pair in steps:
-            stack.append(_einsum(pair, *[stack.pop(position) for position in positions]))
-        return stack[0]
-
-    return contract, max(CHUNK // width, 32)
+    return partial(_run, steps), max(CHUNK // width, 32)
 
 
 def _einsum(equation: str, *tensors: Tensor) -> Tensor:

@@ -37,26 +37,51 @@ class Message:
         parts = self.precision, self.shift
         return Message(*(part.new_zeros(count, *part.shape[1:]).index_add_(0, rows, part) for part in parts))
 
-    def moments(self) -> tuple[Tensor, Tensor]:
-        """The mean and the covariance of each row."""
-        covariance = invert(self.precision)
-        return matvec(covariance, self.shift), covariance
+    def moments(self, prior: "Message | None" = None) -> tuple[Tensor, Tensor]:
+        """The mean and the covariance of each row, under the product with any `prior`."""
+        if prior is None:
+            covariance = invert(self.precision)
+            return matvec(covariance, self.shift), covariance
+        if not self._joins_in_a_loop(prior):
+            return (prior + self).moments()
+        covariance = dispatch.on_matrices(
+            "inverses", self.precision, dispatch.empty(self.precision), shared=prior.precision[:1]
+        )
+        return matvec(covariance, self.shift + prior.shift), covariance
 
     def root(self) -> Tensor:
         """A square root of each precision, which may be singular."""
         floor = 1e-12 * self.precision.diagonal(dim1=1, dim2=2).sum(1) + 1e-30
         return cholesky(self.precision + floor[:, None].expand_as(self.shift).diag_embed())
 
-    def draw(self, noise: Tensor) -> Tensor:
-        """Each row's mean plus a root of its covariance times its row of `noise`."""
+    def draw(self, noise: Tensor, prior: "Message | None" = None) -> Tensor:
+        """Each row's mean plus a root of its covariance times its row of `noise`. `prior` is as above."""
+        if prior is not None and not self._joins_in_a_loop(prior):
+            return (prior + self).draw(noise)
         if noise.shape[-1] == 1:
             return self.shift / self.precision[..., 0] + noise * self.precision[..., 0].rsqrt()
         if dispatch.suits(self.precision):
-            return dispatch.on_matrices("solutions", self.precision, self.shift, noise.contiguous().clone())
+            shift, added = (
+                (self.shift + prior.shift, prior.precision[:1])
+                if prior
+                else (self.shift, _zero(self.precision))
+            )
+            return dispatch.on_matrices(
+                "solutions", self.precision, shift, noise.contiguous().clone(), shared=added
+            )
         root, solve = cholesky(self.precision), torch.linalg.solve_triangular
         return solve(root.mT, solve(root, self.shift[..., None], upper=False) + noise[..., None], upper=True)[
             ..., 0
         ]
+
+    def _joins_in_a_loop(self, prior: "Message") -> bool:
+        """Whether all rows have one prior precision, which can be added to theirs as they are read."""
+        alike = prior.precision.stride(0) == 0 and prior.precision.shape == self.precision.shape
+        return alike and self.shift.shape[-1] > 1 and dispatch.suits(self.precision, prior.precision)
+
+
+def _zero(matrices: Tensor) -> Tensor:
+    return matrices.new_zeros(1, *matrices.shape[-2:])
 
 
 def divide(mean: Tensor, covariance: Tensor, prior: Message) -> Message:
@@ -81,7 +106,7 @@ def invert(matrix: Tensor) -> Tensor:
     if dispatch.suits(matrix) and matrix.stride(0) == 0:
         return dispatch.empty(matrix).copy_(invert(matrix[:1].contiguous()[0]))
     if dispatch.suits(matrix):
-        return dispatch.on_matrices("inverses", matrix, dispatch.empty(matrix))
+        return dispatch.on_matrices("inverses", matrix, dispatch.empty(matrix), shared=_zero(matrix))
     return torch.cholesky_inverse(cholesky(matrix)).mT.contiguous()
 
 
@@ -111,9 +136,9 @@ def log_det(matrix: Tensor) -> Tensor:
     if matrix.shape[-1] == 1:
         return matrix[..., 0, 0].log()
     if dispatch.suits(matrix):
-        return 2 * dispatch.on_matrices("diagonals", matrix, matrix.new_empty(matrix.shape[:-1])).log().sum(
-            -1
-        )
+        return 2 * dispatch.on_matrices(
+            "diagonals", matrix, matrix.new_empty(matrix.shape[:-1]), shared=_zero(matrix)
+        ).log().sum(-1)
     return 2 * cholesky(matrix).diagonal(dim1=-2, dim2=-1).log().sum(-1)
 
 

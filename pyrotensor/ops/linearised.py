@@ -87,6 +87,8 @@ class Linearised(Predictor):
     `undone` is added to the mean. It makes a cavity of a network's weights, which keep no sites.
     """
 
+    is_multilinear = False
+
     def __init__(
         self, terms: Sequence[Term], curves: Sequence[Curve], offset: Tensor, blocks: Mapping[str, Block]
     ) -> None:

@@ -42,18 +42,30 @@ class Block:
     covariance: Tensor | None = None
     index: Index | None = None
     widening: Tensor | None = None
+    is_certain: bool = False  # its covariance is 0
     _second_moments: dict[object, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     def certain(self) -> "Block":
         """The same means, with no variance."""
         assert self.covariance is not None
-        return replace(self, covariance=self.covariance.new_zeros(()).expand_as(self.covariance))
+        return replace(
+            self, covariance=self.covariance.new_zeros(()).expand_as(self.covariance), is_certain=True
+        )
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether all entries read the same row."""
+        return self.index is None and (len(self.mean) == 1 or self.mean.stride(0) == 0)
+
+    @property
+    def is_random(self) -> bool:
+        return self.covariance is not None and not self.is_certain
 
     def first_moment(self, axes: str, shape: list[int]) -> Operand:
         if self.index is not None and self.widening is None:
             return Operand(self.mean.reshape(-1, *shape), "n" + axes, self.index)
-        if len(self.mean) == 1:
-            return Operand(self.mean.reshape(shape), axes)
+        if len(self.mean) == 1 or self.is_shared:
+            return Operand(self.mean[0].reshape(shape), axes)
         return Operand(self.mean.reshape(-1, *shape), "n" + axes)
 
     def second_moment(self, axes: str, shape: list[int], packed: str) -> Operand:
@@ -124,7 +136,9 @@ def pair_operands(
     return operands + _ones(operands, out, out_shape, like), out
 
 
-def pair_summands(term: Term, other: Term, blocks: Mapping[str, Block]) -> Iterator[list[Operand]]:
+def pair_summands(
+    term: Term, other: Term, blocks: Mapping[str, Block], packs: bool = True
+) -> Iterator[list[Operand]]:
     """Products that sum to E[term * other].
 
     A cavity of a matrix, or of a block that all entries share, has the second moment V + m m' + w w'.
@@ -136,9 +150,11 @@ def pair_summands(term: Term, other: Term, blocks: Mapping[str, Block]) -> Itera
             assert block.covariance is not None
             centred = Block(torch.zeros_like(block.covariance[:, 0]), block.covariance, block.index)
             for part in (centred, Block(block.mean), Block(block.widening)):
-                yield from pair_summands(term, other, {**blocks, name: part})
+                yield from pair_summands(term, other, {**blocks, name: part}, packs)
             return
-    yield pair_operands(term, other, blocks, packed=packable(term, blocks) if term is other else "")[0]
+    yield pair_operands(
+        term, other, blocks, packed=packable(term, blocks) if packs and term is other else ""
+    )[0]
 
 
 def packable(term: Term, blocks: Mapping[str, Block]) -> str:
@@ -183,7 +199,7 @@ def unpack(sums: Tensor, out: str, term: Term, name: str, packed: str) -> Tensor
         size = term.sizes[letters]
         if dispatch.suits(whole := sums[:, :1, None].expand(-1, size, size)):
             whole, positions = dispatch.empty(whole), _positions(size, sums.device).view(size, size)
-            dispatch.on_matrices("symmetric", whole, sums, positions)
+            dispatch.on_matrices("symmetric", whole, sums, shared=[positions])
             return whole
     for letter in (letter for letter in letters if letter in packed):
         at, size = axes.index(letter), term.sizes[letter]

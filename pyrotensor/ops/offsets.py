@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyrotensor import settings
 from pyrotensor.ops import shards
+from pyrotensor.ops.deferred import subtract
 
 PASSES = 30  # of backfitting, at most
 FINEST = 1e-3  # of the values' own scale. A sampler's draws are stored to seven digits
@@ -20,7 +21,7 @@ def working_scale(
 
     Each of `indexes` is the entries' labels, and the number of labels.
     """
-    left = (values - shards.moments(values, weights)[0]) / std
+    left = (values - shards.moments(values, weights)[0]).div_(std)
     counts = [shards.total(index.bincount(weights, size).to(values))[0] for index, size in indexes]
     entries = shards.count(len(values)) if weights is None else float(shards.total(weights.sum())[0])
 
@@ -32,8 +33,8 @@ def working_scale(
         return std
     for _ in range(PASSES):
         for (index, size), count in zip(indexes, counts, strict=True):
-            (sums,) = shards.total(left.new_zeros(size).index_add_(0, index, weighted()))
-            left -= (sums / count.clamp(min=1e-300)).index_select(0, index)
+            (sums,) = shards.total(index.bincount(weighted(), size))
+            subtract(left, sums / count.clamp(min=1e-300), index)
         last, squares = squares, float(shards.total(left @ weighted())[0])
         if squares >= 0.9 * last:
             break
@@ -78,11 +79,12 @@ def _backfitted(
 ) -> tuple[Tensor, list[Tensor]]:
     """The residuals and each mode's offsets, which shrink by the variance that their means show."""
 
-    def sums(of: Tensor, index: Tensor, size: int) -> Tensor:
-        return shards.total(index.bincount(of, size) - index[held].bincount(of[held], size))[0]
+    def sums(of: Tensor | None, index: Tensor, size: int) -> Tensor:
+        without = index[held].bincount(None if of is None else of[held], size)
+        return shards.total((index.bincount(of, size) - without).to(values))[0]
 
-    left, ones, squares = values - shards.moments(values)[0], torch.ones_like(values), math.inf
-    counts = [sums(ones, *index) for index in indexes]
+    left, squares = values - shards.moments(values)[0], math.inf
+    counts = [sums(None, *index) for index in indexes]
     offsets = [torch.zeros_like(count) for count in counts]
     for _ in range(PASSES):
         last, squares = squares, shards.moments(left)[1]
@@ -99,6 +101,6 @@ def _backfitted(
             noise = noise.clamp(min=0) * entries / (entries - labels).clamp(min=1)
             spread = (means - labels * noise).clamp(min=0) / entries.clamp(min=1)
             new = (spread * total / (spread * count + noise)).nan_to_num(0.0)
-            left -= (new - offset).index_select(0, index)
+            subtract(left, new - offset, index)
             offset.copy_(new)
     return left, offsets

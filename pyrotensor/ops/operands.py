@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from pyrotensor.ops.deferred import whole
 
 SPARSE = 16  # rows of a table for each entry
 
@@ -46,10 +49,23 @@ class Index:
     """Which of a table's `size` rows each entry reads. It remembers how to sort the entries by row."""
 
     def __init__(self, rows: Tensor, size: int) -> None:
-        self.rows = rows
+        self.given = rows
         self.size = size
         self._sorted: WeakKeyDictionary[Index, Index] = WeakKeyDictionary()
         self._pairs: WeakKeyDictionary[Index, tuple[Index, Index, Index]] = WeakKeyDictionary()
+
+    @cached_property
+    def rows(self) -> Tensor:
+        return whole(self.given)
+
+    @cached_property
+    def array(self) -> np.ndarray:
+        """For the compiled loops, which wait less for memory with fewer bytes."""
+        return self.given.numpy().astype(np.int32)
+
+    @cached_property
+    def is_sorted(self) -> bool:
+        return bool((self.array[1:] >= self.array[:-1]).all())
 
     @cached_property
     def order(self) -> "Index":
@@ -59,9 +75,10 @@ class Index:
     @cached_property
     def counts(self) -> Tensor:
         """How many entries each row has."""
-        return self.rows.new_zeros(self.size).index_add_(
-            0, self.rows, self.rows.new_ones(()).expand_as(self.rows)
-        )
+        if self.given.is_cpu:
+            return self.given.bincount(minlength=self.size)
+        ones = self.rows.new_ones(()).expand_as(self.rows)  # bincount would make the host wait
+        return self.rows.new_zeros(self.size).index_add_(0, self.rows, ones)
 
     @cached_property
     def groups(self) -> tuple[Tensor, ...]:

@@ -1,16 +1,18 @@
 """A sum of contractions of Gaussian blocks: its moments, and what its entries say about one block."""
 
-from collections.abc import Mapping, Sequence
-from functools import reduce
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, reduce
 from itertools import combinations_with_replacement
 from operator import add
 
 import torch
 from torch import Tensor
 
+from pyrotensor.ops import einsum
 from pyrotensor.ops.compiled import dispatch
-from pyrotensor.ops.einsum import per_entry, per_row
-from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.deferred import Multiple
+from pyrotensor.ops.dense import Dense
+from pyrotensor.ops.gaussian import Message, matvec
 from pyrotensor.ops.moments import (
     Block,
     Term,
@@ -21,52 +23,112 @@ from pyrotensor.ops.moments import (
     shared,
     unpack,
 )
-from pyrotensor.ops.operands import Operand
+from pyrotensor.ops.operands import Index, Operand
+
+
+class Moments:
+    """The mean and the variance of f, for each entry. If f `is_certain`, its variance is one 0."""
+
+    def __init__(self, mean: Tensor, variance: Tensor) -> None:
+        self.mean, self.variance, self.is_certain = mean, variance, variance.dim() == 0
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter((self.mean, self.variance))
+
+    def squares(self, y: Tensor) -> Tensor:
+        """The sum of E[(y - f)^2] over the entries."""
+        return (residuals := y - self.mean) @ residuals + self.variance.sum()
+
+
+class PredictorMoments(Moments):
+    """Each is worked out when it is first asked for. Gaussian noise needs only the `squares`."""
+
+    def __init__(self, predictor: "Predictor", is_certain: bool = False) -> None:
+        self.predictor, self.is_certain = predictor, is_certain
+        self._squares: tuple[Tensor, Tensor] | None = None
+
+    @cached_property
+    def mean(self) -> Tensor:  # type: ignore[override]
+        return self.predictor.mean()
+
+    @cached_property
+    def variance(self) -> Tensor:  # type: ignore[override]
+        return self.predictor.offset.new_zeros(()) if self.is_certain else self.predictor.variance()
+
+    def squares(self, y: Tensor) -> Tensor:
+        if not self.predictor.is_multilinear:
+            return super().squares(y)
+        if self._squares is None or self._squares[0] is not y:
+            self._squares = y, self.predictor.squares(y)
+        return self._squares[1]
 
 
 class Predictor:
     """f = offset + the sum of `terms`, for each entry. `offset` has one value per entry.
 
-    A term's moments are kept until one of its blocks is replaced, but not the variances of millions.
+    A term's moments are kept until one of its blocks is replaced, but not the variances of millions. Where the
+    entries fill much of an array, sums over them go through that, which is `dense`.
     """
 
-    def __init__(self, terms: Sequence[Term], offset: Tensor, blocks: Mapping[str, Block]) -> None:
-        self.terms = terms
-        self.offset = offset
-        self.blocks = dict(blocks)
+    is_multilinear = True
+
+    def __init__(
+        self, terms: Sequence[Term], offset: Tensor, blocks: Mapping[str, Block], dense: Dense | None = None
+    ) -> None:
+        self.terms, self.offset, self.blocks, self.dense = terms, offset, dict(blocks), dense
         self.count = len(offset)
-        self._means: dict[Term, Tensor] = {}
+        self._addends: dict[Term, Operand] = {}
         self._covariances: dict[tuple[Term, Term], Tensor] = {}
+        self._sent: dict[Term, tuple[str, Tensor, Tensor]] = {}  # a block, its sum k E[a a'], and the one k
 
     def replace(self, name: str, block: Block) -> None:
         self.blocks[name] = block
-        self._means = {term: mean for term, mean in self._means.items() if name not in term.axes}
+        self._addends = {term: mean for term, mean in self._addends.items() if name not in term.axes}
+        self._sent = {t: sent for t, sent in self._sent.items() if name not in t.axes or name == sent[0]}
         self._covariances = {
             pair: value for pair, value in self._covariances.items() if all(name not in t.axes for t in pair)
         }
 
+    def holders(self, name: str) -> list[Term]:
+        return [term for term in self.terms if name in term.axes]
+
     def mean(self) -> Tensor:
-        """E[f], per entry."""
-        return self._sum(self.terms)
+        """E[f], per entry, in a tensor of its own."""
+        return self._residuals(self.terms, self.offset.new_full((), -1), self.offset.new_zeros(()))
+
+    def slopes(self, precision: Tensor, shift: Tensor) -> Tensor:
+        """Those of shift f - precision f^2 / 2, at E[f]."""
+        return (
+            self._residuals(self.terms, precision, shift)
+            if self.is_multilinear
+            else shift - precision * self.mean()
+        )
 
     def variance(self) -> Tensor:
         """Var[f], per entry. It is exact."""
         total = dispatch.zeros(self.offset, self.count)
-        for term, other in combinations_with_replacement(self.terms, 2):
-            if shared(term, other, self.blocks):
-                total.add_(self._covariance(term, other), alpha=1 if term is other else 2)
-                if self.count >= dispatch.HUGE:
-                    self._covariances.clear()
+        for term, other in self._correlated():
+            total.add_(self._covariance(term, other), alpha=1 if term is other else 2)
+            if self.count >= 8 * dispatch.HUGE:
+                self._covariances.clear()
         return total.clamp_(min=0)
+
+    def squares(self, y: Tensor) -> Tensor:
+        """The sum of E[(y - f)^2] over the entries."""
+        if self.dense is not None and not self.offset.stride(0):
+            return self._expanded_squares(self.dense, y)
+        total = (residuals := self._residuals(self.terms, y.new_ones(()), y)) @ residuals
+        for term, other in self._correlated():
+            total += (1 if term is other else 2) * self._summed_covariance(term, other)
+        return total
 
     def gradient(self, name: str) -> Tensor:
         """E[df/dx] for the block x, of shape (entries, d)."""
         parts = [
-            per_entry(mean_operands(term, self.blocks, name), term.letters(name), self.count).reshape(
+            self._per_entry(mean_operands(term, self.blocks, name), term.letters(name)).reshape(
                 self.count, -1
             )
-            for term in self.terms
-            if name in term.axes
+            for term in self.holders(name)
         ]
         return sum(parts[1:], parts[0])
 
@@ -76,44 +138,180 @@ class Predictor:
         With f = a.x + c, that is L = sum precision E[a a'] and h = sum shift E[a] - precision E[a c].
         `precision` is one number, or one per entry.
         """
-        block = self.blocks[name]
-        rows, d = block.mean.shape
-        precisions, shifts, same = [], [], precision.numel() == 1
+        holders = self.holders(name)
+        message = self._in_one_loop(name, precision, shift) or Message(
+            self.precision(name, precision),
+            reduce(add, (self._shift(t, name, precision, shift) for t in holders)),
+        )
+        if len(holders) == 1 and precision.numel() == 1:
+            self._sent[holders[0]] = name, message.precision, precision.reshape(())
+        return message
 
-        def weighted_sum(operands: list[Operand], out: str) -> Tensor:
-            if same:
-                return per_row(operands, out, self.count, block.index).mul_(precision.reshape(()))
-            return per_row([*operands, Operand(precision, "n")], out, self.count, block.index)
-
-        for term in (term for term in self.terms if name in term.axes):
-            related = [other for other in self.terms if shared(term, other, self.blocks)]
-            for other in related:
-                packed = packable(term, self.blocks) if other is term else ""
+    def precision(self, name: str, precision: Tensor) -> Tensor:
+        """That of `message`."""
+        parts, index = [], self.blocks[name].index
+        for term in self.holders(name):
+            for other in self.holders(name):
+                packed = (
+                    packable(term, self.blocks) if other is term and not self._is_whole(precision) else ""
+                )
                 operands, out = pair_operands(term, other, self.blocks, name, packed)
-                if name in other.axes:
-                    precisions.append(unpack(weighted_sum(operands, out), out, term, name, packed))
-                else:
-                    shifts.append(-weighted_sum(operands, out).reshape(rows, d))
-            rest = self._sum([other for other in self.terms if other not in related])
-            residual = torch.addcmul(shift, precision, rest, value=-1, out=rest)
-            operands = [*mean_operands(term, self.blocks, name), Operand(residual, "n")]
-            shifts.append(per_row(operands, term.letters(name), self.count, block.index).reshape(rows, d))
-        return Message(reduce(add, precisions), reduce(add, shifts))
+                sums = self._per_row([*operands, _numbers(precision)], out, index)
+                parts.append(unpack(sums, out, term, name, packed))
+        return reduce(add, parts)
 
-    def _sum(self, terms: Sequence[Term]) -> Tensor:
-        """The offset plus the means of some terms, in a tensor of its own."""
-        return dispatch.total([self.offset, *map(self._mean, terms)])
+    def _shift(self, term: Term, name: str, precision: Tensor, shift: Tensor) -> Tensor:
+        """One term's part of that of `message`.
+
+        Terms that share no block with it go into each entry's residual. An array's sums are cheaper than that.
+        """
+        block, slope = self.blocks[name], mean_operands(term, self.blocks, name)
+        related = [other for other in self.terms if self.dense or shared(term, other, self.blocks)]
+        if self.dense is None:
+            shift = self._residuals([other for other in self.terms if other not in related], precision, shift)
+        total = self._per_row([*slope, _numbers(shift)], term.letters(name), block.index)
+        products = [
+            pair_operands(term, other, self.blocks, name)[0] for other in related if name not in other.axes
+        ]
+        if self.dense is not None and (self.offset.stride(0) or self.offset[0]):
+            products.append([*slope, _numbers(self.offset)])
+        for operands in products:
+            total = total - self._per_row([*operands, _numbers(precision)], term.letters(name), block.index)
+        return total.reshape(block.mean.shape)
+
+    def _in_one_loop(self, name: str, precision: Tensor, shift: Tensor) -> Message | None:
+        """`message`, where no other term shares a block with this one's. If a is certain, a a' is enough."""
+        block, (term, *others) = self.blocks[name], self.holders(name)
+        rest = [other for other in self.terms if other is not term]
+        if (
+            self.dense
+            or others
+            or self.count < dispatch.MANY
+            or any(shared(term, t, self.blocks) for t in rest)
+        ):
+            return None
+        slope, is_certain = (
+            mean_operands(term, self.blocks, name),
+            not any(self.blocks[n].is_random for n in term.axes if n != name),
+        )
+        if any(op.axes.removeprefix("n") != term.letters(name) for op in slope):
+            return None
+        sums = dispatch.message(
+            slope, self._sum(rest), (precision, shift), block.mean.shape, block.index, self.count, is_certain
+        )
+        return sums and Message(sums[0] if is_certain else self.precision(name, precision), sums[1])
+
+    def _expanded_squares(self, dense: Dense, y: Tensor) -> Tensor:
+        """As y y - 2 y f + f f, none of which needs f in each cell."""
+        means, offset = [mean_operands(term, self.blocks) for term in self.terms], _numbers(self.offset)
+        parts, packs = [(-2.0, [*own, _numbers(y)]) for own in means], dense.positions is not None
+        if offset.table:
+            parts += [
+                (-2.0, [offset, _numbers(y)]),
+                (1.0, [offset, offset]),
+                *((2.0, [*own, offset]) for own in means),
+            ]
+        for term, other in combinations_with_replacement(self.terms, 2):
+            parts += [
+                (1.0 if term is other else 2.0, own) for own in pair_summands(term, other, self.blocks, packs)
+            ]
+        return sum((times * self._per_row(own, "", None)[0] for times, own in parts), dense.dot(y, y)).clamp(
+            min=0
+        )
+
+    def _summed_covariance(self, term: Term, other: Term) -> Tensor:
+        """A term's last message holds its second moment, summed over each row's entries."""
+        if term is not other or term not in self._sent or not self._sent[term][2]:
+            return self._covariance(term, other).sum()
+        name, sums, precision = self._sent[term]
+        block, is_alone = self.blocks[name], not any(self.blocks[n].is_random for n in term.axes if n != name)
+        assert block.covariance is not None
+        total = sums.flatten() @ block.covariance.flatten() / precision
+        if is_alone:
+            return total
+        mean = self._mean(term)
+        return (
+            total + matvec(sums, block.mean).flatten() @ block.mean.flatten() / precision - mean @ mean
+        ).clamp(min=0)
+
+    def _is_whole(self, precision: Tensor) -> bool:
+        """Whether its sums are products of each axis's own. Packing those would cost more than it saves."""
+        return self.dense is not None and self.dense.positions is None and precision.numel() == 1
+
+    def _correlated(self) -> list[tuple[Term, Term]]:
+        pairs = combinations_with_replacement(self.terms, 2)
+        return [
+            pair for pair in pairs if any(self.blocks[name].is_random for name in shared(*pair, self.blocks))
+        ]
+
+    def _residuals(self, terms: Sequence[Term], precision: Tensor, shift: Tensor) -> Tensor:
+        """`shift` less `precision` times the offset and the means of some terms, in a tensor of its own."""
+        if (
+            self.dense is None
+            and (found := dispatch.residuals(self._sum(terms), precision, shift, self.count)) is not None
+        ):
+            return found
+        products = [[_numbers(self.offset)], *(mean_operands(term, self.blocks) for term in terms)]
+        if self.dense is not None and all(map(self.dense.takes, products)):
+            total = self.dense.total(products).mul_(-precision)
+            return (
+                total.addcmul_(shift.values_, shift.factor)
+                if isinstance(shift, Multiple)
+                else total.add_(shift)
+            )
+        total = sum(map(self._mean, terms), self.offset)
+        return torch.addcmul(shift, precision, total, value=-1)
+
+    def _sum(self, terms: Sequence[Term]) -> list[Operand]:
+        return [_numbers(self.offset), *map(self._addend, terms)]
+
+    def _addend(self, term: Term) -> Operand:
+        """A term's mean: one number, one for each row of a table, or one for each entry."""
+        if term in self._addends:
+            return self._addends[term]
+        operands = mean_operands(term, self.blocks)
+        if not any("n" in op.axes for op in operands):
+            addend = Operand(einsum.contracted([(op.table, op.axes) for op in operands], ""), "")
+        elif len(operands) == 1 and operands[0].axes == "n":
+            addend = operands[0]
+        else:
+            addend = Operand(self._per_entry(operands, ""), "n")
+        if self.dense is None:  # which would hold as much again as the array
+            self._addends[term] = addend
+        return addend
 
     def _mean(self, term: Term) -> Tensor:
-        if term not in self._means:
-            self._means[term] = per_entry(mean_operands(term, self.blocks), "", self.count)
-        return self._means[term]
+        addend = self._addend(term)
+        if self.dense is not None and addend.index is not None:
+            return self._per_entry([addend], "")
+        return addend.take(slice(None)).expand(self.count)
 
     def _covariance(self, term: Term, other: Term) -> Tensor:
         if (term, other) not in self._covariances:
-            products = (
-                per_entry(product, "", self.count) for product in pair_summands(term, other, self.blocks)
+            total = reduce(
+                add, (self._per_entry(product, "") for product in pair_summands(term, other, self.blocks))
             )
-            total = reduce(Tensor.add_, products)
-            self._covariances[term, other] = total.addcmul_(self._mean(term), self._mean(other), value=-1)
+            self._covariances[term, other] = torch.addcmul(
+                total, self._mean(term), self._mean(other), value=-1
+            )
         return self._covariances[term, other]
+
+    def _per_entry(self, operands: Sequence[Operand], out: str) -> Tensor:
+        if not any("n" in op.axes for op in operands):
+            each = einsum.contracted([(op.table, op.axes) for op in operands], out)
+            return each.expand(self.count, *each.shape)
+        if self.dense is not None and not out and self.dense.takes(operands):
+            return self.dense.total([operands])
+        return einsum.per_entry(operands, out, self.count)
+
+    def _per_row(self, operands: Sequence[Operand], out: str, index: Index | None) -> Tensor:
+        if self.dense is not None and self.dense.takes(operands):
+            return self.dense.per_row(operands, out, index)
+        return einsum.per_row(operands, out, self.count, index)
+
+
+def _numbers(numbers: Tensor) -> Operand:
+    """One for each entry, or one for all."""
+    if numbers.numel() == 1 or numbers.stride() == (0,):
+        return Operand(numbers.reshape(-1)[0], "")
+    return Operand(numbers, "n")

@@ -1,5 +1,6 @@
 """The draws that a Gibbs sampler needs, from a generator of its own."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,8 +12,11 @@ TINY = 1e-300
 class Random:
     def __init__(self, seed: int, device: torch.device) -> None:
         self.generator = torch.Generator(device).manual_seed(seed)
+        self._host = np.random.default_rng(seed)  # whose normal draws are several times faster than torch's
 
     def normal(self, like: Tensor) -> Tensor:
+        if like.is_cpu:
+            return torch.from_numpy(self._host.standard_normal(like.shape)).to(like.dtype)
         return like.new_empty(like.shape).normal_(generator=self.generator)
 
     def uniform(self, like: Tensor) -> Tensor:

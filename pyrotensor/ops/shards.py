@@ -12,6 +12,7 @@ import torch
 import torch.distributed as group
 from torch import Tensor
 
+CHUNK = 2**16  # numbers, which stay in the processor's cache
 _SHARDED = ContextVar("sharded", default=False)
 
 
@@ -74,9 +75,16 @@ def first(tensor: Tensor) -> Tensor:
 def moments(values: Tensor, weights: Tensor | None = None) -> tuple[float, float]:
     """The mean and the variance."""
 
-    def summed(each: Tensor) -> Tensor:
-        return each.sum() if weights is None else each @ weights
-
-    sums, size = total(summed(values), values.new_tensor(len(values)) if weights is None else weights.sum())
-    mean = sums / size
-    return float(mean), float(total(summed((values - mean).square_()))[0] / size)
+    summed, size = (
+        (values.sum(), values.new_tensor(len(values)))
+        if weights is None
+        else (values @ weights, weights.sum())
+    )
+    sums, size = total(summed, size)
+    mean, squares = sums / size, values.new_zeros(())
+    for start in range(0, len(values), CHUNK):
+        deviations = values[start : start + CHUNK] - mean
+        squares += deviations @ (
+            deviations if weights is None else deviations * weights[start : start + CHUNK]
+        )
+    return float(mean), float(total(squares)[0] / size)

@@ -11,6 +11,7 @@ from pyrotensor.ops.einsum import per_entry, per_row
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.moments import Block
 from pyrotensor.ops.operands import Index, Operand
+from pyrotensor.ops.predictor import Moments, Predictor
 
 
 class Tilt(NamedTuple):
@@ -20,12 +21,16 @@ class Tilt(NamedTuple):
     alpha: Tensor
     beta: Tensor
 
-    def moments(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+    def moments(self, mean: Tensor, variance: Tensor) -> Moments:
         """The mean and variance of f under the tilted distribution."""
-        return mean + variance * self.alpha, (variance * (1 - variance * self.beta)).clamp(min=0)
+        return Moments(mean + variance * self.alpha, (variance * (1 - variance * self.beta)).clamp(min=0))
 
     def natural(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-        """The precision and the shift of the Gaussian in f that has the likelihood's effect."""
+        """The precision and the shift of the Gaussian in f that has the likelihood's effect.
+
+        Where the likelihood would widen the cavity (beta < 0), only the mean is matched. No site's
+        precision is then negative, so every belief and every cavity is proper.
+        """
         beta = self.beta.clamp(min=0)
         remaining = (1 - beta * variance).clamp(min=1e-15)
         return beta / remaining, (self.alpha + beta * mean) / remaining
@@ -41,16 +46,14 @@ class Sites:
     index: Index | None
 
     @classmethod
-    def match(cls, cavity: Block, gradient: Tensor, tilt: Tilt) -> "Sites":
-        """The sites that move each cavity to its tilted moments, with f linear in x along `gradient`.
-
-        Where the likelihood would widen the cavity (beta < 0), only the mean is matched. No site's
-        precision is then negative, so every belief and every cavity is proper.
-        """
+    def match(cls, cavity: Block, gradient: Tensor, f: Moments, precision: Tensor, shift: Tensor) -> "Sites":
+        """Those of a Gaussian in f = g.x + c, with c integrated out. `f` has its moments under the cavities."""
         spread = dot(gradient, covariance_times(cavity, gradient))
         if cavity.widening is not None:
             spread += dot(gradient, cavity.widening).square()
-        return cls(gradient, *tilt.natural(dot(gradient, entry_means(cavity)), spread), cavity.index)
+        mean, variance = f.mean - dot(gradient, entry_means(cavity)), (f.variance - spread).clamp(min=0)
+        share = 1 / (1 + precision * variance)
+        return cls(gradient, share * precision, share * (shift - precision * mean), cavity.index)
 
     def toward(self, new: "Sites", step: float) -> "Sites":
         """Damping. Blending the directions, and not the matrices, keeps each site at rank 1."""
@@ -79,6 +82,39 @@ class Sites:
         return Block(
             mean, belief.covariance, belief.index, pull.mul_((self.precision / remaining).sqrt()[:, None])
         )
+
+
+class Cavities:
+    """The sites of one predictor's blocks. In that `predictor`, each entry sees the blocks without its own."""
+
+    is_running = False  # its `moments` need not be worked out `afresh` for each block
+
+    def __init__(self) -> None:
+        self.sites: dict[str, Sites] = {}
+
+    def begin(self, predictor: Predictor) -> None:
+        """At a new sweep, whose `predictor` holds the beliefs."""
+        self.predictor = predictor
+        for name in [name for name in self.sites if name in predictor.blocks]:
+            self.replace(name, predictor.blocks[name])
+
+    def replace(self, name: str, belief: Block) -> None:
+        """Sites that were made for other entries are dropped."""
+        sites = self.sites.pop(name, None)
+        if sites is not None and sites.index is belief.index and len(sites.shift) == self.predictor.count:
+            self.sites[name], belief = sites, sites.cavity(belief)
+        self.predictor.replace(name, belief)
+
+    def moments(self, afresh: bool = True) -> Moments:
+        return Moments(self.predictor.mean(), self.predictor.variance())
+
+    def refit(self, name: str, precision: Tensor, shift: Tensor, step: float) -> Message:
+        """Move a block's sites a `step` toward those of a Gaussian in f, and return their product."""
+        new = Sites.match(
+            self.predictor.blocks[name], self.predictor.gradient(name), self.moments(), precision, shift
+        )
+        self.sites[name] = self.sites[name].toward(new, step) if name in self.sites else new
+        return self.sites[name].message()
 
 
 def dot(left: Tensor, right: Tensor) -> Tensor:

@@ -1,13 +1,14 @@
 """Leading singular vectors of a sparse tensor's unfolding: a start that sees the signs of the factors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import cast
 
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from pyrotensor import settings
 from pyrotensor.ops import shards
+from pyrotensor.ops.dense import Dense
 from pyrotensor.ops.einsum import per_row
 from pyrotensor.ops.operands import Index, Operand, hashed
 
@@ -15,34 +16,26 @@ SPARE = 4  # vectors beyond those asked for, which speed up the iteration
 POWERS = 6  # of that iteration, where no cell is missing
 
 
-def leading_vectors(index: Index, others: Sequence[Index], values: Tensor, guess: Tensor) -> Tensor:
+def leading_vectors(
+    index: Index, others: Sequence[Index], values: Tensor, guess: Tensor, dense: Dense | None = None
+) -> Tensor:
     """Columns of mean square 1, (rows, k), that span most of the unfolding M along `index`.
 
     `guess` is random, (rows, k + SPARE). With few entries, the leading vectors of M M' show only which
     rows are busy. So outliers are clipped, busy rows and columns count less, and the diagonal is left out.
     """
-    rows, columns, values = _unfolding(index, others, values)
-    values = (
-        (values / values.square().mean().sqrt())
-        .nan_to_num(0.0)
-        .clamp(-settings.SPECTRAL_CLIP, settings.SPECTRAL_CLIP)
+    is_whole = (
+        dense is not None
+        and dense.positions is None
+        and {index, *others} == set(dense.indexes)
+        and not shards.active()
     )
-    weighted = values * _damping(rows, values) * _damping(columns, values)
-    shared = columns.bincount()[columns] > 1  # the rest add only to the diagonal
+    times = (
+        _whole_gram(cast(Dense, dense), index, others, values) if is_whole else _gram(index, others, values)
+    )
     wanted = guess.shape[1] - SPARE
-    if not shared.any():
+    if times is None:
         return guess[:, :wanted]
-    cells, cell = (columns[shared] * index.size + rows[shared]).unique(return_inverse=True)
-    weights = Operand(values.new_zeros(len(cells)).index_add_(0, cell, weighted[shared]), "n")
-    columns = (cells // index.size).unique_consecutive(return_inverse=True)[1]
-    left, right = Index(cells % index.size, index.size), Index(columns, int(columns[-1]) + 1)
-    diagonal = per_row([weights, weights], "", len(cells), left)
-    lift = (diagonal.max() - diagonal)[:, None]  # keeps the eigenvalues positive
-
-    def times(basis: Tensor) -> Tensor:
-        half = per_row([Operand(basis, "na", left), weights], "a", len(cells), right)
-        return per_row([Operand(half, "na", right), weights], "a", len(cells), left) + lift * basis
-
     basis = guess[:, : index.size]
     for _ in range(settings.SPECTRAL_ITERATIONS):
         basis = torch.linalg.qr(times(basis))[0].contiguous()
@@ -52,6 +45,43 @@ def leading_vectors(index: Index, others: Sequence[Index], values: Tensor, guess
     return shards.first(torch.cat([vectors, guess[:, vectors.shape[1] : wanted]], dim=1))
 
 
+def _gram(index: Index, others: Sequence[Index], values: Tensor) -> Callable[[Tensor], Tensor] | None:
+    """The product with that M M', unless no two entries share a column."""
+    rows, columns, values = _unfolding(index, others, values)
+    values = _clipped(values)
+    by_row, by_column = (_damping(groups.bincount(values.square()))[groups] for groups in (rows, columns))
+    shared = columns.bincount()[columns] > 1  # the rest add only to the diagonal
+    if not shared.any():
+        return None
+    cells, cell = (columns[shared] * index.size + rows[shared]).unique(return_inverse=True)
+    weights = Operand(cell.bincount((values * by_row * by_column)[shared]), "n")
+    columns = (cells // index.size).unique_consecutive(return_inverse=True)[1]
+    left, right = Index(cells % index.size, index.size), Index(columns, int(columns[-1]) + 1)
+    diagonal = per_row([weights, weights], "", len(cells), left)
+    lift = (diagonal.max() - diagonal)[:, None]  # keeps the eigenvalues positive
+
+    def times(basis: Tensor) -> Tensor:
+        half = per_row([Operand(basis, "na", left), weights], "a", len(cells), right)
+        return per_row([Operand(half, "na", right), weights], "a", len(cells), left) + lift * basis
+
+    return times
+
+
+def _whole_gram(
+    dense: Dense, index: Index, others: Sequence[Index], values: Tensor
+) -> Callable[[Tensor], Tensor]:
+    """The same, where the entries are the cells of an array."""
+    labels = torch.unravel_index(
+        torch.arange(len(values) // index.size, device=values.device), [o.size for o in others]
+    )
+    chosen = _sampled(hashed(list(labels)), len(values))
+    cells = values.view(dense.shape).permute([dense.indexes.index(own) for own in (index, *others)])
+    matrix = _clipped(cells[(slice(None), *(own[chosen] for own in labels))])
+    matrix = matrix * _damping(matrix.square().sum(1))[:, None] * _damping(matrix.square().sum(0))
+    diagonal = matrix.square().sum(1, keepdim=True)
+    return lambda basis: matrix @ (matrix.T @ basis) + (diagonal.max() - diagonal) * basis
+
+
 def singular_vectors(
     index: Index, others: Sequence[Index], values: Tensor, count: int, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:
@@ -59,6 +89,8 @@ def singular_vectors(
 
     Each sums to at least 0. Past the unfolding's rank they are random, and slight.
     """
+    from scipy import sparse  # here, because it would slow down every import
+
     columns = hashed([other.rows for other in others]).unique(return_inverse=True)[1].cpu()
     shape = index.size, int(columns.max()) + 1
     matrix = sparse.csr_array((values.cpu().numpy(), (index.rows.cpu(), columns)), shape=shape)
@@ -77,14 +109,23 @@ def singular_vectors(
 
 def _unfolding(index: Index, others: Sequence[Index], values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Each entry's row, column and value. Which columns are sampled depends on their labels alone."""
-    hashes, rows = hashed([other.rows for other in others] or [torch.zeros_like(index.rows)]), index.rows
-    if (every := shards.count(len(values)) // settings.SPECTRAL_SAMPLE) > 1:
-        lots = hashes % every
-        kept = (lots == min(shards.each(int(lots.min())))).nonzero()[:, 0]
-        rows, hashes, values = rows[kept], hashes[kept], values[kept]
-    return shards.joined(rows), shards.joined(hashes).unique(return_inverse=True)[1], shards.joined(values)
+    hashes = hashed([other.rows for other in others] or [torch.zeros_like(index.rows)])
+    kept = _sampled(hashes, shards.count(len(values)))
+    rows, hashes, values = (shards.joined(own[kept]) for own in (index.rows, hashes, values))
+    return rows, hashes.unique(return_inverse=True)[1], values
 
 
-def _damping(groups: Tensor, values: Tensor) -> Tensor:
-    energy = values.new_zeros(int(groups.max()) + 1).index_add_(0, groups, values.square())
-    return (energy + energy.mean() / 2).clamp(min=1e-12).rsqrt()[groups]
+def _sampled(hashes: Tensor, entries: int) -> Tensor | slice:
+    if (every := entries // settings.SPECTRAL_SAMPLE) < 2:
+        return slice(None)
+    lots = hashes % every
+    return (lots == min(shards.each(int(lots.min())))).nonzero()[:, 0]
+
+
+def _clipped(values: Tensor) -> Tensor:
+    standard = (values / values.square().mean().sqrt()).nan_to_num(0.0)
+    return standard.clamp(-settings.SPECTRAL_CLIP, settings.SPECTRAL_CLIP)
+
+
+def _damping(energy: Tensor) -> Tensor:
+    return (energy + energy.mean() / 2).clamp(min=1e-12).rsqrt()

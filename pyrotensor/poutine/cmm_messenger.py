@@ -11,6 +11,7 @@ from pyrotensor.heuristics import pruning
 from pyrotensor.heuristics.momentum import Momentum
 from pyrotensor.latents.base import Natural
 from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.predictor import PredictorMoments
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
 
 
@@ -45,7 +46,7 @@ class ConditionalMoments(Rule):
         return self.predictors[link].message(name, precision, shift)
 
     def moments(self, link: Link) -> Moments:
-        return self.predictors[link].mean(), self.predictors[link].variance()
+        return PredictorMoments(self.predictors[link])
 
     def score(self, moments: Mapping[Link, Moments]) -> float:
         return self.graph.elbo(self.beliefs, moments)

@@ -15,10 +15,12 @@ from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.graph.sweep import Rule, sweep
 from pyrotensor.heuristics import pruning
 from pyrotensor.heuristics.kernel_search import KernelSearch
+from pyrotensor.latents.base import Natural
 from pyrotensor.latents.belief import Belief
 from pyrotensor.ops import shards
+from pyrotensor.ops.compiled.cavities import cavities_of
 from pyrotensor.ops.gaussian import Message
-from pyrotensor.ops.sites import Sites, Tilt
+from pyrotensor.ops.sites import Cavities
 from pyrotensor.poutine.cmm_messenger import ConditionalMoments
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
 from pyrotensor.tracing.reader import ModelReader
@@ -33,58 +35,63 @@ class ExpectationPropagation(Rule):
     2. Tilt: multiply the cavity by the entry's true likelihood, and take the product's mean and variance.
     3. Divide: the new site is the Gaussian with those moments, divided by the cavity.
 
-    The predictors always hold the cavities. The latents in `conditional` take cmm's messages instead.
+    The latents in `conditional` take cmm's messages instead.
     """
 
     def __init__(
         self, damping: float = DAMPING, conditional: Container[str] = (), keeps_tangent: bool = False
     ) -> None:
         self.damping, self.conditional, self.network = damping, conditional, WeightCavities(keeps_tangent)
-        self.sites: dict[tuple[str, str], Sites] = {}
+        self.cavities: dict[str, Cavities] = {}  # by link
 
     def begin(self, graph: Graph, beliefs: dict[str, Belief]) -> None:
         super().begin(graph, beliefs)
         self.log_evidence: list[Tensor] = []
         self.cavity: Moments | None = None  # of the first observed site
-        for link in graph.links:
-            for name in link.linear.indexes:
-                self.commit(link, name)
+        self.matched: dict[Link, Natural] = {}
+        for link, predictor in self.predictors.items():
+            self.cavities[link.name] = cavities_of(predictor, self.cavities.get(link.name), self.conditional)
 
     def commit(self, link: Link, name: str) -> None:
-        """The cavity. Sites that were made for other entries are dropped."""
-        block, sites = link.linear.block(name, self.beliefs[name]), self.sites.pop((link.name, name), None)
-        if sites is not None and sites.index is block.index and len(sites.shift) == link.linear.count:
-            self.sites[link.name, name], block = sites, sites.cavity(block)
-        self.predictors[link].replace(name, block)
+        """The cavity."""
+        self.cavities[link.name].replace(name, link.linear.block(name, self.beliefs[name]))
 
-    def tilt(self, link: Link) -> tuple[Tilt, Moments]:
-        """The likelihood's integral against the cavity of f, and that cavity's moments."""
-        cavity = self.predictors[link].mean(), self.predictors[link].variance()
-        return link.likelihood.tilt(*cavity, self.beliefs), cavity
+    def gaussian(self, link: Link) -> Natural:
+        """The tilt, as the Gaussian in f that has the same effect. Many entries keep theirs for a sweep."""
+        cavities = self.cavities[link.name]
+        if link not in self.matched or not cavities.is_running:
+            cavity = cavities.moments(afresh=False)
+            precision, shift = self.matched[link] = link.likelihood.matched(cavity, self.beliefs)
+            # A function's trust region weighs each entry by the curvature that its cavity leaves.
+            self.gaussians[link] = (
+                precision / (1 + precision * cavity.variance) if link.linear.curves else precision,
+                shift,
+            )
+        return self.matched[link]
 
     def message(self, link: Link, name: str) -> Message:
-        """The tilt, and the division."""
-        predictor, (tilt, cavity) = self.predictors[link], self.tilt(link)
-        self.gaussians[link] = tilt.beta.clamp(min=0), tilt.alpha  # around the cavity's mean
+        """The division."""
         if name in self.conditional:
-            return link.linear.predictor(self.beliefs).message(name, *tilt.natural(*cavity))
-        new = Sites.match(predictor.blocks[name], predictor.gradient(name), tilt)
-        old = self.sites.get((link.name, name))
-        self.sites[link.name, name] = new if old is None else old.toward(new, 1 - self.damping)
-        return self.sites[link.name, name].message()
+            return link.linear.predictor(self.beliefs).message(name, *self.gaussian(link))
+        return self.cavities[link.name].refit(name, *self.gaussian(link), 1 - self.damping)
 
     def move_network(self) -> None:
         self.network.refit(self.graph, self.predictors, self.beliefs, self.damping)
 
     def moments(self, link: Link) -> Moments:
-        tilt, cavity = self.tilt(link)
+        cavity = self.cavities[link.name].moments()
+        tilt = link.likelihood.tilt(cavity.mean, cavity.variance, self.beliefs)
         self.log_evidence.append(tilt.log_evidence.sum())
         self.cavity = self.cavity or cavity
-        return tilt.moments(*cavity)
+        return tilt.moments(cavity.mean, cavity.variance)
 
     def score(self, moments: Mapping[Link, Moments]) -> float:
         """A cavity has not seen its own entry, so this is the leave-one-out log likelihood."""
         return float(*shards.total(torch.stack(self.log_evidence).sum()))
+
+    def end(self) -> None:
+        super().end()
+        self.matched = {}
 
 
 class EPMessenger(SweepMessenger):
@@ -102,13 +109,13 @@ class EPMessenger(SweepMessenger):
 
     def sweep(self, graph: Graph) -> dict[str, float]:
         rule = self.kept(ExpectationPropagation)
-        if not rule.sites:
+        if not rule.cavities:
             require_room_for_sites(graph)
         beliefs = self.started(graph, ConditionalMoments)
         if pruning.is_due(graph, self.state.sweeps) and pruning.prune_aside(
             graph, beliefs, ConditionalMoments()
         ):
-            rule.sites.clear()
+            rule.cavities.clear()
         beliefs.update(self.kept(KernelSearch).ahead(graph, beliefs))
         # A site sees only the mean of what multiplies a number. For a component that the data do not need,
         # that mean goes to 0, so the site would say nothing, and the number would never be switched off.

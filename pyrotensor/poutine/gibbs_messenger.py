@@ -16,6 +16,7 @@ from pyrotensor.graph.sweep import Rule, sweep
 from pyrotensor.latents.belief import Belief
 from pyrotensor.ops import shards
 from pyrotensor.ops.gaussian import Message, product
+from pyrotensor.ops.predictor import PredictorMoments
 from pyrotensor.ops.random import Random
 from pyrotensor.ops.slices import Entries
 from pyrotensor.poutine.cmm_messenger import ConditionalMoments
@@ -85,8 +86,7 @@ class ConditionalDraws(Rule):
         return self.anchors[link.name]
 
     def moments(self, link: Link) -> Moments:
-        f = self.predictors[link].mean()
-        return f, f.new_zeros(())
+        return PredictorMoments(self.predictors[link], is_certain=True)
 
     def update_parent(self, name: str, moments: Mapping[Link, Moments]) -> Belief:
         return self.graph.latents[name].draw(
@@ -94,7 +94,7 @@ class ConditionalDraws(Rule):
         )
 
     def score(self, moments: Mapping[Link, Moments]) -> float:
-        return float(sum(link.likelihood.log_likelihood(f, self.beliefs) for link, (f, _) in moments.items()))
+        return float(sum(link.likelihood.log_likelihood(f, self.beliefs) for link, f in moments.items()))
 
 
 class GibbsMessenger(SweepMessenger):

@@ -88,7 +88,7 @@ def _renumbered(
     rows: Mapping[str, Tensor], done: dict[tuple[Index, int], Index], linear: LinearPredictor
 ) -> LinearPredictor:
     renumbered = copy(linear)
-    renumbered.indexes = dict(linear.indexes)
+    renumbered.indexes, renumbered.dense = dict(linear.indexes), None
     for name, index in linear.indexes.items():
         if index is not None and name in rows:
             if (key := (index, id(rows[name]))) not in done:

@@ -15,6 +15,7 @@ import torch
 from torch.distributions import Distribution
 
 from pyrotensor.errors import require_seed
+from pyrotensor.ops import threads
 
 _LOCK, _QUEUE = threading.RLock(), threading.Lock()
 _THREAD = threading.local()
@@ -44,9 +45,13 @@ def unvalidated() -> Iterator[None]:
 
 
 class Isolated:
-    """A seeded random state and an empty parameter store, with the caller's own restored afterwards."""
+    """A seeded random state and an empty parameter store, with the caller's own restored afterwards.
 
-    def __init__(self, seed: int, device: torch.device) -> None:
+    One that `takes_threads` gives the same numbers for any count of them: see `ops/threads.py`.
+    """
+
+    def __init__(self, seed: int, device: torch.device, takes_threads: bool = False) -> None:
+        self.takes_threads = takes_threads
         self.generators = [torch.default_generator]
         self.generators += [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
         seed = require_seed(seed)
@@ -63,6 +68,8 @@ class Isolated:
             self.parameters = entered.enter_context(pyro.get_param_store().scope(self.parameters))
             for context in (unvalidated(), torch.enable_grad(), pyro.poutine.block()):
                 entered.enter_context(context)
+            if self.takes_threads:
+                entered.enter_context(threads.taken())
             self._entered = entered.pop_all()
         return self
 

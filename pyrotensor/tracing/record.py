@@ -27,6 +27,7 @@ _AS_ANOTHER = {
     "view_as",
     "reshape_as",
 }  # whose second tensor lends only its form
+_ARITHMETIC = {"add", "sub", "mul"}
 _RESHAPES = {"reshape", "view", "flatten", "unflatten", "squeeze", "unsqueeze"}
 
 
@@ -78,7 +79,7 @@ def _record(func: Callable[..., Any], name: str, args: Any, kwargs: dict[str, An
                 args[0],
                 *(other.as_subclass(Tensor) if isinstance(other, Traced) else other for other in args[1:]),
             )
-        result = func(*args, **kwargs)
+        result = _of_repeats(func, args) if op in _ARITHMETIC and not kwargs else func(*args, **kwargs)
     if name == "_is_all_true":  # a distribution is validating placeholders
         return torch.tensor(True)
     several = isinstance(result, tuple | list) and any(isinstance(part, Tensor) for part in result)
@@ -95,6 +96,15 @@ def _record(func: Callable[..., Any], name: str, args: Any, kwargs: dict[str, An
     if several:
         return type(result)([trace(part, op, _part(func, k), args, kwargs) for k, part in enumerate(result)])
     return trace(result, op, func, args, kwargs)
+
+
+def _of_repeats(func: Callable[..., Any], args: Any) -> Any:
+    """A predictor's placeholder repeats one number for each entry, and so can a sum of them."""
+    if not all(
+        isinstance(arg, Tensor) and arg.stride() == (0,) and arg.shape == args[0].shape for arg in args
+    ):
+        return func(*args)
+    return func(*(arg[:1] for arg in args)).expand(args[0].shape)
 
 
 def _part(func: Callable[..., Any], k: int) -> Callable[..., Any]:

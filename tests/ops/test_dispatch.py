@@ -1,10 +1,9 @@
 """The compiled loops, and the orders of contraction for many entries, against torch.einsum."""
 
-import numpy as np
 import pytest
 import torch
 
-from pyrotensor.ops import alignment, einsum
+from pyrotensor.ops import alignment, einsum, threads
 from pyrotensor.ops.compiled import dispatch
 from pyrotensor.ops.gaussian import Message, invert, log_det, matvec
 from pyrotensor.ops.operands import Index, Operand
@@ -22,10 +21,10 @@ COMPILED = [
     "n,n*->",
     "nab,nab->ab",
 ]
-COMPILED += ["nab,nb*->a", "nab,na,n*->b", "nab,nb,na->", "na,nb*,n*->ab", "na,nb->ba", "naA+,naA+,naA->"]
-COMPILED += ["abc,na,nb,nc->", "abc,a,c,nb,nc,n*->a", "ab,na,nb->"]
-OTHERS = ["na,nb,nc,n*->abc", "na,na,na,na,na->", "naA+,na,nA->", "nab,nbc->ac", "a,b->a", "abc,na->bc"]
-OTHERS += ["na,na,nb->ab"]
+COMPILED += ["nab,nb*->a", "nab,na,n*->b", "nab,nb,na->", "na,nb*,n*->ab", "na,nb->ba"]
+COMPILED += ["abc,na,nb,nc->", "abc,a,c,nb,nc,n*->a", "ab,na,nb->", "na,na,na,na,na->"]
+OTHERS = ["na,nb,nc,n*->abc", "naA+,na,nA->", "nab,nbc->ac", "a,b->a", "abc,na->bc"]
+OTHERS += ["na,na,nb->ab", "naA+,naA+,naA->"]
 
 
 def operand(spelt, entries=ENTRIES, rows=ROWS, sizes=SIZES):
@@ -49,9 +48,11 @@ def assert_is_torchs(operands, out, entries, targets):
 
 @pytest.fixture
 def loops_run(monkeypatch, float64):
-    """The arguments of each compiled loop that runs."""
-    ran, in_threads = [], dispatch._in_threads
-    monkeypatch.setattr(dispatch, "_in_threads", lambda *own: ran.append(own) or in_threads(*own))
+    """The name of each compiled loop that runs."""
+    ran = []
+    for name in ("apart", "sum_up"):
+        run = getattr(dispatch, name)
+        monkeypatch.setattr(dispatch, name, lambda *own, run=run: ran.append(own[0].__name__) or run(*own))
     return ran
 
 
@@ -65,20 +66,27 @@ def test_a_contraction_is_torchs(equation, loops_run):
 
 
 @pytest.mark.parametrize("equation", COMPILED)
-def test_a_loop_gives_the_same_in_three_threads(equation, loops_run):
-    inputs, out = equation.split("->")
-    assert_is_torchs([operand(own) for own in inputs.split(",")], out, ENTRIES, 4)
-    torch.set_num_threads(3)
-    for loop, arguments, alone, count, _, apart in list(loops_run):
-        shared, spans = np.zeros_like(alone), []
-
-        def watched(*own, loop=loop, spans=spans):
-            spans.append(own[-2:])
-            loop(*own)
-
-        dispatch._in_threads(watched, arguments, shared, count, 10**12, apart)
-        np.testing.assert_allclose(shared, alone, rtol=1e-7, atol=1e-7)
-        assert len(spans) == 3
+@pytest.mark.parametrize("in_order", [False, True])
+def test_a_loop_gives_the_same_bits_in_three_threads(equation, in_order, float64, monkeypatch):
+    (inputs, out), rows = equation.split("->"), torch.randint(7, (ENTRIES,))
+    operands, target = (
+        [operand(own) for own in inputs.split(",")],
+        Index(rows.sort()[0] if in_order else rows, 7),
+    )
+    monkeypatch.setattr(threads, "WORK", 100)
+    parts, each, found = [], threads.each, []
+    monkeypatch.setattr(threads, "each", lambda work, own: parts.append(len(own)) or each(work, own))
+    for count in (1, 3):
+        torch.set_num_threads(count)
+        parts.clear()
+        with threads.taken():
+            found.append(
+                (einsum.per_entry(operands, out, ENTRIES), einsum.per_row(operands, out, ENTRIES, target))
+            )
+    assert all(map(torch.equal, *found)) and min(parts[:2]) >= 3
+    torch.testing.assert_close(
+        found[1][1], torch.zeros_like(found[1][1]).index_add_(0, target.rows, found[1][0])
+    )
 
 
 @pytest.mark.parametrize("equation", COMPILED + OTHERS)
@@ -102,12 +110,12 @@ def test_a_few_wide_rows_are_taken_one_at_a_time(equation, targets, float64):
 def test_huge_arrays_are_like_any_other(float64):
     ones = torch.ones(2**22 + 1)
     assert torch.equal(dispatch.zeros(ones, len(ones), 1), 0 * ones[:, None])
-    assert torch.equal(dispatch.total([ones, ones, ones]), 3 * ones)
+    assert torch.equal(dispatch.added(ones, ones), 2 * ones)
 
 
 def test_tuckers_core_costs_an_entry_only_the_other_modes_product(loops_run):
     einsum.per_row([operand(own) for own in ("na", "nb", "nc")], "abc", ENTRIES, None)
-    assert [own[0].__name__ for own in loops_run] == ["outers"]
+    assert loops_run == ["outers"]
 
 
 @pytest.mark.parametrize("d", [2, 7])
@@ -120,6 +128,9 @@ def test_many_small_matrices_are_lapacks(d, float64):
     torch.testing.assert_close(matvec(root, shift), torch.einsum("nab,nb->na", root, shift))
     few = Message(matrices[-9:], shift[-9:]).draw(noise[-9:])
     torch.testing.assert_close(Message(matrices, shift).draw(noise)[-9:], few)
+    prior, evidence = Message(matrices[0].expand_as(matrices), noise), Message(matrices, shift)
+    torch.testing.assert_close(evidence.moments(prior), (evidence + prior).moments())
+    torch.testing.assert_close(evidence.draw(noise, prior), (evidence + prior).draw(noise))
     matrices[140, 0, 0] = -1
     with pytest.raises(torch.linalg.LinAlgError):
         invert(matrices)

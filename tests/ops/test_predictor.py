@@ -140,7 +140,10 @@ def test_sharing_work_between_entries_changes_nothing(terms, copies, sizes, rows
     blocks = {name: copied(block) for name, block in few.blocks.items()}
     many = Predictor(few.terms, few.offset.repeat(copies), blocks)
     torch.testing.assert_close(many.variance(), few.variance().repeat(copies))
+    y = torch.randn(many.count)
     for name in (name for name, block in blocks.items() if block.covariance is not None):
+        many.message(name, torch.tensor(2.0), y)  # whose sums the squares may use
+        torch.testing.assert_close(many.squares(y), ((y - many.mean()) ** 2 + many.variance()).sum())
         torch.testing.assert_close(
             vars(many.message(name, weights.flatten(), weights.flatten())),
             vars(few.message(name, weights.sum(0), weights.sum(0))),

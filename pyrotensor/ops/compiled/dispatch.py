@@ -1,9 +1,7 @@
 """Sends the contractions that take most of a sweep to compiled loops. Any other is left to torch."""
 
 import math
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import reduce
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -11,47 +9,45 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyrotensor.ops import threads
+from pyrotensor.ops.deferred import Multiple, whole
 from pyrotensor.ops.operands import Index, Operand
 
 MANY = 2**12  # entries, from which a loop is worth loading
 MANY_MATRICES, SMALL = 64, 64  # and matrices, with at most this many rows
 MANY_STEPS = 8  # and steps of a chain
-MOST_TABLES = 4
-THREAD_WORK = 2**22  # numbers that one thread should read, at least
-HUGE = 2**22  # numbers in an array that the allocator would map afresh, one small page at a time
+WIDEST = 160  # numbers in a vector that a loop holds whole
+MOST_PARTS, PART_ENTRIES = 8, 16  # parts that have sums of their own, and each one's entries a row, at least
+HUGE = 2**19  # numbers in an array that the allocator would map afresh, one small page at a time
 GPU_CHUNK = 2**26  # numbers that a GPU works on at once
-_EACH, _ONE = np.empty(0, np.int64), np.ones(1)
+SHARED = Index(torch.empty(0, dtype=torch.int64, device="cpu"), 1)  # stands for the one row of all entries
+_EACH, _ONE, _FOUR = np.empty(0, np.int32), np.ones(1), (0,) * 4
 
 
 def zeros(like: Tensor, *shape: int) -> Tensor:
     """NumPy asks for huge pages, which makes a large array several times cheaper to fill."""
-    if math.prod(shape) >= HUGE and _is_plain(like):
+    if math.prod(shape) >= HUGE and is_plain(like):
         return torch.from_numpy(np.zeros(shape))
     return like.new_zeros(shape)
 
 
 def empty(like: Tensor) -> Tensor:
     """The same, for a result that is written whole."""
-    if like.numel() >= HUGE and _is_plain(like):
+    if like.numel() >= HUGE and is_plain(like):
         return torch.from_numpy(np.empty(like.shape))
     return like.new_empty(like.shape)
 
 
 def added(left: Tensor, right: Tensor) -> Tensor:
     """Their sum. Where both repeat one row, so does that."""
-    if left.shape != right.shape or left.numel() < HUGE or not _is_plain(right) or not _is_plain(left):
+    if left.shape != right.shape or left.numel() < HUGE or not is_plain(right) or not is_plain(left):
         return left + right
     if left.stride(0) == right.stride(0) == 0:
         return (left[:1] + right[:1]).expand_as(left)
-    return torch.add(left, right, out=empty(left))
-
-
-def total(parts: Sequence[Tensor]) -> Tensor:
-    """The sum of some vectors, in a new one."""
-    first, *others = parts
-    if not others or any(part.requires_grad for part in parts):
-        return sum(others, first.clone())
-    return reduce(Tensor.add_, others[1:], torch.add(first, others[0], out=empty(first)))
+    result = empty(left)
+    parts = [slice(*span) for span in threads.spans(len(left), left.numel())]
+    threads.each(lambda part: np.add(left[part].numpy(), right[part].numpy(), result[part].numpy()), parts)
+    return result
 
 
 def known_true(condition: Tensor) -> bool:
@@ -63,43 +59,148 @@ def add_contraction(
     result: Tensor, operands: Sequence[Operand], out: str, count: int, target: Index | None
 ) -> bool:
     """Add each entry's contraction to its row of `result`, its own if there is no `target`, if a loop can."""
-    if count < MANY or not all(_is_plain(operand.table) for operand in operands):
+    if count < MANY or not all(is_plain(operand.table) and not operand.outer for operand in operands):
         return False
     weights = [op for op in operands if op.axes == "n" and op.index is None]
     weights = weights[:1] if sum("n" in op.axes for op in operands) > 1 else []
     tables = _folded([op for op in operands if all(op is not weight for weight in weights)])
-    if not tables or len(tables) > MOST_TABLES or not (found := _loop(tables, out)):
+    if not tables or not (found := _loop(tables, out)):
         return False
-    loop, arrays, rows, shape = found
-    arguments = arrays, rows, _array(weights[0].table) if weights else _ONE, _rows(target)
-    work = count * max(op.table.shape[1:].numel() for op in tables)
-    _in_threads(loop, arguments, result.numpy().reshape(len(result), *shape), count, work, target is None)
+    loop, chosen, size = found
+    arrays, width = tuple(array(op.table) for op in chosen), sum(op.table.shape[1:].numel() for op in chosen)
+    arguments = (
+        arrays,
+        tuple(rows(op.index) for op in chosen),
+        numbers(weights[0].table) if weights else _ONE,
+        size,
+    )
+    sums = result.numpy().reshape(len(result), -1) if out else result.numpy()
+    if target is None:
+        apart(loop, (*arguments, _EACH, sums), count, width)
+    else:
+        sum_up(loop, arguments, target, [sums], count, width + sums[0].size)
     return True
+
+
+def residuals(addends: Sequence[Operand], precision: Tensor, shift: Tensor, count: int) -> Tensor | None:
+    """For each entry, `shift` less `precision` times the sum of its numbers in `addends`, if a loop can."""
+    if count < MANY or not all(map(is_plain, (precision, shift, *(op.table for op in addends)))):
+        return None
+    from pyrotensor.ops.compiled import loops  # here, because numba would slow down every command
+
+    result = np.empty(count)
+    apart(
+        loops.residuals,
+        (*_addends(addends), natural(precision, shift), result),
+        count,
+        2 * len(addends),
+    )
+    return torch.from_numpy(result)
+
+
+def message(
+    slope: Sequence[Operand],
+    rest: Sequence[Operand],
+    gaussian: Sequence[Tensor],
+    shape: torch.Size,
+    target: Index | None,
+    count: int,
+    squares: bool,
+) -> tuple[Tensor, Tensor] | None:
+    """The sums of `loops.messages` for a block of some `shape`, if the `slope` is an elementwise product."""
+    (size, d), tables = shape, [op.table for op in (*slope, *rest)]
+    if count < MANY or d > SMALL or len({op.axes.removeprefix("n") for op in slope}) > 1:
+        return None
+    if not all(map(is_plain, (*gaussian, *tables))):
+        return None
+    from pyrotensor.ops.compiled import loops  # here, because numba would slow down every command
+
+    product = tuple(array(op.table).reshape(-1, d) for op in slope), tuple(rows(op.index) for op in slope)
+    sums, arguments = (
+        [np.zeros((size * squares, d, d)), np.zeros((size, d))],
+        (product, _addends(rest), natural(*gaussian), (0,) * d),
+    )
+    sum_up(
+        loops.messages,
+        arguments,
+        target or SHARED,
+        sums,
+        count,
+        d * (len(slope) + d * squares) + 2 * len(rest),
+    )
+    return torch.from_numpy(sums[0]), torch.from_numpy(sums[1])
+
+
+def apart(loop: Callable[..., None], arguments: tuple[Any, ...], count: int, work: int) -> None:
+    """Run a loop in which each entry has its own result, and reads about `work` numbers."""
+    threads.each(lambda span: loop(*arguments, *span), threads.spans(count, count * work))
+
+
+def sum_up(
+    loop: Callable[..., None],
+    arguments: tuple[Any, ...],
+    target: Index,
+    sums: Sequence[np.ndarray],
+    count: int,
+    work: int,
+) -> None:
+    """Run a loop that adds to the `target`'s rows of `sums`, in an order that no count of threads changes.
+
+    Sorted entries are cut between rows. Others are cut into fixed parts, which each have their own sums.
+    """
+    index = _EACH if target is SHARED else rows(target)
+    if target is not SHARED and target.is_sorted:
+        cuts = [int(index.searchsorted(index[start])) for start, _ in threads.spans(count, count * work)]
+        threads.each(lambda span: loop(*arguments, index, *sums, *span), list(pairwise([*cuts, count])))
+        return
+    most = min(MOST_PARTS, count * work // threads.WORK, count // (PART_ENTRIES * target.size))
+    parts = 1 << max(most.bit_length() - 1, 0)
+
+    def summed(k: int) -> Sequence[np.ndarray]:
+        own = [np.zeros(each.shape) for each in sums] if k else sums
+        loop(*arguments, index, *own, count * k // parts, count * (k + 1) // parts)
+        return own
+
+    others = threads.each(summed, range(parts))[1:]
+
+    def add(span: tuple[int, int]) -> None:
+        for other in others:
+            for total, part in zip(sums, other, strict=True):
+                total[slice(*span)] += part[slice(*span)]
+
+    threads.each(add, threads.spans(target.size, len(others) * sums[0].size) if others else [])
 
 
 def suits(matrices: Tensor, *others: Tensor) -> bool:
     """Whether `on_matrices` is faster than LAPACK."""
     d = matrices.shape[-1]
     return (
-        d <= SMALL and matrices.numel() >= MANY_MATRICES * d * d and all(map(_is_plain, (matrices, *others)))
+        d <= SMALL and matrices.numel() >= MANY_MATRICES * d * d and all(map(is_plain, (matrices, *others)))
     )
 
 
-def on_matrices(name: str, matrices: Tensor, *others: Tensor) -> Tensor:
-    """Run one of `matrix_loops`, and return its last argument, which must be contiguous."""
+def on_matrices(name: str, matrices: Tensor, *others: Tensor, shared: Iterable[Tensor] = ()) -> Tensor:
+    """Run one of `matrix_loops`, and return the last of the `others`, which must be contiguous."""
     from pyrotensor.ops.compiled import matrix_loops  # here, because numba would slow down every command
 
     d = matrices.shape[-1]
-    work = np.empty((2, d, d | 1, matrix_loops.ABREAST))  # rows a power of 2 apart would share cache lines
-    flat = [_array(tensor).reshape(-1, *tensor.shape[matrices.dim() - 2 :]) for tensor in (matrices, *others)]
-    if not getattr(matrix_loops, name)(flat[0], work, *flat[1:]):
+    flat = [array(tensor).reshape(-1, *tensor.shape[matrices.dim() - 2 :]) for tensor in (matrices, *others)]
+
+    def run(span: tuple[int, int]) -> bool:
+        work = np.empty(
+            (2, d, d | 1, matrix_loops.ABREAST)
+        )  # rows a power of 2 apart would share cache lines
+        first, *rest = (each[slice(*span)] for each in flat)
+        return getattr(matrix_loops, name)(first, work, *rest, *map(array, shared))
+
+    if not all(threads.each(run, threads.spans(len(flat[0]), 2 * flat[0].size, matrix_loops.ABREAST))):
         raise torch.linalg.LinAlgError("a matrix is not positive definite")
     return others[-1]
 
 
 def suits_chain(noise: Tensor, *others: Tensor) -> bool:
     """Whether `on_chain` is faster than a scan."""
-    return len(noise) >= MANY_STEPS and noise.shape[-1] <= SMALL and all(map(_is_plain, (noise, *others)))
+    return len(noise) >= MANY_STEPS and noise.shape[-1] <= SMALL and all(map(is_plain, (noise, *others)))
 
 
 def on_chain(
@@ -110,7 +211,7 @@ def on_chain(
 
     results = tuple(map(np.zeros, shapes))
     getattr(kalman_loops, name)(
-        *(tuple(map(_array, group)) for group in given), (*results, *map(np.zeros, room))
+        *(tuple(map(array, group)) for group in given), (*results, *map(np.zeros, room))
     )
     return list(map(torch.from_numpy, results))
 
@@ -119,7 +220,7 @@ def _folded(operands: Sequence[Operand]) -> list[Operand] | None:
     """The tables, with each operand that all entries share multiplied into the shortest that has its axes."""
     tables = [op for op in operands if op.axes.startswith("n")]
     for shared in (op for op in operands if not op.axes.startswith("n")):
-        hosts = [k for k, op in enumerate(tables) if set(shared.axes) <= set(op.axes) and not op.outer]
+        hosts = [k for k, op in enumerate(tables) if set(shared.axes) <= set(op.axes)]
         if not hosts:
             return None
         host = tables[k := min(hosts, key=lambda k: len(tables[k].table))]
@@ -134,32 +235,26 @@ def _folded(operands: Sequence[Operand]) -> list[Operand] | None:
 
 def _loop(
     tables: Sequence[Operand], out: str
-) -> tuple[Callable[..., None], Any, Any, tuple[int, ...]] | None:
-    """The loop, its tables and their rows, and the shape that it takes a row of the result to have."""
+) -> tuple[Callable[..., None], list[Operand], tuple[int, ...]] | None:
+    """The loop, its tables in order, and the size of its vectors."""
     from pyrotensor.ops.compiled import loops  # here, because numba would slow down every command
 
-    def on(loop: Any, chosen: Sequence[Operand], *shape: int) -> Any:
-        return loop, tuple(_array(op.table) for op in chosen), tuple(_rows(op.index) for op in chosen), shape
+    def on(loop: Any, *chosen: Operand) -> Any:
+        return (loop, chosen, (0,) * width) if (width := chosen[1].table.shape[-1]) <= WIDEST else None
 
     by_axes, kinds = {op.axes[1:]: op for op in tables}, sorted({op.axes[1:] for op in tables}, key=len)
-    if any(op.outer for op in tables):
-        square = len(kinds) == 1 and tables[0].table.dim() == 3 and kinds[0][0].upper() == kinds[0][1]
-        return (loops.widened_dots, *_widened(tables), ()) if square and not out else None
     if len(kinds) == 1 and out in ("", kinds[0]):
-        flat = [Operand(op.table.reshape(len(op.table), -1).squeeze(1), "", op.index) for op in tables]
-        if flat[0].table.dim() == 1:
-            return on(loops.numbers, flat)
-        return on(loops.products, flat, -1) if out else on(loops.dots, flat)
+        flat = [Operand(op.table.reshape(len(op.table), -1), "", op.index) for op in tables]
+        return loops.products if out else loops.dots, flat, _FOUR
     if len(kinds) < len(tables):
         return None
     match [len(kind) for kind in kinds]:
         case [1, 1] if sorted(out) == sorted(kinds):
-            operands = [by_axes[axis] for axis in out]
-            return on(loops.outers, operands, *(op.table.shape[1] for op in operands))
+            return on(loops.outers, *(by_axes[axis] for axis in out))
         case [1, 2] if len(out) == 1 and set(kinds[1]) == {kinds[0], out}:
-            return on(loops.times_matrix, [by_axes[kinds[0]], _turned(by_axes[kinds[1]], out)], -1)
+            return on(loops.times_matrix, by_axes[kinds[0]], _turned(by_axes[kinds[1]], out))
         case [1, 1, 2] if not out and set(kinds[2]) == set(kinds[:2]):
-            return on(loops.bilinear, [by_axes[kinds[2][0]], by_axes[kinds[2]], by_axes[kinds[2][1]]])
+            return on(loops.bilinear, by_axes[kinds[2][0]], by_axes[kinds[2]], by_axes[kinds[2][1]])
     return None
 
 
@@ -167,45 +262,37 @@ def _turned(matrices: Operand, last: str) -> Operand:
     return matrices if matrices.axes[-1] == last else Operand(matrices.table.mT, "", matrices.index)
 
 
-def _widened(tables: Sequence[Operand]) -> tuple[Any, Any]:
-    """Each table's V, m and w. One that is no cavity has rows of zeros for the last two."""
-    arrays, rows = [], []
-    for op in tables:
-        vectors = op.outer or (op.table.new_zeros(op.table.shape[:2]),) * 2
-        arrays.append(tuple(map(_array, (op.table, *vectors))))
-        rows.append((_rows(op.index), *[_rows(None if op.outer else op.index)] * 2))
-    return tuple(zip(*arrays, strict=True)), tuple(zip(*rows, strict=True))
+def _addends(addends: Sequence[Operand]) -> tuple[Any, Any]:
+    return tuple(numbers(op.table) for op in addends), tuple(rows(op.index) for op in addends)
 
 
-def _in_threads(
-    loop: Callable[..., None], arguments: tuple[Any, ...], out: np.ndarray, count: int, work: int, apart: bool
-) -> None:
-    """As many as torch has. Unless the entries write `apart`, each thread has its own sums."""
-    threads = min(torch.get_num_threads(), work // THREAD_WORK)
-    if threads < 2:
-        return loop(*arguments, out, 0, count)
-    outs = [out if apart else np.zeros_like(out) for _ in range(threads - 1)]
-    first, *spans = pairwise(count * k // threads for k in range(threads + 1))
-    with ThreadPoolExecutor(threads - 1) as pool:
-        others = [
-            pool.submit(loop, *arguments, share, *span) for share, span in zip(outs, spans, strict=True)
-        ]
-        loop(*arguments, out, *first)
-    for other, partial_sums in zip(others, outs, strict=True):
-        other.result()
-        if not apart:
-            out += partial_sums
-
-
-def _is_plain(tensor: Tensor) -> bool:
+def is_plain(tensor: Tensor) -> bool:
     """Whether NumPy can read it, and no gradient or `vmap` needs to follow it."""
     followed = tensor.requires_grad or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-    return type(tensor) is Tensor and tensor.is_cpu and tensor.dtype == torch.float64 and not followed
+    return (
+        type(tensor) in (Tensor, Multiple)
+        and tensor.is_cpu
+        and tensor.dtype == torch.float64
+        and not followed
+    )
 
 
-def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.contiguous().numpy()
+def array(tensor: Tensor) -> np.ndarray:
+    return whole(tensor).contiguous().numpy()
 
 
-def _rows(index: Index | None) -> np.ndarray:
-    return _EACH if index is None else _array(index.rows)
+def numbers(tensor: Tensor) -> np.ndarray:
+    """A vector, which has one number if they are all the same one."""
+    vector = whole(tensor).numpy().reshape(-1)
+    return np.ascontiguousarray(vector[:1] if vector.strides == (0,) else vector)
+
+
+def natural(precision: Tensor, shift: Tensor) -> tuple[np.ndarray, ...]:
+    """As `loops.residual` takes them."""
+    if isinstance(shift, Multiple):
+        return numbers(precision), numbers(shift.values_), numbers(shift.factor)
+    return numbers(precision), numbers(shift), _ONE
+
+
+def rows(index: Index | None) -> np.ndarray:
+    return _EACH if index is None else index.array

@@ -9,20 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from pyrotensor.ops.compiled.loops import Array, compiled
+from pyrotensor.ops.compiled.loops import Array
+from pyrotensor.ops.compiled.vectors import compiled
 
 ABREAST = 64
 
 
 @compiled
-def _cholesky(matrices: Array, start: int, root: Array) -> Any:
-    """Fill the lower triangle of `root`, but with the reciprocals on its diagonal."""
+def _cholesky(matrices: Array, added: Array, start: int, root: Array) -> Any:
+    """Of each matrix plus `added`. Fill the lower triangle of `root`, with the reciprocals on its diagonal."""
     d, positive = len(root), True
     for m in range(ABREAST):
         matrix = matrices[min(start + m, len(matrices) - 1)]
         for i in range(d):
             for j in range(i + 1):
-                root[i, j, m] = matrix[i, j]
+                root[i, j, m] = matrix[i, j] + added[i, j]
     for i in range(d):
         for j in range(i + 1):
             for k in range(j):
@@ -49,10 +50,10 @@ def _inverse_root(root: Array, inverse: Array) -> None:
 
 
 @compiled
-def inverses(matrices: Array, work: Array, out: Array) -> Any:
+def inverses(matrices: Array, work: Array, out: Array, added: Array) -> Any:
     (result, root), d, positive = (work[0], work[1]), work.shape[1], True
     for start in range(0, len(matrices), ABREAST):
-        positive &= _cholesky(matrices, start, result)
+        positive &= _cholesky(matrices, added, start, result)
         _inverse_root(result, root)
         for i in range(d):
             for j in range(i + 1):
@@ -69,11 +70,11 @@ def inverses(matrices: Array, work: Array, out: Array) -> Any:
 
 
 @compiled
-def diagonals(matrices: Array, work: Array, out: Array) -> Any:
+def diagonals(matrices: Array, work: Array, out: Array, added: Array) -> Any:
     """Those of the Cholesky factors."""
     positive = True
     for start in range(0, len(matrices), ABREAST):
-        positive &= _cholesky(matrices, start, work[0])
+        positive &= _cholesky(matrices, added, start, work[0])
         for m in range(min(ABREAST, len(matrices) - start)):
             for i in range(out.shape[1]):
                 out[start + m, i] = 1 / work[0, i, i, m]
@@ -81,11 +82,11 @@ def diagonals(matrices: Array, work: Array, out: Array) -> Any:
 
 
 @compiled
-def solutions(matrices: Array, work: Array, shifts: Array, out: Array) -> Any:
+def solutions(matrices: Array, work: Array, shifts: Array, out: Array, added: Array) -> Any:
     """L'^-1 (L^-1 shift + noise), for the Cholesky factors L. `out` holds the noise at first."""
     (root, x), d, positive = (work[0], work[1, 0]), work.shape[1], True
     for start in range(0, len(matrices), ABREAST):
-        positive &= _cholesky(matrices, start, root)
+        positive &= _cholesky(matrices, added, start, root)
         count = min(ABREAST, len(matrices) - start)
         for i in range(d):
             for m in range(count):

@@ -39,7 +39,7 @@ def estimated(fitted: Fitted, data: Observations, cavity: Moments | None = None)
     """
     data = data if cavity is None else data._for_sweeps()
     chosen, cells = _some_cells(data, fitted.clock is not None)
-    own = cavity and int(cells.max()) + 1 == len(cells) and (cavity[0][chosen], cavity[1][chosen])
+    own = cavity and int(cells.max()) + 1 == len(cells) and (cavity.mean[chosen], cavity.variance[chosen])
     predictions = LeftOut(fitted, data._take(chosen), cells, own or None)
     folds = max(shards.each(math.ceil(FOLDS * len(chosen) / len(data))))
     check = Check.of(np.concatenate(shards.each(compared(predictions, data, chosen, cells, folds)), 1))
@@ -68,7 +68,11 @@ def compared(
 
 def _some_cells(data: Observations, timed: bool) -> tuple[Tensor, Tensor]:
     """The positions of all the entries of some cells, and each one's cell, numbered from 0."""
-    bits, wanted = hashed(cell_columns(data, timed)), CHECKED // shards.processes() or 1
+    wanted = CHECKED // shards.processes() or 1
+    if data._is_whole_array and len(data) > wanted:
+        chosen = torch.from_numpy(np.random.default_rng(0).choice(len(data), wanted, replace=False))
+        return chosen.to(data.values.device), torch.arange(wanted, device=data.values.device)
+    bits = hashed(cell_columns(data, timed))
     chosen = (bits.bitwise_and(2**32 - 1) < 2**32 * wanted // len(data)).nonzero()[:, 0]
     distinct, cells = bits[chosen].unique(return_inverse=True)
     if len(distinct) < min(FEWEST_CELLS, len(data)):
@@ -80,7 +84,9 @@ def _some_cells(data: Observations, timed: bool) -> tuple[Tensor, Tensor]:
 class LeftOut(Predictions):
     """`cells` numbers the rows' cells, all of whose entries must be among the rows."""
 
-    def __init__(self, fitted: Fitted, rows: Observations, cells: Tensor, cavity: Moments | None) -> None:
+    def __init__(
+        self, fitted: Fitted, rows: Observations, cells: Tensor, cavity: tuple[Tensor, ...] | None
+    ) -> None:
         super().__init__(replace(fitted, beliefs=fitted.shown), rows, warn=False)
         self.cavity, self.leverage = cavity, 0.0
         self.cells, units = cells, fitted.units
@@ -96,7 +102,7 @@ class LeftOut(Predictions):
                 for k in range(len(fitted))
             ]
 
-    def _without(self, k: int, moments: list[tuple[Tensor, ...]]) -> Moments:
+    def _without(self, k: int, moments: list[tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
         """Those of the k-th predictor, had its cell been left out."""
         (mean, variance), (slope, curvature) = moments[k], self._derivatives(k, moments)
         shares = [variance] if self.fitted.sampled else self.query.variances(k) or [variance]

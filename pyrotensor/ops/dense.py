@@ -1,0 +1,216 @@
+"""Sums over entries that fill much of an array, as matrix products.
+
+Summed over a full array, a product of tables is the product of each axis's own sums. With a number for each
+cell, such as its value or whether it is observed, one matrix product removes one axis, and what is left is
+small. That product is kept while its table stays, so a sweep needs only a few.
+"""
+
+import math
+import string
+from collections.abc import Hashable, Sequence
+from functools import cached_property, reduce
+from operator import mul
+
+import torch
+from torch import Tensor
+
+from pyrotensor.ops import threads
+from pyrotensor.ops.compiled import dispatch
+from pyrotensor.ops.deferred import Multiple, Positions
+from pyrotensor.ops.einsum import contracted
+from pyrotensor.ops.operands import Index, Operand
+
+MANY = 2**16  # entries, from which matrix products save more than they cost to set up
+CELLS = 3  # for each entry, at most. A cell costs about a third of what an entry does in a loop
+PARTS = 8  # of a matrix product, for the threads
+SLAB = 2**17  # cells that are filled at once
+KEPT = 24  # products
+
+Labelled = tuple[Tensor, str]  # a tensor and its subscripts
+
+
+class Dense:
+    """The array that has an axis for each of `indexes`. With no `positions` in it, the entries are its cells."""
+
+    def __init__(self, indexes: Sequence[Index], positions: Tensor | None) -> None:
+        self.indexes, self.positions = list(indexes), positions
+        self.shape = tuple(index.size for index in indexes)
+        self.letters = string.ascii_uppercase[-len(indexes) :]
+        self._kept: dict[Hashable, tuple[Tensor, Sequence[Tensor]]] = {}
+
+    @classmethod
+    def of(cls, indexes: Sequence[Index], count: int) -> "Dense | None":
+        indexes = list(dict.fromkeys(indexes))
+        cells = math.prod(index.size for index in indexes)
+        if count < MANY or not 1 < len(indexes) < 9 or cells > CELLS * count:
+            return None
+        axes = {index.given.axis: index for index in indexes if isinstance(index.given, Positions)}
+        if len(axes) == len(indexes) and cells == count:
+            return cls([axes[axis] for axis in sorted(axes)], None)
+        positions = reduce(
+            lambda first, index: first.mul_(index.size).add_(index.rows), indexes[1:], indexes[0].rows.clone()
+        )
+        in_order = cells == count and bool((positions.diff() == 1).all())
+        return cls(indexes, None if in_order else positions)
+
+    def takes(self, operands: Sequence[Operand]) -> bool:
+        """Whether each is a table along an axis, a number for each entry, or the same for all entries."""
+        return all(
+            not op.outer and (op.index in self.indexes if op.index else "n" not in op.axes or op.axes == "n")
+            for op in operands
+        )
+
+    def total(self, products: Sequence[Sequence[Operand]]) -> Tensor:
+        """For each entry, the sum of some contractions to one number."""
+        parts = [self._sorted(operands) for operands in products]
+        cells, first = dispatch.zeros(products[0][0].table, *self.shape), self.letters[0]
+
+        def fill(rows: slice) -> None:
+            for tables in (tables for each, tables in parts if not each):
+                cells[rows] += self._cells(
+                    [(table[rows] if axes[:1] == first else table, axes) for table, axes in tables]
+                )
+
+        step = max(SLAB * self.shape[0] // cells.numel(), 1)
+        threads.each(fill, [slice(start, start + step) for start in range(0, self.shape[0], step)])
+        result = self._entries(cells)
+        for each, tables in (part for part in parts if part[0]):
+            result += reduce(mul, each, self._entries(self._cells(tables).expand(self.shape)))
+        return result
+
+    def per_row(self, operands: Sequence[Operand], out: str, index: Index | None) -> Tensor:
+        """As `einsum.per_row`."""
+        each, tables = self._sorted(operands)
+        target = "" if index is None else self.letters[self.indexes.index(index)]
+        if each or self.positions is not None:
+            tables = self._with_numbers(self._laid(each), tables, target)
+        present = "".join(axes for _, axes in tables)
+        unread = (n for a, n in zip(self.letters, self.shape, strict=True) if a not in present + target)
+        sums = contracted(tables, target * (target in present) + out)
+        sums = sums if each or self.positions is not None else sums * math.prod(unread)
+        return (
+            sums
+            if target and target in present
+            else sums.expand(index.size if index else 1, *sums.shape).clone()
+        )
+
+    def dot(self, *each: Tensor) -> Tensor:
+        """The sum over the entries of a product of their numbers."""
+        return self._recalled("dot", each, lambda: reduce(mul, each[:-1]) @ each[-1])
+
+    @cached_property
+    def _counts(self) -> Tensor:
+        assert self.positions is not None
+        return self.positions.bincount(minlength=math.prod(self.shape)).double().view(self.shape)
+
+    def _cells(self, tables: Sequence[Labelled]) -> Tensor:
+        """Their contraction for each cell, with a length of 1 along any axis that none of them reads."""
+        present = "".join(axes for _, axes in tables)
+        cells = contracted(tables, "".join(letter for letter in self.letters if letter in present))
+        return cells[tuple(slice(None) if letter in present else None for letter in self.letters)]
+
+    def _entries(self, cells: Tensor) -> Tensor:
+        return (
+            cells.reshape(-1) if self.positions is None else cells.reshape(-1).index_select(0, self.positions)
+        )
+
+    def _sorted(self, operands: Sequence[Operand]) -> tuple[list[Tensor], list[Labelled]]:
+        """The numbers for each entry, and all else by the array's letters."""
+        each, tables = [], []
+        for op in operands:
+            if op.index is not None:
+                tables.append((op.table, self.letters[self.indexes.index(op.index)] + op.axes[1:]))
+            elif op.axes != "n":
+                tables.append((op.table, op.axes))
+            elif isinstance(op.table, Multiple):
+                each.append(op.table.values_)
+                tables.append((op.table.factor, ""))
+            else:
+                each.append(op.table)
+        return each, tables or [(each[0].new_ones(()), "")]
+
+    def _laid(self, each: Sequence[Tensor]) -> Tensor:
+        """The product of the entries' numbers, summed in each cell."""
+
+        def lay() -> Tensor:
+            product = reduce(mul, each)
+            if self.positions is not None:
+                product = self.positions.bincount(product, math.prod(self.shape))
+            return product.reshape(self.shape)
+
+        return self._recalled("laid", each, lay) if each else self._counts
+
+    def _with_numbers(self, array: Tensor, tables: list[Labelled], target: str) -> list[Labelled]:
+        """`tables` and the `array`, which has lost the axes that no table reads, or else one other."""
+        along = {a: [own for own in tables if own[1][:1] == a] for a in self.letters if a != target}
+        if unread := [self.letters.index(a) for a, own in along.items() if not own]:
+            summed = self._recalled(unread[-1], [array], lambda: array.sum(unread[-1]))
+            left = "".join(a for k, a in enumerate(self.letters) if k not in unread)
+            return [*tables, (summed.sum(unread[:-1]) if unread[:-1] else summed, left)]
+
+        def saving(letter: str) -> tuple[bool, bool, int, int]:
+            """A sweep has just been at the axis before the target, and comes back to that one last."""
+            axis, own = self.letters.index(letter), [table for table, _ in along[letter]]
+            is_kept = _key(axis, [array, *own]) in self._kept
+            return (
+                is_kept,
+                len(own) == 1,
+                min(self.shape[axis], 32),
+                (axis - max(self.letters.find(target), 0)) % len(self.shape),
+            )
+
+        letter = max(along, key=saving)
+        axis, kept = (
+            self.letters.index(letter),
+            "".join(dict.fromkeys(a for _, axes in along[letter] for a in axes[1:])),
+        )
+        product = self._recalled(
+            axis,
+            [array, *(table for table, _ in along[letter])],
+            lambda: _times(array, contracted(along[letter], letter + kept), axis),
+        )
+        return [
+            *(own for own in tables if own[1][:1] != letter),
+            (product, kept + self.letters.replace(letter, "")),
+        ]
+
+    def _recalled(self, kind: Hashable, given: Sequence[Tensor], work: object) -> Tensor:
+        """The latest results are kept, with what they came from, so that its memory is not used again."""
+        key = _key(kind, given)
+        self._kept[key] = self._kept.pop(key, None) or (work(), given)  # type: ignore[operator]
+        while len(self._kept) > KEPT or self._held() > (1 + 4 * (self.positions is not None)) * math.prod(
+            self.shape
+        ):
+            if (oldest := next(iter(self._kept))) == key:
+                break
+            del self._kept[oldest]
+        return self._kept[key][0]
+
+    def _held(self) -> int:
+        """The numbers that are kept, beside one array's worth, which is the data's."""
+        tensors = {t.data_ptr(): t.numel() for result, given in self._kept.values() for t in (result, *given)}
+        return sum(tensors.values()) - math.prod(self.shape)
+
+
+def _key(kind: Hashable, given: Sequence[Tensor]) -> Hashable:
+    return kind, *((tensor.data_ptr(), tensor.shape, tensor.stride(), tensor._version) for tensor in given)
+
+
+def _times(array: Tensor, table: Tensor, axis: int) -> Tensor:
+    """Contracted along the array's `axis` and the table's first. The table's other axes go in front."""
+    before, after, left = (
+        math.prod(array.shape[:axis]),
+        math.prod(array.shape[axis + 1 :]),
+        table.reshape(len(table), -1).T,
+    )
+    cells, result = array.view(before, -1, after), array.new_empty(len(left), before, after)
+    if before > 1 and after > 1:
+        result = array.new_empty(before, len(left), after)
+        parts = list(zip(cells.chunk(PARTS), result.chunk(PARTS), strict=True))
+        threads.each(lambda part: torch.bmm(left.expand(len(part[0]), -1, -1), part[0], out=part[1]), parts)
+        result = result.transpose(0, 1)
+    else:
+        right = cells[0] if before == 1 else cells[..., 0].T
+        parts = list(zip(right.chunk(PARTS, 1), result.view(len(left), -1).chunk(PARTS, 1), strict=True))
+        threads.each(lambda part: torch.mm(left, part[0], out=part[1]), parts)
+    return result.view(*table.shape[1:], *array.shape[:axis], *array.shape[axis + 1 :])
