@@ -1,6 +1,10 @@
 """Bayesian tensor decompositions on Pyro: from a table to predictions with error bars."""
 
-from pyrotensor import datasets, distributions, infer, likelihoods, plot, poutine, priors, zoo
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from pyrotensor import distributions, infer, likelihoods, poutine, priors, zoo
 from pyrotensor.auto import auto
 from pyrotensor.beliefs import Beliefs
 from pyrotensor.compare import compare
@@ -24,6 +28,9 @@ from pyrotensor.posterior import Posterior, load
 from pyrotensor.posterior.matching import align
 from pyrotensor.stability import stability
 from pyrotensor.tracing.effects import contract, entrywise
+
+if TYPE_CHECKING:
+    from pyrotensor import datasets, plot
 
 __all__ = [
     "CP",
@@ -60,3 +67,14 @@ __all__ = [
     "stability",
     "zoo",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Two subpackages that no fit needs are imported when they are first used."""
+    if name in ("datasets", "plot"):
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -183,9 +183,12 @@ def options_of(method: str | Method | None) -> Method | None:
 
 def _on_device(data: Observations, device: Any) -> Observations:
     try:
+        float(torch.ones((), dtype=torch.float64, device=device))
         return data._to(device)
-    except (RuntimeError, AssertionError) as error:
-        raise DataError(f"cannot use the device {device!r}: {str(error).splitlines()[0]}") from None
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise DataError(
+            f"cannot use the device {device!r}, which must hold numbers in float64: {str(error).splitlines()[0]}"
+        ) from None
 
 
 def _shard(model: Decomposition, data: Observations, method: Method | None) -> Observations:

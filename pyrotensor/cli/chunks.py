@@ -1,7 +1,8 @@
 """Streaming a file that may be larger than memory."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from typing import Any
 
 from tqdm.auto import tqdm
@@ -15,10 +16,13 @@ from pyrotensor.posterior import Posterior
 ROWS = 2**17  # held at once
 
 
-def read_chunks(*arguments: Any, **options: Any) -> Iterator[Observations]:
-    with tqdm(desc="adf", unit=" rows", unit_scale=True, disable=None, leave=False) as bar:
-        for part in read_parts(*arguments, rows=ROWS, **options):
-            yield Observations.from_frame(**part._asdict())
+def read_chunks(*arguments: Any, **options: Any) -> Generator[Observations, None, None]:
+    with (
+        tqdm(desc="adf", unit=" rows", unit_scale=True, disable=None, leave=False) as bar,
+        closing(read_parts(*arguments, rows=ROWS, **options)) as parts,
+    ):
+        for part in parts:
+            yield Observations._of_part(part)
             bar.update(len(part.frame))
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from pyrotensor.compare import compare as compare_models
 from pyrotensor.data.files import read_tables
 from pyrotensor.data.labels import ISO_DATE, NUMBER
 from pyrotensor.data.parts import read_feature_files
+from pyrotensor.data.table import Spelling
 from pyrotensor.errors import DataError
 from pyrotensor.fit import fit as fit_model
 from pyrotensor.infer.method import METHODS
@@ -56,6 +58,7 @@ def commands() -> None:
 @click.option(
     "--distributed", is_flag=True, help="Under torchrun: each process reads FILE with its number for {rank}."
 )
+@flags.wide
 @flags.DECIMAL
 @flags.spelling
 def fit(
@@ -74,7 +77,7 @@ def fit(
     by: str | None,
     **reading: Any,
 ) -> None:
-    """Fit a model to a CSV, TSV, Parquet or .tns FILE, or to - for standard input, and save the posterior.
+    """Fit a model to a FILE of text, a workbook, Parquet, .tns or .mtx, or to - for standard input, and save the posterior.
 
     A FILE that ends in .toml lists several tables, which are fitted together.
     """
@@ -121,7 +124,8 @@ def fit(
         )
     elif method == "adf" and not decomposition._takes_frames and zeros_of(reading) is None:
         del reading["zeros"], reading["zero_weight"]
-        posterior = fit_chunks(decomposition, read_chunks(file, listed(modes), **reading), options)
+        with closing(read_chunks(file, listed(modes), **reading)) as chunks:
+            posterior = fit_chunks(decomposition, chunks, options)
     else:
         posterior = fit_model(
             decomposition, read_table(decomposition, file, modes, reading), method, **options
@@ -140,6 +144,7 @@ def fit(
     "--horizon", type=int, metavar="H", help="Each fold forecasts so many times, by rolling origin."
 )
 @click.option("--top", metavar="MODE", help="Score the ranking of its labels. With --zeros, the last mode's.")
+@flags.wide
 @flags.DECIMAL
 @flags.spelling
 def compare(
@@ -176,6 +181,9 @@ def compare(
     write_csv(table.iloc[:, :2], table.iloc[:, 2:], raw=False)
     sys.stdout.flush()
     click.echo(means_of_folds(table), err=True)
+    asked = table[table["model"].isin(list(models))]
+    if asked["seconds"].isna().all():
+        raise DataError(f"no model could be fitted: {asked['note'].iloc[0]}")
 
 
 @commands.command()
@@ -186,6 +194,7 @@ def compare(
 )
 @click.option("--out", type=Path, metavar="MODEL", help="Where to save the result, in place of MODEL.")
 @flags.FEATURES
+@flags.wide
 @flags.DECIMAL
 @flags.spelling
 def update(model: Path, file: str, forget: float, out: Path | None, **reading: Any) -> None:
@@ -201,9 +210,12 @@ def update(model: Path, file: str, forget: float, out: Path | None, **reading: A
     reading |= {"weight": fitted.weight, "may_lack_weight": True, "exposure": fitted.exposure}
     covariates = fitted.units.side.covariates
     reading |= {"levels": fitted.units.levels, "covariates": covariates and covariates.columns}
-    for chunk in read_chunks(file, list(fitted.labels), fitted.value, time, dated=dated, **reading):
-        posterior.update(chunk, forget=forget)
-        forget = 0.0
+    with closing(
+        read_chunks(file, list(fitted.labels), fitted.value, time, dated=dated, **reading)
+    ) as chunks:
+        for chunk in chunks:
+            posterior.update(chunk, forget=forget)
+            forget = 0.0
     _save(posterior, out or model)
 
 
@@ -223,23 +235,21 @@ def predict(
     raw: bool,
     features: Any,
     name: str | None,
-    decimal: str | None,
-    dayfirst: bool | None,
-    encoding: str,
+    **spelt: Any,
 ) -> None:
     """Print FILE's rows as CSV, each followed by MODEL's mean, std, lower, upper and mean_std."""
-    posterior = _one_table(load(model), name)
+    posterior, spelling = _one_table(load(model), name), Spelling(**spelt)
     fitted = posterior._fitted
     modes, clock, amounts = list(fitted.labels), fitted.clock, [fitted.weight, fitted.exposure]
     encoded = fitted.units.side.covariates
     covariates, categories = (encoded.columns, encoded.levels) if encoded else ((), ())
-    (table,) = read_tables(file, [*modes, *([clock.name] if clock else []), *covariates], encoding)
+    (table,) = read_tables(file, [*modes, *([clock.name] if clock else []), *covariates], spelling)
     if posterior.model._takes_frames:
-        rows = table.numbers(decimal)
+        rows = table.numbers(spelling)
     else:
         numbers = [*amounts, *(column for column in covariates if column not in categories)]
-        rows = table.with_any(amounts).parse(None, clock and clock.name, decimal, dayfirst, amounts=numbers)
-    more = {"features": read_feature_files(features, decimal, dayfirst, encoding)} if features else {}
+        rows = table.with_any(amounts).parse(None, clock and clock.name, spelling, amounts=numbers)
+    more = {"features": read_feature_files(features, spelling)} if features else {}
     write_csv(table.cells, posterior.predict(rows, level, **more), raw)
 
 

@@ -1,6 +1,7 @@
 """The flags that several subcommands share."""
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import click
@@ -16,9 +17,48 @@ DECIMAL = click.option(
 
 def spelling(command: Callable[..., None]) -> Callable[..., None]:
     """The flags that say how a file is written."""
-    dayfirst = click.option("--dayfirst/--monthfirst", default=None, help="How to read 01/02/2024.")
-    encoding = click.option("--encoding", default="utf-8-sig", help="The file's encoding, if not UTF-8.")
-    return dayfirst(encoding(command))
+    options = [
+        click.option("--dayfirst/--monthfirst", default=None, help="How to read 01/02/2024."),
+        click.option("--encoding", default="utf-8-sig", help="The file's encoding, if not UTF-8."),
+        click.option(
+            "--names",
+            metavar="A,B",
+            callback=lambda *given: listed(given[2]),
+            help="The columns of a file with no header.",
+        ),
+        click.option("--sep", metavar="TEXT", help="What separates the cells, if not one of , ; | or a tab."),
+        click.option(
+            "--missing",
+            multiple=True,
+            metavar="TEXT",
+            help="A marker of a missing value. It may be repeated.",
+        ),
+        click.option(
+            "--time-format", metavar="FORMAT", help="The times' spelling, such as '%d/%m/%Y %H.%M'."
+        ),
+        click.option("--sheet", metavar="NAME", help="Which one, of a workbook."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def wide(command: Callable[..., None]) -> Callable[..., None]:
+    """The command gets `wide`, which is None or the name of the headings."""
+
+    @click.option("--wide", is_flag=True, help="Every column that no other flag names holds values.")
+    @click.option(
+        "--columns",
+        metavar="NAME",
+        help="With --wide, the headings' name. Times need that of --time.  [default: series]",
+    )
+    @wraps(command)
+    def with_headings(wide: bool, columns: str | None, **others: Any) -> None:
+        if columns and not wide:
+            raise DataError("--columns is for --wide")
+        command(wide=(columns or "series") if wide else None, **others)
+
+    return with_headings
 
 
 def _by_mode(context: Any, option: Any, pairs: tuple[str, ...]) -> dict[str, str] | None:
@@ -49,7 +89,7 @@ def table(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--modes",
             metavar="A,B",
-            help="Label columns (one will do with --time), or a density's columns. A .tns file needs none.",
+            help="Label columns (one will do with --time), or a density's columns. A .tns or .mtx file needs none.",
         ),
         click.option(
             "--value", metavar="COLUMN", help="The values. Without it, each row is an event of value 1."

@@ -7,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from pyrotensor.data.columns import unused
+
 # What a spreadsheet would run. A signed number is no formula.
 _FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[+-](?![\d.,]+(?:[eE][+-]?\d+)?\s*$))")
 
@@ -25,7 +27,13 @@ def write_csv(cells: pd.DataFrame, predictions: pd.DataFrame, raw: bool) -> None
         column if column.dtype.kind in "biufmM" else column.astype(object).map(escape)
         for _, column in cells.items()
     ]
-    header = [escape(str(name)) for name in cells.columns] + list(predictions.columns)
+    taken = [*cells.columns, *predictions.columns]
+    moved = {name: unused(f"input_{name}", taken) for name in predictions.columns if name in cells.columns}
+    for name, new in moved.items():
+        warnings.warn(
+            f"the predictions have a column {name!r}, so the input's is written as {new!r}", stacklevel=2
+        )
+    header = [escape(str(moved.get(name, name))) for name in cells.columns] + list(predictions.columns)
     table = pd.concat([part.reset_index(drop=True) for part in [*columns, predictions]], axis=1)
     if escaped:
         warnings.warn(

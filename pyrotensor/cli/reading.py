@@ -3,9 +3,11 @@
 from typing import Any
 
 from pyrotensor.cli.flags import listed
-from pyrotensor.cli.tables import with_zeros
+from pyrotensor.cli.tables import SPELLING, with_zeros
 from pyrotensor.data import Observations
 from pyrotensor.data.files import read_tables
+from pyrotensor.data.parts import read_parts
+from pyrotensor.data.table import Spelling
 from pyrotensor.errors import DataError
 from pyrotensor.models import Decomposition
 
@@ -18,17 +20,17 @@ def read_table(model: Decomposition, file: str, modes: str | None, reading: dict
     if model._takes_frames:
         return _read_columns(file, listed(modes), **reading)
     columns = {key: value for key, value in reading.items() if key not in ("zeros", "zero_weight")}
-    return with_zeros(Observations.read(file, listed(modes), **columns), zeros_of(reading))
+    (part,) = read_parts(file, listed(modes), **columns)
+    return with_zeros(Observations._of_part(part), zeros_of(reading))
 
 
-def _read_columns(
-    file: str, names: list[str] | None, decimal: str | None, encoding: str, **others: Any
-) -> Any:
-    if names is None or any(given for name, given in others.items() if name != "dayfirst"):
+def _read_columns(file: str, columns: list[str] | None, **reading: Any) -> Any:
+    spelling = Spelling(**{name: reading.pop(name) for name in SPELLING})
+    if columns is None or any(reading.values()):
         raise DataError(
             "a density takes its columns in --modes, and no --value or --time, nor other flags of a table"
         )
-    if len(set(names)) < len(names):
-        raise DataError(f"--modes names a column twice: {', '.join(names)}")
-    (table,) = read_tables(file, names, encoding)
-    return table.numbers(decimal)
+    if len(set(columns)) < len(columns):
+        raise DataError(f"--modes names a column twice: {', '.join(columns)}")
+    (table,) = read_tables(file, columns, spelling)
+    return table.numbers(spelling)

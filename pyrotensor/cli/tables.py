@@ -1,15 +1,17 @@
 """Several tables, as a TOML file lists them."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from pyrotensor.cli.describe import describe_model, read_toml
 from pyrotensor.data import Observations
+from pyrotensor.data.table import Spelling
 from pyrotensor.errors import DataError, unknown
 from pyrotensor.models.coupled import Coupled
 
 COLUMNS = ("modes", "value", "time", "weight", "exposure", "covariates")
-SPELLING = ("decimal", "dayfirst", "encoding")
+SPELLING = tuple(own.name for own in fields(Spelling))
 KEYS = ("file", *COLUMNS, "features", "zeros", *SPELLING, "model", "likelihood")
 
 

@@ -127,6 +127,19 @@ def read_coo(
     return frame, values, sizes
 
 
+def positions_from_one(column: pd.Series, size: int) -> Tensor:
+    """The same positions, from 0."""
+    if size > MAX_LABELS:
+        raise DataError(f"{column.name} would have {size:,} labels; for ids that are sparse, use from_frame")
+    position = columns.read_values(column)
+    columns.refuse(
+        column,
+        ~(position >= 1) | (position > size) | (position % 1 != 0),
+        f"an index is a whole number from 1 to {size}",
+    )
+    return torch.from_numpy(position.astype(np.int64) - 1)
+
+
 def labels_of_axes(labels: Any, named: dict[Hashable, pd.Index]) -> dict[Hashable, pd.Index]:
     """`named`, the positions along each axis, with the user's `labels` in place of some."""
     modes = list(named)

@@ -77,15 +77,22 @@ def present(frame: pd.DataFrame, names: Sequence[Hashable]) -> list[Hashable]:
     return wanted
 
 
-def read_labels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
-    """Each row's position among the column's distinct labels, and those labels."""
+def read_labels(column: pd.Series, known: Any = None) -> tuple[np.ndarray, pd.Index]:
+    """Each row's position among the column's distinct labels, or the `known` ones if it has no other."""
+    if known is not None and known.dtype == column.dtype != object:
+        codes = known.get_indexer(column.array).astype(np.int64)
+        if (codes >= 0).all():
+            return codes, known
     refuse(column, column.isna(), "the label is missing")
     try:
         codes, labels = factorize(column)
     except (TypeError, NotImplementedError) as error:
         raise DataError(f"column {column.name!r} cannot serve as labels: {error}") from None
-    blank = np.array([isinstance(label, str) and not label.strip() for label in labels.tolist()], dtype=bool)
-    refuse(column, blank[codes], "the label is missing")
+    if labels.dtype.kind not in "iuf":
+        blank = np.array(
+            [isinstance(label, str) and not label.strip() for label in labels.tolist()], dtype=bool
+        )
+        refuse(column, blank[codes], "the label is missing")
     return codes, labels
 
 

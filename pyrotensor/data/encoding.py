@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+import scipy
 
 from pyrotensor.data.variables import MISSING, Variables
 
@@ -86,11 +86,11 @@ class Encoding:
 
     def numbers(self, variables: Variables) -> Any:
         """A sparse matrix, with a row for each of the `coded` variables'."""
-        filled, centred = variables.numbers.copy(), sparse.csr_array(self.centre[None])
+        filled, centred = variables.numbers.copy(), scipy.sparse.csr_array(self.centre[None])
         filled.data = np.where(np.isnan(filled.data), self.mean[filled.indices], filled.data)
-        shifted = filled - sparse.csr_array(np.ones((len(variables), 1))) @ centred
+        shifted = filled - scipy.sparse.csr_array(np.ones((len(variables), 1))) @ centred
         shifted.data /= self.scale[shifted.indices]
-        return sparse.hstack([shifted, self.missing(variables)[:, self.gaps]], format="csr")
+        return scipy.sparse.hstack([shifted, self.missing(variables)[:, self.gaps]], format="csr")
 
     def missing(self, variables: Variables) -> Any:
         """A sparse matrix with a 1 for each number that is."""
@@ -102,7 +102,7 @@ class Encoding:
     def indicators(self, variables: Variables) -> list[Any]:
         """For each category, a sparse matrix with a column for each level. A new level has none."""
         return [
-            sparse.eye_array(len(grown), len(levels), format="csr")[codes]
+            scipy.sparse.eye_array(len(grown), len(levels), format="csr")[codes]
             for codes, levels, grown in zip(
                 variables.codes.T, self.levels.values(), variables.levels.values(), strict=True
             )

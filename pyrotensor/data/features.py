@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from pyrotensor.data.columns import read_labels
@@ -113,13 +113,17 @@ class FittedFeatures:
     def _design(self, labels: pd.Index, device: torch.device) -> Design:
         encoding, position = self.encoding, locate(self.features.labels, labels)
         variables = encoding.coded(self.features.variables.take(position[position >= 0]))
-        known = sparse.hstack([encoding.numbers(variables), *encoding.indicators(variables)], format="csr")
+        known = scipy.sparse.hstack(
+            [encoding.numbers(variables), *encoding.indicators(variables)], format="csr"
+        )
         gaps, shares = np.zeros(len(encoding.gaps)), np.concatenate([np.empty(0), *encoding.shares.values()])
         means = np.concatenate([(encoding.mean - encoding.centre) / encoding.scale, gaps, shares])
         variances = [encoding.variance / encoding.scale**2, gaps, shares * (1 - shares)]
         source = np.where(position < 0, len(variables), (position >= 0).cumsum() - 1)
         own = np.ones((len(labels), 1))
-        matrix = sparse.hstack([sparse.vstack([known, 0 * means[None]], format="csr")[source], own], "csr")
+        matrix = scipy.sparse.hstack(
+            [scipy.sparse.vstack([known, 0 * means[None]], format="csr")[source], own], "csr"
+        )
         missing = encoding.missing(variables)
         missing.resize((len(variables) + 1, matrix.shape[1]))
         mean, variance = (np.pad(each, (0, 1)) for each in (means, np.concatenate(variances)))

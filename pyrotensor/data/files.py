@@ -1,221 +1,192 @@
-"""Reading a table from delimited text, Parquet or FROSTT's `.tns`."""
+"""Opening a table's file, by the kind that its name says it is."""
 
-import csv
+import datetime as dt
 import io
-import itertools
-import unicodedata
-from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+import os
+import re
+import sys
+import zipfile
+import zlib
+from collections.abc import Generator, Hashable, Iterator, Sequence
+from dataclasses import replace
 from os import PathLike
-from pathlib import Path
+from typing import IO, Any, TypeAlias
 
-import click
+import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
+import scipy
+from pandas.io.common import get_handle, infer_compression
 
-from pyrotensor.data.columns import parse_times, require_columns
-from pyrotensor.data.levels import Levels, are_words, as_levels
-from pyrotensor.data.spelling import looks_numeric, parse_labels, parse_numbers
+from pyrotensor.data.arrays import as_array
+from pyrotensor.data.delimited import read_delimited
+from pyrotensor.data.table import HEADER_WITHIN, Spelling, Table, header_among, match
 from pyrotensor.errors import DataError, unknown
 
-HEADER_WITHIN = 50  # lines
-_DELIMITERS = ",;\t|"
-_END = "\0"  # a last line, which only an unclosed quote can swallow
+Source: TypeAlias = str | PathLike[str] | IO[Any]
+_UNREADABLE = OSError, LookupError, ValueError, EOFError, ImportError, zipfile.BadZipFile, zlib.error
 
 
-@dataclass(frozen=True)
-class Table:
-    """A file's `cells` as they stand in it, and its name for each column that was asked for."""
-
-    cells: pd.DataFrame
-    found: dict[Hashable, Hashable]
-    delimiter: str | None
-
-    def parse(
-        self,
-        value: Hashable | None,
-        time: Hashable | None,
-        decimal: str | None,
-        dayfirst: bool | None,
-        dated: Container[Hashable] = (),
-        amounts: Container[Hashable] = (),
-        levels: Levels | None = None,
-        variables: Container[Hashable] = (),
-    ) -> pd.DataFrame:
-        """The columns that were asked for, under those names, with text read as labels, numbers and times.
-
-        `amounts` are numbers, as the values are unless their `levels` are words. `variables` may be.
-        """
-        require_columns(self.cells, list(self.found.values()))
-        columns = {name: self.cells[position].rename(name) for name, position in self.found.items()}
-        if levels is not None and are_words(levels):
-            columns[value] = as_levels(columns[value], levels)
-        if self.delimiter is None:  # Parquet knows its types
-            return pd.DataFrame(columns)
-        # Semicolons come with the locales in which 1.234 is above a thousand.
-        as_numbers = partial(parse_numbers, decimal=decimal, point_may_group=self.delimiter == ";")
-        if value is not None and not are_words(levels):
-            columns[value] = as_numbers(columns[value])
-        # A row with no value may hold anything else, and has no say in how its columns are read.
-        observed = slice(None) if value is None else columns[value].notna()
-        for name in columns.keys() - {value}:
-            cells = columns[name][observed]
-            if name in amounts or (name in variables and looks_numeric(cells)):
-                columns[name] = as_numbers(cells)
-                continue
-            parsed = (
-                parse_times(cells, decimal, dayfirst)
-                if name == time
-                else parse_labels(cells, dayfirst, name in dated)
-            )
-            columns[name] = parsed if len(parsed) == len(self.cells) else parsed.astype(object)
-        return pd.DataFrame(columns, index=self.cells.index)
-
-    def with_any(self, names: Iterable[Hashable | None]) -> "Table":
-        """With those of some further columns that the file has."""
-        header = list(self.cells.columns)
-        had = [name for name in names if name is not None and _folded(name) in map(_folded, header)]
-        return replace(self, found=self.found | _match(had, header))
-
-    def numbers(self, decimal: str | None) -> pd.DataFrame:
-        """The columns that were asked for, all as numbers."""
-        parsed = (
-            Table(self.cells, {name: position}, self.delimiter).parse(name, None, decimal, None)
-            for name, position in self.found.items()
-        )
-        return pd.concat(parsed, axis=1)
+def name_of(source: Source) -> str:
+    return str(source if isinstance(source, str | PathLike) else getattr(source, "name", "the file"))
 
 
-def is_tns(path: str | PathLike[str]) -> bool:
-    return str(path).lower().endswith((".tns", ".tns.gz"))
+def _kind(source: Source) -> str:
+    """The name's ending, before any that says how it is compressed."""
+    return os.path.splitext(re.sub(r"\.(gz|bz2|xz|zip)$", "", name_of(source).lower()))[1]
+
+
+def has_positions(source: Source) -> bool:
+    """Whether each of its rows is a cell's positions and then its value, with no header."""
+    return _kind(source) in (".tns", ".mtx")
 
 
 def read_tables(
-    path: str | PathLike[str], names: Sequence[Hashable], encoding: str = "utf-8-sig", rows: int | None = None
-) -> Iterator[Table]:
+    source: Source, names: Sequence[Hashable], spelling: Spelling, rows: int | None = None
+) -> Generator[Table, None, None]:
     """A file that has the columns `names`, in any case, `rows` at a time. "-" is standard input.
 
-    A `.tns` file's columns are in the order of `names`.
+    In one that `has_positions`, the columns are in the order of `names`.
     """
-    try:
-        if is_tns(path):
-            yield from _read_tns(path, names, encoding, rows)
-        elif Path(path).suffix.lower() in (".parquet", ".pq"):
-            yield from _read_parquet(path, names, rows)
-        else:
-            with click.open_file(path, "rb") as file:
-                yield from _read_delimited(io.TextIOWrapper(file, encoding, newline=""), names, rows)
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from None
-    except UnicodeError:
-        problem = "is not text in that encoding" if encoding != "utf-8-sig" else "is not UTF-8 text"
+    shown, kind, is_path = name_of(source), _kind(source), isinstance(source, str | PathLike)
+    if not is_path and not hasattr(source, "read"):
         raise DataError(
-            f"{path} {problem}; save it as CSV in UTF-8, or set encoding= or --encoding"
+            f"expected a file or its path, not {type(source).__name__}; a table goes to from_frame"
+        )
+    local: Any = sys.stdin.buffer if source == "-" else os.path.abspath(shown) if is_path else source
+    try:
+        if kind in (".parquet", ".pq") or (is_path and os.path.isdir(shown)):
+            yield from _read_parquet(local, names, rows)
+        elif kind in (".xlsx", ".xlsm", ".xls", ".ods"):
+            yield _read_workbook(local, names, spelling)
+        else:
+            with get_handle(
+                local, "r", encoding=spelling.encoding, compression=infer_compression(shown, "infer")
+            ) as opened:
+                read = {".tns": _read_tns, ".mtx": _read_mtx}.get(kind, read_delimited)
+                yield from read(opened.handle, names, spelling, rows)
+    except DataError as error:
+        raise DataError(f"{shown}: {error}") from None
+    except UnicodeError:
+        problem = "is not text in that encoding" if spelling.encoding != "utf-8-sig" else "is not UTF-8 text"
+        raise DataError(
+            f"{shown} {problem}; save it as CSV in UTF-8, or set encoding= or --encoding"
         ) from None
-    except (OSError, LookupError, ValueError, csv.Error) as error:
-        raise DataError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    except _UNREADABLE as error:
+        raise DataError(f"cannot read {shown}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _read_parquet(path: str | PathLike[str], names: Sequence[Hashable], rows: int | None) -> Iterator[Table]:
-    frames, done = [pd.read_parquet(path)] if rows is None else _parquet_batches(path, rows), 0
+def _read_parquet(source: Any, names: Sequence[Hashable], rows: int | None) -> Iterator[Table]:
+    frames, done = (
+        _parquet_batches(source, rows) if rows and isinstance(source, str) else [pd.read_parquet(source)],
+        0,
+    )
     for cells in frames:
         if rows is not None and isinstance(cells.index, pd.RangeIndex):
             cells.index, done = pd.RangeIndex(done, done + len(cells)), done + len(cells)
         cells = cells.reset_index() if set(cells.index.names) & set(names) else cells
-        yield Table(cells, _match(names, list(cells.columns)), None)
+        yield Table(cells, match(names, list(cells.columns)), None)
 
 
-def _parquet_batches(path: str | PathLike[str], rows: int) -> Iterator[pd.DataFrame]:
-    with pq.ParquetFile(path) as file:
-        yield from map(pa.RecordBatch.to_pandas, file.iter_batches(rows))
+def _parquet_batches(path: str, rows: int) -> Iterator[pd.DataFrame]:
+    """Of a file, or of all the files in a folder."""
+    import pyarrow.dataset  # here, because it would slow down every import
+
+    dataset = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive")
+    held = dataset.schema.empty_table()
+    for batch in dataset.to_batches(batch_size=rows, batch_readahead=1, fragment_readahead=1):
+        held = pyarrow.concat_tables([held, pyarrow.Table.from_batches([batch])])
+        if len(held) >= rows:
+            yield held[:rows].to_pandas()
+            held = held[rows:]
+    yield held.to_pandas()
+
+
+def _read_workbook(source: Any, names: Sequence[Hashable], spelling: Spelling) -> Table:
+    """With no `sheet`, it is the only one that has the columns."""
+    with pd.ExcelFile(source) as book:
+        if isinstance(spelling.sheet, str) and spelling.sheet not in book.sheet_names:
+            raise unknown("sheet", spelling.sheet, book.sheet_names)
+        chosen = book.sheet_names if spelling.sheet is None else [spelling.sheet]
+        sheets = {
+            name: pd.read_excel(book, name, header=None, dtype=object, keep_default_na=False)
+            for name in chosen
+        }
+    tables, errors = {}, []
+    for name, cells in sheets.items():
+        try:
+            tables[name] = _sheet(cells.map(_as_text).astype(str), names, spelling)
+        except DataError as error:
+            errors.append(error)
+    if len(tables) > 1:
+        raise DataError(
+            f"the sheets {list(tables)} all have these columns; choose one with sheet= or --sheet"
+        )
+    if not tables:
+        raise errors[0]
+    return next(iter(tables.values()))
+
+
+def _sheet(cells: pd.DataFrame, names: Sequence[Hashable], spelling: Spelling) -> Table:
+    cells.index = pd.RangeIndex(1, len(cells) + 1)
+    if spelling.names is None:
+        rows = (
+            (number, [cell.strip() for cell in row]) for number, *row in cells[:HEADER_WITHIN].itertuples()
+        )
+        last, header = header_among(rows, names)
+    elif len(spelling.names) != cells.shape[1]:
+        raise DataError(f"it has {cells.shape[1]} columns, and names has {len(spelling.names)}")
+    else:
+        last, header = 0, list(spelling.names)  # type: ignore[arg-type]
+    cells = cells[last:].set_axis(header, axis=1)
+    return Table(cells[(cells != "").any(axis=1)], match(names, header), ",")
+
+
+def _as_text(cell: Any) -> str:
+    """A cell that was typed as text may hold a number or a date, so all are read as text is."""
+    if isinstance(cell, dt.datetime) and cell.time() == dt.time():
+        return cell.date().isoformat()
+    return "" if pd.isna(cell) else str(cell)
 
 
 def _read_tns(
-    path: str | PathLike[str], names: Sequence[Hashable], encoding: str, rows: int | None
+    file: IO[str], names: Sequence[Hashable], spelling: Spelling, rows: int | None
 ) -> Iterator[Table]:
-    with pd.read_csv(
-        path,
-        sep=r"\s+",
-        header=None,
-        comment="#",
-        dtype=str,
-        na_filter=False,
-        encoding=encoding,
-        iterator=True,
-        chunksize=rows,
-    ) as frames:
+    """FROSTT's, or the Tensor Toolbox's, which begins with `sptensor`, the order, the shape and the count."""
+    shape, count, read = None, 0, 0
+    if is_declared := file.readline().strip() == "sptensor":
+        order, shape, (count,) = (tuple(map(int, file.readline().split())) for _ in range(3))
+        if order != (len(shape),):
+            raise DataError(f"its order is {order[0]}, and its shape has {len(shape)} sizes")
+    else:
+        file.seek(0)
+    options: Any = {"sep": r"\s+", "header": None, "comment": "#", "dtype": str, "na_filter": False}
+    with pd.read_csv(file, iterator=True, chunksize=rows, **options) as frames:
         for cells in frames:
-            width = cells.shape[1]
-            names = list(names) or [*(f"mode{k}" for k in range(width - 1)), "value"]
-            if width not in (len(names), len(names) + 1):
-                raise DataError(f"it has {width} columns, which is not one for each of {names}")
-            cells.columns, cells.index = [*names, "value"][:width], cells.index + 1
-            yield Table(cells, {name: name for name in names}, " ")
+            read, cells.index = read + len(cells), cells.index + 1 + 4 * is_declared
+            yield replace(_by_position(cells, names, " ", shape), more=len(cells) == rows)
+    if is_declared and read != count:
+        raise DataError(f"it declares {count:,} entries, and has {read:,}")
 
 
-def _read_delimited(lines: Iterable[str], names: Sequence[Hashable], rows: int | None) -> Iterator[Table]:
-    """The header is the first line that, split at some delimiter, holds all of `names`."""
-    lines, wanted = iter(lines), {_folded(name) for name in names}
-    best: list[str] = []
-    for number, line in enumerate(itertools.islice(lines, HEADER_WITHIN), start=1):
-        if "\0" in line:
-            raise UnicodeError
-        for delimiter in _DELIMITERS:
-            header = [
-                cell.strip()
-                for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            ]
-            if wanted <= set(map(_folded, header)):
-                found = _match(names, header)
-                needed = 1 + max(header.index(str(position)) for position in found.values())
-                body, full = _rows(lines, delimiter, number, len(header), needed), True
-                while full:
-                    part = dict(itertools.islice(body, rows))
-                    index, full = pd.Index(list(part), name="line"), len(part) == rows
-                    yield Table(pd.DataFrame(list(part.values()), index, header, dtype=str), found, delimiter)
-                return
-            best = max(best, header, key=lambda cells: (len(wanted & set(map(_folded, cells))), len(cells)))
-    if not any(best):
-        raise DataError("the file is empty")
-    missing = next(name for name in names if _folded(name) not in map(_folded, best))
-    raise unknown("column", missing, best)
+def _read_mtx(
+    file: IO[str], names: Sequence[Hashable], spelling: Spelling, rows: int | None
+) -> Iterator[Table]:
+    """MatrixMarket's. A symmetric matrix gets both of its triangles."""
+    matrix = scipy.io.mmread(io.BytesIO(file.read().encode()))
+    if scipy.sparse.issparse(matrix):
+        positions, values = np.stack(matrix.coords), matrix.data
+    else:
+        positions, values = np.indices(matrix.shape).reshape(2, -1), matrix.ravel()
+    cells = pd.DataFrame(dict(enumerate([*positions.astype(np.int64) + 1, as_array(values)])))
+    yield _by_position(cells, names, None, matrix.shape)
 
 
-def _rows(
-    lines: Iterable[str], delimiter: str, line: int, width: int, needed: int
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with its line, at the header's width."""
-    reader = csv.reader(itertools.chain(lines, [_END]), delimiter=delimiter, skipinitialspace=True)
-    header = line
-    for row in reader:
-        start, line = line + 1, header + reader.line_num
-        if row == [_END]:
-            return
-        if row and row[-1].endswith(_END):
-            raise DataError(f"line {start}: a quote is never closed")
-        if not "".join(row).strip():
-            continue
-        if len(row) != width:
-            if len(row) < needed or "".join(row[width:]).strip():
-                hint = f"; a cell that holds {delimiter!r} needs quotes" if len(row) > width else ""
-                raise DataError(f"line {start} has {len(row)} cell(s), and the header has {width}{hint}")
-            row = (row + [""] * width)[:width]
-        yield start, row
-
-
-def _match(names: Sequence[Hashable], header: Sequence[Hashable]) -> dict[Hashable, Hashable]:
-    found = {}
-    for name in names:
-        matches = [heading for heading in header if heading == name] or [
-            heading for heading in header if _folded(heading) == _folded(name)
-        ]
-        if len(matches) != 1:
-            raise DataError(f"two columns are named {name!r}") if matches else unknown("column", name, header)
-        found[name] = matches[0]
-    return found
-
-
-def _folded(name: Hashable) -> str:
-    return unicodedata.normalize("NFC", str(name)).strip().casefold()
+def _by_position(cells: pd.DataFrame, names: Sequence[Hashable], delimiter: str | None, shape: Any) -> Table:
+    width = cells.shape[1]
+    names = list(names) or [*(f"mode{k}" for k in range(width - 1)), "value"]
+    if width not in (len(names), len(names) + 1) or (shape and width != len(shape) + 1):
+        raise DataError(
+            f"it has {width} columns, which is not one for each of {names if not shape else 'its modes and the value'}"
+        )
+    cells.columns = pd.Index([*names, "value"][:width])
+    return Table(cells, {name: name for name in names}, delimiter, shape=shape)

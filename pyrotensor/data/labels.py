@@ -28,7 +28,10 @@ def as_index(labels: Iterable[Any]) -> pd.Index:
 def factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """Each row's position among the sorted distinct labels, and those labels."""
     codes, distinct = pd.factorize(column)
-    labels = as_index(distinct.tolist())
+    if isinstance(distinct, pd.CategoricalIndex):
+        distinct = distinct.categories[distinct.codes]
+    is_plain = distinct.dtype in (np.dtype(np.int64), pd.Index([""]).dtype) and distinct.dtype != object
+    labels = distinct.rename(None) if is_plain else as_index(distinct.tolist())
     try:
         order = labels.argsort()
     except TypeError:  # labels of several types

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from os import PathLike
 from typing import Any, cast
 
 import numpy as np
@@ -15,11 +14,12 @@ from pyrotensor.data import arrays, columns
 from pyrotensor.data.amounts import counts_for_nothing, read_amounts
 from pyrotensor.data.cells import draw_absent
 from pyrotensor.data.clock import Clock
-from pyrotensor.data.columns import as_frame, listed, unused
+from pyrotensor.data.columns import as_frame, listed, read_values, unused
 from pyrotensor.data.features import Features, read_features
+from pyrotensor.data.files import Source
 from pyrotensor.data.levels import Levels, are_words, as_levels, distinct_values, levels_of
-from pyrotensor.data.parts import read_parts
-from pyrotensor.data.spelling import bad_cell
+from pyrotensor.data.parts import Part, read_parts
+from pyrotensor.data.spelling import bad_cell, parse_labels
 from pyrotensor.data.variables import Variables
 from pyrotensor.data.vocabulary import Vocabularies
 from pyrotensor.data.wide import lengthened
@@ -106,7 +106,7 @@ class Observations:
     @classmethod
     def read(
         cls,
-        path: str | PathLike[str],
+        path: Source,
         modes: Sequence[Hashable] | None = None,
         value: Hashable | None = None,
         time: Hashable | None = None,
@@ -114,25 +114,44 @@ class Observations:
         weight: Hashable | None = None,
         exposure: Hashable | None = None,
         covariates: Sequence[Hashable] | None = None,
-        features: Mapping[Hashable, pd.DataFrame | str | PathLike[str]] | None = None,
+        features: Mapping[Hashable, pd.DataFrame | Source] | None = None,
         decimal: str | None = None,
         dayfirst: bool | None = None,
         encoding: str = "utf-8-sig",
+        names: Sequence[Hashable] | None = None,
+        sep: str | None = None,
+        missing: Any = None,
+        time_format: str | None = None,
+        sheet: str | int | None = None,
     ) -> "Observations":
-        """A CSV, TSV, Parquet or FROSTT `.tns` file. `decimal` and `dayfirst` settle 1,234 and 01/02/2024.
+        """Delimited text, which may be compressed, a workbook, Parquet, `.tns` or `.mtx`. It may be open.
 
-        A `.tns` file has no header: `modes`, `time`, `weight`, `exposure` and `covariates` name its columns
+        `decimal` and `dayfirst` settle 1,234 and 01/02/2024. `names` are the columns of a file that has no
+        header, `sep` is what separates its cells, and `missing` lists more markers of a missing value.
+
+        In a `.tns` or `.mtx` file, `modes`, `time`, `weight`, `exposure` and `covariates` name the columns
         in order, and the last is the value. A mode's `features` may be a file, with a column of its name.
         """
-        spelling: dict[str, Any] = {"decimal": decimal, "dayfirst": dayfirst, "encoding": encoding}
-        named: dict[str, Any] = {
-            "weight": weight,
-            "exposure": exposure,
-            "covariates": covariates,
-            "features": features,
-        }
-        (part,) = read_parts(path, modes, value, time, **named, **spelling)
-        return cls.from_frame(**part._asdict())
+        (part,) = read_parts(
+            path, modes, value, time, weight=weight, exposure=exposure, covariates=covariates, features=features,
+            decimal=decimal, dayfirst=dayfirst, encoding=encoding, names=names, sep=sep, missing=missing,
+            time_format=time_format, sheet=sheet,
+        )  # fmt: skip
+        return cls._of_part(part)
+
+    @classmethod
+    def _of_part(cls, part: Part) -> "Observations":
+        """Where a file declares its shape, every position within that is a label, seen or not."""
+        arguments = part._asdict()
+        shape, data = arguments.pop("shape"), cls.from_frame(**arguments)
+        for mode, size in zip(data.modes, shape or (), strict=False):
+            positions = arrays.positions_from_one(part.frame[mode], size)
+            data = replace(
+                data,
+                index=data.index | {mode: positions},
+                labels={**data.labels, mode: pd.RangeIndex(1, size + 1)},
+            )
+        return data
 
     @classmethod
     def from_coo(cls, indices: Any, values: Any, shape: Sequence[int] | None = None) -> "Observations":
@@ -179,8 +198,12 @@ class Observations:
         """
         kept = listed(labels)
         value = unused("value", [*kept, time, columns])
-        long = lengthened(as_frame(frame), kept, time, columns, value)
-        return cls.from_frame(long, kept + [columns] * (columns != time), value, time)
+        long = lengthened(
+            as_frame(frame), kept + [time] * (time not in (None, columns)), columns, value, read_values
+        )
+        if pd.api.types.is_string_dtype(long[columns]) and columns != time:  # pandas reads 1990 as text there
+            long[columns] = parse_labels(long[columns]).array
+        return cls.from_frame(long.reset_index(drop=True), kept + [columns] * (columns != time), value, time)
 
     @property
     def size(self) -> dict[Hashable, int]:
@@ -405,11 +428,12 @@ def from_columns(
     time: Hashable | None,
     weight: Hashable | None = None,
     exposure: Hashable | None = None,
+    known: Mapping[Hashable, pd.Index] | None = None,
 ) -> Observations:
-    """An entry for every row of `frame`, which may be empty."""
+    """An entry for every row of `frame`, which may be empty. A column of `known` labels takes those."""
     index, labels, times, time_column = {}, {}, None, None
     for mode in modes:
-        codes, labels[mode] = columns.read_labels(frame[mode])
+        codes, labels[mode] = columns.read_labels(frame[mode], known and known[mode])
         index[mode] = torch.from_numpy(codes)
     if time is not None:
         seconds, time_column = columns.read_times(frame[time])

@@ -1,6 +1,7 @@
 """A file as one frame or, where it may not fit in memory, as several that are all read in the same way."""
 
-from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Generator, Hashable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from os import PathLike
 from typing import Any, NamedTuple
@@ -8,14 +9,15 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from pyrotensor.data import files
-from pyrotensor.data.columns import check_names, listed, warn_of_missing
+from pyrotensor.data.columns import as_frame, check_names, listed, unused, warn_of_missing
 from pyrotensor.data.levels import Levels
 from pyrotensor.data.spelling import day_comes_first, decimal_mark
+from pyrotensor.data.table import Spelling
 from pyrotensor.errors import DataError
 
 
 class Part(NamedTuple):
-    """The arguments of `Observations.from_frame`."""
+    """The arguments of `Observations.from_frame`, and any `shape` that the file declares."""
 
     frame: pd.DataFrame
     modes: Sequence[Hashable]
@@ -25,27 +27,28 @@ class Part(NamedTuple):
     exposure: Hashable | None
     covariates: Sequence[Hashable]
     features: Any
+    shape: tuple[int, ...] | None
 
 
-def read_feature_files(features: Any, decimal: str | None, dayfirst: bool | None, encoding: str) -> Any:
-    """`features`, with a frame in place of each path. All of a file's other columns are features."""
+def read_feature_files(features: Any, spelling: Spelling) -> Any:
+    """`features`, with a frame in place of each file. All of a file's other columns are features."""
     if not isinstance(features, Mapping):
         return features
-    frames = dict(features)
-    for mode, path in features.items():
-        if isinstance(path, str | PathLike):
-            (table,) = files.read_tables(path, [mode], encoding)
+    frames, spelling = {mode: as_frame(own) for mode, own in features.items()}, spelling.of_features()
+    for mode, source in features.items():
+        if isinstance(source, str | PathLike) or callable(getattr(type(source), "read", None)):
+            (table,) = files.read_tables(source, [mode], spelling)
             others = {name: name for name in table.cells.columns if name not in ("", table.found[mode])}
             table = replace(table, found=table.found | others)
             try:
-                frames[mode] = table.parse(None, None, decimal, dayfirst, variables=others)
+                frames[mode] = table.parse(None, None, spelling, variables=others)
             except DataError as error:
-                raise DataError(f"{path}: {error}") from None
+                raise DataError(f"{files.name_of(source)}: {error}") from None
     return frames
 
 
 def read_parts(
-    path: str | PathLike[str],
+    source: files.Source,
     modes: Sequence[Hashable] | None,
     value: Hashable | None,
     time: Hashable | None,
@@ -56,49 +59,58 @@ def read_parts(
     features: Any = None,
     levels: Levels | None = None,
     may_lack_weight: bool = False,
-    decimal: str | None = None,
-    dayfirst: bool | None = None,
-    encoding: str = "utf-8-sig",
     rows: int | None = None,
     dated: Container[Hashable] = (),
-) -> Iterator[Part]:
+    wide: Hashable | None = None,
+    **spelt: Any,
+) -> Generator[Part, None, None]:
     """At least one part, each of up to `rows` rows. What one settles about its spelling holds for the next.
 
     A label such as 01/02/2024 may stay text only where no other spelling of that date can meet it: in a
-    file of one part, and in no column of `dated`. With `levels`, the values are those words.
+    file of one part, and in no column of `dated`. With `levels`, the values are those words. In a `wide`
+    file, the columns that are not named hold the values, and their headings are a column of that name.
     """
     names: list[Hashable] = []
-    covariates, features = listed(covariates), read_feature_files(features, decimal, dayfirst, encoding)
-    if files.is_tns(path):
-        value = "value" if value is None else value
-    if modes is not None or not files.is_tns(path):
+    spelling, by_position, shown = Spelling(**spelt), files.has_positions(source), files.name_of(source)
+    covariates, features = listed(covariates), read_feature_files(features, spelling)
+    if wide is not None:
+        modes = [*(modes or ()), *[wide] * (wide != time and wide not in (modes or ()))]
+    if by_position or wide is not None:
+        value = unused("value", [*(modes or ()), time]) if value is None else value
+    if modes is not None or not by_position:
         needed = check_names(modes, value, time, None if may_lack_weight else weight, exposure, *covariates)
-        names = sorted(needed, key=lambda name: name == value)
+        names = sorted(
+            (name for name in needed if wide is None or name not in (wide, value)),
+            key=lambda name: name == value,
+        )
     elif weight is not None or exposure is not None or covariates:
-        raise DataError(f"{path} has no header, so any further column needs the modes to be named too")
+        raise DataError(f"{shown} has no header, so any further column needs the modes to be named too")
     missing, found = 0, False
-    for table in files.read_tables(path, names, encoding, rows):
-        if modes is None:
-            *modes, value = table.found
-        if files.is_tns(path) and table.cells.shape[1] > len(table.found):
-            raise DataError(
-                f"{path} has {table.cells.shape[1] - 1} columns before its values, and modes names fewer"
+    with closing(files.read_tables(source, names, spelling, rows)) as tables:
+        for table in tables:
+            if modes is None:
+                *modes, value = table.found
+            if by_position and table.cells.shape[1] > len(table.found):
+                raise DataError(
+                    f"{shown} has {table.cells.shape[1] - 1} columns before its values, and modes names fewer"
+                )
+            dated, table = modes if table.more else dated, table.with_any([weight])
+            table = table if wide is None else table.lengthened(wide, value)
+            weight = weight if weight in table.found else None
+            frame = table.parse(value, time, spelling, dated, [weight, exposure], levels, covariates)
+            for name, position in table.found.items() if table.more and table.delimiter else ():
+                cells = spelling.without_markers(table.cells[position])
+                if name in (value, weight, exposure, *covariates):
+                    spelling = replace(spelling, decimal=spelling.decimal or decimal_mark(cells))
+                elif spelling.dayfirst is None:
+                    spelling = replace(spelling, dayfirst=day_comes_first(cells))
+            observed = (
+                frame if value is None or not frame[value].hasnans else frame[frame[value].notna().to_numpy()]
             )
-        if more := len(table.cells) == rows:
-            dated = modes
-        table = table.with_any([weight])
-        weight = weight if weight in table.found else None
-        frame = table.parse(value, time, decimal, dayfirst, dated, [weight, exposure], levels, covariates)
-        for name, position in table.found.items() if more and table.delimiter else ():
-            if name in (value, weight, exposure, *covariates):
-                decimal = decimal or decimal_mark(table.cells[position])
-            elif dayfirst is None:
-                dayfirst = day_comes_first(table.cells[position])
-        observed = frame if value is None else frame[frame[value].notna()]
-        missing += len(frame) - len(observed)
-        if len(observed):
-            found = True
-            yield Part(observed, modes, value, time, weight, exposure, covariates, features)
+            missing += len(frame) - len(observed)
+            if len(observed):
+                found = True
+                yield Part(observed, modes, value, time, weight, exposure, covariates, features, table.shape)
     if not found:
         raise DataError("the table has no rows" + (f" with a value in column {value!r}" if missing else ""))
     if missing:

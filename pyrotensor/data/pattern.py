@@ -8,7 +8,7 @@ from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+import scipy
 
 from pyrotensor.data.features import Features
 from pyrotensor.data.observations import Observations
@@ -29,12 +29,12 @@ def _features(data: Observations, mode: Hashable, columns: int) -> Features:
     seen, own, counts = np.unique(data.index[mode].cpu().numpy(), return_inverse=True, return_counts=True)
     table = pd.DataFrame({"log entries": np.log(counts)}, data.labels[mode][seen])
     meetings = [
-        sparse.csr_array((np.ones(len(own)), (own, data.index[other].cpu().numpy())))
+        scipy.sparse.csr_array((np.ones(len(own)), (own, data.index[other].cpu().numpy())))
         for other in data.modes
         if other != mode
     ]
     if meetings and columns > 1:
-        matrix = sparse.hstack(meetings, format="csr").sqrt() * counts[:, None] ** -0.5
+        matrix = scipy.sparse.hstack(meetings, format="csr").sqrt() * counts[:, None] ** -0.5
         basis = np.random.default_rng(0).normal(size=(len(seen), columns - 1))
         for _ in range(POWER_STEPS):
             basis = np.linalg.qr(matrix @ (matrix.T @ basis))[0]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage, signal
+import scipy
 
 from pyrotensor.data.clock import DAY
 from pyrotensor.data.observations import Observations
@@ -25,8 +25,10 @@ def periods_of(data: Observations) -> list[Any]:
         return []
     power = _power(data, steps, count)
     frequency = np.fft.rfftfreq(FINER * count)
-    around = np.repeat(ndimage.median_filter(power[::FINER], 31, mode="reflect"), FINER)[: len(power)]
-    peaks = signal.find_peaks(power, np.maximum(PEAK * around, power.max() / 100), distance=4 * FINER)[0]
+    around = np.repeat(scipy.ndimage.median_filter(power[::FINER], 31, mode="reflect"), FINER)[: len(power)]
+    peaks = scipy.signal.find_peaks(power, np.maximum(PEAK * around, power.max() / 100), distance=4 * FINER)[
+        0
+    ]
     step, found = clock.span / (count - 1), list[float]()
     calendar = [] if clock.kind == "numbers" else [period / step for period in CALENDAR]
     for peak in sorted(peaks[frequency[peaks] >= 3 / count], key=lambda peak: -power[peak]):

@@ -14,6 +14,8 @@ _ANSWERS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _SPACES = " '\u00a0\u202f\u2019"  # all of them group thousands somewhere
 _DAY_MONTH = re.compile(r"(\d\d?)([./-])(\d\d?)\2(?:\d{4}|\d\d)(?:[ T,].*)?")
 _YEAR_FIRST = re.compile(r"\d{4}([./-])\d\d?\1\d\d?(?:[ T].*)?")
+_PLAIN_ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
+_DOTTED_TIME = re.compile(r"(?<=\d[ T])(\d\d?)\.(\d\d)\.(?=\d\d$)")  # 18.00.00, after a date
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
 _NAMED = re.compile(
     rf"(?:[a-z]+,? )?(?:\d\d?\w*[ .-]+{_MONTH}|{_MONTH} \d\d?\w*)[ ,-]+(?:\d{{4}}|\d\d)(?:[ ,].*)?",
@@ -29,10 +31,17 @@ def bad_cell(column: pd.Series, position: int, problem: str) -> DataError:
     )
 
 
-def parse_numbers(column: pd.Series, decimal: str | None = None, point_may_group: bool = False) -> pd.Series:
-    """Floats, with NaN for an empty cell. The column as a whole decides between 1.5 and 1,5."""
+def parse_numbers(
+    column: pd.Series, decimal: str | None = None, point_may_group: bool = False, hint: str = ""
+) -> pd.Series:
+    """Floats, with NaN for an empty cell. The column as a whole decides between 1.5 and 1,5.
+
+    The error for a cell that has no digit ends with the `hint`.
+    """
     if decimal not in (None, ".", ","):
         raise unknown("decimal mark", decimal, ".,")
+    if decimal != "," and (decimal or not point_may_group) and (plain := _plain_numbers(column)) is not None:
+        return plain
     codes, cells = _distinct(column)
     text = cells.str.lower().str.replace("\u2212", "-")
     present = ~text.isin(_MISSING)
@@ -46,6 +55,7 @@ def parse_numbers(column: pd.Series, decimal: str | None = None, point_may_group
         problem = (
             f"does not have {mark!r} as its decimal mark, as other rows do" if mixed else "is not a number"
         )
+        problem += "" if re.search(r"\d", cells[codes[position]]) else hint
         raise bad_cell(column, position, f"{cells[codes[position]]!r} {problem}")
     unclear = text.str.contains("[.,]" if point_may_group else ",").to_numpy()
     if decimal is None and all(fit.all() for fit in fits.values()) and unclear.any():
@@ -55,6 +65,23 @@ def parse_numbers(column: pd.Series, decimal: str | None = None, point_may_group
     text = text.str.replace(f"[{_SPACES}{'.' if mark == ',' else ','}]", "", regex=True).str.replace(",", ".")
     numbers = text.where(present, "nan").to_numpy(dtype=object).astype(np.float64)
     return pd.Series(numbers[codes], index=column.index, name=column.name)
+
+
+def _plain_numbers(column: pd.Series) -> pd.Series | None:
+    """Those of a column in which every cell is empty, or a number as programs write one."""
+    import pyarrow as pa  # here, because they would slow down every import
+    import pyarrow.compute as pc
+
+    try:
+        cells = pa.array(column, from_pandas=True)
+        if not (pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)):
+            return None
+        numbers = pc.if_else(pc.is_in(cells, pa.array(["", "NA"], cells.type)), None, cells).cast(
+            pa.float64()
+        )
+    except (pa.ArrowException, OverflowError):
+        return None
+    return pd.Series(numbers.to_numpy(zero_copy_only=False).copy(), index=column.index, name=column.name)
 
 
 def looks_numeric(column: pd.Series) -> bool:
@@ -80,16 +107,24 @@ def day_comes_first(column: pd.Series) -> bool | None:
     return True if (first > 12).any() else False if (second > 12).any() else None
 
 
-def parse_dates(column: pd.Series, dayfirst: bool | None = None) -> pd.Series:
+def parse_dates(column: pd.Series, dayfirst: bool | None = None, time_format: str | None = None) -> pd.Series:
     """Datetimes. The column as a whole decides whether the day or the month comes first."""
     codes, cells = _distinct(column)
 
     def refuse(bad: Any, problem: str) -> None:
         if np.any(bad):
             position = int(np.argmax(np.asarray(bad)[codes]))
-            raise bad_cell(column, position, problem.format(repr(cells[codes[position]])))
+            raise bad_cell(column, position, problem.replace("{}", repr(cells[codes[position]]), 1))
 
     refuse(cells == "", "the time is missing")
+    if time_format or cells.str.fullmatch(_PLAIN_ISO).all():
+        spelt = time_format or "ISO8601"
+        try:
+            given = pd.DatetimeIndex(pd.to_datetime(cells, format=spelt, errors="coerce", utc="%z" in spelt))
+        except (ValueError, re.error) as error:
+            raise DataError(f"cannot use the time_format {spelt!r}: {error}") from None
+        refuse(given.isna(), f"{{}} is not a time in the format {spelt!r}")
+        return pd.Series(given[codes], index=column.index, name=column.name)
     first, second = _days_and_months(cells)
     if dayfirst is None:
         dayfirst = bool((first > 12).any())
@@ -102,7 +137,10 @@ def parse_dates(column: pd.Series, dayfirst: bool | None = None) -> pd.Series:
         (second if dayfirst else first) > 12, f"{{}} does not have the {'day' if dayfirst else 'month'} first"
     )
     stamps = [_timestamp(cell, dayfirst and day > 0) for cell, day in zip(cells, first, strict=True)]
-    refuse([stamp is None for stamp in stamps], "{} is not a number or a date")
+    refuse(
+        [stamp is None for stamp in stamps],
+        "{} is not a number or a date; give its spelling in time_format= or --time-format",
+    )
     zones = [stamp.tzinfo for stamp in stamps if stamp is not None]
     if any(zones):
         refuse([zone is None for zone in zones], "{} has no time zone, and other rows do")
@@ -113,6 +151,8 @@ def parse_dates(column: pd.Series, dayfirst: bool | None = None) -> pd.Series:
 def parse_labels(column: pd.Series, dayfirst: bool | None = None, dated: bool = False) -> pd.Series:
     """A file's label column: numbers if nothing is lost that way, dates in ISO spelling, or the text."""
     codes, cells = _distinct(column)
+    if len(cells) and cells.str.fullmatch(r"-?(0|[1-9][0-9]{0,17})").all():
+        return pd.Series(cells.astype(np.int64).to_numpy()[codes], index=column.index, name=column.name)
     texts = cells.tolist()
     labels: list[Any] = texts
     if all(NUMBER.fullmatch(text) for text in texts):
@@ -126,6 +166,8 @@ def parse_labels(column: pd.Series, dayfirst: bool | None = None, dated: bool = 
         except DataError:  # as text they still tell the rows apart
             if dayfirst is not None or dated:
                 raise
+    if labels is texts:  # which need not be written out for each row
+        return pd.Series(pd.Categorical(cells).take(codes), index=column.index, name=column.name)
     return pd.Series(pd.Series(labels).array.take(codes), index=column.index, name=column.name)
 
 
@@ -137,7 +179,10 @@ def _days_and_months(cells: pd.Series) -> np.ndarray:
 
 def _distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
     """Each distinct cell is parsed once."""
-    codes, cells = pd.factorize(column.astype(object).where(column.notna(), "").astype(str))
+    is_text = isinstance(column.dtype, pd.StringDtype)
+    codes, cells = pd.factorize(
+        column.fillna("") if is_text else column.astype(object).where(column.notna(), "").astype(str)
+    )
     return codes, pd.Series(cells, dtype=str).str.strip()
 
 
@@ -156,6 +201,7 @@ def _is_date(text: str) -> bool:
 def _timestamp(text: str, dayfirst: bool) -> pd.Timestamp | None:
     if not (_DAY_MONTH.fullmatch(text) or _NAMED.fullmatch(text) or re.search(r"\d{4}", text)):
         return None
+    text = _DOTTED_TIME.sub(r"\1:\2:", text)
     try:
         return pd.to_datetime(text, dayfirst=True, format="mixed") if dayfirst else pd.Timestamp(text)
     except (ValueError, OverflowError):

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.stats import skew
+import scipy
 
 from pyrotensor.data.levels import are_words
 from pyrotensor.data.observations import Observations
@@ -60,7 +60,9 @@ class Traits:
     def is_skewed(self) -> bool:
         """Whether the values but the zeros are positive, and more symmetric in their logs."""
         some = self.values[self.values != 0][:MOST]
-        return len(self.tally) > 3 and bool(some.min() > 0 and abs(skew(np.log(some))) < skew(some) - 0.5)
+        return len(self.tally) > 3 and bool(
+            some.min() > 0 and abs(scipy.stats.skew(np.log(some))) < scipy.stats.skew(some) - 0.5
+        )
 
     @cached_property
     def spreads(self) -> pd.Series:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from pyrotensor.data.columns import read_values, require_columns
@@ -48,7 +48,7 @@ class Variables:
                 rows.append(np.flatnonzero(numbers))
                 values.append(numbers[rows[-1]])
         parts = np.concatenate(values), np.concatenate(rows), np.cumsum(list(map(len, rows)))
-        matrix = sparse.csc_array(parts, shape=(len(frame), len(rows) - 1)).tocsr()
+        matrix = scipy.sparse.csc_array(parts, shape=(len(frame), len(rows) - 1)).tocsr()
         return cls(tuple(columns), matrix, np.array(codes, int).reshape(len(codes), len(frame)).T, levels)
 
     def __len__(self) -> int:
@@ -81,7 +81,7 @@ class Variables:
 
     def joined(self, later: "Variables") -> "Variables":
         later = later.like(self).coded_as(self.levels)
-        numbers = sparse.vstack([self.numbers, later.numbers], format="csr")
+        numbers = scipy.sparse.vstack([self.numbers, later.numbers], format="csr")
         return Variables(self.columns, numbers, np.concatenate([self.codes, later.codes]), later.levels)
 
     def keys(self, device: torch.device) -> list[Tensor]:

@@ -1,37 +1,40 @@
 """A table with a column for each series, or for each year, as a row for each value."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pyrotensor.data import columns
-from pyrotensor.data.spelling import parse_labels
+from pyrotensor.data.columns import require_columns
 from pyrotensor.errors import DataError
 
 
 def lengthened(
-    frame: pd.DataFrame, labels: Sequence[Hashable], time: Hashable | None, name: Hashable, value: Hashable
+    frame: pd.DataFrame,
+    kept: Sequence[Hashable],
+    name: Hashable,
+    value: Hashable,
+    read: Callable[[pd.Series], Any],
 ) -> pd.DataFrame:
-    """With the other columns' headings in the column `name`, and their cells in `value`.
+    """The columns `kept`, with the others' headings in the column `name`, and what is `read` of them in `value`.
 
-    The `labels` and the `time` may be levels of the index. If `time` is `name`, the headings are the times.
+    Any of `kept` may be a level of the index.
     """
-    kept = [*labels, *([] if time in (None, name) else [time])]
-    if isinstance(frame, pd.DataFrame) and (levels := [own for own in kept if own in frame.index.names]):
-        frame = frame.reset_index([own for own in levels if own not in frame.columns])
-    columns.require_columns(frame, kept)
+    if isinstance(frame, pd.DataFrame) and (
+        levels := set(kept) & set(frame.index.names) - set(frame.columns)
+    ):
+        frame = frame.reset_index(list(levels))
+    require_columns(frame, kept)
     series = [heading for heading in frame.columns if heading not in kept]
-    if not kept or not series:
+    if not kept or not series or name in kept:
         raise DataError(
-            "a wide table needs a column of labels or of times, named by labels= or time=, and at least one "
-            f"column of values. This one has {list(frame.columns)}"
+            f"a wide table needs a column of labels or of times that is not named {name!r}, and at least one "
+            f"column of values. This one has {list(frame.columns)}, of which {list(kept)} were named"
         )
-    columns.require_columns(frame, series)
-    values = np.concatenate([columns.read_values(frame[heading]) for heading in series])
-    headings = pd.Series(series, name=name)
-    if all(isinstance(heading, str) for heading in series):  # as from a file, where 1990 is text
-        headings = parse_labels(headings)
-    long = frame[kept].iloc[np.tile(np.arange(len(frame)), len(series))].copy()
-    long[name], long[value] = headings.array.repeat(len(frame)), values
-    return long[~np.isnan(values)]
+    require_columns(frame, series)
+    long = frame[list(kept)].iloc[np.arange(len(frame)).repeat(len(series))].copy()
+    values = pd.concat([pd.Series(read(frame[heading])) for heading in series], ignore_index=True)
+    long[name] = pd.Series(series).array.take(np.tile(np.arange(len(series)), len(frame)))
+    long[value] = values.array.take(np.arange(len(values)).reshape(len(series), -1).T.ravel())
+    return long

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.io
+import scipy
 
 from pyrotensor.data import Observations
 from pyrotensor.data.cells import draw_absent

@@ -4,8 +4,6 @@ import os
 from importlib.resources import files
 from pathlib import Path
 
-import pooch
-
 from pyrotensor.errors import DataError
 
 FOLDER_VARIABLE = "PYROTENSOR_DATA"
@@ -30,6 +28,8 @@ DIGESTS = dict(map(str.split, files(__package__).joinpath("registry.txt").read_t
 
 def fetch(name: str, file: str) -> Path:
     """The path of a file whose digest has matched, from the user's folder, the cache or a download."""
+    import pooch  # here, because it would slow down every import
+
     digest, folder = DIGESTS[f"{name}/{file}"], os.environ.get(FOLDER_VARIABLE)
     if folder and (path := Path(folder, name, file)).exists():
         if pooch.file_hash(path) != digest:

@@ -8,6 +8,7 @@ from pyro.distributions import constraints
 from torch import Tensor
 
 from pyrotensor.ops.autoregression import lagged
+from pyrotensor.ops.operands import broadcast_shapes
 
 
 class Autoregression(dist.TorchDistribution):
@@ -34,7 +35,7 @@ class Autoregression(dist.TorchDistribution):
     ) -> None:
         self.matrix, self.offset, self.precision = matrix, offset, precision
         self.lags, self.squashed, self.in_time = lags, squashed, in_time
-        batch = torch.broadcast_shapes(matrix.shape[:-2], offset.shape[:-1], precision.shape)
+        batch = broadcast_shapes(matrix.shape[:-2], offset.shape[:-1], precision.shape)
         super().__init__(batch, torch.Size([rows, offset.shape[-1]]))
 
     def rsample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.distributions.utils import broadcast_all
 
 from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.operands import broadcast_shapes
 from pyrotensor.ops.statespace import kalman, kernels
 from pyrotensor.ops.statespace.kernels import Form
 from pyrotensor.ops.statespace.knots import Knots
@@ -118,7 +119,7 @@ class KernelChain(dist.TorchDistribution):
 
     def _by_kernel(self, function: Callable[["KernelChain", Tensor], Tensor], value: Tensor) -> Tensor:
         """`function` of a flat batch of values, for each of the batch's parameters."""
-        batch = torch.broadcast_shapes(value.shape[: -self.event_dim], self.batch_shape)
+        batch = broadcast_shapes(value.shape[: -self.event_dim], self.batch_shape)
         values = value.expand(batch + self.event_shape).reshape(-1, *self.event_shape)
         if not self.batch_shape:
             result = function(self, values)

@@ -8,6 +8,8 @@ from pyro.distributions import constraints
 from pyro.ops.indexing import Vindex
 from torch import Tensor
 
+from pyrotensor.ops.operands import broadcast_shapes
+
 
 class Chosen(dist.TorchDistribution):
     """`Categorical(table[classes])`, without a copy of a row for each entry. Rows of `table` sum to 1."""
@@ -16,7 +18,7 @@ class Chosen(dist.TorchDistribution):
 
     def __init__(self, table: Tensor, classes: Tensor, batch_shape: torch.Size | None = None) -> None:
         self.table, self.classes = table, classes
-        super().__init__(batch_shape or torch.broadcast_shapes(table.shape[:-2], classes.shape))
+        super().__init__(batch_shape or broadcast_shapes(table.shape[:-2], classes.shape))
 
     @constraints.dependent_property(is_discrete=True, event_dim=0)
     def support(self) -> Any:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import pyro.distributions as dist
-import scipy.special
+import scipy
 import torch
 from torch import Tensor
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pyrotensor.distributions.pieces import Scalar
 from pyrotensor.ops.intervals import FAR, draw_between, log_between, tilt_between
+from pyrotensor.ops.operands import broadcast_shapes
 from pyrotensor.ops.random import Random
 from pyrotensor.ops.sites import Tilt
 
@@ -71,7 +72,7 @@ class OrderedProbit(Scalar):
         edges, rank = torch.cat([-far, self.cuts, far], -1), (value[..., None] >= self.levels[1:]).sum(-1)
         if edges.dim() == 1:
             return edges[rank], edges[rank + 1]
-        shape = torch.broadcast_shapes(edges.shape[:-1], rank.shape)
+        shape = broadcast_shapes(edges.shape[:-1], rank.shape)
         edges, rank = edges.expand(*shape, -1), rank.expand(shape)[..., None]
         return edges.gather(-1, rank)[..., 0], edges.gather(-1, rank + 1)[..., 0]
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.distributions.rebuilding import with_batch
+from pyrotensor.ops.operands import broadcast_shapes
 
 
 class Piece(NamedTuple):
@@ -35,7 +36,7 @@ class Scalar(dist.TorchDistribution):
     arg_constraints: dict[str, Any] = {}  # noqa: RUF012
 
     def __init__(self, *shapes: torch.Size) -> None:
-        super().__init__(torch.broadcast_shapes(*shapes), validate_args=False)
+        super().__init__(broadcast_shapes(*shapes), validate_args=False)
 
     def expand(self, batch_shape: torch.Size, _instance: None = None) -> Any:
         return with_batch(self, batch_shape)

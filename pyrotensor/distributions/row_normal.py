@@ -18,7 +18,9 @@ class RowNormal(dist.MultivariateNormal):
     def rsample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
         if sample_shape:
             return super().rsample(sample_shape)
-        noise = self.loc.new_empty(self._extended_shape(sample_shape)).normal_()
+        noise = (
+            self.loc.new_empty(self._extended_shape(sample_shape), dtype=torch.float32).normal_().to(self.loc)
+        )  # several times faster
         self._last = self.loc + (self._unbroadcasted_scale_tril * noise[..., None, :]).sum(-1), noise
         return self._last[0]
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from pyrotensor.graph.graph import Graph
@@ -28,7 +28,7 @@ class Additive:
         weights, pulls = (
             part.cpu().numpy() for part in (precision.clamp(min=0), shift - precision * predictor.mean())
         )
-        design = sparse.hstack([_columns(predictor, name) for name in names], format="csr")
+        design = scipy.sparse.hstack([_columns(predictor, name) for name in names], format="csr")
         heard, pull = map(
             sum,
             zip(
@@ -42,7 +42,9 @@ class Additive:
             (p.shift - matvec(p.precision, predictor.blocks[name].mean)).flatten()
             for name, p in priors.items()
         ]
-        self.precision = sparse.csr_array(heard + sparse.diags_array(torch.cat(own).cpu().numpy()))
+        self.precision = scipy.sparse.csr_array(
+            heard + scipy.sparse.diags_array(torch.cat(own).cpu().numpy())
+        )
         self.slope = torch.tensor(pull) + torch.cat(slopes).cpu()
         ends = np.cumsum([0, *map(len, own)])
         self.spans = {name: slice(*ends[k : k + 2]) for k, name in enumerate(names)}
@@ -66,4 +68,4 @@ def _columns(predictor: Any, name: str) -> Any:
     (count, d), rows = slopes.shape, 0 if block.index is None else block.index.rows.cpu().numpy()[:, None]
     columns = np.broadcast_to(rows * d + np.arange(d), slopes.shape)
     parts = slopes.ravel(), columns.ravel(), d * np.arange(count + 1)
-    return sparse.csr_array(parts, shape=(count, block.mean.numel()))
+    return scipy.sparse.csr_array(parts, shape=(count, block.mean.numel()))

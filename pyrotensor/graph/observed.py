@@ -24,6 +24,7 @@ from pyrotensor.graph.zero_noise import NoiseWithZeros
 from pyrotensor.latents.gaussian_precision import GaussianPrecision
 from pyrotensor.latents.parameter import JOINTLY
 from pyrotensor.latents.precision import is_precision
+from pyrotensor.ops.operands import broadcast_shapes
 from pyrotensor.tracing.effects import EFFECTS
 from pyrotensor.tracing.reader import ModelReader, Site
 from pyrotensor.tracing.record import Node, Traced, ancestors, node_of, sites_of, unbroadcast
@@ -56,7 +57,7 @@ def _read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> li
         return []
     y = site.value.detach()
     y = y.to(torch.get_default_dtype()) if not y.is_floating_point() else y
-    if fn.event_shape or len(shape := torch.broadcast_shapes(y.shape, fn.batch_shape, weight.shape)) > 1:
+    if fn.event_shape or len(shape := broadcast_shapes(y.shape, fn.batch_shape, weight.shape)) > 1:
         if not sites_of(fn.log_prob(y)):
             return []
         raise unsupported(

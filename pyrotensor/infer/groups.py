@@ -9,8 +9,8 @@ import math
 from dataclasses import replace
 from typing import Any, cast
 
+import scipy
 import torch
-from scipy.stats import spearmanr
 from torch import Tensor
 
 from pyrotensor.data import Observations
@@ -51,7 +51,7 @@ def _shrink(squares: Tensor, sizes: Tensor) -> bool:
     heavy = sizes > sizes.log().mean().exp()
     if heavy.all() or not heavy.any() or not squares[heavy].median() * LEAST_RATIO < squares[~heavy].median():
         return False
-    return bool(spearmanr(squares.cpu(), sizes.cpu()).statistic * math.sqrt(len(squares)) < -SURE)
+    return bool(scipy.stats.spearmanr(squares.cpu(), sizes.cpu()).statistic * math.sqrt(len(squares)) < -SURE)
 
 
 def _correlation(squares: Tensor, sizes: Tensor) -> float:

@@ -1,6 +1,5 @@
 """Pyro's No-U-Turn sampler, one draw at a time."""
 
-import warnings
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,6 +19,7 @@ from pyrotensor.graph.mixture import refuse_classes
 from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.guide.start import initial_beliefs
 from pyrotensor.infer.mcmc.sampler import Chain, Sampler, Values
+from pyrotensor.infer.mcmc.taped import taped
 from pyrotensor.infer.method import Program
 from pyrotensor.latents.base import Coordinates
 from pyrotensor.latents.kinds import latents_of
@@ -76,19 +76,17 @@ class NUTS(Sampler):
                 for (name, value), part in zip(free.items(), parts, strict=True)
             }
 
-        # One vector, and a trace in place of the model's own run, make a step several times faster.
+        # One vector, and a tape in place of the model's own run, make a step several times faster.
         position = {"all": torch.cat([value.detach().flatten() for value in free.values()])}
 
         def flat(vector: Tensor) -> Tensor:
             return potential(split(vector))
 
-        with warnings.catch_warnings(action="ignore"):  # vmap, which runs a function's entries, has no trace
-            traced = flat if reader.curved else torch.jit.trace(flat, position["all"], check_trace=False)
+        traced = flat if reader.curved else taped(flat, position["all"])
 
         def energy(position: Values) -> Tensor:
             try:
-                with torch.jit.optimized_execution(False):
-                    return traced(position["all"])
+                return traced(position["all"])
             except RuntimeError as error:  # a step may go so far that a matrix is not positive definite
                 if "positive-definite" not in str(error):
                     raise

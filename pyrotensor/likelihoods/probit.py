@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from scipy.special import owens_t
+import scipy
 from torch import Tensor
 
 from pyrotensor import distributions
@@ -35,7 +35,9 @@ class YesNo:
     def __init__(self, mean: Tensor, variance: Tensor) -> None:
         self.marginal = distributions.Probit(mean * (1 + variance).rsqrt())
         self.mean, self.variance = self.marginal.mean, self.marginal.variance
-        owen = owens_t(self.marginal.predictor.cpu().numpy(), (1 + 2 * variance).rsqrt().cpu().numpy())
+        owen = scipy.special.owens_t(
+            self.marginal.predictor.cpu().numpy(), (1 + 2 * variance).rsqrt().cpu().numpy()
+        )
         self.mean_variance = (self.variance - 2 * mean.new_tensor(owen)).clamp(min=0)
 
     def quantile(self, probability: float) -> Tensor:

@@ -7,8 +7,8 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 RIDGE = 1e-6  # of a Gram matrix's mean eigenvalue
@@ -22,7 +22,7 @@ def cosines(factor: Tensor, reference: Tensor) -> Tensor:
 def best_order(scores: Tensor) -> Tensor:
     """For each row of a square matrix of scores, a column of its own, such that their sum is highest."""
     flat = scores.reshape(-1, *scores.shape[-2:]).nan_to_num(0.0).cpu().numpy()
-    orders = np.stack([linear_sum_assignment(square, maximize=True)[1] for square in flat])
+    orders = np.stack([scipy.optimize.linear_sum_assignment(square, maximize=True)[1] for square in flat])
     return torch.from_numpy(orders).to(scores.device).reshape(scores.shape[:-1])
 
 

@@ -5,9 +5,10 @@ axis but the entry's doubled (a and A), over the second moments of the blocks th
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import mul
 
 import torch
 from torch import Tensor
@@ -61,6 +62,18 @@ class Block:
     def is_random(self) -> bool:
         return self.covariance is not None and not self.is_certain
 
+    def gathered(self) -> "Block":
+        """With a row for each entry, if it is a table."""
+        if self.index is None:
+            return replace(self, mean=self.mean[:1]) if self.is_shared and len(self.mean) > 1 else self
+        rows = self.index.rows
+        covariance = None if self.covariance is None else self.covariance.index_select(0, rows)
+        return Block(
+            self.mean.index_select(0, rows),
+            covariance,
+            Index(torch.arange(len(rows), device=rows.device), len(rows)),
+        )
+
     def first_moment(self, axes: str, shape: list[int]) -> Operand:
         if self.index is not None and self.widening is None:
             return Operand(self.mean.reshape(-1, *shape), "n" + axes, self.index)
@@ -90,6 +103,18 @@ class Block:
             self._second_moments[key] = pack(moment.reshape(-1, *shape), axes, packed)
         table = self._second_moments[key]
         return Operand(table, "n" + kept, self.index) if self.index else Operand(table[0], kept)
+
+
+def product_moments(blocks: Sequence[Block]) -> tuple[Tensor, Tensor]:
+    """The mean and the variance of the sum of the elementwise product of some `gathered` blocks."""
+    if len(blocks) == 1 and (covariance := blocks[0].covariance) is not None:
+        return blocks[0].mean.sum(1), covariance.sum((1, 2))
+    squares = (block.mean[:, :, None] * block.mean[:, None] for block in blocks)
+    seconds = (
+        own if b.covariance is None else own + b.covariance for own, b in zip(squares, blocks, strict=True)
+    )
+    mean = reduce(mul, (block.mean for block in blocks)).sum(1)
+    return mean, reduce(mul, seconds).sum((1, 2)) - mean.square()
 
 
 def mean_operands(term: Term, blocks: Mapping[str, Block], without: str | None = None) -> list[Operand]:

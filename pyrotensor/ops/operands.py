@@ -14,6 +14,11 @@ from pyrotensor.ops.deferred import whole
 SPARSE = 16  # rows of a table for each entry
 
 
+def broadcast_shapes(*shapes: Sequence[int]) -> torch.Size:
+    """torch's own imports SymPy, which takes longer than a prediction."""
+    return torch.Size(np.broadcast_shapes(*shapes))
+
+
 def cell_numbers(columns: list[Tensor]) -> Tensor:
     """A number from 0 for each distinct combination. It cannot overflow, however large the shape is."""
     numbers = torch.zeros_like(columns[0])

@@ -20,10 +20,13 @@ from pyrotensor.ops.moments import (
     packable,
     pair_operands,
     pair_summands,
+    product_moments,
     shared,
     unpack,
 )
 from pyrotensor.ops.operands import Index, Operand
+
+FEW = 2**18  # numbers in the covariances of some entries' rows, up to which they are gathered whole
 
 
 class Moments:
@@ -112,6 +115,26 @@ class Predictor:
             if self.count >= 8 * dispatch.HUGE:
                 self._covariances.clear()
         return total.clamp_(min=0)
+
+    def marginals(self) -> tuple[Tensor, Tensor]:
+        """`mean` and `variance`, at a cost that follows the entries where the tables are longer."""
+        if (
+            not self.is_multilinear
+            or self.count * max((b.mean.shape[1] for b in self.blocks.values() if b.index), default=1) ** 2
+            > FEW
+            or any(len(self.holders(name)) > 1 for name in self.blocks)
+        ):
+            return self.mean(), self.variance()
+        mean, variance = self.offset.clone(), torch.zeros_like(self.offset)
+        few = {name: block.gathered() for name, block in self.blocks.items()}
+        for term in self.terms:
+            if len({term.letters(name) for name in term.axes}) > 1:
+                own = Predictor([term], torch.zeros_like(mean), few)
+                first, spread = own.mean(), own.variance()
+            else:
+                first, spread = product_moments([few[name] for name in term.axes])
+            mean, variance = mean + first, variance + spread
+        return mean, variance.clamp_(min=0)
 
     def squares(self, y: Tensor) -> Tensor:
         """The sum of E[(y - f)^2] over the entries."""

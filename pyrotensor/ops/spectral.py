@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import cast
 
+import scipy
 import torch
 from torch import Tensor
 
@@ -89,11 +90,10 @@ def singular_vectors(
 
     Each sums to at least 0. Past the unfolding's rank they are random, and slight.
     """
-    from scipy import sparse  # here, because it would slow down every import
 
     columns = hashed([other.rows for other in others]).unique(return_inverse=True)[1].cpu()
     shape = index.size, int(columns.max()) + 1
-    matrix = sparse.csr_array((values.cpu().numpy(), (index.rows.cpu(), columns)), shape=shape)
+    matrix = scipy.sparse.csr_array((values.cpu().numpy(), (index.rows.cpu(), columns)), shape=shape)
     guess = torch.randn(index.size, count + SPARE, generator=generator, dtype=torch.float64, device="cpu")
     basis = guess[:, : index.size]
     for _ in range(POWERS):

@@ -6,8 +6,7 @@ score is surely no worse than any one model's. A prior worth one row draws the w
 """
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+import scipy
 
 HALVINGS = 6  # of the balance between the two scores
 LEAST_LOG = -50.0  # of a row's density under one model, beside the best for that row
@@ -37,17 +36,21 @@ def _weights(errors: np.ndarray, ratios: np.ndarray, shares: np.ndarray) -> np.n
         """Of the log score, with that share of it replaced by the log of the RMSE."""
 
         def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
-            weights = softmax(logits)
+            weights = scipy.special.softmax(logits)
             mixed, square = weights @ ratios + 1e-300, weights @ products @ weights + 1e-300
             value = emphasis * np.log(square) / 2 - (1 - emphasis) * shares @ np.log(mixed)
             slope = emphasis * products @ weights / square - (1 - emphasis) * ratios @ (shares / mixed)
-            prior, prior_slope = log_softmax(logits).mean(), 1 / len(weights) - weights
+            prior, prior_slope = scipy.special.log_softmax(logits).mean(), 1 / len(weights) - weights
             return value - inverse_rows * prior, weights * (
                 slope - weights @ slope
             ) - inverse_rows * prior_slope
 
         options = {"ftol": 1e-12, "gtol": 1e-8}
-        return softmax(minimize(loss, np.zeros(len(errors)), jac=True, method="L-BFGS-B", options=options).x)
+        return scipy.special.softmax(
+            scipy.optimize.minimize(
+                loss, np.zeros(len(errors)), jac=True, method="L-BFGS-B", options=options
+            ).x
+        )
 
     def is_no_worse(weights: np.ndarray) -> bool:
         """Whether the log score gains at least its standard error. A large gain is no cause for doubt."""

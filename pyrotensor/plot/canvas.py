@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pyrotensor.errors import DataError, unknown
+from pyrotensor.errors import DataError, UnsupportedError, unknown
 from pyrotensor.posterior import Posterior
+from pyrotensor.posterior.coupled_posterior import CoupledPosterior
 
 LEVEL = 0.9
 REACH = NormalDist().inv_cdf((1 + LEVEL) / 2)  # standard deviations
@@ -28,6 +29,17 @@ def plain(text: Any) -> str:
     return str(text).replace("$", r"\$")
 
 
+class WrongKind(UnsupportedError, DataError):
+    """A plot was given a kind of posterior that it cannot draw."""
+
+
+def require_entries(posterior: Any) -> None:
+    """Refuse all but one posterior of one table of entries."""
+    if isinstance(posterior, Mapping):
+        raise WrongKind("this plot draws one posterior, and not a dict of them")
+    by_name(posterior, of_entries=True)
+
+
 def by_name(posteriors: Any, of_entries: bool = False) -> dict[Any, Any]:
     """A dict of posteriors as it is, or one posterior under its method's name."""
     named = (
@@ -42,15 +54,22 @@ def by_name(posteriors: Any, of_entries: bool = False) -> dict[Any, Any]:
                 if isinstance(posterior, Posterior)
                 else type(posterior).__name__
             )
-            raise DataError(
-                f"this plot draws the posterior of a table of entries, or a dict of them, not {what}"
+            hint = "; choose one table, as in posterior[name]" * isinstance(posterior, CoupledPosterior)
+            raise WrongKind(
+                f"this plot draws the posterior of a table of entries, or a dict of them, not {what}{hint}"
             )
     return named
 
 
 def legend(axes: Any, names: Iterable[Any]) -> None:
     """Names the lines drawn so far."""
-    axes.legend(axes.lines, [plain(name) for name in names])
+    name_legend(axes, axes.lines, list(map(plain, names)))
+
+
+def name_legend(axes: Any, handles: Any, names: list[str], **options: Any) -> None:
+    """Before version 3.10, matplotlib leaves out a name that is given with an underscore in front."""
+    for text, name in zip(axes.legend(handles, ["name"] * len(names), **options).texts, names, strict=False):
+        text.set_text(name)
 
 
 def unfold(

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from pyrotensor.errors import DataError, require_count
-from pyrotensor.plot.canvas import plain, subplots
+from pyrotensor.errors import require_count
+from pyrotensor.plot.canvas import WrongKind, plain, subplots
 from pyrotensor.posterior.class_posterior import ClassPosterior
 
 
 def profiles(posterior: Any, labels: int = 25) -> Any:
     """For each mode, a row of probabilities for each class. A large mode shows its `labels` most telling."""
     if not isinstance(posterior, ClassPosterior):
-        raise DataError("profiles draws the posterior of a pt.LatentClass")
+        raise WrongKind("profiles draws the posterior of a pt.LatentClass")
     weights, tables = posterior.core().mean, {}
     for mode in posterior._last.labels:
         table = posterior.factor(mode).mean

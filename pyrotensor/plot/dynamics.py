@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import norm
+import scipy
 
 from pyrotensor.data.clock import Clock
 from pyrotensor.data.labels import as_index, locate
 from pyrotensor.errors import DataError, require_count, unknown
-from pyrotensor.plot.canvas import heat_map, plain, subplots
+from pyrotensor.plot.canvas import heat_map, plain, require_entries, subplots
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.rows import Rows, read_rows, read_times
 
@@ -30,7 +30,7 @@ def core_over_time(posterior: Posterior, times: Any = None, elements: int = 6) -
     for k in np.argsort(-np.square(mean).mean(0), kind="stable")[: require_count("elements", elements)]:
         position = ",".join(map(str, np.unravel_index(k, core.mean.shape[1:])))
         (line,) = axes.plot(axis_of(times), mean[:, k], label=position)
-        reach = norm.ppf((1 + LEVEL) / 2) * std[:, k]
+        reach = scipy.stats.norm.ppf((1 + LEVEL) / 2) * std[:, k]
         axes.fill_between(
             axis_of(times), mean[:, k] - reach, mean[:, k] + reach, color=line.get_color(), alpha=0.2, lw=0
         )
@@ -63,7 +63,7 @@ def series(
 
     Without `times`, the curve goes on past the fitted span by a fifth, or to the end of those rows.
     """
-    fitted, clock = posterior._fitted, require_series(posterior, labels)
+    clock, fitted = require_series(posterior, labels), posterior._fitted
     seen, values = rows_of(posterior, labels, data)
     first, latest = fitted.seen
     end = seen.max(initial=latest + FORECAST * (latest - first or 1.0))
@@ -97,7 +97,7 @@ def series(
 
 
 def require_series(posterior: Posterior, labels: Mapping[Hashable, Any]) -> Clock:
-    fitted, clock = posterior._fitted, _clock(posterior)
+    clock, fitted = _clock(posterior), posterior._fitted
     if not isinstance(labels, Mapping) or set(labels) != set(fitted.labels):
         raise DataError(
             f"labels must be a dict with a label for each of {list(fitted.labels)}, not {labels!r}"
@@ -109,6 +109,7 @@ def require_series(posterior: Posterior, labels: Mapping[Hashable, Any]) -> Cloc
 
 
 def _clock(posterior: Posterior) -> Clock:
+    require_entries(posterior)
     if (clock := posterior._last.clock) is None:
         raise DataError(f"{posterior.model!r} does not vary with time; pt.zoo.BCTT does")
     return clock

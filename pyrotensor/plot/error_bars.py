@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-from scipy.stats import beta
+import scipy
 
 from pyrotensor.data import Observations
 from pyrotensor.data.labels import locate
@@ -87,7 +87,7 @@ def reliability(posteriors: Any, rows: Rows, bins: int = 10) -> Any:
     for posterior in named.values():
         predicted, share, count = shares_of_yes(posterior, rows, require_count("bins", bins))
         (line,) = axes.plot(predicted, share, marker="o")
-        band = beta(share * count + 0.5, (1 - share) * count + 0.5).interval(0.9)
+        band = scipy.stats.beta(share * count + 0.5, (1 - share) * count + 0.5).interval(0.9)
         axes.fill_between(predicted, *band, color=line.get_color(), alpha=0.15, linewidth=0)
     legend(axes, named)
     axes.axline((0, 0), slope=1, color="0.6", linestyle=":", zorder=0)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pyrotensor.data.labels import ISO_DATE, as_index, locate
 from pyrotensor.errors import DataError, require_count, unknown
-from pyrotensor.plot.canvas import LEVEL, REACH, by_name, plain
+from pyrotensor.plot.canvas import LEVEL, REACH, by_name, name_legend, plain
 from pyrotensor.posterior.rows import seen_labels
 from pyrotensor.posterior.summaries import Parts
 
@@ -116,8 +116,13 @@ class _Row:
             panels[0].invert_yaxis()
         if self.groups is not None:
             names = list(map(plain, self.groups.categories))
-            panels[-1].legend(
-                panels[-1].containers, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+            name_legend(
+                panels[-1],
+                panels[-1].containers,
+                names,
+                loc="upper left",
+                bbox_to_anchor=(1, 1),
+                frameon=False,
             )
 
     def _dots(self, axes: Any, mean: np.ndarray, reach: np.ndarray) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrotensor.plot.canvas import by_name, plain, subplots
+from pyrotensor.plot.canvas import plain, require_entries, subplots
 from pyrotensor.plot.dynamics import POINTS, axis_of, name_time, require_series, rows_of
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.forecast import next_times
@@ -24,7 +24,7 @@ def forecast(
     freq: Any = None,
 ) -> Any:
     """A fan of the 50%, 80% and 95% intervals for one combination of `labels`, beside its `data`."""
-    by_name(posterior, of_entries=True)
+    require_entries(posterior)
     clock, latest = require_series(posterior, labels), posterior._fitted.seen[1]
     times = next_times(clock, latest, horizon, freq)
     figure, (axes,) = subplots(width=9)
@@ -47,7 +47,7 @@ def components(posterior: Posterior, labels: Mapping[Hashable, Any], times: Any 
     """Each summand of `series` for one combination of `labels`, over the fitted span or at `times`."""
     from matplotlib import pyplot  # here, because it would slow down every command
 
-    by_name(posterior, of_entries=True)
+    require_entries(posterior)
     clock, (first, latest) = require_series(posterior, labels), posterior._fitted.seen
     count = int(np.clip((latest - first) / (clock.gap or np.inf) + 1, POINTS, 20 * POINTS))
     times = (

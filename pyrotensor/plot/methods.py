@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.stats import gaussian_kde
+import scipy
 
 from pyrotensor.errors import DataError, require_count
 from pyrotensor.plot.canvas import by_name, legend, plain, subplots
@@ -90,7 +90,7 @@ def against_sampler(posteriors: Any, sampler: Posterior, rows: Rows, shown: int 
         for column in (sampled[:, k] for sampled in others):
             low, high = np.quantile(np.r_[column, draws[:, k]], [0.001, 0.999])
             ticks = np.linspace(low, high, 200)
-            axes.plot(ticks, gaussian_kde(column)(ticks) if np.ptp(column) else np.nan * ticks)
+            axes.plot(ticks, scipy.stats.gaussian_kde(column)(ticks) if np.ptp(column) else np.nan * ticks)
         axes.set(xlabel=f"mean {plain(sampler._last.value)}", yticks=[])
         axes.set_title(plain(", ".join(map(str, labels))), fontsize="medium")
     for column in named.values():

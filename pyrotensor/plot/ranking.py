@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pyrotensor.errors import DataError, require_count
-from pyrotensor.plot.canvas import by_name, plain, subplots
+from pyrotensor.plot.canvas import plain, require_entries, subplots
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.rows import Rows
 
@@ -19,7 +19,7 @@ def candidates(
 
     The `k` best by the mean, and by the upper bound, are marked and named. `exclude` is as for `top`.
     """
-    by_name(posterior, of_entries=True)
+    require_entries(posterior)
     k, table = require_count("k", k), posterior.top(row, mode, 2**62, by="upper", exclude=exclude)
     if len(row) != 1 or table.empty:
         raise DataError(

@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrotensor.errors import DataError, require_count
-from pyrotensor.plot.canvas import LEVEL, REACH, by_name, plain, subplots
+from pyrotensor.errors import require_count
+from pyrotensor.plot.canvas import LEVEL, REACH, WrongKind, name_legend, plain, require_entries, subplots
 from pyrotensor.posterior import Posterior
 
 
 def explained(posterior: Any) -> Any:
     """Each component's share of the variance, as bars. Coupled tables have a bar each."""
     if not hasattr(posterior, "explained"):
-        raise DataError(f"this plot draws a posterior, not {type(posterior).__name__}")
+        raise WrongKind(f"this plot draws a posterior, not {type(posterior).__name__}")
     shares = pd.DataFrame(posterior.explained())
     figure, (axes,) = subplots(height=3.4)
     width, count = 0.8 / shares.shape[1], shares.shape[1]
     for k, (_, column) in enumerate(shares.items()):
         axes.bar(column.index + width * (k - (count - 1) / 2), column, width)
     totals = [f"{plain(name)}: {column.sum():.0%} in all" for name, column in shares.items()]
-    axes.legend(axes.containers, totals, frameon=False)
+    name_legend(axes, axes.containers, totals, frameon=False)
     axes.set(xlabel="component", ylabel="share of the variance")
     axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     axes.xaxis.get_major_locator().set_params(integer=True)
@@ -30,7 +30,7 @@ def explained(posterior: Any) -> Any:
 
 def coefficients(posterior: Posterior, mode: Hashable | None = None, most: int = 30) -> Any:
     """Those of the covariates, or of the features of `mode`, with 90% bars. Of many, the `most` surest."""
-    by_name(posterior, of_entries=True)
+    require_entries(posterior)
     table = posterior.coefficients(mode)
     surest = (-(table["mean"] / table["std"]).abs().fillna(0)).to_numpy().argsort(kind="stable")
     shown = table.iloc[surest[: require_count("most", most)]].sort_values("mean")

@@ -5,10 +5,10 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-from scipy.cluster.vq import kmeans2
+import scipy
 
 from pyrotensor.errors import DataError, require_count
-from pyrotensor.plot.canvas import by_name, heat_map, subplots, unfold
+from pyrotensor.plot.canvas import heat_map, require_entries, subplots, unfold
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.summaries import Selection
 
@@ -42,7 +42,7 @@ def core_clusters(posterior: Posterior, mode: Hashable | None = None, clusters: 
     points = np.pad(left * lengths, ((0, 0), (0, 1)))[:, :2]
     with warnings.catch_warnings(action="ignore"):  # a cluster may end up empty
         distinct = len(np.unique(points, axis=0))
-        _, cluster = kmeans2(points, min(clusters, distinct), iter=50, minit="++", seed=0)
+        _, cluster = scipy.cluster.vq.kmeans2(points, min(clusters, distinct), iter=50, minit="++", seed=0)
     figure, (axes,) = subplots()
     axes.scatter(*points.T, c=[f"C{k}" for k in cluster])
     for fibre, point in zip(kept, points, strict=True) if len(kept) <= NAMED else ():
@@ -54,7 +54,7 @@ def core_clusters(posterior: Posterior, mode: Hashable | None = None, clusters: 
 
 def weights(posterior: Posterior) -> Any:
     """Each layer of a network, with a row for each output. Weights that are switched off are grey."""
-    by_name(posterior, of_entries=True)
+    require_entries(posterior)
     layers = posterior.weights()
     shown = [
         np.ma.masked_where(~layer.selected if isinstance(layer, Selection) else False, layer.mean)
@@ -77,6 +77,7 @@ def weights(posterior: Posterior) -> Any:
 
 
 def _sparse_core(posterior: Posterior) -> Selection:
+    require_entries(posterior)
     if not isinstance(core := posterior.core(), Selection):
         raise DataError(f"{posterior.model!r} selects nothing; give it core=pt.priors.SpikeAndSlab()")
     return core

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pyrotensor.errors import DataError
-from pyrotensor.plot.canvas import legend, subplots
+from pyrotensor.plot.canvas import by_name, legend, subplots
 from pyrotensor.posterior import Posterior
 
 POINTS = 50  # at most, on a line
@@ -18,6 +18,7 @@ def running_error(posteriors: Posterior | Mapping[Any, Posterior]) -> Any:
     It is the RMSE under Gaussian noise, and otherwise the negative log likelihood. A dict of posteriors
     gives a line for each name. Small batches are pooled.
     """
+    by_name(posteriors)
     named = posteriors if isinstance(posteriors, Mapping) else {type(posteriors.model).__name__: posteriors}
     if not named or any("nll" not in posterior.history for posterior in named.values()):
         raise DataError("a running error needs a posterior that has taken in batches, by adf or update")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import chain
-from os import PathLike
 from typing import Any
 
 import pandas as pd
@@ -62,7 +61,7 @@ class CoupledPosterior:
             raise DataError(f"rows must be a dict by table, with some of {list(self)}")
         return pd.DataFrame({name: self[name].score(own) for name, own in rows.items()}).T
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: storage.File) -> None:
         """Write one file that `pt.load` reads."""
         with exclusive():
             fits = {name: (own._fitted, own._history) for name, own in self._tables.items()}

@@ -49,7 +49,7 @@ class DensityPosterior(Marginal, Posterior):  # type: ignore[misc]
     def _of_entries(self, *arguments: Any, **options: Any) -> NoReturn:
         raise UnsupportedError(f"{self.model!r} is a density of columns, and that needs a table of entries")
 
-    diagnostics = top = to_dense = bias = weights = to_arviz = _predictions = _of_entries
+    diagnostics = top = to_dense = to_xarray = bias = weights = to_arviz = _predictions = _of_entries
 
     def _require_updates(self) -> None:
         raise UnsupportedError(f"{self.model!r} takes no update: fit it again, on all the rows")

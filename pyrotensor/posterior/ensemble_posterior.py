@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from os import PathLike
 from typing import Any, NoReturn, Self
 
 import pandas as pd
@@ -99,7 +98,7 @@ class EnsemblePosterior(Posterior):
             self._spread,
         )
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: storage.File) -> None:
         about = {
             "leaderboard": self.leaderboard.to_dict("list"),
             "check": self._validated._asdict(),

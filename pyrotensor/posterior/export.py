@@ -1,4 +1,4 @@
-"""A fit in TensorLy's and ArviZ's own types. Neither library is needed until then."""
+"""A fit in the types of TensorLy, xarray and ArviZ. None of them is needed until then."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from pyrotensor.data import Observations
+from pyrotensor.data.columns import unused
 from pyrotensor.errors import DataError
 from pyrotensor.infer.mcmc.aligned import aligned
 from pyrotensor.latents.dirichlet import DirichletBelief
@@ -64,6 +65,20 @@ def _tucker_with(core: np.ndarray, factors: list[np.ndarray], offsets: list[np.n
     ]
 
 
+def to_xarray(fitted: Any, cells: Any) -> Any:
+    import xarray
+
+    labels, attrs = (
+        {mode: own.rename(mode) for mode, own in fitted.labels.items()},
+        {"value": str(fitted.value)},
+    )
+    for name in {"mean", "std"} & set(labels):
+        raise DataError(f"a mode is named {name!r}, as a variable of the Dataset would be; use to_dense")
+    return xarray.Dataset(
+        {"mean": (tuple(labels), cells.mean), "std": (tuple(labels), cells.std)}, labels, attrs
+    )
+
+
 def to_arviz(posterior: Any, rows: Observations | None, valued: bool, count: int, seed: int) -> Any:
     import arviz
     import xarray
@@ -71,42 +86,46 @@ def to_arviz(posterior: Any, rows: Observations | None, valued: bool, count: int
     fitted = posterior._fitted
     with Isolated(seed, fitted.device):
         draws = _site_draws(fitted, count)
-    labels = {str(mode): known for mode, known in fitted.labels.items()}
     prefixes = ["", *map(part_prefix, fitted.model._parts)]
     modes = {
-        p + site(mode): str(mode)
-        for p in prefixes
-        for mode in fitted.labels
-        for site in (factor_site, bias_site)
+        p + site(mode): mode for p in prefixes for mode in fitted.labels for site in (factor_site, bias_site)
     }
-    variables = {}
+    variables, labels = {}, {}
     for name, table in draws.items():
-        shown = name.replace("/", ".")  # ArviZ would take a slash for a group
-        axes = [f"{shown}_{k}" for k in range(table.dim() - 2)]
-        at = -1 if fitted.model._kind == "classes" else 0
+        axes = [f"{_plain(name)}_{k}" for k in range(table.dim() - 2)]
         if name in modes and not fitted.beliefs[name].over_time:
-            axes[at] = f"{modes[name]}_label"
-        variables[shown] = (["chain", "draw", *axes], table.double().cpu().numpy())
-    groups, each = {"posterior": variables}, ["chain", "draw", "row"]
-    if rows is not None and fitted.sampled:
-        variables["mean"] = (each, posterior._by_chain(rows))
-        if valued and hasattr(predictions := posterior._predictions(rows, warn=False), "log_likelihoods"):
-            name = str(fitted.value)
-            groups["log_likelihood"] = {
-                name: (each, predictions.log_likelihoods().reshape(variables["mean"][1].shape))
-            }
-    elif rows is not None:
-        variables["mean"] = (each, posterior.sample(rows, count, "mean", seed)[None])
-    chains, length = next(iter(draws.values())).shape[:2]
-    steps = {"chain": np.arange(chains), "draw": np.arange(length)}
-    tree = {name: xarray.Dataset(group, steps) for name, group in groups.items()}
-    named = {
-        f"{mode}_label": known.to_numpy()
-        for mode, known in labels.items()
-        if f"{mode}_label" in tree["posterior"].dims
-    }
-    whole = xarray.DataTree.from_dict(tree | {"posterior": tree["posterior"].assign_coords(named)})
+            axes[-1 if fitted.model._kind == "classes" else 0] = axis = f"{_plain(modes[name])}_label"
+            labels[axis] = fitted.labels[modes[name]].to_numpy()
+        variables[_plain(name)] = (["chain", "draw", *axes], table.double().cpu().numpy())
+    shape, each = next(iter(draws.values())).shape[:2], ["chain", "draw", "row"]
+    steps, tree = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}, {}
+    if rows is not None and len(rows):
+        predictions, value = posterior._predictions(rows), unused(_plain(fitted.value), each)
+        mean, new, *logs = (own.reshape(*shape, -1) for own in predictions.under_draws(count, valued, seed))
+        variables["mean"], steps["row"] = (each, mean), np.arange(len(rows))
+        tree["posterior_predictive"] = xarray.Dataset({value: (each, new)}, steps)
+        if valued:
+            observed = predictions.values(rows).cpu().numpy()
+            tree["observed_data"] = xarray.Dataset({value: ("row", observed)}, {"row": steps["row"]})
+            tree["log_likelihood"] = xarray.Dataset({value: (each, logs[0])}, steps)
+    tree["posterior"] = xarray.Dataset(variables, steps | labels, _units(fitted))
+    whole = xarray.DataTree.from_dict(tree)
     return whole if int(arviz.__version__.split(".")[0]) else arviz.from_datatree(whole)
+
+
+def _plain(name: Any) -> str:
+    """ArviZ would take a slash for a group."""
+    return str(name).replace("/", ".")
+
+
+def _units(fitted: Any) -> dict[str, Any]:
+    units = fitted.units
+    if fitted.model._kind != "predictor":
+        return {}
+    if units.table is not None:
+        return {"units": f"The sites are of values that are standardised for each {units.by}. mean is not."}
+    note = "The sites are of standardised values, (value - offset) / scale. mean is in the values' own units."
+    return {"units": note, "offset": float(units.offset), "scale": float(units.scale)}
 
 
 def _site_draws(fitted: Any, count: int) -> dict[str, torch.Tensor]:

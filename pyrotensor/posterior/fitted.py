@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import pandas as pd
 import torch
@@ -56,6 +57,7 @@ class Fitted:
     order: tuple[int, ...] | None = None  # of the components as they are shown, where other tables share them
     series: Tensor | None = None  # the combinations of labels that have entries, over time and while few
     recipe: Method | None = None  # the method with its options, which is not saved
+    derived: dict[Any, Any] = field(default_factory=dict, init=False)  # what predictions keep for the next
 
     @classmethod
     def of(cls, model: Decomposition, data: Observations, method: Method, timed: bool) -> "Fitted":

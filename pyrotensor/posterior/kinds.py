@@ -1,7 +1,6 @@
 """Which posterior a fit gets."""
 
 from collections.abc import Iterable
-from os import PathLike
 
 import pandas as pd
 
@@ -26,8 +25,8 @@ def posterior_of(fitted: Fitted, history: History) -> Posterior:
     return _KINDS[fitted.model._kind](fitted, history)
 
 
-def load(path: str | PathLike[str], classes: Iterable[type] = ()) -> Posterior | CoupledPosterior:
-    """Read a saved posterior. `classes` supplies your own decompositions, priors and likelihoods."""
+def load(path: storage.File, classes: Iterable[type] = ()) -> Posterior | CoupledPosterior:
+    """Read a saved posterior, from a path or an open file. `classes` supplies your own parts."""
     if not isinstance(saved := storage.read(path, classes), storage.Several):
         return posterior_of(*saved)
     tables = {name: posterior_of(*fit) for name, fit in saved.fits.items()}

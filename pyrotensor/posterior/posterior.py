@@ -186,6 +186,11 @@ class Posterior(Result):
         return Summary(mean.reshape(shape), std.reshape(shape))
 
     @in_turn
+    def to_xarray(self) -> Any:
+        """`to_dense` as xarray's Dataset of `mean` and `std`, with the modes and their labels."""
+        return export.to_xarray(self._fitted, self.to_dense())
+
+    @in_turn
     def factor(self, mode: Hashable, times: Any = None) -> Summary | Selection:
         """Frames with a row for each label. CP's columns have unit norm, and are sorted by `core()`.
 
@@ -250,8 +255,10 @@ class Posterior(Result):
     def to_arviz(self, rows: Rows | None = None, draws: int = 1000, seed: int = 0) -> Any:
         """ArviZ's container, with a sampler's own draws of each site, or else `draws` new ones.
 
-        `rows` adds their `mean` and, for a sampler, the log likelihood of any values.
+        `rows` adds their `mean` and a new value of each, and with their own values `observed_data` and the
+        log likelihood. Those are in the user's units. The sites are of standardised values: see `attrs`.
         """
+        rows = columns.as_frame(rows)
         valued = not isinstance(rows, pd.DataFrame) or bool(columns.present(rows, [self._fitted.value]))
         data = None if rows is None else read_rows(self._fitted, rows, with_values=valued)
         return export.to_arviz(self, data, valued, require_count("draws", draws), seed)

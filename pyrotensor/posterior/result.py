@@ -1,6 +1,5 @@
 """What every fit has, whatever it is a fit of."""
 
-from os import PathLike
 from typing import Any, Self
 
 import pandas as pd
@@ -60,8 +59,11 @@ class Result:
         copy = self.copy()
         return type(self), (copy._fitted, copy._history)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write one file that `pt.load` reads. An earlier file at `path` is replaced whole, or not at all."""
+    def save(self, path: storage.File) -> None:
+        """Write one file that `pt.load` reads. An earlier file at `path` is replaced whole, or not at all.
+
+        `path` may also be a file that is open in binary mode.
+        """
         with exclusive():
             storage.write(path, self._fitted, self._history)
 

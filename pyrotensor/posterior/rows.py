@@ -27,7 +27,7 @@ def read_rows(fitted: Fitted, rows: Rows, with_values: bool = False, features: A
     modes, clock = list(fitted.labels), fitted.clock
     time = clock and clock.name
     if not isinstance(rows, Observations):
-        rows = _read_frame(fitted, rows, with_values)
+        rows = _read_frame(fitted, columns.as_frame(rows), with_values)
     rows = _with_side(fitted, rows, features)
     if with_values:
         rows = rows._in_levels(fitted.units.levels)
@@ -71,7 +71,9 @@ def _read_frame(fitted: Fitted, frame: pd.DataFrame, with_values: bool) -> Obser
         for name in (name for name in encoding.columns if name not in frame.columns):
             raise DataError(f"the fit has the covariate {name!r}, and these rows have no such column")
     if not with_values:
-        rows = from_columns(frame, modes, np.zeros(len(frame)), fitted.value, time, weight, exposure)
+        rows = from_columns(
+            frame, modes, np.zeros(len(frame)), fitted.value, time, weight, exposure, fitted.labels
+        )
         return replace(
             rows,
             _covariates=None
@@ -177,6 +179,9 @@ def relabel(
     """`rows` indexed by the known labels, followed by any new ones. A mode in `warn` needs a known one."""
     index, labels = {}, {}
     for mode in known:
+        if rows.labels[mode] is known[mode]:
+            index[mode], labels[mode] = rows.index[mode], known[mode]
+            continue
         used, local = rows.index[mode].unique(return_inverse=True)
         asked = rows.labels[mode][used.cpu().numpy()]
         position = locate(known[mode], asked).copy()

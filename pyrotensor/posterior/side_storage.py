@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from pyrotensor.data.encoding import Encoding
@@ -39,7 +39,7 @@ def pack(whole: Any) -> dict[str, Tensor]:
             case np.ndarray():
                 tensors[name := f"{KEY}/{len(tensors)}"] = torch.tensor(value)
                 return {"array": name}
-            case sparse.csr_array(data=data, indices=indices, indptr=starts):
+            case scipy.sparse.csr_array(data=data, indices=indices, indptr=starts):
                 return {"sparse": [described(part) for part in (data, indices, starts)], "shape": value.shape}
             case pd.Index():
                 return {"index": list(map(to_json, value))}
@@ -61,7 +61,7 @@ def unpack(tensors: dict[str, Tensor]) -> Any:
             case {"array": name}:
                 return tensors[name].numpy()
             case {"sparse": parts, "shape": shape}:
-                return sparse.csr_array(tuple(map(built, parts)), shape=tuple(shape))
+                return scipy.sparse.csr_array(tuple(map(built, parts)), shape=tuple(shape))
             case {"index": labels}:
                 return as_index(map(from_json, labels))
             case {"items": pairs}:

@@ -1,15 +1,18 @@
 """The saved format, which docs/format.md describes. Reading it runs no code from the file."""
 
 import hashlib
+import io
 import json
 import os
+import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, TypeAlias
 
 import pandas as pd
 import safetensors
@@ -19,6 +22,7 @@ from torch import Tensor
 
 from pyrotensor.beliefs import Sampled
 from pyrotensor.data.clock import Clock
+from pyrotensor.data.files import name_of
 from pyrotensor.data.labels import as_index, from_json, to_json
 from pyrotensor.data.side import NOTHING
 from pyrotensor.declarative import read_model
@@ -39,6 +43,7 @@ from pyrotensor.stream.stream import Stream
 VERSION = 2
 _KEY = "pyrotensor"
 _COUNTERS = ("seed", "entries", "batches", "due", "clock")
+File: TypeAlias = str | PathLike[str] | IO[bytes]
 Fit = tuple[Fitted, History]
 
 
@@ -51,13 +56,13 @@ class Several:
     about: dict[str, Any]
 
 
-def write(path: str | PathLike[str], fitted: Fitted, history: History, mark: Any = None) -> None:
+def write(path: File, fitted: Fitted, history: History, mark: Any = None) -> None:
     """`mark` is a checkpoint's."""
     header, tensors = _pack(fitted, history)
     _write(path, header | ({"checkpoint": mark} if mark else {}), tensors)
 
 
-def write_several(path: str | PathLike[str], several: Several) -> None:
+def write_several(path: File, several: Several) -> None:
     headers, tensors = {}, dict[str, Tensor]()
     for k, (name, fit) in enumerate(several.fits.items()):
         headers[name], own = _pack(*fit)
@@ -65,9 +70,19 @@ def write_several(path: str | PathLike[str], several: Several) -> None:
     _write(path, {"model": several.model.to_dict(), "tables": headers, "about": several.about}, tensors)
 
 
-def _write(path: str | PathLike[str], header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+def _write(path: File, header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     header = {"version": VERSION, **header, "digest": digest(tensors)}
-    _write_atomically(Path(path), safetensors.torch.save(tensors, {_KEY: json.dumps(header)}))
+    content = safetensors.torch.save(tensors, {_KEY: json.dumps(header)})
+    if isinstance(path, str | PathLike):
+        _write_atomically(Path(path), content)
+    else:
+        _binary(path, "write").write(content)
+
+
+def _binary(file: Any, action: str) -> IO[bytes]:
+    if not hasattr(file, action) or isinstance(file, io.TextIOBase):
+        raise DataError(f"expected a path, or a file that is open in binary mode, not {type(file).__name__}")
+    return file
 
 
 def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -131,11 +146,11 @@ def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, T
     return header, tensors
 
 
-def read(path: str | PathLike[str], classes: Iterable[type]) -> Fit | Several:
-    with _opened(path) as (file, header):
-        tensors, classes = {key: file.get_tensor(key).clone() for key in file.keys()}, list(classes)  # noqa: SIM118
+def read(path: File, classes: Iterable[type]) -> Fit | Several:
+    with _opened(path) as (load, header):
+        tensors, classes = load(), list(classes)
         if digest(tensors) != header["digest"]:
-            raise DataError(f"{path} is damaged: its numbers are not those that were saved")
+            raise DataError(f"{name_of(path)} is damaged: its numbers are not those that were saved")
         if "tables" not in header:
             return _unpack(header, tensors, classes)
         fits = {
@@ -153,18 +168,21 @@ def read_mark(path: str | PathLike[str]) -> dict[str, Any]:
 
 
 @contextmanager
-def _opened(path: str | PathLike[str]) -> Iterator[tuple[Any, Any]]:
-    """The file and its header."""
-    if not Path(path).is_file():
+def _opened(source: File) -> Iterator[tuple[Callable[[], dict[str, Tensor]], Any]]:
+    """What reads the tensors, and the header, which safetensors puts first, after its length."""
+    path = name_of(source)
+    if isinstance(source, str | PathLike) and not Path(source).is_file():
         raise DataError(f"cannot read {path}: there is no such file")
+    content = (
+        Path(source).read_bytes() if isinstance(source, str | PathLike) else _binary(source, "read").read()
+    )
     try:
-        with safetensors.safe_open(path, framework="pt") as file:
-            header = json.loads((file.metadata() or {})[_KEY])
-            if header["version"] > VERSION:
-                raise DataError(
-                    f"{path} has format version {header['version']}, and needs a newer pyrotensor"
-                )
-            yield file, header
+        header = json.loads(
+            json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"][_KEY]
+        )
+        if header["version"] > VERSION:
+            raise DataError(f"{path} has format version {header['version']}, and needs a newer pyrotensor")
+        yield partial(safetensors.torch.load, content), header
     except DataError:
         raise
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError) as error:
@@ -242,14 +260,21 @@ def digest(tensors: dict[str, Tensor]) -> str:
 
 
 def _write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    """A link keeps its target, and a file its permissions. A device or a pipe is written as it is."""
+    if path.exists() and not path.is_file():
+        path.write_bytes(content)
+        return
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
     try:
-        with open(partial, "wb") as file:
+        with open(draft, "wb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(partial, path)
+        os.replace(draft, target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        partial.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)

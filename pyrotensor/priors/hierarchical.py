@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
+from pyrotensor.distributions.precision_normal import PrecisionNormal
 from pyrotensor.distributions.wishart import Wishart
 from pyrotensor.priors.base import Prior, mode_of, repeat
 from pyrotensor.priors.gamma import Gamma
@@ -32,8 +33,6 @@ class Hierarchical(Prior):
         rows, d = shape[0], math.prod(shape[1:])
         mean = Gaussian().sample(f"{name}.mean", (d,), data)
         identity = torch.eye(d, dtype=data.values.dtype, device=data.values.device)
-        precision = pyro.sample(f"{name}.precision", Wishart(identity.new_tensor(d), scale_tril=identity))
-        prior = dist.MultivariateNormal(
-            repeat(mean, (d,), (rows, d)), precision_matrix=precision.unsqueeze(-3)
-        )
+        precision = pyro.sample(f"{name}.precision", Wishart(d, scale_tril=identity))
+        prior = PrecisionNormal(repeat(mean, (d,), (rows, d)), precision.unsqueeze(-3))
         return pyro.sample(name, prior.to_event(1)).unflatten(-1, shape[1:])

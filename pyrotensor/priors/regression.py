@@ -13,6 +13,7 @@ from torch.distributions import constraints
 
 from pyrotensor.data import Observations
 from pyrotensor.data.side import Side
+from pyrotensor.ops.operands import broadcast_shapes
 from pyrotensor.priors.base import Prior, repeat
 from pyrotensor.priors.gamma import Gamma
 from pyrotensor.tracing.effects import contract, regress
@@ -91,7 +92,7 @@ class _Informed(Messenger):
             rows, columns = self.design.shape
             shape = columns, fn.event_shape.numel() // rows
             coefficients = sample_coefficients(features_site(self.name), shape, self.data)
-            batch = torch.broadcast_shapes(fn.batch_shape, coefficients.shape[:-2])
+            batch = broadcast_shapes(fn.batch_shape, coefficients.shape[:-2])
             msg["fn"] = self._moved(fn if batch == fn.batch_shape else fn.expand(batch), coefficients)
 
     def _moved(self, fn: Any, coefficients: Tensor) -> Any:

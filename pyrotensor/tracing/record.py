@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from pyrotensor.errors import unsupported
+from pyrotensor.ops.operands import broadcast_shapes
 
 # These hand a latent's value to Python, where nothing can follow it.
 _ESCAPES = {"item", "tolist", "numpy", "array", "bool", "float", "int", "index", "complex", "contains"}
@@ -59,7 +60,7 @@ class Traced(Tensor):
     ) -> Any:
         kwargs, name = kwargs or {}, func.__name__
         if name == "broadcast_tensors":  # or each result would seem to depend on all the inputs
-            shape = torch.broadcast_shapes(*(tensor.shape for tensor in args))
+            shape = broadcast_shapes(*(tensor.shape for tensor in args))
             return tuple(tensor if tensor.shape == shape else tensor.expand(shape) for tensor in args)
         if name in _IN_PLACE or (name.endswith("_") and not name.endswith("__")):
             # The target takes on the record and the values of a changed copy.

@@ -236,3 +236,18 @@ def test_a_checkpoint_is_a_model_and_shards_need_their_own_files(run):
     assert run("predict half table.csv")[1] == run("predict new table.csv")[1]
     status, _, err = run(f"{FIT} --distributed")
     assert status == 2 and "{rank}" in err
+
+
+def test_an_inputs_column_gives_way_to_a_predictions(run, frame, posterior):
+    frame[:3].assign(mean="x").to_csv("rows.csv", index=False)
+    status, out, err = run("predict model rows.csv")
+    printed = pd.read_csv(io.StringIO(out))
+    assert status == 0 and "'input_mean'" in err and (printed["input_mean"] == "x").all()
+    assert_allclose(printed["mean"], posterior.predict(frame[:3])["mean"])
+
+
+def test_a_comparison_in_which_no_model_fits_fails(run):
+    status, out, err = run(
+        "compare table.csv --modes user,item --value y --model Neural --method gibbs --folds 1"
+    )
+    assert status == 2 and "biases" in out and "error: no model could be fitted" in err

@@ -80,3 +80,24 @@ def test_arviz_reads_a_samplers_aligned_draws_and_its_likelihood(data, frame):
 def test_any_other_posterior_is_sampled_for_arviz(posterior, frame):
     means = posterior.to_arviz(frame[MODES][:3], draws=2000)["posterior"]["mean"]
     assert_allclose(means.std(["chain", "draw"]), posterior.predict(frame[:3])["mean_std"], rtol=0.1)
+
+
+@pytest.mark.parametrize("method", [pt.infer.CMM(sweeps=20), pt.infer.Gibbs(warmup=20, draws=100)], ids=str)
+def test_arviz_checks_and_scores_any_fit_in_the_users_units(method, frame):
+    frame = frame.assign(y=100 + 10 * frame["y"]).rename(columns={"y": "mg/L", "day": "d/m"})
+    posterior = quick_fit(
+        pt.CP(2), pt.Observations.from_frame(frame, ["user", "item", "d/m"], "mg/L"), method
+    )
+    tree, predicted = posterior.to_arviz(frame[:100], draws=300), posterior.predict(frame[:100])
+    assert_allclose(tree["observed_data"]["mg.L"], frame["mg/L"][:100])
+    assert_allclose(tree["posterior_predictive"]["mg.L"].std(["chain", "draw"]), predicted["std"], rtol=0.3)
+    assert arviz.loo(tree).elpd_loo / 100 == pytest.approx(-posterior.score(frame[:100])["nll"], abs=0.15)
+    assert "standardised" in tree["posterior"].attrs["units"] and tree["posterior"].attrs["offset"] > 90
+    assert arviz.plot_ppc(tree, num_pp_samples=3).lines
+
+
+def test_arviz_takes_counts_of_classes(frame):
+    data = pt.Observations.from_frame(frame.assign(y=frame["y"].abs().round()), MODES, "y")
+    tree = quick_fit(pt.LatentClass(2), data).to_arviz(data, draws=20)
+    expected = scipy.stats.poisson.logpmf(data.values, tree["posterior"]["mean"])
+    assert_allclose(tree["log_likelihood"]["y"], expected)

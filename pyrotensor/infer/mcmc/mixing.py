@@ -1,7 +1,7 @@
 """Whether a sampler's chains have mixed, judged by their predictions, since factors can turn."""
 
 import numpy as np
-import scipy.stats
+import scipy
 import torch
 from pyro.ops.stats import effective_sample_size, gelman_rubin
 

@@ -6,8 +6,8 @@
 import warnings
 from typing import NamedTuple
 
+import scipy
 import torch
-from scipy.cluster.vq import kmeans2
 from torch import Tensor
 
 from pyrotensor.ops.gaussian import invert, matvec
@@ -92,7 +92,10 @@ def _clusters(points: Tensor, rank: int) -> Tensor:
     order = torch.randperm(len(points), generator=torch.Generator().manual_seed(0), device="cpu")
     some = scaled.cpu()[order[:CLUSTERED]].numpy()
     with warnings.catch_warnings(action="ignore"):  # a cluster may end up empty
-        tried = [kmeans2(some, rank, iter=20, minit="++", seed=seed) for seed in range(CLUSTERINGS)]
+        tried = [
+            scipy.cluster.vq.kmeans2(some, rank, iter=20, minit="++", seed=seed)
+            for seed in range(CLUSTERINGS)
+        ]
     centres, _ = min(tried, key=lambda clustering: float(((some - clustering[0][clustering[1]]) ** 2).sum()))
     return torch.nn.functional.one_hot(torch.cdist(scaled, scaled.new_tensor(centres)).argmin(1), rank).to(
         points

@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 import pandas as pd
-import scipy.stats
+import scipy
 import torch
 from torch import Tensor
 
@@ -40,7 +40,7 @@ class ClassPredictions:
     """
 
     def __init__(self, fitted: Fitted, data: Observations, warn: bool = True) -> None:
-        self.fitted, self.total, self.weights = fitted, fitted.units.scale, concentrations(fitted, "core")
+        self.fitted, self.total, self.shares = fitted, fitted.units.scale, concentrations(fitted, "core")
         known = {mode: fitted.labels[mode] for mode in data.modes}
         self.rows = relabel(data, known, known if warn else ())._to(fitted.device)
         self.profiles = {mode: self._profiles(mode) for mode in self.rows.modes}
@@ -51,7 +51,7 @@ class ClassPredictions:
 
     def by_draw(self) -> np.ndarray:
         """Each cell's expected count under each draw, (draws, rows)."""
-        logs = [self._log_joint(draw).logsumexp(1) for draw in range(len(self.weights))]
+        logs = [self._log_joint(draw).logsumexp(1) for draw in range(len(self.shares))]
         return self.total * torch.stack(logs).exp().cpu().numpy()
 
     def means(self) -> tuple[np.ndarray, np.ndarray]:
@@ -76,9 +76,9 @@ class ClassPredictions:
         result, gamma = np.empty((count, len(self.rows))), torch.distributions.Gamma
         with Isolated(seed, self.fitted.device):
             for k in range(count):
-                chosen = int(torch.randint(len(self.weights), ())) if self.fitted.sampled else 0
-                total = gamma(self.weights.new_tensor(self.total), 1.0).sample()
-                rates = total * torch.distributions.Dirichlet(self.weights[chosen]).sample()
+                chosen = int(torch.randint(len(self.shares), ())) if self.fitted.sampled else 0
+                total = gamma(self.shares.new_tensor(self.total), 1.0).sample()
+                rates = total * torch.distributions.Dirichlet(self.shares[chosen]).sample()
                 for mode, (table, _) in self.profiles.items():
                     draw = gamma(table[chosen], 1.0).sample()
                     rates = (
@@ -87,6 +87,25 @@ class ClassPredictions:
                     )
                 result[k] = (torch.poisson(rates.sum(1)) if noisy else rates.sum(1)).cpu()
         return result
+
+    def under_draws(self, count: int, valued: bool, seed: int) -> list[np.ndarray]:
+        """As for a predictor. A count is Poisson, given its cell's rate."""
+        rates = self.by_draw() if self.fitted.sampled else self.draws(count, False, seed)
+        logs = [scipy.stats.poisson.logpmf(self.values(self.rows).cpu().numpy(), rates)] if valued else []
+        return [rates, np.random.default_rng(seed).poisson(rates).astype(float), *logs]
+
+    def ranked(self) -> np.ndarray:
+        """As for a predictor."""
+        (mean, shape), counts = self._rate(), self.rows.values.cpu().numpy()
+        own = scipy.stats.nbinom(shape, shape / (shape + mean))
+        return np.stack([mean, own.std(), own.logpmf(counts), own.cdf(counts - 1), own.cdf(counts)])
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.ones(len(self.rows)) if self.rows._weights is None else self.rows._weights.cpu().numpy()
+
+    def values(self, data: Observations) -> Tensor:
+        return data.values
 
     def _profiles(self, mode: Hashable) -> tuple[Tensor, Tensor]:
         """The concentrations with a column for each new label, and each class's sum without those."""
@@ -98,7 +117,7 @@ class ClassPredictions:
 
     def _log_joint(self, draw: int, power: int = 1) -> Tensor:
         """log E[p(cell, class)^power] under one draw's Dirichlets."""
-        parts = [(self.weights[draw], self.weights[draw].sum())]
+        parts = [(self.shares[draw], self.shares[draw].sum())]
         parts += [
             (table[draw].T[self.rows.index[mode]], sums[draw])
             for mode, (table, sums) in self.profiles.items()
@@ -109,7 +128,7 @@ class ClassPredictions:
 
     def _log_moments(self, draw: int) -> Tensor:
         """The logs of E[p(cell)] and of E[p(cell)^2]."""
-        first, events = self._log_joint(draw), self.weights[draw].sum()
+        first, events = self._log_joint(draw), self.shares[draw].sum()
         log_mean = first.logsumexp(1, keepdim=True)
         # Two classes' profiles are independent, and E[w_r w_s] = E[w_r] E[w_s] events / (events + 1).
         across = (1 - (2 * (first - log_mean)).exp().sum(1)) * events / (events + 1)
@@ -117,7 +136,7 @@ class ClassPredictions:
         return torch.stack([log_mean[:, 0], 2 * log_mean[:, 0] + ratio.log()])
 
     def _log_mean(self, logs: Callable[[int], Tensor]) -> Tensor:
-        return reduce(torch.logaddexp, map(logs, range(len(self.weights)))) - math.log(len(self.weights))
+        return reduce(torch.logaddexp, map(logs, range(len(self.shares)))) - math.log(len(self.shares))
 
     def _rate(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean of each cell's rate, and its square over its variance."""

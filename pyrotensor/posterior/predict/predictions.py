@@ -1,6 +1,7 @@
 """What a fit says about some rows, in the user's units."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +23,7 @@ from pyrotensor.posterior.predict.scores import auc, scores
 from pyrotensor.tracing.isolation import Isolated
 
 COLUMNS = ["mean", "std", "lower", "upper", "mean_std"]
+_COLUMNS = pd.Index(COLUMNS)
 _CHUNK = 2**13  # rows whose predictive distributions are held at once
 
 
@@ -30,8 +32,7 @@ class Predictions:
 
     def __init__(self, fitted: Fitted, data: Observations, warn: bool = True) -> None:
         self.fitted, self.likelihood = fitted, fitted.model.likelihood
-        with Isolated(0, fitted.device):
-            self.query = Query(fitted, data, warn)
+        self.query = Query(fitted, data, warn)
         self.rows = self.query.rows
         self.offset, self.scale = (
             np.asarray(torch.as_tensor(part, dtype=torch.float64).cpu())
@@ -48,7 +49,9 @@ class Predictions:
                 log_prob[chunk] = p.log_prob(values[chunk]).cpu()
         table *= self.scale
         table[[0, 2, 3]] += self.offset
-        return pd.DataFrame(table.T, self.rows._rows, COLUMNS), log_prob - np.log(self.scale)
+        return pd.DataFrame(table.T, self.rows._rows, _COLUMNS.copy(), copy=False), log_prob - np.log(
+            self.scale
+        )
 
     def ranked(self) -> np.ndarray:
         """Each row's mean and std, its value's log density, and the two `ranks` of that value, (5, rows)."""
@@ -132,18 +135,41 @@ class Predictions:
         return self.offset + self.scale * torch.maximum(low, high).cpu().numpy()
 
     def draws(self, count: int, noisy: bool, seed: int) -> np.ndarray:
-        result, at_once = np.empty((count, len(self.rows))), self.query.draws.at_once()
+        result = np.empty((count, len(self.rows)))
         with Isolated(seed, self.fitted.device):
-            for start in range(0, count, at_once):
-                drawn = min(at_once, count - start)
-                predictors, latents = self.query.draws.joint(self.query.predictors, drawn)
-                for k in range(drawn):
-                    parameters = {name: latents[name][k] for name in self.query.parameters}
-                    given = self.likelihood._given(
-                        [predictor[k] for predictor in predictors], parameters, self.rows
-                    )
-                    result[start + k] = (given.sample() if noisy else moments_of(given)[0]).cpu().numpy()
+            for k, given in enumerate(self._drawn(count)):
+                result[k] = (given.sample() if noisy else moments_of(given)[0]).cpu().numpy()
         return self.offset + self.scale * result
+
+    def under_draws(self, count: int, valued: bool, seed: int) -> list[np.ndarray]:
+        """Each row's mean, a new value, and if `valued` the log likelihood of its own: each (draws, rows)."""
+        values = [self.encoded()[0]] if valued else []
+        with Isolated(seed, self.fitted.device):
+            each = [
+                torch.stack(
+                    torch.broadcast_tensors(moments_of(own)[0], own.sample(), *map(own.log_prob, values))
+                )
+                for own in self._drawn(count)
+            ]
+        return self._in_units(torch.stack(each, 1))
+
+    def _in_units(self, tables: Tensor) -> list[np.ndarray]:
+        mean, new, *logs = tables.cpu().numpy()
+        return [
+            self.offset + self.scale * mean,
+            self.offset + self.scale * new,
+            *(own - np.log(self.scale) for own in logs),
+        ]
+
+    def _drawn(self, count: int) -> Iterator[Any]:
+        """The rows' distribution under each of so many joint draws from the posterior."""
+        for start in range(0, count, at_once := self.query.draws.at_once()):
+            predictors, latents = self.query.draws.joint(self.query.predictors, min(at_once, count - start))
+            for k in range(len(predictors[0])):
+                parameters = {name: latents[name][k] for name in self.query.parameters}
+                yield self.likelihood._given(
+                    [predictor[k] for predictor in predictors], parameters, self.rows
+                )
 
     def encoded(self) -> tuple[Tensor, bool]:
         """The rows' values as the likelihood takes them, and whether they are yes or no."""
@@ -153,7 +179,7 @@ class Predictions:
 
     @cached_property
     def _moments(self) -> list[tuple[Tensor, ...]]:
-        with Isolated(0, self.fitted.device):
+        with nullcontext() if self.query.formula else Isolated(0, self.fitted.device):
             return self.query.moments()
 
     def _predictives(self) -> Iterator[tuple[slice, Predictive]]:
@@ -162,8 +188,9 @@ class Predictions:
             chunk = slice(int(positions[0]), int(positions[-1]) + 1)
             first, *others = ((mean[chunk], variance[chunk]) for mean, variance in self._moments)
             beliefs = {name: self.query.beliefs[name] for name in self.query.parameters}
+            rows = self.rows if len(positions) == len(self.rows) else self.rows._take(positions)
             with Isolated(0, self.fitted.device):
-                predictive = self.likelihood._predictive(*first, beliefs, self.rows._take(positions), others)
+                predictive = self.likelihood._predictive(*first, beliefs, rows, others)
             yield chunk, predictive
 
 

@@ -1,7 +1,9 @@
 """Running a fitted model on other rows: its predictor, and that predictor's moments."""
 
 from collections.abc import Sequence
-from typing import Any
+from copy import copy
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,16 +11,38 @@ from torch import Tensor
 from pyrotensor.data import Observations
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.graph.predictor import IndexCache, LinearPredictor
+from pyrotensor.latents.belief import Known
 from pyrotensor.ops.moments import Block, Term
+from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.sites import covariance_times, dot
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.draws import AT_ONCE, Draws
+from pyrotensor.posterior.predict.formula import Formula
 from pyrotensor.posterior.predict.new_rows import Extended
 from pyrotensor.posterior.rows import as_asked
-from pyrotensor.tracing.reader import ModelReader
+from pyrotensor.tracing.isolation import Isolated
+from pyrotensor.tracing.reader import ModelReader, Site
 from pyrotensor.tracing.record import Node, ancestors, sites_of
 from pyrotensor.tracing.sums import as_sum
+
+
+class Run(NamedTuple):
+    """One run of the model."""
+
+    predictors: list[Tensor]
+    support: Any
+    parameters: list[str]
+    known: Extended
+
+
+class Borrowing(IndexCache):
+    """Each index stays the tensor that the model gave, even if another is equal to it."""
+
+    def get(self, rows: Any, size: int, site: str) -> Index:
+        known = (index for index in self.current if index.given is rows and index.size == size)
+        self.current.append(next(known, None) or Index(torch.as_tensor(rows), size))
+        return self.current[-1]
 
 
 class Query:
@@ -29,14 +53,77 @@ class Query:
 
     def __init__(self, fitted: Fitted, rows: Observations, warn: bool = True) -> None:
         self.fitted, self.rows = fitted, as_asked(fitted, rows, warn)
-        with ModelReader() as reader:
-            self.predictors = self._selected(fitted.model._predictors(self.rows))
-            before = set(reader.latent)
-            self.support = fitted.model.likelihood._distribution(self.predictors, self.rows).support
-        self.parameters = [name for name in reader.latent if name not in before]  # the likelihood's own
-        self.sites, self.known = reader.latent, Extended(reader, fitted.beliefs)
-        self.beliefs, self.curves = self.known.beliefs, _curves(self.predictors) if reader.curved else []
-        self.draws = Draws(fitted, self.rows, self.known, self.curves)
+        self.formula = self._formula()
+
+    def _formula(self) -> Formula | None:
+        """The fit's, if these rows need nothing more. It is found once."""
+        fitted, rows, side = self.fitted, self.rows, self.fitted.units.side
+        reads_more = (
+            fitted.sampled or fitted.clock or side.covariates or side.features or fitted.units.by is not None
+        )
+        if reads_more or rows._exposures is not None or not len(rows):
+            return None
+        if any(rows.labels[mode] is not known for mode, known in fitted.labels.items()):
+            return None
+        if Formula not in fitted.derived:
+            probe = copy(self)
+            probe.formula, probe.rows = None, rows._take([0, 0])
+            linears = [None] if probe.curves else [probe._linear(f, Borrowing()) for f in probe.predictors]
+            fitted.derived[Formula] = Formula.of(
+                linears, probe.beliefs, probe.rows, probe.support, probe.parameters
+            )
+        return fitted.derived[Formula]
+
+    @cached_property
+    def _run(self) -> Run:
+        model = self.fitted.model
+        with Isolated(0, self.fitted.device):
+            with ModelReader() as reader:
+                predictors = self._selected(model._predictors(self.rows))
+                before = set(reader.latent)
+                support = model.likelihood._distribution(predictors, self.rows).support
+            parameters = [name for name in reader.latent if name not in before]
+            return Run(predictors, support, parameters, Extended(reader, self.fitted.beliefs))
+
+    @property
+    def predictors(self) -> list[Tensor]:
+        return self._run.predictors
+
+    @property
+    def support(self) -> Any:
+        return (self.formula or self._run).support
+
+    @property
+    def parameters(self) -> list[str]:
+        """The likelihood's own latents."""
+        return (self.formula or self._run).parameters
+
+    @property
+    def known(self) -> Extended:
+        return self._run.known
+
+    @property
+    def sites(self) -> dict[str, Site]:
+        return self.known.reader.latent
+
+    @property
+    def beliefs(self) -> Known:
+        return self.fitted.beliefs if self.formula else self.known.beliefs
+
+    @cached_property
+    def curves(self) -> list[Node]:
+        return [] if self.formula or not self.known.reader.curved else _curves(self.predictors)
+
+    @cached_property
+    def draws(self) -> Draws:
+        return Draws(self.fitted, self.rows, self.known, self.curves)
+
+    @cached_property
+    def linear(self) -> list[Predictor | None]:
+        """Each predictor, where it is a sum of contractions and tangents."""
+        if self.formula:
+            return list(self.formula.at(self.rows))
+        return [own and own.predictor(self.beliefs) for own in map(self._linear, self.predictors)]
 
     def _selected(self, predictors: list[Tensor]) -> list[Tensor]:
         """With what a label that has features and no entry gains by coming up in a row."""
@@ -48,15 +135,17 @@ class Query:
 
     def means(self) -> list[Tensor]:
         """Each predictor's mean at each row."""
-        linears = [None] if self.curves else list(map(self._linear, self.predictors))
-        if None in linears:
+        if self.curves or None in self.linear:
             return [mean for mean, _ in self.moments()]
-        return [linear.predictor(self.beliefs).mean() for linear in linears if linear]
+        return [predictor.mean() for predictor in self.linear if predictor]
 
     def moments(self) -> list[tuple[Tensor, ...]]:
         """Each predictor's mean and variance at each row, whatever the other rows are."""
         if not self.curves or len(self.rows) <= AT_ONCE:
-            return list(map(self._moments, self.predictors))
+            return [
+                self.draws.moments(self.predictors[k]) if own is None else own.marginals()
+                for k, own in enumerate(self.linear)
+            ]
         chunks = torch.arange(len(self.rows)).split(AT_ONCE)
         parts = [Query(self.fitted, self.rows._take(chunk), warn=False).moments() for chunk in chunks]
         return [tuple(map(torch.cat, zip(*each, strict=True))) for each in zip(*parts, strict=True)]
@@ -78,6 +167,8 @@ class Query:
 
     def slopes(self, name: str) -> Tensor:
         """Each row's expected slope in its block of a latent, (rows, d), of the predictor that holds it."""
+        if self.formula:
+            return next(own for own in self.linear if own and name in own.blocks).gradient(name)
         record = next(record for record in self.predictors if name in sites_of(record))
         parts = as_sum(record)
         if parts is None or self.known.reader.fresh:
@@ -110,11 +201,13 @@ class Query:
         linears = [] if self.curves else map(self._linear, self.predictors)
         return [term for linear in linears if linear is not None for term in linear.terms]
 
-    def _linear(self, record: Any) -> LinearPredictor | None:
+    def _linear(self, record: Any, cache: IndexCache | None = None) -> LinearPredictor | None:
         parts = None if _curves(record) and not self.fitted.linearised else as_sum(record)
         try:
             return (
-                None if parts is None else LinearPredictor(parts, self.rows.values, self.sites, IndexCache())
+                None
+                if parts is None
+                else LinearPredictor(parts, self.rows.values, self.sites, cache or IndexCache())
             )
         except UnsupportedError:
             return None

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy import sparse
 
 from pyrotensor.data import Observations, columns
 from pyrotensor.data.labels import as_index, locate
@@ -50,7 +50,7 @@ def top(
     if by not in RULES:
         raise unknown("rule", by, RULES)
     k, reach = require_count("k", k), NormalDist().inv_cdf((1 + check_level(level)) / 2)
-    frame = rows.to_frame() if isinstance(rows, Observations) else rows
+    frame = rows.to_frame() if isinstance(rows, Observations) else columns.as_frame(rows)
     columns.require_columns(frame, [other for other in fitted.labels if other != mode])
     frame = frame.copy(deep=False)
     frame[mode] = fitted.labels[mode].take(np.zeros(len(frame), int))
@@ -59,9 +59,8 @@ def top(
         "upper": lambda predictions: predictions.upper(reach),
         "thompson": lambda predictions: predictions.draws(1, False, seed)[0],
     }.get(by)
-    tables = [_table(ranking.contexts._take(np.arange(0)), np.empty((3, 0)))]
-    tables += [_table(*found[1:]) for found in ranking.best(k, ranking.named(exclude), rule)]
-    return pd.concat(tables[1:] or tables)
+    tables = [_table(*found[1:]) for found in ranking.best(k, ranking.named(exclude), rule)]
+    return pd.concat(tables or [_table(ranking.contexts._take(np.arange(0)), np.empty((3, 0)))])
 
 
 def require_mode(fitted: Fitted, mode: Hashable) -> None:
@@ -95,8 +94,8 @@ class Ranking:
     def named(self, cells: Rows | None) -> Callable[[np.ndarray], Any]:
         """From some contexts to a sparse matrix, which marks the candidates that `cells` has for each."""
         if cells is None:
-            return lambda some: sparse.csr_array((len(some), self.size), dtype=bool)
-        frame = cells.to_frame() if isinstance(cells, Observations) else cells
+            return lambda some: scipy.sparse.csr_array((len(some), self.size), dtype=bool)
+        frame = cells.to_frame() if isinstance(cells, Observations) else columns.as_frame(cells)
         if not isinstance(frame, pd.DataFrame) or self.mode not in frame.columns:
             raise DataError(
                 f"exclude must be a table of cells, with a column {self.mode!r} and any of the other modes"
@@ -111,7 +110,7 @@ class Ranking:
             keys = pd.factorize(keys * (self.contexts.size[each] + 1) + joined)[0]
         own, known = keys[len(self.contexts) :], label >= 0
         shape = keys.max(initial=0) + 1, self.size
-        marks = sparse.csr_array((np.ones(known.sum(), bool), (own[known], label[known])), shape=shape)
+        marks = scipy.sparse.csr_array((np.ones(known.sum(), bool), (own[known], label[known])), shape=shape)
         return lambda some: marks[keys[some]]
 
     def best(
@@ -152,34 +151,36 @@ class Ranking:
         return replace(cells, index=cells.index | {self.mode: torch.as_tensor(labels)})
 
     def _products(self, mixed: list[tuple[float, Fitted]], some: np.ndarray) -> np.ndarray | None:
-        total = np.zeros((len(some), self.size))
-        for weight, fitted in mixed:
-            if (own := self._product(fitted, some)) is None:
-                return None
-            total += weight * own
-        return total
+        parts = [self._product(fitted, some) for _, fitted in mixed]
+        if None in parts:
+            return None
+        left = np.hstack([weight * own[0] for (weight, _), own in zip(mixed, parts, strict=True) if own])
+        return left @ np.hstack([own[1] for own in parts if own]).T
 
-    def _product(self, fitted: Fitted, some: np.ndarray) -> np.ndarray | None:
-        """The means, if the predictor is linear in the candidates' rows."""
+    def _product(self, fitted: Fitted, some: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """Two factors of the means, if the predictor is linear in the candidates' rows."""
         mode = self.mode
         with Isolated(0, fitted.device):
             asked = Query(fitted, self._cells(some, np.zeros_like(some)), warn=False)
             each = Query(fitted, self._cells(some[:1].repeat(self.size), np.arange(self.size)), warn=False)
-            sites = [name for name in asked.sites if fitted.model._modes_of(name, asked.rows) == (mode,)]
-            if (
-                asked.curves
-                or len(asked.predictors) > 1
-                or any(asked.beliefs[name].over_time for name in sites)
-            ):
+            sites = [name for name in fitted.beliefs if fitted.model._modes_of(name, asked.rows) == (mode,)]
+            if asked.curves or len(asked.linear) > 1 or any(asked.beliefs[name].over_time for name in sites):
                 return None
-            scores = asked.means()[0][:, None].repeat(1, self.size)
-            for name in sites:
-                rows = each.beliefs[name].mean[each.rows.index[mode]].reshape(self.size, -1)
-                scores.addmm_(asked.slopes(name), (rows - rows[0]).T)
+            rows = [each.beliefs[name].mean[each.rows.index[mode]].reshape(self.size, -1) for name in sites]
+            left, right = (
+                [asked.means()[0][:, None], *map(asked.slopes, sites)],
+                [own - own[0] for own in rows],
+            )
+            right.insert(0, left[0].new_ones(self.size, 1))
         if (own := fitted.units.side.features.get(mode)) and own.selection:
             new = (each.rows.index[mode] >= len(fitted.labels[mode])).double()
-            scores += own.gains(mode, asked.rows.index)[0, :, None] * (new - new[0])
-        return scores.mul_(fitted.units.scale).add_(fitted.units.offset).cpu().numpy()
+            left, right = (
+                [*left, own.gains(mode, asked.rows.index)[0, :, None]],
+                [*right, (new - new[0])[:, None]],
+            )
+        slopes = torch.cat(left, 1) * fitted.units.scale
+        slopes[:, 0] += fitted.units.offset
+        return slopes.cpu().numpy(), torch.cat(right, 1).cpu().numpy()
 
 
 def _is_linear(fitted: Fitted) -> bool:
@@ -200,7 +201,9 @@ def _highest(scores: np.ndarray, excluded: Any, k: int) -> tuple[np.ndarray, np.
     """The row and the column of each row's `k` highest free scores, in order. The first wins a tie."""
     scores[excluded.nonzero()] = -np.inf
     least = torch.from_numpy(scores).topk(min(k, scores.shape[1]), sorted=False).values.amin(1).numpy()
-    row, column = np.nonzero((scores >= least[:, None]) & (scores > -np.inf))
+    row, column = np.divmod(
+        np.flatnonzero(scores >= least[:, None].clip(min=-np.finfo(float).max)), scores.shape[1]
+    )
     order = np.lexsort((-scores[row, column], row))
     order = order[np.arange(len(row)) - np.searchsorted(row, row) < k]
     return row[order], column[order]

@@ -29,11 +29,16 @@ class SampledPredictions(Predictions):
         means = torch.cat([mixture.means for _, mixture in self._predictives()], 1)
         return self.offset + self.scale * means.cpu().numpy()
 
-    def log_likelihoods(self) -> np.ndarray:
-        """That of each row's value under each draw, (draws, rows)."""
-        values = self.encoded()[0]
-        logs = torch.cat([mixture.parts.log_prob(values[chunk]) for chunk, mixture in self._predictives()], 1)
-        return logs.cpu().numpy() - np.log(self.scale)
+    def under_draws(self, count: int, valued: bool, seed: int) -> list[np.ndarray]:
+        """Under the stored draws, however many are asked for."""
+        values, parts = [self.encoded()[0]] if valued else [], []
+        with Isolated(seed, self.fitted.device):
+            for chunk, mixture in self._predictives():
+                logs = (mixture.parts.log_prob(own[chunk]) for own in values)
+                parts.append(
+                    torch.stack(torch.broadcast_tensors(mixture.means, mixture.parts.sample(), *logs))
+                )
+        return self._in_units(torch.cat(parts, 2))
 
     def upper(self, reach: float) -> np.ndarray:
         highs = [
