@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXPERIMENTS := scores defaults uncertainty seeds memory gpu \
+EXPERIMENTS := auto_scores auto_others scores defaults uncertainty seeds gpu \
 	stream_scores stream_order stream_cost \
 	time_scores time_series time_cost seasons nonlinear_scores nonlinear_cost exploring counts densities \
 	any_part side_information clicks likelihood_scores sbc battery ablation
@@ -31,8 +31,7 @@ docs: .venv/installed
 figures: .venv/installed
 	$(BIN)/python experiments/guides.py
 
-bench: out/bench.md out/scale.md
-	cp out/bench-1.png out/bench-2.png docs/figures
+bench: out/speed.md out/growth.md out/bench.md
 
 experiments: test-long bench $(EXPERIMENTS:%=out/%.md)
 

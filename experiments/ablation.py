@@ -16,7 +16,7 @@ import pyro
 import pyro.distributions as dist
 import torch
 from any_part import Pointed
-from report import chosen, load, print_table
+from report import chosen, load, publish
 from tables import Table, bent, in_time, planted, product, rippling, steep, with_offsets
 
 import pyrotensor as pt
@@ -319,4 +319,4 @@ def rows() -> Iterator[dict[str, Any]]:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    print_table(rows())
+    publish("ablation.py", rows(), keys=1)

@@ -8,7 +8,7 @@ from typing import Any
 import pyro
 import pyro.distributions as dist
 import torch
-from report import chosen, load, print_table
+from report import chosen, load, publish
 
 import pyrotensor as pt
 from pyrotensor.infer import CMM, EP, Gibbs
@@ -94,5 +94,4 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.set_default_dtype(torch.float64)
     for table in chosen(["accuracy", "speed"]):
-        print_table(globals()[table]())
-        print()
+        publish(f"any_part.py {table}", globals()[table](), keys=0)

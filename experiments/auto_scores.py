@@ -8,10 +8,11 @@ from typing import Any
 import pandas as pd
 import torch
 from films import MODES, films, held_out, likes
-from report import OUT, chosen, print_table
+from report import OUT, chosen, publish
 
 import pyrotensor as pt
 
+# Recorded on the same rows, at their best settings, and not run again here.
 PEERS = {
     "alog": "LightGBM 0.762",
     "movielens": "myFM 0.833",
@@ -46,7 +47,7 @@ def scores(posterior: pt.Posterior, name: str, train: pt.Observations, test: Any
     return {
         "score": found.get("auc", found["rmse"]),
         "nll": found["nll"],
-        "coverage": f"{found['coverage']:.1%}",
+        "coverage": "" if "auc" in found else f"{found['coverage']:.1%}",
     }
 
 
@@ -58,13 +59,20 @@ def rows(effort: str) -> Iterator[dict[str, Any]]:
         with pd.option_context("display.max_colwidth", None):
             (OUT / f"auto-{name}-{effort}.txt").write_text(posterior.leaderboard.round(4).to_string() + "\n")
         ours, best = (scores(own, name, train, test) for own in (posterior, posterior.best))
-        yield {"data": name, "the best peer": PEERS[name], **ours, "seconds": seconds} | {
-            "best's score": best["score"],
-            "best's nll": best["nll"],
+        yield {
+            "data": name,
+            "the best peer": PEERS[name],
+            "RMSE, AUC or NDCG": ours["score"],
+            "nll": ours["nll"],
+            "coverage": ours["coverage"],
+            "the best single model": best["score"],
+            "its nll": best["nll"],
+            "seconds": seconds,
         }
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
     OUT.mkdir(exist_ok=True)
-    print_table(rows(next((word for word in sys.argv if word in ("quick", "thorough")), "normal")))
+    effort = next((word for word in sys.argv if word in ("quick", "thorough")), "normal")
+    publish(f"auto_scores.py {effort}", rows(effort))

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from report import publish
 from scipy.special import expit, ndtr
 from scipy.stats import norm
 
@@ -266,21 +267,25 @@ def forecast(seed: int) -> dict[str, Any]:
     }
 
 
-def report(table: pd.DataFrame) -> None:
+def report(name: str, table: pd.DataFrame) -> None:
     passed, warned = table["passed"], table["said"] != ""
     print(table[~passed].assign(said=table["said"].str[:50]).round(3).to_string(index=False))
-    print(table.groupby(["values", table["batches"] > 1])["passed"].agg(["size", "mean"]).round(3))
-    print(f"of {len(table)}, {passed.mean():.1%} pass, and {(~passed & ~warned).mean():.1%} fail silently")
-    print(f"{warned[passed].mean():.1%} of the passes warn")
-    print(
-        "seconds of a whole fit:",
-        table["seconds"][table["batches"] == 1].quantile([0.5, 0.95, 1]).round(1).to_dict(),
+    kinds = table["values"] + np.where(table["batches"] > 1, ", as a stream", "")
+    figures = pd.DataFrame(
+        {"pass": passed, "fail with no warning": ~passed & ~warned, "pass and warn": passed & warned}
+    )
+    groups = [("all", figures), *figures.groupby(kinds)]
+    publish(
+        name,
+        ({"values": kind, "tables": len(own), **own.mean().map("{:.1%}".format)} for kind, own in groups),
+        keys=0,
     )
 
 
 if __name__ == "__main__":
     with ProcessPoolExecutor() as pool:
         if sys.argv[1:] != ["forecasts"]:
-            report(pd.DataFrame(pool.map(judged, range(*map(int, sys.argv[1:] or [TABLES + FURTHER])))))
+            numbers = range(*map(int, sys.argv[1:] or [TABLES + FURTHER]))
+            report(" ".join(["battery.py", *sys.argv[1:]]), pd.DataFrame(pool.map(judged, numbers)))
         if sys.argv[1:] in ([], ["forecasts"]):
-            report(pd.DataFrame(pool.map(forecast, range(FORECASTS))))
+            report("battery.py forecasts", pd.DataFrame(pool.map(forecast, range(FORECASTS))))

@@ -17,7 +17,7 @@ import torch
 from by_hand import svi_curve
 from matplotlib import pyplot
 from peers import myfm_curve, pyttb_curve, smurff_steps
-from report import Curve, chosen, error_of_the_mean, is_yes_no, print_table, save
+from report import ROOT, Curve, chosen, error_of_the_mean, is_yes_no, publish
 from threadpoolctl import threadpool_limits
 
 import pyrotensor as pt
@@ -118,7 +118,7 @@ def rows(threads: int) -> Iterator[dict[str, Any]]:
         yield row
     lines = {line.get_label(): line for axes in panels[0] for line in axes.lines}
     figure.legend(lines.values(), lines, loc="outside right center")
-    save(figure, f"bench-{threads}")
+    figure.savefig(ROOT / "docs" / "figures" / f"bench-{threads}.png", dpi=120)
 
 
 NAMES = ["SMURFF", *OURS, "myFM", "pyttb", "SVI by hand"]
@@ -128,4 +128,4 @@ if __name__ == "__main__":
     for threads in chosen([1, 2]):
         torch.set_num_threads(threads)
         with threadpool_limits(threads):
-            print_table(rows(threads))
+            publish("bench.py", rows(threads), keys=2)

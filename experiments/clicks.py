@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import threadpoolctl
 from films import likes
-from report import chosen, print_table
+from report import chosen, publish
 from scipy import sparse
 
 import pyrotensor as pt
@@ -111,5 +111,4 @@ def on_a_million() -> Rows:
 if __name__ == "__main__":
     parts = {"million": on_a_million, "likes": on_likes, "weights": on_weights}
     for part in chosen(parts):
-        print_table(parts[part]())
-        print()
+        publish(f"clicks.py {part}", parts[part](), keys=0)

@@ -7,19 +7,18 @@ import time
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from peers import cp_apr
-from report import chosen, peak_gigabytes, print_table, save
+from report import chosen, peak_gigabytes, publish, save
 
 import pyrotensor as pt
 
 MODES = ["carrier", "dest", "month", "hour"]
-FLIGHTS = pt.Observations.read(Path(__file__).parents[1] / "data" / "flights.csv", MODES, "flights")
+FLIGHTS = pt.Observations.from_frame(pt.datasets.flights(), MODES, "flights")
 
 
 def peer() -> Iterator[dict[str, Any]]:
@@ -69,5 +68,4 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     tables = {"growth": growth, "ranks": ranks, "peer": peer}
     for name in chosen(tables):
-        print_table(tables[name]())
-        print()
+        publish(f"counts.py {name}", tables[name](), keys=0)

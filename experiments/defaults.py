@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from report import chosen, load, print_table
+from report import chosen, load, publish
 
 import pyrotensor as pt
 
@@ -32,4 +32,4 @@ def rows(name: str) -> Iterator[dict[str, Any]]:
 
 
 if __name__ == "__main__":
-    print_table(row for name in chosen(SETS) for row in rows(name))
+    publish("defaults.py", (row for name in chosen(SETS) for row in rows(name)), keys=2)

@@ -1,14 +1,11 @@
 """How late is a flight, by carrier, destination, month and hour? Run by `make demo`."""
 
-from pathlib import Path
-
 import pandas as pd
 from matplotlib.figure import Figure
 from report import error_of_the_mean, save
 
 import pyrotensor as pt
 
-ROOT = Path(__file__).parent.parent
 MODES = ["carrier", "dest", "month", "hour"]
 
 
@@ -38,7 +35,7 @@ def plot(posterior: pt.Posterior, held_out: pd.DataFrame, cells: pd.DataFrame) -
 
 
 def main() -> None:
-    cells = pd.read_csv(ROOT / "data" / "flights.csv")
+    cells = pt.datasets.flights()
     data = pt.Observations.from_frame(cells, modes=MODES, value="delay", weight="flights")
     train, test = data.split(test=0.2, seed=0)
     posterior = pt.fit(pt.CP(10), train)

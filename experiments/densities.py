@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import scipy.stats
 import torch
-from report import chosen, print_table, save
+from report import chosen, publish, save
 from sklearn.mixture import GaussianMixture
 
 import pyrotensor as pt
@@ -88,5 +88,4 @@ if __name__ == "__main__":
     warnings.filterwarnings("ignore", "svi has not converged in 1 step")
     tables = {"betas": betas, "bands": bands, "weather": weather}
     for name in chosen(tables):
-        print_table(tables[name]())
-        print()
+        publish(f"densities.py {name}", tables[name](), keys=0)

@@ -10,7 +10,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
-from report import print_table, save
+from report import publish, save
 
 import pyrotensor as pt
 
@@ -67,7 +67,7 @@ if __name__ == "__main__":
     cells = table()
     runs = pd.DataFrame(row for name in MODELS for seed in range(SEEDS) for row in rounds(cells, name, seed))
     means = runs.groupby(["model", "rule", "round"], sort=False).mean()
-    print_table(means.xs(ROUNDS, level="round").reset_index().to_dict("records"))
+    publish("exploring.py", means.xs(ROUNDS, level="round").reset_index().to_dict("records"), keys=2)
     figure, grid = plt.subplots(2, 2, figsize=(9, 6.5), sharex=True, sharey="row", layout="constrained")
     for row, column in zip(grid, means, strict=True):
         for axes, name in zip(row, MODELS, strict=True):

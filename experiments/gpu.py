@@ -5,7 +5,7 @@ import warnings
 from typing import Any
 
 import torch
-from report import print_table, synthetic
+from report import publish, synthetic
 
 import pyrotensor as pt
 from pyrotensor.infer import ADF, CMM, EP, SVI, Gibbs
@@ -45,6 +45,6 @@ if __name__ == "__main__":
     torch.set_num_threads(2)
     if torch.cuda.is_available():
         print(torch.cuda.get_device_name(), "beside two threads\n")
-        print_table(row(*run) for run in RUNS)
+        publish("gpu.py", (row(*run) for run in RUNS), keys=3)
     else:
         print("There is no GPU, so nothing is measured.")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from planted_likelihoods import KINDS, planted
-from report import chosen, print_table, save
+from report import chosen, publish, save
 
 import pyrotensor as pt
 from pyrotensor.likelihoods import Gaussian, Hurdle, Ordinal, Poisson
@@ -87,5 +87,4 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", pt.FitWarning)
     parts = {"planted": on_planted, "benchmarks": on_benchmarks, "spare": on_spare_components}
     for part in chosen(parts):
-        print_table(parts[part]())
-        print()
+        publish(f"likelihood_scores.py {part}", parts[part](), keys=0)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from peers import smurff_session
-from report import peak_gigabytes, print_table
+from report import peak_gigabytes, publish
 
 import pyrotensor as pt
 
@@ -51,6 +51,5 @@ def steps() -> Iterator[dict[str, Any]]:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    print_table(one_pass())
-    print()
-    print_table(steps())
+    publish("nonlinear_cost.py one_pass", one_pass(), keys=0)
+    publish("nonlinear_cost.py steps", steps(), keys=0)

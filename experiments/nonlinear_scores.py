@@ -6,7 +6,7 @@ It also saves the plots of SBDT's weights on acc, and of POND's candidates on db
 from collections.abc import Iterator
 from typing import Any
 
-from report import baselines, chosen, print_table, save
+from report import baselines, chosen, publish, save
 
 import pyrotensor as pt
 from pyrotensor.zoo import POND, SBDT
@@ -44,4 +44,4 @@ def rows(name: str) -> Iterator[dict[str, Any]]:
 
 
 if __name__ == "__main__":
-    print_table(row for name in chosen(RUNS) for row in rows(name))
+    publish("nonlinear_scores.py", (row for name in chosen(RUNS) for row in rows(name)), keys=2)

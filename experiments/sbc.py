@@ -11,7 +11,7 @@ import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
-from report import chosen, print_table
+from report import chosen, publish
 from scipy.stats import chisquare
 
 import pyrotensor as pt
@@ -114,4 +114,4 @@ def thorough(name: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print_table(map(thorough, chosen(CASES)))
+    publish("sbc.py", map(thorough, chosen(CASES)), keys=1)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from report import chosen, print_table
+from report import chosen, publish
 
 import pyrotensor as pt
 from pyrotensor.likelihoods import Gaussian
@@ -158,5 +158,4 @@ if __name__ == "__main__":
         "updates": on_updates,
     }
     for part in chosen(every):
-        print_table(every[part]())
-        print()
+        publish(f"seasons.py {part}", every[part](), keys=0)

@@ -1,6 +1,6 @@
 """Does any seed collapse to the biases on alog?"""
 
-from report import print_table
+from report import publish
 
 import pyrotensor as pt
 from pyrotensor.models import Biases
@@ -12,7 +12,8 @@ if __name__ == "__main__":
         rank: [pt.fit(pt.CP(rank), train, seed=seed).score(test)["rmse"] for seed in range(10)]
         for rank in (5, 10)
     }
-    print_table(
+    rows = (
         {"model": f"CP({rank})", "best seed": min(own), "worst seed": max(own), "biases": biases}
         for rank, own in errors.items()
     )
+    publish("seeds.py", rows)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from films import MODES, films, held_out
-from report import chosen, print_table
+from report import chosen, publish
 from tensorly.decomposition import non_negative_parafac
 from tensorly.metrics import congruence_coefficient
 
@@ -108,5 +108,4 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)
     parts = {"films": on_films, "non-negative": on_non_negative, "coupled": on_coupled}
     for part in chosen(parts):
-        print_table(parts[part]())
-        print()
+        publish(f"side_information.py {part}", parts[part](), keys=0)

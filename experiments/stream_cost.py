@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from report import peak_gigabytes, print_table
+from report import peak_gigabytes, publish
 
 import pyrotensor as pt
 
@@ -57,6 +57,5 @@ def memory() -> Iterator[dict[str, str]]:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pt.FitWarning)
-    print_table(memory())
-    print()
-    print_table(times())
+    publish("stream_cost.py memory", memory(), keys=0)
+    publish("stream_cost.py times", times(), keys=0)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from report import error_of_the_mean, print_table
+from report import error_of_the_mean, publish
 
 import pyrotensor as pt
 from pyrotensor.zoo import BASS, POST
@@ -79,4 +79,4 @@ def rows() -> Iterator[dict[str, Any]]:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pt.FitWarning)  # a first batch alone shows no factors
-    print_table(rows())
+    publish("stream_order.py", rows(), keys=3)

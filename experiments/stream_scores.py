@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from report import baselines, print_table, save
+from report import baselines, publish, save
 
 import pyrotensor as pt
 from pyrotensor.zoo import BASS, POST
@@ -52,5 +52,5 @@ def plots() -> None:
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", ".* ignores the data's times")
-    print_table(row for name in sys.argv[1:] or RUNS for row in rows(name))
+    publish("stream_scores.py", (row for name in sys.argv[1:] or RUNS for row in rows(name)), keys=2)
     plots()

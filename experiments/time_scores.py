@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
-from report import chosen, print_table
+from report import chosen, publish
 
 import pyrotensor as pt
 from pyrotensor.models import Biases
@@ -81,4 +81,4 @@ def rows(data: str) -> Iterator[dict[str, Any]]:
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", ".* ignores the data's times")
-    print_table(row for data in chosen(PAPER_RMSE) for row in rows(data))
+    publish("time_scores.py", (row for data in chosen(PAPER_RMSE) for row in rows(data)), keys=3)

@@ -3,7 +3,7 @@
 import warnings
 
 import numpy as np
-from report import baselines, print_table, save
+from report import baselines, publish, save
 
 import pyrotensor as pt
 from pyrotensor.zoo import BCTT
@@ -34,7 +34,8 @@ if __name__ == "__main__":
     trivial["linear interpolation"] = error_of_interpolation(train, test)
     posteriors = {name: pt.fit(model, train) for name, model in MODELS.items()}
     scores = {name: (own.score(test), own.history["seconds"].iloc[-1]) for name, own in posteriors.items()}
-    print_table(
+    publish(
+        "time_series.py",
         [{"model": name, "RMSE": error, "coverage": "", "seconds": ""} for name, error in trivial.items()]
         + [
             {
@@ -44,7 +45,7 @@ if __name__ == "__main__":
                 "seconds": round(seconds),
             }
             for name, (score, seconds) in scores.items()
-        ]
+        ],
     )
     posterior = posteriors["BCTT(5, series=Matern())"]
     save(pt.plot.core_over_time(posterior, elements=3), "core_over_time")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from report import load, print_table, synthetic
+from report import load, publish, synthetic
 
 import pyrotensor as pt
 
@@ -38,4 +38,4 @@ def row(name: str, model: pt.Decomposition, train: pt.Observations, test: pt.Obs
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pt.FitWarning)
-    print_table(row(*case) for case in cases())
+    publish("uncertainty.py", (row(*case) for case in cases()), keys=2)

@@ -8,6 +8,7 @@ from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.infer import CMM, EP, Gibbs
 from pyrotensor.infer.method import Method
 from pyrotensor.models import Decomposition
+from pyrotensor.ops.compiled import dispatch
 from pyrotensor.ops.statespace.kernels import state_size
 from pyrotensor.tracing.reader import read_model
 
@@ -45,7 +46,8 @@ LATENT, MATRIX, NUMBER = (
 )  # a latent, a number of a row's matrix, and one that an entry reads
 KNOT, FILTERED = 1.5e-6, 5e-9  # a chain's knot, and a product in its filter
 HIDDEN, INTEGRAL = 5e-7, 2.5e-6  # an entry's hidden draw, and its likelihood's integral
-SLOWER = {"gibbs": 1.0, "cmm": 1.7, "ep": 6.0}  # for each number that an entry reads
+SLOWER = {"gibbs": 1.0, "cmm": 1.7, "ep": 3.5}  # for each number that an entry reads
+PLAIN_EP = 3.0  # what ep costs where it has no compiled loop: on few entries, or long rows
 DRAWN_CHAIN = 3.0  # what a chain's draw costs, in smoothers
 START = 25  # sweeps that a fit's start, its check and its trial's predictions are worth
 
@@ -94,9 +96,12 @@ def _sweep(graph: Graph, method: str) -> float:
         work += smoother * (DRAWN_CHAIN if method == "gibbs" else 1)
     for link in graph.links:
         sizes, likelihood = [graph.blocks[name].d for name in link.linear.indexes], link.likelihood
-        each = SLOWER[method] * NUMBER * sum(d * (d / 4 + 10) for d in sizes)
+        is_plain = method == "ep" and (
+            link.linear.count < dispatch.MANY or max(sizes, default=0) > dispatch.SMALL
+        )
+        each = SLOWER[method] * PLAIN_EP**is_plain * NUMBER * sum(d * (d / 4 + 10) for d in sizes)
         if not likelihood.is_gaussian:
-            integrals = INTEGRAL * (1 if method == "cmm" else len(sizes) / 2)
+            integrals = INTEGRAL * (len(sizes) / 2 if is_plain or method == "gibbs" else 1)
             each += HIDDEN if likelihood.is_augmented and method == "gibbs" else integrals
         work += link.linear.count * each
     return work

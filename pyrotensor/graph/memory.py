@@ -19,8 +19,9 @@ def memory_needed(graph: Graph) -> int:
     total = 0
     for link in graph.links:
         sizes = [graph.blocks[name].d for name in link.linear.indexes]
-        shared = [graph.blocks[name].d for name, index in link.linear.indexes.items() if index is None]
-        own = [d for d in sizes if d not in shared or d <= dispatch.SMALL or d > LEVERAGE * link.linear.count]
+        cores = (graph.blocks[name] for name in link.linear.indexes if graph.blocks[name].block_dims > 1)
+        pooled = [core.d for core in cores if core.rows * core.d <= LEVERAGE * link.linear.count]
+        own = [d for d in sizes if d not in pooled]
         if graph.device.type == "cpu" and not link.linear.curves and max(own, default=0) <= dispatch.SMALL:
             total += link.linear.count * (sum(8 * d + 20 for d in own) * (1 + (own != sizes)) + 100)
         else:

@@ -21,7 +21,7 @@ from pyrotensor.ops.operands import Operand
 from pyrotensor.ops.predictor import Moments, Predictor
 from pyrotensor.ops.sites import Cavities
 
-LEVERAGE = 1 / 16  # an entry's on a core, below which its cavity is taken to be the core's belief
+LEVERAGE = 1 / 8  # an entry's on a core, on average, below which its cavity is taken to be the core's belief
 _NO_CAVITY, _NO_COVARIANCE = np.empty((0, 0), np.float32), np.empty((0, 0, 0))
 
 
@@ -48,8 +48,8 @@ def cavities_of(predictor: Predictor, last: Cavities | None, siteless: Container
 def _is_pooled(predictor: Predictor, name: str) -> bool:
     """Whether it is a core of several axes, which one entry hardly moves."""
     block, holders = predictor.blocks[name], predictor.holders(name)
-    is_core = block.index is None and len(holders) == 1 and len(holders[0].letters(name)) > 1
-    return is_core and block.mean.shape[1] <= LEVERAGE * predictor.count
+    is_core = len(holders) == 1 and len(holders[0].letters(name)) > 1
+    return is_core and block.mean.numel() <= LEVERAGE * predictor.count
 
 
 class RunningCavities(Cavities):
@@ -134,7 +134,9 @@ class RunningCavities(Cavities):
             *mean_operands(term, self._at_means(term), name),
             Operand((shift - precision * mean) * share, "n"),
         ]
-        slope = per_row(operands, term.letters(name), predictor.count, None).reshape(core.shape)
+        slope = per_row(operands, term.letters(name), predictor.count, predictor.blocks[name].index).reshape(
+            core.shape
+        )
         new = Message(curvature, slope + matvec(curvature, core))
         self.pooled[name] = self.pooled[name] * (1 - step) + new * step if name in self.pooled else new
         return self.pooled[name]
