@@ -47,7 +47,7 @@ TABLES: dict[str, Callable[[], Split]] = {
         0.5
     ),
     "personality": lambda: survey("psych", "bfi", slice(1, 26), 600),
-    "ability": lambda: survey("psychTools", "ability", slice(1, 17), 800),
+    "crises": lambda: survey("Ecdat", "bankingCrises", slice(2, None), 211),
     "weather": weather,
     "flights": flights,
     "noise": lambda: noise(2000),

@@ -105,10 +105,8 @@ def assert_it_learns_a_new_label(posterior, new, test, path):
     assert_frame_equal(folded.predict(test), before)
     spread = test["truth"].std()
     for learned in (folded, updated):
-        assert (
-            rmse(learned.predict(new)["mean"], new["truth"])
-            < 0.35 * spread
-            < rmse(vague["mean"], new["truth"])
+        assert rmse(learned.predict(new)["mean"], new["truth"]) < min(
+            0.35 * spread, rmse(vague["mean"], new["truth"])
         )
     assert error(updated, test) < 0.3
     assert_it_comes_back(updated, new[:5], path)

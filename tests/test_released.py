@@ -83,7 +83,7 @@ def test_a_changed_signature_is_noticed(now, broken):
 def test_a_parts_saved_type_is_its_released_one():
     for room, module in (("models", pt.models), ("models", pt.zoo), ("priors", pt.priors)):
         for name in set(module.__all__) - {"Decomposition", "Prior"}:
-            given = {"Gamma": (1.0, 1.0), "Periodic": (24,)}.get(name, (2,) * (room == "models"))
+            given = {"Gamma": (1.0, 1.0), "Periodic": (24,), "Mean": ()}.get(name, (2,) * (room == "models"))
             assert getattr(module, name)(*given).to_dict()["type"] == f"{room}.{name}"
     for name in set(pt.likelihoods.__all__) - {"Likelihood"}:
         assert getattr(pt.likelihoods, name)().to_dict()["type"] == f"likelihoods.{name}"

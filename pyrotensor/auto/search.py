@@ -119,6 +119,7 @@ class Search:
         self.traits, self.validation = Traits(data), validation_of(data, by, seed, effort.rows, effort.folds)
         self.budget, self.spent = effort.budget(len(data)), 0.0
         self.entries: dict[Candidate, Entry] = {}
+        self.groups: dict[type, Any] = {}
         self.measure: str | None = None  # what the rivals' nll is that of
 
     def explore(self) -> None:
@@ -233,7 +234,7 @@ class Search:
         model, method = entry.candidate.model, entry.candidate.method
         data = replace(data, _zeros=data._zeros * entry.candidate.zeros) if data._zeros else data
         data, options = (
-            with_groups(model, model._prepared(data), entry.seed),
+            with_groups(model, model._prepared(data), entry.seed, self.groups),
             dict[str, Any](seed=entry.seed, progress=False),
         )
         needs_kernel = method == "gibbs" and entry.work.has_kernel

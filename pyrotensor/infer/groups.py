@@ -23,27 +23,39 @@ SURE, LEAST_RATIO = 4.0, 1.5  # standard errors, and the light rows' variance ov
 ROUNDS = 2  # of estimates. The first takes the errors of that fit for noise that all of a group shares
 
 
-def with_groups(program: Any, data: Observations, seed: int) -> Observations:
-    """`data`, in units that say so if its values are means of as many values as their weights."""
+def with_groups(
+    program: Any, data: Observations, seed: int, known: dict[type, Any] | None = None
+) -> Observations:
+    """`data`, in units that say so if its values are means of as many values as their weights.
+
+    A search keeps what was found for each class of model in `known`, and so looks only once.
+    """
     sizes, likelihood = data._weights, program.likelihood
     if sizes is None or data._zeros or not (likelihood._standardises and likelihood._learns_scale):
         return data
     if min(shards.each(float(sizes.min()))) < 1 or not shards.moments(sizes)[1]:
         return data
-    units, some = program._units(data), data._spread(MOST // shards.processes())
+    known, units = {} if known is None else known, program._units(data)
+    if type(program) not in known:
+        known[type(program)] = _groups(program, data._spread(MOST // shards.processes()), units, seed)
+    return data._as_stream(replace(units, groups=known[type(program)])) if known[type(program)] else data
+
+
+def _groups(program: Any, some: Observations, units: Any, seed: int) -> tuple[float, float] | None:
+    """The `groups` of the units."""
     sizes, everyones = cast(Tensor, some._weights), shards.joined(cast(Tensor, some._weights))
     try:
         pilot = Pilot(program, replace(some, _weights=None, _units=units), seed, sweeps=SWEEPS)
     except UnsupportedError:
-        return data
+        return None
     if not _shrink(shards.joined(pilot.residuals().square()), everyones):
-        return data
+        return None
     for turn in range(ROUNDS):
         rho = _correlation(shards.joined(pilot.residuals().square()), everyones)
         units = replace(units, groups=(1 / shards.moments(sizes / (1 - rho + sizes * rho))[0], rho))
         if turn < ROUNDS - 1:
             pilot = Pilot(program, some._as_stream(units), seed, pilot.last, SWEEPS)
-    return data._as_stream(units)
+    return units.groups
 
 
 def _shrink(squares: Tensor, sizes: Tensor) -> bool:

@@ -166,7 +166,7 @@ class Predictor:
             self.precision(name, precision),
             reduce(add, (self._shift(t, name, precision, shift) for t in holders)),
         )
-        if len(holders) == 1 and precision.numel() == 1:
+        if len(holders) == 1 and precision.numel() == 1 and dispatch.known_true(precision > 0):
             self._sent[holders[0]] = name, message.precision, precision.reshape(())
         return message
 
@@ -244,7 +244,7 @@ class Predictor:
 
     def _summed_covariance(self, term: Term, other: Term) -> Tensor:
         """A term's last message holds its second moment, summed over each row's entries."""
-        if term is not other or term not in self._sent or not self._sent[term][2]:
+        if term is not other or term not in self._sent:
             return self._covariance(term, other).sum()
         name, sums, precision = self._sent[term]
         block, is_alone = self.blocks[name], not any(self.blocks[n].is_random for n in term.axes if n != name)

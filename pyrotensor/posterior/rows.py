@@ -18,6 +18,7 @@ from pyrotensor.data.observations import from_columns
 from pyrotensor.data.variables import Variables
 from pyrotensor.errors import DataError
 from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.priors.base import factor_site
 
 Rows: TypeAlias = pd.DataFrame | Observations
 
@@ -151,7 +152,11 @@ def as_asked(fitted: Fitted, rows: Observations, warn: bool) -> Observations:
     """
     units = fitted.units.beside(rows)
     featured = units.side.features
-    rows = relabel(rows, fitted.labels, [mode for mode in fitted.labels if warn and mode not in featured])
+    rows = relabel(
+        rows,
+        fitted.labels,
+        [m for m in fitted.labels if warn and m not in featured and not _is_smooth(fitted, m)],
+    )
     index, labels = dict(rows.index), dict(rows.labels)
     for mode, own in featured.items():
         used, local = index[mode].cpu().unique(return_inverse=True)
@@ -163,6 +168,11 @@ def as_asked(fitted: Fitted, rows: Observations, warn: bool) -> Observations:
             used[fresh] = len(labels[mode]) + torch.arange(int(fresh.sum()))
             index[mode], labels[mode] = used[local], as_index([*labels[mode], *asked[fresh.numpy()]])
     return replace(rows, index=index, labels=labels, _units=units, _clock=fitted.clock)._to(fitted.device)
+
+
+def _is_smooth(fitted: Fitted, mode: Hashable) -> bool:
+    """Whether a mode's rows are a process over its labels, which says more of a new one than its prior."""
+    return fitted.clock is None and getattr(fitted.beliefs.get(factor_site(mode)), "over_time", False)
 
 
 def _warn_of_unknown(mode: Hashable, asked: pd.Index, new: np.ndarray, known: pd.Index) -> None:

@@ -92,7 +92,7 @@ def test_a_closed_tilt_is_the_integral(make, values):
     first, tilt = (mass * f).sum(0) / mass.sum(0), make(mean).tilt(y, mean, variance)
     assert_allclose(tilt.log_evidence, mass.sum(0).log(), rtol=1e-6)
     expected = first, (mass * (f - first) ** 2).sum(0) / mass.sum(0)
-    assert_allclose(tilt.moments(mean, variance), expected, rtol=1e-6)
+    assert_allclose(list(tilt.moments(mean, variance)), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(

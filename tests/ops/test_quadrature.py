@@ -22,7 +22,7 @@ def test_the_tilted_moments_equal_those_on_a_fine_grid(log_density, float64):
     first = (log_mass.softmax(0) * grid).sum(0)
     second = (log_mass.softmax(0) * (grid - first) ** 2).sum(0)
     tilt = quadrature.tilt(log_density, mean, variance)
-    torch.testing.assert_close(tilt.moments(mean, variance), (first, second), rtol=1e-5, atol=1e-8)
+    torch.testing.assert_close(tuple(tilt.moments(mean, variance)), (first, second), rtol=1e-5, atol=1e-8)
     torch.testing.assert_close(
         tilt.log_evidence, log_mass.logsumexp(0) + torch.tensor(1e-4).log(), rtol=0, atol=1e-6
     )

@@ -112,7 +112,7 @@ def test_a_mean_and_a_log_noise_that_are_both_regressions(method):
     a, b = 1 + 0.2 * torch.randn(40_000, 1), 0.2 * torch.randn(40_000, 1) - 1
     log_weights, found = (
         dist.Normal(a @ x.T, (b @ x.T).exp()).log_prob(y).sum(1),
-        fitted(method, model, x, y, draws=250),
+        fitted(method, model, x, y, draws=500),
     )
     for name, draws in (("a", a), ("b", b)):
         assert_near(found[name], weighted(draws, log_weights), 0.4, 0.2)

@@ -85,7 +85,7 @@ def test_the_sampler_keeps_the_joint_distribution(kind, float64):
 @pytest.mark.parametrize(
     ("kind", "owner", "name", "broken"),
     [
-        ("cp", Message, "draw", lambda draw: lambda self, noise: draw(self, 0.8 * noise)),
+        ("cp", Message, "draw", lambda draw: lambda self, noise, *prior: draw(self, 0.8 * noise, *prior)),
         ("cp", Random, "gamma", lambda gamma: lambda self, shape: gamma(self, shape + 0.5)),
         ("tucker", Random, "positive_normal", lambda draw: lambda self, mean: 1.2 * draw(self, mean)),
         ("slices", Random, "uniform", lambda draw: lambda self, like: draw(self, like) ** 0.5),

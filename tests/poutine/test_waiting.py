@@ -1,6 +1,7 @@
 """On a GPU, reading a number makes the host wait. The operations that would are counted here, with no GPU."""
 
 import pytest
+import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import pyrotensor as pt
@@ -8,6 +9,8 @@ from pyrotensor.distributions import probit
 from pyrotensor.graph import any_likelihood
 from pyrotensor.latents import prior_sites
 from pyrotensor.ops import quadrature
+from pyrotensor.ops.compiled import dispatch
+from pyrotensor.ops.random import Random
 from tests.helpers import MODES
 
 READS = {
@@ -44,7 +47,8 @@ def test_a_sweep_reads_only_its_score(handler, model, frame, monkeypatch):
     )
     sweeps = getattr(pt.poutine, handler)(None, pt.Beliefs()).sweeps(model.model, data)
     next(sweeps)
-    for module in (probit, quadrature, prior_sites, any_likelihood):  # as on a GPU
+    monkeypatch.setattr(Random, "normal", lambda _, like: torch.randn_like(like))
+    for module in (probit, quadrature, prior_sites, any_likelihood, dispatch):  # as on a GPU
         monkeypatch.setattr(module, "known_true", lambda _: False)
     with Reads() as reads:
         next(sweeps)

@@ -296,11 +296,10 @@ def test_a_fit_starts_from_an_earlier_one_with_other_labels_and_times(method):
     ("attempt", "error_type", "message"),
     [
         (lambda: pt.fit(BCTT(2), pt.Observations.from_frame(TRAIN, MODES, "y")), pt.DataError, "needs times"),
-        (lambda: pt.fit(BCTT(2), observed(TRAIN), "nuts"), pt.UnsupportedError, "'core.*adf and gibbs can"),
         (
-            lambda: pt.fit(pt.zoo.DDTCP(2), observed(TRAIN), "cmm"),
+            lambda: pt.fit(pt.zoo.DDTCP(2), observed(TRAIN), "gibbs"),
             pt.UnsupportedError,
-            "'factor_t'.*svi and nuts can",
+            "'factor_t'.*gibbs cannot",
         ),
         (lambda: pt.fit(BCTT(40), observed(TRAIN)), pt.DataError, "GiB"),
         (lambda: pt.priors.Matern(lengthscale="7"), pt.DataError, "no unit"),

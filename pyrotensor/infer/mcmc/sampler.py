@@ -13,6 +13,7 @@ from pyrotensor.beliefs import Beliefs, Sampled, State
 from pyrotensor.errors import DataError, require_count
 from pyrotensor.graph import support
 from pyrotensor.graph.graph import Graph
+from pyrotensor.graph.mixture import has_classes
 from pyrotensor.heuristics.momentum import climb
 from pyrotensor.heuristics.start import start
 from pyrotensor.infer.mcmc.summary import summarise
@@ -85,7 +86,8 @@ class Sampler(Method):
 
     def _find_dynamics(self, reader: ModelReader, state: State) -> None:
         """A sampler holds a kernel's parameters where `cmm` finds them. Tied rows would creep there."""
-        slow = {name for name, own in latents_of(reader).items() if own.site.is_point or own.is_tied}
+        latents = {} if has_classes(reader) else latents_of(reader)
+        slow = {name for name, own in latents.items() if own.site.is_point or own.is_tied}
         if slow - state.beliefs.keys():
             support.require(self._name, reader)
             with torch.no_grad(), unvalidated():
