@@ -1,4 +1,4 @@
-"""Runs the examples of the manual's start and guides, which draw its pictures. The arguments name some pages."""
+"""Runs the manual's start and guides, which draw its pictures. The arguments name some pages."""
 
 import contextlib
 import re

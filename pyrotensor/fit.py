@@ -187,7 +187,8 @@ def _on_device(data: Observations, device: Any) -> Observations:
         return data._to(device)
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise DataError(
-            f"cannot use the device {device!r}, which must hold numbers in float64: {str(error).splitlines()[0]}"
+            f"cannot use the device {device!r}, which must hold numbers in float64: "
+            f"{str(error).splitlines()[0]}"
         ) from None
 
 

@@ -77,7 +77,7 @@ def fit(
     by: str | None,
     **reading: Any,
 ) -> None:
-    """Fit a model to a FILE of text, a workbook, Parquet, .tns or .mtx, or to - for standard input, and save the posterior.
+    """Fit a model to a FILE (text, a workbook, Parquet, .tns, .mtx, or - for standard input), and save it.
 
     A FILE that ends in .toml lists several tables, which are fitted together.
     """

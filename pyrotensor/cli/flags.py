@@ -89,7 +89,8 @@ def table(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--modes",
             metavar="A,B",
-            help="Label columns (one will do with --time), or a density's columns. A .tns or .mtx file needs none.",
+            help="Label columns (one will do with --time), or a density's columns. "
+            "A .tns or .mtx file needs none.",
         ),
         click.option(
             "--value", metavar="COLUMN", help="The values. Without it, each row is an event of value 1."

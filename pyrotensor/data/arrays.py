@@ -20,7 +20,7 @@ MAX_LABELS = 10**8  # of a mode that is numbered from its positions
 class Cells(NamedTuple):
     """An array's entries: each one's position along each mode, and its value, which is called `name`."""
 
-    index: dict[Hashable, Tensor]
+    positions: dict[Hashable, Tensor]
     labels: dict[Hashable, pd.Index]
     values: Tensor
     name: Hashable
@@ -36,7 +36,7 @@ def read_dense(array: Any, modes: Sequence[Hashable] | None, labels: Any) -> Cel
     names, own, name = [], [], "value"
     if isinstance(array, pd.DataFrame):
         names, own = [axis.name for axis in array.axes], array.axes
-        array = np.column_stack([columns.read_values(column) for _, column in array.items()] or [[]])
+        array = np.column_stack([columns.read_values(column) for _, column in array.items()] or [np.empty(0)])
     elif hasattr(array, "dims") and hasattr(array, "indexes"):
         array = array.transpose(*modes) if modes is not None and set(modes) == set(array.dims) else array
         names, own = list(array.dims), [array.indexes.get(dim) for dim in array.dims]
@@ -67,7 +67,7 @@ def read_dense(array: Any, modes: Sequence[Hashable] | None, labels: Any) -> Cel
 def read_sparse(
     array: Any, modes: Sequence[Hashable] | None, labels: Any
 ) -> tuple[Any, Any, dict[Hashable, pd.Index]]:
-    """The positions and the values that are stored, and the axes' labels. A cell stored twice is their sum."""
+    """The stored positions and values, and the axes' labels. A cell that is stored twice has their sum."""
     if not _is_sparse(array):
         raise DataError(
             f"expected a sparse array of SciPy, PyData or torch, not {type(array).__name__}; use from_dense"

@@ -70,7 +70,7 @@ def _header(
     if spelling.names is None:
         (number, delimiter, _), header = header_among(splits(), names)
         return (number, delimiter, ""), header
-    header, written = list(spelling.names), ((place, cells) for place, cells in splits() if any(cells))
+    header, written = list[Any](spelling.names), ((place, cells) for place, cells in splits() if any(cells))
     first = list(itertools.islice(written, 1 if spelling.sep else len(DELIMITERS)))
     fitting = [
         (place, cells)

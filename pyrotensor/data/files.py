@@ -186,7 +186,8 @@ def _by_position(cells: pd.DataFrame, names: Sequence[Hashable], delimiter: str 
     names = list(names) or [*(f"mode{k}" for k in range(width - 1)), "value"]
     if width not in (len(names), len(names) + 1) or (shape and width != len(shape) + 1):
         raise DataError(
-            f"it has {width} columns, which is not one for each of {names if not shape else 'its modes and the value'}"
+            f"it has {width} columns, which is not one for each of "
+            f"{names if not shape else 'its modes and the value'}"
         )
     cells.columns = pd.Index([*names, "value"][:width])
     return Table(cells, {name: name for name in names}, delimiter, shape=shape)

@@ -133,7 +133,8 @@ class Observations:
         in order, and the last is the value. A mode's `features` may be a file, with a column of its name.
         """
         (part,) = read_parts(
-            path, modes, value, time, weight=weight, exposure=exposure, covariates=covariates, features=features,
+            path, modes, value, time, weight=weight, exposure=exposure, covariates=covariates,
+            features=features,
             decimal=decimal, dayfirst=dayfirst, encoding=encoding, names=names, sep=sep, missing=missing,
             time_format=time_format, sheet=sheet,
         )  # fmt: skip
@@ -177,7 +178,7 @@ class Observations:
     def from_sparse(
         cls, array: Any, modes: Sequence[Hashable] | None = None, labels: Any = None
     ) -> "Observations":
-        """The stored entries of a SciPy, PyData or torch sparse array. Any other cell is unknown, and not 0."""
+        """The stored entries of a SciPy, PyData or torch sparse array. Any other cell is unknown, not 0."""
         positions, values, named = arrays.read_sparse(array, modes, labels)
         data = cls.from_coo(positions, values, array.shape)
         return replace(

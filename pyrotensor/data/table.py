@@ -16,7 +16,10 @@ from pyrotensor.data.wide import lengthened
 from pyrotensor.errors import DataError, unknown
 
 HEADER_WITHIN = 50  # lines
-NO_HEADER = "If the file has no header, name its columns with names= or --names, and any unusual separator with sep= or --sep"
+NO_HEADER = (
+    "If the file has no header, name its columns with names= or --names, "
+    "and any unusual separator with sep= or --sep"
+)
 
 
 @dataclass(frozen=True)
@@ -122,7 +125,7 @@ class Table:
         return replace(self, found=self.found | match(had, header))
 
     def lengthened(self, name: Hashable, value: Hashable) -> "Table":
-        """With a row for each cell of the columns that were not asked for. Its heading is in column `name`."""
+        """With a row for each cell of the columns that were not asked for, and its heading in `name`."""
         blank = [
             k
             for k, (heading, own) in enumerate(self.cells.items())

@@ -81,14 +81,17 @@ class Traits:
 
     @property
     def coordinates(self) -> list[Hashable]:
-        """The modes whose labels are numbers or dates, and whose neighbours have like values."""
+        """The modes whose labels are numbers or dates, and whose neighbours have like values.
+
+        A steady rise is not enough, since identifiers that were given out by popularity have one too.
+        """
         found = []
         for mode, each in self._by_label.items():
             labels = self.data.labels[mode][each.index].infer_objects()
             if labels.dtype.kind in "iufMm" and len(each) >= FEWEST_OF_A_LABEL:
                 ranks = each["mean"].rank().to_numpy()[labels.argsort()]
-                ranks -= ranks.mean()
-                if ranks[1:] @ ranks[:-1] > max(0.3, 2 * len(ranks) ** -0.5) * (ranks @ ranks):
+                least = max(0.3, 2 * len(ranks) ** -0.5)
+                if _likeness(ranks, "constant") > least and _likeness(ranks, "linear") >= least / 2:
                     found.append(mode)
         return found
 
@@ -105,3 +108,9 @@ class Traits:
             mode: values.groupby(index.cpu().numpy()).agg(["size", "mean", "std"])
             for mode, index in self.data.index.items()
         }
+
+
+def _likeness(ranks: np.ndarray, trend: str) -> float:
+    """The correlation of neighbours, about a trend. It is 1 if that leaves nothing."""
+    left = scipy.signal.detrend(ranks, type=trend).round(6)
+    return float(left[1:] @ left[:-1] / (left @ left)) if left.any() else float(ranks.std() > 0)

@@ -17,7 +17,7 @@ def lengthened(
     value: Hashable,
     read: Callable[[pd.Series], Any],
 ) -> pd.DataFrame:
-    """The columns `kept`, with the others' headings in the column `name`, and what is `read` of them in `value`.
+    """The columns `kept`, with the others' headings in `name`, and what is `read` of them in `value`.
 
     Any of `kept` may be a level of the index.
     """

@@ -15,7 +15,7 @@ ROOT = Path("/")
 
 
 def memory_needed(graph: Graph) -> int:
-    """In bytes, as measured. An entry has a site and a cavity for each block, and plain sweeps make copies."""
+    """In bytes, as measured. An entry has a site and a cavity for each block, which plain sweeps copy."""
     total = 0
     for link in graph.links:
         sizes = [graph.blocks[name].d for name in link.linear.indexes]

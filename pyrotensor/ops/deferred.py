@@ -19,7 +19,7 @@ class Deferred(Tensor):
 
     @classmethod
     def _empty(cls, count: int, dtype: torch.dtype, device: torch.device) -> Self:
-        return Tensor._make_wrapper_subclass(cls, (count,), dtype=dtype, device=device)  # type: ignore[return-value]
+        return Tensor._make_wrapper_subclass(cls, (count,), dtype=dtype, device=device)
 
     def whole(self) -> Tensor:
         raise NotImplementedError
@@ -42,7 +42,7 @@ class Deferred(Tensor):
     def tolist(self) -> list[Any]:
         return self.whole().tolist()
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return repr(self.whole())
 
     def __reduce_ex__(self, protocol: Any) -> Any:

@@ -7,7 +7,7 @@ small. That product is kept while its table stays, so a sweep needs only a few.
 
 import math
 import string
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, reduce
 from operator import mul
 
@@ -30,7 +30,7 @@ Labelled = tuple[Tensor, str]  # a tensor and its subscripts
 
 
 class Dense:
-    """The array that has an axis for each of `indexes`. With no `positions` in it, the entries are its cells."""
+    """The array with an axis for each of `indexes`. With no `positions`, the entries are all its cells."""
 
     def __init__(self, indexes: Sequence[Index], positions: Tensor | None) -> None:
         self.indexes, self.positions = list(indexes), positions
@@ -174,10 +174,10 @@ class Dense:
             (product, kept + self.letters.replace(letter, "")),
         ]
 
-    def _recalled(self, kind: Hashable, given: Sequence[Tensor], work: object) -> Tensor:
+    def _recalled(self, kind: Hashable, given: Sequence[Tensor], work: Callable[[], Tensor]) -> Tensor:
         """The latest results are kept, with what they came from, so that its memory is not used again."""
         key = _key(kind, given)
-        self._kept[key] = self._kept.pop(key, None) or (work(), given)  # type: ignore[operator]
+        self._kept[key] = self._kept.pop(key) if key in self._kept else (work(), given)
         while len(self._kept) > KEPT or self._held() > (1 + 4 * (self.positions is not None)) * math.prod(
             self.shape
         ):

@@ -69,7 +69,7 @@ class PredictorMoments(Moments):
 class Predictor:
     """f = offset + the sum of `terms`, for each entry. `offset` has one value per entry.
 
-    A term's moments are kept until one of its blocks is replaced, but not the variances of millions. Where the
+    A term's moments are kept until one of its blocks changes, but not the variances of millions. Where the
     entries fill much of an array, sums over them go through that, which is `dense`.
     """
 
@@ -186,7 +186,7 @@ class Predictor:
     def _shift(self, term: Term, name: str, precision: Tensor, shift: Tensor) -> Tensor:
         """One term's part of that of `message`.
 
-        Terms that share no block with it go into each entry's residual. An array's sums are cheaper than that.
+        Terms that share no block with it go into each entry's residual. An array's sums are cheaper still.
         """
         block, slope = self.blocks[name], mean_operands(term, self.blocks, name)
         related = [other for other in self.terms if self.dense or shared(term, other, self.blocks)]

@@ -47,7 +47,7 @@ class Sites:
 
     @classmethod
     def match(cls, cavity: Block, gradient: Tensor, f: Moments, precision: Tensor, shift: Tensor) -> "Sites":
-        """Those of a Gaussian in f = g.x + c, with c integrated out. `f` has its moments under the cavities."""
+        """Those of a Gaussian in f = g.x + c, with c integrated out. `f` has the cavities' moments."""
         spread = dot(gradient, covariance_times(cavity, gradient))
         if cavity.widening is not None:
             spread += dot(gradient, cavity.widening).square()
@@ -85,7 +85,7 @@ class Sites:
 
 
 class Cavities:
-    """The sites of one predictor's blocks. In that `predictor`, each entry sees the blocks without its own."""
+    """The sites of one predictor's blocks. In that `predictor`, an entry sees the blocks without its own."""
 
     is_running = False  # its `moments` need not be worked out `afresh` for each block
 

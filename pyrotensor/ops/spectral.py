@@ -77,7 +77,9 @@ def _whole_gram(
     )
     chosen = _sampled(hashed(list(labels)), len(values))
     cells = values.view(dense.shape).permute([dense.indexes.index(own) for own in (index, *others)])
-    matrix = _clipped(cells[(slice(None), *(own[chosen] for own in labels))])
+    columns: list[slice | Tensor] = [slice(None)]
+    columns += [own[chosen] for own in labels]
+    matrix = _clipped(cells[tuple(columns)])
     matrix = matrix * _damping(matrix.square().sum(1))[:, None] * _damping(matrix.square().sum(0))
     diagonal = matrix.square().sum(1, keepdim=True)
     return lambda basis: matrix @ (matrix.T @ basis) + (diagonal.max() - diagonal) * basis

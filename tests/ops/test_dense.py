@@ -1,4 +1,4 @@
-"""The sums over an array, and the tensors that are never written out, against those over a list of entries."""
+"""The sums over an array, and the tensors that are never written out, against a list of entries."""
 
 import copy
 import pickle

@@ -17,7 +17,7 @@ ABREAST = 64
 
 @compiled
 def _cholesky(matrices: Array, added: Array, start: int, root: Array) -> Any:
-    """Of each matrix plus `added`. Fill the lower triangle of `root`, with the reciprocals on its diagonal."""
+    """Of each matrix plus `added`. Fill the lower triangle of `root`, with reciprocals on its diagonal."""
     d, positive = len(root), True
     for m in range(ABREAST):
         matrix = matrices[min(start + m, len(matrices) - 1)]

@@ -123,7 +123,7 @@ def divide(
 def moments(
     slope: Any, covariances: Arrays, running: Arrays, size: Size, work: Array, start: int, stop: int
 ) -> None:
-    """Add those of the sum of the product of the cavities in `slope`. A table of data has no `covariances`."""
+    """Add those of the sum of the product of the cavities in `slope`. Data has no `covariances`."""
     (tables, rows, cavities), d = slope, len(size)
     for n in range(start, stop):
         product = filled(1.0, size)

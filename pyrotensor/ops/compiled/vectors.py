@@ -62,7 +62,7 @@ def load(_: Any, array: Any, start: Any, size: Any) -> Any:
     """`array.flat[start : start + len(size)]`, in float64."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer, stored = _pointer(context, builder, array, *values[:2], len(size))
+        pointer, stored = _pointer(context, builder, array, values[0], values[1], len(size))
         vector = builder.load(pointer, align=4, typ=stored)
         wide = context.get_value_type(signature.return_type)
         return vector if array.dtype == types.float64 else builder.fpext(vector, wide)
@@ -75,7 +75,7 @@ def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
     """The reverse of `load`."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer, stored = _pointer(context, builder, array, *values[:2], vector.size)
+        pointer, stored = _pointer(context, builder, array, values[0], values[1], vector.size)
         builder.store(
             values[2] if array.dtype == types.float64 else builder.fptrunc(values[2], stored), pointer, 4
         )
@@ -88,7 +88,9 @@ def prefetch(_: Any, array: Any, start: Any) -> Any:
     """Ask for the cache line of `array.flat[start]`, without waiting for it."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer = builder.bitcast(_pointer(context, builder, array, *values, 1)[0], cgutils.voidptr_t)
+        pointer = builder.bitcast(
+            _pointer(context, builder, array, values[0], values[1], 1)[0], cgutils.voidptr_t
+        )
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [pointer, _INT(0), _INT(3), _INT(1)])

@@ -30,7 +30,7 @@ class Formula(NamedTuple):
         parameters: list[str],
     ) -> "Formula | None":
         """From a run on two rows or more. None if a predictor reads more of them than each mode's labels."""
-        by_memory, modes = {index.data_ptr(): mode for mode, index in rows.index.items()}, {}
+        by_memory, modes = {index.data_ptr(): mode for mode, index in rows.index.items()}, dict[Any, Any]()
         for linear in linears:
             if (
                 linear is None

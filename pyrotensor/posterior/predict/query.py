@@ -123,7 +123,7 @@ class Query:
         """Each predictor, where it is a sum of contractions and tangents."""
         if self.formula:
             return list(self.formula.at(self.rows))
-        return [own and own.predictor(self.beliefs) for own in map(self._linear, self.predictors)]
+        return [own.predictor(self.beliefs) if own else None for own in map(self._linear, self.predictors)]
 
     def _selected(self, predictors: list[Tensor]) -> list[Tensor]:
         """With what a label that has features and no entry gains by coming up in a row."""
