@@ -1,4 +1,4 @@
-"""The saved format, which docs/format.md describes. Reading it runs no code from the file."""
+"""The saved format, which docs/reference/format.md describes. Reading it runs no code from the file."""
 
 import hashlib
 import io
