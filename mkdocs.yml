@@ -31,30 +31,15 @@ plugins:
             show_source: false
 nav:
   - index.md
+  - start.md
   - Guides:
-      - recommending.md
-      - components.md
-      - tables.md
-  - Manual:
-      - models.md
-      - likelihoods.md
-      - side.md
-      - inference.md
-      - sampling.md
-      - support.md
-      - comparing.md
-      - posterior.md
-      - streams.md
-      - sparsity.md
-      - time.md
-      - nonlinear.md
-      - classes.md
-      - density.md
-      - ranking.md
-      - handlers.md
-      - scale.md
-      - input.md
-      - cli.md
+      - guides/choosing.md
+      - guides/ratings.md
+      - guides/laboratory.md
+      - guides/forecasts.md
+      - guides/counts.md
+      - guides/streams.md
+      - guides/parts.md
   - Course:
       - course/index.md
       - course/1_from_matrices_to_tensors.py
@@ -65,11 +50,21 @@ nav:
       - course/6_exploring_and_exploiting.py
       - course/7_counts_and_densities.py
       - course/8_your_own_parts.py
-  - Measurements:
+      - course/9_a_study_on_real_data.py
+  - Reference:
+      - reference/data.md
+      - reference/models.md
+      - reference/time.md
+      - reference/inference.md
+      - reference/posterior.md
+      - reference/handlers.md
+      - reference/large.md
+      - reference/cli.md
+      - reference/format.md
+      - reference/api.md
+      - reference/glossary.md
+      - support.md
       - results.md
       - speed.md
-      - datasets.md
-  - Reference:
-      - api.md
-      - format.md
       - architecture.md
+      - constants.md

@@ -1,6 +1,6 @@
 """Every tuned constant, with its reason. Nothing here is public.
 
-`experiments/ablation.py` switches each off in turn, and docs/results.md has what that costs. Code reads
+`experiments/ablation.py` switches each off in turn, and docs/constants.md has what that costs. Code reads
 them as `settings.NAME` when it needs them, so that the experiment can change one.
 """
 

@@ -1,20 +1,26 @@
 # %% [markdown]
 # # 1. From matrices to tensors
 #
-# A table of (user, item, day, value) is a tensor in which most cells are missing. This lesson fills it in
-# with three models, each written in plain Pyro.
+# A table of (user, item, day, value) is a *tensor*, an array with three axes, in which most cells are
+# missing. In this lesson you fill it in with three models, and you write each of them in plain Pyro.
 #
-# Give user $i$ a row $u_i$ of $R$ numbers, item $j$ a row $v_j$, and day $k$ a row $w_k$.
+# We cannot learn a separate number for each cell, because most cells have no data. So we suppose that a few
+# hidden traits explain them all. User $i$ gets a row $u_i$ of $R$ numbers, item $j$ gets a row $v_j$, and
+# day $k$ gets a row $w_k$. The length $R$ is called the *rank*. A model combines three rows into a
+# *predictor* $f_{ijk}$, which is the cell's expected value.
 #
 # | model | the predictor $f_{ijk}$ |
 # |---|---|
 # | matrix factorisation | $\sum_r u_{ir} v_{jr}$, which ignores the day |
-# | CP | $\sum_r u_{ir} v_{jr} w_{kr}$ |
-# | Tucker | $\sum_{abc} G_{abc}\, u_{ia} v_{jb} w_{kc}$, where the core $G$ lets any three columns meet |
+# | CP | $\sum_r u_{ir} v_{jr} w_{kr}$, in which each day scales each trait up or down |
+# | Tucker | $\sum_{abc} G_{abc}\, u_{ia} v_{jb} w_{kc}$, in which the *core* $G$ mixes the traits |
 #
-# Each becomes Bayesian with a prior on every row, and noise on every value:
+# To make a model Bayesian, we put a prior on every row, and we say how a value scatters about its
+# predictor:
 #
 # $$u_i \sim N(0, I), \qquad y_{ijk} \sim N(f_{ijk}, \sigma^2).$$
+#
+# We begin by making data from a CP model of rank 2, so that we know the right answer.
 
 # %%
 import pyro
@@ -34,7 +40,10 @@ train, test = slice(900), slice(900, None)
 # %% [markdown]
 # ## The models
 #
-# A model is a function that samples its latents, and then observes the data. With `y=None` it predicts.
+# In Pyro, a model is a function. Each call of `pyro.sample` names a random variable, and is called a
+# *sample site*. A site with `obs=` is observed, and the others are *latent*. `to_event` makes a whole table
+# one variable, and the *plate* says that the values are independent once the rows are known. If we pass
+# `y=None`, the same function predicts.
 
 
 # %%
@@ -66,12 +75,23 @@ def tucker(i, j, k, y=None):
 # %% [markdown]
 # ## The guides
 #
-# The posterior has no closed form, so a guide $q$ stands in for it: here, a Gaussian for each number.
-# Stochastic variational inference (SVI) climbs the ELBO,
+# We want the posterior $p(z \mid y)$, where $z$ stands for all the rows. It has no closed form, so we look
+# for a simple distribution $q(z)$ that is close to it. Pyro calls $q$ the *guide*. Ours is an independent
+# Gaussian for each number.
 #
-# $$\mathbb{E}_q[\log p(y, u, v, w) - \log q(u, v, w)] = \log p(y) - \mathrm{KL}(q \,\|\, \text{posterior}).$$
+# The Kullback-Leibler divergence measures how far $q$ is from the posterior. Bayes's rule says that
+# $p(z \mid y) = p(y, z) / p(y)$, so
 #
-# Where all rows are 0, a product has no slope in any of them. So the means start away from that saddle.
+# $$\mathrm{KL}(q \,\|\, \text{posterior}) = \mathbb{E}_q[\log q(z) - \log p(z \mid y)] = \log p(y) -
+# \mathbb{E}_q[\log p(y, z) - \log q(z)].$$
+#
+# The first term on the right, the log *evidence*, does not depend on $q$. So we make the divergence small
+# by making the second term large. Since a divergence is never negative, that term is called the *evidence
+# lower bound*, or ELBO. It needs only the model and the guide, so we can estimate it from a draw of $z$.
+# *Stochastic variational inference* (SVI) follows the gradient of that estimate.
+#
+# If all the rows are 0, then changing any one of them changes no product, and the gradient vanishes. So we
+# start the means at random positive values.
 
 
 # %%
@@ -117,11 +137,14 @@ panels[0].set_ylabel("prediction, with two std")
 pyplot.show()
 
 # %% [markdown]
-# The matrix cannot see the day. It is wrong and sure of itself, because it was told that the noise is small.
+# CP and Tucker come close to the noise of 0.3. The matrix cannot see the day, so its errors are large. Its
+# error bars are small all the same, because we told it that the noise is small.
 #
 # ## The same, in one line
 #
-# `pt.CP` is such a pair. It also learns the noise, each mode's prior, and a bias for each label.
+# `pt.CP` is such a pair of a model and a guide. It also learns the noise, the prior of each mode, and a
+# *bias* for each label, which is a number that is added to all that label's cells. The picture shows which
+# of its sample sites depends on which.
 
 # %%
 data = pt.Observations.from_coo(cells.T[train], y[train], SIZES)
@@ -131,8 +154,37 @@ pt.plot.graphical_model(pt.CP(RANK, bias=False), data)
 pyplot.show()
 
 # %% [markdown]
-# ## Exercise
+# ## Exercises
 #
-# 1. Give the noise a prior, `dist.Gamma(1.0, 1.0)` on $1 / \sigma^2$, and give it a guide. What happens to
-#    the matrix's error bars?
-# 2. Start every mean at 0. Why does SVI still leave the saddle, where a method without draws would not?
+# 1. Let the matrix model learn its noise. What value does it find, and why?
+# 2. Suppose that every mean is 0. Show that the expected gradient in the means is 0. Why can SVI still get
+#    away from that point?
+#
+# ## Solutions
+#
+# **1.** We give the precision $1 / \sigma^2$ a Gamma prior, and let Pyro write the guide. The noise grows
+# to about the size of the matrix's error, because all that the day explains now counts as noise. The
+# predictions are no better, but the model has become honest about them.
+
+
+# %%
+def noisy_matrix(i, j, k, y):
+    u, v = prior("u", SIZES[0], RANK), prior("v", SIZES[1], RANK)
+    noise = pyro.sample("precision", dist.Gamma(1.0, 1.0)).rsqrt()
+    with pyro.plate("data", len(y)):
+        pyro.sample("y", dist.Normal((u[i] * v[j]).sum(1), noise), obs=y)
+
+
+pyro.clear_param_store()
+guide = pyro.infer.autoguide.AutoNormal(noisy_matrix)
+svi = pyro.infer.SVI(noisy_matrix, guide, pyro.optim.Adam({"lr": 0.05}), pyro.infer.Trace_ELBO())
+for _ in range(200):
+    svi.step(*cells[:, train], y[train])
+learned = guide.median()["precision"].rsqrt()
+print(f"the learned noise is {learned:.2f}, and the matrix's error was {errors['matrix']:.2f}")
+
+# %% [markdown]
+# **2.** An entry's gradient in $u_{ir}$ is $(y - f)\, v_{jr} w_{kr} / \sigma^2$. Each of its terms has an
+# odd power of some independent number whose mean is 0, so its expectation is 0. SVI uses a single draw in
+# place of the expectation. That noise nudges the means, and once they are away from 0 the gradient carries
+# them on. A method that computes the expectation exactly would stay there for ever.

@@ -1,23 +1,56 @@
 # %% [markdown]
 # # 2. Five ways to a posterior
 #
-# Given everything else, the predictor is linear in any one row: $f = a \cdot x + c$. With Gaussian noise of
-# precision $\tau$, an entry then multiplies that row's prior by a Gaussian *site*,
+# SVI works for any model, but it is slow, because it knows nothing of the model's structure. This lesson
+# derives four methods that use that structure, and then compares all five.
 #
-# $$\exp(h \cdot x - \tfrac12 x^\top L x), \qquad L = \tau\, a a^\top, \qquad h = \tau\, (y - c)\, a.$$
+# ## One row at a time
 #
-# But $a$ is made of other rows, which are unknown too. The methods differ in what they do about that.
+# Pick one row $x$, and pretend that all the other rows are known. The predictor of an entry $n$ that uses
+# $x$ is then linear: $f_n = a_n \cdot x$, where $a_n$ is the elementwise product of the entry's other rows.
+# So we have a linear regression. With the prior $N(0, I)$ and noise of *precision* $\tau = 1 / \sigma^2$,
 #
-# | method | what it does |
-# |---|---|
-# | `gibbs` | Puts in the other rows' present draws, and draws $x$. In the long run it is exact. |
-# | `cmm` | Averages $L$ and $h$ over the other rows' beliefs. That is mean-field VI, in closed form. |
-# | `svi` | Climbs the same ELBO by noisy gradients, so it needs no closed form. |
-# | `ep` | Takes an entry's own sites out, and refits them to match the moments of what is left times it. |
-# | `adf` | EP's step, once for each entry, which is then forgotten. |
+# $$\log p(x \mid \text{the rest}) = -\tfrac12 x^\top x - \tfrac{\tau}{2} \sum_n (y_n - a_n \cdot x)^2 +
+# \text{constant}.$$
 #
-# VI minimises $\mathrm{KL}(q \,\|\, p)$, which is afraid to put mass where $p$ has none. Matching moments
-# minimises $\mathrm{KL}(p \,\|\, q)$, one entry at a time, which is afraid to miss any.
+# This is quadratic in $x$, so it is a Gaussian. Collecting the terms gives its precision matrix $L$ and its
+# mean $L^{-1} h$:
+#
+# $$L = I + \tau \sum_n a_n a_n^\top, \qquad h = \tau \sum_n y_n a_n.$$
+#
+# In truth the other rows are not known, and the methods differ in what they do about that.
+#
+# **Gibbs sampling** draws $x$ from this Gaussian, treats the draw as known, and moves on to the next row.
+# One pass over all the rows is a *sweep*. After many sweeps, the draws come from the exact posterior.
+#
+# **Conditional moment matching** (CMM) keeps a Gaussian *belief* about each row instead of a draw. It puts
+# the expectations $\mathbb{E}[a_n a_n^\top]$ and $\mathbb{E}[a_n]$ under the other rows' beliefs into the
+# same two formulas. The result is the belief about $x$ that makes the ELBO of lesson 1 largest, so CMM
+# climbs the same hill as SVI, but in exact steps.
+#
+# ## Expectation propagation
+#
+# *Expectation propagation* (EP) is easiest to see with a single unknown number $x$. The posterior is the
+# prior times one likelihood $t_n(x)$ for each entry. If every $t_n$ were Gaussian in $x$, their product
+# would be a Gaussian too. So EP replaces each $t_n$ by a Gaussian $\tilde t_n$, called its *site
+# approximation*. (That name has nothing to do with Pyro's sample sites.) The belief is then
+#
+# $$q(x) \propto p(x) \prod_n \tilde t_n(x).$$
+#
+# A site approximation need only be good where the *other* entries say that $x$ is likely to be. EP improves
+# one of them in four steps.
+#
+# 1. Divide $\tilde t_n$ out of the belief. What remains is called the *cavity*, and it is what all the
+#    other entries say about $x$.
+# 2. Multiply the cavity by the true likelihood $t_n$. This *tilted distribution* is not Gaussian, but it
+#    has only one awkward factor, so we can integrate it.
+# 3. Find the mean and the variance of the tilted distribution. The Gaussian that has those two *moments* is
+#    the new belief.
+# 4. Divide the new belief by the cavity. That is the new $\tilde t_n$.
+#
+# Multiplying Gaussians adds their precisions, and also their precisions times their means, which we call
+# *shifts*. So steps 1 and 4 are subtractions. Below, we run EP on five yes/no answers, each of which says
+# that $x$ is probably above or below some level.
 
 # %%
 import warnings
@@ -25,10 +58,57 @@ import warnings
 import numpy as np
 import pandas as pd
 from matplotlib import pyplot
+from scipy.stats import norm
 
 import pyrotensor as pt
 from pyrotensor.infer import ADF, SVI, Gibbs
 
+x = np.linspace(-5, 5, 1001)
+answers = [(1, -1.0), (1, -0.5), (-1, 2.0), (1, 0.0), (1, 0.5)]
+likelihoods = [norm.cdf(3 * side * (x - level)) for side, level in answers]
+
+
+def gaussian(precision, shift):
+    return norm.pdf(x, shift / precision, precision**-0.5)
+
+
+def moments(density):
+    mean = np.average(x, weights=density)
+    return mean, np.average((x - mean) ** 2, weights=density)
+
+
+belief, sites = np.array([1.0, 0.0]), np.zeros((5, 2))  # each is a precision and a shift
+for _ in range(3):
+    for n, likelihood in enumerate(likelihoods):
+        cavity = belief - sites[n]
+        tilted = gaussian(*cavity) * likelihood
+        mean, variance = moments(tilted)
+        belief = np.array([1, mean]) / variance
+        sites[n] = belief - cavity
+
+exact_moments = moments(norm.pdf(x) * np.prod(likelihoods, axis=0))
+print("EP's mean and variance:", np.round([mean, variance], 3), " exact:", np.round(exact_moments, 3))
+pyplot.plot(x, gaussian(*cavity), label="the cavity")
+pyplot.plot(x, likelihood, ":", label="the last answer's likelihood")
+pyplot.plot(x, tilted / tilted.sum() / (x[1] - x[0]), label="the tilted distribution")
+pyplot.plot(x, gaussian(*belief), "--", label="the new belief")
+pyplot.gca().set(xlabel="x", xlim=(-2, 3))
+pyplot.legend()
+pyplot.show()
+
+# %% [markdown]
+# In a decomposition, an entry has one site approximation for each of its rows, and the four steps are the
+# same.
+#
+# *Assumed density filtering* (ADF) is the first sweep of EP. Every site approximation is still flat then,
+# so step 1 does nothing, and if we never come back we can skip step 4 too. ADF therefore stores nothing
+# about an entry, which makes it the method for streams.
+#
+# ## The five methods on one model
+#
+# Each curve shows the error on held-out cells as a fit goes on.
+
+# %%
 warnings.simplefilter("ignore", pt.FitWarning)  # the fits are kept short
 rng = np.random.default_rng(0)
 truth = {f"mode{k}": rng.normal(0.5, 1, (size, 2)) for k, size in enumerate((12, 10, 8))}
@@ -50,8 +130,12 @@ pyplot.show()
 # %% [markdown]
 # ## Can the sampler be trusted?
 #
-# Its factors can swap, flip and trade their scales, so they never settle. Its predictions must: R-hat near 1
-# says that the chains agree on them.
+# A sampler is exact only in the long run. To see whether it has run long enough, we start two *chains*
+# apart and ask whether they agree. *R-hat* compares their spreads, and is near 1 if they do. The *effective
+# sample size*, `ess`, says how many independent draws they are worth.
+#
+# Components can swap places and flip their signs without changing any prediction, so the chains need not
+# agree about the factors. That is why we check the predictions.
 
 # %%
 sampler = fits.pop("gibbs")
@@ -63,8 +147,9 @@ pyplot.show()
 # %% [markdown]
 # ## How far off are the others?
 #
-# Their beliefs treat the rows as independent. Rows that explain the same entries are correlated, since one
-# can make up for another. So a belief can be too narrow about a row, and still too wide about a prediction.
+# The other four methods treat the rows as independent. In the true posterior they are correlated, because
+# one row can grow while another shrinks. So a belief can be too narrow about a row, and yet too wide about
+# a prediction, in which those changes cancel. The plots set each method's answers beside the sampler's.
 
 # %%
 pt.plot.against_sampler(fits, sampler, test)
@@ -77,7 +162,8 @@ print("mean_std over the sampler's", ratios.round(2), sep="\n")
 # %% [markdown]
 # ## Choosing the rank
 #
-# Held-out rows settle it. Above the true rank the error hardly grows: the prior shrinks the spare columns.
+# We choose the rank by the error on held-out cells. The true rank here is 2. A rank that is too low does
+# great harm, while one that is too high does little, because the prior shrinks the spare columns.
 
 # %%
 table = pt.compare(
@@ -86,7 +172,33 @@ table = pt.compare(
 print(table[["model", "method", "rmse", "nll", "coverage"]].round(2))
 
 # %% [markdown]
-# ## Exercise
+# ## Exercises
 #
-# 1. Hold out 88% of the cells. Which method's `mean_std` moves furthest from the sampler's? Is R-hat still 1?
-# 2. Add `pt.infer.NUTS()`, and count its effective draws a second beside those of `gibbs`.
+# 1. Leave step 1 out of the EP loop, so that it is ADF, but still pass over the answers three times. What
+#    happens to the variance?
+# 2. Write the Gibbs update of the first mode's rows in NumPy, taking the true rows of the other two modes
+#    as known.
+#
+# ## Solutions
+#
+# **1.** Each answer is now counted three times, so the variance is too small. Dividing by the old site
+# approximation is what lets EP return to an entry without counting it again.
+
+# %%
+repeated = np.array([1.0, 0.0])
+for likelihood in likelihoods * 3:
+    centre, spread = moments(gaussian(*repeated) * likelihood)
+    repeated = np.array([1, centre]) / spread
+print(f"the variance is {spread:.3f}, where it should be {exact_moments[1]:.3f}")
+
+# %% [markdown]
+# **2.** These are the formulas for $L$ and $h$. Each draw lands near its true row.
+
+# %%
+i, j, k = (index.numpy() for index in train.index.values())
+a, y, tau, draws = truth["mode1"][j] * truth["mode2"][k], train.values.numpy(), 1 / 0.5**2, []
+for label in range(12):
+    own = i == label
+    covariance = np.linalg.inv(np.eye(2) + tau * a[own].T @ a[own])
+    draws.append(rng.multivariate_normal(covariance @ (tau * a[own].T @ y[own]), covariance))
+print("the largest miss is", abs(draws - truth["mode0"]).max().round(2))

@@ -1,20 +1,43 @@
 # %% [markdown]
 # # 3. An ADF handler from scratch
 #
-# A Pyro handler sees each `pyro.sample` statement, and may change what it does. `pt.contract` is a statement
-# of the same kind, which says which rows meet in which entries. That is all that ADF needs.
+# How can one inference method work for every model? In Pyro, a *handler* is an object that wraps a model,
+# sees each `pyro.sample` statement, and may change what it does. `pt.contract` is a statement of the same
+# kind, which says which rows meet in which entries. In this lesson you write assumed density filtering as
+# such a handler.
 #
-# Let row $k$ of an entry have the belief $N(m_k, V_k)$. With $\odot$ for the elementwise product, the CP
-# predictor has the moments
+# ## The update for one entry
+#
+# Let the entry's row in mode $k$ have the belief $N(m_k, V_k)$. We want the beliefs after seeing its value
+# $y$.
+#
+# **First, predict the value.** The rows are independent, so the expectation of their product is the product
+# of their expectations. Write $\odot$ for the elementwise product, and $\sum$ for the sum of all elements.
+# The CP predictor then has the mean and the variance
 #
 # $$m = \sum \textstyle\bigodot_k m_k, \qquad s = \sum \bigodot_k (V_k + m_k m_k^\top) - m^2.$$
 #
-# The value's density is about $Z = N(y \mid m, s + \sigma^2)$. Its log has the slope $\alpha = \beta (y - m)$
-# and the curvature $-\beta$, with $\beta = 1 / (s + \sigma^2)$. Matching each row's moments gives
+# We treat it as Gaussian. Adding the noise, the value has the density $Z = N(y \mid m, s + \sigma^2)$.
 #
-# $$m_k \leftarrow m_k + \alpha V_k g_k, \qquad V_k \leftarrow V_k - \beta\, V_k g_k g_k^\top V_k,$$
+# **Second, see how $\log Z$ depends on the prediction.** Its slope in $m$ is $\alpha$, and its curvature is
+# $-\beta$, where
 #
-# where $g_k$ is the product of the other rows' means. It is a Kalman filter's step.
+# $$\beta = \frac{1}{s + \sigma^2}, \qquad \alpha = \beta\, (y - m).$$
+#
+# **Third, move each row.** For any likelihood, a Gaussian's mean moves by its covariance times the gradient
+# of $\log Z$ in that mean, and its covariance changes with the second derivative. (To see this,
+# differentiate $Z = \int N(x \mid m_k, V_k)\, p(y \mid x)\, dx$ under the integral.) The gradient of $m$ in
+# $m_k$ is $g_k$, the product of the other rows' means. Holding $s$ fixed, the chain rule gives
+#
+# $$m_k \leftarrow m_k + \alpha V_k g_k, \qquad V_k \leftarrow V_k - \beta\, V_k g_k g_k^\top V_k.$$
+#
+# So a row moves further if the value is surprising, and if the row itself is uncertain.
+#
+# ## The handler
+#
+# Pyro calls a handler's method `_pyro_sample` for each sample statement, and `_pyro_contract` for each
+# contraction. The message `msg` describes the statement. Ours answers a latent site with its present means,
+# notes which rows the contraction reads, and updates those rows when it reaches the observed site.
 
 # %%
 import math
@@ -69,7 +92,8 @@ class ADF(Messenger):
 # %% [markdown]
 # ## A model for it
 #
-# The model knows nothing of the handler. Run alone, it draws data from its prior.
+# The model knows nothing of the handler. When we run it alone, it draws data from its prior. When we run it
+# inside `with ours:`, it learns from a batch.
 
 # %%
 SIZES, NOISE = (15, 12, 10), 0.3
@@ -97,7 +121,8 @@ for batch in torch.arange(2000).split(100):
     theirs.append((beliefs.diagnostics["squared_error"] / 100) ** 0.5)
 
 # %% [markdown]
-# Each entry is predicted before it is taken in, so the running error is a test error.
+# Each entry is predicted before it is taken in, so the running error is a true test error. It falls nearly
+# to the noise.
 
 # %%
 running = torch.stack(ours.errors).reshape(-1, 100).square().mean(1).sqrt()
@@ -109,10 +134,40 @@ pyplot.legend()
 pyplot.show()
 
 # %% [markdown]
-# `pt.poutine.adf` takes a batch at once, reads any contraction and any likelihood, and learns the priors.
+# `pt.poutine.adf` does the same for a whole batch at once. It also reads any contraction and any
+# likelihood, and it learns the priors.
 #
-# ## Exercise
+# ## Exercises
 #
-# 1. Make it fit yes/no values. For the probit, with $y = \pm 1$, $z = y m / \sqrt{1 + s}$ and
-#    $r = \phi(z) / \Phi(z)$: $\alpha = y r / \sqrt{1 + s}$ and $\beta = r (r + z) / (1 + s)$.
-# 2. Pass over the same entries ten times. What happens to the variances, and how does EP prevent it?
+# 1. Find $\alpha$ and $\beta$ for a yes/no value $y = \pm 1$ under the *probit* likelihood
+#    $P(y \mid f) = \Phi(y f)$, where $\Phi$ is the standard Gaussian's cumulative distribution function.
+# 2. Take in the same 100 entries ten times. What happens to the variances?
+#
+# ## Solutions
+#
+# **1.** Averaging over $f \sim N(m, s)$ gives $Z = \Phi(z)$, with $z = y m / \sqrt{1 + s}$. Write
+# $r = \phi(z) / \Phi(z)$. Differentiating twice gives $\alpha = y r / \sqrt{1 + s}$ and
+# $\beta = r (r + z) / (1 + s)$. Nothing else in the handler changes. We can check the formulas against
+# automatic differentiation.
+
+# %%
+m, s, normal = torch.tensor(0.3, requires_grad=True), 0.5, dist.Normal(0.0, 1.0)
+z = m / (1 + s) ** 0.5
+(slope,) = torch.autograd.grad(normal.cdf(z).log(), m, create_graph=True)
+(curvature,) = torch.autograd.grad(slope, m)
+r = normal.log_prob(z).exp() / normal.cdf(z)
+print(
+    f"alpha: {r / (1 + s) ** 0.5:.4f} and {slope:.4f}, beta: {r * (r + z) / (1 + s):.4f} and {-curvature:.4f}"
+)
+
+# %% [markdown]
+# **2.** They keep shrinking, although nothing new has been seen, because the handler takes each copy for a
+# new entry. EP prevents that by dividing out an entry's earlier contribution, as in lesson 2.
+
+# %%
+again, variances = ADF(), []
+for _ in range(10):
+    with again:
+        model(cells[:, :100], y[:100])
+    variances.append(round(again.covariances["u"][:, 0, 0].mean().item(), 3))
+print(variances)

@@ -1,16 +1,40 @@
 # %% [markdown]
 # # 5. Gaussian processes as Kalman filters
 #
-# A Gaussian process at $n$ times needs an $n \times n$ solve. But one with the Matérn kernel
+# A *Gaussian process* is a random function whose values at any $n$ times are jointly Gaussian. Its *kernel*
+# $k(t, t')$ gives their covariances. If $K$ is the matrix of those, and we see the values $y$ with noise of
+# variance $\sigma^2$, the posterior mean is $K (K + \sigma^2 I)^{-1} y$. That takes $n^3$ steps, which is
+# too many for a year of hourly data. This lesson gets the same answer in a time that is proportional to
+# $n$.
 #
-# $$k(t, t') = (1 + \lambda |t - t'|)\, e^{-\lambda |t - t'|}, \qquad \lambda = \sqrt3 / \ell,$$
+# ## A state that sums up the past
 #
-# is a Markov chain in the state $x = (f, \dot f)$. Over a gap $\Delta$ it moves by $x' = A x + N(0, Q)$, with
+# Take the Matérn kernel with the *lengthscale* $\ell$, which is roughly how long the function takes to
+# forget its value:
 #
-# $$A = \exp\left(\Delta \begin{pmatrix} 0 & 1 \\ -\lambda^2 & -2\lambda \end{pmatrix}\right), \qquad
-# Q = P - A P A^\top, \qquad P = \operatorname{diag}(1, \lambda^2).$$
+# $$k(t, t') = (1 + \lambda |t - t'|)\, e^{-\lambda |t - t'|}, \qquad \lambda = \sqrt3 / \ell.$$
 #
-# A filter goes forward through the times, and a smoother comes back. That is exact, and its cost is linear.
+# Such a function moves like a damped spring that is shaken by random forces. If you know its present value
+# and slope, the *state* $x = (f, \dot f)$, then its past tells you nothing more about its future. Over a
+# gap $\Delta$, the state becomes $A x$ plus Gaussian noise of covariance $Q$, where
+#
+# $$A = \exp\left(\Delta \begin{pmatrix} 0 & 1 \\ -\lambda^2 & -2\lambda \end{pmatrix}\right).$$
+#
+# Before we see any data, the state has the same covariance $P = \operatorname{diag}(1, \lambda^2)$ at every
+# time. So $P = A P A^\top + Q$, which gives us $Q$.
+#
+# ## The filter and the smoother
+#
+# The *Kalman filter* goes forward through the times, and keeps a belief $N(m, V)$ about the state. At each
+# time it does two things.
+#
+# 1. It predicts across the gap: $m^- = A m$ and $V^- = A V A^\top + Q$.
+# 2. It takes in the value, by the update of lesson 3. With $c$ for the first column of $V^-$, the *gain* is
+#    $g = c / (c_1 + \sigma^2)$. Then $m = m^- + g\, (y - m^-_1)$ and $V = V^- - g c^\top$.
+#
+# A filtered belief uses only the past. The *smoother* then goes backward and adds the future. Whatever the
+# later data have changed in the next state, it passes back by the regression of this state on that one,
+# whose coefficient is $V A^\top (V^-)^{-1}$.
 
 # %%
 import numpy as np
@@ -39,7 +63,8 @@ for (filtered, _, _), (_, predicted, back) in zip(steps[-2::-1], steps[:0:-1], s
     smoothed.insert(0, filtered + back @ (smoothed[0] - predicted))
 
 # %% [markdown]
-# The dense formula, $K (K + \sigma^2 I)^{-1} y$, gives the same curve.
+# The formula with the full matrix $K$ gives the same curve, to rounding. The filtered curve is rougher,
+# because each of its points knows only the past.
 
 # %%
 distance = rate * abs(t[:, None] - t)
@@ -57,9 +82,11 @@ pyplot.show()
 # %% [markdown]
 # ## A core that moves
 #
-# BCTT is Tucker in which each number of the core is such a process: $f = u_i^\top G(t)\, v_j$. Given the
-# rows, the entries at one time are one Gaussian site on $G(t)$. So a sweep is a filter, a smoother, and then
-# the usual update of the rows. The lengthscale is learned from the filter's evidence.
+# BCTT is a Tucker model in which each number of the core is such a process, so that
+# $f = u_i^\top G(t)\, v_j$. Given the rows $u_i$ and $v_j$, the entries at one time are linear observations
+# of $G(t)$, which is just what the filter takes in. So a sweep runs the filter and the smoother for the
+# core, and then updates the rows as in lesson 2. The filter also gives the probability of the data, from
+# which the lengthscale is learned.
 
 # %%
 u, v = rng.normal(size=(2, 12, 2))
@@ -74,10 +101,25 @@ pt.plot.series(posterior, {"user": 0, "item": 1}, rows)
 pyplot.show()
 
 # %% [markdown]
-# The core is found only up to a change of the rows' basis. Past the last day, the band grows to the prior's.
+# The curves need not be our sine and cosine, because a change of the rows' basis mixes them without
+# changing any prediction. After the last day, the band grows to the width of the prior.
 #
-# ## Exercise
+# ## Exercises
 #
-# 1. Add the smoother's covariances, and check them against the dense process.
-# 2. Compute $Q$ for a gap of $10^{-7}$. Is it positive definite?
-#    `pyrotensor/ops/statespace/matern.py` has the cure.
+# 1. Check that the state does reproduce the kernel: the covariance of two states a gap apart is $A P$.
+# 2. Find the state and the matrix $A$ for a pure season, whose kernel is $\cos(\omega (t - t'))$. What is
+#    $Q$?
+#
+# ## Solutions
+#
+# **1.** The first element of $A P$ is the covariance of the two values.
+
+# %%
+gap = 0.2
+print((expm(gap * drift) @ stationary)[0, 0], (1 + rate * gap) * np.exp(-rate * gap))
+
+# %% [markdown]
+# **2.** The state is a point in the plane, $f$ is its first coordinate, and $A$ turns it through the angle
+# $\omega \Delta$. With $P = I$, the first element of $A P$ is $\cos(\omega \Delta)$, as it should be. A
+# rotation has $A A^\top = I$, so $Q = 0$. No noise enters, and that is why a season's forecast never fades.
+# `pt.priors.Periodic` adds up several such rotations, at multiples of $\omega$.

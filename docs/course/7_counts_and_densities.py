@@ -1,13 +1,27 @@
 # %% [markdown]
 # # 7. Counts and densities
 #
-# A table of counts is a sample from a distribution over its cells. If the modes are independent given a
-# hidden class $r$, that distribution is a CP with no negative number:
+# So far the tensor has held values to predict. In this lesson the tensor is itself a probability
+# distribution.
 #
-# $$p(i, j, k) = \sum_r w_r\, u_{ri}\, v_{rj}\, x_{rk}.$$
+# ## Latent classes
 #
-# Maximum likelihood finds the nearest one in KL divergence. At rank 1 that is the product of the marginals.
-# Above it, EM shares each count out by $p(r \mid i, j, k)$, and takes each class's marginals.
+# A table of counts is a sample from a distribution over its cells. Suppose that each event first picks a
+# hidden class $r$, with probability $w_r$, and then picks its three labels independently, from that class's
+# *profiles* $u_r$, $v_r$ and $x_r$. Then
+#
+# $$p(i, j, k) = \sum_r w_r\, u_{ri}\, v_{rj}\, x_{rk},$$
+#
+# which is a CP decomposition with no negative number.
+#
+# If we knew each event's class, the fit would be easy: each profile would be that class's share of events
+# with each label. If we knew the profiles, the classes would be easy too, by Bayes's rule. *Expectation
+# maximisation* (EM) alternates between the two.
+#
+# 1. Share each cell's count among the classes, in proportion to $w_r\, u_{ri}\, v_{rj}\, x_{rk}$.
+# 2. Add up each class's shares for each label, and divide by the class's total.
+#
+# Neither step can lower the likelihood, so the loop settles at a local optimum.
 
 # %%
 import numpy as np
@@ -32,7 +46,8 @@ for _ in range(500):
     )
 
 # %% [markdown]
-# `pt.LatentClass` does that on the cells that are not zero alone. Dirichlet priors give it error bars.
+# A cell with no events has nothing to share out, so `pt.LatentClass` visits only the other cells. It also
+# puts a Dirichlet prior on each profile, which gives it error bars.
 
 # %%
 classes = pt.fit(pt.LatentClass(3), pt.Observations.from_dense(counts, modes))
@@ -44,14 +59,20 @@ pyplot.show()
 # %% [markdown]
 # ## Continuous columns
 #
-# With an orthonormal basis $\psi$ on each axis, a density has a tensor of coefficients, which is an
-# expectation:
+# For continuous columns, we replace the labels by functions $\psi_1, \ldots, \psi_{12}$ on each axis. We
+# choose them to be *orthonormal*, which means that $\int \psi_i \psi_j$ is 1 if $i = j$, and 0 otherwise. A
+# smooth density is then close to a sum
 #
-# $$p(x, y, z) = \sum_{ijk} C_{ijk}\, \psi_i(x) \psi_j(y) \psi_k(z), \qquad
-# C_{ijk} = \mathbb{E}[\psi_i(x) \psi_j(y) \psi_k(z)].$$
+# $$p(x, y, z) = \sum_{ijk} C_{ijk}\, \psi_i(x) \psi_j(y) \psi_k(z).$$
 #
-# Its sample mean is noisy in each of its $12^3$ numbers. A fit of rank $R$ has only $36 R$, which removes
-# most of that noise. A mixture of $R$ products has exactly that rank.
+# Multiply both sides by $\psi_i(x) \psi_j(y) \psi_k(z)$, and integrate. On the right, only one term
+# survives. On the left, we get an expectation. So
+#
+# $$C_{ijk} = \mathbb{E}[\psi_i(x) \psi_j(y) \psi_k(z)],$$
+#
+# which we can estimate by the mean over our samples. That mean is noisy in each of its $12^3$ numbers. A CP
+# of rank $R$ has only $36 R$ numbers, so fitting one to $C$ removes most of the noise. A mixture of $R$
+# distributions with independent columns has exactly that rank.
 
 # %%
 shapes = np.array([[(2, 8), (8, 2), (6, 6)], [(8, 3), (4, 8), (2, 6)]])[rng.integers(2, size=4000)]
@@ -62,7 +83,20 @@ pt.plot.marginal(density, "x", samples)
 pyplot.show()
 
 # %% [markdown]
-# ## Exercise
+# ## Exercises
 #
-# 1. Choose the number of classes with `pt.compare`, which holds out events. What does a fourth class do?
-# 2. Draw from a Gaussian with a correlation of 0.9. Which rank does its density need, and why so high?
+# 1. Show that with one class, EM finishes in a single step. What does it find?
+# 2. Choose the number of classes by the `nll` of held-out events.
+#
+# ## Solutions
+#
+# **1.** With one class, step 1 gives it every count, whatever the profiles are. Step 2 then sets each
+# profile to the mode's marginal distribution. So the best model of rank 1 is the product of the marginals.
+#
+# **2.** We hold out a fifth of each cell's events. The `nll` falls until there are three classes, and a
+# fourth gains nothing.
+
+# %%
+train, test = pt.Observations.from_dense(counts, modes).split(by="value")
+nll = {rank: pt.fit(pt.LatentClass(rank), train).score(test)["nll"] for rank in (1, 2, 3, 4)}
+print(pd.Series(nll).round(3))

@@ -1,15 +1,19 @@
 # %% [markdown]
 # # 8. Your own prior, likelihood and decomposition
 #
-# The package's parts use three base classes, and so can yours. None of them mentions an inference method.
+# The package's own parts are built on three base classes, and yours can be too. None of them mentions an
+# inference method, because each method reads what it needs from the Pyro program.
 #
 # ## A decomposition
 #
-# A tensor train gives the first and the last mode a vector for each label, and those between a matrix:
+# A *tensor train* gives the first and the last mode a vector for each label, and each mode in between a
+# matrix:
 #
 # $$f_{ijk} = u_i^\top G_j\, v_k.$$
 #
-# It is linear in each block, which is all that the handlers need. `pt.contract` tells them how.
+# If we hold any two of these fixed, $f$ is linear in the third. That is all that lesson 2 asked of CP, so
+# the same updates apply. We write the formula with `pt.contract`, which is `torch.einsum` with `n` running
+# over the entries.
 
 # %%
 import warnings
@@ -40,13 +44,15 @@ class Train(pt.Decomposition):
 # %% [markdown]
 # ## A prior
 #
-# Suppose that a label such as "north/7" names its group first, and that a group's rows are alike:
+# Suppose that a shop's label, such as "north/7", begins with its region, and that the shops of a region are
+# alike. We give each region $g$ a mean row, and let its shops scatter about that with a learned precision
+# $\tau$:
 #
 # $$\mu_g \sim N(0, I), \qquad \tau \sim \text{Gamma}(1, 0.1), \qquad u_i \sim N(\mu_{g(i)},\, I / \tau).$$
 #
-# A Gaussian whose mean is rows of another Gaussian, and whose precision is a Gamma, is conjugate. The
-# handlers find that out from the code, and use closed forms. Any other continuous prior works too, by
-# quadrature, which is slower.
+# Given the rows, the posterior of $\mu_g$ is again Gaussian, and that of $\tau$ is again a Gamma. Such
+# priors are called *conjugate*. The handlers notice this in the code, and use the closed forms. Any other
+# continuous prior works too, by numerical integration, which is slower.
 
 
 # %%
@@ -92,18 +98,20 @@ pyplot.axhline(0.5, color="grey", linestyle=":")
 pyplot.show()
 
 # %% [markdown]
-# The dotted line is the noise. A shop has three or four entries, so knowing its group helps. It does not
-# help `adf`, which learns a prior only after a batch, and here has one batch.
+# The dotted line is the noise. A shop has only three or four entries, so knowing its region helps. It does
+# not help `adf`, which learns a prior only after each batch, and here all the data are in one batch.
 #
 # ## A likelihood
 #
-# It is any Pyro distribution of the predictor, and it may sample parameters of its own. Suppose that some
-# answers are random guesses, at a rate $\gamma$ that we do not know:
+# A likelihood is any Pyro distribution of the predictor, and it may sample parameters of its own. Suppose
+# that the values are yes/no answers, of which an unknown share $\gamma$ are random guesses. With $\sigma$
+# for the logistic function,
 #
 # $$\gamma \sim \text{Beta}(1, 4), \qquad P(y = 1) = \gamma / 2 + (1 - \gamma)\, \sigma(4 f).$$
 #
-# `ep` integrates over $f$ by quadrature, and finds $\gamma$ by Newton's method.
-# `gibbs` takes Metropolis and slice steps.
+# Nothing here is conjugate. But the tilted distribution of lesson 2 needs only an integral over the single
+# number $f$, so `ep` computes it numerically. `gibbs` proposes a move and then accepts or rejects it, by
+# the Metropolis-Hastings rule.
 
 
 # %%
@@ -123,11 +131,43 @@ rates = [
 print("The rate was 0.2, and the fits found", np.round(rates, 2))
 
 # %% [markdown]
-# A saved posterior names your classes and holds no code, so pass them to `pt.load(path, classes=[Train])`.
+# ## Exercises
 #
-# ## Exercise
+# 1. Write a *tensor ring*, in which every label has a matrix, and
+#    $f_{ijk} = \operatorname{tr}(A_i B_j C_k)$.
+# 2. Let the rate of guesses depend on the labels, through a second predictor.
 #
-# 1. Write a tensor ring, $f_{ijk} = \operatorname{tr}(A_i B_j C_k)$. It takes one new equation.
-# 2. Give `Grouped` a Laplace distribution for its rows. Do the predictions change, and does the time?
-# 3. Let the rate of guesses differ by day. Give `Guessing` a field
-#    `careless: pt.Decomposition = pt.Biases()`, and take the rate from that second predictor.
+# ## Solutions
+#
+# **1.** The trace is a contraction in which the last index is also the first.
+
+
+# %%
+@dataclass(frozen=True)
+class Ring(pt.Decomposition):
+    def predictor(self, data):
+        shape = (self.rank, self.rank)
+        operands = [(self.sample_factor(data, mode, shape), data.index[mode]) for mode in data.modes]
+        return pt.contract("nab,nbc,nca->n", *operands)
+
+
+ring = Ring(2, factors={"shop": Grouped("shop", regions)})
+print(pt.fit(ring, train, pt.infer.CMM(sweeps=20)).score(test))
+
+# %% [markdown]
+# **2.** A field that holds a decomposition becomes a second predictor, and `distribution` gets it under the
+# field's name. The days do not differ in these data, so their biases stay near 0.
+
+
+# %%
+@dataclass(frozen=True)
+class Careless(pt.likelihoods.Likelihood):
+    careless: pt.Decomposition = pt.Biases()
+
+    def distribution(self, predictor, careless):
+        rate = careless.sigmoid()
+        return dist.Bernoulli(rate / 2 + (1 - rate) * (4 * predictor).sigmoid())
+
+
+posterior = pt.fit(Train(2, likelihood=Careless()), answered, pt.infer.EP(sweeps=5))
+print(posterior["careless"].bias("day").mean.round(2))
