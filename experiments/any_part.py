@@ -64,7 +64,7 @@ class Pointed(pt.likelihoods.Likelihood):
 
 @dataclass(frozen=True)
 class Noisy(pt.likelihoods.Likelihood):
-    spread: pt.Decomposition = pt.Biases()  # noqa: RUF009
+    spread: pt.Decomposition = pt.Biases()
 
     def distribution(self, predictor: torch.Tensor, spread: torch.Tensor) -> Any:
         return dist.Normal(predictor, spread.exp())

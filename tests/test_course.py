@@ -17,12 +17,20 @@ def rmses(lesson):
 CLAIMS = [
     lambda own: (
         max(own["errors"]["cp"], own["errors"]["tucker"]) < 1.3 * own["NOISE"] < own["errors"]["matrix"]
+        and abs(own["learned"] - own["errors"]["matrix"]) < 0.1
     ),
     lambda own: (
-        own["sampler"].converged and rmses(own)[4].item() < 1.1 * rmses(own)[2].item() < rmses(own)[1].item()
+        abs(own["variance"] / own["exact_moments"][1] - 1) < 0.05
+        and own["spread"] < own["variance"] / 2
+        and own["sampler"].converged
+        and rmses(own)[4].item() < 1.1 * rmses(own)[2].item() < rmses(own)[1].item()
     ),
     lambda own: own["running"][-5:].mean() < 1.2 * own["NOISE"],
-    lambda own: own["core"].selected.sum() == 2 and not own["streams"]["BASS"].core().selected.all(),
+    lambda own: (
+        own["core"].selected.sum() == 2
+        and not own["streams"]["BASS"].core().selected.all()
+        and own["after"][0.9] < 0.8 * own["after"][0]
+    ),
     lambda own: own["difference"] < 1e-9,
     lambda own: rmses(own)["network"].item() < 0.8 * rmses(own)["CP"].item(),
     lambda own: abs(own["classes"].core().mean[::-1] - sorted(own["weights"])).max() < 0.02,
@@ -31,6 +39,9 @@ CLAIMS = [
         and (rmses(own)["grouped"] < rmses(own)["plain"]).sum() == 4
         and all(abs(rate - 0.2) < 0.07 for rate in own["rates"])
     ),
+    lambda own: (
+        own["years"]["smooth"] < own["years"]["plain"] / 2 and own["coverage"].std().idxmin() == "by disease"
+    ),
 ]
 
 
@@ -38,14 +49,13 @@ CLAIMS = [
 @pytest.mark.parametrize(
     ("path", "claim"), list(zip(LESSONS, CLAIMS, strict=True)), ids=[own.stem for own in LESSONS]
 )
-@pytest.mark.long
 def test_a_lesson_runs_and_bears_out_its_text(path, claim, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pyplot.switch_backend("Agg")
     pyplot.close("all")
     lesson, figures = runpy.run_path(str(path)), pyplot.get_fignums()
     pyplot.close("all")
-    assert figures and "$$" in path.read_text() and "## Exercise" in path.read_text()
+    assert figures and "$$" in path.read_text() and "## Solutions" in path.read_text()
     assert claim(lesson)
 
 

@@ -106,7 +106,8 @@ pyplot.show()
 #
 # ## The five methods on one model
 #
-# Each curve shows the error on held-out cells as a fit goes on.
+# Each curve shows the error on held-out cells as a fit goes on. All but `adf` begin from a least-squares fit,
+# so they are good from the start. One pass over so few entries is not enough for `adf` to catch up.
 
 # %%
 warnings.simplefilter("ignore", pt.FitWarning)  # the fits are kept short

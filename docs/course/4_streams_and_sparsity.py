@@ -81,7 +81,7 @@ print("each component's probability:", core.probability.round(2))
 # %% [markdown]
 # ## Exercises
 #
-# 1. Let the world change: add 3 to every value of the last two batches. Does `forget=` in `update` help the
+# 1. Let the world change: add 1 to every value of the last two batches. Does `forget=` in `update` help the
 #    stream to follow?
 # 2. With $p = 1/2$ and $v_0 = 1$, how many standard errors from 0 must $m$ be before $q$ passes 1/2?
 #
@@ -92,7 +92,7 @@ print("each component's probability:", core.probability.round(2))
 
 # %%
 earlier = pt.fit(pt.CP(2), pt.Observations.from_frame(rows[:2400], modes, "y"), "adf")
-changed, after = rows[2400:].assign(y=rows["y"] + 3), {}
+changed, after = rows[2400:].assign(y=rows["y"] + 1), {}
 for forget in (0, 0.5, 0.9):
     stream = earlier.copy()
     stream.update(changed[:300], forget=forget)

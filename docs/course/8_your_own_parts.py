@@ -156,7 +156,7 @@ print(pt.fit(ring, train, pt.infer.CMM(sweeps=20)).score(test))
 
 # %% [markdown]
 # **2.** A field that holds a decomposition becomes a second predictor, and `distribution` gets it under the
-# field's name. The days do not differ in these data, so their biases stay near 0.
+# field's name. The days do not differ in these data, so read each day's bias beside its `std`.
 
 
 # %%
@@ -170,4 +170,5 @@ class Careless(pt.likelihoods.Likelihood):
 
 
 posterior = pt.fit(Train(2, likelihood=Careless()), answered, pt.infer.EP(sweeps=5))
-print(posterior["careless"].bias("day").mean.round(2))
+days = posterior["careless"].bias("day")
+print(pd.DataFrame({"mean": days.mean, "std": days.std}).round(2))

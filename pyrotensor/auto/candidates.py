@@ -19,7 +19,7 @@ PATTERNS, BINS, LONGER = (1, 12), 32, 4.0
 LONG_SERIES = 4  # entries, from which a series can have a process of its own
 UNEQUAL, MIXED = 2.0, 30.0  # ratios of the labels' stds: worth units of their own, and lost without them
 ROUGH = priors.Matern(0.5)
-SAMPLED = Gaussian(), likelihoods.Probit(), likelihoods.Hurdle(), likelihoods.Ordinal()  # quickly, by gibbs
+SAMPLED = Gaussian(), likelihoods.Hurdle(), likelihoods.Ordinal()  # gibbs fits these with less work than ep
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def moves(traits: Traits, family: list[Likelihood]) -> list[Move]:
     if traits.is_events:
         weighed = [lambda own, by=by: replace(own, zeros=own.zeros * by) for by in (0.5, 2.0)]
         bare, ard = partial(_changed, bias=False), partial(_changed, factors=priors.ARD())
-        return [bare, *weighed, partial(_ranked, 0.5), partial(_ranked, 2), ard, _longer]
+        return [partial(_ranked, 2), *weighed, bare, partial(_ranked, 0.5), ard, _longer]
     found: list[Move] = list(_over_time(traits)) if traits.data.times is not None else []
     if smooth := dict.fromkeys(traits.coordinates, priors.Smooth()):
         found.append(partial(_changed, method="ep", factors=smooth))

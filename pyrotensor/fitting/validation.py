@@ -22,7 +22,7 @@ from pyrotensor.posterior.rows import read_rows
 
 PARTS, MOST_ROWS = (5, 10), 20_000  # a fold is one of so many parts of a small table and of a large one
 STRETCH = 1.03  # between the spreads that are tried
-NEARLY = 0.99  # of the best ranking's score, which an average of more members may have and still be taken
+NEARLY = 0.998  # of the best ranking's score, which an average of more members may have and still be taken
 
 
 class Trial(NamedTuple):

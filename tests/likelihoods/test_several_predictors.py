@@ -84,8 +84,8 @@ def test_fit_and_load_say_what_they_return():
 class Choice(pt.likelihoods.Likelihood):
     """Three predictors, in code that knows of no axis in front of the rows'."""
 
-    second: pt.Decomposition = pt.Biases()  # noqa: RUF009
-    third: pt.Decomposition = pt.Biases()  # noqa: RUF009
+    second: pt.Decomposition = pt.Biases()
+    third: pt.Decomposition = pt.Biases()
 
     def distribution(self, predictor, second, third):
         return dist.Categorical(logits=torch.stack([0 * predictor, predictor, second, third], 1))
