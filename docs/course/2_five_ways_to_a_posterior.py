@@ -7,26 +7,32 @@
 # ## One row at a time
 #
 # Pick one row $x$, and pretend that all the other rows are known. The predictor of an entry $n$ that uses
-# $x$ is then linear: $f_n = a_n \cdot x$, where $a_n$ is the elementwise product of the entry's other rows.
-# So we have a linear regression. With the prior $N(0, I)$ and noise of *precision* $\tau = 1 / \sigma^2$,
+# $x$ is then linear: $f_n = a_n \cdot x$. For CP, $a_n$ is the elementwise product of the entry's other
+# rows, so if $x$ is $u_i$, then $a_{nr} = v_{jr} w_{kr}$. So we have a linear regression. With the prior
+# $N(0, I)$ and noise of *precision* $\tau = 1 / \sigma^2$,
 #
 # $$\log p(x \mid \text{the rest}) = -\tfrac12 x^\top x - \tfrac{\tau}{2} \sum_n (y_n - a_n \cdot x)^2 +
 # \text{constant}.$$
 #
-# This is quadratic in $x$, so it is a Gaussian. Collecting the terms gives its precision matrix $L$ and its
-# mean $L^{-1} h$:
+# The sum runs over the entries that use $x$. Multiplying out the squares gives
+# $-\tfrac12 x^\top L x + h^\top x$ plus a constant. That is the log density of a Gaussian with the
+# covariance $L^{-1}$ and the mean $L^{-1} h$, where
 #
 # $$L = I + \tau \sum_n a_n a_n^\top, \qquad h = \tau \sum_n y_n a_n.$$
 #
-# In truth the other rows are not known, and the methods differ in what they do about that.
+# We call $L$ the *precision matrix*, and $h$ the *shift*. In truth the other rows are not known, and the
+# methods differ in what they do about that.
 #
 # **Gibbs sampling** draws $x$ from this Gaussian, treats the draw as known, and moves on to the next row.
 # One pass over all the rows is a *sweep*. After many sweeps, the draws come from the exact posterior.
 #
-# **Conditional moment matching** (CMM) keeps a Gaussian *belief* about each row instead of a draw. It puts
-# the expectations $\mathbb{E}[a_n a_n^\top]$ and $\mathbb{E}[a_n]$ under the other rows' beliefs into the
-# same two formulas. The result is the belief about $x$ that makes the ELBO of lesson 1 largest, so CMM
-# climbs the same hill as SVI, but in exact steps.
+# **Conditional moment matching** (CMM) keeps a Gaussian *belief* about each row instead of a draw. A belief
+# is that row's part of $q$. Hold the other beliefs fixed, and let $\ell(x)$ be the log density above,
+# averaged over them. The ELBO of lesson 1 is then $\mathbb{E}_q[\ell(x) - \log q(x)]$ plus a constant. Up
+# to another constant, that is minus the KL divergence of $q(x)$ from the density proportional to
+# $e^{\ell(x)}$, so that density is the best belief. It has the same $L$ and $h$, with
+# $\mathbb{E}[a_n a_n^\top]$ and $\mathbb{E}[a_n]$ in place of $a_n a_n^\top$ and $a_n$. So CMM raises the
+# ELBO as SVI does, but each of its steps goes straight to the best belief about one row.
 #
 # ## Expectation propagation
 #
@@ -40,17 +46,18 @@
 # A site approximation need only be good where the *other* entries say that $x$ is likely to be. EP improves
 # one of them in four steps.
 #
-# 1. Divide $\tilde t_n$ out of the belief. What remains is called the *cavity*, and it is what all the
-#    other entries say about $x$.
-# 2. Multiply the cavity by the true likelihood $t_n$. This *tilted distribution* is not Gaussian, but it
-#    has only one awkward factor, so we can integrate it.
+# 1. Divide the belief by $\tilde t_n$. What remains is called the *cavity*, and it is what the prior and
+#    all the other entries say about $x$.
+# 2. Multiply the cavity by the true likelihood $t_n$. This *tilted distribution* is not Gaussian, but it is
+#    only a Gaussian times one likelihood, so we can integrate it.
 # 3. Find the mean and the variance of the tilted distribution. The Gaussian that has those two *moments* is
 #    the new belief.
 # 4. Divide the new belief by the cavity. That is the new $\tilde t_n$.
 #
-# Multiplying Gaussians adds their precisions, and also their precisions times their means, which we call
-# *shifts*. So steps 1 and 4 are subtractions. Below, we run EP on five yes/no answers, each of which says
-# that $x$ is probably above or below some level.
+# Multiplying Gaussians adds their log densities, so it adds their precisions and their shifts. Steps 1 and
+# 4 are therefore subtractions. Below, we run EP on five yes/no answers, each of which says that $x$ is
+# probably above or below some level. Each site approximation starts *flat*, which means that its precision
+# and its shift are 0.
 
 # %%
 import warnings
@@ -106,8 +113,10 @@ pyplot.show()
 #
 # ## The five methods on one model
 #
-# Each curve shows the error on held-out cells as a fit goes on. All but `adf` begin from a least-squares fit,
-# so they are good from the start. One pass over so few entries is not enough for `adf` to catch up.
+# Each curve shows the error on held-out cells as a fit goes on. All but `adf` begin from the rows that a
+# quick search finds to have the least squared error, so they are good from the start. One pass over so few
+# entries is not enough for `adf` to catch up. `Gibbs` drops its first `warmup` sweeps, and keeps the next
+# `draws`.
 
 # %%
 warnings.simplefilter("ignore", pt.FitWarning)  # the fits are kept short
@@ -131,12 +140,14 @@ pyplot.show()
 # %% [markdown]
 # ## Can the sampler be trusted?
 #
-# A sampler is exact only in the long run. To see whether it has run long enough, we start two *chains*
-# apart and ask whether they agree. *R-hat* compares their spreads, and is near 1 if they do. The *effective
-# sample size*, `ess`, says how many independent draws they are worth.
+# A sampler is exact only in the long run. To see whether it has run long enough, we run it twice from
+# different starts, and ask whether the two runs, or *chains*, agree. *R-hat* compares the spread of all the
+# draws with the spread within one chain, and is near 1 if they do. Each draw resembles the one before it,
+# so the *effective sample size*, `ess`, says how many independent draws they are all worth.
 #
-# Components can swap places and flip their signs without changing any prediction, so the chains need not
-# agree about the factors. That is why we check the predictions.
+# Two components can swap places, and one can flip its sign in two modes, without changing any prediction.
+# So the chains need not agree about the factors, and we check the predictions instead. `pt.align` undoes
+# such changes, and scores the match with the true factors, where 1 is perfect.
 
 # %%
 sampler = fits.pop("gibbs")
@@ -150,7 +161,9 @@ pyplot.show()
 #
 # The other four methods treat the rows as independent. In the true posterior they are correlated, because
 # one row can grow while another shrinks. So a belief can be too narrow about a row, and yet too wide about
-# a prediction, in which those changes cancel. The plots set each method's answers beside the sampler's.
+# a prediction, in which those changes cancel. The first plot sets each method's answers beside the
+# sampler's. The second shows the *calibration*: an interval of any level, such as 80%, should hold that
+# share of the held-out values. `mean_std` is the standard deviation of the predictor, without the noise.
 
 # %%
 pt.plot.against_sampler(fits, sampler, test)
@@ -164,7 +177,7 @@ print("mean_std over the sampler's", ratios.round(2), sep="\n")
 # ## Choosing the rank
 #
 # We choose the rank by the error on held-out cells. The true rank here is 2. A rank that is too low does
-# great harm, while one that is too high does little, because the prior shrinks the spare columns.
+# great harm, while one that is too high does little, because the prior shrinks the spare components.
 
 # %%
 table = pt.compare(

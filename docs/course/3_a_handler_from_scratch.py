@@ -2,9 +2,9 @@
 # # 3. An ADF handler from scratch
 #
 # How can one inference method work for every model? In Pyro, a *handler* is an object that wraps a model,
-# sees each `pyro.sample` statement, and may change what it does. `pt.contract` is a statement of the same
-# kind, which says which rows meet in which entries. In this lesson you write assumed density filtering as
-# such a handler.
+# sees each `pyro.sample` statement, and may change what it does. `pt.contract` is a statement that handlers
+# see too. It computes a *contraction*, which is a sum of products such as CP's, and so it tells a handler
+# which rows each entry uses. In this lesson you write assumed density filtering (ADF) as such a handler.
 #
 # ## The update for one entry
 #
@@ -13,21 +13,34 @@
 #
 # **First, predict the value.** The rows are independent, so the expectation of their product is the product
 # of their expectations. Write $\odot$ for the elementwise product, and $\sum$ for the sum of all elements.
-# The CP predictor then has the mean and the variance
+# For CP, $f = \sum \bigodot_k x_k$, where $x_k$ is the row in mode $k$. Its square is
+# $f^2 = \sum \bigodot_k x_k x_k^\top$, and $\mathbb{E}[x_k x_k^\top] = V_k + m_k m_k^\top$. So $f$ has the
+# mean and the variance
 #
 # $$m = \sum \textstyle\bigodot_k m_k, \qquad s = \sum \bigodot_k (V_k + m_k m_k^\top) - m^2.$$
 #
-# We treat it as Gaussian. Adding the noise, the value has the density $Z = N(y \mid m, s + \sigma^2)$.
+# A product of Gaussian numbers is not Gaussian, but we approximate $f$ by $N(m, s)$. The noise adds its own
+# variance, so the value has the density $Z = N(y \mid m, s + \sigma^2)$.
 #
-# **Second, see how $\log Z$ depends on the prediction.** Its slope in $m$ is $\alpha$, and its curvature is
-# $-\beta$, where
+# **Second, see how $\log Z$ depends on the prediction.** As a function of $m$, it is
+# $-\tfrac12 (y - m)^2 / (s + \sigma^2)$ plus a constant. We call its first derivative $\alpha$, and its
+# second derivative $-\beta$:
 #
 # $$\beta = \frac{1}{s + \sigma^2}, \qquad \alpha = \beta\, (y - m).$$
 #
-# **Third, move each row.** For any likelihood, a Gaussian's mean moves by its covariance times the gradient
-# of $\log Z$ in that mean, and its covariance changes with the second derivative. (To see this,
-# differentiate $Z = \int N(x \mid m_k, V_k)\, p(y \mid x)\, dx$ under the integral.) The gradient of $m$ in
-# $m_k$ is $g_k$, the product of the other rows' means. Holding $s$ fixed, the chain rule gives
+# **Third, move each row.** The same $Z$ is the integral of the row's belief times the likelihood,
+# $\int N(x \mid m_k, V_k)\, p(y \mid x)\, dx$. Write $\nabla$ for the gradient with respect to $m_k$.
+# Differentiating under the integral multiplies the Gaussian by $V_k^{-1} (x - m_k)$. If we then divide by
+# $Z$, the integral is an average under the tilted distribution of lesson 2. The second derivative works in
+# the same way, and we get
+#
+# $$\nabla \log Z = V_k^{-1} (\mathbb{E}[x \mid y] - m_k), \qquad
+# \nabla^2 \log Z = V_k^{-1} (\operatorname{Cov}[x \mid y] - V_k)\, V_k^{-1}.$$
+#
+# These hold for any likelihood, and $\mathbb{E}[x \mid y]$ and $\operatorname{Cov}[x \mid y]$ are the new
+# belief's moments. Now $\nabla m = g_k$, the elementwise product of the other rows' means. The variance $s$
+# depends on $m_k$ too, but we ignore that, which is a second approximation. The chain rule then gives
+# $\nabla \log Z = \alpha g_k$ and $\nabla^2 \log Z = -\beta g_k g_k^\top$. Solving for the new moments,
 #
 # $$m_k \leftarrow m_k + \alpha V_k g_k, \qquad V_k \leftarrow V_k - \beta\, V_k g_k g_k^\top V_k.$$
 #
@@ -37,7 +50,9 @@
 #
 # Pyro calls a handler's method `_pyro_sample` for each sample statement, and `_pyro_contract` for each
 # contraction. The message `msg` describes the statement. Ours answers a latent site with its present means,
-# notes which rows the contraction reads, and updates those rows when it reaches the observed site.
+# notes which rows the contraction reads, and updates those rows when it reaches the observed site. The
+# first beliefs are not quite the prior: their means are moved at random, so that the components start out
+# different, and their variances are halved.
 
 # %%
 import math
@@ -92,8 +107,9 @@ class ADF(Messenger):
 # %% [markdown]
 # ## A model for it
 #
-# The model knows nothing of the handler. When we run it alone, it draws data from its prior. When we run it
-# inside `with ours:`, it learns from a batch.
+# The model knows nothing of the handler. In `pt.contract`, the letter `n` runs over the entries, and each
+# factor is paired with the index of the row that each entry uses. When we run the model alone, it draws
+# data from its prior. When we run it inside `with ours:`, it learns from a batch.
 
 # %%
 SIZES, NOISE = (15, 12, 10), 0.3
@@ -121,8 +137,8 @@ for batch in torch.arange(2000).split(100):
     theirs.append((beliefs.diagnostics["squared_error"] / 100) ** 0.5)
 
 # %% [markdown]
-# Each entry is predicted before it is taken in, so the running error is a true test error. It falls nearly
-# to the noise.
+# Each entry is predicted before it is taken in, so the error of those predictions is an error on unseen
+# data. It falls nearly to the noise.
 
 # %%
 running = torch.stack(ours.errors).reshape(-1, 100).square().mean(1).sqrt()
@@ -134,8 +150,8 @@ pyplot.legend()
 pyplot.show()
 
 # %% [markdown]
-# `pt.poutine.adf` does the same for a whole batch at once. It also reads any contraction and any
-# likelihood, and it learns the priors.
+# `pt.poutine.adf` does the same for a whole batch at once. It also handles any contraction and any
+# likelihood, and it learns the priors' own parameters, such as their variances.
 #
 # ## Exercises
 #
@@ -145,10 +161,12 @@ pyplot.show()
 #
 # ## Solutions
 #
-# **1.** Averaging over $f \sim N(m, s)$ gives $Z = \Phi(z)$, with $z = y m / \sqrt{1 + s}$. Write
-# $r = \phi(z) / \Phi(z)$. Differentiating twice gives $\alpha = y r / \sqrt{1 + s}$ and
-# $\beta = r (r + z) / (1 + s)$. Nothing else in the handler changes. We can check the formulas against
-# automatic differentiation.
+# **1.** $\Phi(y f)$ is the chance that $y f + e > 0$, where $e \sim N(0, 1)$. With $f \sim N(m, s)$, that
+# sum is $N(y m, 1 + s)$. So $Z = \Phi(z)$, with $z = y m / \sqrt{1 + s}$. Let $\phi$ be the standard
+# Gaussian's density. The derivative of $\log \Phi(z)$ is $r = \phi(z) / \Phi(z)$, and since
+# $\phi'(z) = -z \phi(z)$, that of $r$ is $-r (r + z)$. The chain rule, with $y^2 = 1$, gives
+# $\alpha = y r / \sqrt{1 + s}$ and $\beta = r (r + z) / (1 + s)$. Nothing else in the handler changes. We
+# can check the formulas against PyTorch's own derivatives, for $y = 1$.
 
 # %%
 m, s, normal = torch.tensor(0.3, requires_grad=True), 0.5, dist.Normal(0.0, 1.0)

@@ -2,26 +2,31 @@
 # # 5. Gaussian processes as Kalman filters
 #
 # A *Gaussian process* is a random function whose values at any $n$ times are jointly Gaussian. Its *kernel*
-# $k(t, t')$ gives their covariances. If $K$ is the matrix of those, and we see the values $y$ with noise of
-# variance $\sigma^2$, the posterior mean is $K (K + \sigma^2 I)^{-1} y$. That takes $n^3$ steps, which is
-# too many for a year of hourly data. This lesson gets the same answer in a time that is proportional to
-# $n$.
+# $k(t, t')$ gives their covariances, and we take their means to be 0. Let $K$ be the matrix of those
+# covariances. If we see the values with noise of variance $\sigma^2$, then what we see, $y$, has the
+# covariance $K + \sigma^2 I$. Its covariance with the function's values is $K$, so their posterior mean is
+# $K (K + \sigma^2 I)^{-1} y$. That takes about $n^3$ steps, which is slow even for one year of hourly data.
+# This lesson gets the same answer in a time that is proportional to $n$.
 #
 # ## A state that sums up the past
 #
-# Take the Matérn kernel with the *lengthscale* $\ell$, which is roughly how long the function takes to
-# forget its value:
+# Take the *Matérn 3/2* kernel, a common choice for a function that has a slope but is not perfectly smooth.
+# Its *lengthscale* $\ell$ is roughly how long the function takes to forget its value:
 #
 # $$k(t, t') = (1 + \lambda |t - t'|)\, e^{-\lambda |t - t'|}, \qquad \lambda = \sqrt3 / \ell.$$
 #
-# Such a function moves like a damped spring that is shaken by random forces. If you know its present value
-# and slope, the *state* $x = (f, \dot f)$, then its past tells you nothing more about its future. Over a
-# gap $\Delta$, the state becomes $A x$ plus Gaussian noise of covariance $Q$, where
+# Such a function moves like a damped spring that is shaken by random forces. With dots for derivatives in
+# time, $\ddot f = -\lambda^2 f - 2 \lambda \dot f + \text{noise}$. (We take that as given, and exercise 1
+# checks it.) If you know its present value and slope, the *state* $x = (f, \dot f)$, then its past tells
+# you nothing more about its future. Without the noise, $\dot x$ is a matrix times $x$, and such an equation
+# is solved by the *matrix exponential*, $\exp M = I + M + M^2 / 2 + \cdots$. So over a gap $\Delta$, the
+# state becomes $A x$ plus Gaussian noise of some covariance $Q$, where
 #
 # $$A = \exp\left(\Delta \begin{pmatrix} 0 & 1 \\ -\lambda^2 & -2\lambda \end{pmatrix}\right).$$
 #
 # Before we see any data, the state has the same covariance $P = \operatorname{diag}(1, \lambda^2)$ at every
-# time. So $P = A P A^\top + Q$, which gives us $Q$.
+# time. The 1 is the kernel at a gap of 0, and $\lambda^2$ is minus its second derivative there. Crossing a
+# gap turns $P$ into $A P A^\top + Q$, which must be $P$ again. So $Q = P - A P A^\top$.
 #
 # ## The filter and the smoother
 #
@@ -29,12 +34,18 @@
 # time it does two things.
 #
 # 1. It predicts across the gap: $m^- = A m$ and $V^- = A V A^\top + Q$.
-# 2. It takes in the value, by the update of lesson 3. With $c$ for the first column of $V^-$, the *gain* is
-#    $g = c / (c_1 + \sigma^2)$. Then $m = m^- + g\, (y - m^-_1)$ and $V = V^- - g c^\top$.
+# 2. It takes in the value, by the update of lesson 3. The predictor is the state's first element, so it has
+#    the mean $m^-_1$ and the variance $V^-_{11}$, and its gradient is $(1, 0)$. With $c$ for the first
+#    column of $V^-$, the *gain* is $g = c / (V^-_{11} + \sigma^2)$. Then $m = m^- + g\, (y - m^-_1)$ and
+#    $V = V^- - g c^\top$.
 #
-# A filtered belief uses only the past. The *smoother* then goes backward and adds the future. Whatever the
-# later data have changed in the next state, it passes back by the regression of this state on that one,
-# whose coefficient is $V A^\top (V^-)^{-1}$.
+# A filtered belief uses only the past. The *smoother* then goes backward and adds the future. Given the
+# data up to time $t$, this state and the next have the covariance $V_t A^\top$. So the regression of this
+# state on the next has the coefficient $B = V_t A^\top (V^-_{t+1})^{-1}$. Later data tell us about this
+# state only through the next, so $B$ passes back whatever they have changed there. The smoothed mean
+# $\hat m$ equals the filtered mean at the last time, and before that
+#
+# $$\hat m_t = m_t + B\, (\hat m_{t+1} - m^-_{t+1}).$$
 
 # %%
 import numpy as np
@@ -82,11 +93,11 @@ pyplot.show()
 # %% [markdown]
 # ## A core that moves
 #
-# BCTT is a Tucker model in which each number of the core is such a process, so that
-# $f = u_i^\top G(t)\, v_j$. Given the rows $u_i$ and $v_j$, the entries at one time are linear observations
-# of $G(t)$, which is just what the filter takes in. So a sweep runs the filter and the smoother for the
-# core, and then updates the rows as in lesson 2. The filter also gives the probability of the data, from
-# which the lengthscale is learned.
+# BCTT (Bayesian continuous-time Tucker) is a Tucker model in which each number of the core is such a
+# process, so that $f = u_i^\top G(t)\, v_j$. Given the rows $u_i$ and $v_j$, each entry's predictor is
+# linear in $G(t)$, and that is all that the filter needs. So a sweep runs the filter and the smoother for
+# the core, and then updates the rows as in lesson 2. Multiplying the $Z$ of all the filter's updates gives
+# the probability of the data, and the fit looks for the lengthscale that makes it largest.
 
 # %%
 u, v = rng.normal(size=(2, 12, 2))
@@ -101,18 +112,21 @@ pt.plot.series(posterior, {"user": 0, "item": 1}, rows)
 pyplot.show()
 
 # %% [markdown]
-# The curves need not be our sine and cosine, because a change of the rows' basis mixes them without
-# changing any prediction. After the last day, the band grows to the width of the prior.
+# The curves need not be our sine and cosine, because we can multiply every $u_i$ by one invertible matrix,
+# and undo that in $G(t)$, without changing any prediction. Doing so mixes the curves. The second plot goes
+# on past the last day. There are no data there, so its interval widens toward that of the prior.
 #
 # ## Exercises
 #
-# 1. Check that the state does reproduce the kernel: the covariance of two states a gap apart is $A P$.
-# 2. Find the state and the matrix $A$ for a pure season, whose kernel is $\cos(\omega (t - t'))$. What is
-#    $Q$?
+# 1. Two states a gap apart have the covariance $A P$, since the later one is $A x$ plus independent noise.
+#    Check that this reproduces the kernel.
+# 2. Find the state and the matrix $A$ for a pure season, which repeats with the period $2 \pi / \omega$ and
+#    whose kernel is $\cos(\omega (t - t'))$. What is $Q$?
 #
 # ## Solutions
 #
-# **1.** The first element of $A P$ is the covariance of the two values.
+# **1.** The first element of $A P$ is the covariance of the two values, and it equals the kernel at that
+# gap.
 
 # %%
 gap = 0.2

@@ -6,9 +6,10 @@
 #
 # ## Latent classes
 #
-# A table of counts is a sample from a distribution over its cells. Suppose that each event first picks a
-# hidden class $r$, with probability $w_r$, and then picks its three labels independently, from that class's
-# *profiles* $u_r$, $v_r$ and $x_r$. Then
+# Think of a table that counts *events*, such as sales by shop, product and hour. Each event is one draw
+# from a distribution over the cells. Suppose that each event first picks a hidden class $r$, with
+# probability $w_r$, and then picks its three labels independently, from that class's *profiles* $u_r$,
+# $v_r$ and $x_r$. A profile is a list of probabilities, with one for each label of a mode. Then
 #
 # $$p(i, j, k) = \sum_r w_r\, u_{ri}\, v_{rj}\, x_{rk},$$
 #
@@ -19,9 +20,13 @@
 # maximisation* (EM) alternates between the two.
 #
 # 1. Share each cell's count among the classes, in proportion to $w_r\, u_{ri}\, v_{rj}\, x_{rk}$.
-# 2. Add up each class's shares for each label, and divide by the class's total.
+# 2. Add up each class's shares for each label, and divide by the class's total, to get the new profiles.
+#    The new $w_r$ is the class's total over the number of events.
 #
-# Neither step can lower the likelihood, so the loop settles at a local optimum.
+# Why does that work? Let $q$ be the shares, as a distribution over each event's class. Step 1 makes $q$ the
+# exact posterior, so the ELBO of lesson 1 equals the log likelihood. Step 2 raises the ELBO, and the log
+# likelihood is never below the ELBO. So no round lowers the likelihood, and the loop settles at a *local
+# optimum*: a fit that no small change improves, although another start may find a better one.
 
 # %%
 import numpy as np
@@ -47,7 +52,8 @@ for _ in range(500):
 
 # %% [markdown]
 # A cell with no events has nothing to share out, so `pt.LatentClass` visits only the other cells. It also
-# puts a Dirichlet prior on each profile, which gives it error bars.
+# gives each profile a *Dirichlet* prior, which is a distribution over lists of probabilities that sum to 1.
+# So the profiles have a posterior, and error bars.
 
 # %%
 classes = pt.fit(pt.LatentClass(3), pt.Observations.from_dense(counts, modes))
@@ -59,20 +65,27 @@ pyplot.show()
 # %% [markdown]
 # ## Continuous columns
 #
-# For continuous columns, we replace the labels by functions $\psi_1, \ldots, \psi_{12}$ on each axis. We
+# A table of real numbers $(x, y, z)$ has no labels to count, and we want its probability density. So we
+# replace the labels by fixed functions $\psi_1, \ldots, \psi_{12}$ on each axis, such as polynomials. We
 # choose them to be *orthonormal*, which means that $\int \psi_i \psi_j$ is 1 if $i = j$, and 0 otherwise. A
 # smooth density is then close to a sum
 #
 # $$p(x, y, z) = \sum_{ijk} C_{ijk}\, \psi_i(x) \psi_j(y) \psi_k(z).$$
 #
-# Multiply both sides by $\psi_i(x) \psi_j(y) \psi_k(z)$, and integrate. On the right, only one term
-# survives. On the left, we get an expectation. So
+# To find the coefficient $C_{abc}$, multiply both sides by $\psi_a(x) \psi_b(y) \psi_c(z)$, and integrate
+# over $x$, $y$ and $z$. On the right, every term gives 0 but the one with $(i, j, k) = (a, b, c)$. On the
+# left, the integral of a function times a density is that function's expectation. So
 #
-# $$C_{ijk} = \mathbb{E}[\psi_i(x) \psi_j(y) \psi_k(z)],$$
+# $$C_{abc} = \mathbb{E}[\psi_a(x) \psi_b(y) \psi_c(z)],$$
 #
 # which we can estimate by the mean over our samples. That mean is noisy in each of its $12^3$ numbers. A CP
-# of rank $R$ has only $36 R$ numbers, so fitting one to $C$ removes most of the noise. A mixture of $R$
-# distributions with independent columns has exactly that rank.
+# of rank $R$ has only $3 \times 12 \times R$ numbers, so fitting one to $C$ removes most of the noise. Why
+# should the rank be low? If $x$, $y$ and $z$ are independent, the expectation is a product of three, so $C$
+# has rank 1. If each sample comes from one of $R$ such distributions, which is called a *mixture*, then the
+# rank is at most $R$.
+#
+# Below we fit a mixture of two. The plots show *marginal* densities, in which the other columns are
+# integrated out.
 
 # %%
 shapes = np.array([[(2, 8), (8, 2), (6, 6)], [(8, 3), (4, 8), (2, 6)]])[rng.integers(2, size=4000)]
@@ -91,7 +104,8 @@ pyplot.show()
 # ## Solutions
 #
 # **1.** With one class, step 1 gives it every count, whatever the profiles are. Step 2 then sets each
-# profile to the mode's marginal distribution. So the best model of rank 1 is the product of the marginals.
+# profile to the mode's marginal distribution, which is each label's share of all the events. So the best
+# model of rank 1 is the product of the marginals.
 #
 # **2.** We hold out a fifth of each cell's events. The `nll` falls until there are three classes, and a
 # fourth gains nothing.

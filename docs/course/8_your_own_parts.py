@@ -1,8 +1,8 @@
 # %% [markdown]
 # # 8. Your own prior, likelihood and decomposition
 #
-# The package's own parts are built on three base classes, and yours can be too. None of them mentions an
-# inference method, because each method reads what it needs from the Pyro program.
+# The package's own parts are subclasses of `Decomposition`, `Prior` and `Likelihood`, and yours can be too.
+# None of them mentions an inference method, because each method reads what it needs from the Pyro program.
 #
 # ## A decomposition
 #
@@ -12,8 +12,9 @@
 # $$f_{ijk} = u_i^\top G_j\, v_k.$$
 #
 # If we hold any two of these fixed, $f$ is linear in the third. That is all that lesson 2 asked of CP, so
-# the same updates apply. We write the formula with `pt.contract`, which is `torch.einsum` with `n` running
-# over the entries.
+# the same updates apply. `sample_factor` draws a mode's factor from its prior, with the given shape for
+# each label. We write the formula with `pt.contract`, which is `torch.einsum` with `n` running over the
+# entries. In it, a pair `(table, index)` stands for `table[index]`.
 
 # %%
 import warnings
@@ -50,9 +51,11 @@ class Train(pt.Decomposition):
 #
 # $$\mu_g \sim N(0, I), \qquad \tau \sim \text{Gamma}(1, 0.1), \qquad u_i \sim N(\mu_{g(i)},\, I / \tau).$$
 #
-# Given the rows, the posterior of $\mu_g$ is again Gaussian, and that of $\tau$ is again a Gamma. Such
-# priors are called *conjugate*. The handlers notice this in the code, and use the closed forms. Any other
-# continuous prior works too, by numerical integration, which is slower.
+# Here $g(i)$ is the region of shop $i$, and the Gamma has the shape 1 and the rate 0.1, so its mean is 10.
+# Given the rows and $\tau$, the posterior of $\mu_g$ is again Gaussian. Given the rows and the regions'
+# means, that of $\tau$ is again a Gamma. A prior whose posterior stays in its own family is called
+# *conjugate*. The handlers notice this in the code, and use the exact formulas. Any other continuous prior
+# works too, by numerical integration, which is slower.
 
 
 # %%
@@ -98,20 +101,24 @@ pyplot.axhline(0.5, color="grey", linestyle=":")
 pyplot.show()
 
 # %% [markdown]
-# The dotted line is the noise. A shop has only three or four entries, so knowing its region helps. It does
-# not help `adf`, which learns a prior only after each batch, and here all the data are in one batch.
+# The dotted line is the noise. A typical shop has only three or four training entries, so knowing its
+# region helps. It does not help `adf`, which updates $\mu_g$ and $\tau$ only after each batch, and here all
+# the data are in one batch.
 #
 # ## A likelihood
 #
-# A likelihood is any Pyro distribution of the predictor, and it may sample parameters of its own. Suppose
-# that the values are yes/no answers, of which an unknown share $\gamma$ are random guesses. With $\sigma$
-# for the logistic function,
+# A likelihood turns the predictor into a Pyro distribution of the value, and it may sample parameters of
+# its own. Suppose that the values are yes/no answers, of which an unknown share $\gamma$ are random
+# guesses. A guess is yes half the time. Any other answer is yes with a probability that rises with $f$,
+# along a *logistic* curve, which the 4 makes steep:
 #
-# $$\gamma \sim \text{Beta}(1, 4), \qquad P(y = 1) = \gamma / 2 + (1 - \gamma)\, \sigma(4 f).$$
+# $$\gamma \sim \text{Beta}(1, 4), \qquad P(y = 1) = \gamma / 2 + \frac{1 - \gamma}{1 + e^{-4 f}}.$$
 #
-# Nothing here is conjugate. But the tilted distribution of lesson 2 needs only an integral over the single
-# number $f$, so `ep` computes it numerically. `gibbs` proposes a move and then accepts or rejects it, by
-# the Metropolis-Hastings rule.
+# The Beta is a distribution of numbers between 0 and 1, and this one has the mean 0.2. Nothing here is
+# conjugate. But for a given $\gamma$, the $Z$ of lesson 3 is an integral over the single number $f$, so
+# `ep` computes it numerically. `gibbs` cannot draw a row directly, so it uses the *Metropolis-Hastings*
+# rule. It proposes a new row, and accepts it with a probability that is chosen so that the draws still come
+# from the posterior.
 
 
 # %%
@@ -139,7 +146,8 @@ print("The rate was 0.2, and the fits found", np.round(rates, 2))
 #
 # ## Solutions
 #
-# **1.** The trace is a contraction in which the last index is also the first.
+# **1.** The *trace* is the sum of a matrix's diagonal, so $f = \sum_{abc} A_{ab} B_{bc} C_{ca}$. That is a
+# contraction in which the last index is also the first.
 
 
 # %%
@@ -155,8 +163,9 @@ ring = Ring(2, factors={"shop": Grouped("shop", regions)})
 print(pt.fit(ring, train, pt.infer.CMM(sweeps=20)).score(test))
 
 # %% [markdown]
-# **2.** A field that holds a decomposition becomes a second predictor, and `distribution` gets it under the
-# field's name. The days do not differ in these data, so read each day's bias beside its `std`.
+# **2.** If a field of the class holds a decomposition, that becomes a second predictor, and `distribution`
+# gets it under the field's name. Here it is a sum of biases, and the logistic curve turns it into a rate.
+# We made these data with the same rate on every day, so a day's bias should be within about two `std` of 0.
 
 
 # %%
