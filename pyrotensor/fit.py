@@ -15,6 +15,7 @@ import torch
 
 from pyrotensor.beliefs import Beliefs
 from pyrotensor.data import Observations
+from pyrotensor.data.columns import as_frame
 from pyrotensor.data.sharded import agreed, require_same
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError, unknown
 from pyrotensor.fitting.checkpoint import Checkpoint, describe_call
@@ -117,6 +118,7 @@ def fit(
     init = getattr(init, "best", init)
     if not isinstance(init, Posterior | None):
         raise DataError(f"init must be an earlier posterior, not {type(init).__name__}")
+    validation = as_frame(validation)
     if validation is not None and not (
         isinstance(validation, Observations | pd.DataFrame) and len(validation)
     ):

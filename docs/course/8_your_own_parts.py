@@ -96,7 +96,8 @@ methods = [
     pt.infer.Gibbs(warmup=15, draws=20),
 ]
 table = pt.compare(models, (train, test), methods)
-table[2:].pivot(index="method", columns="model", values="rmse").plot.bar(ylabel="test RMSE", rot=0)
+ours = table[2:]  # after the two baselines
+ours.pivot(index="method", columns="model", values="rmse").plot.bar(ylabel="test RMSE", rot=0)
 pyplot.axhline(0.5, color="grey", linestyle=":")
 pyplot.show()
 

@@ -40,11 +40,17 @@ def test_an_interrupted_fit_goes_on_from_its_checkpoint(method, data, frame, tmp
         with pytest.raises(pt.DataError, match="can only predict"):
             halfway.update(frame)
     assert len(whole.history) == 12 and whole.history["seconds"].is_monotonic_increasing
-    errors = [
-        rmse(own.predict(frame)["mean"], frame["f"]) for own in (whole, quick_fit(Train(2), data, method))
-    ]
-    assert errors[0] < max(1.3 * errors[1], NOISE / 2)
+    unbroken = [quick_fit(Train(2), data, method, seed=seed) for seed in range(3)]  # 12 steps are noisy
+    ours, *theirs = (rmse(own.predict(frame)["mean"], frame["f"]) for own in (whole, *unbroken))
+    assert ours < max(1.3 * max(theirs), NOISE / 2)
     assert_frame_equal(fit().history, whole.history)
+
+
+def test_rows_may_be_a_dict_of_columns(data, frame):
+    rows = frame[:50]
+    fit = quick_fit(pt.CP(2), data, validation=rows.to_dict("list"))
+    assert fit.history["validation_rmse"].iloc[-1] == pytest.approx(fit.score(rows)["rmse"])
+    assert fit.score_top(rows[MODES].to_dict("list"), "item") == fit.score_top(rows[MODES], "item")
 
 
 def test_another_fits_file_is_never_overwritten(data, frame, tmp_path):

@@ -47,6 +47,7 @@ def score_top(
 
 def _events(fitted: Fitted, rows: Rows) -> Observations:
     """Each cell once, of the rows that have no value or a positive one."""
+    rows = columns.as_frame(rows)
     valued = not isinstance(rows, pd.DataFrame) or bool(columns.present(rows, [fitted.value]))
     data = read_rows(fitted, rows, with_values=valued)
     data = data._take((data.values > 0).nonzero()[:, 0]) if valued else data
