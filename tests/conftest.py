@@ -1,5 +1,6 @@
 import gc
 import os
+from collections import Counter
 from pathlib import Path
 
 import pyro
@@ -11,6 +12,16 @@ from pyrotensor import settings
 from tests.helpers import MODES, planted
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    cases = Counter()
+    for item in items:
+        if mark := item.get_closest_marker("sampled"):
+            if cases[item.function] % mark.kwargs["every"]:
+                item.add_marker("long")
+            cases[item.function] += 1
 
 
 def pytest_collection_finish():

@@ -42,6 +42,7 @@ def test_yes_no_values_have_an_auc(frame):
     assert auc[0] == 0.5 and auc.is_monotonic_increasing
 
 
+@pytest.mark.long
 def test_events_and_densities_have_their_own_baselines(frame):
     counts = pt.Observations.from_frame(frame.query("f > 1"), MODES)
     nll = pt.compare({"classes": pt.LatentClass(2)}, counts, folds=2)["nll"]

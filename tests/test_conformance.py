@@ -121,15 +121,17 @@ def assert_it_is_a_start(posterior, method, train, test):
 
 
 def pairs():
-    """`nuts` knows no part, and only runs the program that `svi` runs too. So most of its pairs are long."""
-    for name, method in itertools.product(CASES, METHODS):
-        is_long = method == "nuts" and PAGE.loc[name, method] and not name.startswith("`")
-        yield pytest.param(name, method, marks=[pytest.mark.long] * bool(is_long))
+    """`make test` has each refusal, and each part under cmm and under a third of the other methods."""
+    for (row, name), (column, method) in itertools.product(enumerate(CASES), enumerate(METHODS)):
+        is_quick = name == "`CP`" if method == "nuts" else method == "cmm" or (row + column) % 3 == 0
+        yield pytest.param(
+            name, method, marks=[pytest.mark.long] * bool(PAGE.loc[name, method] and not is_quick)
+        )
 
 
 @pytest.mark.parametrize(("name", "method"), list(pairs()))
 def test_a_part_under_a_method(name, method, tmp_path, request):
-    if not request.node.get_closest_marker("long"):
+    if name.startswith("`"):  # a decomposition or an option, which needs no long trajectories
         request.getfixturevalue("short_trajectories")
     case, (full, brief) = CASES[name], METHODS[method]
     table = case.table()

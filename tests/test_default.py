@@ -80,6 +80,7 @@ def test_large_offsets_hide_no_interaction(method):
     assert error(posterior, test) < 0.13 and posterior.predict(test)["std"].mean() < 0.36
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("method", ["ep", "adf"])
 @pytest.mark.parametrize("bias", [True, False])
 def test_a_constant_is_predicted_tightly(method, bias):
@@ -97,6 +98,7 @@ def test_a_constant_series_among_large_ones_is_predicted_tightly():
     assert abs(predictions[["lower", "upper"]] - 5).max(axis=None) < 0.01
 
 
+@pytest.mark.long
 def test_a_young_stream_ends_as_one_fit_does_and_survives_a_file(tmp_path):
     train, test = table(5000)
     posterior = quick_fit(pt.CP(3), observed(train[:300]))
@@ -145,6 +147,7 @@ def test_a_likelihood_that_is_too_narrow_is_named():
     pt.fit(pt.Biases(likelihood=pt.likelihoods.NegativeBinomial()), observed(train))
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize(
     "method", ["cmm", "ep", "adf", pt.infer.SVI(steps=100), pt.infer.Gibbs(warmup=10, draws=40)], ids=str
 )

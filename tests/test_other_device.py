@@ -81,7 +81,7 @@ def two_devices(monkeypatch, short_trajectories):
     for name in ("from_numpy", "frombuffer"):  # which no mode sees
         monkeypatch.setattr(torch, name, partial(on_host, getattr(torch, name)))
     # A tape records each operation's true device, which here is the processor.
-    monkeypatch.setattr("pyrotensor.infer.mcmc.nuts.taped", lambda function, _: function)
+    monkeypatch.setattr("pyrotensor.infer.nuts.taped", lambda function, _: function)
     pt.ops.operands.triangle.cache_clear()
     with TwoDevices():
         yield

@@ -99,6 +99,7 @@ def test_the_store_takes_at_most_128_mib_unless_a_chain_would_have_under_ten_dra
     assert store.tables["site"].shape == (2, kept, numbers)
 
 
+@pytest.mark.long
 def test_chains_that_disagree_are_warned_of():
     rows = planted((30, 30, 30), rank=4, entries=700, noise=0.01)
     with pytest.warns(pt.FitWarning, match="gibbs has not converged.*R-hat"):
@@ -117,6 +118,7 @@ def test_r_hat_and_the_sample_size_are_arvizs():
     assert ours["r_hat"][0] < 1.01 < 1.05 < ours["r_hat"][1]
 
 
+@pytest.mark.long
 def test_latent_classes_have_the_posterior_that_enumeration_gives():
     events, prior = np.array([[0, 0], [0, 0], [0, 0], [1, 1], [1, 1], [2, 1], [1, 0], [2, 2]]), 0.5
     logs, tables = [], []

@@ -31,6 +31,7 @@ def test_a_regressor_is_a_fit_and_takes_rows_by_position():
         clone(estimator).predict(X)
 
 
+@pytest.mark.long
 def test_a_grid_search_over_a_pipeline_picks_the_interactions():
     pipeline = make_pipeline(FunctionTransformer(), TensorRegressor(method=BRIEF))
     found = GridSearchCV(pipeline, {"tensorregressor__model": [pt.Biases(), pt.CP(1)]}, cv=2, n_jobs=2).fit(

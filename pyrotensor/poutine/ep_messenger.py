@@ -1,5 +1,6 @@
 """Expectation propagation."""
 
+import math
 from collections.abc import Container, Mapping
 
 import torch
@@ -26,6 +27,7 @@ from pyrotensor.poutine.sweep_messenger import SweepMessenger
 from pyrotensor.tracing.reader import ModelReader
 
 DAMPING = 0.5  # the default share of an old site that stays
+SWING, LEAST_STRIDE = 0.01, 1 / 8  # a fall of the score, in nats an entry, that shortens the steps
 
 
 class ExpectationPropagation(Rule):
@@ -43,6 +45,7 @@ class ExpectationPropagation(Rule):
     ) -> None:
         self.damping, self.conditional, self.network = damping, conditional, WeightCavities(keeps_tangent)
         self.cavities: dict[str, Cavities] = {}  # by link
+        self.stride, self.log_loo = 1.0, -math.inf  # the share of its usual step that a site takes
 
     def begin(self, graph: Graph, beliefs: dict[str, Belief]) -> None:
         super().begin(graph, beliefs)
@@ -73,7 +76,7 @@ class ExpectationPropagation(Rule):
         """The division."""
         if name in self.conditional:
             return link.linear.predictor(self.beliefs).message(name, *self.gaussian(link))
-        return self.cavities[link.name].refit(name, *self.gaussian(link), 1 - self.damping)
+        return self.cavities[link.name].refit(name, *self.gaussian(link), self.stride * (1 - self.damping))
 
     def move_network(self) -> None:
         self.network.refit(self.graph, self.predictors, self.beliefs, self.damping)
@@ -88,6 +91,10 @@ class ExpectationPropagation(Rule):
     def score(self, moments: Mapping[Link, Moments]) -> float:
         """A cavity has not seen its own entry, so this is the leave-one-out log likelihood."""
         return float(*shards.total(torch.stack(self.log_evidence).sum()))
+
+    def adapt(self, overshot: bool) -> None:
+        """Sites move together. Far out in a likelihood's tail they have no curvature, and can swing apart."""
+        self.stride = max(self.stride / 2, LEAST_STRIDE) if overshot else min(1.1 * self.stride, 1.0)
 
     def end(self) -> None:
         super().end()
@@ -121,4 +128,6 @@ class EPMessenger(SweepMessenger):
         # that mean goes to 0, so the site would say nothing, and the number would never be switched off.
         rule.damping, rule.conditional = self.damping, {*graph.sparse_cores(), *graph.cores(axes=1)}
         log_loo, self.state.cavity = sweep(graph, beliefs, rule), rule.cavity
+        fall, rule.log_loo = rule.log_loo - log_loo, log_loo
+        rule.adapt(overshot=not graph.is_gaussian and fall > SWING * graph.entries)
         return {"log_loo": log_loo}

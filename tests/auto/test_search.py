@@ -63,6 +63,7 @@ def test_events_are_ranked():
     assert posterior.leaderboard["ndcg"].is_monotonic_decreasing
 
 
+@pytest.mark.long
 def test_by_time_it_forecasts_a_season():
     t = np.tile(np.arange(120), 2)
     truth = np.sin(t * np.pi / 6 + np.arange(2).repeat(120))

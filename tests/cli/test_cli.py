@@ -206,6 +206,7 @@ def test_latent_classes_take_one_event_a_row(run):
     assert run("update new table.csv")[0] == 2
 
 
+@pytest.mark.long
 def test_a_density_reads_its_columns_as_numbers(run, frame):
     frame[["f", "y"]].to_csv("commas.csv", sep=";", decimal=",", index=False)
     assert run("fit commas.csv --modes F,y --model Density --rank 2 --out new")[0] == 0

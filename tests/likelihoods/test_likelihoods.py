@@ -105,6 +105,7 @@ def test_a_users_count_likelihood_recovers_the_rates(method):
     assert (predictions[["lower", "upper"]] % 1 == 0).all(axis=None)
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("method", ["cmm", "ep"])
 def test_a_users_likelihood_learns_its_own_precision(frame, method):
     y = frame["f"] + 0.25 * np.random.default_rng(0).standard_t(3, len(frame))

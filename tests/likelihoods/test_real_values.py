@@ -36,6 +36,7 @@ def fitted(likelihood, value, frame=FRAME):
     return quick_fit(pt.Biases(likelihood=likelihood), data, CMM(sweeps=6))
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("kind", KINDS)
 def test_planted_values_are_predicted_nearly_as_by_the_true_model(kind):
     train, test, nll = drawn(kind, (12, 10, 6), 2500)
@@ -139,12 +140,14 @@ def counts(shape, entries, log_rate, seed):
     return *(pt.Observations.from_coo(cells[k::2], y[k::2], shape) for k in (0, 1)), rate[1::2]
 
 
+@pytest.mark.long
 def test_a_negative_binomial_fits_counts_from_a_thousand_to_a_million():
     train, test, rate = counts((30, 25), 375, lambda f: np.log(1e3) * (1 + (f - f.min()) / np.ptp(f)), 0)
     mean = quick_fit(pt.CP(2, likelihood=NegativeBinomial()), train, "cmm").predict(test)["mean"]
     assert np.quantile(abs(mean / rate - 1), 0.99) < 0.03
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     ("method", "within"),
     [("adf", 0.1), (pt.infer.ADF(inner="cmm"), 0.1), ("cmm", 0.05), (pt.infer.EP(sweeps=40), 0.05)],

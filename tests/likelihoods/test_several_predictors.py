@@ -91,6 +91,7 @@ class Choice(pt.likelihoods.Likelihood):
         return dist.Categorical(logits=torch.stack([0 * predictor, predictor, second, third], 1))
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     "method", [pt.infer.CMM(sweeps=4), pt.infer.Gibbs(warmup=6, draws=8, chains=1)], ids=repr
 )

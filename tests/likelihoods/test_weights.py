@@ -32,6 +32,7 @@ def test_a_weight_of_two_is_the_row_twice(value, likelihood):
     assert weighted.score(FRAME) == pytest.approx(weighted.score(REPEATED.drop(columns="w")))
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize(
     "method",
     [

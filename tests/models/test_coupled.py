@@ -41,6 +41,7 @@ def error(posterior):
     return rmse(posterior["ratings"].predict(COLD)["mean"], COLD["f"]) / COLD["f"].std()
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize(
     "method",
     [

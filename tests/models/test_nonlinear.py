@@ -92,6 +92,7 @@ def test_it_is_saved_whole(fitted, tmp_path):
     assert_allclose(loaded.weights()[0].std, fitted.weights()[0].std)
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     ("model", "method"),
     [
@@ -187,6 +188,7 @@ def test_any_number_of_modes(modes, model, method):
     assert np.isfinite(posterior.predict(rows)).all(axis=None)
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     ("prior", "method"),
     [

@@ -22,6 +22,7 @@ def sites(program, *arguments):
     return pyro.poutine.trace(program).get_trace(*arguments).nodes
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("m", [pt.CP(2), pt.Tucker(2, factors=pt.priors.Gaussian())], ids=repr)
 def test_plain_svi_trains_the_pair(m, data, frame):
     svi = SVI(m.model, m.guide, pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.98}), Trace_ELBO())

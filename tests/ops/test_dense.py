@@ -62,6 +62,7 @@ def test_an_arrays_sums_are_those_of_its_entries(terms, cells, varies, float64):
     )
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize(
     "method", [pt.infer.CMM(sweeps=4), pt.infer.Gibbs(warmup=2, draws=4), pt.infer.EP(sweeps=3)], ids=str
 )
@@ -94,6 +95,7 @@ def test_a_whole_array_holds_no_index_and_acts_as_if_it_did():
     assert sum(map(len, data.split())) == 120 and (data.to_frame()["value"] == array.ravel()).all()
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     "method", ["adf", pt.infer.SVI(steps=3), pt.infer.NUTS(warmup=1, draws=2, chains=1)], ids=str
 )

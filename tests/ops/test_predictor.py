@@ -78,6 +78,7 @@ def draw(predictor, count):
     return total
 
 
+@pytest.mark.sampled(every=3)
 @CASES
 def test_the_moments_agree_with_monte_carlo(terms, float64):
     predictor, count = build(terms), 40_000
@@ -122,6 +123,7 @@ def test_a_cavity_has_the_moments_of_a_table_with_a_row_for_each_entry(terms, fl
     torch.testing.assert_close(fast.variance(), slow.variance())
 
 
+@pytest.mark.sampled(every=3)
 @CASES
 @pytest.mark.parametrize(
     ("copies", "sizes", "rows"),

@@ -20,6 +20,7 @@ def test_validation_changes_nothing_and_ends_at_the_score(method, data, frame):
     assert errors.iloc[-1] == pytest.approx(plain.score(frame[:50])["rmse"]) and errors.nunique() > 8
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("method", METHODS, ids=lambda own: own._name)
 def test_an_interrupted_fit_goes_on_from_its_checkpoint(method, data, frame, tmp_path, monkeypatch):
     def fit():

@@ -64,6 +64,7 @@ def assert_within(table, truth):
     assert (abs(found["mean"] - list(truth.values())) < 3 * found["std"]).all(), found
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("method", [CMM(sweeps=15), EP(sweeps=15), ADF(batch_size=800), SAMPLER])
 def test_a_label_with_no_entry_is_predicted_from_its_features_with_honest_wider_bars(method):
     posterior = featured(method=method)
@@ -109,6 +110,7 @@ def test_a_split_by_label_keeps_the_features(informed):
     assert_frame_equal(posterior.predict(test), posterior.predict(test.to_frame()))
 
 
+@pytest.mark.long
 def test_awkward_and_useless_columns_cost_little(informed):
     rng = np.random.default_rng(1)
     rare = pd.DataFrame.sparse.from_spmatrix(sparse.random(ITEMS, 2000, 0.01, random_state=0) > 0).add_prefix(
@@ -157,6 +159,7 @@ def test_new_entries_take_a_label_on_from_its_features(informed):
         assert error(learned, later) < 0.8 * error(informed, later)
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("method", [CMM(sweeps=15), EP(sweeps=15), ADF(batch_size=800), SAMPLER])
 def test_coefficients_are_in_the_users_units(method):
     table, share = regressed(method=method).coefficients(), (TABLE["day"] == "mon").mean()

@@ -38,6 +38,7 @@ def feed(posterior, rows, size, **options):
     return posterior
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize(
     ("model", "inner"),
     [
@@ -78,6 +79,7 @@ def test_an_update_improves_the_result_of_any_method(method, options):
     assert "2,100 entries" in repr(posterior) and posterior.method == method
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     ("model", "first", "method"),
     [(pt.zoo.BASS(2), 500, "adf"), (pt.zoo.BASS(2), 500, CMM), (pt.CP(3), 3, "adf")],
@@ -136,6 +138,7 @@ def test_forget_is_a_share(posterior, forget):
         posterior.copy().update(FUTURE, forget=forget)
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("first", [PAST[:1], PAST[:200].assign(y=0.0)], ids=["one row", "equal values"])
 def test_a_first_batch_that_hides_the_units_does_not_set_them(first):
     posteriors = [fit(first.assign(y=first["y"] * unit)) for unit in (1, 1e6)]

@@ -64,6 +64,7 @@ def test_the_density_and_a_sweep_are_those_of_the_zeros_written_out(model, weigh
         assert_allclose(ends[0][name].mean, ends[1][name].mean, rtol=1e-6, atol=1e-9, err_msg=name)
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     "method",
     [

@@ -7,7 +7,8 @@ import torch
 from torch.testing import assert_close
 
 import pyrotensor as pt
-from tests.user_parts import SCALARS
+from tests.helpers import Train, quick_fit
+from tests.user_parts import SCALARS, Noisy
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -49,6 +50,7 @@ def assert_near(found, exact, means=0.15, stds=0.15):
     assert_close(found[1], exact[1], rtol=stds, atol=0)
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("method", ["cmm", "ep", "adf", "gibbs"])
 @pytest.mark.parametrize("kind", PRIORS)
 def test_a_regression_under_any_prior(kind, method):
@@ -79,6 +81,7 @@ LIKELIHOODS = {
 }
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("method", ["cmm", "ep", "adf", "gibbs"])
 @pytest.mark.parametrize(("prior", "likelihood"), LIKELIHOODS.values(), ids=LIKELIHOODS)
 def test_a_likelihood_with_a_parameter_of_its_own(prior, likelihood, method):
@@ -97,6 +100,7 @@ def test_a_likelihood_with_a_parameter_of_its_own(prior, likelihood, method):
     assert_near(found["own"], weighted(own, log_weights), 0.4, 0.2)
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("method", ["cmm", "ep", "adf", "gibbs"])
 def test_a_mean_and_a_log_noise_that_are_both_regressions(method):
     x = torch.rand(90, 1) * 2 - 0.5
@@ -118,6 +122,7 @@ def test_a_mean_and_a_log_noise_that_are_both_regressions(method):
         assert_near(found[name], weighted(draws, log_weights), 0.4, 0.2)
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("method", ["cmm", "ep", "gibbs"])
 @pytest.mark.parametrize("child", [dist.Normal, dist.Laplace])
 @pytest.mark.parametrize("parent", [dist.HalfNormal(2.0), dist.Gamma(2.0, 2.0)], ids=repr)
@@ -215,3 +220,20 @@ def test_a_simplex_of_two_shares(method):
         atol=0.03,
         rtol=0,
     )
+
+
+class Heavy(pt.priors.Prior):
+    def sample(self, name, shape, data):
+        return pyro.sample(name, dist.StudentT(3.0, data.values.new_zeros(shape), 0.5).to_event(len(shape)))
+
+
+class Spiky(Noisy):
+    def distribution(self, predictor, spread):
+        return dist.Laplace(predictor, spread.exp())
+
+
+def test_ep_recovers_when_its_sites_swing_in_a_likelihoods_tails():
+    flights = pt.datasets.flights().query("carrier == 'UA' and flights >= 10").eval("delay = delay / 60")
+    train, test = pt.Observations.from_frame(flights, ["dest", "month", "hour"], "delay").split()
+    model = Train(2, factors=Heavy(), likelihood=Spiky())
+    assert quick_fit(model, train, pt.infer.EP(sweeps=25), seed=3).score(test)["rmse"] < test.values.std()

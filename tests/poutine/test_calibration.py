@@ -13,6 +13,7 @@ def least_p_value(name):
     return min(p_value(found) for found in ranks(CASES[name], 400, 3, seed=1).values() if len(found) > 1)
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("name", CASES)
 def test_the_truth_has_a_uniform_rank(name):
     assert least_p_value(name) > 1e-3

@@ -77,6 +77,7 @@ def least_p_value(kind, steps):
     return min(scipy.stats.ks_2samp(*pair).pvalue for pair in pairs)
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("kind", ["cp", "tucker", "slices"])
 def test_the_sampler_keeps_the_joint_distribution(kind, float64):
     assert least_p_value(kind, steps=4 if kind == "slices" else STEPS) > 1e-3

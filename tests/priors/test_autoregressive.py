@@ -66,6 +66,7 @@ def hourly():
     return pt.Observations.from_frame(past, ["station"], "y", "time"), rows[hour >= 240], hour[hour >= 240]
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     "method", [CMM(sweeps=40), Gibbs(warmup=40, draws=60, chains=1)], ids=["cmm", "gibbs"]
 )
@@ -93,6 +94,7 @@ def test_the_elbo_of_a_linear_autoregression_never_falls():
     assert (elbos.diff()[1:] > -1e-6).all()
 
 
+@pytest.mark.long
 def test_an_update_teaches_the_bins_of_an_autoregression():
     data = hourly()[0].to_frame()
     gap = data["time"].between("2024-01-05", "2024-01-05 23:00")

@@ -134,6 +134,7 @@ def test_it_fits_in_each_place_and_under_each_method(place, method, tmp_path):
     assert pt.load(tmp_path / "model").predict(TEST).equals(posterior.predict(TEST))
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     "method", [METHODS["cmm"], METHODS["ep"], pt.infer.SVI(steps=12, batch_size=300)], ids=repr
 )
@@ -146,6 +147,7 @@ def test_biases_drift(method):
     assert_allclose(drift - drift.mean(), truth - truth.mean(), atol=0.15)
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("method", METHODS)
 def test_it_fits_yes_no_values(method):
     rows = ROWS.assign(hit=3 * ROWS["f"] + np.random.default_rng(0).normal(size=len(ROWS)) > 0)
@@ -262,6 +264,7 @@ def test_the_parts_at_a_time_multiply_to_the_prediction(model):
     )
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("place", ["core", "factors", "series"])
 def test_an_update_filters_on_to_later_times(place):
     early, late, test = ROWS.query("t < 0.6"), TRAIN.query("t >= 0.6"), TEST.query("t >= 0.6")

@@ -31,6 +31,7 @@ def test_a_prior_that_does_not_fit_the_data_is_refused(data, factors, message):
         pt.fit(pt.CP(2, factors=factors), data)
 
 
+@pytest.mark.long
 def test_ard_switches_off_the_components_beyond_the_true_rank(data):
     weights = pt.fit(pt.CP(6, factors=pt.priors.ARD()), data).core().mean
     assert (weights > 0.02 * weights[0]).sum() == 2

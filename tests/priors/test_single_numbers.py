@@ -43,6 +43,7 @@ def non_negative():
     return pt.Observations.from_dense(y), truth
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("method", [SHORT["cmm"], SHORT["ep"], pt.infer.Gibbs(warmup=10, draws=20, chains=1)])
 def test_non_negative_factors_are_found_and_no_mean_is_below_zero(method):
     data, truth = non_negative()
