@@ -94,7 +94,7 @@ def dense() -> Rows:
     for rank in (5, RANK):
         ours, theirs = (
             seconds(partial(whole, pt.Tucker(rank), array), 1),
-            seconds(partial(tucker, array, rank), 1),
+            seconds(partial(tucker, array, [rank] * 3), 1),
         )
         yield row(f"the whole fit of Tucker({rank})", ours, "`tucker`", theirs, 1)
     for model, method in ((pt.CP(RANK), None), (pt.CP(RANK), DRAWS), (pt.Tucker(RANK), CMM(sweeps=3))):

@@ -11,7 +11,9 @@ from pyrotensor.latents.belief import Belief, Known
 from pyrotensor.latents.chain import ChainBelief
 from pyrotensor.latents.point import PointBelief
 
-LEAST_STEP = 0.004  # in their logs. A step of 0 could never grow again
+# In their logs, since a step of 0 could never grow again. A long chain pins them to about 1 / sqrt(knots),
+# and a step of that size would cost more than a late sweep gains.
+LEAST_STEP, LONG_CHAIN = 0.004, 1000
 
 
 @dataclass
@@ -29,14 +31,17 @@ class KernelSearch:
             with torch.enable_grad():
                 log = beliefs[name].mean.log().requires_grad_()
                 (slope,) = torch.autograd.grad(point.log_prior(log.exp()), log)
+            knots = LONG_CHAIN
             for child, chain in graph.chains.items():
                 if name in chain.kernel:
+                    knots = max(knots, chain.rows)
                     slope = slope + cast(ChainBelief, beliefs[child]).slope[chain.kernel.index(name)]
             sign, last = float(slope.sign()), self.steps.get(name)
             size = settings.KERNEL_STEP / 2
             if last is not None:
                 size = abs(last) * (settings.KERNEL_STEP_GROWTH if last * sign > 0 else 0.5)
-            self.steps[name] = sign * min(max(size, LEAST_STEP), settings.KERNEL_STEP)
+            least = LEAST_STEP * (LONG_CHAIN / knots) ** 0.5
+            self.steps[name] = sign * min(max(size, least), settings.KERNEL_STEP)
             moved[name] = PointBelief((log.detach() + self.steps[name]).exp())
         return moved
 

@@ -49,7 +49,8 @@ class Momentum:
             elbo = sweep(graph, beliefs, rule)
         rule.adapt(overshot=elbo < self.elbo - settings.TOLERANCE * graph.entries / 10)
         self.elbo = elbo
-        if graph.is_gaussian and not graph.is_sparse:
+        knots = sum(chain.rows for chain in graph.chains.values())  # which can take a component's place
+        if graph.is_gaussian and not graph.is_sparse and graph.entries >= settings.FEW_ENTRIES * knots:
             self.sizes.append(graph.component_sizes(beliefs))
         return elbo
 

@@ -111,11 +111,10 @@ class Positions(Deferred):
             return arguments[1][0] // after % size
         if operation is aten.bincount.default and arguments[0] is self:
             weights, least = (*arguments[1:], None, 0)[0], (*arguments[2:], 0)[0]
-            sums = (
-                torch.full((size,), before * after, device=self.device)
-                if weights is None
-                else self.laid(weights).sum(2).sum(0)
-            )
+            if weights is None:
+                sums = torch.full((size,), before * after, device=self.device)
+            else:  # the longer side goes first, so that little is left
+                sums = self.laid(weights).sum(0 if before > after else 2).sum(1 if before > after else 0)
             return torch.nn.functional.pad(sums, (0, max(least - size, 0)))
         return Positions.of(self.sizes, self.axis, self.device) if operation is aten.detach.default else None
 
