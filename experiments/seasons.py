@@ -70,7 +70,7 @@ def on_rolling_forecasts() -> Rows:
         pt.Observations.from_frame(train, ["place", "slot", "weekday"], "y", "time"),
         time.process_time(),
     )
-    first = pt.fit(pt.CP(10, bias=Matern(0.5), likelihood=BY_PLACE), data)
+    first = pt.fit(pt.CP(20, bias=Matern(0.5), likelihood=BY_PLACE), data)
     seconds = round(time.process_time() - began)
     known = whole.set_index(["place", "time"])["y"]
     a_week_before = known.reindex(
