@@ -15,7 +15,7 @@ from pyrotensor.models import CP, Biases, Decomposition, Tucker
 from pyrotensor.priors.kernel import Kernel, length_of
 
 RANK, EVENTS_RANK, MOST_RANK, TUCKER_RANK = 10, 32, 80, 4
-PATTERNS, BINS, LONGER = (1, 12), 32, 4.0
+PATTERNS, BENDS, BINS, LONGER = (1, 12), 4, 32, 4.0
 LONG_SERIES = 4  # entries, from which a series can have a process of its own
 UNEQUAL, MIXED = 2.0, 30.0  # ratios of the labels' stds: worth units of their own, and lost without them
 ROUGH = priors.Matern(0.5)
@@ -77,6 +77,7 @@ def moves(traits: Traits, family: list[Likelihood]) -> list[Move]:
     found: list[Move] = list(_over_time(traits)) if traits.data.times is not None else []
     if smooth := dict.fromkeys(traits.coordinates, priors.Smooth()):
         found.append(partial(_changed, method="ep", factors=smooth))
+    found += [partial(_changed, bends=BENDS)] * traits.can_bend
     others = [partial(_changed, likelihood=likelihood) for likelihood in family]
     patterns = [partial(_changed, pattern=columns) for columns in PATTERNS if traits.is_uneven]
     methods = [partial(_changed, method=method) for method in ("ep", "gibbs", "cmm")]

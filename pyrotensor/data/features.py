@@ -10,6 +10,7 @@ import scipy
 import torch
 from torch import Tensor
 
+from pyrotensor.data.bends import Bends, bends_of, bent
 from pyrotensor.data.columns import read_labels
 from pyrotensor.data.encoding import Encoding
 from pyrotensor.data.labels import as_index, locate
@@ -26,7 +27,7 @@ class Features:
     variables: Variables
 
     @classmethod
-    def read(cls, mode: Hashable, frame: Any, like: Encoding | None = None) -> "Features":
+    def read(cls, mode: Hashable, frame: Any, like: Variables | None = None) -> "Features":
         """From a frame that is indexed by label, or has the labels in a column of the mode's name."""
         frame = frame.to_frame() if isinstance(frame, pd.Series) else frame
         try:
@@ -53,9 +54,9 @@ class Features:
 
 
 def read_features(
-    features: Any, modes: Sequence[Hashable], like: Mapping[Hashable, Encoding] | None = None
+    features: Any, modes: Sequence[Hashable], like: Mapping[Hashable, Variables] | None = None
 ) -> dict[Hashable, Features]:
-    """`like` has the encodings of a fit, whose columns these frames must have."""
+    """`like` has the variables of a fit, whose columns these frames must have."""
     if not isinstance(features, Mapping | None):
         raise DataError('features must be a dict from a mode to its frame, such as {"movie": frame}')
     for mode in features or ():
@@ -80,10 +81,11 @@ class FittedFeatures:
     features: Features
     encoding: Encoding
     selection: dict[Hashable, np.ndarray] = field(default_factory=dict)
+    bends: Bends = field(default_factory=dict)
     _kept: list[Any] = field(default_factory=list, init=False)
 
     @classmethod
-    def of(cls, mode: Hashable, features: Features, labels: pd.Index) -> "FittedFeatures":
+    def of(cls, mode: Hashable, features: Features, labels: pd.Index, bends: int) -> "FittedFeatures":
         """`labels` are those that have entries."""
         position = locate(features.labels, labels)
         if (position < 0).all():
@@ -91,7 +93,11 @@ class FittedFeatures:
                 f"the features of {mode!r} have none of its labels: they are indexed by "
                 f"{features.labels[:1].tolist()[0]!r} and so on, and the table has {labels[:1].tolist()[0]!r}"
             )
-        return cls(features, Encoding.of(features.variables.take(position[position >= 0])))
+        variables = features.variables.take(position[position >= 0])
+        places = bends_of(variables, bends)
+        encoding = Encoding.of(bent(variables, places))
+        gaps = encoding.gaps[encoding.gaps < len(variables.numeric)]  # one mark for a number and its bends
+        return cls(features, replace(encoding, gaps=gaps), bends=places)
 
     def extended(self, more: Features | None) -> "FittedFeatures":
         return self if more in (None, self.features) else replace(self, features=self.features.joined(more))
@@ -112,7 +118,7 @@ class FittedFeatures:
 
     def _design(self, labels: pd.Index, device: torch.device) -> Design:
         encoding, position = self.encoding, locate(self.features.labels, labels)
-        variables = encoding.coded(self.features.variables.take(position[position >= 0]))
+        variables = encoding.coded(bent(self.features.variables.take(position[position >= 0]), self.bends))
         known = scipy.sparse.hstack(
             [encoding.numbers(variables), *encoding.indicators(variables)], format="csr"
         )

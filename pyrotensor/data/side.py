@@ -39,22 +39,22 @@ class Side:
     slopes: np.ndarray | None = None
 
     @classmethod
-    def of(cls, data: Observations) -> "Side":
+    def of(cls, data: Observations, bends: int = 0) -> "Side":
         if data._covariates is None and not data._features:
             return NOTHING
-        if Side not in data._derived:
+        if (key := (Side, bends)) not in data._derived:
             weights = torch.ones_like(data.values) if data._weights is None else data._weights
             features = {}
             for mode, own in data._features.items():
                 counts = shards.total(data.index[mode].bincount(minlength=data.size[mode]))[0].cpu().numpy()
                 every = reduce(Features.joined, shards.each(own))
-                features[mode] = FittedFeatures.of(mode, every, data.labels[mode][counts > 0])
+                features[mode] = FittedFeatures.of(mode, every, data.labels[mode][counts > 0], bends)
             covariates = None
             if data._covariates is not None:
                 rows = reduce(Variables.joined, shards.each(data._covariates))
                 covariates = Encoding.of(rows, shards.joined(weights).cpu().numpy())
-            data._derived[Side] = cls(covariates, features)
-        return data._derived[Side]
+            data._derived[key] = cls(covariates, features)
+        return data._derived[key]
 
     def extended(self, data: Observations) -> "Side":
         """With the further features that `data` bring, and their covariates' new levels."""

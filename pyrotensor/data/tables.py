@@ -41,11 +41,11 @@ class Tables:
             each |= _with_all_labels({name: data for name, data in each.items() if mode in data.modes}, mode)
         return cls(each, shared)
 
-    def with_features(self, name: str, side: Side) -> Side:
+    def with_features(self, name: str, side: Side, bends: int) -> Side:
         """A table's `side`, with its features. Those of a shared mode are encoded alike for all."""
         data = self.each[name]
         features = {
-            mode: FittedFeatures.of(mode, own, data.labels[mode][~self.empty(mode).numpy()])
+            mode: FittedFeatures.of(mode, own, data.labels[mode][~self.empty(mode).numpy()], bends)
             for mode, own in data._features.items()
         }
         return replace(side, features=features) if features else side

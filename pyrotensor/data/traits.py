@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from pyrotensor.data.bends import bends_of
 from pyrotensor.data.levels import are_words
 from pyrotensor.data.observations import Observations
 from pyrotensor.data.replicates import cells_of
@@ -78,6 +79,11 @@ class Traits:
         """Whether some labels have far more entries than others, beyond what chance would give."""
         sizes = (each["size"] for each in self._by_label.values())
         return any(size.var() - size.mean() > (size.mean() / 2) ** 2 for size in sizes)
+
+    @property
+    def can_bend(self) -> bool:
+        """Whether a feature has values between its extremes, as a year has and a flag has not."""
+        return any(bends_of(own.variables, 4) for own in self.data._features.values())
 
     @property
     def coordinates(self) -> list[Hashable]:

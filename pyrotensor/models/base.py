@@ -57,6 +57,7 @@ class Decomposition(Declarative, abstract=True):
     for all entries and one for each label: True, False, or the prior of the labels' offsets.
     `series` adds a process over time for each combination of labels. `time_bins` makes time one more mode.
     `pattern` gives the labels so many features from which cells have an entry, in each mode that has none.
+    `bends` lets the effect of each feature that is a number change its slope at so many of its quantiles.
     """
 
     _room = "models"
@@ -73,6 +74,7 @@ class Decomposition(Declarative, abstract=True):
     time_bins: int | None = None
     likelihood: likelihoods.Likelihood = LIKELIHOOD
     pattern: int | None = None
+    bends: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,7 +87,7 @@ class Decomposition(Declarative, abstract=True):
             require_prior("bias, unless True or False,", self.bias)
         if not isinstance(self.series, Kernel | None):
             raise DataError(f"series must be a kernel, such as pt.priors.Matern(), not {self.series!r}")
-        for name in ("time_bins", "pattern"):
+        for name in ("time_bins", "pattern", "bends"):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name))
         if not isinstance(self.likelihood, likelihoods.Likelihood):
@@ -237,7 +239,7 @@ class Decomposition(Declarative, abstract=True):
     def _units(self, data: Observations) -> Units:
         if data._units is not None:
             return data._units
-        side = Side.of(data if self.pattern is None else with_pattern(data, self.pattern))
+        side = Side.of(data if self.pattern is None else with_pattern(data, self.pattern), self.bends or 0)
         if data._zeros and self.likelihood._takes_zeros:
             return Units(0.0, root_mean_square(data) or 1.0, zeros=data._zeros, side=side)
         measured = self.likelihood._measured(data)

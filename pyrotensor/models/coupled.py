@@ -70,10 +70,10 @@ class Coupled(Declarative):
         tables = Tables.joined({name: model._prepared(data[name]) for name, model in self.tables.items()})
         for mode in tables.shared:
             self._require_alike(mode, [name for name, rows in tables.each.items() if mode in rows.modes])
-        each = {}
+        each, bends = {}, max(model.bends or 0 for model in self.tables.values())
         for name, rows in tables.each.items():
             units = self._member(name)._units(replace(rows, _features={}))
-            each[name] = rows._as_stream(replace(units, side=tables.with_features(name, units.side)))
+            each[name] = rows._as_stream(replace(units, side=tables.with_features(name, units.side, bends)))
         return replace(tables, each=each)
 
     def _require_alike(self, mode: Hashable, names: list[str]) -> None:

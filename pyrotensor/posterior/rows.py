@@ -51,7 +51,9 @@ def _with_side(fitted: Fitted, rows: Observations, features: Any) -> Observation
     for name in side.covariates.columns if side.covariates else ():
         if rows._covariates is None or name not in rows._covariates.columns:
             raise DataError(f"the fit has the covariate {name!r}, and these rows do not")
-    more = read_features(features, known, {mode: own.encoding for mode, own in side.features.items()})
+    more = read_features(
+        features, known, {mode: own.features.variables for mode, own in side.features.items()}
+    )
     for mode in side.features.keys() & rows._features:
         more[mode] = rows._features[mode].joined(more[mode]) if mode in more else rows._features[mode]
     return replace(rows, _covariates=rows._covariates if side.covariates else None, _features=more)

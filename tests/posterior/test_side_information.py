@@ -276,3 +276,26 @@ def test_the_regression_solves_its_dense_equations():
 def test_a_mistake_is_named(mistake, message):
     with pytest.raises(pt.DataError, match=message):
         mistake()
+
+
+def test_a_feature_can_act_through_a_broken_line(tmp_path):
+    """An item's mean is |x - 50|, and one item's x is missing."""
+    rng, x = np.random.default_rng(0), np.arange(101.0)
+    features = pd.DataFrame({"x": [*x, np.nan], "flag": np.arange(102) % 2, "kind": ["a", "b", "c"] * 34})
+    rows = pd.DataFrame({"user": rng.integers(5, size=1020), "item": np.arange(1020) % 102})
+    rows["y"] = rng.normal(abs(rows["item"] % 101 - 50), 1)
+    data = pt.Observations.from_frame(rows, ["user", "item"], "y", features={"item": features})
+    straight, broken = (pt.fit(pt.Biases(bends=bends), data, "cmm") for bends in (None, 3))
+    broken.save(tmp_path / "model")
+    new = {"item": pd.DataFrame({"x": [10.0, 50.0, 95.0], "flag": 0, "kind": "a"}, [200, 201, 202])}
+    asked = pd.DataFrame({"user": 0, "item": [200, 201, 202]})
+    errors = [
+        abs(own.predict(asked, features=new)["mean"] - [40, 0, 45]).max()
+        for own in (straight, broken, pt.load(tmp_path / "model"))
+    ]
+    assert errors[0] > 15 and errors[1] < 3 and errors[1] == errors[2]
+    slopes = broken.coefficients("item")["mean"]
+    np.testing.assert_allclose(
+        slopes[["x", "x above 25", "x above 50", "x above 75"]], [-1, 0, 2, 0], atol=0.2
+    )
+    assert not slopes.index.str.startswith("flag above").any()
