@@ -27,6 +27,8 @@ from pyrotensor.data.zeros import usual_weight
 from pyrotensor.errors import DataError, require_positive, unknown
 from pyrotensor.ops import shards
 from pyrotensor.ops.deferred import Positions
+from pyrotensor.ops.operands import Index
+from pyrotensor.ops.tiles import tiled_order
 
 MANY, MANY_LABELS = 2**13, 2**11  # entries and labels, from which their order matters to the speed
 
@@ -371,10 +373,10 @@ class Observations:
         return self._take(torch.linspace(0, len(self) - 1, min(len(self), count), dtype=torch.float64).long())
 
     def _for_sweeps(self) -> "Observations":
-        """The same entries. Many go in the order of the largest mode, whose rows are then read only once."""
+        """The same entries, which go in the order that is fastest to sweep if they are many."""
         if len(self) < MANY or sum(self.size.values()) < MANY_LABELS or self._is_whole_array:
             return self
-        return self._take(self.index[max(self.modes, key=self.size.__getitem__)].argsort(stable=True))
+        return self._take(tiled_order([Index(self.index[mode], self.size[mode]) for mode in self.modes]))
 
     def _own_clock(self) -> Clock | None:
         if self._clock is not None or self.times is None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 from pyrotensor.ops.deferred import whole
 
 SPARSE = 16  # rows of a table for each entry
+RUN = 2**14  # sorted entries, on average, that are worth a call of their own
 
 
 def broadcast_shapes(*shapes: Sequence[int]) -> torch.Size:
@@ -69,8 +71,12 @@ class Index:
         return self.given.numpy().astype(np.int32)
 
     @cached_property
-    def is_sorted(self) -> bool:
-        return bool((self.array[1:] >= self.array[:-1]).all())
+    def runs(self) -> list[tuple[int, int]]:
+        """The spans of entries within which the rows are sorted, or none if those are many and short."""
+        falls = self.array[1:] < self.array[:-1]
+        if np.count_nonzero(falls) * RUN > len(falls):
+            return []
+        return list(pairwise([0, *(np.flatnonzero(falls) + 1).tolist(), len(self.array)]))
 
     @cached_property
     def order(self) -> "Index":

@@ -66,13 +66,15 @@ def test_a_contraction_is_torchs(equation, loops_run):
 
 
 @pytest.mark.parametrize("equation", COMPILED)
-@pytest.mark.parametrize("in_order", [False, True])
-def test_a_loop_gives_the_same_bits_in_three_threads(equation, in_order, float64, monkeypatch):
+@pytest.mark.parametrize("runs", [0, 1, 3])
+def test_a_loop_gives_the_same_bits_in_three_threads(equation, runs, float64, monkeypatch):
     (inputs, out), rows = equation.split("->"), torch.randint(7, (ENTRIES,))
     operands, target = (
         [operand(own) for own in inputs.split(",")],
-        Index(rows.sort()[0] if in_order else rows, 7),
+        Index(torch.cat([run.sort()[0] for run in rows.chunk(runs)]) if runs else rows, 7),
     )
+    monkeypatch.setattr("pyrotensor.ops.operands.RUN", ENTRIES // 4)
+    assert len(target.runs) == runs
     monkeypatch.setattr(threads, "WORK", 100)
     parts, each, found = [], threads.each, []
     monkeypatch.setattr(threads, "each", lambda work, own: parts.append(len(own)) or each(work, own))

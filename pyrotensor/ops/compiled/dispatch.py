@@ -146,12 +146,14 @@ def sum_up(
 ) -> None:
     """Run a loop that adds to the `target`'s rows of `sums`, in an order that no count of threads changes.
 
-    Sorted entries are cut between rows. Others are cut into fixed parts, which each have their own sums.
+    A sorted run is cut between rows. Other entries are cut into fixed parts, each with its own sums.
     """
     index = _EACH if target is SHARED else rows(target)
-    if target is not SHARED and target.is_sorted:
-        cuts = [int(index.searchsorted(index[start])) for start, _ in threads.spans(count, count * work)]
-        threads.each(lambda span: loop(*arguments, index, *sums, *span), list(pairwise([*cuts, count])))
+    if target is not SHARED and target.runs:
+        for first, last in target.runs:
+            run, spans = index[first:last], threads.spans(last - first, (last - first) * work)
+            cuts = [first + int(run.searchsorted(run[start])) for start, _ in spans]
+            threads.each(lambda span: loop(*arguments, index, *sums, *span), list(pairwise([*cuts, last])))
         return
     most = min(MOST_PARTS, count * work // threads.WORK, count // (PART_ENTRIES * target.size))
     parts = 1 << max(most.bit_length() - 1, 0)
