@@ -47,6 +47,8 @@ def suggested(traits: Traits) -> list[Likelihood]:
     counts += [likelihoods.ZeroInflated()] * traits.has_many_zeros
     if traits.data._exposures is not None:
         return [likelihoods.Binomial()] * traits.is_successes + counts
+    if traits.lacks_its_zeros:
+        counts[:0] = [likelihoods.Hurdle(own) for own in reversed(counts)]
     found: list[Likelihood] = [likelihoods.Ordinal()] * traits.is_levels + counts * traits.is_counts
     by = [Gaussian(by=mode) for mode in traits.spreads.index[traits.spreads > UNEQUAL][:1]]
     real: list[Likelihood] = [*by, Gaussian()] if traits.spreads.max() > MIXED else [Gaussian(), *by]

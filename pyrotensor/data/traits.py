@@ -44,6 +44,11 @@ class Traits:
         return bool(self.values.min() >= 0 and not (self.tally.index % 1).any() and len(self.tally) > 1)
 
     @property
+    def lacks_its_zeros(self) -> bool:
+        """Whether counts pile up at 1 and stop there, as when a table lists only the cells that have some."""
+        return self.is_counts and bool(self.tally.index[0] == self.values.min() == 1)
+
+    @property
     def is_successes(self) -> bool:
         """Whether the exposures could be trials."""
         trials = self.data._exposures

@@ -9,7 +9,7 @@ from pyrotensor.auto.candidates import suggested
 from pyrotensor.data.pattern import with_pattern
 from pyrotensor.data.periods import periods_of
 from pyrotensor.data.traits import Traits
-from pyrotensor.likelihoods import Gaussian, Hurdle, LogNormal, NegativeBinomial, Ordinal, Probit
+from pyrotensor.likelihoods import Gaussian, Hurdle, LogNormal, NegativeBinomial, Ordinal, Poisson, Probit
 from tests.helpers import quick_fit
 
 RNG = np.random.default_rng(0)
@@ -30,10 +30,11 @@ def traits(values):
         (Z.clip(-2, 2).round() / 2, Ordinal()),
         (pd.cut(Z, [-9, 0, 1, 9], labels=["no", "some", "all"]), Ordinal()),
         (RNG.poisson(np.exp(1 + Z)), NegativeBinomial()),
+        (1 + RNG.poisson(np.exp(1.5 * Z - 1)), Hurdle(Poisson())),
         (Z.clip(min=0), Hurdle()),
         (Z * 30.0 ** CELLS["b"], Gaussian(by="b")),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_the_first_likelihood_suits_the_values(values, first):
     assert suggested(traits(values))[0] == first
