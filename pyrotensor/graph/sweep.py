@@ -59,6 +59,9 @@ class Rule:
     def adapt(self, overshot: bool) -> None:
         """Hear whether the last sweep has lowered the score."""
 
+    def forget(self) -> None:
+        """Drop what earlier sweeps have left behind."""
+
     def end(self) -> None:
         """Let go of the few numbers that were held for every entry."""
         del self.graph, self.beliefs, self.predictors, self.gaussians

@@ -35,18 +35,21 @@ class Momentum:
         """One from further along, which is done again without that if the ELBO would fall.
 
         Under other than Gaussian noise a plain sweep can lower the ELBO too, and then the rule slows down.
+        One that loses a nat for each entry has run away, so it is done again as warily as a first sweep.
         """
         points = self.search.ahead(graph, beliefs)
         is_plain = not (graph.is_gaussian or self.run)
         ahead, before = self._ahead(beliefs) | points, dict(vars(rule))
         elbo = sweep(graph, ahead, rule)
-        if elbo >= self.elbo or is_plain:
-            beliefs.update(ahead)
-        else:
+        if not (elbo >= self.elbo or is_plain):
             self.run = int(graph.is_gaussian)
             self.search.slow_down()
             vars(rule).update(before)
-            elbo = sweep(graph, beliefs, rule)
+            elbo = sweep(graph, ahead := dict(beliefs), rule)
+        if not (elbo >= self.elbo - graph.entries or graph.is_gaussian):
+            rule.forget()
+            elbo = sweep(graph, ahead := dict(beliefs), rule)
+        beliefs.update(ahead)
         rule.adapt(overshot=elbo < self.elbo - settings.TOLERANCE * graph.entries / 10)
         self.elbo = elbo
         knots = sum(chain.rows for chain in graph.chains.values())  # which can take a component's place

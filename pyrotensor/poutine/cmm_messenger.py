@@ -41,6 +41,9 @@ class ConditionalMoments(Rule):
     def adapt(self, overshot: bool) -> None:
         self.step = self.step / 2 if overshot else min(1.1 * self.step, settings.SURROGATE_STEP)
 
+    def forget(self) -> None:
+        self.last = {}
+
     def message(self, link: Link, name: str) -> Message:
         precision, shift = self.once(link)
         return self.predictors[link].message(name, precision, shift)

@@ -115,3 +115,12 @@ def test_the_start_does_not_overshoot_on_overdispersed_counts():
         pt.Observations.from_frame(table.assign(y=counts), MODES, "y"),
     )
     assert rmse(np.log(posterior.predict(table[:300])["mean"]), table["f"][:300] + 1.5) < 0.2
+
+
+@pytest.mark.long
+def test_a_sweep_that_runs_away_is_taken_again(benchmarks):
+    """From this seed, the second sweep meets rates whose variances are huge."""
+    model = pt.CP(4, time_bins=11, likelihood=pt.likelihoods.Hurdle(pt.likelihoods.Poisson()))
+    train = pt.datasets.load("dblp-temporal")[0]
+    elbo = pt.fit(model, train, pt.infer.CMM(sweeps=6), seed=14).history["elbo"]
+    assert elbo.is_monotonic_increasing and elbo.iloc[-1] > -0.2 * len(train)
