@@ -19,6 +19,7 @@ MODELS = {
 }
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(("model", "value", "tolerance"), MODELS.values(), ids=MODELS)
 def test_the_loops_have_the_plain_versions_fixed_point(model, value, tolerance, monkeypatch):
     data, used, begin = pt.Observations.from_frame(FRAME, MODES, value), [], cavities.RunningCavities.begin

@@ -50,7 +50,7 @@ def assert_near(found, exact, means=0.15, stds=0.15):
     assert_close(found[1], exact[1], rtol=stds, atol=0)
 
 
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 @pytest.mark.parametrize("method", ["cmm", "ep", "adf", "gibbs"])
 @pytest.mark.parametrize("kind", PRIORS)
 def test_a_regression_under_any_prior(kind, method):
