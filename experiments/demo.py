@@ -30,7 +30,7 @@ def plot(posterior: pt.Posterior, held_out: pd.DataFrame, cells: pd.DataFrame) -
     right.scatter(day["hour"][~tested], day["delay"][~tested], color="black", s=16, label="fitted cell")
     right.scatter(day["hour"][tested], day["delay"][tested], color="C1", marker="D", label="held-out cell")
     right.set(title=f"{carrier} to {dest} in July", xlabel="hour of departure", ylabel="delay (minutes)")
-    right.legend(loc="upper left")
+    right.legend(loc="lower right")
     return figure
 
 

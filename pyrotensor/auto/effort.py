@@ -25,8 +25,11 @@ class Effort(NamedTuple):
     folds: int
 
     def budget(self, entries: int) -> float:
-        """Each candidate costs less on a small table, and more of them are worth trying."""
-        return self.work * (entries / 100_000) ** (1 / 3)
+        """Each candidate costs less on a small table, and more of them are worth trying.
+
+        A large table needs as many sweeps as any other, so there the budget grows with the entries.
+        """
+        return self.work * max((entries / 100_000) ** (1 / 3), entries / 250_000)
 
 
 EFFORTS = {
