@@ -28,7 +28,7 @@ FITS = {
         pt.Neural(1, widths=(20,), activation="tanh", factors=PLAIN),
         pt.infer.SVI(steps=100, batch_size=500),
     ),
-    "POND": (POND(1, inducing=16), pt.infer.SVI(steps=200, batch_size=250)),
+    "POND": (POND(1, inducing=16), pt.infer.SVI(steps=300, batch_size=250)),
 }
 
 
