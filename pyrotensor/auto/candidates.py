@@ -79,7 +79,7 @@ def moves(traits: Traits, family: list[Likelihood]) -> list[Move]:
     found: list[Move] = list(_over_time(traits)) if traits.data.times is not None else []
     if smooth := dict.fromkeys(traits.coordinates, priors.Smooth()):
         found.append(partial(_changed, method="ep", factors=smooth))
-    found += [partial(_changed, bends=BENDS)] * traits.can_bend
+    found += [partial(_changed, bends=BENDS)] * traits.can_bend(BENDS)
     others = [partial(_changed, likelihood=likelihood) for likelihood in family]
     patterns = [partial(_changed, pattern=columns) for columns in PATTERNS if traits.is_uneven]
     methods = [partial(_changed, method=method) for method in ("ep", "gibbs", "cmm")]

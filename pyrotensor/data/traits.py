@@ -85,10 +85,9 @@ class Traits:
         sizes = (each["size"] for each in self._by_label.values())
         return any(size.var() - size.mean() > (size.mean() / 2) ** 2 for size in sizes)
 
-    @property
-    def can_bend(self) -> bool:
+    def can_bend(self, count: int) -> bool:
         """Whether a feature has values between its extremes, as a year has and a flag has not."""
-        return any(bends_of(own.variables, 4) for own in self.data._features.values())
+        return any(bends_of(own.variables, count) for own in self.data._features.values())
 
     @property
     def coordinates(self) -> list[Hashable]:
