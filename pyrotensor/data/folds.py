@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pyrotensor.data.observations import Observations
+from pyrotensor.data.replicates import cells_in_order
 from pyrotensor.data.timing import times_of
 from pyrotensor.errors import DataError, require_count, require_seed
 
@@ -13,10 +14,12 @@ SINGLE = 5  # one fold holds out one part in this many
 
 
 def split_folds(data: Any, folds: int, seed: int, events: bool) -> list[tuple[Any, Any]]:
-    """(train, test) of `Observations` or of a frame. Each row, or each of its `events`, is held out once."""
+    """(train, test) of `Observations` or of a frame. Each cell, row of a frame, or event is held out once."""
     parts = SINGLE if require_count("folds", folds) == 1 else folds
-    if (count := int(data.values.sum()) if events else len(data)) < parts:
-        raise DataError(f"{count} row(s) are too few to cut into {parts} parts")
+    cells = cells_in_order(data) if isinstance(data, Observations) else np.arange(len(data))
+    if (count := int(data.values.sum()) if events else int(cells.max(initial=-1)) + 1) < parts:
+        what = "cell(s)" if count < len(data) and not events else "row(s)"
+        raise DataError(f"{count} {what} are too few to cut into {parts} parts")
     rng = np.random.default_rng(require_seed(seed))
     if events:
         held = data.values.new_tensor(
@@ -26,7 +29,7 @@ def split_folds(data: Any, folds: int, seed: int, events: bool) -> list[tuple[An
             (replace(data, values=data.values - counts), replace(data, values=counts))
             for counts in held[:folds]
         ]
-    part = rng.permutation(len(data)) % parts
+    part = rng.permutation(count)[cells] % parts
     take = data._with_its_levels()._take if isinstance(data, Observations) else data.take
     return [(take(np.flatnonzero(part != k)), take(np.flatnonzero(part == k))) for k in range(folds)]
 

@@ -19,6 +19,7 @@ from pyrotensor.data.features import Features, read_features
 from pyrotensor.data.files import Source
 from pyrotensor.data.levels import Levels, are_words, as_levels, distinct_values, levels_of
 from pyrotensor.data.parts import Part, read_parts
+from pyrotensor.data.replicates import cells_in_order
 from pyrotensor.data.spelling import bad_cell, parse_labels
 from pyrotensor.data.variables import Variables
 from pyrotensor.data.vocabulary import Vocabularies
@@ -61,6 +62,7 @@ class Observations:
     _covariates: Variables | None = None
     _features: Mapping[Hashable, Features] = field(default_factory=dict)
     _zeros: float | None = None  # the weight of each absent cell, where those are zeros
+    _has_values: bool = False  # the user named their column, so even ones are no events
     _derived: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -94,9 +96,10 @@ class Observations:
         if (absent := counts_for_nothing(frame, values, weight, exposure)).all():
             raise DataError("the table has no rows but those whose weight or exposure is 0")
         frame, values = (frame[~absent], values[~absent]) if absent.any() else (frame, values)
-        value = unused("value", names) if value is None else value
+        has_values, value = value is not None, unused("value", names) if value is None else value
         data = replace(
             from_columns(frame, modes, values, value, time, weight, exposure),
+            _has_values=has_values,
             _levels=levels,
             _covariates=Variables.read(frame, covariates) if covariates else None,
             _features=read_features(features, modes),
@@ -163,7 +166,8 @@ class Observations:
         modes = list(frame.columns)
         data = cls.from_frame(frame.astype(np.int64).assign(value=values), modes, "value")
         index = {mode: torch.tensor(data.labels[mode].to_numpy())[data.index[mode]] for mode in modes}
-        return replace(data, index=index, labels=dict(zip(modes, map(pd.RangeIndex, sizes), strict=True)))
+        labels = dict(zip(modes, map(pd.RangeIndex, sizes), strict=True))
+        return replace(data, index=index, labels=labels, _has_values=False)
 
     @classmethod
     def from_dense(
@@ -219,9 +223,9 @@ class Observations:
     ) -> tuple["Observations", "Observations"]:
         """(train, test), which both keep all the labels.
 
-        `test` is the share of rows to hold out, at random. `by` a mode holds out that share of its
-        labels, whole. `by` the time column holds out the latest rows. `by` the value column holds out
-        that share of each count's events.
+        `test` is the share of cells to hold out at random, each with all its rows. `by` a mode holds out
+        that share of its labels, whole. `by` the time column holds out the latest rows. `by` the value column
+        holds out that share of each count's events.
         """
         if not 0 < test < 1:
             raise DataError(f"test is a share between 0 and 1, not {test!r}")
@@ -231,7 +235,7 @@ class Observations:
             times = self.times.cpu().numpy()
             held = times >= np.sort(times)[-max(round(test * len(self)), 1)]
         elif by is None or by in self.modes:
-            group = np.arange(len(self)) if by is None else self.index[by].cpu().numpy()
+            group = cells_in_order(self) if by is None else self.index[by].cpu().numpy()
             groups = np.random.default_rng(seed).permutation(np.unique(group))
             held = np.isin(group, groups[: max(round(test * len(groups)), 1)])
         else:

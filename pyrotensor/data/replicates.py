@@ -1,12 +1,19 @@
 """Entries that share a cell."""
 
-from dataclasses import replace
+from __future__ import annotations
 
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
-from pyrotensor.data.observations import Observations
 from pyrotensor.ops.operands import hashed
+
+if TYPE_CHECKING:
+    from pyrotensor.data.observations import Observations
 
 
 def cell_columns(data: Observations, timed: bool) -> list[Tensor]:
@@ -22,6 +29,11 @@ def cell_columns(data: Observations, timed: bool) -> list[Tensor]:
 def cells_of(data: Observations, timed: bool) -> Tensor:
     """Each entry's cell, numbered from 0."""
     return hashed(cell_columns(data, timed)).unique(return_inverse=True)[1]
+
+
+def cells_in_order(data: Observations) -> np.ndarray:
+    """Each entry's cell, with its time, numbered as the cells first come."""
+    return pd.factorize(hashed(cell_columns(data, timed=True)).cpu().numpy())[0]
 
 
 def averaged(data: Observations, cells: Tensor) -> Observations:
