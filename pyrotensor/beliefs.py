@@ -20,11 +20,13 @@ Kept = TypeVar("Kept")
 class Sampled:
     """Each latent's `draws`, (chains, draws, ...), and the `summary` that has their moments once aligned.
 
+    The summary is of the chains `pooled`, which share the best one's optimum, or with None of all.
     A draw of a mixture's table is the concentration of its conditional.
     """
 
     draws: dict[str, Tensor]
     summary: dict[str, Belief]
+    pooled: Sequence[int] | None = None
 
 
 @dataclass

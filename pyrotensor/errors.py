@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+MOST_DRAWN = 2**29  # numbers, which take 4 GiB
+
 
 class DataError(ValueError):
     """Bad input: a table, a file, an option or a saved posterior."""
@@ -26,11 +28,22 @@ def unsupported(sites: str | Iterable[str], reason: str) -> UnsupportedError:
     return UnsupportedError(f"site{'s' * (len(names) > 1)} {', '.join(map(repr, names))}: {reason}")
 
 
-def require_count(name: str, value: object) -> int:
+def require_count(name: str, value: object, most: int | None = None) -> int:
     """Return `value` as an int, if it is a whole number of at least 1."""
     if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < 1:
         raise DataError(f"{name} must be a whole number of at least 1, not {value!r}")
+    if most is not None and value.__index__() > most:
+        raise DataError(f"{name} is {value.__index__():,}, and the limit is {most:,}")
     return int(value.__index__())
+
+
+def require_draws(draws: int, size: int) -> None:
+    """Refuse more `draws` of `size` numbers each than memory would hold."""
+    if draws * size > MOST_DRAWN:
+        raise DataError(
+            f"{draws:,} draws of {size:,} numbers would need {draws * size * 8 / 2**30:,.1f} GiB, and "
+            f"the limit is {MOST_DRAWN * 8 // 2**30} GiB: ask for fewer at a time"
+        )
 
 
 def require_positive(name: str, value: object) -> float:

@@ -137,7 +137,9 @@ def fit(
             if init is not None:
                 beliefs, check = Beliefs(int(seed)), Check()
                 beliefs._state.beliefs = starting_point(init._fitted, model, reader, data)
-            blank = replace(Fitted.of(model, data, options, timed), check=check)
+            blank = replace(
+                Fitted.of(model, data, options, timed), check=check, is_default=is_default, seed=int(seed)
+            )
             call = partial(describe_call, model, options, seed, init)
             saved = (
                 None
@@ -147,10 +149,13 @@ def fit(
             progress = progress if shards.rank() == 0 else False
             fitting = Fitting(blank, data, options, beliefs, validation, saved, began, isolation, is_default)
             posterior = fitting.run(progress)
-            if is_default and (again := second_try(posterior._fitted, data, reader, posterior.converged)):
+            is_open = is_default and not (saved and saved.finished)
+            if is_open and (again := second_try(posterior._fitted, data, reader, posterior.converged)):
                 posterior = fitting.again(*again).run(progress)
         found = warnings_about(posterior, data, reader, is_default)
         posterior._history.warnings, posterior._history.advice = tuple(found), tuple(posterior._advice(data))
+        if saved:
+            saved.write(posterior, finished=True)
     for message in found:
         warnings.warn(message, FitWarning, stacklevel=2)
     return posterior

@@ -1,6 +1,6 @@
 """The models that a table's traits suggest: where a search opens, and each change that it may then try."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
@@ -70,13 +70,13 @@ def openings(traits: Traits, likelihood: Likelihood) -> list[Candidate]:
     return [biases, Candidate(CP(RANK, likelihood=likelihood), "gibbs" if likelihood in SAMPLED else "ep")]
 
 
-def moves(traits: Traits, family: list[Likelihood]) -> list[Move]:
-    """In the order of what they usually gain for their work."""
+def moves(traits: Traits, family: list[Likelihood], by: Hashable | None = None) -> list[Move]:
+    """In the order of what they usually gain for their work. `by` is what is held out."""
     if traits.is_events:
-        weighed = [lambda own, by=by: replace(own, zeros=own.zeros * by) for by in (0.5, 2.0)]
+        weighed = [lambda own, ratio=ratio: replace(own, zeros=own.zeros * ratio) for ratio in (0.5, 2.0)]
         bare, ard = partial(_changed, bias=False), partial(_changed, factors=priors.ARD())
         return [partial(_ranked, 2), *weighed, bare, partial(_ranked, 0.5), ard, _longer]
-    found: list[Move] = list(_over_time(traits)) if traits.data.times is not None else []
+    found: list[Move] = list(_over_time(traits, by)) if traits.data.times is not None else []
     if smooth := dict.fromkeys(traits.coordinates, priors.Smooth()):
         found.append(partial(_changed, method="ep", factors=smooth))
     found += [partial(_changed, bends=BENDS)] * traits.can_bend(BENDS)
@@ -117,14 +117,15 @@ def _of_biases(change: Move, own: Candidate) -> Candidate | None:
     return None if is_idle else found
 
 
-def _over_time(traits: Traits) -> Iterator[Move]:
+def _over_time(traits: Traits, by: Hashable | None) -> Iterator[Move]:
     data, changed = traits.data, partial(_changed, method="cmm")
     if (clock := clock_of(data)).start == clock.end:
         return
     if traits.series_length >= LONG_SERIES:
         seasons: list[Kernel] = [
             priors.Periodic(
-                period, harmonics=min(HARMONICS, max(int(length_of("", period, clock) / clock.gap / 2), 1))
+                period,
+                harmonics=min(HARMONICS, max(int(clock.steps_in(length_of("", period, clock)) / 2), 1)),
             )
             for period in periods_of(data)
         ]
@@ -134,7 +135,8 @@ def _over_time(traits: Traits) -> Iterator[Move]:
         yield from (partial(changed, series=ROUGH), partial(changed, core=ROUGH))
         yield partial(changed, series=priors.Matern() + ROUGH)
     yield partial(changed, bias=ROUGH)
-    yield partial(_changed, time_bins=min(BINS, clock.count))
+    if by != clock.name:  # bins do not forecast
+        yield partial(_changed, time_bins=min(BINS, clock.count))
 
 
 def _changed(own: Candidate, method: str | None = None, **fields: Any) -> Candidate:

@@ -2,23 +2,26 @@
 
 import datetime as dt
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pyrotensor.data.calendar import Calendar, calendar_of, usual_gap
+from pyrotensor.data.wall_clock import microseconds, off_the_wall, on_the_wall
 from pyrotensor.errors import DataError
 
 DAY = 86_400.0  # seconds
+SEASONS = DAY, 7 * DAY, 365.25 * DAY  # that dates usually have
+END_OF_DATES = 253_402_214_400.0  # the last day of the year 9999
 
 
 @dataclass(frozen=True)
 class Clock:
-    """`start` and `end` are numbers, or seconds. `zone` is only for showing datetimes.
+    """`start` and `end` are numbers, or seconds. Updates leave `end` as it is, and move `latest`.
 
-    `gap` is the median one between distinct times. `calendar` is pandas' name for uneven steps, as of months.
-    Updates leave `end` as it is, and move `latest`.
+    A step is one of the `calendar`, on the wall clock of the `zone`. With no calendar, it is the usual `gap`.
     """
 
     name: Hashable
@@ -27,21 +30,24 @@ class Clock:
     start: float
     end: float
     gap: float = 0.0
-    calendar: str | None = None
+    calendar: Calendar | None = None
     latest: float | None = None
 
     @classmethod
     def of(cls, column: pd.Index, times: np.ndarray) -> "Clock":
         """`times` are those of `column`, as numbers."""
-        distinct = np.unique(times)
-        gaps = np.diff(distinct)
-        zone = getattr(column, "tz", None)
-        offset = str(zone) if isinstance(zone, dt.timezone) and zone.tzname(None)[:3] == "UTC" else "UTC"
-        named = zone and (getattr(zone, "key", None) or getattr(zone, "zone", None) or offset)
-        gap, calendar = float(np.median(gaps)) if len(gaps) else 0.0, None
-        if isinstance(column, pd.DatetimeIndex) and len(gaps) > 1 and gap > 22 * 3600 and gaps.std():
-            calendar = pd.infer_freq(column.unique().sort_values())
-        return cls(column.name, _kind(column), named, float(distinct[0]), float(distinct[-1]), gap, calendar)
+        distinct, kind, zone = np.unique(times), _kind(column), _zone(getattr(column, "tz", None))
+        clock = cls(column.name, kind, zone, float(distinct[0]), float(distinct[-1]))
+        if len(distinct) == 1:
+            return clock
+        if kind == "numbers" or not (gaps := np.diff(microseconds(distinct))).all():
+            return replace(clock, gap=usual_gap(np.diff(distinct)))
+        gap, calendar = usual_gap(gaps), None
+        if kind != "durations" and len(shown := np.unique(on_the_wall(distinct, zone))) > 1:
+            calendar = calendar_of(shown)
+        if calendar and not calendar.never_stops and calendar.agreement(shown) < np.mean(gaps == gap):
+            calendar = None  # as for readings every six hours of universal time
+        return replace(clock, gap=gap / 1e6, calendar=calendar)
 
     @property
     def span(self) -> float:
@@ -53,11 +59,38 @@ class Clock:
         return int(self.steps(np.array([self.end if self.latest is None else self.latest]))[0]) + 1
 
     def steps(self, times: np.ndarray) -> np.ndarray:
-        """How many usual gaps, or steps of the calendar, each time is from the start."""
-        if not self.calendar:
+        """How many steps each time is from the start, to the nearest one."""
+        if self.calendar is None:
             return ((times - self.start) / (self.gap or 1.0)).round().astype(np.int64)
-        dates = pd.date_range(*self.show([self.start, times.max(initial=self.end)]), freq=self.calendar)
-        return dates.searchsorted(self.show(times)).astype(np.int64)
+        steps = self.calendar.steps(on_the_wall(np.append(times, self.start), self.zone))
+        return steps[:-1] - steps[-1]
+
+    def steps_in(self, length: float) -> float:
+        """A week of working days has five."""
+        return length / (self.gap or 1.0) if self.calendar is None else self.calendar.steps_in(1e6 * length)
+
+    @property
+    def mean_step(self) -> float:
+        return self.gap if self.calendar is None else self.calendar.mean_step / 1e6
+
+    def after(self, latest: float, count: int, step: float | None = None) -> np.ndarray:
+        """The next times, by its own steps or by `step`. A step of whole days keeps to the wall clock."""
+        ahead, calendar = np.arange(1, count + 1), self.calendar
+        if self.kind != "numbers" and latest + count * (step or self.mean_step) > END_OF_DATES:
+            raise DataError(f"{count:,} steps ahead is past the year 9999, where dates end")
+        if step and self.zone and step % DAY == 0:
+            return off_the_wall(
+                on_the_wall(np.array([latest]), self.zone) + microseconds(step * ahead), self.zone
+            )
+        if step or calendar is None or calendar.never_stops:
+            return latest + (step or self.mean_step) * ahead
+        steps = calendar.steps(on_the_wall(np.array([latest]), self.zone)) + np.arange(1, 2 * count + 2)
+        times = np.unique(off_the_wall(calendar.times(steps), self.zone))  # the clocks may skip some
+        return times[times > latest][:count]
+
+    def follows_the_wall(self, period: float) -> bool:
+        """Whether a season of that length moves when the clocks change, as people's days and weeks do."""
+        return not (self.zone or "UTC").startswith("UTC") and (period % DAY == 0 or DAY % period == 0)
 
     def check(self, column: pd.Index) -> None:
         if len(column) and _kind(column) != self.kind:
@@ -70,7 +103,7 @@ class Clock:
         times = np.asarray(times, dtype=float)
         if self.kind == "numbers":
             return pd.Index(times, name=self.name)
-        elapsed = pd.TimedeltaIndex((1e6 * times).round().astype("timedelta64[us]"), name=self.name)
+        elapsed = pd.TimedeltaIndex(microseconds(times).astype("timedelta64[us]"), name=self.name)
         return elapsed if self.kind == "durations" else pd.Timestamp(0, tz=self.zone).as_unit("us") + elapsed
 
     def show_length(self, length: float) -> str:
@@ -85,3 +118,11 @@ def _kind(column: pd.Index) -> str:
     if isinstance(column, pd.DatetimeIndex):
         return "datetimes with no time zone" if column.tz is None else "datetimes with a time zone"
     return "durations" if isinstance(column, pd.TimedeltaIndex) else "numbers"
+
+
+def _zone(zone: Any) -> str | None:
+    """The name of one from zoneinfo, pytz or dateutil, or of a fixed offset."""
+    if zone is None:
+        return None
+    named = getattr(zone, "key", None) or getattr(zone, "zone", None) or getattr(zone, "_filename", "")
+    return named.rpartition("zoneinfo/")[2] or str(dt.timezone(zone.utcoffset(None) or dt.timedelta()))

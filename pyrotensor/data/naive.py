@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from pyrotensor.data.clock import DAY
+from pyrotensor.data.clock import SEASONS
 from pyrotensor.data.labels import locate
 from pyrotensor.data.observations import Observations
 from pyrotensor.data.timing import clock_of, times_of
@@ -35,7 +35,7 @@ def naive_scores(
 
 
 def _table(data: Observations, like: Observations) -> pd.DataFrame:
-    """With each entry's series as one number, and its time in usual gaps. `like`'s own are sorted by time."""
+    """With each entry's series as one number, and its time in steps. `like`'s own are sorted by time."""
     clock, series = clock_of(like), np.zeros(len(data), np.uint64)
     for mode in like.modes:
         position = locate(like.labels[mode], data.labels[mode])[data.index[mode].cpu().numpy()]
@@ -49,10 +49,8 @@ def _season(past: pd.DataFrame, train: Observations, periods: Sequence[float]) -
     """In steps. With no `periods`, those are a day, a week and a year for dates, and any number otherwise."""
     clock, reach = clock_of(train), int(past["step"].max())
     if not periods and clock.kind != "numbers":
-        periods = DAY, 7 * DAY, 365.25 * DAY
-    lags = [round(period / (clock.gap or 1.0)) for period in periods] or range(
-        2, min(reach // 2, MOST_LAGS) + 1
-    )
+        periods = SEASONS
+    lags = [round(clock.steps_in(period)) for period in periods] or range(2, min(reach // 2, MOST_LAGS) + 1)
     known = past.groupby(["series", "step"])["y"].mean()
     some = past.iloc[:: len(past) // 2000 + 1]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from pyrotensor.data.clock import DAY
+from pyrotensor.data.clock import SEASONS
 from pyrotensor.data.observations import Observations
 from pyrotensor.data.timing import clock_of, steps_of
 from pyrotensor.ops.operands import hashed
@@ -15,7 +15,6 @@ MOST_STEPS, MOST_SERIES, MOST_PERIODS = 2**16, 32, 2
 FINER = 8  # frequencies for each that the span resolves
 PEAK = 20.0  # times the median power around it, which noise reaches once in a million frequencies
 HARMONICS = 6  # that one season stands for
-CALENDAR = DAY, 7 * DAY, 365.25 * DAY
 
 
 def periods_of(data: Observations) -> list[Any]:
@@ -29,14 +28,14 @@ def periods_of(data: Observations) -> list[Any]:
     peaks = scipy.signal.find_peaks(power, np.maximum(PEAK * around, power.max() / 100), distance=4 * FINER)[
         0
     ]
-    step, found = clock.span / (count - 1), list[float]()
-    calendar = [] if clock.kind == "numbers" else [period / step for period in CALENDAR]
+    found = list[float]()
+    seasons = {} if clock.kind == "numbers" else {clock.steps_in(length): length for length in SEASONS}
     for peak in sorted(peaks[frequency[peaks] >= 3 / count], key=lambda peak: -power[peak]):
         own = 1 / frequency[peak]
-        near = [period for period in (*calendar, round(own)) if abs(1 / period - 1 / own) < 0.5 / count]
+        near = [period for period in (*seasons, round(own)) if abs(1 / period - 1 / own) < 0.5 / count]
         if not any(_is_harmonic(own, period, count) for period in found):
             found = [period for period in found if not _is_harmonic(period, own, count)] + [(*near, own)[0]]
-    lengths = [float(period * step) for period in found[:MOST_PERIODS]]
+    lengths = [seasons.get(period, float(period * clock.mean_step)) for period in found[:MOST_PERIODS]]
     return [float(f"{x:.6g}") if clock.kind == "numbers" else pd.Timedelta(seconds=round(x)) for x in lengths]
 
 

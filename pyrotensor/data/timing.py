@@ -37,8 +37,14 @@ def elapsed(data: Observations, reader: object) -> Tensor:
 
 
 def progress(data: Observations, reader: object) -> Tensor:
-    """`elapsed`, where a time outside the fit's gets the nearer end."""
+    """`elapsed`, where a time outside the fit's gets the nearer end. So the `reader` cannot forecast."""
+    data._derived[progress] = reader
     return elapsed(data, reader).clamp(0, 1)
+
+
+def stopped_by(data: Observations) -> object | None:
+    """After a model has run on `data`: the part of it, if any, for which time stops at the fit's end."""
+    return data._derived.get(progress)
 
 
 def steps_of(data: Observations, reader: object) -> Tensor:

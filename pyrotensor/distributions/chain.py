@@ -1,7 +1,7 @@
 """The state-space Gaussian process."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import pyro.distributions as dist
 import torch
@@ -9,11 +9,12 @@ from pyro.distributions import constraints
 from torch import Tensor
 from torch.distributions.utils import broadcast_all
 
+from pyrotensor.errors import DataError
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.operands import broadcast_shapes
 from pyrotensor.ops.statespace import kalman, kernels
 from pyrotensor.ops.statespace.kernels import Form
-from pyrotensor.ops.statespace.knots import Knots
+from pyrotensor.ops.statespace.knots import Knots, merged
 from pyrotensor.ops.statespace.scan import affine, scan
 
 # Shares of the variance. Values at nearly equal times, or a season apart, leave each other no freedom.
@@ -21,12 +22,21 @@ ROUNDING, NUGGET = 1e-12, 1e-6
 COLUMNS = 64  # that are smoothed together
 
 
+class Origin(NamedTuple):
+    """The whole state's moments at the first knots of some trajectories, given a past that is not kept."""
+
+    knots: Knots
+    mean: Tensor
+    covariance: Tensor
+
+
 class KernelChain(dist.TorchDistribution):
     """A block of `shape` at each of `knots`. On a trajectory, each number is a process of its own.
 
     That is a Markov chain, whose kernel has a `form` and `parameters`. A draw is the values, (knots, *shape),
     and `log_prob` integrates the rest of the state out. Both take time linear in the knots.
-    The knots may be a mode's labels, `of_labels`, and not the entries' times.
+    The knots may be a mode's labels, `of_labels`, and not the entries' times. An `origin` takes the place
+    of the prior's first state in `steps`, and so only where the chain meets evidence.
     """
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
@@ -39,7 +49,9 @@ class KernelChain(dist.TorchDistribution):
         form: Form,
         parameters: Sequence[Tensor],
         of_labels: bool = False,
+        origin: Origin | None = None,
     ) -> None:
+        self.origin = origin
         self.parameters, self.of_labels = tuple(broadcast_all(*parameters)), of_labels
         self.knots, self.form, self.d = knots, form, torch.Size(shape).numel()
         super().__init__(self.parameters[0].shape, torch.Size([len(knots), *shape]))
@@ -63,17 +75,44 @@ class KernelChain(dist.TorchDistribution):
         return share * kernels.variances(self.form, self.parameters, self.knots.times[:1])[0]
 
     def on(self, knots: Knots) -> "KernelChain":
-        return KernelChain(knots, self.event_shape[1:], self.form, self.parameters, self.of_labels)
+        return KernelChain(
+            knots, self.event_shape[1:], self.form, self.parameters, self.of_labels, self.origin
+        )
 
     def given(self, parameters: Sequence[Tensor]) -> "KernelChain":
-        return KernelChain(self.knots, self.event_shape[1:], self.form, parameters, self.of_labels)
+        return KernelChain(
+            self.knots, self.event_shape[1:], self.form, parameters, self.of_labels, self.origin
+        )
 
     def transitions(self) -> tuple[Tensor, Tensor]:
         return kernels.transitions(self.form, self.parameters, self.knots)
 
     def steps(self, sites: Message) -> kalman.Steps:
         """The message rule: this chain times a Gaussian site on each knot, for the filter to run."""
-        return kalman.steps(*self.transitions(), sites.precision, sites.shift[..., None])
+        steps = kalman.steps(*self.transitions(), sites.precision, sites.shift[..., None])
+        if (origin := self.origin) is None:
+            return steps
+        both, (own, first) = merged(self.knots, origin.knots)
+        if both.gaps[first].isfinite().any():
+            raise DataError(
+                "this model was saved with past=False, so it knows no time before the last one of each series"
+            )
+        held = torch.isin(first, own)
+        return steps.started(torch.searchsorted(own, first[held]), origin.mean[held], origin.covariance[held])
+
+    def faded(self, share: float) -> "KernelChain":
+        """With the evidence in its origin to the power 1 - `share`."""
+        if self.origin is None:
+            return self
+        knots, mean, covariance = self.origin
+        nothing = mean.new_zeros(len(knots), self.d)
+        prior = kalman.steps(*self.on(knots).transitions(), nothing.diag_embed(), nothing[..., None]).noise
+        gain = torch.linalg.solve((1 - share) * prior + share * covariance, prior).mT
+        covariance = gain @ covariance
+        origin = Origin(knots, (1 - share) * gain @ mean, (covariance + covariance.mT) / 2)
+        return KernelChain(
+            self.knots, self.event_shape[1:], self.form, self.parameters, self.of_labels, origin
+        )
 
     def rsample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
         return self._by_kernel(KernelChain._draw, self.mean.expand(self.shape(sample_shape)))

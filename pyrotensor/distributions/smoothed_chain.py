@@ -7,7 +7,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from pyrotensor.distributions.chain import KernelChain
+from pyrotensor.distributions.chain import KernelChain, Origin
 from pyrotensor.ops.gaussian import Message, matvec
 from pyrotensor.ops.statespace import kalman, kernels
 from pyrotensor.ops.statespace.knots import Knots, merged
@@ -61,6 +61,12 @@ class SmoothedChain(dist.TorchDistribution):
     def variance(self) -> Tensor:
         return self.covariance_matrix.diagonal(dim1=1, dim2=2).reshape(self.event_shape)
 
+    @property
+    def ends(self) -> Origin:
+        """The last state of each trajectory, which is all that later times depend on."""
+        knots, filtered = self.prior.knots, self.filtered
+        return Origin(knots[knots.is_last], filtered.mean[knots.is_last], filtered.covariance[knots.is_last])
+
     def slope(self) -> Tensor:
         """The log evidence's derivatives by the logs of the kernel's parameters."""
         prior, slopes = self.prior, kalman.evidence_slopes(self.steps, self.filtered, self.smoothed)
@@ -86,7 +92,10 @@ class SmoothedChain(dist.TorchDistribution):
     def rsample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
         """A draw from the prior, moved by smoothing what the sites and their own noise say against it."""
         count, precision = torch.Size(sample_shape).numel(), self.sites.precision
-        draws = self.prior.rsample((count,)).reshape(count, -1, self.prior.d).permute(1, 2, 0)
+        if self.prior.origin is None:
+            draws = self.prior.rsample((count,)).reshape(count, -1, self.prior.d).permute(1, 2, 0)
+        else:
+            draws = kalman.deviations(self.steps, count)
         root = self.sites.root()
         shifts = torch.cat(
             [torch.zeros_like(draws[..., :1]), root @ torch.randn_like(draws) - precision @ draws], -1

@@ -5,7 +5,7 @@ import json
 import os
 import time
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, cast
@@ -39,7 +39,7 @@ class Checkpoint:
         call: str,
     ) -> None:
         self.path, self.every, self.written = (
-            Path(path),
+            Path(path).expanduser(),
             require_positive("checkpoint_every", every),
             time.monotonic(),
         )
@@ -58,7 +58,8 @@ class Checkpoint:
                     f"{path} is no checkpoint of this model, data, method, seed and init: name another file"
                 )
             fitted, history = cast(storage.Fit, storage.read(path, _classes(blank.model)))
-            self.earlier, self.finished = (fitted.to(data.values.device), history), mark["finished"]
+            fitted = replace(fitted.to(data.values.device), opening=blank.opening, lost=None)
+            self.earlier, self.finished = (fitted, history), mark["finished"]
         require_same(f"steps in {path}, which they must share", self.earlier and self.earlier[1].steps)
 
     def write_if_due(self, snapshot: Callable[[], Posterior]) -> None:
@@ -67,9 +68,8 @@ class Checkpoint:
 
     def write(self, posterior: Posterior, finished: bool) -> None:
         if self.writes:
-            storage.write(
-                self.path, posterior._fitted, posterior._history, {"fit": self.fit, "finished": finished}
-            )
+            mark = {"fit": self.fit, "finished": finished}
+            storage.write(self.path, posterior._fitted.without_rows(), posterior._history, mark)
             self.written = time.monotonic()
 
 

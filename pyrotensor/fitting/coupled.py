@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pyrotensor.beliefs import Beliefs, Sampled, State
+from pyrotensor.beliefs import Beliefs, State
 from pyrotensor.data.tables import Tables
 from pyrotensor.fitting.restart import starting_point
 from pyrotensor.fitting.warnings import unfinished
@@ -77,7 +77,9 @@ def _own(state: State, names: dict[str, str]) -> State:
     def own(parts: dict[str, Any]) -> dict[str, Any]:
         return {site: parts[joint] for site, joint in names.items()}
 
-    sampled = state.sampled and Sampled(own(state.sampled.draws), own(state.sampled.summary))
+    sampled = state.sampled and replace(
+        state.sampled, draws=own(state.sampled.draws), summary=own(state.sampled.summary)
+    )
     return State(beliefs=own(state.settled()), sampled=sampled)
 
 
@@ -86,6 +88,6 @@ def _in_one_order(fits: dict[str, Fitted]) -> dict[str, Fitted]:
     ranks = {name: fit.model.rank for name, fit in fits.items() if fit.model._form == "cp"}
     for rank in set(ranks.values()):
         alike = {name: replace(fits[name], order=tuple(range(rank))) for name in ranks if ranks[name] == rank}
-        order = np.argsort(-sum(explained(fit).to_numpy() for fit in alike.values()), kind="stable")
+        order = np.argsort(-sum(explained(fit).abs().to_numpy() for fit in alike.values()), kind="stable")
         fits = fits | {name: replace(fit, order=tuple(order.tolist())) for name, fit in alike.items()}
     return fits

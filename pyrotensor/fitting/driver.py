@@ -57,12 +57,10 @@ class Fitting:
             rows[-1] |= figures
         posterior = self._validated_at_the_end(self._posterior(rows, converged))
         posterior._check(self.data, state.cavity, thorough=self.is_default)
-        if self.checkpoint:
-            self.checkpoint.write(posterior, finished=True)
         return posterior
 
     def again(self, plan: Plan, check: Check) -> "Fitting":
-        """The same call by another method, which leaves the checkpoint as the first ended it."""
+        """The same call by another method, whose steps the checkpoint could not go on from."""
         beliefs = plan.beliefs(self.beliefs._state.seed)
         blank = replace(self.blank, method=plan.method._name, recipe=plan.method, check=check)
         return replace(self, blank=blank, method=plan.method, beliefs=beliefs, checkpoint=None, _validated=0)

@@ -102,7 +102,11 @@ class NUTS(Sampler):
             }
             yield (
                 values | {name: own.function(values[name])[0] for name, own in moved.items()},
-                {"step_size": float(kernel.step_size), "divergences": float(len(kernel._divergences))},
+                {
+                    "log_joint": -float(kernel._potential_energy_last),
+                    "step_size": float(kernel.step_size),
+                    "divergences": float(len(kernel._divergences)),
+                },
             )
 
 

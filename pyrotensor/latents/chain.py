@@ -9,7 +9,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from pyrotensor.distributions.chain import KernelChain
+from pyrotensor.distributions.chain import KernelChain, Origin
 from pyrotensor.distributions.smoothed_chain import SmoothedChain
 from pyrotensor.errors import unsupported
 from pyrotensor.latents.base import Blocks, Coordinates, Parameter, Role
@@ -19,12 +19,14 @@ from pyrotensor.ops.gaussian import Message, invert, matvec
 from pyrotensor.ops.random import Random
 from pyrotensor.ops.slices import Entries, slice_ellipse
 from pyrotensor.ops.statespace import kalman
-from pyrotensor.ops.statespace.kernels import atoms
+from pyrotensor.ops.statespace.kernels import atoms, state_size
 from pyrotensor.ops.statespace.knots import Knots, merged
 from pyrotensor.ops.statespace.scan import affine, scan
 from pyrotensor.tracing.isolation import Isolated
 from pyrotensor.tracing.reader import Site
 from pyrotensor.tracing.record import replay, reshaped_site
+
+HELD = 2**20  # numbers in the states' covariances, at the new knots that are smoothed together
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,7 @@ class ChainBelief(GaussianBelief):
     """The blocks at the knots of a `SmoothedChain`, and all that defines it.
 
     `kernel` is a lone Matern's nu, and then the parameters. Any other kernel has its `form` in JSON, and a 0
-    for nu. `slope` and `log_evidence` are the chain's.
+    for nu. `slope` and `log_evidence` are the chain's. The last four fields are its `Origin`'s, if any.
     """
 
     family, over_time = "chain", True
@@ -45,14 +47,19 @@ class ChainBelief(GaussianBelief):
     slope: Tensor
     log_evidence: Tensor
     form: str = ""
+    origin_labels: Tensor | None = None
+    origin_times: Tensor | None = None
+    origin_mean: Tensor | None = None
+    origin_covariance: Tensor | None = None
 
     @staticmethod
     def of(chain: SmoothedChain) -> "ChainBelief":
         prior, sites = chain.prior, chain.sites
         parts = prior.knots.labels, prior.knots.times, sites.precision, sites.shift, _kernel(prior)
-        return ChainBelief(
+        belief = ChainBelief(
             chain.mean, chain.covariance_matrix, *parts, chain.slope(), chain.log_evidence, _form(prior)
         )
+        return belief._from(prior.origin)
 
     @staticmethod
     def before_data(prior: KernelChain) -> "ChainBelief":
@@ -72,8 +79,18 @@ class ChainBelief(GaussianBelief):
     def distribution(self, dtype: torch.dtype = torch.float64) -> SmoothedChain:
         """It stays in float64, which the filter needs."""
         form = json.loads(self.form) if self.form else ("matern", float(self.kernel[0]))
-        prior = KernelChain(self.knots, self.mean.shape[1:], form, self.kernel[1:].unbind())
+        parts: Any = self.origin_labels, self.origin_times, self.origin_mean, self.origin_covariance
+        origin = None if parts[0] is None else Origin(Knots(*parts[:2]), *parts[2:])
+        prior = KernelChain(self.knots, self.mean.shape[1:], form, self.kernel[1:].unbind(), origin=origin)
         return SmoothedChain(prior, self.sites())
+
+    def from_its_ends(self) -> "ChainBelief":
+        """The same at later times, with no knot but each trajectory's last, and no site."""
+        last = self._at(self.knots.is_last)
+        blank: Any = {
+            name: torch.zeros_like(getattr(last, name)) for name in ("site_precision", "site_shift")
+        }
+        return replace(last, **blank)._from(self.distribution().ends)
 
     def guide_parameters(self) -> dict[str, Tensor]:
         """Its sites, as observations `loc` with a precision of full rank."""
@@ -91,7 +108,7 @@ class ChainBelief(GaussianBelief):
 
     def sample_at(self, site: Site, count: int) -> Tensor:
         chain, rows = self.distribution().reaching(site.base.knots)
-        return chain.sample((count,))[:, rows]
+        return (chain.sample((count,)) - chain.mean)[:, rows] + self.at(site).mean
 
     def drawn(self, value: Tensor) -> Belief:
         return replace(self, mean=value, covariance=value.new_zeros(()).expand(self.covariance.shape))
@@ -118,14 +135,35 @@ class ChainBelief(GaussianBelief):
         return replace(self.on(Knots(labels, knots.times)), labels=knots.labels)
 
     def on(self, knots: Knots) -> "ChainBelief":
-        """The blocks, and the sites, at other knots."""
-        both, (_, rows) = merged(self.knots, knots)
-        whole = self
-        if len(both) > len(self.times):
-            chain, rows = self.distribution().reaching(knots)
-            whole = ChainBelief.of(chain)
+        """The blocks, and the sites, at other knots. It is for reading: no chain goes on from it."""
+        both, (old, rows) = merged(self.knots, knots)
+        source = old.new_full((len(both),), -1).index_copy_(0, old, torch.arange(len(old)).to(old))
+        there, new = self._at(source[rows]), (source < 0).nonzero()[:, 0]
+        if not len(new):
+            return there
+        chain, means, covariances = self.distribution(), [], []
+        state = state_size(chain.prior.form) * chain.prior.d
+        # Each piece passes over its trajectories' past, which should not cost more than the piece does.
+        for piece in new.split(max(HELD // state**2, int(self.knots.trajectory.bincount().max()))):
+            reaching, positions = chain.reaching(both[piece])
+            means.append(reaching.mean[positions])
+            covariances.append(reaching.covariance_matrix[positions])
+        is_new = source[rows] < 0
+        found = torch.searchsorted(new, rows[is_new])
+        there.mean[is_new], there.covariance[is_new] = torch.cat(means)[found], torch.cat(covariances)[found]
+        there.site_precision[is_new] = there.site_shift[is_new] = 0.0
+        return replace(there, labels=knots.labels, times=knots.times)
+
+    def _at(self, rows: Tensor) -> "ChainBelief":
         by_knot = "mean", "covariance", "labels", "times", "site_precision", "site_shift"
-        return replace(whole, **{name: getattr(whole, name)[rows] for name in by_knot})
+        return replace(self, **{name: getattr(self, name)[rows] for name in by_knot})._from(None)
+
+    def _from(self, origin: Origin | None) -> "ChainBelief":
+        labels, times = (origin.knots.labels, origin.knots.times) if origin else (None, None)
+        mean, covariance = origin[1:] if origin else (None, None)
+        return replace(
+            self, origin_labels=labels, origin_times=times, origin_mean=mean, origin_covariance=covariance
+        )
 
 
 def _kernel(prior: KernelChain) -> Tensor:

@@ -35,6 +35,7 @@ from pyrotensor.tracing.statements import Prefixed
 FACTORS = priors.Hierarchical()
 BIASES = priors.ARD()
 LIKELIHOOD = likelihoods.Gaussian()
+LIMITS = {"time_bins": 100_000, "pattern": 1000, "bends": 1000}
 
 
 class Moments(NamedTuple):
@@ -87,9 +88,9 @@ class Decomposition(Declarative, abstract=True):
             require_prior("bias, unless True or False,", self.bias)
         if not isinstance(self.series, Kernel | None):
             raise DataError(f"series must be a kernel, such as pt.priors.Matern(), not {self.series!r}")
-        for name in ("time_bins", "pattern", "bends"):
+        for name, most in LIMITS.items():
             if getattr(self, name) is not None:
-                require_count(name, getattr(self, name))
+                require_count(name, getattr(self, name), most)
         if not isinstance(self.likelihood, likelihoods.Likelihood):
             raise DataError(
                 f"likelihood must be one such as pt.likelihoods.Probit(), not {self.likelihood!r}"
@@ -257,11 +258,11 @@ class Decomposition(Declarative, abstract=True):
         return self.bias is not False
 
     def _arrange(
-        self, factors: list[Moments], core: Moments | None, order: Sequence[int] | None
+        self, factors: list[Moments], core: Moments | None, order: Sequence[int] | None, seen: Sequence[Any]
     ) -> tuple[list[Moments], Moments | None]:
         """The factors and the core as people read them, with what the data cannot identify fixed.
 
         Each has a first axis of times, or of 1 if it is constant. The first time settles signs and,
-        unless it is given, the order.
+        unless it is given, the order. Only the rows that `seen` picks of each factor have a say.
         """
         return factors, core

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -40,7 +41,7 @@ class CP(Decomposition):
         return replace(self, core=ARD()) if self.core is None else self
 
     def _arrange(
-        self, factors: list[Moments], core: Moments | None, order: Sequence[int] | None
+        self, factors: list[Moments], core: Moments | None, order: Sequence[int] | None, seen: Sequence[Any]
     ) -> tuple[list[Moments], Moments | None]:
         """Columns of unit norm, by falling weight. A column's largest element is positive, but for the
         last mode's, which takes the sign that makes the weight positive."""
@@ -48,16 +49,15 @@ class CP(Decomposition):
             torch.ones_like(factors[0].mean[:1, 0]), torch.zeros_like(factors[0].mean[:1, 0])
         )
         square, arranged = weight**2 + std**2, []
-        for k, (mean, std, probability) in enumerate(factors):
-            largest = mean.abs().amax(1, keepdim=True)
+        for k, ((mean, std, probability), rows) in enumerate(zip(factors, seen, strict=True)):
+            largest = mean[:, rows].abs().amax(1, keepdim=True)
             unit = torch.where(largest > 0, mean / largest, 1.0)  # a dead column can underflow
-            unit = unit / unit.norm(dim=1, keepdim=True)
-            leading = (
-                weight[0] if k == len(factors) - 1 else unit[0].gather(0, unit[0].abs().argmax(0)[None])[0]
-            )
+            unit = unit / unit[:, rows].norm(dim=1, keepdim=True)
+            first = unit[0, rows]
+            leading = weight[0] if k == len(factors) - 1 else first.gather(0, first.abs().argmax(0)[None])[0]
             unit = torch.where(leading < 0, -unit, unit)
-            length = (unit * mean).sum(1)
-            weight, square = weight * length, square * (length**2 + (unit * std).square().sum(1))
+            length = (unit * mean)[:, rows].sum(1)
+            weight, square = weight * length, square * (length**2 + (unit * std)[:, rows].square().sum(1))
             # An element of a unit vector cannot be less certain than 1.
             arranged.append(Moments(unit, (std / length[:, None].abs()).clamp(max=1), probability))
         chosen = weight[0].argsort(descending=True, stable=True) if order is None else list(order)

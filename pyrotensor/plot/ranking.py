@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pyrotensor.data.columns import as_frame
 from pyrotensor.errors import DataError, require_count
 from pyrotensor.plot.canvas import plain, require_entries, subplots
 from pyrotensor.posterior import Posterior
@@ -20,6 +21,7 @@ def candidates(
     The `k` best by the mean, and by the upper bound, are marked and named. `exclude` is as for `top`.
     """
     require_entries(posterior)
+    row = as_frame(row)
     k, table = require_count("k", k), posterior.top(row, mode, 2**62, by="upper", exclude=exclude)
     if len(row) != 1 or table.empty:
         raise DataError(

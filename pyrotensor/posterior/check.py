@@ -21,9 +21,8 @@ class Check(NamedTuple):
     biases_rmse: float = math.nan
     unsure: float = math.nan
     is_rough: bool = False
-    signal: float = (
-        math.nan
-    )  # in standard errors: how surely what the fit adds to the biases points the right way
+    signal: float = math.nan  # in standard errors: how surely what it adds to the biases points the right way
+    is_running: bool = False  # the figures follow a stream, but for the biases', which are the whole fit's
 
     @classmethod
     def of(cls, by_cell: np.ndarray) -> "Check":
@@ -41,9 +40,13 @@ class Check(NamedTuple):
         return cls(len(counts), ours**0.5, nll, coverage, theirs**0.5, unsure, signal=signal)
 
     @property
+    def chance(self) -> float:
+        """The standard error of the coverage."""
+        return math.sqrt(LEVEL * (1 - LEVEL) / max(self.cells, 1))
+
+    @property
     def is_too_sure(self) -> bool:
-        chance = math.sqrt(LEVEL * (1 - LEVEL) / max(self.cells, 1))
-        return not self.is_rough and self.coverage < min(LEAST_COVERAGE, LEVEL - SURE * chance)
+        return not self.is_rough and self.coverage < min(LEAST_COVERAGE, LEVEL - SURE * self.chance)
 
     @property
     def loses_to_biases(self) -> bool:
@@ -56,6 +59,10 @@ class Check(NamedTuple):
     @property
     def is_doubted(self) -> bool:
         return self.is_too_sure or self.loses_to_biases
+
+    def is_surely_below(self, nll: float) -> bool:
+        """By a standard error. Between two fits, one cell's log density scatters by about a nat."""
+        return self.nll + max(self.cells, 1) ** -0.5 < nll
 
     def symptom(self, rows: str) -> str:
         """What is wrong on some `rows`, of a fit that is doubted."""
@@ -74,6 +81,5 @@ class Check(NamedTuple):
 
         rmse = math.sqrt(running(self.rmse**2, batch.get("rmse", math.nan) ** 2))
         coverage = running(self.coverage, batch.get("coverage", math.nan))
-        return Check(
-            cells, rmse, running(self.nll, batch["nll"]), coverage, self.biases_rmse, rmse / cells**0.5
-        )
+        nll = running(self.nll, batch["nll"])
+        return Check(cells, rmse, nll, coverage, self.biases_rmse, rmse / cells**0.5, is_running=True)

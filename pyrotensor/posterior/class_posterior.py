@@ -53,8 +53,9 @@ class ClassPosterior(Posterior):
 
     def conditional(self, mode: Hashable, given: Rows) -> pd.DataFrame:
         """A column for each label of `mode`: its probability, given each row's labels of any other modes."""
-        profiles, data = self.factor(mode).mean, self._partial(given, without=mode)
-        return pd.DataFrame(self._log_joint(data).softmax(1).cpu().numpy(), data._rows) @ profiles.T
+        labels, data = self.factor(mode).mean.index, self._partial(given, without=mode)
+        profiles = DirichletBelief(concentrations(self._fitted, factor_site(mode))).mean.mean(0)
+        return pd.DataFrame((self._log_joint(data).softmax(1) @ profiles).cpu().numpy(), data._rows, labels)
 
     def factor(self, mode: Hashable, times: Any = None) -> Summary:
         """Frames with a row for each label. Each column is a class's profile, and its mean sums to 1."""
@@ -102,7 +103,10 @@ class ClassPosterior(Posterior):
     def _moments(self, site: str, times: Any) -> Summary:
         if times is not None:
             raise DataError(f"{self.model!r} does not vary with time")
-        each = DirichletBelief(concentrations(self._fitted, site))
+        draws, sampled = concentrations(self._fitted, site), self._fitted.sampled
+        if sampled and sampled.pooled is not None:
+            draws = draws.unflatten(0, sampled.draws[site].shape[:2])[list(sampled.pooled)].flatten(0, 1)
+        each = DirichletBelief(draws)
         variance = each.variance.mean(0) + each.mean.var(0, correction=0)
         return Summary(each.mean.mean(0).cpu().numpy(), variance.sqrt().cpu().numpy())
 

@@ -13,7 +13,7 @@ from pyrotensor.posterior.history import History
 from pyrotensor.posterior.posterior import Posterior
 from pyrotensor.posterior.report import Report, Text
 from pyrotensor.posterior.rows import Rows
-from pyrotensor.tracing.isolation import exclusive
+from pyrotensor.tracing.isolation import in_turn
 
 
 class CoupledPosterior:
@@ -61,11 +61,11 @@ class CoupledPosterior:
             raise DataError(f"rows must be a dict by table, with some of {list(self)}")
         return pd.DataFrame({name: self[name].score(own) for name, own in rows.items()}).T
 
-    def save(self, path: storage.File) -> None:
-        """Write one file that `pt.load` reads."""
-        with exclusive():
-            fits = {name: (own._fitted, own._history) for name, own in self._tables.items()}
-            storage.write_several(path, storage.Several(self.model, fits, {}))
+    @in_turn
+    def save(self, path: storage.File, *, keep_rows: bool = False, past: bool = True) -> None:
+        """Write one file that `pt.load` reads, as `Posterior.save` does."""
+        fits = {name: own._saved(keep_rows, past) for name, own in self._tables.items()}
+        storage.write_several(path, storage.Several(self.model, fits, {}))
 
     def summary(self) -> str:
         """Each table's own."""

@@ -80,7 +80,8 @@ class DensityPosterior(Marginal, Posterior):  # type: ignore[misc]
             [Moments(b.mean[None], b.variance.sqrt()[None]) for b in self._beliefs],
             self._expansion.weights[None],
         )
-        return CP(self.model.rank)._arrange(factors, Moments(weights, torch.zeros_like(weights)), None)
+        core = Moments(weights, torch.zeros_like(weights))
+        return CP(self.model.rank)._arrange(factors, core, None, [slice(None)] * len(factors))
 
     def _data(self) -> str:
         ranges = (f"{name} ({low:.4g} to {high:.4g})" for name, low, high in self.bounds.itertuples())

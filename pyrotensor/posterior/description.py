@@ -8,6 +8,7 @@ from pyrotensor.likelihoods.gaussian import NOISE
 from pyrotensor.likelihoods.ordinal import CUTS
 from pyrotensor.likelihoods.student_t import LEAST_DF
 from pyrotensor.ops.statespace.kernels import atoms
+from pyrotensor.posterior.rows import seen_labels
 from pyrotensor.posterior.selection import is_informed
 from pyrotensor.posterior.summaries import Parts, Selection
 from pyrotensor.priors.base import weights_site
@@ -47,7 +48,10 @@ def describe(posterior: Any) -> list[str]:
             shown = fitted.clock.show_length(length) if in_time else f"{length:.4g}"
             lines.append(f"  {name}: lengthscale {shown}, std {std:.3g} (standardised)")
     if posterior.model.bias is not False:
-        spreads = (f"{mode} {posterior.bias(mode).mean.std(ddof=0):.4g}" for mode in fitted.labels)
+        spreads = (
+            f"{mode} {posterior.bias(mode).mean.iloc[seen_labels(fitted, mode)].std(ddof=0):.4g}"
+            for mode in fitted.labels
+        )
         lines.append(f"  std of the biases: {', '.join(spreads)}")
     if Parts(fitted).arranged()[1] is not None:
         core = posterior.core()
@@ -55,6 +59,11 @@ def describe(posterior: Any) -> list[str]:
             lines.append(f"  selected: {core.selected.sum():,} of the core's {core.selected.size:,} numbers")
         text = np.array2string(core.mean, formatter={"float_kind": "{:.4g}".format}, prefix="  core: ")
         lines.append(f"  core: {text}")
+    if (sampled := fitted.sampled) and sampled.pooled is not None:
+        chains = len(next(iter(sampled.draws.values())))
+        lines.append(
+            f"  the chains differ, so the parts are those of the best {len(sampled.pooled)} of {chains}"
+        )
     side = fitted.units.side
     for mode in [
         *[None] * bool(side.covariates),

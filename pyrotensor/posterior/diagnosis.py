@@ -1,8 +1,11 @@
 """Why a fit predicts badly or has found no interactions, and what to do about it."""
 
+import math
+
 from pyrotensor import settings
 from pyrotensor.data import Observations
 from pyrotensor.data.replicates import cells_of
+from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.priors.base import factor_site
 from pyrotensor.tracing.reader import ModelReader
@@ -10,7 +13,8 @@ from pyrotensor.tracing.reader import ModelReader
 
 def diagnosis(fitted: Fitted, data: Observations, reader: ModelReader, collapsed: bool) -> list[str]:
     """The warnings for a whole fit of `data`."""
-    if not collapsed and not fitted.check.is_doubted:
+    check = _as_meant(fitted.check, fitted, data)
+    if not collapsed and not check.is_doubted:
         return []
     cells = int(cells_of(data, fitted.clock is not None).max()) + 1
     tables = (reader.latent.get(factor_site(mode)) for mode in [*data.modes, data._time_name])
@@ -26,13 +30,34 @@ def diagnosis(fitted: Fitted, data: Observations, reader: ModelReader, collapsed
             else "the other terms explain all that the data show, so pt.Biases predicts as well"
         )
         found.append(f"the factors have collapsed: {cause}")
-    if fitted.check.is_doubted:
-        symptom = fitted.check.symptom("the cells that the fit has not seen")
-        found.append(f"{symptom}: {_cause(fitted, data, cells, few * scarce)}")
+    if check.is_doubted:
+        symptom = check.symptom("the cells that the fit has not seen")
+        found.append(f"{symptom}: {_cause(fitted, check, data, cells, few * scarce)}")
     return found
 
 
-def _cause(fitted: Fitted, data: Observations, cells: int, few: str) -> str:
+def drifting(check: Check, before: Check, fitted: Fitted, data: Observations) -> list[str]:
+    """Said each time that the running figures turn bad. A large error on new labels is no fault."""
+    check, before = (_as_meant(own, fitted, data) for own in (check, before))
+    known = all(
+        int(data.index[m].max()) < len(empty) and not empty[data.index[m].cpu()].any()
+        for m, empty in fitted.empty.items()
+    )
+    if not (check.is_too_sure or (known and check.loses_to_biases)) or before.is_doubted:
+        return []
+    return [
+        f"{check.symptom('the latest rows')}: one pass has not kept up with the data. Fit all the rows "
+        "together, or if their values drift, update with forget="
+    ]
+
+
+def _as_meant(check: Check, fitted: Fitted, data: Observations) -> Check:
+    """A model that knows no label is not meant to match the biases."""
+    has_labels = any(fitted.model._modes_of(site, data) for site in fitted.beliefs)
+    return check if has_labels else check._replace(biases_rmse=math.nan)
+
+
+def _cause(fitted: Fitted, check: Check, data: Observations, cells: int, few: str) -> str:
     if fitted.stream is not None:
         return "one pass cannot undo what its first batches got wrong. Fit with the default method"
     if (
@@ -50,7 +75,7 @@ def _cause(fitted: Fitted, data: Observations, cells: int, few: str) -> str:
         return (
             "the entries of a cell share what the model misses there. Raise the rank, or fit the cells' means"
         )
-    if fitted.check.loses_to_biases:
+    if check.loses_to_biases:
         return "the factors miss main effects or follow outliers. Keep bias=True, and try StudentT"
     return "the values scatter more than the likelihood allows. Try one such as NegativeBinomial"
 

@@ -1,23 +1,30 @@
 """The posterior of an ensemble, which is a mixture of its members'."""
 
+import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn, Self
 
 import pandas as pd
 
 from pyrotensor.data import Observations
-from pyrotensor.errors import UnsupportedError
+from pyrotensor.errors import FitWarning, UnsupportedError
 from pyrotensor.models.ensemble import Ensemble
 from pyrotensor.posterior import storage
-from pyrotensor.posterior.check import Check
+from pyrotensor.posterior.check import CHECKED, Check
+from pyrotensor.posterior.diagnosis import drifting
 from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.posterior.forecast import standing_still
 from pyrotensor.posterior.history import History
+from pyrotensor.posterior.learner import Taken
 from pyrotensor.posterior.posterior import Posterior
 from pyrotensor.posterior.predict.mixed import MixedPredictions
 from pyrotensor.posterior.report import Report, verdicts
-from pyrotensor.posterior.rows import Rows, read_rows
-from pyrotensor.tracing.isolation import exclusive, in_turn
+from pyrotensor.posterior.rows import Rows, read_rows, relabel
+from pyrotensor.tracing.isolation import in_turn
+
+BY_TIME = "pt.auto chooses models for forecasts if by= names the time column"
 
 
 def _of_one_member(name: str) -> Any:
@@ -45,13 +52,15 @@ class EnsemblePosterior(Posterior):
         check: Check,
         best: int = 0,
         spread: float = 1.0,
+        warned: Sequence[str] = (),
     ) -> None:
         self.members, self.leaderboard = list(members), leaderboard
         self._weights, self._validated, self._best = [float(weight) for weight in weights], check, best
         self._spread = spread
         seconds = pd.Series([own.history["seconds"].iloc[-1] for own in members]).cumsum()
         frame = pd.DataFrame({"seconds": seconds, "weight": self._weights}).rename_axis("member")
-        self._history = History("ensemble", all(own.converged for own in members), len(members), frame)
+        converged = all(own.converged for own in members) and not warned
+        self._history = History("ensemble", converged, len(members), frame, tuple(warned))
 
     @property
     def model(self) -> Ensemble:  # type: ignore[override]
@@ -71,12 +80,42 @@ class EnsemblePosterior(Posterior):
     to_tensorly, to_arviz, _by_chain = map(_of_one_member, ("to_tensorly", "to_arviz", "diagnostics"))
 
     @in_turn
-    def update(self, rows: Rows, *, forget: float = 0.0) -> None:
-        """Each member takes in the batch, and the weights stay. A batch that one refuses changes none."""
+    def forecast(self, horizon: int, freq: Any = None, level: float = 0.9) -> pd.DataFrame:
+        """As `Posterior.forecast`, by the members that can."""
+        weights = [
+            0.0 if standing_still(own._fitted) else w
+            for w, own in zip(self._weights, self.members, strict=True)
+        ]
+        if weights == self._weights:
+            return super().forecast(horizon, freq, level)
+        if not any(weight and own._last.clock for weight, own in zip(weights, self.members, strict=True)):
+            raise UnsupportedError(
+                f"the members over time have splines or bins, which do not forecast; {BY_TIME}"
+            )
+        lost = f"the members with splines or bins, whose weight is {1 - sum(weights):.0%}"
+        warnings.warn(f"the forecast leaves out {lost}; {BY_TIME}", FitWarning, stacklevel=3)
+        members = [own for weight, own in zip(weights, self.members, strict=True) if weight]
+        shares = [weight / sum(weights) for weight in weights if weight]
+        others = EnsemblePosterior(members, shares, self.leaderboard, self._validated, 0, self._spread)
+        return others.forecast(horizon, freq, level)
+
+    def _take_in(self, rows: Rows, forget: float) -> Taken:
+        """Each member takes in the batch, and the weights stay. A batch that one refuses changes none.
+
+        A member alone need not predict well, so only what all of them say is a warning.
+        """
         members = [own.copy() for own in self.members]
-        for own in members:
-            own.update(rows, forget=forget)
-        self.members = members
+        taken = [own._take_in(rows, forget) for own in members]
+        data, before = read_rows(self._last, rows, with_values=True), self._validated
+        found = [message for message in taken[0].warnings if all(message in own.warnings for own in taken)]
+        if any(own.fresh for own in taken):  # what the earlier members predicted says nothing of these
+            check = members[self._weights.index(max(self._weights))]._last.check._replace(is_rough=True)
+        else:
+            some = data._spread(CHECKED)
+            check = before.after({"size": len(some), **self._predictions(some, warn=False).scores()})
+            found += drifting(check, before, self.best._fitted, relabel(data, self._fitted.labels))
+        self.members, self._validated = members, check
+        return Taken([], list(dict.fromkeys(found)))
 
     @in_turn
     def fold_in(self, rows: Rows) -> "EnsemblePosterior":
@@ -96,17 +135,19 @@ class EnsemblePosterior(Posterior):
             self._validated,
             self._best,
             self._spread,
+            self._history.warnings,
         )
 
-    def save(self, path: storage.File) -> None:
+    @in_turn
+    def save(self, path: storage.File, *, keep_rows: bool = False, past: bool = True) -> None:
         about = {
             "leaderboard": self.leaderboard.to_dict("list"),
             "check": self._validated._asdict(),
             "best": self._best,
+            "warnings": self._history.warnings,
         }
-        with exclusive():
-            fits = {str(k): (own._fitted, own._history) for k, own in enumerate(self.members)}
-            storage.write_several(path, storage.Several(self.model, fits, about))
+        fits = {str(k): own._saved(keep_rows, past) for k, own in enumerate(self.members)}
+        storage.write_several(path, storage.Several(self.model, fits, about))
 
     def __repr__(self) -> str:
         members = "".join(f"\n  {line}" for line in self._listed())
@@ -119,7 +160,7 @@ class EnsemblePosterior(Posterior):
         ]
 
     def _described(self) -> list[str]:
-        return [f"  {line}" for line in verdicts(self._validated)] + [
+        return [f"  {line}" for line in self._trust()] + [
             "  the best member:",
             *self.best._described(),
         ]
@@ -132,15 +173,17 @@ class EnsemblePosterior(Posterior):
         advice = ["Read posterior.leaderboard for what was tried, and posterior.best for its factors."]
         advice.append('pt.auto(data, effort="thorough") tries more models, and fits them for longer.')
         fitted += [f"each with {self._spread:.0%} of its own spread"] * (self._spread != 1)
-        return Report([*fitted, self._data()], verdicts(self._validated), advice, self.leaderboard)
+        return Report([*fitted, self._data()], self._trust(), advice, self.leaderboard)
+
+    def _trust(self) -> list[str]:
+        return verdicts(self._validated) + [f"Warning: {message}." for message in self._history.warnings]
 
     def _checked(self, thorough: bool) -> Check:
         return self._validated
 
     def _with(self, members: Sequence[Posterior]) -> Self:
-        return type(self)(
-            members, self._weights, self.leaderboard.copy(), self._validated, self._best, self._spread
-        )
+        board, warned = self.leaderboard.copy(), self._history.warnings
+        return type(self)(members, self._weights, board, self._validated, self._best, self._spread, warned)
 
     @property
     def _lead(self) -> Posterior:
@@ -171,6 +214,8 @@ class EnsemblePosterior(Posterior):
 
     def _mixture(self, predict: Callable[..., Any], data: Observations, warn: bool) -> MixedPredictions:
         def member(own: Posterior, rows: Observations, warn: bool) -> Any:
+            if rows._covariates is None and own._last.units.side.covariates:  # a grid, at their averages
+                return predict(own, replace(rows, _clock=own._last.clock), warn)
             return predict(own, read_rows(own._fitted, rows), warn)
 
         members = [

@@ -7,7 +7,7 @@ import torch
 
 from pyrotensor.data import Observations
 from pyrotensor.data.columns import unused
-from pyrotensor.errors import DataError
+from pyrotensor.errors import DataError, UnsupportedError
 from pyrotensor.infer.mcmc.aligned import aligned
 from pyrotensor.latents.dirichlet import DirichletBelief
 from pyrotensor.posterior.predict.query import Query
@@ -23,8 +23,14 @@ def to_tensorly(posterior: Any, biases: bool) -> Any:
     fitted, model = posterior._fitted, posterior.model
     if model._form is None:
         raise DataError(f"TensorLy has a type for CP and for Tucker, and none for {model!r}")
+    if model.series is not None and biases:
+        raise UnsupportedError(
+            "a CP or a Tucker tensor cannot hold series=, so it would not be the predictor: to_dense() gives "
+            "that, and to_tensorly(biases=False) gives the factors alone"
+        )
     modes = list(Parts(fitted).labels)
-    factors, core = [posterior.factor(mode).mean.to_numpy() for mode in modes], posterior.core().mean
+    factor = posterior.factor if model._kind == "classes" else Parts(fitted).every_row
+    factors, core = [factor(mode).mean.to_numpy() for mode in modes], posterior.core().mean
     if model._kind == "classes":
         core = fitted.units.scale * core
     else:

@@ -1,5 +1,6 @@
 """What a fit leaves behind."""
 
+import pickle
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,13 +16,14 @@ from pyrotensor.data.timing import clock_of
 from pyrotensor.errors import DataError
 from pyrotensor.infer import ADF
 from pyrotensor.infer.method import Method
+from pyrotensor.infer.plan import MOST
 from pyrotensor.latents.belief import Belief
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.models import Decomposition
 from pyrotensor.ops import shards
 from pyrotensor.ops.operands import cell_numbers
 from pyrotensor.posterior.check import Check
-from pyrotensor.posterior.opening import Opening
+from pyrotensor.posterior.opening import Lost, Opening
 from pyrotensor.stream.stream import Stream
 
 MOST_SERIES = 2**12
@@ -56,7 +58,10 @@ class Fitted:
     exposure: Hashable | None = None
     order: tuple[int, ...] | None = None  # of the components as they are shown, where other tables share them
     series: Tensor | None = None  # the combinations of labels that have entries, over time and while few
-    recipe: Method | None = None  # the method with its options, which is not saved
+    recipe: Method | None = None  # the method with its options
+    is_default: bool = True  # whether the user left the method open
+    seed: int = 0
+    lost: Lost | None = None  # what came before the `opening`
     derived: dict[Any, Any] = field(default_factory=dict, init=False)  # what predictions keep for the next
 
     @classmethod
@@ -120,6 +125,25 @@ class Fitted:
         empty = {mode: empty.clone() for mode, empty in self.empty.items()}
         return replace(self, empty=empty, stream=self.stream and self.stream.copy())
 
+    def without_rows(self) -> "Fitted":
+        """With a count of its first entries in their place, for as long as a fresh fit may come."""
+        if (opening := self.opening) is None:
+            return self
+        settled = self.lost.settled if self.lost else opening.settled
+        shows_units = self.lost.shows_units if self.lost else opening.shows_units
+        lost = Lost(self.entries, self.seen[1], settled, (settled or self.entries) + 1, shows_units)
+        is_young = self.entries <= MOST and (settled or not shows_units)
+        return replace(self, opening=None, lost=lost if is_young else None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the rows. Tensors go as bytes, since a pool of processes would open a file for each.
+
+        The user's own objects stay outside those bytes, for whichever pickler can handle their classes.
+        """
+        given = {name: getattr(self, name) for name in ("model", "labels", "recipe")}
+        rest = vars(replace(self.without_rows(), **dict.fromkeys(given)))  # type: ignore[arg-type]
+        return _unpickled, (given, pickle.dumps(rest))
+
     def to(self, device: torch.device) -> "Fitted":
         """A fit that has no stream, on a device."""
         beliefs = {name: belief.map(lambda part: part.to(device)) for name, belief in self.beliefs.items()}
@@ -144,6 +168,12 @@ class Fitted:
         if self.clock is None or data.times is None:
             return self.seen
         return min(self.seen[0], float(data.times.min())), max(self.seen[1], float(data.times.max()))
+
+
+def _unpickled(given: dict[str, Any], rest: bytes) -> Fitted:
+    fitted = object.__new__(Fitted)
+    vars(fitted).update(pickle.loads(rest) | given)
+    return fitted
 
 
 def series_of(data: Observations, *known: Tensor) -> Tensor | None:

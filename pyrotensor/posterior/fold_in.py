@@ -92,9 +92,8 @@ def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
     fitted.mark_seen(given)
     clock = fitted.clock and replace(fitted.clock, latest=fitted.seen_with(given)[1])
     fitted = replace(fitted, series=fitted.series_with(given), clock=clock)
-    return replace(
-        fitted, beliefs=beliefs, labels=dict(data.labels), units=data._units, opening=None, sampled=sampled
-    )
+    fitted = replace(fitted, opening=None, lost=None)
+    return replace(fitted, beliefs=beliefs, labels=dict(data.labels), units=data._units, sampled=sampled)
 
 
 def _is_new(fitted: Fitted, mode: Hashable, labels: Tensor) -> Tensor:
@@ -128,7 +127,15 @@ def _kept(name: str, batch: _Frozen, learned: Belief, before: Belief, fitted: Fi
     free, stream, old = batch.free[name], fitted.stream, fitted.beliefs[name]
     if isinstance(old, ChainBelief):
         piece = batch.chains[name].knots[free], batch.evidence[name].take(free)
-        whole = smoothed(old.distribution().prior, ((old.knots, old.sites()), piece))
+        whole = ChainBelief.of(smoothed(old.distribution().prior, ((old.knots, old.sites()), piece)))
+        if batch.chains[name].of_labels:  # a new label would move its neighbours
+            frozen = ~torch.isin(*merged(whole.knots, piece[0])[1])
+            held = old.on(whole.knots[frozen])
+            whole = replace(
+                whole,
+                mean=whole.mean.index_put((frozen,), held.mean),
+                covariance=whole.covariance.index_put((frozen,), held.covariance),
+            )
         if stream is not None:
             stream.filters[name] = ChainFilter.of(whole)
         return whole
@@ -167,7 +174,11 @@ def _with_new_rows(sampled: Sampled, batch: _Frozen, beliefs: Known) -> Sampled:
             if changed.any():
                 new = whole.take(changed).distribution().sample((len(draws[name]),))
                 draws[name][:, changed] = new.float()
-    return Sampled({n: table.unflatten(0, sampled.draws[n].shape[:2]) for n, table in draws.items()}, summary)
+    return replace(_holding(sampled, draws), summary=summary)
+
+
+def _holding(sampled: Sampled, draws: dict[str, Tensor]) -> Sampled:
+    return replace(sampled, draws={n: x.unflatten(0, sampled.draws[n].shape[:2]) for n, x in draws.items()})
 
 
 def _with_new_knots(before: ChainBelief, whole: ChainBelief, draws: Tensor) -> Tensor:
@@ -193,9 +204,7 @@ def _redrawn(sampled: Sampled, batch: _Frozen, beliefs: Known) -> Sampled:
         for name in batch.operands:
             free = batch.free[name]
             draws[name][k, rows[name][free]] = batch.moved[name].distribution().sample()[free].float()
-    return Sampled(
-        {n: table.unflatten(0, sampled.draws[n].shape[:2]) for n, table in draws.items()}, sampled.summary
-    )
+    return _holding(sampled, draws)
 
 
 def _sweeps(batch: _Frozen, known: Known, tolerance: float = TOLERANCE) -> dict[str, Belief]:

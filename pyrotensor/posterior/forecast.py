@@ -9,13 +9,14 @@ import torch
 
 from pyrotensor.data import Observations
 from pyrotensor.data.clock import Clock
-from pyrotensor.data.timing import knots_of
-from pyrotensor.errors import DataError, require_count, require_positive
+from pyrotensor.data.timing import knots_of, stopped_by
+from pyrotensor.errors import DataError, UnsupportedError, require_count, require_positive
 from pyrotensor.posterior.fitted import MOST_SERIES, Fitted
+from pyrotensor.posterior.predict.query import Query
 from pyrotensor.posterior.rows import as_asked, seen_labels
 from pyrotensor.priors.kernel import SERIES, length_of
 
-MOST_ROWS = 10**7
+MOST_ROWS, AT_ONCE = 10**7, 2**16  # of a forecast, and that are predicted together
 
 
 def future(fitted: Fitted, horizon: int, freq: Any) -> pd.DataFrame:
@@ -24,6 +25,7 @@ def future(fitted: Fitted, horizon: int, freq: Any) -> pd.DataFrame:
         raise DataError(
             f"{fitted.model!r} does not vary with time; give it a series=, such as pt.priors.Matern()"
         )
+    require_forecasts(fitted)
     horizon, series = require_count("horizon", horizon), _series(fitted)
     if len(series) * horizon > MOST_ROWS:
         raise DataError(f"that is {len(series) * horizon:,} rows, and a forecast stops at {MOST_ROWS:,}")
@@ -33,6 +35,22 @@ def future(fitted: Fitted, horizon: int, freq: Any) -> pd.DataFrame:
     }
     times = next_times(clock, fitted.seen[1], horizon, freq)
     return pd.DataFrame(columns | {clock.name: times.array.take(np.tile(np.arange(horizon), len(series)))})
+
+
+def standing_still(fitted: Fitted) -> object | None:
+    """The part of the model, if any, that takes every later time for the last."""
+    if fitted.clock is None:
+        return None
+    query = Query.of_one_cell(fitted)
+    return stopped_by(query.rows) if query.predictors else None
+
+
+def require_forecasts(fitted: Fitted) -> None:
+    if (part := standing_still(fitted)) is not None:
+        raise UnsupportedError(
+            f"{part} ends with the fitted times, so a forecast would only repeat the last; use a kernel such "
+            "as pt.priors.Matern() or Trend()"
+        )
 
 
 def _series(fitted: Fitted) -> np.ndarray:
@@ -48,10 +66,11 @@ def _series(fitted: Fitted) -> np.ndarray:
 
 
 def next_times(clock: Clock, latest: float, horizon: int, freq: Any) -> pd.Index:
-    require_count("horizon", horizon)
-    freq = (clock.calendar or clock.gap) if freq is None else freq
-    if freq == 0.0 and not clock.gap:
-        raise DataError("the fit's times show no usual gap, so give one in freq=")
+    require_count("horizon", horizon, MOST_ROWS)
+    if freq is None:
+        if not clock.gap:
+            raise DataError("the fit's times show no usual gap, so give one in freq=")
+        return clock.show(clock.after(latest, horizon))
     if clock.kind.startswith("datetimes") and isinstance(freq, str | pd.DateOffset | pd.offsets.BaseOffset):
         last = clock.show([latest])[0]
         try:
@@ -70,9 +89,7 @@ def next_times(clock: Clock, latest: float, horizon: int, freq: Any) -> pd.Index
         raise DataError(
             f"freq {freq!r} is no number, duration or frequency of pandas', such as '1h' or 'MS'"
         ) from None
-    return clock.show(
-        latest + require_positive("freq", length_of("freq", step, clock)) * np.arange(1, horizon + 1)
-    )
+    return clock.show(clock.after(latest, horizon, require_positive("freq", length_of("freq", step, clock))))
 
 
 def components(fitted: Fitted, rows: Observations) -> pd.DataFrame:

@@ -9,7 +9,11 @@ from pyrotensor.infer.method import plural
 
 @dataclass
 class History:
-    """The first `steps` rows are the fit's own, by `method`. Any others are the batches of updates."""
+    """The first `steps` rows are the first fit's. Any others are the batches of updates.
+
+    `method`, `converged` and `warnings` are those of the last whole fit. If an update made that one, it did
+    so after the row `afresh`.
+    """
 
     method: str
     converged: bool
@@ -17,6 +21,7 @@ class History:
     _frame: pd.DataFrame
     warnings: tuple[str, ...] = ()  # that the fit gave
     advice: tuple[str, ...] = ()
+    afresh: int = 0
     _pending: list[dict[str, float]] = field(default_factory=list)
 
     @property
@@ -32,19 +37,31 @@ class History:
         before = self._pending[-1]["seconds"] if self._pending else float(self._frame["seconds"].iloc[-1])
         self._pending += [row | {"seconds": before + row["seconds"]} for row in rows]
 
+    def start_again(self, method: str, converged: bool, warnings: list[str]) -> None:
+        self.method, self.converged, self.warnings = method, converged, tuple(warnings)
+        self.afresh = len(self.frame)
+
     def copy(self) -> "History":
         return replace(self, _frame=self.frame.copy(), _pending=[])
 
     def __str__(self) -> str:
         frame, unit = self.frame, self.frame.index.name
+        ended, later = (
+            "converged" if self.converged else "NOT converged",
+            len(frame) - (self.afresh or self.steps),
+        )
         if self.method == "adf":
             done = _counted(len(frame), unit)
         else:
-            done = f"{'converged' if self.converged else 'NOT converged'} after {_counted(self.steps, unit)}"
-            if "r_hat" in frame:
+            done = (
+                f"{ended} in an update's fresh fit"
+                if self.afresh
+                else f"{ended} after {_counted(self.steps, unit)}"
+            )
+            if "r_hat" in frame and not self.afresh:
                 last = frame.iloc[self.steps - 1]
                 done += f", with an R-hat of {last['r_hat']:.2f} and {last['ess']:,.0f} effective draws"
-            done += f", then {_counted(len(frame) - self.steps, 'batch')} by adf" * (len(frame) > self.steps)
+            done += f", then {_counted(later, 'batch')} by adf" * bool(later)
         return f"{self.method}, {done} ({frame['seconds'].iloc[-1]:.1f} s)"
 
 

@@ -32,7 +32,8 @@ def load(path: storage.File, classes: Iterable[type] = ()) -> Posterior | Couple
     tables = {name: posterior_of(*fit) for name, fit in saved.fits.items()}
     if about := saved.about:
         board, check = pd.DataFrame(about["leaderboard"]), Check(**about["check"])
+        members, model = list(tables.values()), saved.model
         return EnsemblePosterior(
-            list(tables.values()), saved.model.weights, board, check, about["best"], saved.model.spread
+            members, model.weights, board, check, about["best"], model.spread, about["warnings"]
         )
     return CoupledPosterior(saved.model, tables, next(iter(saved.fits.values()))[1].copy())

@@ -2,28 +2,36 @@
 
 import math
 import time
-import warnings
 from dataclasses import replace
 from functools import reduce
+from typing import NamedTuple
 
 import torch
 
 from pyrotensor.beliefs import Beliefs, State
 from pyrotensor.data import Observations
 from pyrotensor.data.vocabulary import Vocabularies
-from pyrotensor.errors import FitWarning
 from pyrotensor.posterior.check import Check
-from pyrotensor.posterior.diagnosis import diagnosis
+from pyrotensor.posterior.diagnosis import drifting
 from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.opening import Opening, is_due
-from pyrotensor.posterior.predict.query import Query
-from pyrotensor.posterior.refit import afresh
+from pyrotensor.posterior.opening import Lost, Opening, is_due
+from pyrotensor.posterior.predict.left_out import estimated
+from pyrotensor.posterior.recovery import recovered
+from pyrotensor.posterior.refit import Fresh, afresh
 from pyrotensor.poutine.adf_messenger import check_options
 from pyrotensor.stream.stream import Stream
 from pyrotensor.tracing.isolation import Isolated, exclusive, unvalidated
-from pyrotensor.tracing.reader import ModelReader, read_model
+from pyrotensor.tracing.reader import read_model
 
 FAR = 30.0  # standardised units
+
+
+class Taken(NamedTuple):
+    """What came of an update: each batch's figures, and perhaps a `fresh` fit in place of the stream."""
+
+    history: list[dict[str, float]]
+    warnings: list[str]
+    fresh: Fresh | None = None
 
 
 class Learner:
@@ -42,8 +50,8 @@ class Learner:
                 self.last, self.behind = replace(self.last, labels=dict(self.labels), beliefs=beliefs), False
             return self.last
 
-    def update(self, rows: Observations, forget: float) -> list[dict[str, float]]:
-        """Take in all of `rows` or none, and return each batch's figures."""
+    def update(self, rows: Observations, forget: float) -> Taken:
+        """Take in all of `rows` or none."""
         check_options(forget=forget)
         sizes = {vocabulary: len(vocabulary) for vocabulary in self.labels.of.values()}
         try:
@@ -62,73 +70,70 @@ class Learner:
         clock = self.last.clock and replace(self.last.clock, latest=self.last.seen_with(data)[1])
         return replace(data, _units=self.last.units_with(data), _clock=clock)
 
-    def _take_in(self, data: Observations, forget: float) -> list[dict[str, float]]:
+    def _take_in(self, data: Observations, forget: float) -> Taken:
         began, last, beliefs = time.perf_counter(), self.last, Beliefs()
-        stream, kept = last.stream or Stream(entries=last.entries), None
+        stream, kept, fresh = last.stream or Stream(last.seed, last.entries), None, None
         beliefs._state = replace(self.state, stream=stream)
-        if last.opening is not None:
-            kept = last.opening.before(data, data._clock)
-            if _is_unsure_of_units(last) and last.opening.misled(last.units, own := last.model._units(kept)):
+        if (opening := last.opening or (last.lost and Opening.empty(len(data.modes)))) is not None:
+            kept = opening.before(data, data._clock)
+            if _is_unsure_of_units(last) and opening.misled(last.units, own := last.model._units(kept)):
                 data, stream = replace(kept, _units=last.units.moved_to(own)), Stream(stream.seed)
                 beliefs._state = State(stream=stream)
+        settled, lost = (opening.settled, last.lost) if opening and not forget else (0, None)
         with Isolated(0, self.device), stream.atomic():
             batches = last.options._batches(last.model, data, beliefs, forget)
             history = [{"seconds": time.perf_counter() - began, **figures} for figures in batches]
-            check = reduce(Check.after, history, last.check)
-            settled = last.opening.settled if last.opening and not forget else 0
-            if kept and is_due(settled, len(kept), check.is_too_sure):
-                if not (reader := read_model(last.model.model, kept)).curved:  # a network would take too long
-                    self._start_again(replace(kept, labels=dict(self.labels)), reader)
+            after = replace(
+                last,
+                units=data._units,
+                entries=stream.entries,
+                stream=stream,
+                sampled=None,
+                clock=data._clock,
+                seen=last.seen_with(data),
+                series=last.series_with(data),
+                check=reduce(Check.after, history, last.check),
+            )
+            if kept and (
+                lost.is_due(len(kept)) if lost else is_due(settled, len(kept), after.check.is_too_sure)
+            ):
+                if read_model(last.model.model, kept).curved:  # a network would take too long
+                    settled, lost = 0, None
+                else:
+                    fresh = self._tried_afresh(after, beliefs._state, kept, lost)
+                    settled, lost = (0, lost.tried(kept, bool(fresh))) if lost else (len(kept), None)
                     history[-1]["seconds"] = time.perf_counter() - began
-                    return history
-                settled = 0
-            _warn([*_far_out(last, data, history[0]["nll"]), *_drifting(check, last, data)])
         opening = Opening.of(kept, last.clock is not None, settled) if kept else None
+        if opening is None or not (lost or settled or not (opening.shows_units or last.lost)):
+            opening, lost = None, None
+        if fresh:
+            self.last = replace(fresh.fitted, opening=opening, lost=lost)
+            self.state, self.behind = State(beliefs=dict(self.last.beliefs)), False
+            return Taken(history, fresh.warnings, fresh)
+        found = [*_far_out(last, data, history[0]["nll"]), *drifting(after.check, last.check, last, data)]
         last.mark_seen(data)
-        self.last = replace(
-            last,
-            units=data._units,
-            entries=stream.entries,
-            stream=stream,
-            opening=opening if opening and (settled or not opening.shows_units) else None,
-            sampled=None,
-            clock=data._clock,
-            seen=last.seen_with(data),
-            series=last.series_with(data),
-            check=check,
-        )
-        self.state, self.behind = beliefs._state, True
-        return history
+        self.last, self.state, self.behind = replace(after, opening=opening, lost=lost), beliefs._state, True
+        return Taken(history, found)
 
-    def _start_again(self, data: Observations, reader: ModelReader) -> None:
-        fitted = afresh(self.last, data, reader)
-        collapsed = Query(fitted, data._spread(2000), warn=False).collapsed()
-        _warn(diagnosis(fitted, data, reader, collapsed), depth=1)
-        self.last, self.state, self.behind = fitted, State(beliefs=dict(fitted.beliefs)), False
-
-
-def _warn(messages: list[str], depth: int = 0) -> None:
-    for message in messages:
-        warnings.warn(message, FitWarning, stacklevel=6 + depth)
+    def _tried_afresh(
+        self, after: Fitted, state: State, kept: Observations, lost: Lost | None
+    ) -> Fresh | None:
+        """None where the stream does better, as it may than a named method that is cut short."""
+        kept = replace(kept, labels=dict(self.labels))
+        if after.is_default and not lost:
+            return afresh(after, kept)
+        with torch.no_grad():
+            stream = replace(after.copy(), labels=dict(self.labels), beliefs=state.settled())
+        stream.mark_seen(kept)
+        if lost:
+            return recovered(stream, kept, lost)
+        fresh = afresh(stream, kept)
+        return None if estimated(stream, kept).is_surely_below(fresh.fitted.check.nll) else fresh
 
 
 def _is_unsure_of_units(fitted: Fitted) -> bool:
     plain = fitted.model.likelihood._has_units and fitted.clock is None and fitted.units.by is None
-    return plain and fitted.opening is not None and not fitted.opening.shows_units
-
-
-def _drifting(check: Check, last: Fitted, data: Observations) -> list[str]:
-    """Said each time that the running figures turn bad. A large error on new labels is no fault."""
-    known = all(
-        int(data.index[m].max()) < len(empty) and not empty[data.index[m].cpu()].any()
-        for m, empty in last.empty.items()
-    )
-    if not (check.is_too_sure or (known and check.loses_to_biases)) or last.check.is_doubted:
-        return []
-    return [
-        f"{check.symptom('the latest rows')}: one pass has not kept up with the data. Fit all the rows "
-        "together, or if their values drift, update with forget="
-    ]
+    return plain and not fitted.lost and fitted.opening is not None and not fitted.opening.shows_units
 
 
 def _far_out(last: Fitted, data: Observations, nll: float) -> list[str]:

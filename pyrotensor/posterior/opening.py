@@ -1,12 +1,13 @@
 """A fit's first entries, which it keeps while they are few.
 
 A stream cannot leave an optimum that its first entries led it to, nor the units that they set. So a young
-one is fitted afresh each time that it has doubled.
+one is fitted afresh each time that it has doubled. Neither a file nor a pickle holds them by default.
 """
 
 import math
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import NamedTuple
 
 import pandas as pd
 import torch
@@ -20,6 +21,31 @@ from pyrotensor.infer.plan import MOST
 from pyrotensor.likelihoods.units import Units
 
 FEW = 100  # entries, which cannot show the values' units
+
+
+class Lost(NamedTuple):
+    """So many `entries`, up to the time `latest`, that a young stream has taken in and no longer has.
+
+    Its last whole fit was of `settled` entries. It tries another once it has kept `due` new ones.
+    """
+
+    entries: int
+    latest: float
+    settled: int
+    due: int
+    shows_units: bool
+
+    def is_due(self, kept: int) -> bool:
+        """Also a last time before the new entries go."""
+        return min(self.due, settings.SMALL_TABLE + 1) <= kept <= MOST
+
+    def tried(self, kept: Observations, is_taken: bool) -> "Lost | None":
+        """After a fit of the `kept` entries. None where only the units were in doubt, and are no longer."""
+        is_shown = _show_units(kept.values)
+        if is_shown and not self.settled:
+            return None
+        shows_units = self.shows_units or (is_taken and is_shown)
+        return self._replace(settled=self.settled and len(kept), due=2 * len(kept), shows_units=shows_units)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +76,14 @@ class Opening:
             data._covariates,
         )
 
+    @classmethod
+    def empty(cls, modes: int) -> "Opening":
+        nothing = torch.zeros(0, dtype=torch.float64)
+        return cls(torch.zeros(modes, 0, dtype=torch.long), nothing, nothing)
+
     @property
     def shows_units(self) -> bool:
-        return len(self.values) >= FEW and not _constant(self.values)
+        return _show_units(self.values)
 
     def before(self, data: Observations, clock: Clock | None) -> Observations:
         """These entries, and then `data`, with the features that its units hold, and no units yet."""
@@ -96,6 +127,10 @@ def is_due(settled: int, entries: int, doubted: bool) -> bool:
     """Whether to fit afresh: on doubling, sooner if `doubted`, and a last time before the entries go."""
     outgrown = settled <= settings.SMALL_TABLE < entries
     return 0 < settled < entries <= MOST and (outgrown or entries >= (1.1 if doubted else 2) * settled)
+
+
+def _show_units(values: Tensor) -> bool:
+    return len(values) >= FEW and not _constant(values)
 
 
 def _constant(values: Tensor) -> bool:

@@ -1,6 +1,7 @@
 """The posterior that every method returns."""
 
 import math
+import warnings
 from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any, overload
@@ -10,7 +11,7 @@ import pandas as pd
 import torch
 
 from pyrotensor.data import Observations, columns
-from pyrotensor.errors import DataError, UnsupportedError, require_count, unknown
+from pyrotensor.errors import DataError, FitWarning, UnsupportedError, require_count, require_draws, unknown
 from pyrotensor.infer.mcmc.mixing import mixing
 from pyrotensor.models import Biases
 from pyrotensor.posterior import export, reading
@@ -22,8 +23,8 @@ from pyrotensor.posterior.description import describe
 from pyrotensor.posterior.diagnosis import about_time, diagnosis, one_class
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.fold_in import fold_in
-from pyrotensor.posterior.forecast import components, future
-from pyrotensor.posterior.learner import Learner
+from pyrotensor.posterior.forecast import AT_ONCE, components, future
+from pyrotensor.posterior.learner import Learner, Taken
 from pyrotensor.posterior.part import Part
 from pyrotensor.posterior.predict.left_out import estimated
 from pyrotensor.posterior.predict.predictions import COLUMNS, Predictions, check_level
@@ -32,7 +33,7 @@ from pyrotensor.posterior.predict.ranking import top
 from pyrotensor.posterior.predict.ranking_scores import score_top
 from pyrotensor.posterior.predict.sampled import SampledPredictions
 from pyrotensor.posterior.refit import checked, measured
-from pyrotensor.posterior.report import Report, Text, verdicts
+from pyrotensor.posterior.report import Report, Text, adds_nothing, verdicts
 from pyrotensor.posterior.result import Result
 from pyrotensor.posterior.rows import Rows, grid, read_rows
 from pyrotensor.posterior.selection import is_informed, with_side_settled
@@ -79,7 +80,10 @@ class Posterior(Result):
         `freq` is a number, a duration, or pandas' name such as "MS". By default it is the data's own.
         """
         rows = future(self._fitted, horizon, freq)
-        return pd.concat([rows, self.predict(rows, level)], axis=1)
+        pieces = [
+            self.predict(rows[start : start + AT_ONCE], level) for start in range(0, len(rows), AT_ONCE)
+        ]
+        return pd.concat([rows, pd.concat(pieces)], axis=1)
 
     @in_turn
     def components(self, rows: Rows) -> pd.DataFrame:
@@ -111,6 +115,7 @@ class Posterior(Result):
         if of not in ("observation", "mean"):
             raise unknown("kind of draw", of, ("observation", "mean"))
         data, draws = read_rows(self._fitted, rows), require_count("draws", draws)
+        require_draws(draws, len(data))
         if not len(data):
             return np.empty((draws, 0))
         return self._of_means(data).draws(draws, of == "observation", seed)
@@ -195,6 +200,7 @@ class Posterior(Result):
         """Frames with a row for each label. CP's columns have unit norm, and are sorted by `core()`.
 
         `times` adds a first level to the index. Without it, a part that varies is at the latest time seen.
+        A label of which nothing is known has NaN.
         """
         return Parts(self._fitted, times).factor(mode)
 
@@ -247,6 +253,7 @@ class Posterior(Result):
         """The factors' means as TensorLy's `CPTensor` or `TuckerTensor`, with rows in the labels' order.
 
         Unless `biases` is False, they are further components, so that the tensor is the whole predictor.
+        A model with `series` is no such tensor, and gives only its factors, with `biases=False`.
         A sampler predicts otherwise, from each draw, and comes close to this only if its chains agree.
         """
         return export.to_tensorly(self, biases)
@@ -261,7 +268,9 @@ class Posterior(Result):
         rows = columns.as_frame(rows)
         valued = not isinstance(rows, pd.DataFrame) or bool(columns.present(rows, [self._fitted.value]))
         data = None if rows is None else read_rows(self._fitted, rows, with_values=valued)
-        return export.to_arviz(self, data, valued, require_count("draws", draws), seed)
+        latents = sum(belief.mean.numel() for belief in self._fitted.beliefs.values())
+        require_draws(draws := require_count("draws", draws), latents + 3 * len(data or ()))
+        return export.to_arviz(self, data, valued, draws, seed)
 
     @in_turn
     def update(self, rows: Rows, *, forget: float = 0.0) -> None:
@@ -269,6 +278,18 @@ class Posterior(Result):
 
         `forget` is the share of the earlier evidence that goes first. A refused batch changes nothing.
         """
+        for message in self._take_in(rows, forget).warnings:
+            warnings.warn(message, FitWarning, stacklevel=3)
+
+    @in_turn
+    def fold_in(self, rows: Rows) -> "Posterior":
+        """A new posterior that has learned, from `rows`, the labels that had no entry. All else is frozen."""
+        self._require_updates()
+        return Posterior(
+            fold_in(self._fitted, read_rows(self._last, rows, with_values=True)), self._history.copy()
+        )
+
+    def _take_in(self, rows: Rows, forget: float) -> Taken:
         self._require_updates()
         if self._last.units.zeros:
             raise UnsupportedError(
@@ -278,15 +299,11 @@ class Posterior(Result):
         data = read_rows(self._last, rows, with_values=True)
         if not isinstance(self._source, Learner):
             self._source = Learner(self._source)
-        self._history.extend(self._source.update(data, forget))
-
-    @in_turn
-    def fold_in(self, rows: Rows) -> "Posterior":
-        """A new posterior that has learned, from `rows`, the labels that had no entry. All else is frozen."""
-        self._require_updates()
-        return Posterior(
-            fold_in(self._fitted, read_rows(self._last, rows, with_values=True)), self._history.copy()
-        )
+        taken = self._source.update(data, forget)
+        self._history.extend(taken.history)
+        if fresh := taken.fresh:
+            self._history.start_again(fresh.fitted.method, fresh.converged, fresh.warnings)
+        return taken
 
     def _require_updates(self) -> None:
         """Refuse `update` and `fold_in`, for a kind of posterior that has neither."""
@@ -304,7 +321,7 @@ class Posterior(Result):
         advice = list(history.advice)
         if self.model._kind != "predictor":
             return Report(fitted, verdicts(check) + warned, ["Compare other ranks, with pt.compare."])
-        if check.cells and not check.beats_biases and not isinstance(self.model, Biases):
+        if adds_nothing(check) and not isinstance(self.model, Biases):
             advice.append("It has found nothing beyond the offsets: try a lower rank, or pt.Biases().")
         advice.append("pt.auto(data) tries other ranks, likelihoods and methods, and mixes the best.")
         return Report(fitted, verdicts(check) + warned, advice)

@@ -29,25 +29,23 @@ def components(fitted: Fitted, what: str) -> tuple[dict[Hashable, Tensor], Tenso
         raise DataError(f"{what} reads the components of a CP, and {fitted.model!r} has none")
     if fitted.model._kind != "predictor":
         raise DataError(f"{what} is for pt.CP; the classes of {fitted.model!r} have their shares in core()")
-    factors, core = Parts(fitted).arranged()
+    factors, core = (parts := Parts(fitted)).arranged()
     assert core is not None
-    means = {mode: own.mean[0].cpu() for mode, own in factors.items()}
-    seen = {
-        mode: rows[seen_labels(fitted, mode)] if mode in fitted.labels else rows
-        for mode, rows in means.items()
-    }
-    return seen, core.mean[0].cpu()
+    return {mode: own.mean[0].cpu()[parts.seen(mode)] for mode, own in factors.items()}, core.mean[0].cpu()
 
 
 def explained(fitted: Fitted) -> pd.Series:
-    """A component's share is its covariance with the whole predictor, over all cells. So they add up."""
+    """A component's share is its covariance with the whole predictor, over all cells. So they add up.
+
+    It is negative for a component whose work is to cancel a part of the others.
+    """
     (factors, weights), parts = components(fitted, "explained"), Parts(fitted)
     rank, scale = len(weights), fitted.units.common_scale
     if fitted.model.bias is not False:  # each mode's offsets, times ones, are one more component
         for k, mode in enumerate(factors):
             offsets = torch.tensor(parts.bias(mode).mean.to_numpy()) / scale
             ones = weights.new_ones(len(factors[mode]), len(factors))
-            ones[:, k] = offsets[seen_labels(fitted, mode)] if mode in fitted.labels else offsets
+            ones[:, k] = offsets[parts.seen(mode)]
             factors[mode] = torch.cat([factors[mode], ones], 1)
         weights = torch.cat([weights, weights.new_ones(len(factors))])
     means = reduce(torch.mul, (rows.mean(0) for rows in factors.values()), weights)
@@ -55,7 +53,7 @@ def explained(fitted: Fitted) -> pd.Series:
         torch.mul, (rows.T @ rows / len(rows) for rows in factors.values()), weights.outer(weights)
     )
     covariance = products - means.outer(means)
-    shares = covariance.sum(1)[:rank].clamp(min=0)
+    shares = covariance.sum(1)[:rank]
     total = max(float(covariance.sum()) + _unexplained(fitted), float(shares.sum()), 1e-300)
     return pd.Series(shares.numpy() / total, pd.RangeIndex(rank, name="component"), name="explained")
 
@@ -108,7 +106,7 @@ def _in_effect(fitted: Fitted, mode: Hashable) -> tuple[Tensor, Tensor]:
         or belief.over_time
         or (not fitted.linearised and fitted.model._form is None)
     ):
-        mean, std = (torch.tensor(part.to_numpy()) for part in Parts(fitted).factor(mode)[:2])
+        mean, std = (torch.tensor(part.to_numpy()) for part in Parts(fitted).every_row(mode)[:2])
         return mean, std.square().sum(1)
     with Isolated(0, fitted.device):
         query = Query(fitted, random_cells(fitted), warn=False)

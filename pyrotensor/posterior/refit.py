@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,23 +13,34 @@ from pyrotensor.data import Observations
 from pyrotensor.data.replicates import cells_of
 from pyrotensor.infer.gibbs import Gibbs
 from pyrotensor.infer.groups import with_groups
+from pyrotensor.infer.mcmc.mixing import PROBED, verdict
 from pyrotensor.infer.method import METHODS, Method, run
 from pyrotensor.infer.pilot import SWEEPS
 from pyrotensor.infer.plan import SHORT, Plan, plans, rival
 from pyrotensor.latents.belief import Belief
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior.check import LEAST_COVERAGE, Check
+from pyrotensor.posterior.diagnosis import diagnosis
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.left_out import FEWEST_CELLS, FOLDS, compared, estimated
 from pyrotensor.posterior.predict.predictions import Predictions
+from pyrotensor.posterior.predict.query import Query
 from pyrotensor.posterior.predict.sampled import SampledPredictions
 from pyrotensor.posterior.selection import with_side_settled
 from pyrotensor.tracing.isolation import Isolated
-from pyrotensor.tracing.reader import ModelReader
+from pyrotensor.tracing.reader import ModelReader, read_model
 
 TRIALS = 3  # at most
 SIGNAL = 2.0  # standard errors
 Trials = Iterator[tuple[Check, Check, Fitted]]
+
+
+class Fresh(NamedTuple):
+    """A fit that an update has made afresh."""
+
+    fitted: Fitted
+    converged: bool
+    warnings: list[str]
 
 
 def chosen(
@@ -64,7 +75,7 @@ def chosen(
     if not (check.rmse > check.biases_rmse or (check.is_too_sure and not check.beats_biases)):
         return plan, check
     plan = additive()  # a linear model, whose estimate is exact however strongly its cells pull
-    return plan, estimated(_fitted(model, plan, timed), plan.data)._replace(is_rough=False)
+    return plan, estimated(_fitted(model, plan, timed)[0], plan.data)._replace(is_rough=False)
 
 
 def second_try(
@@ -80,16 +91,32 @@ def second_try(
     return (Plan(longer, data, trial.shown), check) if better else None
 
 
-def afresh(last: Fitted, data: Observations, reader: ModelReader) -> Fitted:
-    """The default fit of `data`, but not by a sampler, whose draws would go at the next update."""
-    timed = last.clock is not None
+def afresh(last: Fitted, data: Observations) -> Fresh:
+    """A fit of `data` by the method and the seed of `last`.
+
+    Where that was left open it is the default, but no sampler, whose draws would go at the next update.
+    """
+    model, seed, timed = last.model, last.seed, last.clock is not None
     if any(belief.over_time for belief in last.beliefs.values()):  # bins and splines keep their first span
         data = replace(data, _clock=None)
-    plan, check = chosen(last.model, data, reader, timed, 0, samples=False)
-    fitted = with_side_settled(_fitted(last.model, plan, timed), plan.data)
-    check = check if check.cells else estimated(fitted, plan.data)
-    names: dict[str, Any] = {"weight": last.weight, "exposure": last.exposure}
-    return replace(fitted, check=check, method=last.method, options=last.options, **names)
+    with Isolated(seed, last.device):
+        reader = read_model(model.model, data)
+        if last.is_default or last.recipe is None:
+            plan, check = chosen(model, data, reader, timed, seed, samples=False)
+        else:
+            data = with_groups(model, data, seed) if last.units.groups else data
+            plan, check = Plan(last.recipe, data, {}), Check()
+        fitted, converged = _fitted(model, plan, timed, seed)
+        if fitted.sampled:
+            means = SampledPredictions(fitted, data._spread(PROBED), False).by_draw()
+            converged = verdict(means.reshape(*next(iter(fitted.sampled.draws.values())).shape[:2], -1))[1]
+        fitted = with_side_settled(fitted, plan.data)
+        same: dict[str, Any] = {n: getattr(last, n) for n in ("weight", "exposure", "options", "is_default")}
+        fitted = replace(
+            fitted, check=check if check.cells else estimated(fitted, plan.data), seed=seed, **same
+        )
+        collapsed = Query(fitted, data._spread(2000), warn=False).collapsed()
+    return Fresh(fitted, converged, diagnosis(fitted, data, reader, collapsed))
 
 
 def measured(fitted: Fitted, method: Method, data: Observations) -> Check:
@@ -115,7 +142,7 @@ def _trials(fitted: Fitted, plan: Plan) -> Trials:
     for fold in range(1, min(TRIALS, int(folds.max())) + 1):
         train, test = (folds != fold).nonzero()[:, 0], (folds == fold).nonzero()[:, 0]
         with Isolated(0, data.values.device):
-            trial = _fitted(
+            trial, _ = _fitted(
                 fitted.model, Plan(plan.method._brief(), data._take(train), plan.start), timed, fold, SWEEPS
             )
         predictions = (SampledPredictions if trial.sampled else Predictions)(trial, data._take(test), False)
@@ -125,7 +152,7 @@ def _trials(fitted: Fitted, plan: Plan) -> Trials:
 
 def checked(fitted: Fitted) -> Check:
     """The fit's own check, or in place of a rough one a measurement, if it has kept the entries."""
-    if not fitted.check.is_rough or (opening := fitted.opening) is None:
+    if not fitted.check.is_rough or fitted.lost or (opening := fitted.opening) is None:
         return fitted.check
     nothing = opening.values[:0].to(fitted.device)
     index = {mode: nothing.long() for mode in fitted.labels}
@@ -143,7 +170,10 @@ def checked(fitted: Fitted) -> Check:
     return measured(fitted, fitted.recipe or METHODS[fitted.method](), opening.before(like, fitted.clock))
 
 
-def _fitted(model: Decomposition, plan: Plan, timed: bool, seed: int = 0, most: int | None = None) -> Fitted:
-    beliefs = plan.beliefs(seed)
-    run(plan.method, model, plan.data, beliefs, False, [], lambda *_: None, time.perf_counter(), most)
-    return Fitted.of(model, plan.data, plan.method, timed).at(beliefs._state)
+def _fitted(
+    model: Decomposition, plan: Plan, timed: bool, seed: int = 0, most: int | None = None
+) -> tuple[Fitted, bool]:
+    """And whether it converged."""
+    beliefs, began = plan.beliefs(seed), time.perf_counter()
+    _, converged = run(plan.method, model, plan.data, beliefs, False, [], lambda *_: None, began, most)
+    return Fitted.of(model, plan.data, plan.method, timed).at(beliefs._state), converged

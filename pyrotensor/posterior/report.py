@@ -9,6 +9,7 @@ import pandas as pd
 from pyrotensor.posterior.check import LEVEL, SURE, Check
 
 ROWS = 12  # of a leaderboard
+SAME_ERROR, SAME_COVERAGE = 0.05, 0.03  # gaps that are too small to matter: in ratio, and in share
 
 
 @dataclass(frozen=True)
@@ -65,22 +66,38 @@ def verdicts(check: Check) -> list[str]:
             f"On {check.cells:,.0f} cells that it had not seen, its RMSE is {roughly}{check.rmse:.4g}."
         )
     if not math.isnan(check.biases_rmse):
-        verdict = (
-            "better than"
-            if check.beats_biases
-            else "worse than"
-            if check.loses_to_biases
-            else "no better than"
-        )
-        lines.append(f"That is {verdict} an offset for each label, which has {check.biases_rmse:.4g}.")
+        lines.append(_beside_biases(check))
     if not math.isnan(check.coverage):
-        is_wide = check.coverage - LEVEL > max(0.03, SURE * math.sqrt(LEVEL * (1 - LEVEL) / check.cells))
-        verdict = (
-            "so they are too narrow"
-            if check.is_too_sure
-            else "so they are cautious"
-            if is_wide
-            else "as they should"
+        lines.append(
+            f"Its 90% intervals hold {roughly}{check.coverage:.0%} of those values, {_widths(check)}."
         )
-        lines.append(f"Its 90% intervals hold {roughly}{check.coverage:.0%} of those values, {verdict}.")
     return lines
+
+
+def adds_nothing(check: Check) -> bool:
+    """Whether the fit does about as well as the biases alone, or worse."""
+    return not (check.is_running or check.beats_biases) and check.rmse >= (1 - SAME_ERROR) * check.biases_rmse
+
+
+def _beside_biases(check: Check) -> str:
+    if check.is_running:
+        return f"On the rows of its last whole fit, an offset for each label had {check.biases_rmse:.4g}."
+    rival = f"an offset for each label, which has {check.biases_rmse:.4g}"
+    verdict = "better" if check.rmse < check.biases_rmse else "worse"
+    if check.beats_biases or check.loses_to_biases:
+        return f"That is {verdict} than {rival}."
+    if abs(check.rmse - check.biases_rmse) <= SAME_ERROR * check.biases_rmse:
+        return f"That is about the same as {rival}."
+    return f"That is {verdict} than {rival}, {_doubt(check)}."
+
+
+def _widths(check: Check) -> str:
+    if abs(gap := check.coverage - LEVEL) <= SAME_COVERAGE:
+        return "as they should"
+    verdict = "cautious" if gap > 0 else "too narrow"
+    is_sure = not check.is_rough and abs(gap) > SURE * check.chance
+    return f"so they are {verdict}" if is_sure else f"so they look {verdict}, {_doubt(check)}"
+
+
+def _doubt(check: Check) -> str:
+    return "though the estimate is rough" if check.is_rough else "though on these cells that may be chance"

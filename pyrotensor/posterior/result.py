@@ -10,7 +10,8 @@ from pyrotensor.posterior import storage
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.learner import Learner
-from pyrotensor.tracing.isolation import exclusive, in_turn
+from pyrotensor.posterior.past import to_be_saved
+from pyrotensor.tracing.isolation import in_turn
 
 
 class Result:
@@ -24,7 +25,7 @@ class Result:
 
     @property
     def method(self) -> str:
-        """The name of the method that made the fit."""
+        """The name of the method that made the last whole fit."""
         return self._history.method
 
     @property
@@ -59,13 +60,18 @@ class Result:
         copy = self.copy()
         return type(self), (copy._fitted, copy._history)
 
-    def save(self, path: storage.File) -> None:
+    @in_turn
+    def save(self, path: storage.File, *, keep_rows: bool = False, past: bool = True) -> None:
         """Write one file that `pt.load` reads. An earlier file at `path` is replaced whole, or not at all.
 
-        `path` may also be a file that is open in binary mode.
+        `path` may also be a file that is open in binary mode. The file holds no row of the data, unless
+        `keep_rows` lets a small fit keep them for its updates. With `past=False`, it holds of a process in
+        time only what forecasts and updates need.
         """
-        with exclusive():
-            storage.write(path, self._fitted, self._history)
+        storage.write(path, *self._saved(keep_rows, past))
+
+    def _saved(self, keep_rows: bool, past: bool) -> storage.Fit:
+        return to_be_saved(self._fitted, keep_rows, past), self._history
 
     def __repr__(self) -> str:
         return f"Posterior of {self.model!r}\n  data: {self._data()}\n  method: {self._history}"

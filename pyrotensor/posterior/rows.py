@@ -157,7 +157,7 @@ def as_asked(fitted: Fitted, rows: Observations, warn: bool) -> Observations:
     rows = relabel(
         rows,
         fitted.labels,
-        [m for m in fitted.labels if warn and m not in featured and not _is_smooth(fitted, m)],
+        [m for m in fitted.labels if warn and m not in featured and not is_smooth(fitted, m)],
     )
     index, labels = dict(rows.index), dict(rows.labels)
     for mode, own in featured.items():
@@ -172,7 +172,7 @@ def as_asked(fitted: Fitted, rows: Observations, warn: bool) -> Observations:
     return replace(rows, index=index, labels=labels, _units=units, _clock=fitted.clock)._to(fitted.device)
 
 
-def _is_smooth(fitted: Fitted, mode: Hashable) -> bool:
+def is_smooth(fitted: Fitted, mode: Hashable) -> bool:
     """Whether a mode's rows are a process over its labels, which says more of a new one than its prior."""
     return fitted.clock is None and getattr(fitted.beliefs.get(factor_site(mode)), "over_time", False)
 

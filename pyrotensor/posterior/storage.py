@@ -21,6 +21,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.beliefs import Sampled
+from pyrotensor.data.calendar import Calendar
 from pyrotensor.data.clock import Clock
 from pyrotensor.data.files import name_of
 from pyrotensor.data.labels import as_index, from_json, to_json
@@ -28,6 +29,7 @@ from pyrotensor.data.side import NOTHING
 from pyrotensor.declarative import read_model
 from pyrotensor.errors import DataError
 from pyrotensor.infer import ADF
+from pyrotensor.infer.method import METHODS
 from pyrotensor.latents.belief import FAMILIES
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.models import Decomposition
@@ -36,11 +38,11 @@ from pyrotensor.posterior import side_storage
 from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
-from pyrotensor.posterior.opening import Opening
+from pyrotensor.posterior.migration import VERSION, migrated
+from pyrotensor.posterior.opening import Lost, Opening
 from pyrotensor.stream.chain_filter import ChainFilter
 from pyrotensor.stream.stream import Stream
 
-VERSION = 2
 _KEY = "pyrotensor"
 _COUNTERS = ("seed", "entries", "batches", "due", "clock")
 File: TypeAlias = str | PathLike[str] | IO[bytes]
@@ -74,7 +76,7 @@ def _write(path: File, header: dict[str, Any], tensors: dict[str, Tensor]) -> No
     header = {"version": VERSION, **header, "digest": digest(tensors)}
     content = safetensors.torch.save(tensors, {_KEY: json.dumps(header)})
     if isinstance(path, str | PathLike):
-        _write_atomically(Path(path), content)
+        _write_atomically(Path(path).expanduser(), content)
     else:
         _binary(path, "write").write(content)
 
@@ -123,18 +125,24 @@ def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, T
             name: getattr(fitted.units, name) for name in ("offset", "scale", "levels", "groups", "zeros")
         }
         | {"by": to_json(fitted.units.by)},
-        "clock": fitted.clock and vars(fitted.clock) | {"name": to_json(fitted.clock.name)},
+        "clock": fitted.clock and asdict(fitted.clock) | {"name": to_json(fitted.clock.name)},
         "seen": fitted.seen,
         "entries": fitted.entries,
         "sites": {site: belief.family for site, belief in fitted.beliefs.items()},
-        "texts": {key: part for key, part in parts.items() if key not in tensors},
+        "texts": {key: part for key, part in parts.items() if key not in tensors and part is not None},
         "method": history.method,
+        "options": fitted.recipe and _options(fitted.recipe),
+        "is_default": fitted.is_default,
+        "seed": fitted.seed,
+        "lost": fitted.lost and fitted.lost._asdict(),
+        "pooled": fitted.sampled and fitted.sampled.pooled,
         "converged": history.converged,
         "history": {
             "index": history.frame.index.name,
             "columns": list(history.frame),
             "steps": history.steps,
             "notes": [history.warnings, history.advice],
+            "afresh": history.afresh,
         },
         "check": fitted.check._asdict(),
         "adf": asdict(fitted.options),
@@ -171,18 +179,17 @@ def read_mark(path: str | PathLike[str]) -> dict[str, Any]:
 def _opened(source: File) -> Iterator[tuple[Callable[[], dict[str, Tensor]], Any]]:
     """What reads the tensors, and the header, which safetensors puts first, after its length."""
     path = name_of(source)
-    if isinstance(source, str | PathLike) and not Path(source).is_file():
+    source = Path(source).expanduser() if isinstance(source, str | PathLike) else source
+    if isinstance(source, Path) and not source.is_file():
         raise DataError(f"cannot read {path}: there is no such file")
-    content = (
-        Path(source).read_bytes() if isinstance(source, str | PathLike) else _binary(source, "read").read()
-    )
+    content = source.read_bytes() if isinstance(source, Path) else _binary(source, "read").read()
     try:
         header = json.loads(
             json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"][_KEY]
         )
         if header["version"] > VERSION:
             raise DataError(f"{path} has format version {header['version']}, and needs a newer pyrotensor")
-        yield partial(safetensors.torch.load, content), header
+        yield partial(safetensors.torch.load, content), migrated(header)
     except DataError:
         raise
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError) as error:
@@ -196,7 +203,7 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
     parts = tensors | header.get("texts", {})  # version 1 has none
 
     def build(kind: Any, key: str) -> Any:
-        return kind(*(parts[f"{key}/{name}"] for name in _names(kind) if f"{key}/{name}" in parts))
+        return kind(**{name: parts[f"{key}/{name}"] for name in _names(kind) if f"{key}/{name}" in parts})
 
     beliefs = {site: build(FAMILIES[kind], f"beliefs/{site}") for site, kind in header["sites"].items()}
     stream = (saved := header["stream"]) and Stream(
@@ -231,20 +238,34 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
         opening=replace(build(Opening, "opening"), covariates=covariates)
         if "opening/values" in tensors
         else None,
-        clock=(saved := header["clock"]) and Clock(**saved | {"name": from_json(saved["name"])}),
+        clock=(saved := header["clock"]) and _clock(**saved),
         seen=tuple(header["seen"]),
         method=header["method"],
-        sampled=Sampled(draws, summary) if draws else None,
+        sampled=Sampled(draws, summary, header.get("pooled")) if draws else None,
         order=header.get("order") and tuple(header["order"]),
         series=tensors.get("series"),
         check=Check(**header.get("check", {})),
+        recipe=None if header["options"] is None else METHODS[header["method"]](**header["options"]),
+        is_default=header["is_default"],
+        seed=header["seed"],
+        lost=header["lost"] and Lost(**header["lost"]),
     )
-    steps = pd.RangeIndex(1, len(tensors["history"]) + 1, name=header["history"]["index"])
-    frame = pd.DataFrame(tensors["history"].numpy(), steps, header["history"]["columns"])
+    index = pd.RangeIndex(1, len(tensors["history"]) + 1, name=header["history"]["index"])
+    frame = pd.DataFrame(tensors["history"].numpy(), index, header["history"]["columns"])
     warned, advice = map(tuple, header["history"].get("notes", [(), ()]))
-    return fitted, History(
-        header["method"], header["converged"], header["history"]["steps"], frame, warned, advice
-    )
+    steps, afresh = header["history"]["steps"], header["history"].get("afresh", 0)
+    return fitted, History(header["method"], header["converged"], steps, frame, warned, advice, afresh)
+
+
+def _clock(name: Any, calendar: dict[str, Any] | None = None, **others: Any) -> Clock:
+    rule: Any = {key: tuple(own) if isinstance(own, list) else own for key, own in (calendar or {}).items()}
+    return Clock(from_json(name), calendar=Calendar(**rule) if rule else None, **others)
+
+
+def _options(method: Any) -> dict[str, Any]:
+    """All but the user's objects, such as an ELBO."""
+    plain = {name: own.item() if hasattr(own, "item") else own for name, own in vars(method).items()}
+    return {name: own for name, own in plain.items() if isinstance(own, int | float | str)}
 
 
 def _names(group: Any) -> list[str]:

@@ -8,11 +8,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pyrotensor.data.labels import locate
 from pyrotensor.data.timing import bin_labels
 from pyrotensor.errors import DataError, unknown
 from pyrotensor.models.base import Moments
 from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.rows import grid, read_times
+from pyrotensor.posterior.rows import grid, is_smooth, read_times, seen_labels
 from pyrotensor.priors.base import OverTime, bias_site, factor_site, part_prefix, weights_site
 
 
@@ -47,6 +48,14 @@ class Parts:
             self.labels[fitted.clock.name] = bin_labels(fitted.clock, self.model.time_bins)
 
     def factor(self, mode: Hashable) -> Summary | Selection:
+        """With NaN for a label that is at its prior, whose mean would look like a finding."""
+        summary = self.every_row(mode)
+        blank = np.resize(self._is_unknown(mode), len(summary.mean))
+        for part in summary[:2] if blank.any() else ():
+            part.iloc[blank] = np.nan
+        return summary
+
+    def every_row(self, mode: Hashable) -> Summary | Selection:
         index, (factors, _) = self._index(mode), self.arranged()
         if mode not in factors:
             raise DataError(f"{self.model!r} has no factor for mode {mode!r}")
@@ -83,9 +92,24 @@ class Parts:
                 factors[mode] = moments.map(lambda part, size=len(labels): part.reshape(len(part), size, -1))  # noqa: B008
         core = self._moments("core", getattr(self.model, "core", None))
         arranged, core = self.model._arrange(
-            list(factors.values()), core, None if self.prefix else self.fitted.order
+            list(factors.values()),
+            core,
+            None if self.prefix else self.fitted.order,
+            list(map(self.seen, factors)),
         )
         return dict(zip(factors, arranged, strict=True)), core
+
+    def seen(self, mode: Hashable) -> Any:
+        """What picks the rows of the labels that have had an entry."""
+        return seen_labels(self.fitted, mode) if mode in self.fitted.labels else slice(None)
+
+    def _is_unknown(self, mode: Hashable) -> np.ndarray:
+        """Whether each label has had no entry, and has no features or neighbours to go by."""
+        found = np.full(len(self.labels[mode]), not is_smooth(self.fitted, mode))
+        found[self.seen(mode)] = False
+        if (features := self.fitted.units.side.features.get(mode)) is not None:
+            found &= locate(features.features.labels, self.labels[mode]) < 0
+        return found
 
     def _moments(self, site: str, prior: Any, *modes: Hashable) -> Moments | None:
         """With a first axis of times, or of 1 for a part that is constant."""

@@ -38,7 +38,8 @@ class Periodic(Atom):
         return Atom.__repr__(self).replace(f"period={self.period!r}", short)
 
     def _form(self, clock: Clock, has_level: bool) -> Form:
-        return "periodic", float(length_of("period", self.period, clock)), self.harmonics, has_level
+        period = float(length_of("period", self.period, clock))
+        return "periodic", period, self.harmonics, has_level, *[clock.zone] * clock.follows_the_wall(period)
 
     def _usual(self, scales: Scales) -> float:
         return 1.0

@@ -11,7 +11,7 @@ from pyrotensor.data import Observations, timing
 from pyrotensor.errors import require_count, require_positive
 from pyrotensor.priors.base import OverTime, mode_of
 from pyrotensor.priors.gaussian import Gaussian
-from pyrotensor.tracing.reader import check_size
+from pyrotensor.tracing.reader import MAX_BLOCK, check_size
 from pyrotensor.tracing.varying import Varying
 
 
@@ -27,7 +27,7 @@ class Spline(OverTime):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_count("pieces", self.pieces)
+        require_count("pieces", self.pieces, MAX_BLOCK - 3)
         require_positive("std", self.std)
 
     def sample(self, name: str, shape: tuple[int, ...], data: Observations) -> Varying:

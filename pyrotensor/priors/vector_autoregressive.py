@@ -20,7 +20,7 @@ from pyrotensor.tracing.varying import Varying
 class VectorAutoregressive(OverTime):
     """For `core=`: at each step of time, it is a learned linear function of its values at `lags`, plus noise.
 
-    A step is the usual gap between times. A lag is a number of steps, or a duration such as "1 day".
+    A step is the data's usual one. A lag is a number of steps, or a duration such as "1 day".
     With None they are 1 and 2, and also a day, where the times are dates that span several.
     """
 
@@ -52,17 +52,17 @@ class VectorAutoregressive(OverTime):
 
     def _lags(self, clock: Clock) -> tuple[int, ...]:
         """In steps."""
-        gap = clock.gap or 1.0
         if self.lags is None:
-            is_daily = clock.kind != "numbers" and 2 * gap < DAY < clock.span / 2
-            return (1, 2, round(DAY / gap)) if is_daily else (1, 2)
+            is_daily = clock.kind != "numbers" and clock.steps_in(DAY) > 2 and clock.span > 2 * DAY
+            return (1, 2, round(clock.steps_in(DAY))) if is_daily else (1, 2)
         steps = {
-            lag if isinstance(lag, int) else round(length_of("lag", lag, clock) / gap) for lag in self.lags
+            lag if isinstance(lag, int) else round(clock.steps_in(length_of("lag", lag, clock)))
+            for lag in self.lags
         }
         if not 0 < min(steps) <= max(steps) < clock.count:
             raise DataError(
-                f"the lags come to {sorted(steps)} steps of {clock.show_length(gap)}, and the data have "
-                f"{clock.count:,} steps: each must be at least 1, and less than that"
+                f"the lags come to {sorted(steps)} steps of {clock.show_length(clock.gap)}, and the data "
+                f"have {clock.count:,} steps: each must be at least 1, and less than that"
             )
         return tuple(sorted(steps))
 

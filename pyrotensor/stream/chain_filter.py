@@ -33,20 +33,26 @@ class ChainFilter:
     @classmethod
     def of(cls, belief: ChainBelief) -> "ChainFilter":
         chain = belief.distribution()
-        return cls(chain.prior, ((belief.knots, belief.sites()),), *_ends(belief.knots, chain.filtered))
+        return cls(chain.prior, ((belief.knots, belief.sites()),), *chain.ends)
 
     @cached_property
     def belief(self) -> ChainBelief:
         """It smooths the whole past."""
-        return smoothed(self.prior, self.pieces)
+        return ChainBelief.of(smoothed(self.prior, self.pieces))
+
+    def faded(self, share: float) -> "ChainFilter":
+        """With all its evidence to the power 1 - `share`. That takes a pass over the past."""
+        pieces = tuple((knots, sites * (1 - share)) for knots, sites in self.pieces)
+        chain = smoothed(self.prior.faded(share), pieces)
+        return ChainFilter(chain.prior, ((chain.prior.knots, chain.sites),), *chain.ends)
 
 
-def smoothed(prior: KernelChain, pieces: tuple[tuple[Knots, Message], ...]) -> ChainBelief:
+def smoothed(prior: KernelChain, pieces: tuple[tuple[Knots, Message], ...]) -> SmoothedChain:
     knots, positions = merged(*(knots for knots, _ in pieces))
     sites = Message(
         *(torch.cat([getattr(sites, part) for _, sites in pieces]) for part in ("precision", "shift"))
     )
-    return ChainBelief.of(SmoothedChain(prior.on(knots), sites.placed(torch.cat(positions), len(knots))))
+    return SmoothedChain(prior.on(knots), sites.placed(torch.cat(positions), len(knots)))
 
 
 class Continued(Blocks):
@@ -62,10 +68,7 @@ class Continued(Blocks):
         if self.knots.gaps[ends].isinf().all():
             nothing = past.mean.new_zeros(len(self.knots), self.d)
             steps = past.prior.on(self.knots).steps(Message(nothing.diag_embed(), nothing))
-            self.steps = steps._replace(
-                noise=steps.noise.index_copy(0, ends, past.covariance[self.touched]),
-                offset=steps.offset.index_copy(0, ends, past.mean[self.touched]),
-            )
+            self.steps = steps.started(ends, past.mean[self.touched], past.covariance[self.touched])
         else:
             chain, self.positions = past.belief.distribution().reaching(self.own)
             self.knots, self.steps = chain.prior.knots, chain.steps
@@ -79,7 +82,8 @@ class Continued(Blocks):
     def after(self, evidence: Message) -> ChainFilter:
         """The filter that has taken in the batch."""
         past, kept = self.past, ~self.touched
-        ends, mean, covariance = _ends(self.knots, kalman.kalman_filter(self._with(evidence)))
+        filtered, last = kalman.kalman_filter(self._with(evidence)), self.knots.is_last
+        ends, mean, covariance = self.knots[last], filtered.mean[last], filtered.covariance[last]
         moments = torch.cat([past.mean[kept], mean]), torch.cat([past.covariance[kept], covariance])
         return ChainFilter(
             past.prior, (*past.pieces, (self.own, evidence)), joined(past.ends[kept], ends), *moments
@@ -92,8 +96,3 @@ class Continued(Blocks):
         return steps._replace(
             precision=steps.precision + placed.precision, shift=steps.shift + placed.shift[..., None]
         )
-
-
-def _ends(knots: Knots, filtered: kalman.Filtered) -> tuple[Knots, Tensor, Tensor]:
-    last = knots.gaps.roll(-1).isinf()
-    return knots[last], filtered.mean[last], filtered.covariance[last]

@@ -139,6 +139,7 @@ class Stream:
     def forget(self, graph: Graph, share: float) -> None:
         self.clock -= math.log1p(-share)
         self.forget_noise(graph, share)
+        self.filters |= {name: chain.faded(share) for name, chain in self.filters.items() if share}
 
     def forget_noise(self, graph: Graph, share: float) -> None:
         for name in self.noise.keys() & graph.shared:

@@ -1,11 +1,15 @@
 """Fits on their way: validation, and checkpoints."""
 
+from importlib import import_module
+
 import pytest
 from pandas.testing import assert_frame_equal
 
 import pyrotensor as pt
 from pyrotensor.fitting.checkpoint import Checkpoint
 from pyrotensor.infer import ADF, CMM, EP, SVI, Gibbs
+from pyrotensor.infer.plan import Plan
+from pyrotensor.posterior.check import Check
 from tests.helpers import MODES, NOISE, Train, quick_fit, rmse
 
 METHODS = [CMM(sweeps=12), EP(sweeps=12), Gibbs(warmup=3, draws=9), SVI(steps=12)]
@@ -74,3 +78,14 @@ def test_another_fits_file_is_never_overwritten(data, frame, tmp_path):
     with pytest.raises(pt.UnsupportedError, match="adf cannot resume"):
         pt.fit(pt.CP(2), data, "adf", checkpoint=tmp_path / "new")
     assert {own: own.read_bytes() for own in tmp_path.iterdir()} == before
+
+
+def test_a_finished_checkpoint_holds_the_second_try(data, frame, tmp_path, monkeypatch):
+    def sampled(fitted, data, reader, converged):
+        return None if fitted.sampled else (Plan(Gibbs(warmup=3, draws=9), data, {}), Check())
+
+    monkeypatch.setattr(import_module("pyrotensor.fit"), "second_try", sampled)
+    posterior = pt.fit(pt.CP(2), data, checkpoint=tmp_path / "fit")
+    saved = pt.load(tmp_path / "fit")
+    assert saved.method == "gibbs" and saved.summary() == posterior.summary()
+    assert_frame_equal(saved.predict(frame[:20]), posterior.predict(frame[:20]))

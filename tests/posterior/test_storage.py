@@ -114,3 +114,15 @@ def test_a_newer_format_is_refused(path):
     safetensors.torch.save_file({}, path, {"pyrotensor": json.dumps({"version": 999})})
     with pytest.raises(pt.DataError, match="version 999, and needs a newer"):
         pt.load(path)
+
+
+def test_a_calendar_of_version_2_goes_on():
+    times = pt.load(SAVED / "v2-months.safetensors").forecast(2)["t"][:2]
+    assert times.tolist() == pd.to_datetime(["2021-09-30", "2021-10-31"]).tolist()
+
+
+def test_the_rows_in_an_earlier_file_are_kept_only_if_asked(tmp_path):
+    posterior = pt.load(SAVED / "v2-months.safetensors")
+    for keep_rows in (True, False):
+        posterior.save(tmp_path / "model", keep_rows=keep_rows)
+        assert ("opening/values" in safetensors.torch.load_file(tmp_path / "model")) == keep_rows

@@ -85,12 +85,12 @@ def test_an_update_improves_the_result_of_any_method(method, options):
     [(pt.zoo.BASS(2), 500, "adf"), (pt.zoo.BASS(2), 500, CMM), (pt.CP(3), 3, "adf")],
     ids=repr,
 )
-def test_a_stream_that_is_saved_and_loaded_ends_as_an_unbroken_one(model, first, method, tmp_path):
+def test_a_stream_that_is_saved_with_its_rows_ends_as_an_unbroken_one(model, first, method, tmp_path):
     unbroken = fit(PAST[:first], model, method)
     broken = unbroken.copy()
     for rows in (FUTURE[:20], FUTURE[20:400], FUTURE[400:800].assign(user="new")):
         unbroken.update(rows, forget=0.1)
-        broken.save(tmp_path / "model")
+        broken.save(tmp_path / "model", keep_rows=True)
         broken = pt.load(tmp_path / "model")
         broken.update(rows, forget=0.1)
     assert_frame_equal(broken.predict(TEST), unbroken.predict(TEST), rtol=1e-9)
@@ -230,3 +230,22 @@ def test_a_long_stream_takes_larger_batches():
 )
 def test_any_other_stream_keeps_its_batch_size(model, method, entries, size):
     assert method._sizes(model, stream_of(entries), 0) == [size] * (entries // size)
+
+
+@pytest.mark.parametrize(
+    "method", [CMM, pt.infer.EP(sweeps=5), pt.infer.Gibbs(warmup=5, draws=10)], ids=lambda own: own._name
+)
+def test_a_fresh_fit_is_by_the_method_and_the_seed_that_were_asked_for(method, tmp_path):
+    first, both = (pt.Observations.from_frame(ROWS[:count], MODES, "y") for count in (600, 1500))
+    quick_fit(pt.CP(2), first, method, seed=3).save(tmp_path / "model", keep_rows=True)
+    posterior = pt.load(tmp_path / "model")
+    posterior.update(ROWS[600:1500])
+    assert posterior.method == method._name and "fresh fit" in repr(posterior)
+    assert_frame_equal(posterior.predict(TEST), quick_fit(pt.CP(2), both, method, seed=3).predict(TEST))
+
+
+def test_a_fresh_fit_by_the_default_has_its_own_methods_name():
+    posterior = pt.fit(pt.CP(2), pt.Observations.from_frame(ROWS[:250], MODES, "y"))
+    assert posterior.method == "gibbs"
+    posterior.update(ROWS[300:900])
+    assert posterior.method == "cmm" and "method: cmm" in repr(posterior)

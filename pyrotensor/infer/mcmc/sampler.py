@@ -24,6 +24,7 @@ from pyrotensor.tracing.isolation import unvalidated
 from pyrotensor.tracing.reader import ModelReader, read_model
 
 MOST_NUMBERS = 2**25  # in the store, as float32
+MOST_CHAINS = 1000
 FEWEST = 10  # draws of each chain, which are kept whatever their size
 
 Values = Mapping[str, Tensor]
@@ -38,8 +39,8 @@ class Sampler(Method):
     keep: int = 1000
 
     def __post_init__(self) -> None:
-        for name in ("draws", "chains", "keep"):
-            object.__setattr__(self, name, require_count(name, getattr(self, name)))
+        for name, most in (("draws", None), ("chains", MOST_CHAINS), ("keep", None)):
+            object.__setattr__(self, name, require_count(name, getattr(self, name), most))
         if self.warmup != 0:
             object.__setattr__(self, "warmup", require_count("warmup, unless 0,", self.warmup))
         if self.keep < self.chains:
@@ -52,7 +53,10 @@ class Sampler(Method):
         return self.warmup + self.draws
 
     def _chain(self, program: Program, data: Any, beliefs: Beliefs, last: Values | None) -> Chain:
-        """Each draw and its figures, from `last` if there is one, and otherwise from `beliefs`."""
+        """Each draw and its figures, from `last` if there is one, and otherwise from `beliefs`.
+
+        The first figure is higher in a better optimum.
+        """
         raise NotImplementedError
 
     def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
@@ -69,14 +73,15 @@ class Sampler(Method):
                     program, data, chain_beliefs, {n: x[k, -1].double() for n, x in earlier.items()} or None
                 )
             )
-        store = None
+        store, scores = None, np.zeros(self.chains)
         for step, results in enumerate(zip(*chains, strict=True), len(past)):
             values, figures = zip(*results, strict=True)
             store = store or _Store(self, values[0], earlier)
             store.offer(step, values)
+            scores += [next(iter(each.values())) if step >= self.warmup else 0.0 for each in figures]
             last = step + 1 == self._length(program, data)
             if last:
-                summarise(read_model(program.model, data), store.draws(), state)
+                summarise(read_model(program.model, data), store.draws(), int(scores.argmax()), state)
 
             def so_far(store: _Store = store) -> None:
                 state.sampled, state.beliefs = Sampled(store.draws(), {}), dict(chain_beliefs._state.beliefs)

@@ -1,6 +1,6 @@
 """What a sampler leaves beside its draws: their summary, and beliefs that an update can go on from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 import torch
@@ -24,24 +24,30 @@ from pyrotensor.tracing.reader import ModelReader
 REFITS = 8  # sweeps
 
 
-def summarise(reader: ModelReader, draws: Mapping[str, Tensor], state: State) -> None:
-    """Fill in `state.sampled` and `state.beliefs`.
+def summarise(reader: ModelReader, draws: Mapping[str, Tensor], best: int, state: State) -> None:
+    """Fill in `state.sampled` and `state.beliefs`, from the chains that share the `best` one's optimum.
 
     Beliefs are independent, so with the draws' moments they would overstate every prediction's variance: a
     bias and the offset, for one, are each unsure, and their sum is not. So a few sweeps refit them.
     """
-    flat = {name: table.flatten(0, 1) for name, table in draws.items()}
+    chains = len(next(iter(draws.values())))
     if has_classes(reader):
-        flat = aligned_classes(flat)
-        state.beliefs = {name: DirichletBelief(table.double().mean(0)) for name, table in flat.items()}
-        ordered = {name: table.reshape(draws[name].shape) for name, table in flat.items()}
-        state.sampled = Sampled(ordered, dict(state.beliefs))
+        ordered = _by_chain(aligned_classes(_flat(draws, range(chains))), chains)
+        profiles = [DirichletBelief(table.double()).mean.mT for table in ordered.values() if table.dim() > 3]
+        pooled = _sharing(profiles, best, chains)
+        state.beliefs = {
+            n: DirichletBelief(table.double().mean(0)) for n, table in _flat(ordered, pooled).items()
+        }
+        state.sampled = Sampled(ordered, dict(state.beliefs), pooled if len(pooled) < chains else None)
         return
-    latents, summary = latents_of(reader), dict[str, Belief]()
-    moved = aligned(flat, _terms(reader, state), latents)
+    latents, terms, summary = latents_of(reader), _terms(reader, state), dict[str, Belief]()
+    moved = aligned(flat := _flat(draws, range(chains)), terms, latents)
+    if len(pooled := _sharing(_by_chain(moved, chains).values(), best, chains)) < chains:
+        moved = aligned(flat := _flat(draws, pooled), terms, latents)
     for name, latent in latents.items():
         summary[name] = latent.summary(moved.get(name, flat[name]).double(), summary)
-    state.sampled, state.beliefs = Sampled(dict(draws), summary), dict(summary)
+    state.sampled = Sampled(dict(draws), summary, pooled if len(pooled) < chains else None)
+    state.beliefs = dict(summary)
     with suppress(UnsupportedError), torch.no_grad():  # then no update can go on
         graph = Graph(reader, state.indexes)
         for _ in range(2):
@@ -52,6 +58,26 @@ def summarise(reader: ModelReader, draws: Mapping[str, Tensor], state: State) ->
         )
         for _ in range(REFITS):
             sweep(graph, state.beliefs, rule)
+
+
+def _sharing(factors: Iterable[Tensor], best: int, chains: int) -> list[int]:
+    """The chains whose every column lies, on average, no further from the `best` one's than their draws do.
+
+    Each of `factors` is (chains, draws, ..., columns), in one basis.
+    """
+    near = torch.ones(chains, dtype=torch.bool)
+    for table in (own.reshape(*own.shape[:2], -1, own.shape[-1]) for own in factors):
+        spread, means = table.var(1, correction=0).sum(1), table.mean(1)
+        near &= ((means - means[best]).square().sum(1) <= spread + spread[best]).all(1).cpu()
+    return near.nonzero()[:, 0].tolist()
+
+
+def _flat(draws: Mapping[str, Tensor], chains: Sequence[int]) -> dict[str, Tensor]:
+    return {name: table[list(chains)].flatten(0, 1) for name, table in draws.items()}
+
+
+def _by_chain(draws: Mapping[str, Tensor], chains: int) -> dict[str, Tensor]:
+    return {name: table.unflatten(0, (chains, -1)) for name, table in draws.items()}
 
 
 def _terms(reader: ModelReader, state: State) -> list[Term]:

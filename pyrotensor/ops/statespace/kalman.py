@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pyrotensor.ops.compiled import dispatch
-from pyrotensor.ops.statespace.scan import Elements, scan
+from pyrotensor.ops.statespace.scan import Elements, affine, scan
 
 SEGMENT = 12  # steps that are filtered one after another, in all segments at once
 
@@ -28,6 +28,12 @@ class Steps(NamedTuple):
     offset: Tensor  # (K, n, columns)
     precision: Tensor  # (K, d, d)
     shift: Tensor  # (K, d, columns)
+
+    def started(self, first: Tensor, mean: Tensor, covariance: Tensor) -> "Steps":
+        """With these moments for the states at the positions `first`, each of which begins a trajectory."""
+        return self._replace(
+            noise=self.noise.index_copy(0, first, covariance), offset=self.offset.index_copy(0, first, mean)
+        )
 
 
 class Filtered(NamedTuple):
@@ -158,6 +164,15 @@ def conditioned(chain: Steps) -> tuple[Tensor, Tensor, Tensor]:
     transitions, offsets, covariances = map(torch.stack, zip(*results[::-1], strict=True))
     values, vectors = torch.linalg.eigh((covariances + covariances.mT) / 2)
     return transitions, offsets, vectors * values.clamp(min=0).sqrt()[:, None]
+
+
+def deviations(chain: Steps, count: int) -> Tensor:
+    """Draws of the values about their means, before any site, (K, d, count). The noise may be singular."""
+    (_, n, _), d = chain.noise.shape, chain.shift.shape[1]
+    values, vectors = torch.linalg.eigh(chain.noise)
+    noise = vectors * values.clamp(min=0).sqrt()[:, None] @ torch.randn(len(values), n, count).to(values)
+    states = scan(affine, (chain.transition, noise.reshape(len(noise), n // d, -1)))[1]
+    return states[:, 0].reshape(len(states), d, count)
 
 
 def _move(transition: Tensor, matrix: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 A kernel's form is ("matern", nu), ("periodic", period, harmonics, has_level), ("trend", origin, span), or
 ("sum" | "product", form, form, ...). Each of the first three takes a lengthscale and a std, in that order.
 A sum stacks its parts' states, and a product takes their Kronecker product.
+A periodic form that ends with a time zone turns with that zone's wall clock.
 """
 
 import math
@@ -30,8 +31,9 @@ class Dynamics(NamedTuple):
 def transitions(form: Form, parameters: Sequence[Tensor], knots: Knots) -> tuple[Tensor, Tensor]:
     """A and Q of each step, in a basis whose first number is the value. Equal steps are worked out once."""
     moves = any(atom[0] == "trend" for atom in atoms(form))
-    first, kind = knots.distinct_steps if moves else knots.distinct_gaps
-    transition, noise, _ = _dynamics(form, iter(parameters), knots.gaps[first], knots.times[first])
+    zone = next((atom[4] for atom in atoms(form) if atom[4:]), None)
+    first, kind, jumps = knots.distinct_steps(moves, zone)
+    transition, noise, _ = _dynamics(form, iter(parameters), knots.gaps[first], knots.times[first], jumps)
     forth, back = (basis.to(noise) for basis in _bases(form))
     return (forth @ transition @ back).index_select(0, kind), (forth @ noise @ forth.T).index_select(0, kind)
 
@@ -64,7 +66,7 @@ def state_size(form: Form) -> int:
     match form:
         case "matern", nu:
             return round(nu + 0.5)
-        case "periodic", _, harmonics, has_level:
+        case "periodic", _, harmonics, has_level, *_:
             return 2 * harmonics + has_level
         case "sum" | "product" as join, *parts:
             return (sum if join == "sum" else math.prod)(map(state_size, parts))
@@ -87,9 +89,12 @@ def _bases(form: Form) -> tuple[Tensor, Tensor]:
     return identity + others, identity - others
 
 
-def _dynamics(form: Form, parameters: Iterator[Tensor], gaps: Tensor, times: Tensor) -> Dynamics:
+def _dynamics(
+    form: Form, parameters: Iterator[Tensor], gaps: Tensor, times: Tensor, jumps: Tensor
+) -> Dynamics:
+    """The wall clock `jumps` by so much within each gap."""
     if form[0] in ("sum", "product"):
-        parts = [_dynamics(part, parameters, gaps, times) for part in form[1:]]
+        parts = [_dynamics(part, parameters, gaps, times, jumps) for part in form[1:]]
         return reduce(_added if form[0] == "sum" else _multiplied, parts)
     lengthscale, std = next(parameters), next(parameters)
     if form[0] == "matern":
@@ -101,14 +106,14 @@ def _dynamics(form: Form, parameters: Iterator[Tensor], gaps: Tensor, times: Ten
     own = (
         _trend(steps, times, form, lengthscale, std)
         if form[0] == "trend"
-        else _periodic(steps, form, lengthscale, std)
+        else _periodic(steps + jumps if form[4:] else steps, form, lengthscale, std)
     )
     return Dynamics(own.transition * ~first, torch.where(first, own.marginal, own.noise), own.marginal)
 
 
 def _periodic(gaps: Tensor, form: Form, lengthscale: Tensor, std: Tensor) -> Dynamics:
     """Undamped rotations (Solin and Sarkka, 2014). The state has their cosines, and then their sines."""
-    _, period, harmonics, has_level = form
+    period, harmonics, has_level = form[1:4]
     order = torch.arange(1 - has_level, harmonics + 1).to(gaps)
     angles = math.tau * (gaps / period % 1)[:, None] * order
     cos, sin = angles.cos().diag_embed(), angles.sin().diag_embed()

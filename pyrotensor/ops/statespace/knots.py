@@ -1,7 +1,9 @@
 """The times at which some trajectories are held."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
+from zoneinfo import ZoneInfo
 
 import torch
 from torch import Tensor
@@ -36,15 +38,30 @@ class Knots:
             [self.times.new_full((1,), torch.inf), self.times.diff().masked_fill(first, torch.inf)]
         )
 
-    @cached_property
-    def distinct_gaps(self) -> tuple[Tensor, Tensor]:
-        """One knot after each length of gap, and which of those each knot has."""
-        return representatives(ranks([self.gaps]))
+    def distinct_steps(self, by_time: bool, zone: str | None) -> tuple[Tensor, Tensor, Tensor]:
+        """One knot after each kind of step, which of those each knot has, and how far the clocks jump in it.
+
+        Steps differ in their gap, in that jump of the wall clock in `zone`, and if `by_time` in their time.
+        """
+        if (key := (by_time, zone)) not in self._steps:
+            jumps = torch.zeros_like(self.times)
+            if zone is not None:
+                (times, position), wall = self.times.unique(return_inverse=True), ZoneInfo(zone)
+                offsets = (wall.utcoffset(datetime.fromtimestamp(time, wall)) for time in times.tolist())
+                ahead = jumps.new_tensor([own.total_seconds() if own else 0.0 for own in offsets])[position]
+                jumps = (ahead - ahead.roll(1)).masked_fill(self.gaps.isinf(), 0.0)
+            first, kind = representatives(ranks([self.gaps, *[self.times] * by_time, *[jumps] * bool(zone)]))
+            self._steps[key] = first, kind, jumps[first]
+        return self._steps[key]
 
     @cached_property
-    def distinct_steps(self) -> tuple[Tensor, Tensor]:
-        """The same, for the gap and the time together."""
-        return representatives(ranks([self.gaps, self.times]))
+    def _steps(self) -> dict[tuple[bool, str | None], tuple[Tensor, Tensor, Tensor]]:
+        return {}
+
+    @cached_property
+    def is_last(self) -> Tensor:
+        """Whether each knot ends its trajectory."""
+        return self.gaps.roll(-1).isinf()
 
     @property
     def span(self) -> float:

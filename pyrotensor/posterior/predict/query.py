@@ -20,7 +20,7 @@ from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.draws import AT_ONCE, Draws
 from pyrotensor.posterior.predict.formula import Formula
 from pyrotensor.posterior.predict.new_rows import Extended
-from pyrotensor.posterior.rows import as_asked
+from pyrotensor.posterior.rows import as_asked, grid
 from pyrotensor.tracing.isolation import Isolated
 from pyrotensor.tracing.reader import ModelReader, Site
 from pyrotensor.tracing.record import Node, ancestors, sites_of
@@ -54,6 +54,12 @@ class Query:
     def __init__(self, fitted: Fitted, rows: Observations, warn: bool = True) -> None:
         self.fitted, self.rows = fitted, as_asked(fitted, rows, warn)
         self.formula = self._formula()
+
+    @classmethod
+    def of_one_cell(cls, fitted: Fitted) -> "Query":
+        """Any cell at the latest time, which is enough to show the model's structure."""
+        first = {mode: labels[:1] for mode, labels in fitted.labels.items()}
+        return cls(fitted, grid(fitted, first, fitted.latest), warn=False)
 
     def _formula(self) -> Formula | None:
         """The fit's, if these rows need nothing more. It is found once."""

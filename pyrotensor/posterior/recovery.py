@@ -1,0 +1,111 @@
+"""A way out of a poor optimum, for a young stream that was loaded without its first entries.
+
+The entries since are fitted afresh, and that fit is taken only if it predicts them surely better than the
+stream does. What they cannot show, the earlier times and the labels that they lack, comes from the stream.
+"""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyrotensor.data import Observations
+from pyrotensor.data.timing import knots_of
+from pyrotensor.latents.gaussian_belief import GaussianBelief
+from pyrotensor.ops.statespace.knots import merged
+from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.posterior.opening import Lost, Opening
+from pyrotensor.posterior.past import chains_in_time
+from pyrotensor.posterior.predict.left_out import estimated
+from pyrotensor.posterior.predict.predictions import Predictions
+from pyrotensor.posterior.predict.query import Query
+from pyrotensor.posterior.refit import Fresh, afresh
+from pyrotensor.posterior.rows import seen_labels
+from pyrotensor.priors.kernel import SERIES
+from pyrotensor.tracing.record import sites_of
+
+PROBES = 128  # cells, at which a label's predictions are matched
+
+
+def recovered(stream: Fitted, kept: Observations, lost: Lost) -> Fresh | None:
+    """`kept` are the entries that the `stream` has taken in since it `lost` the others."""
+    units = stream.units if lost.shows_units or stream.units.by is not None else None
+    data = kept if stream.clock is None else _after_stand_ins(stream, kept, lost)
+    fresh = afresh(stream, replace(data, _units=units))
+    fitted = replace(fresh.fitted, sampled=None, stream=None)
+    check = estimated(fitted, kept)
+    if stream.clock is None:  # its own check may come from trials, which flatter it less
+        check = max(check, fitted.check, key=lambda own: own.nll)
+    if not check.is_surely_below(estimated(stream, kept).nll):
+        return None
+    seen = {mode: torch.from_numpy(seen_labels(stream, mode)) for mode in fitted.labels}
+    absent = {mode: own[fitted.empty[mode][own]] for mode, own in seen.items()}
+    empty = {mode: own.index_fill(0, absent[mode], False) for mode, own in fitted.empty.items()}
+    fitted = replace(fitted, empty=empty, entries=stream.entries, series=stream.series)
+    for mode, labels in absent.items():
+        fitted = _matching(fitted, stream, kept._spread(PROBES), mode, labels) if len(labels) else fitted
+    return fresh._replace(fitted=fitted)
+
+
+def _after_stand_ins(stream: Fitted, kept: Observations, lost: Lost) -> Observations:
+    """`kept`, after a draw of what the stream predicts at the earlier times."""
+    assert stream.clock is not None
+    cells, times = _earlier_cells(stream, kept, lost)
+    if not len(times):
+        return kept
+    rows = replace(
+        kept._take(torch.arange(len(times)) % len(kept)),  # for their covariates and exposures
+        index=dict(zip(kept.modes, cells, strict=True)),
+        times=times,
+        _time_column=stream.clock.show(times.cpu()),
+    )
+    values = times.new_tensor(Predictions(stream, rows, warn=False).draws(1, True, stream.seed)[0])
+    drawn = Opening(cells, values, times, 0, rows._weights, rows._exposures, rows._covariates)
+    return drawn.before(replace(kept, _units=stream.units), stream.clock)
+
+
+def _earlier_cells(stream: Fitted, kept: Observations, lost: Lost) -> tuple[Tensor, Tensor]:
+    """Their labels, (modes, cells), and their times. Only a `series` knows which they really were."""
+    chains, rng, like = chains_in_time(stream), np.random.default_rng(stream.seed), kept.values
+    if SERIES in chains:
+        knots = chains[SERIES].knots
+        every, since = merged(knots, knots_of(kept, kept.modes, SERIES)[0])[1]
+        knots = knots[~torch.isin(every, since)]
+        return knots.labels.T, knots.times
+    cells = np.stack([rng.choice(seen_labels(stream, mode), lost.entries) for mode in kept.modes])
+    if chains:
+        times = next(iter(chains.values())).times.cpu().numpy()
+        times = np.resize(rng.permutation(times[times <= lost.latest]), lost.entries)
+    else:
+        times = rng.uniform(stream.seen[0], lost.latest, lost.entries)
+    return torch.from_numpy(cells).to(like.device), like.new_tensor(times)
+
+
+def _matching(fitted: Fitted, stream: Fitted, probes: Observations, mode: Hashable, labels: Tensor) -> Fitted:
+    """With the means of these `labels` moved to predict as the stream does. They keep the prior's doubt."""
+    count, labels = len(probes), labels.to(fitted.device)
+    rows = probes._take(torch.arange(count).repeat(len(labels)))
+    rows = replace(rows, index=rows.index | {mode: labels.repeat_interleave(count)})
+    query, target = Query(fitted, rows, warn=False), Query(stream, rows, warn=False)
+    (offset, scale), (old_offset, old_scale) = fitted.units.of(query.rows), stream.units.of(target.rows)
+    gaps = ((old_offset + old_scale * target.means()[0] - offset) / scale - query.means()[0]).view(-1, count)
+    tables = {
+        name: cast(GaussianBelief, fitted.beliefs[name])
+        for name in sites_of(query.predictors[0])
+        if fitted.model._modes_of(name, rows) == (mode,) and fitted.beliefs[name].family == "gaussian"
+    }
+    slopes = {name: query.slopes(name)[:count] for name in tables}
+    pulls = {name: slopes[name] @ own.covariance[labels[0]] for name, own in tables.items()}
+    kernel = sum((pulls[name] @ slopes[name].T for name in tables), gaps.new_zeros(count, count))
+    ridge = (kernel.trace() / count).clamp(min=1e-300) * torch.eye(count).to(kernel)
+    weights = torch.linalg.solve(kernel + ridge, gaps.T).T
+    moved = {
+        name: replace(
+            own, mean=own.mean.index_add(0, labels, (weights @ pulls[name]).view_as(own.mean[labels]))
+        )
+        for name, own in tables.items()
+    }
+    return replace(fitted, beliefs=fitted.beliefs | moved)
