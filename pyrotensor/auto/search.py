@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import cycle
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -24,12 +24,17 @@ from pyrotensor.infer.groups import with_groups
 from pyrotensor.likelihoods import Likelihood
 from pyrotensor.models import Biases, Mean
 from pyrotensor.posterior import Posterior
+from pyrotensor.posterior.diagnosis import one_class
 from pyrotensor.posterior.ensemble_posterior import EnsemblePosterior
 
 SEARCHING = 0.6  # of the budget. The rest fits the chosen models to all the rows, and for longer
 LEAST_WEIGHT = 0.04  # that is worth a member's fit and its predictions
 LEAST_GAIN = 0.002  # nats, for which a change is kept. Less is mostly chance, and may double the work
 LONGEST = 4  # a member's fit, in trials' lengths
+INTERRUPTED = (
+    "auto was interrupted, so its posterior mixes the best models so far. Some have had only a short fit, "
+    "and have then taken in the rows that they were scored on"
+)
 
 
 def auto(
@@ -50,8 +55,11 @@ def auto(
         raise DataError(
             f"data must be Observations, as from pt.Observations.from_frame, not {type(data).__name__}"
         )
-    if len(data.modes) > 1 and not data._zeros and (data.values == 1).all():  # the rows are events
-        data = data.with_zeros()
+    if len(data.modes) > 1 and not data._zeros and (data.values == 1).all():
+        if data._has_values:
+            warnings.warn(one_class(data, yes_no=False)[0], FitWarning, stacklevel=2)
+        else:  # the rows are events
+            data = data.with_zeros()
     return searched(data, suggested(Traits(data)), effort, by, seed, progress)
 
 
@@ -74,19 +82,17 @@ def searched(
         total=EFFORTS[effort].budget(len(data)), desc="auto", disable=hidden, leave=False, bar_format=shape
     ) as bar:
         search = Search(data, likelihoods, EFFORTS[effort], by, require_seed(seed), bar)
-        try:
-            with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"):
+            try:
                 search.explore()
                 search.finish()
-        except KeyboardInterrupt:
-            if not search.rivals():
-                raise
-            warnings.warn(
-                "auto was interrupted, so its posterior mixes the best models so far. Some have had "
-                "only a short fit, which lacked the rows that it was scored on",
-                FitWarning,
-                stacklevel=3,
-            )
+            except KeyboardInterrupt:
+                if not search.rivals():
+                    raise
+                search.warned.append(INTERRUPTED)
+            search.catch_up()
+    for message in search.warned:
+        warnings.warn(message, FitWarning, stacklevel=3)
     return search.result()
 
 
@@ -120,6 +126,7 @@ class Search:
         self.budget, self.spent = effort.budget(len(data)), 0.0
         self.entries: dict[Candidate, Entry] = {}
         self.groups: dict[type, Any] = {}
+        self.by, self.warned = by, list[str]()
         self.measure: str | None = None  # what the rivals' nll is that of
 
     def explore(self) -> None:
@@ -130,7 +137,9 @@ class Search:
                 self._try(candidate, is_needed=True)
         self.measure = self._measure()
         self._try(Candidate(Mean(likelihood=plainest[self.measure]), "cmm"), is_needed=True)
-        changes = moves(self.traits, [own for own in self.likelihoods if own._nll_of == self.measure])
+        changes = moves(
+            self.traits, [own for own in self.likelihoods if own._nll_of == self.measure], self.by
+        )
         ways, idle = len(self.validation.losses(self.rivals()[0].trial)), 0
         for way in cycle(range(ways)):
             before = len(self.entries)
@@ -155,6 +164,36 @@ class Search:
             with self._timed(entry, entry.work.of(length)):
                 entry.final = self._fit(entry, self.data, length)
 
+    def catch_up(self) -> None:
+        """A member with no final fit is its trial, which takes in the rows that it lacks. Or else it goes."""
+        while late := [entry for entry in self._weighed() if entry.final is None]:
+            entry, failure = late[0], late[0].note
+            with self._timed(entry, 0):
+                entry.final = self._with_all_rows(entry)
+                entry.note = "; ".join([*filter(None, [failure]), "its trial took in the held-out rows"])
+            if failure or entry.final is None:
+                instead = (
+                    "is its short trial, which has taken in the other rows" if entry.final else "is left out"
+                )
+                model = entry.candidate.model
+                self.warned.append(
+                    f"the final fit of {model!r} {failure or entry.note}, so that member {instead}"
+                )
+            if entry.final is None:
+                entry.trial = None
+                for own in self.entries.values():
+                    own.weight = 0.0
+                if not self.rivals():
+                    raise DataError(f"no model could be fitted to all the rows: {entry.note}")
+
+    def _with_all_rows(self, entry: Entry) -> Posterior:
+        """A fit beside zeros takes no update, and goes on from the trial for as long again."""
+        trial = entry.trial.posterior.copy()
+        if self.data._zeros:
+            return self._fit(entry, self.data, entry.length, trial)
+        trial.update(self.validation.folds[0][1])
+        return trial
+
     def rivals(self) -> list[Entry]:
         """Those whose nll can be compared, the best first."""
         tried = [entry for entry in self.entries.values() if entry.trial]
@@ -174,8 +213,10 @@ class Search:
             trials, weights, min(self.validation.losses(e.trial)[-1] for e in rivals)
         )
         check = self.validation.check(trials, weights, biases, spread)
-        members = [entry.final or entry.trial.posterior for entry in chosen]
-        return EnsemblePosterior(members, weights.tolist(), self._leaderboard(), check, 0, spread)
+        members = [cast(Posterior, entry.final) for entry in chosen]
+        return EnsemblePosterior(
+            members, weights.tolist(), self._leaderboard(), check, 0, spread, self.warned
+        )
 
     def _measure(self) -> str:
         """A likelihood for the values' own kind is taken, unless a later one is surely closer."""
@@ -230,15 +271,17 @@ class Search:
         self.entries[candidate] = entry
         return True
 
-    def _fit(self, entry: Entry, data: Observations, length: float) -> Posterior:
+    def _fit(
+        self, entry: Entry, data: Observations, length: float, start: Posterior | None = None
+    ) -> Posterior:
         model, method = entry.candidate.model, entry.candidate.method
         data = replace(data, _zeros=data._zeros * entry.candidate.zeros) if data._zeros else data
         data, options = (
             with_groups(model, model._prepared(data), entry.seed, self.groups),
             dict[str, Any](seed=entry.seed, progress=False),
         )
-        needs_kernel = method == "gibbs" and entry.work.has_kernel
-        start = fit(model, data, method_of("cmm", entry.length), **options) if needs_kernel else None
+        if start is None and method == "gibbs" and entry.work.has_kernel:
+            start = fit(model, data, method_of("cmm", entry.length), **options)
         return fit(model, data, method_of(method, length), init=start, **options)
 
     @contextmanager

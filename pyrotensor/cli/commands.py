@@ -10,12 +10,14 @@ import click
 
 from pyrotensor.auto import auto
 from pyrotensor.auto.effort import EFFORTS
+from pyrotensor.auto.search import INTERRUPTED
 from pyrotensor.cli import flags
 from pyrotensor.cli.chunks import fit_chunks, read_chunks
 from pyrotensor.cli.describe import RANK, describe_model
 from pyrotensor.cli.flags import listed
 from pyrotensor.cli.output import means_of_folds, summary, write_csv
 from pyrotensor.cli.reading import read_table, zeros_of
+from pyrotensor.cli.saving import check_output, save
 from pyrotensor.cli.tables import read_coupled
 from pyrotensor.compare import compare as compare_models
 from pyrotensor.data.files import read_tables
@@ -26,7 +28,7 @@ from pyrotensor.errors import DataError
 from pyrotensor.fit import fit as fit_model
 from pyrotensor.infer.method import METHODS
 from pyrotensor.models import CP
-from pyrotensor.posterior import Posterior, load
+from pyrotensor.posterior import load
 from pyrotensor.posterior.coupled_posterior import CoupledPosterior
 from pyrotensor.posterior.predict.predictions import COLUMNS
 
@@ -58,6 +60,7 @@ def commands() -> None:
 @click.option(
     "--distributed", is_flag=True, help="Under torchrun: each process reads FILE with its number for {rank}."
 )
+@flags.saving
 @flags.wide
 @flags.DECIMAL
 @flags.spelling
@@ -75,12 +78,18 @@ def fit(
     distributed: bool,
     effort: str | None,
     by: str | None,
+    keep_rows: bool,
+    past: bool,
     **reading: Any,
 ) -> None:
     """Fit a model to a FILE (text, a workbook, Parquet, .tns, .mtx, or - for standard input), and save it.
 
     A FILE that ends in .toml lists several tables, which are fitted together.
     """
+    shards = range(int(os.environ.get("WORLD_SIZE", "1")) if distributed else 0)
+    files = [file, *(file.replace("{rank}", str(shard)) for shard in shards)]
+    models = [model] * model.lower().endswith(".toml")
+    check_output(out := out.expanduser(), [*files, *models, *(reading["features"] or {}).values()])
     if model.lower() == "auto":
         if (
             rank
@@ -95,10 +104,13 @@ def fit(
                 "--model auto fits one table, and takes no --rank, --likelihood, --method, --device, "
                 "--checkpoint or --distributed"
             )
-        _check_output(out, file)
-        return _save(
-            auto(read_table(CP(RANK), file, modes, reading), effort=effort or "normal", by=by, seed=seed), out
+        mixture = auto(
+            read_table(CP(RANK), file, modes, reading), effort=effort or "normal", by=by, seed=seed
         )
+        save(mixture, out, keep_rows, past)
+        if INTERRUPTED in mixture._history.warnings:
+            raise click.Abort
+        return
     if effort or by:
         raise DataError("--effort and --by are for --model auto")
     decomposition, process = (
@@ -110,7 +122,6 @@ def fit(
             "with --distributed, FILE must hold {rank}, or every process would read the same rows"
         )
     file = file.replace("{rank}", process) if distributed else file
-    _check_output(out, file, model)
     method = method.lower() if method else decomposition._method
     options: dict[str, Any] = {
         "seed": seed,
@@ -120,7 +131,7 @@ def fit(
     }
     if file.lower().endswith(".toml"):
         posterior: Any = fit_model(
-            *read_coupled(file, model, rank, likelihood, reading | {"modes": modes}), method, **options
+            *read_coupled(file, model, rank, likelihood, reading | {"modes": modes}, out), method, **options
         )
     elif method == "adf" and not decomposition._takes_frames and zeros_of(reading) is None:
         del reading["zeros"], reading["zero_weight"]
@@ -131,7 +142,7 @@ def fit(
             decomposition, read_table(decomposition, file, modes, reading), method, **options
         )
     if process == "0":
-        _save(posterior, out)
+        save(posterior, out, keep_rows, past)
 
 
 @commands.command()
@@ -193,17 +204,20 @@ def compare(
     "--forget", default=0.0, metavar="SHARE", help="The share of the earlier evidence to drop first."
 )
 @click.option("--out", type=Path, metavar="MODEL", help="Where to save the result, in place of MODEL.")
+@flags.saving
 @flags.FEATURES
 @flags.wide
 @flags.DECIMAL
 @flags.spelling
-def update(model: Path, file: str, forget: float, out: Path | None, **reading: Any) -> None:
+def update(
+    model: Path, file: str, forget: float, out: Path | None, keep_rows: bool, past: bool, **reading: Any
+) -> None:
     """Take the rows of FILE, or of - for standard input, into a saved MODEL."""
     posterior = load(model)
     if isinstance(posterior, CoupledPosterior):
         raise DataError(f"{model} is a model of several tables, which are fitted together: fit them again")
     posterior._require_updates()
-    _check_output(out or model, file)
+    check_output(out := (out or model).expanduser(), [file, *(reading["features"] or {}).values()])
     fitted = posterior._fitted
     dated = [mode for mode, labels in fitted.labels.items() if ISO_DATE.fullmatch(str(labels[0]))]
     time = fitted.clock and fitted.clock.name
@@ -216,7 +230,7 @@ def update(model: Path, file: str, forget: float, out: Path | None, **reading: A
         for chunk in chunks:
             posterior.update(chunk, forget=forget)
             forget = 0.0
-    _save(posterior, out or model)
+    save(posterior, out, keep_rows, past)
 
 
 @commands.command()
@@ -286,15 +300,3 @@ def _one_table(posterior: Any, name: str | None) -> Any:
             f"this is a model of several tables: choose one of {', '.join(posterior)} with --table"
         )
     return posterior[name]
-
-
-def _check_output(out: Path, *inputs: str) -> None:
-    if out.is_dir() or not os.access(out.parent, os.W_OK) or not out.parent.is_dir():
-        raise DataError(f"cannot write {out}: --out must be a file in a folder that you can write to")
-    if out.exists() and any(Path(given).exists() and out.samefile(given) for given in inputs):
-        raise DataError(f"--out would overwrite the input {out}")
-
-
-def _save(posterior: Posterior, out: Path) -> None:
-    posterior.save(out)
-    click.echo(f"{posterior}\n  saved: {out}", err=True)

@@ -30,6 +30,6 @@ def describe_model(model: str, rank: str | None, likelihood: str | None) -> Deco
 
 def read_toml(path: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        return tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
         raise DataError(f"{path} is not TOML in UTF-8: {error}") from None

@@ -43,6 +43,22 @@ def spelling(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def saving(command: Callable[..., None]) -> Callable[..., None]:
+    """The flags that say what a saved model holds."""
+
+    @click.option("--keep-rows", is_flag=True, help="Save a small table's rows too, for later updates.")
+    @click.option(
+        "--past/--no-past", default=True, help="--no-past saves only what forecasts and updates need."
+    )
+    @wraps(command)
+    def checked(keep_rows: bool, past: bool, **others: Any) -> None:
+        if keep_rows and not past:
+            raise DataError("the rows are the past, so --keep-rows cannot go with --no-past")
+        command(keep_rows=keep_rows, past=past, **others)
+
+    return checked
+
+
 def wide(command: Callable[..., None]) -> Callable[..., None]:
     """The command gets `wide`, which is None or the name of the headings."""
 

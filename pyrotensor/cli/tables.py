@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pyrotensor.cli.describe import describe_model, read_toml
+from pyrotensor.cli.saving import check_output
 from pyrotensor.data import Observations
 from pyrotensor.data.table import Spelling
 from pyrotensor.errors import DataError, unknown
@@ -16,10 +17,13 @@ KEYS = ("file", *COLUMNS, "features", "zeros", *SPELLING, "model", "likelihood")
 
 
 def read_coupled(
-    path: str, model: str, rank: str | None, likelihood: str | None, flags: dict[str, Any]
+    path: str, model: str, rank: str | None, likelihood: str | None, flags: dict[str, Any], out: Path
 ) -> tuple[Coupled, dict[str, Observations]]:
-    """The flags for the model and for the spelling hold for each table that has no key of its own."""
-    models, tables, folder = {}, {}, Path(path).parent
+    """The flags for the model and for the spelling hold for each table that has no key of its own.
+
+    No file that it lists may be `out`.
+    """
+    models, tables, folder = {}, {}, Path(path).expanduser().parent
     for name in (name for name, value in flags.items() if value and name not in SPELLING):
         raise DataError(f"{path} lists several tables, so each gives its own {name} there")
     for name, keys in read_toml(path).items():
@@ -36,6 +40,7 @@ def read_coupled(
             key: keys[key] for key in (*COLUMNS, *SPELLING) if key in keys
         }
         features = {mode: folder / str(file) for mode, file in files.items()}
+        check_output(out, [folder / keys["file"], *[own] * own.lower().endswith(".toml"), *features.values()])
         tables[name] = with_zeros(
             Observations.read(folder / keys["file"], features=features, **reading), keys.get("zeros")
         )

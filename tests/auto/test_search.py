@@ -1,5 +1,6 @@
 """`pt.auto` from end to end, on small budgets."""
 
+import warnings
 from importlib import import_module
 
 import numpy as np
@@ -97,6 +98,52 @@ def test_ctrl_c_returns_the_best_so_far(monkeypatch):
     with pytest.warns(pt.FitWarning, match="interrupted"):
         posterior = pt.auto(DATA, effort="quick")
     assert posterior.best.model == pt.Biases() and posterior.predict(TABLE).notna().all(axis=None)
+
+
+def ending_with(monkeypatch, error, entries):
+    """Every fit of all the rows raises `error`."""
+
+    def fit(model, data, *arguments, **options):
+        if len(data) == entries:
+            raise error
+        return pt.fit(model, data, *arguments, **options)
+
+    monkeypatch.setattr(search, "fit", fit)
+
+
+@pytest.mark.parametrize(
+    ("error", "said"), [(KeyboardInterrupt(), "interrupted"), (MemoryError("full"), "failed: full")]
+)
+def test_with_no_final_fit_the_held_out_rows_are_taken_in_and_that_is_saved(
+    error, said, monkeypatch, tmp_path
+):
+    rows = pd.DataFrame(
+        {"shop": "x", "t": range(60), "y": np.random.default_rng(0).normal(np.sin(np.arange(60)), 0.1)}
+    )
+    ending_with(monkeypatch, error, len(rows))
+    with pytest.warns(pt.FitWarning, match=said):
+        pt.auto(pt.Observations.from_frame(rows, ["shop"], "y", "t"), effort="quick", by="t").save(
+            tmp_path / "m"
+        )
+    posterior = pt.load(tmp_path / "m")
+    assert posterior.forecast(1)["t"][0] == 60 and all("60 entries" in repr(own) for own in posterior.members)
+    assert said in posterior.summary() and said in posterior.copy().summary() and not posterior.converged
+
+
+def test_the_command_line_saves_an_interrupted_search_and_does_not_exit_0(monkeypatch, tmp_path):
+    failing(monkeypatch, KeyboardInterrupt())
+    TABLE.to_csv(tmp_path / "rows.csv")
+    flags = ["--modes", "user,item", "--value", "y", "--model", "auto", "--effort", "quick"]
+    with warnings.catch_warnings(action="ignore"):
+        assert main(["fit", str(tmp_path / "rows.csv"), *flags, "--out", str(tmp_path / "model")]) == 130
+    assert pt.load(tmp_path / "model").best._fitted.entries == len(TABLE)
+
+
+def test_a_named_column_of_ones_holds_values_and_no_events():
+    rows = TABLE[:25].assign(y=1.0)
+    with pytest.warns(pt.FitWarning, match="every value is 1"):
+        posterior = pt.auto(pt.Observations.from_frame(rows, MODES, "y"), effort="quick")
+    assert posterior.predict(rows)["mean"].min() > 0.95
 
 
 @pytest.mark.parametrize(
