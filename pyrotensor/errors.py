@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+MOST_RUNS = 1000  # chains, starts or repeats of one fit
 MOST_DRAWN = 2**29  # numbers, which take 4 GiB
 
 

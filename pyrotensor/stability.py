@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pyrotensor.data import Observations
-from pyrotensor.errors import DataError, FitWarning, require_count
+from pyrotensor.errors import MOST_RUNS, DataError, FitWarning, require_count
 from pyrotensor.fit import Named, fit, require_model
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior import Posterior
@@ -35,7 +35,7 @@ def stability(
     require_model(model)
     if model._form != "cp":
         raise DataError(f"stability matches the components of pt.CP or pt.LatentClass, not of {model!r}")
-    repeats, scores = require_count("repeats", repeats), []
+    repeats, scores = require_count("repeats", repeats, MOST_RUNS), []
     whole = whole or fit(model, data, method, seed=seed)
     by = data._value_name if by is None and model._kind == "classes" else by
     with warnings.catch_warnings(action="ignore", category=FitWarning):

@@ -8,6 +8,8 @@ import pandas as pd
 
 from pyrotensor.errors import DataError
 
+MOST = 10**8
+
 
 def draw_absent(
     present: np.ndarray, shape: Sequence[int], count: int, rng: np.random.Generator
@@ -19,6 +21,8 @@ def draw_absent(
         raise DataError(
             f"{count:,} zeros were asked for, but only {total - taken:,} cells are absent; lower the ratio"
         )
+    if count > MOST:
+        raise DataError(f"{count:,} zeros were asked for, and the limit is {MOST:,}; with_zeros() lists none")
     while len(cells) < taken + count:
         if total <= 4 * (taken + count):  # most draws would be rejected
             drawn = np.stack(np.unravel_index(rng.permutation(total), shape), axis=1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from pyrotensor.beliefs import Beliefs
-from pyrotensor.errors import require_count
+from pyrotensor.errors import MOST_RUNS, require_count
 from pyrotensor.graph.mixture import Climbing
 from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.infer.method import Method, Past, Program, Step
@@ -25,9 +25,9 @@ class EM(Method):
     restarts: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("sweeps", "restarts"):
+        for name, most in (("sweeps", None), ("restarts", MOST_RUNS)):
             if getattr(self, name) is not None:
-                require_count(name, getattr(self, name))
+                require_count(name, getattr(self, name), most)
 
     @staticmethod
     def _check(reader: ModelReader) -> object:

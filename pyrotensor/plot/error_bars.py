@@ -17,6 +17,8 @@ from pyrotensor.tracing.isolation import exclusive
 
 FIFTHS = np.arange(1, 6)
 
+MOST_BINS = 1000
+
 
 def coverage(
     posteriors: Any, rows: Rows, train: Rows | None = None, mode: Hashable | None = None, level: float = 0.9
@@ -66,7 +68,10 @@ def pit(posteriors: Any, rows: Rows, bins: int = 20) -> Any:
     It is flat for a true model, a U for one that is too sure, and a hump for one that is too vague.
     A value that has a probability of its own is spread evenly over its step of the cdf.
     """
-    named, edges = by_name(posteriors, of_entries=True), np.linspace(0, 1, require_count("bins", bins) + 1)
+    named, edges = (
+        by_name(posteriors, of_entries=True),
+        np.linspace(0, 1, require_count("bins", bins, MOST_BINS) + 1),
+    )
     figure, (axes,) = subplots()
     for posterior in named.values():
         _, weights, (*_, below, through) = _ranked(posterior, rows)
@@ -85,7 +90,7 @@ def reliability(posteriors: Any, rows: Rows, bins: int = 10) -> Any:
     named = by_name(posteriors, of_entries=True)
     figure, (axes,) = subplots(width=5, height=4.8)
     for posterior in named.values():
-        predicted, share, count = shares_of_yes(posterior, rows, require_count("bins", bins))
+        predicted, share, count = shares_of_yes(posterior, rows, require_count("bins", bins, MOST_BINS))
         (line,) = axes.plot(predicted, share, marker="o")
         band = scipy.stats.beta(share * count + 0.5, (1 - share) * count + 0.5).interval(0.9)
         axes.fill_between(predicted, *band, color=line.get_color(), alpha=0.15, linewidth=0)

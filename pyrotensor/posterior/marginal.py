@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pyrotensor.data import columns
 from pyrotensor.data.samples import read_points, rescaled
-from pyrotensor.errors import DataError, require_count, unknown
+from pyrotensor.errors import DataError, require_count, require_draws, unknown
 from pyrotensor.models import Density
 from pyrotensor.ops.density.basis import BASES
 from pyrotensor.ops.density.expansion import Expansion
@@ -107,8 +107,9 @@ class Marginal:
 
     def sample(self, draws: int, seed: int = 0) -> pd.DataFrame:
         """New rows, from `pdf`."""
+        require_draws(draws := require_count("draws", draws), len(self.columns))
         with Isolated(seed, self._fit.device):
-            points = self._expansion.sample(require_count("draws", draws), torch.default_generator)
+            points = self._expansion.sample(draws, torch.default_generator)
         return pd.DataFrame(self._in_units(points), columns=self.columns)
 
     def __repr__(self) -> str:

@@ -15,6 +15,8 @@ from pyrotensor.priors.kernel import as_length, length_of
 from pyrotensor.tracing.reader import check_size
 from pyrotensor.tracing.varying import Varying
 
+MOST_AHEAD = 100_000  # steps, which are worked out one after another
+
 
 @dataclass(frozen=True)
 class VectorAutoregressive(OverTime):
@@ -46,6 +48,7 @@ class VectorAutoregressive(OverTime):
             max([clock.count, *(steps + 1).topk(min(len(steps), 1)).values.tolist()]),
             self._lags(clock),
         )
+        require_count("the number of steps ahead", max(rows - clock.count, 1), MOST_AHEAD)
         check_size(name, rows, math.prod(shape))
         table = sample_autoregression(name, (rows, *shape), data, lags, in_time=True)
         return Varying(name, table, None, steps)

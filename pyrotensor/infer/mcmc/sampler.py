@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.beliefs import Beliefs, Sampled, State
-from pyrotensor.errors import DataError, require_count
+from pyrotensor.errors import MOST_RUNS, DataError, require_count
 from pyrotensor.graph import support
 from pyrotensor.graph.graph import Graph
 from pyrotensor.graph.mixture import has_classes
@@ -24,7 +24,6 @@ from pyrotensor.tracing.isolation import unvalidated
 from pyrotensor.tracing.reader import ModelReader, read_model
 
 MOST_NUMBERS = 2**25  # in the store, as float32
-MOST_CHAINS = 1000
 FEWEST = 10  # draws of each chain, which are kept whatever their size
 
 Values = Mapping[str, Tensor]
@@ -39,7 +38,7 @@ class Sampler(Method):
     keep: int = 1000
 
     def __post_init__(self) -> None:
-        for name, most in (("draws", None), ("chains", MOST_CHAINS), ("keep", None)):
+        for name, most in (("draws", None), ("chains", MOST_RUNS), ("keep", None)):
             object.__setattr__(self, name, require_count(name, getattr(self, name), most))
         if self.warmup != 0:
             object.__setattr__(self, "warmup", require_count("warmup, unless 0,", self.warmup))
