@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrotensor.data.calendar import Calendar, calendar_of, usual_gap
+from pyrotensor.data.calendar import RARE, Calendar, calendar_of, usual_gap
 from pyrotensor.data.wall_clock import microseconds, off_the_wall, on_the_wall
 from pyrotensor.errors import DataError
 
@@ -45,8 +45,10 @@ class Clock:
         gap, calendar = usual_gap(gaps), None
         if kind != "durations" and len(shown := np.unique(on_the_wall(distinct, zone))) > 1:
             calendar = calendar_of(shown)
-        if calendar and not calendar.never_stops and calendar.agreement(shown) < np.mean(gaps == gap):
-            calendar = None  # as for readings every six hours of universal time
+        # Irregular times need no calendar, but to keep a local hour. Nor do days of universal time.
+        least = max(np.mean(gaps == gap), 0.0 if clock.follows_the_wall(DAY) else RARE)
+        if calendar and not calendar.never_stops and calendar.agreement(shown) < least:
+            calendar = None
         return replace(clock, gap=gap / 1e6, calendar=calendar)
 
     @property
