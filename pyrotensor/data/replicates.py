@@ -32,7 +32,12 @@ def cells_of(data: Observations, timed: bool) -> Tensor:
 
 
 def cells_in_order(data: Observations) -> np.ndarray:
-    """Each entry's cell, with its time, numbered as the cells first come."""
+    """Each entry's cell, with its time, numbered as the cells first come.
+
+    Bare events are each their own, since there a cell's count is what is observed.
+    """
+    if not (data._has_values or data._zeros) and (data.values == 1).all():
+        return np.arange(len(data))
     return pd.factorize(hashed(cell_columns(data, timed=True)).cpu().numpy())[0]
 
 

@@ -89,6 +89,12 @@ def test_no_split_or_fold_cuts_a_cell_in_two():
     assert len(cells(data.split(0.25)[1])) == round(len(cells(data)) / 4)
 
 
+def test_bare_events_are_held_out_one_by_one():
+    events = pt.Observations.from_frame(ROWS, MODES)
+    assert len(events.split(0.25)[1]) == 750 and set.intersection(*map(cells, events.split(0.25)))
+    assert not set.intersection(*map(cells, events.with_zeros().split(0.25)))
+
+
 def test_labels_that_are_held_out_have_no_scores_and_no_say_in_the_weights():
     train, test = observed(ROWS).split(0.5, by="user")
     listed, alone = (quick_fit(pt.CP(2), own, "cmm") for own in (train, observed(train.to_frame())))
