@@ -19,7 +19,7 @@ from pyrotensor.data.features import Features, read_features
 from pyrotensor.data.files import Source
 from pyrotensor.data.levels import Levels, are_words, as_levels, distinct_values, levels_of
 from pyrotensor.data.parts import Part, read_parts
-from pyrotensor.data.replicates import cells_in_order
+from pyrotensor.data.replicates import some_cells
 from pyrotensor.data.spelling import bad_cell, parse_labels
 from pyrotensor.data.variables import Variables
 from pyrotensor.data.vocabulary import Vocabularies
@@ -223,7 +223,7 @@ class Observations:
     ) -> tuple["Observations", "Observations"]:
         """(train, test), which both keep all the labels.
 
-        `test` is the share of cells to hold out at random, each with all its rows. `by` a mode holds out
+        `test` is the share of rows to hold out at random, with no cell cut in two. `by` a mode holds out
         that share of its labels, whole. `by` the time column holds out the latest rows. `by` the value column
         holds out that share of each count's events.
         """
@@ -234,10 +234,11 @@ class Observations:
         if self.times is not None and by is not None and by == self._time_name:
             times = self.times.cpu().numpy()
             held = times >= np.sort(times)[-max(round(test * len(self)), 1)]
-        elif by is None or by in self.modes:
-            group = cells_in_order(self) if by is None else self.index[by].cpu().numpy()
-            groups = np.random.default_rng(seed).permutation(np.unique(group))
-            held = np.isin(group, groups[: max(round(test * len(groups)), 1)])
+        elif by is None:
+            held = some_cells(self, max(round(test * len(self)), 1), np.random.default_rng(seed))
+        elif by in self.modes:
+            labels = np.random.default_rng(seed).permutation(np.unique(index := self.index[by].cpu().numpy()))
+            held = np.isin(index, labels[: max(round(test * len(labels)), 1)])
         else:
             raise unknown(
                 "column to split by",

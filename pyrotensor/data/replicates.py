@@ -41,6 +41,18 @@ def cells_in_order(data: Observations) -> np.ndarray:
     return pd.factorize(hashed(cell_columns(data, timed=True)).cpu().numpy())[0]
 
 
+def some_cells(data: Observations, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Which entries are in random cells that hold `count` together, or as nearly as whole cells can."""
+    cells = cells_in_order(data)
+    sizes = np.bincount(cells)
+    left, chosen = rng.permutation(len(sizes)), np.zeros(len(sizes), dtype=bool)
+    while len(left):
+        taken = max(int(sizes[left].cumsum().searchsorted(count, "right")), 1)
+        chosen[left[:taken]], count = True, count - int(sizes[left[:taken]].sum())
+        left = left[taken:][sizes[left[taken:]] <= count]
+    return chosen[cells]
+
+
 def averaged(data: Observations, cells: Tensor) -> Observations:
     """One entry for each cell, with the mean of its values and of its weights."""
     counts, weights = (

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from pyrotensor import priors
 from pyrotensor.data import Observations
-from pyrotensor.errors import require_count
+from pyrotensor.errors import DataError
 from pyrotensor.priors.base import weights_site
 
 CHANNELS, MOST_WEIGHTS = 5, 10**7
@@ -18,9 +18,8 @@ Layers = list[tuple[int, int]]  # the inputs and the outputs of each
 
 def sample_weights(prior: priors.Prior, layers: Layers, data: Observations) -> list[Tensor]:
     """A matrix for each layer, with a row for each output. Its last column holds the intercepts."""
-    require_count(
-        "the number of the network's weights", sum(out * (size + 1) for size, out in layers), MOST_WEIGHTS
-    )
+    if (count := sum(out * (size + 1) for size, out in layers)) > MOST_WEIGHTS:
+        raise DataError(f"the network has {count:,} weights, and the limit is {MOST_WEIGHTS:,}")
     return [prior.sample(weights_site(k), (out, size + 1), data) for k, (size, out) in enumerate(layers)]
 
 

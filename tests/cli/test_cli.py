@@ -49,7 +49,7 @@ def test_weights_and_exposures_go_through_fit_update_and_predict(run, frame):
     counts = frame[:300].assign(w=2, days=np.arange(300) % 5 + 1, y=lambda own: own["days"] * own["hit"])
     counts.to_csv("counts.csv", index=False, sep=";")
     flags = "--modes user,item,day --value y --weight w --exposure days --model Biases --likelihood binomial"
-    assert run(f"fit counts.csv {flags} --out new")[0] == run("update new counts.csv")[0] == 0
+    assert run(f"fit counts.csv {flags} --keep-rows --out new")[0] == run("update new counts.csv")[0] == 0
     data = pt.Observations.from_frame(counts, MODES, "y", weight="w", exposure="days")
     expected = pt.fit(pt.Biases(5, likelihood=pt.likelihoods.Binomial()), data)
     expected.update(counts)

@@ -86,7 +86,7 @@ def test_no_split_or_fold_cuts_a_cell_in_two():
     for train, test in [data.split(0.25), *folds]:
         assert not cells(train) & cells(test) and len(train) + len(test) == len(data)
     assert sum(len(test) for _, test in folds) == len(data)
-    assert len(cells(data.split(0.25)[1])) == round(len(cells(data)) / 4)
+    assert len(data.split(0.25)[1]) == len(data) / 4
 
 
 def test_bare_events_are_held_out_one_by_one():
