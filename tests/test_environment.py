@@ -2,8 +2,10 @@
 
 import io
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,6 +13,15 @@ import torch
 import pyrotensor as pt
 from pyrotensor.graph import memory
 from tests.helpers import quick_fit
+
+PROBE = """
+from pyrotensor.ops.compiled.compiler import compiled
+from pyrotensor.ops.compiled.loops import number
+
+@compiled
+def last(table):
+    return number(table, 9)
+"""
 
 
 def run(code, **variables):
@@ -41,14 +52,48 @@ def test_saving_keeps_a_link_and_its_targets_permissions(posterior, tmp_path):
     )
 
 
-def test_the_loops_run_where_no_cache_can_be_written():
-    code = """
-import numba.core.caching, torch
-numba.core.caching.CacheImpl._locator_classes = []
-from pyrotensor.ops.gaussian import matvec
-print(float(matvec(torch.ones(99, 2, 2).double(), torch.ones(99, 2).double()).sum()))
+def loops_in(folder):
+    """A copy of the compiled loops as a package of their own, which starts without torch."""
+    source = Path(pt.__file__).parent / "ops" / "compiled"
+    shutil.copytree(source, copy := folder / "pyrotensor/ops/compiled", ignore=lambda *_: ["__pycache__"])
+    (folder / "pyrotensor/__init__.py").touch()
+    (copy / "probe.py").write_text(PROBE)
+    return copy
+
+
+def probe(folder, before=""):
+    """The probe's answer in a fresh process, and whether its machine code came from the disk."""
+    code = f"""
+import sys
+sys.path.insert(0, {str(folder)!r})
+{before}
+import pkgutil, numpy, pyrotensor.ops.compiled as compiled
+for module in pkgutil.iter_modules(compiled.__path__):
+    if "loop" in module.name or module.name == "probe":
+        __import__("pyrotensor.ops.compiled." + module.name)
+print(compiled.probe.last(numpy.arange(3.0)), len(compiled.probe.last.stats.cache_hits))
 """
-    assert run(code) == ["396.0"]
+    return run(code, NUMBA_CACHE_DIR=str(folder / "cache"))
+
+
+def test_machine_code_is_kept_until_a_helper_in_another_file_changes(tmp_path):
+    helpers = loops_in(tmp_path) / "loops.py"
+    assert [probe(tmp_path), probe(tmp_path)] == [["2.0", "0"], ["2.0", "1"]]
+    helpers.write_text(helpers.read_text().replace("return table[np.uint64(", "return -table[np.uint64("))
+    assert probe(tmp_path) == ["-2.0", "0"]
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        "import numba.core.caching; numba.core.caching.CacheImpl._locator_classes = []",
+        "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))",
+    ],
+    ids=["no folder", "no room"],
+)
+def test_the_loops_run_where_no_cache_can_be_written(obstacle, tmp_path):
+    loops_in(tmp_path)
+    assert probe(tmp_path, obstacle) == ["2.0", "0"]
 
 
 def test_a_first_prediction_imports_nothing_slow(posterior, tmp_path):

@@ -4,8 +4,8 @@ On one core that takes a third of a scan's arithmetic, and none of its calls. Ea
 which start at zero: the fields of `Filtered` or of `Smoothed`, and then some room to work in.
 """
 
+from pyrotensor.ops.compiled.compiler import compiled, inlined
 from pyrotensor.ops.compiled.loops import Array, Arrays
-from pyrotensor.ops.compiled.vectors import compiled, inlined
 
 
 @inlined

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from pyrotensor.ops.compiled.vectors import compiled, filled, inlined, load, prefetch, store, total
+from pyrotensor.ops.compiled.compiler import compiled, inlined
+from pyrotensor.ops.compiled.vectors import filled, load, prefetch, store, total
 
 Array = np.ndarray
 Arrays = tuple[Array, ...]

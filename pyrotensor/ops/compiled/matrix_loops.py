@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from pyrotensor.ops.compiled.compiler import compiled
 from pyrotensor.ops.compiled.loops import Array
-from pyrotensor.ops.compiled.vectors import compiled
 
 ABREAST = 64
 

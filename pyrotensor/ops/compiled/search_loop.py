@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from pyrotensor.ops.compiled.compiler import allocating
 from pyrotensor.ops.compiled.loops import Array
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+@allocating
 def wander(
     rows: Array,
     noise: float,

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from pyrotensor.ops.compiled.compiler import compiled, inlined
 from pyrotensor.ops.compiled.loops import Array, Arrays, Size, add_to, fetch, number, residual, row_of
-from pyrotensor.ops.compiled.vectors import compiled, filled, inlined, load, store, total
+from pyrotensor.ops.compiled.vectors import filled, load, store, total
 
 
 @inlined

@@ -6,36 +6,17 @@ compiled.
 """
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-_FREELY = ("reassoc", "contract", "nsz")  # sums may be taken in any order
-# Nothing is allocated, and counting references would cost more than the work.
-_OPTIONS: Any = {
-    "nogil": True,
-    "fastmath": set(_FREELY),
-    "error_model": "numpy",
-    "_nrt": False,
-    "no_cfunc_wrapper": True,
-}
+from pyrotensor.ops.compiled.compiler import FREELY
+
 _INT = ir.IntType(32)
-
-# For a helper whose work is less than a call's.
-inlined: Any = njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
-
-
-def compiled(function: Callable[..., Any]) -> Any:
-    """It is kept on disk, unless neither the package's folder nor the user's cache can be written."""
-    try:
-        return njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:
-        return njit(**_OPTIONS)(function)
 
 
 class Vector(types.Type):
@@ -103,7 +84,7 @@ def total(_: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind, name = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), values[0].type]), f"v{vector.size}f64"
         function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.{name}")
-        return builder.call(function, [ir.DoubleType()(-0.0), values[0]], fastmath=_FREELY)
+        return builder.call(function, [ir.DoubleType()(-0.0), values[0]], fastmath=FREELY)
 
     return types.float64(vector), build
 
@@ -146,7 +127,7 @@ def _define(operation: Any, instruction: str) -> None:
     def _(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         left, right = signature.args
         other = values[1] if right == left else _repeated(builder, values[1], left.size)
-        return getattr(builder, instruction)(values[0], other, flags=_FREELY)
+        return getattr(builder, instruction)(values[0], other, flags=FREELY)
 
 
 _define(operator.add, "fadd")
