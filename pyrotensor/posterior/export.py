@@ -103,14 +103,21 @@ def to_arviz(posterior: Any, rows: Observations | None, valued: bool, count: int
         predictions, value = posterior._predictions(rows), unused(_plain(fitted.value), each)
         mean, new, *logs = (own.reshape(*shape, -1) for own in predictions.under_draws(count, valued, seed))
         variables["mean"], steps["row"] = (each, mean), np.arange(len(rows))
-        tree["posterior_predictive"] = xarray.Dataset({value: (each, new)}, steps)
+        values = [new, predictions.values(rows).cpu().numpy()] if valued else [new]
+        if fitted.model._kind == "classes" or _has_whole_values(predictions.query.support):
+            values = [own.clip(max=2**62).astype(np.int64) for own in values]  # a wild draw must not wrap
+        tree["posterior_predictive"] = xarray.Dataset({value: (each, values[0])}, steps)
         if valued:
-            observed = predictions.values(rows).cpu().numpy()
-            tree["observed_data"] = xarray.Dataset({value: ("row", observed)}, {"row": steps["row"]})
+            tree["observed_data"] = xarray.Dataset({value: ("row", values[1])}, {"row": steps["row"]})
             tree["log_likelihood"] = xarray.Dataset({value: (each, logs[0])}, steps)
     tree["posterior"] = xarray.Dataset(variables, steps | labels, _units(fitted))
     whole = xarray.DataTree.from_dict(tree)
     return whole if int(arviz.__version__.split(".")[0]) else arviz.from_datatree(whole)
+
+
+def _has_whole_values(support: Any) -> bool:
+    """ArviZ knows discrete values by their integer type, which levels such as half stars cannot take."""
+    return support.is_discrete and not (hasattr(support, "levels") and (support.levels % 1).any())
 
 
 def _plain(name: Any) -> str:

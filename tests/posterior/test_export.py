@@ -10,7 +10,9 @@ from numpy.testing import assert_allclose
 
 import pyrotensor as pt
 from tests.helpers import MODES, quick_fit
+from tests.parts import CASES
 
+IS_ARVIZ_0 = arviz.__version__.startswith("0.")
 BY_DAY = pt.likelihoods.Gaussian(by="day")
 RNG = np.random.default_rng(0)
 TRUTH = {f"mode{k}": RNG.normal(size=(size, 3)) * RNG.normal(1, 0.2, 3) for k, size in enumerate((9, 8, 7))}
@@ -91,9 +93,36 @@ def test_arviz_checks_and_scores_any_fit_in_the_users_units(method, frame):
     tree, predicted = posterior.to_arviz(frame[:100], draws=300), posterior.predict(frame[:100])
     assert_allclose(tree["observed_data"]["mg.L"], frame["mg/L"][:100])
     assert_allclose(tree["posterior_predictive"]["mg.L"].std(["chain", "draw"]), predicted["std"], rtol=0.3)
-    assert arviz.loo(tree).elpd_loo / 100 == pytest.approx(-posterior.score(frame[:100])["nll"], abs=0.15)
+    elpd = arviz.loo(tree)["elpd_loo" if IS_ARVIZ_0 else "elpd"]
+    assert elpd / 100 == pytest.approx(-posterior.score(frame[:100])["nll"], abs=0.15)
     assert "standardised" in tree["posterior"].attrs["units"] and tree["posterior"].attrs["offset"] > 90
-    assert arviz.plot_ppc(tree, num_pp_samples=3).lines
+    if IS_ARVIZ_0:
+        assert arviz.plot_ppc(tree, num_pp_samples=3).lines
+    else:
+        assert (
+            arviz.plot_ppc_dist(tree, num_samples=3, backend="matplotlib").viz["figure"].item().axes[0].lines
+        )
+
+
+@pytest.mark.parametrize("name", ["Poisson", "Probit", "Ordinal"])
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+def test_arviz_gets_discrete_values_as_integers_and_finds_their_ranks_centred(name):
+    case = CASES[f"likelihood `{name}`"]
+    data = pt.Observations.from_frame(case.table()[:300], ["user", "item"], "y")
+    tree = quick_fit(case.model, data).to_arviz(data, draws=200)
+    assert tree["observed_data"]["y"].dtype == tree["posterior_predictive"]["y"].dtype == np.int64
+    assert (tree["observed_data"]["y"] == data.values.numpy()).all()
+    ranks = arviz.loo_pit(tree, y="y") if IS_ARVIZ_0 else arviz.loo_pit(tree)["y"]
+    assert float(ranks.mean()) == pytest.approx(0.5, abs=0.07)
+
+
+@pytest.mark.parametrize(("name", "factor"), [("likelihood `Ordinal`", 0.5), ("`CP`", 1)])
+def test_arviz_gets_half_stars_and_rounded_measurements_as_floats(name, factor):
+    table = CASES[name].table()[:100]
+    data = pt.Observations.from_frame(table.assign(y=factor * table["y"].round()), ["user", "item"], "y")
+    tree = quick_fit(pt.Biases(likelihood=CASES[name].model.likelihood), data).to_arviz(data, draws=5)
+    assert (tree["observed_data"]["y"] == data.values.numpy()).all()
+    assert (tree["posterior_predictive"]["y"] % 1).any()
 
 
 def test_arviz_takes_counts_of_classes(frame):
@@ -101,3 +130,4 @@ def test_arviz_takes_counts_of_classes(frame):
     tree = quick_fit(pt.LatentClass(2), data).to_arviz(data, draws=20)
     expected = scipy.stats.poisson.logpmf(data.values, tree["posterior"]["mean"])
     assert_allclose(tree["log_likelihood"]["y"], expected)
+    assert tree["observed_data"]["y"].dtype == tree["posterior_predictive"]["y"].dtype == np.int64
