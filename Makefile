@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# `make TORCH=cpu ...` takes that build from PyTorch's own index. Unset, pip takes its usual one.
+TORCH ?=
 EXPERIMENTS := auto_scores auto_others scores defaults uncertainty seeds gpu \
 	stream_scores stream_order stream_cost \
 	time_scores time_series time_cost seasons nonlinear_scores nonlinear_cost exploring counts densities \
@@ -47,6 +49,10 @@ FORCE:
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0
+ifeq ($(TORCH),)
+	@echo "Installing PyTorch. On Linux, pip's usual build brings CUDA, which is a download of several gigabytes."
+	@echo "For the far smaller CPU build, press Ctrl-C and run make again with TORCH=cpu."
+endif
+	$(BIN)/pip install torch==2.13.0 $(if $(TORCH),--index-url https://download.pytorch.org/whl/$(TORCH))
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
