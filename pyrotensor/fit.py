@@ -75,6 +75,7 @@ def fit(
 ) -> EnsemblePosterior: ...
 @overload
 def fit(model: Decomposition, data: Any, method: Named = None, **options: Unpack[_Options]) -> Posterior: ...
+@torch.inference_mode(False)
 def fit(
     model: Decomposition | Coupled | Ensemble,
     data: Any,
@@ -152,7 +153,7 @@ def fit(
         found = warnings_about(posterior, data, reader, is_default)
         posterior._history.warnings, posterior._history.advice = tuple(found), tuple(posterior._advice(data))
     for message in found:
-        warnings.warn(message, FitWarning, stacklevel=2)
+        warnings.warn(message, FitWarning, stacklevel=3)
     return posterior
 
 
@@ -166,7 +167,7 @@ def _fit_tables(
     with Isolated(seed, tables.values.device, takes_threads=True):
         posterior, found = fit_tables(model, tables, method, _read, int(seed), init, progress, began)
     for message in found:
-        warnings.warn(message, FitWarning, stacklevel=3)
+        warnings.warn(message, FitWarning, stacklevel=4)
     return posterior
 
 

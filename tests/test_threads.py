@@ -1,14 +1,18 @@
 """Pyro's handlers and parameters, and torch's random state, belong to the whole process."""
 
+import multiprocessing
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pyro
 import pytest
 import torch
 
 import pyrotensor as pt
+from pyrotensor.tracing import isolation
 from tests.helpers import quick_fit
 
 MODEL = pt.CP(1, factors=pt.priors.Gaussian(), bias=False)
@@ -75,3 +79,68 @@ def test_a_prediction_does_not_wait_for_the_end_of_a_fit(posterior, data, frame)
         posterior.predict(frame[:5])
         answered.set()
         assert isinstance(fit.exception(), InterruptedError)
+
+
+def in_a_forked_child(function):
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    (child := context.Process(target=lambda: sender.send(function()))).start()
+    sender.close()
+    try:
+        assert receiver.poll(120), "the child hangs"
+        return receiver.recv()
+    finally:
+        child.kill()
+        child.join()
+
+
+forks = pytest.mark.skipif(sys.platform != "linux", reason="a fork is safe only on Linux")
+
+
+@forks
+@pytest.mark.filterwarnings("ignore::pyrotensor.FitWarning", "ignore:.*fork:DeprecationWarning")
+def test_a_child_that_is_forked_during_a_fit_has_none_of_its_state_and_can_fit(data, frame):
+    running, answered, threads = threading.Event(), threading.Event(), []
+
+    class UntilAnswered(pt.CP):
+        def predictor(self, data):
+            if "factor_user" in " ".join(pyro.get_param_store()):
+                running.set()
+                threads.append(torch.get_num_threads())
+            if answered.is_set():
+                raise InterruptedError
+            return super().predictor(data)
+
+    def state_and_answers():
+        state = [list(pyro.get_param_store()), len(pyro.poutine.runtime._PYRO_STACK), torch.get_num_threads()]
+        state += [torch.get_rng_state().tolist(), torch.distributions.Distribution._validate_args]
+        fits = (quick_fit(MODEL, data, own) for own in (pt.infer.CMM(sweeps=2), pt.infer.SVI(steps=2)))
+        return state, [own.predict(frame[:5]).to_numpy().tolist() for own in fits]
+
+    torch.set_num_threads(2)
+    expected = state_and_answers()
+    with ThreadPoolExecutor(1) as pool:
+        fit = pool.submit(pt.fit, UntilAnswered(1), data, pt.infer.SVI(steps=10**6))
+        running.wait()
+        try:
+            assert in_a_forked_child(state_and_answers) == expected
+        finally:
+            answered.set()
+        assert isinstance(fit.exception(), InterruptedError)
+    assert set(threads) == {2}  # the fit went on as it would have alone
+
+
+@forks
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_that_is_forked_while_another_thread_waits_can_predict(posterior, frame):
+    def predicted():
+        turn.close()
+        return posterior.predict(frame[:5])
+
+    with ThreadPoolExecutor(1) as pool, ExitStack() as turn:
+        turn.enter_context(isolation.exclusive())
+        waiting = pool.submit(posterior.predict, frame[:5])
+        while not isolation._QUEUE.locked():
+            time.sleep(0.001)
+        found = in_a_forked_child(predicted)
+    assert found.equals(waiting.result())

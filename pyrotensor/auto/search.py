@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from tqdm.auto import tqdm
 
 from pyrotensor.auto.candidates import Candidate, moves, openings, suggested
@@ -75,7 +76,7 @@ def searched(
     ) as bar:
         search = Search(data, likelihoods, EFFORTS[effort], by, require_seed(seed), bar)
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(action="ignore"), torch.inference_mode(False):
                 search.explore()
                 search.finish()
         except KeyboardInterrupt:

@@ -9,9 +9,10 @@ from pyro.distributions import constraints
 from torch import Tensor
 from torch.distributions.utils import broadcast_all
 
-LOG_SCALES = torch.linspace(-4.5, 4.5, 19, dtype=torch.float64)  # of a number's own scale, a half-Cauchy
-LOG_WEIGHTS = (-LOG_SCALES.cosh().log()).log_softmax(0)
-VARIANCES = (2 * LOG_SCALES - (2 * LOG_SCALES + LOG_WEIGHTS).logsumexp(0)).exp()  # whose mean is 1
+with torch.inference_mode(False):  # the import may be within it
+    LOG_SCALES = torch.linspace(-4.5, 4.5, 19, dtype=torch.float64)  # of a number's own scale, a half-Cauchy
+    LOG_WEIGHTS = (-LOG_SCALES.cosh().log()).log_softmax(0)
+    VARIANCES = (2 * LOG_SCALES - (2 * LOG_SCALES + LOG_WEIGHTS).logsumexp(0)).exp()  # whose mean is 1
 
 
 class Horseshoe(dist.TorchDistribution):

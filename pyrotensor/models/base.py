@@ -29,6 +29,7 @@ from pyrotensor.priors.base import bias_site, factor_site, mode_of, part_prefix,
 from pyrotensor.priors.kernel import SERIES, Kernel
 from pyrotensor.priors.regression import covariate_effects, sample_rows, side_of
 from pyrotensor.tracing.effects import contract
+from pyrotensor.tracing.inference_tensors import differentiable
 from pyrotensor.tracing.reader import check_size
 from pyrotensor.tracing.statements import Prefixed
 
@@ -141,7 +142,7 @@ class Decomposition(Declarative, abstract=True):
             raise UnsupportedError(
                 f"with_zeros() needs the likelihood Gaussian(), not {self.likelihood!r}; {INSTEAD}"
             )
-        return self.likelihood._prepared(data)
+        return self.likelihood._prepared(differentiable(data))
 
     @property
     def _parts(self) -> dict[str, "Decomposition"]:

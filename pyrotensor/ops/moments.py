@@ -240,6 +240,7 @@ def unpack(sums: Tensor, out: str, term: Term, name: str, packed: str) -> Tensor
 
 
 @lru_cache
+@torch.inference_mode(False)
 def _positions(size: int, device: torch.device) -> Tensor:
     """Where each number of a symmetric matrix is in its upper triangle."""
     row, column = triangle(size, device)

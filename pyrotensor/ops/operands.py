@@ -40,6 +40,7 @@ def hashed(columns: list[Tensor]) -> Tensor:
 
 
 @lru_cache
+@torch.inference_mode(False)
 def triangle(size: int, device: torch.device) -> tuple[Tensor, ...]:
     """The rows and the columns of a matrix's upper triangle."""
     return torch.triu_indices(size, size, device=device).unbind()

@@ -24,6 +24,7 @@ MIN_VARIANCE = 1e-8  # the formulas below divide by the variance
 
 
 @lru_cache
+@torch.inference_mode(False)
 def gauss_hermite(
     count: int, dtype: torch.dtype = torch.float64, device: Any = "cpu"
 ) -> tuple[Tensor, Tensor]:
@@ -35,6 +36,7 @@ def gauss_hermite(
 
 
 @lru_cache
+@torch.inference_mode(False)
 def gauss_legendre(count: int, dtype: torch.dtype, device: Any) -> tuple[Tensor, Tensor]:
     """The same for z uniform between 0 and 1."""
     nodes, weights = np.polynomial.legendre.leggauss(count)

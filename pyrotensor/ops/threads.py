@@ -4,6 +4,7 @@ A sum's last digits depend on the order of its terms, and torch's order depends 
 leaves torch one thread, and the others take parts of the work that the data alone determine.
 """
 
+import ctypes
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from typing import Any, TypeVar
 import torch
 
 WORK = 2**18  # numbers that a thread should read, at least, to be worth waking
+_SOFT = 1  # OpenMP's kind of pause that keeps its settings
 
 _TAKEN: ContextVar[int | None] = ContextVar("threads", default=None)
 Part = TypeVar("Part")
@@ -48,6 +50,11 @@ def given_back() -> Any:
     return _split(count(), None)
 
 
+def as_now() -> Any:
+    """A context that shares the threads out as they are shared at present."""
+    return _split(torch.get_num_threads(), _TAKEN.get())
+
+
 def spans(size: int, work: int, unit: int = 1) -> list[tuple[int, int]]:
     """For results that do not depend on each other: one span for each thread, cut at multiples of `unit`."""
     parts = max(min(count(), work // WORK, size // unit), 1)
@@ -78,5 +85,11 @@ def _pool(size: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(size, "pyrotensor")
 
 
+def _dismiss_torchs_threads() -> None:
+    """GNU's OpenMP would wait for them for ever in a forked child. It starts new ones when it needs them."""
+    if pause := getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", None):
+        pause(_SOFT)
+
+
 if hasattr(os, "register_at_fork"):  # a child process has none of its parent's threads
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(before=_dismiss_torchs_threads, after_in_child=_pool.cache_clear)

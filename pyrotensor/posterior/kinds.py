@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import pandas as pd
+import torch
 
 from pyrotensor.posterior import storage
 from pyrotensor.posterior.check import Check
@@ -25,6 +26,7 @@ def posterior_of(fitted: Fitted, history: History) -> Posterior:
     return _KINDS[fitted.model._kind](fitted, history)
 
 
+@torch.inference_mode(False)
 def load(path: storage.File, classes: Iterable[type] = ()) -> Posterior | CoupledPosterior:
     """Read a saved posterior, from a path or an open file. `classes` supplies your own parts."""
     if not isinstance(saved := storage.read(path, classes), storage.Several):

@@ -19,6 +19,7 @@ from pyrotensor.data.variables import Variables
 from pyrotensor.errors import DataError
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.priors.base import factor_site
+from pyrotensor.tracing.inference_tensors import differentiable
 
 Rows: TypeAlias = pd.DataFrame | Observations
 
@@ -29,7 +30,7 @@ def read_rows(fitted: Fitted, rows: Rows, with_values: bool = False, features: A
     time = clock and clock.name
     if not isinstance(rows, Observations):
         rows = _read_frame(fitted, columns.as_frame(rows), with_values)
-    rows = _with_side(fitted, rows, features)
+    rows = _with_side(fitted, differentiable(rows), features)
     if with_values:
         rows = rows._in_levels(fitted.units.levels)
         if fitted.exposure is not None and rows._exposures is None:

@@ -1,9 +1,11 @@
 """Running a model without touching the caller's global state, or another thread's.
 
 Pyro has one stack of handlers and one parameter store for the whole process, and torch has one random
-state. So threads take turns: whoever runs a model holds the one lock.
+state. So threads take turns: whoever runs a model holds the one lock. A fork takes a turn too,
+so that its child inherits neither the lock nor the state of a model that is halfway through.
 """
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -23,14 +25,38 @@ _THREAD = threading.local()
 
 @contextmanager
 def exclusive() -> Iterator[None]:
-    """Wait for the other threads. The next in line holds the queue, so the lock cannot be snatched back."""
+    """Wait for the other threads, and leave torch's inference mode, in which no gradient can be taken.
+
+    The next in line holds the queue, so the lock cannot be snatched back.
+    """
     depth = getattr(_THREAD, "depth", 0)
     with ExitStack() as held:
         with nullcontext() if depth else _QUEUE:
             held.enter_context(_LOCK)
         _THREAD.depth = depth + 1
         held.callback(setattr, _THREAD, "depth", depth)
+        if torch.is_inference_mode_enabled():
+            held.enter_context(torch.inference_mode(False))
         yield
+
+
+def _before_fork() -> None:
+    _THREAD.fork = ExitStack()
+    _THREAD.fork.enter_context(exclusive())
+
+
+def _after_fork() -> None:
+    _THREAD.fork.close()
+
+
+def _after_fork_in_child() -> None:
+    global _QUEUE
+    _QUEUE = threading.Lock()  # whoever was next in line is not in this process
+    _after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)
 
 
 @contextmanager
@@ -77,10 +103,12 @@ class Isolated:
         self._entered.__exit__(*exception)
 
     def let_others_in(self) -> None:
-        """Give a waiting thread its turn, and then go on with the same random state and parameters."""
+        """Give a waiting thread its turn, then go on with the same random state, parameters and threads."""
         if _QUEUE.locked():
+            shared_out = threads.as_now()
             self._entered.close()
             self.__enter__()
+            self._entered.enter_context(shared_out)
 
     def _swap_states(self) -> None:
         for k, generator in enumerate(self.generators):

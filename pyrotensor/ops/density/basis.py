@@ -46,6 +46,7 @@ BASES = {"legendre": Basis(legendre, 1.0), "cosine": Basis(cosine, 1.0), "hermit
 
 
 @lru_cache(maxsize=16)
+@torch.inference_mode(False)
 def integrals(basis: Basis, size: int) -> Tensor:
     """Those of each function times 1, t and t^2, (3, size), by Gauss-Legendre quadrature."""
     nodes, weights = (

@@ -28,6 +28,7 @@ def transitions(gaps: Tensor, nu: float, lengthscale: Tensor, std: Tensor) -> tu
 
 
 @lru_cache
+@torch.inference_mode(False)
 def _coefficients(p: int) -> tuple[Tensor, Tensor]:
     """A = exp(-x) sum_j x^j powers[j], and Q = sum_m gammainc(m + 1, 2 x) integrals[m]."""
     identity = torch.eye(p, dtype=torch.float64, device="cpu")
