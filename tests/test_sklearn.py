@@ -139,7 +139,7 @@ def test_a_grid_search_over_a_pipeline_finds_the_rank_and_a_priors_scale(jobs):
     model = pt.CP(1, factors=pt.priors.Gaussian(), bias=False)
     pipeline = Pipeline([("same", FunctionTransformer()), ("cp", TensorRegressor(model, method=BRIEF))])
     grid = {"cp__model__rank": [1, 2], "cp__model__factors__std": [0.001, 1.0]}
-    found = GridSearchCV(pipeline, grid, cv=[(range(400), range(400, 500))], n_jobs=jobs)
+    found = GridSearchCV(pipeline, grid, cv=[np.split(np.arange(500), [400])], n_jobs=jobs)
     found.fit(table[MODES], table["y"])
     assert found.best_estimator_["cp"].posterior_.model == replace(model, rank=2) and found.best_score_ > 0.9
 

@@ -118,7 +118,9 @@ def test_a_child_that_is_forked_during_a_fit_has_none_of_its_state_and_can_fit(d
         return state, [own.predict(frame[:5]).to_numpy().tolist() for own in fits]
 
     torch.set_num_threads(2)
-    expected = state_and_answers()
+    answers = state_and_answers()[1]
+    expected = in_a_forked_child(state_and_answers)  # LLVM's OpenMP counts its threads afresh in any child
+    assert expected[1] == answers
     with ThreadPoolExecutor(1) as pool:
         fit = pool.submit(pt.fit, UntilAnswered(1), data, pt.infer.SVI(steps=10**6))
         running.wait()
