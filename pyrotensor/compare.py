@@ -17,8 +17,10 @@ from pyrotensor.fit import fit, options_of, require_model
 from pyrotensor.infer.method import Method
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior import Posterior
+from pyrotensor.tracing.isolation import long_turn
 
 
+@long_turn()
 def compare(
     models: Mapping[Hashable, Decomposition],
     data: Any,
@@ -75,7 +77,7 @@ def compare(
         warnings.warn(
             "nll is that of a density under some of these likelihoods, and may be that of a probability "
             "under the others; between those, compare the other scores",
-            stacklevel=2,
+            stacklevel=3,
         )
     frame, keys = pd.DataFrame(rows), ["model", "method", "fold", "seconds"]
     return frame[[*keys, *frame.columns.drop([*keys, "note"]), "note"]]

@@ -41,7 +41,7 @@ from pyrotensor.posterior.ensemble_posterior import EnsemblePosterior
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.posterior import Posterior
 from pyrotensor.posterior.refit import chosen, second_try
-from pyrotensor.tracing.isolation import Isolated
+from pyrotensor.tracing.isolation import Isolated, long_turn
 from pyrotensor.tracing.reader import ModelReader
 
 PATIENCE = timedelta(minutes=10)  # with a process that neither answers nor ends
@@ -75,7 +75,7 @@ def fit(
 ) -> EnsemblePosterior: ...
 @overload
 def fit(model: Decomposition, data: Any, method: Named = None, **options: Unpack[_Options]) -> Posterior: ...
-@torch.inference_mode(False)
+@long_turn()
 def fit(
     model: Decomposition | Coupled | Ensemble,
     data: Any,

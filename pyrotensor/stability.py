@@ -14,8 +14,10 @@ from pyrotensor.models import Decomposition
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.matching import align
 from pyrotensor.posterior.reading import SLIGHT
+from pyrotensor.tracing.isolation import long_turn
 
 
+@long_turn()
 def stability(
     model: Decomposition | Posterior,
     data: Observations,

@@ -146,3 +146,27 @@ def test_a_child_that_is_forked_while_another_thread_waits_can_predict(posterior
             time.sleep(0.001)
         found = in_a_forked_child(predicted)
     assert found.equals(waiting.result())
+
+
+@pytest.mark.filterwarnings("ignore::pyrotensor.FitWarning")
+def test_auto_holds_the_lock_between_its_fits_and_lets_others_in_between_their_steps(data, monkeypatch):
+    """A fork between the fits would copy the locks of the libraries that are in use there."""
+    order = []
+
+    def other():
+        with isolation.exclusive():
+            order.append("other")
+
+    def searched(data, *options):
+        pool.submit(other)
+        while not (isolation._QUEUE.locked() or order):
+            time.sleep(0.001)
+        time.sleep(0.05)
+        order.append("before the fit")
+        pt.fit(MODEL, data, pt.infer.CMM(sweeps=2))
+        order.append("after the fit")
+
+    monkeypatch.setattr(sys.modules["pyrotensor.auto.search"], "searched", searched)
+    with ThreadPoolExecutor(1) as pool:
+        pt.auto(data)
+    assert order == ["before the fit", "other", "after the fit"]

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from tqdm.auto import tqdm
 
 from pyrotensor.auto.candidates import Candidate, moves, openings, suggested
@@ -26,6 +25,7 @@ from pyrotensor.likelihoods import Likelihood
 from pyrotensor.models import Biases, Mean
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.ensemble_posterior import EnsemblePosterior
+from pyrotensor.tracing.isolation import long_turn
 
 SEARCHING = 0.6  # of the budget. The rest fits the chosen models to all the rows, and for longer
 LEAST_WEIGHT = 0.04  # that is worth a member's fit and its predictions
@@ -33,6 +33,7 @@ LEAST_GAIN = 0.002  # nats, for which a change is kept. Less is mostly chance, a
 LONGEST = 4  # a member's fit, in trials' lengths
 
 
+@long_turn()
 def auto(
     data: Observations,
     *,
@@ -76,7 +77,7 @@ def searched(
     ) as bar:
         search = Search(data, likelihoods, EFFORTS[effort], by, require_seed(seed), bar)
         try:
-            with warnings.catch_warnings(action="ignore"), torch.inference_mode(False):
+            with warnings.catch_warnings(action="ignore"):
                 search.explore()
                 search.finish()
         except KeyboardInterrupt:
@@ -86,7 +87,7 @@ def searched(
                 "auto was interrupted, so its posterior mixes the best models so far. Some have had "
                 "only a short fit, which lacked the rows that it was scored on",
                 FitWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
     return search.result()
 

@@ -28,6 +28,7 @@ from pyrotensor.likelihoods import Gaussian, Likelihood, Probit
 from pyrotensor.models.ensemble import Ensemble
 from pyrotensor.posterior import Posterior
 from pyrotensor.sklearn.parameters import changed, nested
+from pyrotensor.tracing.isolation import long_turn
 
 VALUE, WEIGHT = "(y)", "(sample_weight)"  # the names that those get beside the columns of X
 NESTED = ("model", "method")  # the parameters that have options of their own
@@ -108,12 +109,15 @@ class _Estimator(BaseEstimator):
             covariates=[name for name in frame if name not in [*modes, self.time]],
         )
 
-    def _fitted(self, model: Any, data: Observations, likelihoods: list[Likelihood]) -> Posterior:
+    @long_turn()
+    def _fitted(self, model: Any, data: Observations, likelihood: Likelihood | None = None) -> Posterior:
         if model is not None:
             return fit(model, data, self.method, progress=False)
         if self.method is not None:
             raise DataError("with model=None the methods are chosen too, so give a model or leave method out")
-        return searched(data, likelihoods, "quick", progress=False)
+        return searched(
+            data, [likelihood] if likelihood else suggested(Traits(data)), "quick", progress=False
+        )
 
 
 class TensorRegressor(RegressorMixin, _Estimator):
@@ -122,9 +126,14 @@ class TensorRegressor(RegressorMixin, _Estimator):
     `modes` are the columns of labels, by default all but the `time`. Any further columns are covariates.
     """
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags.poor_score = self.model is None  # no label comes twice in the checks' data
+        return tags
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         data = self._table(self._frame(X, reset=True), column_or_1d(y, warn=True), sample_weight)
-        self.posterior_ = self._fitted(self.model, data, suggested(Traits(data)))
+        self.posterior_ = self._fitted(self.model, data)
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -147,6 +156,11 @@ class TensorClassifier(ClassifierMixin, _Estimator):
 
     `posteriors_` has one fit for two classes, and otherwise one for each class against the rest.
     """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = self.model is None  # no label comes twice in the checks' data
+        return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         return self._start(X, y, None, sample_weight)
@@ -181,7 +195,7 @@ class TensorClassifier(ClassifierMixin, _Estimator):
             )
         model = self.model and _of_yes_no(self.model)
         self.posteriors_ = [
-            self._fitted(model, data, [Probit()]) for data in self._tables(frame, y, sample_weight)
+            self._fitted(model, data, Probit()) for data in self._tables(frame, y, sample_weight)
         ]
         return self
 

@@ -24,25 +24,54 @@ _THREAD = threading.local()
 
 
 @contextmanager
-def exclusive() -> Iterator[None]:
-    """Wait for the other threads, and leave torch's inference mode, in which no gradient can be taken.
-
-    The next in line holds the queue, so the lock cannot be snatched back.
-    """
+def _turn() -> Iterator[None]:
+    """Wait for the other threads. The next in line holds the queue, so the lock cannot be snatched back."""
     depth = getattr(_THREAD, "depth", 0)
     with ExitStack() as held:
         with nullcontext() if depth else _QUEUE:
             held.enter_context(_LOCK)
         _THREAD.depth = depth + 1
         held.callback(setattr, _THREAD, "depth", depth)
-        if torch.is_inference_mode_enabled():
-            held.enter_context(torch.inference_mode(False))
         yield
+
+
+def _recording() -> Any:
+    """A context outside torch's inference mode, in which no gradient could be taken."""
+    return torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext()
+
+
+@contextmanager
+def exclusive() -> Iterator[None]:
+    """A turn at running models."""
+    with _turn(), _recording():
+        yield
+
+
+@contextmanager
+def long_turn() -> Iterator[None]:
+    """`exclusive`, but for the pauses between the steps of the fits within it."""
+    with ExitStack() as held, _recording():
+        if not getattr(_THREAD, "depth", 0):
+            held.enter_context(_turn())
+            _THREAD.long_turn = held
+        try:
+            yield
+        finally:
+            if getattr(_THREAD, "long_turn", None) is held:
+                del _THREAD.long_turn
+
+
+def _pause_long_turn() -> None:
+    """Unless a turn within it must stay whole."""
+    if _THREAD.depth == 1 and (held := vars(_THREAD).pop("long_turn", None)):
+        held.close()
+        held.enter_context(_turn())
+        _THREAD.long_turn = held
 
 
 def _before_fork() -> None:
     _THREAD.fork = ExitStack()
-    _THREAD.fork.enter_context(exclusive())
+    _THREAD.fork.enter_context(_turn())
 
 
 def _after_fork() -> None:
@@ -107,6 +136,7 @@ class Isolated:
         if _QUEUE.locked():
             shared_out = threads.as_now()
             self._entered.close()
+            _pause_long_turn()
             self.__enter__()
             self._entered.enter_context(shared_out)
 
