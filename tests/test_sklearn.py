@@ -170,3 +170,4 @@ def test_no_model_means_auto(monkeypatch):
     assert estimator.score(X.to_numpy(), Y) > 0.9 and "Mean()" in set(
         estimator.posterior_.leaderboard["model"]
     )
+    estimator_checks.check_fit2d_1sample("TensorRegressor", estimator)

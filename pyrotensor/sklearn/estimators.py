@@ -115,6 +115,8 @@ class _Estimator(BaseEstimator):
             return fit(model, data, self.method, progress=False)
         if self.method is not None:
             raise DataError("with model=None the methods are chosen too, so give a model or leave method out")
+        if len(data) == 1:
+            raise DataError("X has 1 sample, which is too few to choose a model by; give a model")
         return searched(
             data, [likelihood] if likelihood else suggested(Traits(data)), "quick", progress=False
         )
