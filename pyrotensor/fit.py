@@ -41,7 +41,7 @@ from pyrotensor.posterior.ensemble_posterior import EnsemblePosterior
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.posterior import Posterior
 from pyrotensor.posterior.refit import chosen, second_try
-from pyrotensor.tracing.isolation import Isolated
+from pyrotensor.tracing.isolation import Isolated, long_turn
 from pyrotensor.tracing.reader import ModelReader
 
 PATIENCE = timedelta(minutes=10)  # with a process that neither answers nor ends
@@ -75,6 +75,7 @@ def fit(
 ) -> EnsemblePosterior: ...
 @overload
 def fit(model: Decomposition, data: Any, method: Named = None, **options: Unpack[_Options]) -> Posterior: ...
+@long_turn()
 def fit(
     model: Decomposition | Coupled | Ensemble,
     data: Any,
@@ -157,7 +158,7 @@ def fit(
         if saved:
             saved.write(posterior, finished=True)
     for message in found:
-        warnings.warn(message, FitWarning, stacklevel=2)
+        warnings.warn(message, FitWarning, stacklevel=3)
     return posterior
 
 
@@ -171,7 +172,7 @@ def _fit_tables(
     with Isolated(seed, tables.values.device, takes_threads=True):
         posterior, found = fit_tables(model, tables, method, _read, int(seed), init, progress, began)
     for message in found:
-        warnings.warn(message, FitWarning, stacklevel=3)
+        warnings.warn(message, FitWarning, stacklevel=4)
     return posterior
 
 

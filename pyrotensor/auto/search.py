@@ -26,6 +26,7 @@ from pyrotensor.models import Biases, Mean
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.diagnosis import one_class
 from pyrotensor.posterior.ensemble_posterior import EnsemblePosterior
+from pyrotensor.tracing.isolation import long_turn
 
 SEARCHING = 0.6  # of the budget. The rest fits the chosen models to all the rows, and for longer
 LEAST_WEIGHT = 0.04  # that is worth a member's fit and its predictions
@@ -37,6 +38,7 @@ INTERRUPTED = (
 )
 
 
+@long_turn()
 def auto(
     data: Observations,
     *,
@@ -57,7 +59,7 @@ def auto(
         )
     if len(data.modes) > 1 and not data._zeros and (data.values == 1).all():
         if data._has_values:
-            warnings.warn(one_class(data, yes_no=False)[0], FitWarning, stacklevel=2)
+            warnings.warn(one_class(data, yes_no=False)[0], FitWarning, stacklevel=3)
         else:  # the rows are events
             data = data.with_zeros()
     return searched(data, suggested(Traits(data)), effort, by, seed, progress)
@@ -92,7 +94,7 @@ def searched(
                 search.warned.append(INTERRUPTED)
             search.catch_up()
     for message in search.warned:
-        warnings.warn(message, FitWarning, stacklevel=3)
+        warnings.warn(message, FitWarning, stacklevel=4)
     return search.result()
 
 

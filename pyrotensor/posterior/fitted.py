@@ -170,6 +170,7 @@ class Fitted:
         return min(self.seen[0], float(data.times.min())), max(self.seen[1], float(data.times.max()))
 
 
+@torch.inference_mode(False)
 def _unpickled(given: dict[str, Any], rest: bytes) -> Fitted:
     fitted = object.__new__(Fitted)
     vars(fitted).update(pickle.loads(rest) | given)

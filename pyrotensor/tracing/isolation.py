@@ -1,9 +1,11 @@
 """Running a model without touching the caller's global state, or another thread's.
 
 Pyro has one stack of handlers and one parameter store for the whole process, and torch has one random
-state. So threads take turns: whoever runs a model holds the one lock.
+state. So threads take turns: whoever runs a model holds the one lock. A fork takes a turn too,
+so that its child inherits neither the lock nor the state of a model that is halfway through.
 """
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -22,7 +24,7 @@ _THREAD = threading.local()
 
 
 @contextmanager
-def exclusive() -> Iterator[None]:
+def _turn() -> Iterator[None]:
     """Wait for the other threads. The next in line holds the queue, so the lock cannot be snatched back."""
     depth = getattr(_THREAD, "depth", 0)
     with ExitStack() as held:
@@ -31,6 +33,59 @@ def exclusive() -> Iterator[None]:
         _THREAD.depth = depth + 1
         held.callback(setattr, _THREAD, "depth", depth)
         yield
+
+
+def _recording() -> Any:
+    """A context outside torch's inference mode, in which no gradient could be taken."""
+    return torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext()
+
+
+@contextmanager
+def exclusive() -> Iterator[None]:
+    """A turn at running models."""
+    with _turn(), _recording():
+        yield
+
+
+@contextmanager
+def long_turn() -> Iterator[None]:
+    """`exclusive`, but for the pauses between the steps of the fits within it."""
+    with ExitStack() as held, _recording():
+        if not getattr(_THREAD, "depth", 0):
+            held.enter_context(_turn())
+            _THREAD.long_turn = held
+        try:
+            yield
+        finally:
+            if getattr(_THREAD, "long_turn", None) is held:
+                del _THREAD.long_turn
+
+
+def _pause_long_turn() -> None:
+    """Unless a turn within it must stay whole."""
+    if _THREAD.depth == 1 and (held := vars(_THREAD).pop("long_turn", None)):
+        held.close()
+        held.enter_context(_turn())
+        _THREAD.long_turn = held
+
+
+def _before_fork() -> None:
+    _THREAD.fork = ExitStack()
+    _THREAD.fork.enter_context(_turn())
+
+
+def _after_fork() -> None:
+    _THREAD.fork.close()
+
+
+def _after_fork_in_child() -> None:
+    global _QUEUE
+    _QUEUE = threading.Lock()  # whoever was next in line is not in this process
+    _after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)
 
 
 @contextmanager
@@ -77,10 +132,13 @@ class Isolated:
         self._entered.__exit__(*exception)
 
     def let_others_in(self) -> None:
-        """Give a waiting thread its turn, and then go on with the same random state and parameters."""
+        """Give a waiting thread its turn, then go on with the same random state, parameters and threads."""
         if _QUEUE.locked():
+            shared_out = threads.as_now()
             self._entered.close()
+            _pause_long_turn()
             self.__enter__()
+            self._entered.enter_context(shared_out)
 
     def _swap_states(self) -> None:
         for k, generator in enumerate(self.generators):
