@@ -21,6 +21,7 @@ from pyrotensor.models import Decomposition
 from pyrotensor.ops import shards
 from pyrotensor.ops.operands import hashed
 from pyrotensor.posterior import side_storage, storage
+from pyrotensor.posterior.container import digest
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.posterior import Posterior
@@ -90,7 +91,7 @@ def _fingerprint(blank: Fitted, data: Observations, call: str) -> str:
         packed = side_storage.pack(
             (covariates and covariates.columns, {m: own.features for m, own in features.items()})
         )
-        described.append(storage.digest(packed))
+        described.append(digest(packed))
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any
 
@@ -53,6 +53,10 @@ class GaussianBelief(Belief):
         if isinstance(belief, GaussianBelief) and belief.block_dims == block_dims:
             return GaussianBelief(belief.mean, belief.covariance)
         return GaussianBelief.independent(belief.mean, belief.variance.clamp(min=1e-12), block_dims)
+
+    def shifted(self, steps: Tensor) -> "GaussianBelief":
+        """With its means moved by `steps`, as far as the site's range allows."""
+        return replace(self, mean=self.mean + steps.reshape(self.mean.shape))
 
     @staticmethod
     def of_draws(draws: Tensor, site: Site) -> "GaussianBelief":

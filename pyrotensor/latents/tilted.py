@@ -40,6 +40,11 @@ class TiltedBelief(GaussianBelief):
     def bounds(self) -> Bounds:
         return Bounds(self.lower, self.upper)
 
+    def shifted(self, steps: Tensor) -> GaussianBelief:
+        """A mean cannot lie on a bound, so it stops just short of one."""
+        least, most = (0.99 * (end - self.mean) for end in (self.lower, self.upper))
+        return super().shifted(steps.reshape(self.mean.shape).clamp(least, most))
+
     @cached_property
     def free(self) -> GaussianBelief:
         """The Gaussian whose image between the bounds has these means and variances."""

@@ -9,6 +9,7 @@ import pandas as pd
 from pyrotensor.errors import DataError, unknown
 from pyrotensor.models.coupled import Coupled
 from pyrotensor.posterior import storage
+from pyrotensor.posterior.container import File
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.posterior import Posterior
 from pyrotensor.posterior.report import Report, Text
@@ -62,7 +63,7 @@ class CoupledPosterior:
         return pd.DataFrame({name: self[name].score(own) for name, own in rows.items()}).T
 
     @in_turn
-    def save(self, path: storage.File, *, keep_rows: bool = False, past: bool = True) -> None:
+    def save(self, path: File, *, keep_rows: bool = False, past: bool = True) -> None:
         """Write one file that `pt.load` reads, as `Posterior.save` does."""
         fits = {name: own._saved(keep_rows, past) for name, own in self._tables.items()}
         storage.write_several(path, storage.Several(self.model, fits, {}))

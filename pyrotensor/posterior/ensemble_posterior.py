@@ -13,6 +13,7 @@ from pyrotensor.errors import FitWarning, UnsupportedError
 from pyrotensor.models.ensemble import Ensemble
 from pyrotensor.posterior import storage
 from pyrotensor.posterior.check import CHECKED, Check
+from pyrotensor.posterior.container import File
 from pyrotensor.posterior.diagnosis import drifting
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.forecast import standing_still
@@ -139,7 +140,7 @@ class EnsemblePosterior(Posterior):
         )
 
     @in_turn
-    def save(self, path: storage.File, *, keep_rows: bool = False, past: bool = True) -> None:
+    def save(self, path: File, *, keep_rows: bool = False, past: bool = True) -> None:
         about = {
             "leaderboard": self.leaderboard.to_dict("list"),
             "check": self._validated._asdict(),

@@ -8,6 +8,7 @@ import torch
 from pyrotensor.posterior import storage
 from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.class_posterior import ClassPosterior
+from pyrotensor.posterior.container import File
 from pyrotensor.posterior.coupled_posterior import CoupledPosterior
 from pyrotensor.posterior.density_posterior import DensityPosterior
 from pyrotensor.posterior.ensemble_posterior import EnsemblePosterior
@@ -27,7 +28,7 @@ def posterior_of(fitted: Fitted, history: History) -> Posterior:
 
 
 @torch.inference_mode(False)
-def load(path: storage.File, classes: Iterable[type] = ()) -> Posterior | CoupledPosterior:
+def load(path: File, classes: Iterable[type] = ()) -> Posterior | CoupledPosterior:
     """Read a saved posterior, from a path or an open file. `classes` supplies your own parts."""
     if not isinstance(saved := storage.read(path, classes), storage.Several):
         return posterior_of(*saved)

@@ -27,7 +27,7 @@ from pyrotensor.posterior.rows import seen_labels
 from pyrotensor.priors.kernel import SERIES
 from pyrotensor.tracing.record import sites_of
 
-PROBES = 128  # cells, at which a label's predictions are matched
+PROBES = 64  # cells, at which a label's predictions are matched
 
 
 def recovered(stream: Fitted, kept: Observations, lost: Lost) -> Fresh | None:
@@ -85,27 +85,34 @@ def _earlier_cells(stream: Fitted, kept: Observations, lost: Lost) -> tuple[Tens
 
 
 def _matching(fitted: Fitted, stream: Fitted, probes: Observations, mode: Hashable, labels: Tensor) -> Fitted:
-    """With the means of these `labels` moved to predict as the stream does. They keep the prior's doubt."""
+    """With the rows of these `labels` moved from their prior, by ridge regression, to predict as the stream.
+
+    They are as unsure as the stream was, and by as much again as it misses the `probes`' own labels.
+    """
     count, labels = len(probes), labels.to(fitted.device)
-    rows = probes._take(torch.arange(count).repeat(len(labels)))
-    rows = replace(rows, index=rows.index | {mode: labels.repeat_interleave(count)})
-    query, target = Query(fitted, rows, warn=False), Query(stream, rows, warn=False)
-    (offset, scale), (old_offset, old_scale) = fitted.units.of(query.rows), stream.units.of(target.rows)
-    gaps = ((old_offset + old_scale * target.means()[0] - offset) / scale - query.means()[0]).view(-1, count)
+    rows = probes._take(torch.arange(count).repeat(len(labels) + 1))
+    rows = replace(
+        rows, index=rows.index | {mode: torch.cat([labels.repeat_interleave(count), probes.index[mode]])}
+    )
+    query, old = Query(fitted, rows, warn=False), Query(stream, rows, warn=False)
+    (offset, scale), (old_offset, old_scale) = fitted.units.of(query.rows), stream.units.of(old.rows)
+    mean, variance = old.moments()[0]
+    gaps = ((old_offset + old_scale * mean - offset) / scale - query.means()[0]).view(-1, count)
+    doubt = (variance * (old_scale / scale) ** 2).view(-1, count)[:-1].mean(1) + gaps[-1].square().mean()
     tables = {
         name: cast(GaussianBelief, fitted.beliefs[name])
-        for name in sites_of(query.predictors[0])
-        if fitted.model._modes_of(name, rows) == (mode,) and fitted.beliefs[name].family == "gaussian"
+        for name in sorted(sites_of(query.predictors[0]))
+        if fitted.model._modes_of(name, rows) == (mode,) and not fitted.beliefs[name].over_time
     }
     slopes = {name: query.slopes(name)[:count] for name in tables}
     pulls = {name: slopes[name] @ own.covariance[labels[0]] for name, own in tables.items()}
     kernel = sum((pulls[name] @ slopes[name].T for name in tables), gaps.new_zeros(count, count))
-    ridge = (kernel.trace() / count).clamp(min=1e-300) * torch.eye(count).to(kernel)
-    weights = torch.linalg.solve(kernel + ridge, gaps.T).T
-    moved = {
-        name: replace(
-            own, mean=own.mean.index_add(0, labels, (weights @ pulls[name]).view_as(own.mean[labels]))
-        )
-        for name, own in tables.items()
-    }
+    prior = (kernel.trace() / count).clamp(min=1e-300)
+    weights = torch.linalg.solve(kernel + prior * torch.eye(count).to(kernel), gaps[:-1].T).T
+    doubt = doubt + (prior * weights).square().mean(1)  # the regression's residuals
+    moved, share = {}, (doubt / prior).clamp(max=1)[:, None, None]
+    for name, own in tables.items():
+        new = own.take(labels).shifted(weights @ pulls[name])
+        new = replace(new, covariance=share * new.covariance)
+        moved[name] = own.map(lambda whole, part: whole.index_copy(0, labels, part), new)
     return replace(fitted, beliefs=fitted.beliefs | moved)

@@ -111,7 +111,9 @@ def afresh(last: Fitted, data: Observations) -> Fresh:
             means = SampledPredictions(fitted, data._spread(PROBED), False).by_draw()
             converged = verdict(means.reshape(*next(iter(fitted.sampled.draws.values())).shape[:2], -1))[1]
         fitted = with_side_settled(fitted, plan.data)
-        same: dict[str, Any] = {n: getattr(last, n) for n in ("weight", "exposure", "options", "is_default")}
+        same: dict[str, Any] = {
+            n: getattr(last, n) for n in ("weight", "exposure", "options", "is_default", "seen")
+        }
         fitted = replace(
             fitted, check=check if check.cells else estimated(fitted, plan.data), seed=seed, **same
         )

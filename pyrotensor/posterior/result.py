@@ -7,6 +7,7 @@ import pandas as pd
 from pyrotensor.beliefs import Beliefs
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior import storage
+from pyrotensor.posterior.container import File
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.learner import Learner
@@ -61,7 +62,7 @@ class Result:
         return type(self), (copy._fitted, copy._history)
 
     @in_turn
-    def save(self, path: storage.File, *, keep_rows: bool = False, past: bool = True) -> None:
+    def save(self, path: File, *, keep_rows: bool = False, past: bool = True) -> None:
         """Write one file that `pt.load` reads. An earlier file at `path` is replaced whole, or not at all.
 
         `path` may also be a file that is open in binary mode. The file holds no row of the data, unless

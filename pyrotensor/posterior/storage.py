@@ -1,22 +1,11 @@
-"""The saved format, which docs/reference/format.md describes. Reading it runs no code from the file."""
+"""A fit as the header and the tensors that docs/reference/format.md describes."""
 
-import hashlib
-import io
-import json
-import os
-import shutil
-import uuid
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
-from functools import partial
 from os import PathLike
-from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import Any
 
 import pandas as pd
-import safetensors
-import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -36,16 +25,15 @@ from pyrotensor.models import Decomposition
 from pyrotensor.ops.row_evidence import Page, RowEvidence
 from pyrotensor.posterior import side_storage
 from pyrotensor.posterior.check import Check
+from pyrotensor.posterior.container import File, digest, opened, write_file
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
-from pyrotensor.posterior.migration import VERSION, migrated
+from pyrotensor.posterior.migration import VERSION
 from pyrotensor.posterior.opening import Lost, Opening
 from pyrotensor.stream.chain_filter import ChainFilter
 from pyrotensor.stream.stream import Stream
 
-_KEY = "pyrotensor"
 _COUNTERS = ("seed", "entries", "batches", "due", "clock")
-File: TypeAlias = str | PathLike[str] | IO[bytes]
 Fit = tuple[Fitted, History]
 
 
@@ -61,7 +49,7 @@ class Several:
 def write(path: File, fitted: Fitted, history: History, mark: Any = None) -> None:
     """`mark` is a checkpoint's."""
     header, tensors = _pack(fitted, history)
-    _write(path, header | ({"checkpoint": mark} if mark else {}), tensors)
+    write_file(path, {"version": VERSION} | header | ({"checkpoint": mark} if mark else {}), tensors)
 
 
 def write_several(path: File, several: Several) -> None:
@@ -69,22 +57,11 @@ def write_several(path: File, several: Several) -> None:
     for k, (name, fit) in enumerate(several.fits.items()):
         headers[name], own = _pack(*fit)
         tensors |= {f"tables/{k}/{key}": tensor for key, tensor in own.items()}
-    _write(path, {"model": several.model.to_dict(), "tables": headers, "about": several.about}, tensors)
-
-
-def _write(path: File, header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    header = {"version": VERSION, **header, "digest": digest(tensors)}
-    content = safetensors.torch.save(tensors, {_KEY: json.dumps(header)})
-    if isinstance(path, str | PathLike):
-        _write_atomically(Path(path).expanduser(), content)
-    else:
-        _binary(path, "write").write(content)
-
-
-def _binary(file: Any, action: str) -> IO[bytes]:
-    if not hasattr(file, action) or isinstance(file, io.TextIOBase):
-        raise DataError(f"expected a path, or a file that is open in binary mode, not {type(file).__name__}")
-    return file
+    write_file(
+        path,
+        {"version": VERSION, "model": several.model.to_dict(), "tables": headers, "about": several.about},
+        tensors,
+    )
 
 
 def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -155,7 +132,7 @@ def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, T
 
 
 def read(path: File, classes: Iterable[type]) -> Fit | Several:
-    with _opened(path) as (load, header):
+    with opened(path) as (load, header):
         tensors, classes = load(), list(classes)
         if digest(tensors) != header["digest"]:
             raise DataError(f"{name_of(path)} is damaged: its numbers are not those that were saved")
@@ -171,29 +148,8 @@ def read(path: File, classes: Iterable[type]) -> Fit | Several:
 
 
 def read_mark(path: str | PathLike[str]) -> dict[str, Any]:
-    with _opened(path) as (_, header):
+    with opened(path) as (_, header):
         return dict(header.get("checkpoint", {}))
-
-
-@contextmanager
-def _opened(source: File) -> Iterator[tuple[Callable[[], dict[str, Tensor]], Any]]:
-    """What reads the tensors, and the header, which safetensors puts first, after its length."""
-    path = name_of(source)
-    source = Path(source).expanduser() if isinstance(source, str | PathLike) else source
-    if isinstance(source, Path) and not source.is_file():
-        raise DataError(f"cannot read {path}: there is no such file")
-    content = source.read_bytes() if isinstance(source, Path) else _binary(source, "read").read()
-    try:
-        header = json.loads(
-            json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"][_KEY]
-        )
-        if header["version"] > VERSION:
-            raise DataError(f"{path} has format version {header['version']}, and needs a newer pyrotensor")
-        yield partial(safetensors.torch.load, content), migrated(header)
-    except DataError:
-        raise
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError) as error:
-        raise DataError(f"{path} is not a pyrotensor posterior, or is cut short") from error
 
 
 def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) -> tuple[Fitted, History]:
@@ -271,31 +227,3 @@ def _options(method: Any) -> dict[str, Any]:
 def _names(group: Any) -> list[str]:
     """The fields of a dataclass or a named tuple of tensors."""
     return [field.name for field in fields(group)] if is_dataclass(group) else list(group._fields)
-
-
-def digest(tensors: dict[str, Tensor]) -> str:
-    total = hashlib.sha256()
-    for key in sorted(tensors):
-        total.update(tensors[key].numpy().tobytes())
-    return total.hexdigest()
-
-
-def _write_atomically(path: Path, content: bytes) -> None:
-    """A link keeps its target, and a file its permissions. A device or a pipe is written as it is."""
-    if path.exists() and not path.is_file():
-        path.write_bytes(content)
-        return
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
-    try:
-        with open(draft, "wb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        draft.unlink(missing_ok=True)

@@ -11,8 +11,10 @@ import safetensors.torch
 from pandas.testing import assert_frame_equal
 
 import pyrotensor as pt
+from pyrotensor.posterior.check import Check
 from pyrotensor.priors import Matern, Periodic, Trend
 from tests.helpers import MODES, NOISE, planted, quick_fit, rmse
+from tests.parts import Case
 
 ROWS = planted(entries=3000).assign(x=np.random.default_rng(0).normal(size=3000))
 TEST, CMM = ROWS[2000:], pt.infer.CMM(sweeps=3)
@@ -70,6 +72,18 @@ def test_a_young_stream_leaves_a_poor_optimum_without_its_rows_and_keeps_its_lab
         assert 0.84 < posterior.score(TEST)["coverage"] < 0.96
     assert rmse(posterior.predict(TEST)["mean"], TEST["f"]) < NOISE / 2 and "1,050 entries" in repr(posterior)
     assert posterior.predict(gone)["mean"].mean() > TEST["f"][:50].mean() + 1.5
+
+
+@pytest.mark.parametrize("prior", [pt.priors.Gaussian(), pt.priors.NonNegative()], ids=repr)
+def test_a_label_that_the_new_rows_lack_keeps_its_row(prior, monkeypatch):
+    monkeypatch.setattr(Check, "is_surely_below", lambda self, nll: True)
+    rows = Case(pt.CP(1), positive=True).table()
+    first = pt.Observations.from_frame(rows[:110], ["user", "item"], "y")
+    posterior = reloaded(quick_fit(pt.CP(1, factors=prior, bias=False), first))
+    posterior.update(rows[110:].query("user != 0"))
+    theirs = rows[110:].query("user == 0")
+    assert "fresh" in repr(posterior) and rmse(posterior.predict(theirs)["mean"], theirs["truth"]) < 0.2
+    assert posterior.score(theirs)["coverage"] > 0.75
 
 
 def test_a_good_stream_is_not_given_up_for_a_fit_of_fewer_rows():

@@ -91,3 +91,10 @@ def test_folding_in_a_coordinate_moves_no_neighbour():
     folded, asked = posterior.fold_in(new), pd.concat([old, new.assign(t=29.5)])
     assert_frame_equal(folded.predict(asked)[: len(old)], posterior.predict(old))
     assert (folded.predict(new)["mean"] > posterior.predict(new)["mean"] + 0.01).all()
+
+
+def test_a_fresh_fit_forecasts_from_the_latest_time():
+    first = pt.Observations.from_frame(ROWS.query("t < 20"), ["shop"], "y", "t")
+    posterior = quick_fit(pt.zoo.BTMF(1), first, "cmm")
+    posterior.update(ROWS.query("t >= 20"))
+    assert "fresh" in repr(posterior) and posterior.forecast(1)["t"].tolist() == [60, 60]
