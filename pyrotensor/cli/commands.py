@@ -29,6 +29,7 @@ from pyrotensor.models import CP
 from pyrotensor.posterior import Posterior, load
 from pyrotensor.posterior.coupled_posterior import CoupledPosterior
 from pyrotensor.posterior.predict.predictions import COLUMNS
+from pyrotensor.posterior.rows import middle_year
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -210,6 +211,7 @@ def update(model: Path, file: str, forget: float, out: Path | None, **reading: A
     reading |= {"weight": fitted.weight, "may_lack_weight": True, "exposure": fitted.exposure}
     covariates = fitted.units.side.covariates
     reading |= {"levels": fitted.units.levels, "covariates": covariates and covariates.columns}
+    reading |= {"categories": covariates and covariates.levels, "near": middle_year(fitted)}
     with closing(
         read_chunks(file, list(fitted.labels), fitted.value, time, dated=dated, **reading)
     ) as chunks:
@@ -247,8 +249,8 @@ def predict(
     if posterior.model._takes_frames:
         rows = table.numbers(spelling)
     else:
-        numbers = [*amounts, *(column for column in covariates if column not in categories)]
-        rows = table.with_any(amounts).parse(None, clock and clock.name, spelling, amounts=numbers)
+        known: Any = {"variables": covariates, "categories": categories, "near": middle_year(fitted)}
+        rows = table.with_any(amounts).parse(None, clock and clock.name, spelling, amounts=amounts, **known)
     more = {"features": read_feature_files(features, spelling)} if features else {}
     write_csv(table.cells, posterior.predict(rows, level, **more), raw)
 

@@ -15,6 +15,7 @@ from pyrotensor.ops import dense
 from pyrotensor.ops.deferred import Positions
 
 MAX_LABELS = 10**8  # of a mode that is numbered from its positions
+_BLOCKED = torch.sparse_bsr, torch.sparse_bsc
 
 
 class Cells(NamedTuple):
@@ -67,19 +68,29 @@ def read_dense(array: Any, modes: Sequence[Hashable] | None, labels: Any) -> Cel
 def read_sparse(
     array: Any, modes: Sequence[Hashable] | None, labels: Any
 ) -> tuple[Any, Any, dict[Hashable, pd.Index]]:
-    """The stored positions and values, and the axes' labels. A cell that is stored twice has their sum."""
+    """The stored positions and values, and the axes' labels. A cell that is stored twice has their sum.
+
+    In an array of blocks, the zeros are padding.
+    """
     if not _is_sparse(array):
         raise DataError(
             f"expected a sparse array of SciPy, PyData or torch, not {type(array).__name__}; use from_dense"
         )
     if isinstance(array, Tensor):
-        stored = array.detach().cpu().to_sparse_coo().coalesce()
-        positions, values = stored.indices().numpy(), stored.values()
+        stored = array.detach().cpu().to_sparse_coo()
+        stored = stored.to(torch.complex128 if stored.is_complex() else torch.float64).coalesce()
+        positions, values = stored.indices().numpy(), as_array(stored.values())
     elif hasattr(array, "fill_value"):
         positions, values = (stored := array.asformat("coo")).coords, stored.data
     else:
-        (stored := array.tocoo(copy=True)).sum_duplicates()
+        stored = array.tocoo(copy=True)
+        stored.data = as_array(stored.data).astype(np.float64)  # a narrow type would overflow in the sum
+        stored.sum_duplicates()
         positions, values = np.stack(stored.coords), stored.data
+    if str(getattr(array, "dtype", None)).endswith("bool"):  # yes twice is yes
+        values = values != 0
+    if getattr(array, "format", None) == "bsr" or getattr(array, "layout", None) in _BLOCKED:
+        positions, values = positions[:, values != 0], values[values != 0]
     return positions.T, values, labels_of_axes(labels, _axes(tuple(array.shape), modes, "value", []))
 
 
@@ -161,12 +172,17 @@ def _by_mode(labels: Any, modes: list[Hashable]) -> dict[Hashable, Any]:
 
 
 def as_array(array: Any) -> np.ndarray:
+    """Floats that NumPy lacks, such as bfloat16, become float64."""
+    if isinstance(array, Tensor) and array.is_floating_point() and array.element_size() < 4:
+        array = array.double()
     try:
         plain = (
             array.detach().cpu().resolve_conj().numpy() if isinstance(array, Tensor) else np.asarray(array)
         )
     except ValueError:
         raise DataError("the rows of the array do not all have the same length") from None
+    if plain.dtype.kind == "V" and "float" in plain.dtype.name:  # as JAX's are
+        plain = plain.astype(np.float64)
     if plain.dtype.kind == "c":
         raise DataError("the array is complex; fit its modulus, or make its two parts one more mode")
     return np.ma.filled(array.astype(np.float64), np.nan) if isinstance(array, np.ma.MaskedArray) else plain

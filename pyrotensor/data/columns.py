@@ -1,5 +1,6 @@
 """A frame's columns as labels, values and times, or an error that names the column and the row."""
 
+import re
 import warnings
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
@@ -9,8 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrotensor.data.labels import factorize
-from pyrotensor.data.spelling import bad_cell, parse_dates, parse_numbers
+from pyrotensor.data.dates import is_date, parse_dates
+from pyrotensor.data.labels import ISO_DATE, NUMBER, factorize
+from pyrotensor.data.spelling import ANY_NUMBER, EMPTY, bad_cell, distinct, lowered, parse_numbers
 from pyrotensor.errors import DataError, unknown
 
 
@@ -49,13 +51,20 @@ def as_frame(table: Any) -> Any:
     if hasattr(table, "__arrow_c_stream__"):
         import pyarrow  # here, because it would slow down every import
 
-        return pyarrow.table(table).to_pandas()
+        return from_arrow(pyarrow.table(table))
     if not isinstance(table, Mapping):
         return table
     try:
         return pd.DataFrame([table] if all(np.ndim(cell) == 0 for cell in table.values()) else dict(table))
     except ValueError as error:
         raise DataError(f"the columns {list(table)} do not make a table: {error}") from None
+
+
+def from_arrow(table: Any) -> pd.DataFrame:
+    """Whole numbers stay whole beside a null. As floats, ids of over 15 digits would merge."""
+    nullable = {"int64": pd.Int64Dtype(), "uint64": pd.UInt64Dtype()}
+    gapped = {own.type: nullable.get(str(own.type)) for own in table.columns if own.null_count}
+    return table.to_pandas(types_mapper=gapped.get)
 
 
 def require_columns(frame: Any, names: Sequence[Hashable]) -> None:
@@ -88,27 +97,47 @@ def read_labels(column: pd.Series, known: Any = None) -> tuple[np.ndarray, pd.In
         codes, labels = factorize(column)
     except (TypeError, NotImplementedError) as error:
         raise DataError(f"column {column.name!r} cannot serve as labels: {error}") from None
-    if labels.dtype.kind not in "iuf":
-        blank = np.array(
-            [isinstance(label, str) and not label.strip() for label in labels.tolist()], dtype=bool
-        )
-        refuse(column, blank[codes], "the label is missing")
+    if labels.dtype.kind == "O" and len(labels):
+        texts = labels if isinstance(labels.dtype, pd.StringDtype) else pd.Index(list(map(str, labels)))
+        if (blank := np.asarray(texts.str.strip() == "")).any():
+            refuse(column, blank[codes], "the label is missing")
     return codes, labels
 
 
-def read_values(column: pd.Series, what: str = "value") -> np.ndarray:
-    """float64, with NaN where the value is missing."""
+def parse_labels(column: pd.Series, dayfirst: bool | None = None, dated: bool = False) -> pd.Series:
+    """A file's label column: numbers if nothing is lost that way, dates in ISO spelling, or the text."""
+    codes, cells = distinct(column)
+    if len(cells) and cells.str.fullmatch(r"-?(0|[1-9][0-9]{0,17})").all():
+        cells = cells.astype("int64[pyarrow]").astype(np.int64)
+    elif all(map(NUMBER.fullmatch, cells)):
+        texts = cells.tolist()
+        if not any(text.partition(".")[2].strip("0") for text in texts):
+            cells = pd.Series([int(text.partition(".")[0]) for text in texts])
+        elif all(text in (repr(float(text)), f"{float(text):g}") for text in texts):
+            cells = pd.Series(map(float, texts))
+    elif all(map(is_date, cells)) and not all(map(ISO_DATE.fullmatch, cells)):
+        try:
+            return parse_dates(column, dayfirst).astype(str).astype("category")
+        except DataError:  # as text they still tell the rows apart
+            if dayfirst is not None or dated:
+                raise
+    merged, labels = pd.factorize(cells)  # which need not be written out for each row
+    return pd.Series(pd.Categorical.from_codes(merged[codes], labels), column.index, name=column.name)
+
+
+def read_values(column: pd.Series, what: str = "value", hint: str = "") -> np.ndarray:
+    """float64, with NaN where the value is missing. The error for a word ends with the `hint`."""
     if column.dtype.kind in "biuf":
         values = column.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
     elif column.dtype.kind == "c":
         raise DataError(f"column {column.name!r} is complex; fit its modulus, or its two parts as two rows")
     else:
-        values = parse_numbers(column).to_numpy()
+        values = parse_numbers(column, hint=hint).to_numpy()
     refuse(column, np.isinf(values), f"the {what} is infinite")
     return values
 
 
-def read_times(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+def read_times(column: pd.Series, near: int | None = None) -> tuple[np.ndarray, pd.Index]:
     """The times as float64, datetimes in seconds since 1970, and the times as the user knows them."""
     refuse(column, column.isna(), "the time is missing")
     column = column.infer_objects()
@@ -120,21 +149,19 @@ def read_times(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     if column.dtype.kind != "M":
-        return read_times(parse_times(column))
+        return read_times(parse_times(column, near=near))
     stamps = pd.DatetimeIndex(column)
     return (stamps - pd.Timestamp(0, tz=stamps.tz).as_unit(stamps.unit)).total_seconds().to_numpy(), stamps
 
 
-def parse_times(column: pd.Series, decimal: str | None = None, dayfirst: bool | None = None) -> pd.Series:
+def parse_times(
+    column: pd.Series, decimal: str | None = None, dayfirst: bool | None = None, near: int | None = None
+) -> pd.Series:
     """Text as numbers if the first cell is one, and otherwise as datetimes."""
-    try:
-        parse_numbers(column.iloc[:1], ".")
-    except DataError:
-        try:
-            parse_numbers(column.iloc[:1], ",")
-        except DataError:
-            return parse_dates(column, dayfirst)
-    return parse_numbers(column, decimal)
+    first = "".join(lowered(distinct(column.iloc[:1])[1]))
+    if first in EMPTY or re.fullmatch(ANY_NUMBER, first):
+        return parse_numbers(column, decimal)
+    return parse_dates(column, dayfirst, near=near)
 
 
 def warn_of_missing(count: int, value: Hashable) -> None:

@@ -1,6 +1,7 @@
-"""Delimited text. PyArrow splits it into cells, and a row that could be read in two ways is refused."""
+"""Delimited text. pandas splits it into cells, and a row that could be read in two ways is refused."""
 
 import csv
+import io
 import itertools
 import re
 from collections.abc import Hashable, Iterator, Sequence
@@ -15,40 +16,31 @@ from pyrotensor.errors import DataError
 DELIMITERS = ",;\t|"
 BLOCK = 2**24  # characters that are split at once
 _UNIT = "\x1f"  # takes the place of a separator of several characters
-_END = "\0"  # a last line, which only an unclosed quote can swallow
 
 
 def read_delimited(
     file: TextIO, names: Sequence[Hashable], spelling: Spelling, rows: int | None
 ) -> Iterator[Table]:
     """`rows` lines at a time, or all of them."""
-    (line, delimiter, text), header = _header(file, names, spelling)
-    found, parts = match(names, header), []
+    (line, sep, text), header = _header(file, names, spelling)
+    found, parts, more = match(names, header), [], True
     needed = 1 + max(header.index(own) for own in found.values()) if spelling.names is None else len(header)
-    while True:
-        new = (
-            "".join(itertools.islice(file, rows))
-            if rows
-            else file.read(max(BLOCK, len(text))) + file.readline()
-        )
-        text, more = text + new, len(new.splitlines()) >= rows if rows else len(new) >= BLOCK
+    while more:
+        new = list(itertools.islice(file, rows)) if rows else [file.read(max(BLOCK, len(text)))]
+        more = len(new) == rows if rows else len(new[0]) >= BLOCK
+        text = "".join([text, *new, "" if rows else file.readline()])
         try:
-            cells, line = _split(text, delimiter, line, len(header), needed)
-        except _Unclosed:
+            cells, line = _rows(text, sep, line, len(header), needed)
+        except pd.errors.ParserError:  # the text ends within a quote
             if more:
                 continue
-            raise
+            last = _rows(text + '".', sep, line, len(header), 0)[0].index[-1]
+            raise DataError(f"line {last}: a quote is never closed") from None
         text, cells.columns = "", pd.Index(header)
         parts.append(cells)
         if rows or not more:
-            yield Table(pd.concat(parts), found, delimiter, more)
+            yield Table(pd.concat(parts) if parts[1:] else cells, found, sep, more)
             parts.clear()
-        if not more:
-            return
-
-
-class _Unclosed(DataError):
-    """The text ends within a quote."""
 
 
 def _header(
@@ -104,58 +96,55 @@ def _cells(line: str, delimiter: str) -> list[str]:
         return line.split(delimiter)
 
 
-def _split(text: str, sep: str, line: int, width: int, needed: int) -> tuple[pd.DataFrame, int]:
+def _rows(text: str, sep: str, line: int, width: int, needed: int) -> tuple[pd.DataFrame, int]:
     """The rows that are not blank, by the number of their first line, and the number of the last line."""
     import pyarrow as pa  # here, because they would slow down every import
     import pyarrow.compute as pc
-    import pyarrow.csv
 
-    (text, delimiter), ragged, columns = _single(text, sep), {}, list(map(str, range(width)))
-    raw = (text + "\n" * (not text.endswith(("\n", "\r", "\0")) and bool(text)) + _END).encode()
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(raw),
-        pyarrow.csv.ReadOptions(
-            column_names=columns, use_threads=False, block_size=min(len(raw) + 1, 2**31 - 1)
-        ),
-        pyarrow.csv.ParseOptions(
-            delimiter=delimiter,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=lambda row: ragged.update({row.number - 1: row.text}) or "skip",
-        ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.string())),
+    text, delimiter = _single(io.IncrementalNewlineDecoder(None, True).decode(text, True), sep)
+    raw = "".join([delimiter.join(map(str, range(width))), "\n", text, "\n" * (text[-1:] != "\n")]).encode()
+    cells = pd.read_csv(
+        io.BytesIO(raw), sep=delimiter, usecols=range(width), index_col=False, skipinitialspace=True,
+        skip_blank_lines=False, na_filter=False, dtype=pd.ArrowDtype(pa.large_string()),
+    )  # fmt: skip
+    columns = [pa.chunked_array(pa.array(own)).combine_chunks() for _, own in cells.items()]
+    starts, counts = _extents(raw, delimiter, columns if '"' in text else [], len(cells))
+    odd = np.flatnonzero((counts < needed) | (counts > width))
+    lines = text.split("\n") if len(odd) else []
+    for k in odd:  # pandas pads a short row, and cuts a long one
+        row = _cells("\n".join(lines[starts[k] : starts[k + 1]]), delimiter)
+        if "".join(row[width:] if counts[k] > width else row).strip():
+            hint = f"; a cell that holds {sep!r} needs quotes" if len(row) > width else ""
+            raise DataError(
+                f"line {line + 1 + starts[k]} has {len(row)} cell(s), and the header has {width}{hint}"
+            )
+    blank = np.arange(len(cells))
+    for own in columns:
+        own = own if len(blank) == len(own) else own.take(blank)
+        blank = blank[np.asarray(pc.or_(pc.utf8_is_space(own), pc.equal(pc.binary_length(own), 0)))]
+    if delimiter == _UNIT and '"' in text:
+        columns = [pc.replace_substring(own, _UNIT, sep) for own in columns]
+    cells = pa.table(columns, list(cells)).to_pandas().set_axis(pd.Index(line + 1 + starts[:-1], name="line"))
+    return cells[np.isin(np.arange(len(cells)), blank, invert=True)] if len(blank) else cells, line + int(
+        starts[-1]
     )
-    if '"' in text and ' "' in text:  # a quote after a space opens its cell too
-        quoted = (pc.match_substring_regex(own, r'^ +".*"\s*$') for own in table.columns)
-        bare = (
-            pc.replace_substring(pc.replace_substring_regex(own, r'^ +"(.*)"\s*$', r"\1"), '""', '"')
-            for own in table.columns
-        )
-        table = pa.table(list(map(pc.if_else, quoted, bare, table.columns)), columns)
-    rows = {number: _cells(own, delimiter) for number, own in ragged.items()}
-    count, regular = len(table) + len(rows), np.ones(len(table) + len(rows), bool)
-    regular[list(rows)] = False
-    lines = np.ones(count, np.int64)
-    if '"' in text:
-        lines[regular] += sum(pc.count_substring(own, "\n").to_numpy() for own in table.columns)
-        lines[list(rows)] += np.array([own.count("\n") for own in ragged.values()], np.int64)
-    starts = line + 1 + np.cumsum(lines) - lines
-    if (rows[count - 1] if count - 1 in rows else [own[-1].as_py() for own in table.columns]) != [_END]:
-        raise _Unclosed(f"line {starts[-1]}: a quote is never closed")
-    rows = {k: own for k, own in rows.items() if k < count - 1 and "".join(own).strip()}
-    for k, own in rows.items():
-        if len(own) < needed or "".join(own[width:]).strip():
-            hint = f"; a cell that holds {sep!r} needs quotes" if len(own) > width else ""
-            raise DataError(f"line {starts[k]} has {len(own)} cell(s), and the header has {width}{hint}")
-    written = np.flatnonzero(regular) < count - 1
-    if (empty := pc.equal(pc.utf8_trim_whitespace(table[0]), "").to_numpy()).any():
-        written &= ~empty | np.any(
-            [pc.not_equal(pc.utf8_trim_whitespace(own), "").to_numpy() for own in table.columns], 0
-        )
-    cells = (table if written.all() else table.filter(written)).to_pandas().set_axis(starts[regular][written])
-    if rows:
-        padded = [(own + [""] * width)[:width] for own in rows.values()]
-        cells = pd.concat([cells, pd.DataFrame(padded, starts[list(rows)], columns, dtype=str)]).sort_index()
-    if delimiter == _UNIT:
-        cells = cells.apply(lambda own: own.str.replace(_UNIT, sep, regex=False)) if '"' in text else cells
-    return cells.rename_axis("line"), int(starts[-1]) - 1
+
+
+def _extents(raw: bytes, delimiter: str, quoted: list[Any], rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The count of lines before each row below the header and after the last, and each row's count of cells.
+
+    The delimiters and the ends of lines that are within the cells of the `quoted` columns do not count.
+    """
+    import pyarrow.compute as pc
+
+    def within_cells(mark: str) -> np.ndarray:
+        holders = (own for own in quoted if mark.encode() in bytes(own.buffers()[-1]))
+        return sum((np.asarray(pc.count_substring(own, mark)) for own in holders), np.zeros(rows, np.int64))
+
+    marks = raw.translate(None, bytes(set(range(256)) - {ord(delimiter), ord("\n")}))
+    ends = np.flatnonzero(np.frombuffer(marks, np.uint8) == ord("\n"))
+    if not quoted:
+        return np.arange(rows + 1), np.diff(ends)
+    breaks = within_cells("\n")
+    starts = np.concatenate([[0], np.cumsum(1 + breaks)])
+    return starts, np.diff(ends[starts]) - breaks - within_cells(delimiter)

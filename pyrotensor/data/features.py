@@ -1,6 +1,7 @@
 """What is known of a mode's labels beside their entries."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import warnings
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data.bends import Bends, bends_of, bent
-from pyrotensor.data.columns import read_labels
+from pyrotensor.data.columns import as_frame, read_labels
 from pyrotensor.data.encoding import Encoding
 from pyrotensor.data.labels import as_index, locate
 from pyrotensor.data.variables import Variables
@@ -27,15 +28,22 @@ class Features:
     variables: Variables
 
     @classmethod
-    def read(cls, mode: Hashable, frame: Any, like: Variables | None = None) -> "Features":
-        """From a frame that is indexed by label, or has the labels in a column of the mode's name."""
-        frame = frame.to_frame() if isinstance(frame, pd.Series) else frame
+    def read(
+        cls, mode: Hashable, frame: Any, wanted: pd.Index | None = None, like: Variables | None = None
+    ) -> "Features":
+        """From a frame that is indexed by label, or has the labels in a column of the mode's name.
+
+        `wanted` are the labels of any rows that the features come with.
+        """
+        frame = frame.to_frame() if isinstance(frame, pd.Series) else as_frame(frame)
         try:
             if not isinstance(frame, pd.DataFrame):
                 raise DataError(f"expected a frame indexed by label, not {type(frame).__name__}")
             frame = frame.set_index(mode) if mode in frame.columns else frame
             if not frame.size:
                 raise DataError("the frame is empty")
+            if wanted is not None and frame.index.name is None and frame.index.dtype.kind in "iu":
+                _refuse_row_numbers(mode, frame, wanted, like)
             codes, labels = read_labels(pd.Series(frame.index.to_flat_index(), name=mode))
             if len(labels) < len(codes):
                 raise DataError(f"the label {labels.tolist()[np.bincount(codes).argmax()]!r} is listed twice")
@@ -54,20 +62,79 @@ class Features:
 
 
 def read_features(
-    features: Any, modes: Sequence[Hashable], like: Mapping[Hashable, Variables] | None = None
+    features: Any, labels: Mapping[Hashable, pd.Index], like: Mapping[Hashable, Variables] | None = None
 ) -> dict[Hashable, Features]:
-    """`like` has the variables of a fit, whose columns these frames must have."""
+    """For a table that has those `labels`. `like` has a fit's variables, whose columns these must have."""
     if not isinstance(features, Mapping | None):
         raise DataError('features must be a dict from a mode to its frame, such as {"movie": frame}')
     for mode in features or ():
-        if mode not in modes:
-            raise unknown("mode", mode, modes)
+        if mode not in labels:
+            raise unknown("mode", mode, labels)
         if like is not None and mode not in like:
             raise DataError(f"the fit had no features of {mode!r}, and so has learned nothing about them")
-    return {
-        mode: Features.read(mode, frame, like[mode] if like else None)
+    read = {
+        mode: Features.read(mode, frame, labels[mode], like[mode] if like else None)
         for mode, frame in (features or {}).items()
     }
+    for mode, own in read.items() if like is None else ():
+        _warn_of_unmatched(mode, own.labels, labels[mode])
+    return read
+
+
+def _refuse_row_numbers(
+    mode: Hashable, frame: pd.DataFrame, wanted: pd.Index, like: Variables | None
+) -> None:
+    """An index of whole numbers with no name holds labels, unless a column or the labels say otherwise."""
+    remedy = f"If the index does hold the labels, name it with rename_axis({mode!r})"
+    indexed = locate(frame.index.unique(), wanted) >= 0
+    from_zero = frame.index.equals(pd.RangeIndex(len(frame)))
+    are_positions = indexed.all() and locate(wanted, frame.index[:1])[0] >= 0
+    for name, column in frame.items():
+        if (like and name in like.columns) or (ids := _as_ids(column)) is None:
+            continue
+        if len(ids) == len(frame) and (locate(ids, frame.index) == np.arange(len(frame))).all():
+            continue  # it agrees with the index
+        held = (locate(ids, wanted) >= 0).sum()
+        matches = 2 * held >= min(len(ids), len(wanted)) > 0
+        is_unexplained = like is not None and ids.dtype == wanted.dtype  # as the ids of new labels would be
+        if (matches and held >= indexed.sum()) or (
+            from_zero and (is_unexplained or (matches and not are_positions))
+        ):
+            raise DataError(
+                f"the index holds row numbers, and the labels seem to be in column {name!r}: rename that "
+                f"{mode!r}, or use set_index({name!r}). {remedy}"
+            )
+    if like is None and from_zero and len(wanted) == len(frame) and 0 < indexed.sum() < len(frame):
+        raise DataError(
+            f"the index holds row numbers, which lack the label {wanted[~indexed].tolist()[0]!r}: put the "
+            f"labels in a column named {mode!r}. {remedy}"
+        )
+
+
+def _as_ids(column: pd.Series) -> pd.Index | None:
+    """Its cells, if they are distinct, and are text or whole numbers."""
+    if column.dtype.kind in "iuf":
+        may_be = bool(((numbers := column.to_numpy(float, na_value=0)).round() == numbers).all())
+    else:
+        may_be = pd.api.types.infer_dtype(column) in ("string", "categorical")
+    return as_index(ids) if may_be and (ids := column.dropna()).is_unique else None
+
+
+def _warn_of_unmatched(mode: Hashable, listed: pd.Index, wanted: pd.Index) -> None:
+    """Where none matches, it is the fit that refuses them, since rows for an update may rightly be so."""
+    position = locate(listed, wanted)
+    if 0 < len(lacking := wanted[position < 0]) < len(wanted):
+        spare = listed.delete(np.unique(position[position >= 0]))
+        warnings.warn(
+            f"the features of {mode!r} lack {len(lacking):,} of the table's {len(wanted):,} labels, such as "
+            f"{lacking[:1].tolist()[0]!r}, "
+            + (
+                f"and list {len(spare):,} that it does not have, such as {spare[:1].tolist()[0]!r}"
+                if len(spare)
+                else f"and list only others, such as {listed[:1].tolist()[0]!r}"
+            ),
+            stacklevel=4,
+        )
 
 
 @dataclass(frozen=True, eq=False)

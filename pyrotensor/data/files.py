@@ -1,10 +1,14 @@
 """Opening a table's file, by the kind that its name says it is."""
 
+import bz2
 import datetime as dt
+import gzip
 import io
+import lzma
 import os
 import re
 import sys
+import tarfile
 import zipfile
 import zlib
 from collections.abc import Generator, Hashable, Iterator, Sequence
@@ -18,12 +22,15 @@ import scipy
 from pandas.io.common import get_handle, infer_compression
 
 from pyrotensor.data.arrays import as_array
+from pyrotensor.data.columns import from_arrow, parse_labels
 from pyrotensor.data.delimited import read_delimited
 from pyrotensor.data.table import HEADER_WITHIN, Spelling, Table, header_among, match
 from pyrotensor.errors import DataError, unknown
 
 Source: TypeAlias = str | PathLike[str] | IO[Any]
-_UNREADABLE = OSError, LookupError, ValueError, EOFError, ImportError, zipfile.BadZipFile, zlib.error
+_CORRUPT = EOFError, SyntaxError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error
+_UNREADABLE = OSError, LookupError, ValueError, ImportError, RuntimeError, *_CORRUPT
+_DECOMPRESSED = io.TextIOBase, gzip.GzipFile, bz2.BZ2File, lzma.LZMAFile
 
 
 def name_of(source: Source) -> str:
@@ -52,16 +59,16 @@ def read_tables(
         raise DataError(
             f"expected a file or its path, not {type(source).__name__}; a table goes to from_frame"
         )
-    local: Any = sys.stdin.buffer if source == "-" else os.path.abspath(shown) if is_path else source
+    path = os.path.abspath(os.path.expanduser(shown))
+    local: Any = sys.stdin.buffer if source == "-" else path if is_path else source
+    compression = None if isinstance(source, _DECOMPRESSED) else infer_compression(shown, "infer")
     try:
-        if kind in (".parquet", ".pq") or (is_path and os.path.isdir(shown)):
+        if kind in (".parquet", ".pq") or (is_path and os.path.isdir(path)):
             yield from _read_parquet(local, names, rows)
         elif kind in (".xlsx", ".xlsm", ".xls", ".ods"):
             yield _read_workbook(local, names, spelling)
         else:
-            with get_handle(
-                local, "r", encoding=spelling.encoding, compression=infer_compression(shown, "infer")
-            ) as opened:
+            with get_handle(local, "r", encoding=spelling.encoding, compression=compression) as opened:
                 read = {".tns": _read_tns, ".mtx": _read_mtx}.get(kind, read_delimited)
                 yield from read(opened.handle, names, spelling, rows)
     except DataError as error:
@@ -76,29 +83,40 @@ def read_tables(
 
 
 def _read_parquet(source: Any, names: Sequence[Hashable], rows: int | None) -> Iterator[Table]:
-    frames, done = (
-        _parquet_batches(source, rows) if rows and isinstance(source, str) else [pd.read_parquet(source)],
-        0,
-    )
-    for cells in frames:
+    """A file, or all the files in a folder. The names of its folders are read as labels are, so 007 stays."""
+    import pyarrow as pa  # here, because they would slow down every import
+    import pyarrow.dataset as ds
+    import pyarrow.parquet
+
+    keys, done = [], 0
+    if isinstance(source, str):
+        first = ds.dataset(source, format="parquet").files[:1]
+        keys = re.findall(r"([^/=]+)=[^/]*/", "".join(first)[len(source) :])
+        folders = ds.partitioning(pa.schema([(key, pa.string()) for key in keys]), flavor="hive")
+        dataset = ds.dataset(source, format="parquet", partitioning=folders)
+        tables = _batches(dataset, rows) if rows else [dataset.to_table()]
+    else:
+        tables = [pyarrow.parquet.read_table(source)]
+    for cells in map(from_arrow, tables):
+        for key in keys:
+            named = cells[key].reset_index(drop=True)
+            cells[key] = parse_labels(named.dropna()).reindex(named.index).array
         if rows is not None and isinstance(cells.index, pd.RangeIndex):
             cells.index, done = pd.RangeIndex(done, done + len(cells)), done + len(cells)
         cells = cells.reset_index() if set(cells.index.names) & set(names) else cells
         yield Table(cells, match(names, list(cells.columns)), None)
 
 
-def _parquet_batches(path: str, rows: int) -> Iterator[pd.DataFrame]:
-    """Of a file, or of all the files in a folder."""
-    import pyarrow.dataset  # here, because it would slow down every import
+def _batches(dataset: Any, rows: int) -> Iterator[Any]:
+    import pyarrow as pa
 
-    dataset = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive")
     held = dataset.schema.empty_table()
     for batch in dataset.to_batches(batch_size=rows, batch_readahead=1, fragment_readahead=1):
-        held = pyarrow.concat_tables([held, pyarrow.Table.from_batches([batch])])
+        held = pa.concat_tables([held, pa.Table.from_batches([batch])])
         if len(held) >= rows:
-            yield held[:rows].to_pandas()
+            yield held[:rows]
             held = held[rows:]
-    yield held.to_pandas()
+    yield held
 
 
 def _read_workbook(source: Any, names: Sequence[Hashable], spelling: Spelling) -> Table:
@@ -114,7 +132,7 @@ def _read_workbook(source: Any, names: Sequence[Hashable], spelling: Spelling) -
     tables, errors = {}, []
     for name, cells in sheets.items():
         try:
-            tables[name] = _sheet(cells.map(_as_text).astype(str), names, spelling)
+            tables[name] = _sheet(cells, names, spelling)
         except DataError as error:
             errors.append(error)
     if len(tables) > 1:
@@ -127,10 +145,12 @@ def _read_workbook(source: Any, names: Sequence[Hashable], spelling: Spelling) -
 
 
 def _sheet(cells: pd.DataFrame, names: Sequence[Hashable], spelling: Spelling) -> Table:
-    cells.index = pd.RangeIndex(1, len(cells) + 1)
+    typed = np.frompyfunc(_as_cell, 1, 1)(cells.to_numpy(object))
+    cells = pd.DataFrame(typed, pd.RangeIndex(1, len(cells) + 1), dtype=object)
     if spelling.names is None:
         rows = (
-            (number, [cell.strip() for cell in row]) for number, *row in cells[:HEADER_WITHIN].itertuples()
+            (number, [str(cell).strip() for cell in row])
+            for number, *row in cells[:HEADER_WITHIN].itertuples()
         )
         last, header = header_among(rows, names)
     elif len(spelling.names) != cells.shape[1]:
@@ -141,11 +161,11 @@ def _sheet(cells: pd.DataFrame, names: Sequence[Hashable], spelling: Spelling) -
     return Table(cells[(cells != "").any(axis=1)], match(names, header), ",")
 
 
-def _as_text(cell: Any) -> str:
-    """A cell that was typed as text may hold a number or a date, so all are read as text is."""
+def _as_cell(cell: Any) -> str | float:
+    """A number stays one. Any other cell is read as text is, since one typed as text may hold a date."""
     if isinstance(cell, dt.datetime) and cell.time() == dt.time():
         return cell.date().isoformat()
-    return "" if pd.isna(cell) else str(cell)
+    return "" if pd.isna(cell) else cell if type(cell) in (int, float) else str(cell)
 
 
 def _read_tns(
@@ -172,7 +192,14 @@ def _read_mtx(
     file: IO[str], names: Sequence[Hashable], spelling: Spelling, rows: int | None
 ) -> Iterator[Table]:
     """MatrixMarket's. A symmetric matrix gets both of its triangles."""
-    matrix = scipy.io.mmread(io.BytesIO(file.read().encode()))
+    banner, lines = file.readline(), pd.Series(file.read().splitlines(), dtype=str)
+    lines = lines.str.replace(r"([\d.])[dD]([+-]?\d)", r"\1e\2", regex=True)  # Fortran's exponent
+    # SciPy reads as much of a number as it can, and drops the rest: 1,5 and an integer 1.5 would be 1.
+    number = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|inf|infinity)"
+    if not (fits := lines.str.lower().str.fullmatch(rf"\s*(?:%.*|(?:{number}(?:\s+|$))*)")).all():
+        raise DataError(f"line {fits.argmin() + 2}: {lines[fits.argmin()]!r} is not a row of numbers")
+    banner = re.sub(r"(?i)\S*integer", "real", banner)
+    matrix = scipy.io.mmread(io.BytesIO("".join([banner, lines.str.cat(sep="\n"), "\n"]).encode()))
     if scipy.sparse.issparse(matrix):
         positions, values = np.stack(matrix.coords), matrix.data
     else:

@@ -27,23 +27,45 @@ def as_index(labels: Iterable[Any]) -> pd.Index:
 
 def factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """Each row's position among the sorted distinct labels, and those labels."""
-    codes, distinct = pd.factorize(column)
-    if isinstance(distinct, pd.CategoricalIndex):
-        distinct = distinct.categories[distinct.codes]
+    if isinstance(column.dtype, pd.CategoricalDtype) and not column.hasnans:
+        codes = column.array.codes
+        used = np.bincount(codes, minlength=len(column.dtype.categories)) > 0
+        place, distinct = used.cumsum() - 1, column.dtype.categories[used]
+    else:
+        codes, distinct = pd.factorize(column)
+        place = np.arange(len(distinct))
     is_plain = distinct.dtype in (np.dtype(np.int64), pd.Index([""]).dtype) and distinct.dtype != object
     labels = distinct.rename(None) if is_plain else as_index(distinct.tolist())
+    if labels.dtype.kind == "O":
+        merged, labels = _merged_by_look(labels)
+        place = merged[place]
     try:
         order = labels.argsort()
     except TypeError:  # labels of several types
         order = np.argsort([repr(label) for label in labels])
-    return np.argsort(order)[codes], labels[order]
+    return np.argsort(order)[place][codes], labels[order]
+
+
+def _merged_by_look(labels: pd.Index) -> tuple[np.ndarray, pd.Index]:
+    """Each label's position among those that look different. Of several forms, the usual one is kept."""
+    plain, target = labels.tolist(), np.arange(len(labels))
+    unusual = [
+        k for k, own in enumerate(plain) if isinstance(own, str) and not own.isascii() and _look(own) != own
+    ]
+    if not unusual:
+        return target, labels
+    first = {label: k for k, label in enumerate(plain)}
+    for k in unusual:
+        target[k] = first.setdefault(_look(plain[k]), k)
+    kept, merged = np.unique(target, return_inverse=True)
+    return merged, labels[kept]
 
 
 def locate(known: pd.Index, labels: pd.Index) -> np.ndarray:
     """Each label's position in `known`, or -1. 17, 17.0 and the text "17" find each other; so do dates."""
     if known.dtype == labels.dtype and known.dtype != object:
         found = np.asarray(known.get_indexer(labels))
-        if (found >= 0).all() or not pd.api.types.is_string_dtype(known):
+        if (found >= 0).all() or not (known.dtype.kind == "f" or pd.api.types.is_string_dtype(known)):
             return found
     return Finder(known).find(labels)
 
@@ -94,6 +116,8 @@ def _look(text: str) -> str:
 
 
 def _meaning(label: Hashable) -> Hashable:
+    if isinstance(label, float) and not label.is_integer() and float(single := np.float32(label)) == label:
+        return float(str(single))  # a float32 means what it prints as
     if isinstance(label, int | float):
         return label
     if isinstance(label, dt.date):
@@ -101,7 +125,7 @@ def _meaning(label: Hashable) -> Hashable:
     text = str(label)
     if NUMBER.fullmatch(text):
         whole, _, fraction = text.partition(".")
-        return float(text) if fraction.strip("0") else int(whole)
+        return _meaning(float(text)) if fraction.strip("0") else int(whole)
     if ISO_DATE.fullmatch(text):
         with suppress(ValueError):
             return pd.Timestamp(text)

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyrotensor.data.columns import read_values
 from pyrotensor.data.spelling import bad_cell
 from pyrotensor.errors import DataError
 
 MOST_LEVELS = 64
 Levels = tuple[Any, ...]
+IF_WORDS = "; for words that have an order, give a frame whose column is an ordered categorical"
 
 
 def are_words(levels: Sequence[Any] | None) -> bool:
@@ -29,6 +31,13 @@ def levels_of(column: pd.Series) -> Levels | None:
         if not are_words(levels) or not _spell_numbers(column):
             return tuple(map(str, levels)) if are_words(levels) else levels
     return None
+
+
+def read_answers(column: pd.Series) -> tuple[np.ndarray, Levels | None]:
+    """The values, and the levels of an ordered categorical."""
+    if are_words(levels := levels_of(column)):
+        return np.where(column.isna(), np.nan, column.cat.codes), levels
+    return read_values(column, hint=IF_WORDS), levels
 
 
 def distinct_values(values: np.ndarray) -> Levels | None:

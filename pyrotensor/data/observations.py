@@ -14,12 +14,13 @@ from pyrotensor.data import arrays, columns
 from pyrotensor.data.amounts import counts_for_nothing, read_amounts
 from pyrotensor.data.cells import draw_absent
 from pyrotensor.data.clock import Clock
-from pyrotensor.data.columns import as_frame, listed, read_values, unused
+from pyrotensor.data.columns import as_frame, listed, parse_labels, read_values, unused
+from pyrotensor.data.compact_dates import with_dates
 from pyrotensor.data.features import Features, read_features
 from pyrotensor.data.files import Source
-from pyrotensor.data.levels import Levels, are_words, as_levels, distinct_values, levels_of
+from pyrotensor.data.levels import Levels, are_words, as_levels, distinct_values, read_answers
 from pyrotensor.data.parts import Part, read_parts
-from pyrotensor.data.spelling import bad_cell, parse_labels
+from pyrotensor.data.spelling import bad_cell
 from pyrotensor.data.variables import Variables
 from pyrotensor.data.vocabulary import Vocabularies
 from pyrotensor.data.wide import lengthened
@@ -61,6 +62,7 @@ class Observations:
     _covariates: Variables | None = None
     _features: Mapping[Hashable, Features] = field(default_factory=dict)
     _zeros: float | None = None  # the weight of each absent cell, where those are zeros
+    _compact_format: str | None = None  # that of times which the table had as numbers, such as 202312
     _derived: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -84,7 +86,7 @@ class Observations:
         frame, covariates = as_frame(frame), listed(covariates)
         names = columns.check_names(modes, value, time, weight, exposure, *covariates)
         columns.require_columns(frame, names)
-        values, levels = (np.ones(len(frame)), None) if value is None else _read_answers(frame[value])
+        values, levels = (np.ones(len(frame)), None) if value is None else read_answers(frame[value])
         missing = np.isnan(values)
         if missing.all():
             raise DataError(
@@ -95,11 +97,12 @@ class Observations:
             raise DataError("the table has no rows but those whose weight or exposure is 0")
         frame, values = (frame[~absent], values[~absent]) if absent.any() else (frame, values)
         value = unused("value", names) if value is None else value
+        data = with_dates(from_columns(frame, modes, values, value, time, weight, exposure), warn=True)
         data = replace(
-            from_columns(frame, modes, values, value, time, weight, exposure),
+            data,
             _levels=levels,
             _covariates=Variables.read(frame, covariates) if covariates else None,
-            _features=read_features(features, modes),
+            _features=read_features(features, data.labels),
         )
         if missing.any():
             columns.warn_of_missing(int(missing.sum()), value)
@@ -459,10 +462,3 @@ def from_columns(
         _weight_name=weight,
         _exposure_name=exposure,
     )
-
-
-def _read_answers(column: pd.Series) -> tuple[np.ndarray, Levels | None]:
-    """The values, and the levels of an ordered categorical."""
-    if are_words(levels := levels_of(column)):
-        return np.where(column.isna(), np.nan, column.cat.codes), levels
-    return columns.read_values(column), levels

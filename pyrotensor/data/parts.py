@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from pyrotensor.data import files
-from pyrotensor.data.columns import as_frame, check_names, listed, unused, warn_of_missing
+from pyrotensor.data.columns import check_names, listed, unused, warn_of_missing
+from pyrotensor.data.dates import day_comes_first
 from pyrotensor.data.levels import Levels
-from pyrotensor.data.spelling import day_comes_first, decimal_mark
-from pyrotensor.data.table import Spelling
+from pyrotensor.data.spelling import decimal_mark
+from pyrotensor.data.table import Spelling, Table
 from pyrotensor.errors import DataError
 
 
@@ -34,7 +35,7 @@ def read_feature_files(features: Any, spelling: Spelling) -> Any:
     """`features`, with a frame in place of each file. All of a file's other columns are features."""
     if not isinstance(features, Mapping):
         return features
-    frames, spelling = {mode: as_frame(own) for mode, own in features.items()}, spelling.of_features()
+    frames, spelling = dict(features), spelling.of_features()
     for mode, source in features.items():
         if isinstance(source, str | PathLike) or callable(getattr(type(source), "read", None)):
             (table,) = files.read_tables(source, [mode], spelling)
@@ -61,6 +62,8 @@ def read_parts(
     may_lack_weight: bool = False,
     rows: int | None = None,
     dated: Container[Hashable] = (),
+    categories: Container[Hashable] | None = None,
+    near: int | None = None,
     wide: Hashable | None = None,
     **spelt: Any,
 ) -> Generator[Part, None, None]:
@@ -69,6 +72,7 @@ def read_parts(
     A label such as 01/02/2024 may stay text only where no other spelling of that date can meet it: in a
     file of one part, and in no column of `dated`. With `levels`, the values are those words. In a `wide`
     file, the columns that are not named hold the values, and their headings are a column of that name.
+    `categories` and `near` are as in `Table.parse`. The first part has the `features`.
     """
     names: list[Hashable] = []
     spelling, by_position, shown = Spelling(**spelt), files.has_positions(source), files.name_of(source)
@@ -97,21 +101,32 @@ def read_parts(
             dated, table = modes if table.more else dated, table.with_any([weight])
             table = table if wide is None else table.lengthened(wide, value)
             weight = weight if weight in table.found else None
-            frame = table.parse(value, time, spelling, dated, [weight, exposure], levels, covariates)
-            for name, position in table.found.items() if table.more and table.delimiter else ():
-                cells = spelling.without_markers(table.cells[position])
-                if name in (value, weight, exposure, *covariates):
-                    spelling = replace(spelling, decimal=spelling.decimal or decimal_mark(cells))
-                elif spelling.dayfirst is None:
-                    spelling = replace(spelling, dayfirst=day_comes_first(cells))
+            amounts = [weight, exposure]
+            frame = table.parse(value, time, spelling, dated, amounts, levels, covariates, categories, near)
             observed = (
                 frame if value is None or not frame[value].hasnans else frame[frame[value].notna().to_numpy()]
             )
+            if table.more and table.delimiter and len(observed):
+                spelling = _settled(spelling, table, [value, *amounts, *covariates], frame)
+                categories = [name for name in covariates if frame[name].dtype == "category"]
+                if time is not None and near is None and frame[time].dtype.kind == "M":
+                    near = observed[time].mean().year
             missing += len(frame) - len(observed)
             if len(observed):
-                found = True
                 yield Part(observed, modes, value, time, weight, exposure, covariates, features, table.shape)
+                found, features = True, None
     if not found:
         raise DataError("the table has no rows" + (f" with a value in column {value!r}" if missing else ""))
     if missing:
         warn_of_missing(missing, value)
+
+
+def _settled(spelling: Spelling, table: Table, numbers: Container[Hashable], frame: pd.DataFrame) -> Spelling:
+    """With any decimal mark, and any order of days and months, that `table` shows. `frame` is its reading."""
+    for name, heading in table.found.items():
+        cells = spelling.without_markers(table.cells[heading])
+        if name in numbers and frame[name].dtype.kind == "f":
+            spelling = replace(spelling, decimal=spelling.decimal or decimal_mark(cells))
+        elif spelling.dayfirst is None:
+            spelling = replace(spelling, dayfirst=day_comes_first(cells))
+    return spelling

@@ -3,19 +3,21 @@
 import unicodedata
 from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pyrotensor.data.columns import check_names, listed, parse_times, require_columns
-from pyrotensor.data.levels import Levels, are_words, as_levels
-from pyrotensor.data.spelling import looks_numeric, parse_dates, parse_labels, parse_numbers
+from pyrotensor.data.columns import check_names, listed, parse_labels, parse_times, require_columns
+from pyrotensor.data.dates import parse_dates
+from pyrotensor.data.levels import IF_WORDS, Levels, are_words, as_levels
+from pyrotensor.data.quantities import holds_quantities, read_quantities
+from pyrotensor.data.spelling import parse_numbers
 from pyrotensor.data.wide import lengthened
 from pyrotensor.errors import DataError, unknown
 
 HEADER_WITHIN = 50  # lines
+IF_MISSING = "; if it marks a missing value, give it in missing= or --missing"
 NO_HEADER = (
     "If the file has no header, name its columns with names= or --names, "
     "and any unusual separator with sep= or --sep"
@@ -39,7 +41,7 @@ class Spelling:
         if self.names is not None:
             if isinstance(self.names, str):
                 raise DataError(f"names must list the file's columns, not {self.names!r}")
-            check_names(self.names, None, "\0")
+            check_names(self.names, None, object())
         if self.sep is not None and (
             not isinstance(self.sep, str) or not self.sep or set(self.sep) & set('"\r\n')
         ):
@@ -81,10 +83,13 @@ class Table:
         amounts: Container[Hashable] = (),
         levels: Levels | None = None,
         variables: Container[Hashable] = (),
+        categories: Container[Hashable] | None = None,
+        near: int | None = None,
     ) -> pd.DataFrame:
         """The columns that were asked for, under those names, with text read as labels, numbers and times.
 
         `amounts` are numbers, as the values are unless their `levels` are words. `variables` may be.
+        Earlier rows may have settled which of those are `categories`, and a year that the times are `near`.
         """
         require_columns(self.cells, list(self.found.values()))
         columns = {name: self.cells[position].rename(name) for name, position in self.found.items()}
@@ -94,25 +99,34 @@ class Table:
             columns[value] = as_levels(columns[value], levels)
         if self.delimiter is None:
             if time is not None and spelling.time_format and columns[time].dtype.kind != "M":
-                columns[time] = parse_dates(columns[time], time_format=spelling.time_format)
-            return pd.DataFrame(columns)
-        as_numbers = partial(self._numbers, spelling)
+                columns[time] = parse_dates(columns[time], None, spelling.time_format, near)
+            return pd.DataFrame(columns).astype(
+                dict.fromkeys((n for n in columns if n in (categories or ())), "category")
+            )
+        # Semicolons come with the locales in which 1.234 is above a thousand.
+        decimal, dayfirst, grouped = spelling.decimal, spelling.dayfirst, self.delimiter == ";"
         if value is not None and not are_words(levels):
-            columns[value] = as_numbers(columns[value])
+            numbers = parse_numbers(columns[value], decimal, grouped, IF_MISSING + IF_WORDS)
+            columns[value] = spelling.without_markers(numbers)
         # A row with no value may hold anything else, and has no say in how its columns are read.
         observed = (
             slice(None) if value is None or not columns[value].hasnans else columns[value].notna().to_numpy()
         )
         for name in columns.keys() - {value}:
             cells = columns[name][observed]
-            if name in amounts or (name in variables and looks_numeric(cells)):
-                parsed = as_numbers(cells)
+            if name in amounts:
+                parsed = spelling.without_markers(parse_numbers(cells, decimal, grouped, IF_MISSING))
+            elif name in variables and (
+                holds_quantities(cells) if categories is None else name not in categories
+            ):
+                parsed = read_quantities(cells, decimal, dayfirst, grouped)
+                parsed = parsed if parsed.dtype.kind == "M" else spelling.without_markers(parsed)
             elif name != time:
-                parsed = parse_labels(cells, spelling.dayfirst, name in dated)
+                parsed = parse_labels(cells, dayfirst, name in dated)
             elif spelling.time_format:
-                parsed = parse_dates(cells, time_format=spelling.time_format)
+                parsed = parse_dates(cells, None, spelling.time_format, near)
             else:
-                parsed = parse_times(cells, spelling.decimal, spelling.dayfirst)
+                parsed = parse_times(cells, decimal, dayfirst, near)
             columns[name] = (
                 parsed if len(parsed) == len(self.cells) else _padded(parsed, observed, self.cells.index)
             )
@@ -129,7 +143,7 @@ class Table:
         blank = [
             k
             for k, (heading, own) in enumerate(self.cells.items())
-            if heading == "" and not own.str.strip().any()
+            if heading == "" and not own.astype(str).str.strip().any()
         ]
         cells = self.cells.iloc[:, [k for k in range(self.cells.shape[1]) if k not in blank]]
         long = lengthened(cells, list(self.found.values()), name, value, pd.Series.copy)
@@ -141,11 +155,6 @@ class Table:
             replace(self, found={name: own}).parse(name, None, spelling) for name, own in self.found.items()
         )
         return pd.concat(parsed, axis=1)
-
-    def _numbers(self, spelling: Spelling, cells: pd.Series) -> pd.Series:
-        # Semicolons come with the locales in which 1.234 is above a thousand.
-        hint = "; if it marks a missing value, give it in missing= or --missing"
-        return spelling.without_markers(parse_numbers(cells, spelling.decimal, self.delimiter == ";", hint))
 
 
 def _padded(parsed: pd.Series, observed: Any, index: pd.Index) -> pd.Series:

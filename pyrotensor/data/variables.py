@@ -1,6 +1,7 @@
 """Columns of numbers and of categories: the covariates of rows, or the features of labels."""
 
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,8 +12,8 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data.columns import read_values, require_columns
-from pyrotensor.data.labels import ISO_DATE, as_index, factorize, locate
-from pyrotensor.data.spelling import looks_numeric
+from pyrotensor.data.labels import as_index, factorize, locate
+from pyrotensor.data.quantities import holds_quantities, read_quantities, spells_codes, spelt_quantities
 from pyrotensor.errors import DataError
 
 MISSING = "(missing)"  # the category of an empty cell
@@ -33,15 +34,20 @@ class Variables:
 
     @classmethod
     def read(
-        cls, frame: pd.DataFrame, columns: Sequence[Hashable], categories: Container[Hashable] | None = None
+        cls,
+        frame: pd.DataFrame,
+        columns: Sequence[Hashable],
+        categories: Mapping[Hashable, pd.Index] | None = None,
     ) -> "Variables":
-        """Unless `categories` lists them, a column's type says whether it is one."""
+        """Unless a fit's `categories` are given, a column's cells say whether it is one."""
         require_columns(frame, columns)
         rows, values, codes, levels = [np.empty(0, int)], [np.empty(0)], [], {}
         for name in columns:
-            column = frame[name] if categories is not None and name in categories else _dated(frame[name])
+            column = frame[name]
             if _is_category(column) if categories is None else name in categories:
-                own, levels[name] = _read_category(column)
+                own, levels[name] = _read_category(
+                    _respelt(column, categories[name]) if categories else column
+                )
                 codes.append(own)
             else:
                 numbers = _read_numbers(column)
@@ -96,32 +102,38 @@ class Variables:
         return pd.DataFrame({name: table[name] for name in self.columns})
 
 
-def _dated(column: pd.Series) -> pd.Series:
-    """As dates, if it is all text such as 2024-01-31, which is how a file's dates are read."""
-    if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
-        return column
-    cells = column[column.notna() & (column != "")]
-    if not len(cells) or not all(ISO_DATE.fullmatch(str(cell)) for cell in cells):
-        return column
-    return pd.to_datetime(column, format="ISO8601", errors="coerce", utc=True)
-
-
 def _is_category(column: pd.Series) -> bool:
-    """Text is one, unless it is numbers with decimals, or stands among numbers."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return True
     present = column if column.dtype.kind in "biufmM" else column.dropna().infer_objects()
     if present.dtype.kind in "biufmM" or not len(present):
         return False
-    all_text = pd.api.types.infer_dtype(present) == "string"
-    return not looks_numeric(present) or (all_text and not present.str.contains("[.,]").any())
+    return spells_codes(present) or not holds_quantities(present)
 
 
 def _read_numbers(column: pd.Series) -> np.ndarray:
     """Dates and durations are in days."""
+    if column.dtype.kind not in "biufcmM":
+        column = column.astype(object).mask(column.isin([MISSING])).infer_objects()
+        column = read_quantities(column) if column.dtype.kind == "O" else column
     if column.dtype.kind == "M":
-        column = column - pd.Timestamp(0, tz=column.dt.tz)
+        column = column - pd.Timestamp(0, tz=column.dt.tz).as_unit("s")
     return read_values(column / pd.Timedelta(days=1) if column.dtype.kind == "m" else column, "number")
+
+
+def _respelt(column: pd.Series, levels: pd.Index) -> pd.Series:
+    """With each number as the level that spells it.
+
+    A few rows of a category such as $5, $10 and "free" may have been read as numbers, apart from the fit.
+    """
+    if column.dtype.kind not in "biufM" or levels.dtype.kind != "O":
+        return column
+    spelt: dict[float, Any] = {}
+    for cells in spelt_quantities(levels):
+        with suppress(DataError):
+            spelt = dict(zip(_read_numbers(cells), cells, strict=True)) | spelt
+    found = pd.Series(_read_numbers(column), column.index).map(spelt) if spelt else None
+    return column if found is None else column.astype(object).where(found.isna(), found.to_numpy(object))
 
 
 def _read_category(column: pd.Series) -> tuple[np.ndarray, pd.Index]:

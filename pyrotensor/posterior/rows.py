@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Container, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -11,6 +12,8 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations, columns
+from pyrotensor.data.arrays import as_array
+from pyrotensor.data.compact_dates import as_dates, with_dates, with_numbers
 from pyrotensor.data.features import read_features
 from pyrotensor.data.labels import as_index, locate
 from pyrotensor.data.levels import are_words, as_levels
@@ -29,17 +32,18 @@ def read_rows(fitted: Fitted, rows: Rows, with_values: bool = False, features: A
     time = clock and clock.name
     if not isinstance(rows, Observations):
         rows = _read_frame(fitted, columns.as_frame(rows), with_values)
+    for mode in modes:
+        if mode not in rows.modes:
+            raise DataError(f"the fit has the mode {mode!r}, and these rows have only {list(rows.modes)}")
     rows = _with_side(fitted, rows, features)
     if with_values:
         rows = rows._in_levels(fitted.units.levels)
         if fitted.exposure is not None and rows._exposures is None:
             raise DataError(f"the fit has exposures, in column {fitted.exposure!r}, and these rows have none")
-    for mode in modes:
-        if mode not in rows.modes:
-            raise DataError(f"the fit has the mode {mode!r}, and these rows have only {list(rows.modes)}")
     if clock is not None:
         if rows.times is None:
             raise DataError(f"the fit has times, in column {time!r}, and these rows have none")
+        rows = with_numbers(rows) if clock.kind == "numbers" else with_dates(rows)
         clock.check(rows._time_column)
         rows = replace(rows, _time_column=pd.Index(rows._time_column, name=time))
     return replace(rows, modes=tuple(modes), _clock=clock, _zeros=None)
@@ -47,12 +51,15 @@ def read_rows(fitted: Fitted, rows: Rows, with_values: bool = False, features: A
 
 def _with_side(fitted: Fitted, rows: Observations, features: Any) -> Observations:
     """With no side information but the kinds that the fit had."""
-    side, known = fitted.units.side, list(fitted.labels)
+    side = fitted.units.side
     for name in side.covariates.columns if side.covariates else ():
         if rows._covariates is None or name not in rows._covariates.columns:
             raise DataError(f"the fit has the covariate {name!r}, and these rows do not")
-    more = read_features(
-        features, known, {mode: own.features.variables for mode, own in side.features.items()}
+    like = {mode: own.features.variables for mode, own in side.features.items()}
+    more = (
+        read_features(features, {mode: rows.labels[mode] for mode in fitted.labels}, like)
+        if features is not None
+        else {}
     )
     for mode in side.features.keys() & rows._features:
         more[mode] = rows._features[mode].joined(more[mode]) if mode in more else rows._features[mode]
@@ -73,6 +80,10 @@ def _read_frame(fitted: Fitted, frame: pd.DataFrame, with_values: bool) -> Obser
     if (encoding := fitted.units.side.covariates) is not None:
         for name in (name for name in encoding.columns if name not in frame.columns):
             raise DataError(f"the fit has the covariate {name!r}, and these rows have no such column")
+    if time is not None and (near := middle_year(fitted)) is not None and frame[time].dtype.kind == "O":
+        frame = frame.copy(deep=False)
+        with suppress(DataError):  # the bad time may be in a row with no value; if not, it is refused below
+            frame[time] = columns.read_times(frame[time], near)[1]
     if not with_values:
         rows = from_columns(
             frame, modes, np.zeros(len(frame)), fitted.value, time, weight, exposure, fitted.labels
@@ -101,12 +112,21 @@ def read_times(fitted: Fitted, times: Any) -> Tensor:
     if np.ndim(times) > 1:
         raise DataError(f"times must be one time or a list of them, not an array of shape {np.shape(times)}")
     column = pd.Series(
-        [times] if np.ndim(times) == 0 else np.asarray(times) if torch.is_tensor(times) else times
+        [times] if np.ndim(times) == 0 else as_array(times) if torch.is_tensor(times) else times
     )
-    seconds, shown = columns.read_times(column.rename("times"))
+    seconds, shown = columns.read_times(column.rename("times"), near := middle_year(fitted))
+    if near is not None:
+        seconds, shown = columns.read_times(pd.Series(as_dates(shown)[0]))
     if fitted.clock is not None:
         fitted.clock.check(shown)
     return torch.tensor(seconds, device=fitted.device)
+
+
+def middle_year(fitted: Fitted) -> int | None:
+    """That of the fit's times, if they are dates. It gives later years of two digits their century."""
+    if fitted.clock is None or not fitted.clock.kind.startswith("datetimes"):
+        return None
+    return 1970 + round((fitted.clock.start + fitted.clock.end) / 2 / (365.25 * 86_400))
 
 
 def grid(fitted: Fitted, labels: Mapping[Hashable, pd.Index], times: Tensor | None) -> Observations:
