@@ -35,7 +35,7 @@ def as_dates(times: pd.Index) -> tuple[pd.Index, str | None]:
 
 def with_dates(data: "Observations", warn: bool = False) -> "Observations":
     """With datetimes for times that are such numbers. It can `warn` of others that may be dates."""
-    if data._time_column is None:
+    if data._time_column is None or data._time_column.dtype.kind != "f":
         return data
     dates, spelt = as_dates(data._time_column)
     if spelt is None and warn:

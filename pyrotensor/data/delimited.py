@@ -125,9 +125,9 @@ def _rows(text: str, sep: str, line: int, width: int, needed: int) -> tuple[pd.D
     if delimiter == _UNIT and '"' in text:
         columns = [pc.replace_substring(own, _UNIT, sep) for own in columns]
     cells = pa.table(columns, list(cells)).to_pandas().set_axis(pd.Index(line + 1 + starts[:-1], name="line"))
-    return cells[np.isin(np.arange(len(cells)), blank, invert=True)] if len(blank) else cells, line + int(
-        starts[-1]
-    )
+    if len(blank):
+        cells = cells.iloc[np.delete(np.arange(len(cells)), blank)]
+    return cells, line + int(starts[-1])
 
 
 def _extents(raw: bytes, delimiter: str, quoted: list[Any], rows: int) -> tuple[np.ndarray, np.ndarray]:

@@ -48,7 +48,10 @@ def factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
 
 def _merged_by_look(labels: pd.Index) -> tuple[np.ndarray, pd.Index]:
     """Each label's position among those that look different. Of several forms, the usual one is kept."""
-    plain, target = labels.tolist(), np.arange(len(labels))
+    target = np.arange(len(labels))
+    if isinstance(labels.dtype, pd.StringDtype) and not labels.str.contains("[^\\x00-\\x7f]").any():
+        return target, labels
+    plain = labels.tolist()
     unusual = [
         k for k, own in enumerate(plain) if isinstance(own, str) and not own.isascii() and _look(own) != own
     ]
