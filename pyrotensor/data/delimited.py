@@ -14,7 +14,7 @@ from pyrotensor.data.table import HEADER_WITHIN, Spelling, Table, folded, header
 from pyrotensor.errors import DataError
 
 DELIMITERS = ",;\t|"
-BLOCK = 2**24  # characters that are split at once
+BLOCK = 2**22  # characters that are split at once
 _UNIT = "\x1f"  # takes the place of a separator of several characters
 
 
