@@ -62,6 +62,8 @@ class Kernel(OverTime, abstract=True):
         _check_size(name, len(knots), math.prod(block) * state_size(form))
         usual_std = 0.2 if name in (SERIES, bias_site(mode_of(name, data))) else 1.0
         for k, (atom, is_scaled) in enumerate(atoms):
+            if data._compact_format and data._clock is None and not of_labels:
+                atom._require_durations(clock)
             site, std = f"{name}.{k}" if len(atoms) > 1 else name, atom.std or (None if is_scaled else 1.0)
             lengthscale = length_of("lengthscale", atom.lengthscale, clock)
             parameters.append(
@@ -110,6 +112,15 @@ class Atom(Kernel, abstract=True):
         for name in ("lengthscale", "std"):
             if name not in self._durations and getattr(self, name) is not None:
                 require_positive(name, getattr(self, name))
+
+    def _require_durations(self, clock: Clock) -> None:
+        """Beside times such as 202312, a number would be meant in months or days, and taken for seconds."""
+        for name in self._durations:
+            if not isinstance(length := getattr(self, name), pd.Timedelta | None):
+                raise DataError(
+                    f"the numbers in column {clock.name!r} spell dates, so give the {name} {length!r} as a "
+                    "duration, such as '7 days' or '365.25 days'"
+                )
 
     def _usual(self, scales: Scales) -> float:
         """The median of its lengthscale's prior."""

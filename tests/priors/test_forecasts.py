@@ -98,3 +98,12 @@ def test_a_fresh_fit_forecasts_from_the_latest_time():
     posterior = quick_fit(pt.zoo.BTMF(1), first, "cmm")
     posterior.update(ROWS.query("t >= 20"))
     assert "fresh" in repr(posterior) and posterior.forecast(1)["t"].tolist() == [60, 60]
+
+
+@pytest.mark.parametrize("kernel", [pt.priors.Periodic(12), Matern(lengthscale=6)], ids=repr)
+def test_a_bare_length_beside_dates_that_are_numbers_is_refused(kernel):
+    months = pd.date_range("2020-01-01", periods=60, freq="MS").strftime("%Y%m").astype(int)
+    data = pt.Observations.from_frame(ROWS[:60].assign(t=months), ["shop"], "y", "t")
+    with pytest.raises(pt.DataError, match="as a duration"):
+        pt.fit(pt.Biases(series=kernel), data)
+    assert quick_fit(pt.Biases(series=Matern()), data, CMM).forecast(1)["t"][0] == pd.Timestamp("2025-01-01")
