@@ -189,9 +189,9 @@ class Search:
                     raise DataError(f"no model could be fitted to all the rows: {entry.note}")
 
     def _with_all_rows(self, entry: Entry) -> Posterior:
-        """A fit beside zeros takes no update, and goes on from the trial for as long again."""
+        """Beside zeros, or where counts were divided, no update can add what was held out."""
         trial = entry.trial.posterior.copy()
-        if self.data._zeros:
+        if self.data._zeros or self.by == self.data._value_name:
             return self._fit(entry, self.data, entry.length, trial)
         trial.update(self.validation.folds[0][1])
         return trial

@@ -69,7 +69,8 @@ class Calendar:
     def agreement(self, times: np.ndarray) -> float:
         """The share of the gaps between distinct `times` that lead from one of its steps to the next."""
         steps = self.steps(times)
-        exact = self.times(steps) == times
+        unit = DAY if self.places else 1  # a month's row may be stamped at any time of its day
+        exact = self.times(steps) // unit == times // unit
         return float(np.mean(exact[1:] & exact[:-1] & (np.diff(steps) == 1)))
 
     def through(self, times: np.ndarray) -> "Calendar":
@@ -127,7 +128,8 @@ def _hours(times: np.ndarray) -> tuple[int, ...]:
     """The times of day that are kept, or none."""
     own = times % DAY
     if np.median(np.diff(times)) > DAY * 0.9:
-        return (usual,) if np.mean(own == (usual := _commonest(own))) > 0.5 else ()
+        is_kept = np.mean(own == (usual := _commonest(own))) > 0.5
+        return (usual,) if is_kept or np.median(np.diff(times)) > MONTH * 0.9 else ()
     hours = _common(own)
     step = int(np.gcd.reduce([DAY, *np.diff(hours)]))
     if DAY // step > MOST_HOURS:
@@ -141,26 +143,29 @@ def _hours(times: np.ndarray) -> tuple[int, ...]:
 def _weekdays(times: np.ndarray) -> str:
     """A day is left out where its absence is harder to put down to chance than to a rule."""
     days = np.unique(times // DAY)
-    mask = _mask(_common(_weekday(days)))
-    naming = _log_choose(7, mask.count("1")) + math.log(7) * (not mask.startswith("11111"))
-    is_rule = _surprise(Calendar(mask), days * DAY) + naming < _surprise(Calendar(), days * DAY)
-    return mask if is_rule else EVERY_DAY
+    passed = _weekday(np.arange(days[0], min(days[-1], days[0] + 6) + 1))
+    mask = _mask(np.union1d(_common(_weekday(days)), np.setdiff1d(np.arange(7), passed)))
+    naming = {EVERY_DAY: 0.0, WORKING_DAYS: 0.0}  # in nats, for the rule itself
+    naming.setdefault(mask, _log_choose(7, mask.count("1")) + math.log(7) * (not mask.startswith("11111")))
+    return min(naming, key=lambda own: naming[own] + _surprise(Calendar(own), days * DAY))
 
 
 def _monthly(times: np.ndarray, hours: tuple[int, ...]) -> Iterator[Calendar]:
-    """Month ends, a day of the month, two of them, a working day, and one such as the second Tuesday."""
+    """Month ends, a day of the month, a few of them, a working day, and one such as the second Tuesday."""
     dates = _dates_of(times)
     months = dates.astype("datetime64[M]")
-    if len(dates) > 2 * len(np.unique(months)):
+    if len(dates) > 3 * len(np.unique(months)):
         return
     first = months.astype("datetime64[D]")
     for weekdays in (EVERY_DAY, WORKING_DAYS, _mask(np.array([_commonest(_weekday(times // DAY))]))):
         places = np.busday_count(first, dates, weekdays)
         yield Calendar(weekdays, (LAST,), hours=hours)
-        yield Calendar(weekdays, (usual := _commonest(places),), hours=hours)
-        if weekdays == EVERY_DAY and len(dates) > 1.5 * len(np.unique(months)):
-            for other in (LAST, _commonest(places[places != usual])):
-                yield Calendar(weekdays, tuple(sorted({usual, other})), hours=hours)
+        yield Calendar(weekdays, (_commonest(places),), hours=hours)
+    days = (dates - first).astype(np.int64)
+    is_last = (dates + np.timedelta64(1, "D")).astype("datetime64[M]") > months
+    for places in map(_common, (np.where(is_last, LAST, days), days)):
+        if 1 < len(places) <= min(3, len(dates) // 2):
+            yield Calendar(places=tuple(places.tolist()), hours=hours)
 
 
 def _surprise(calendar: Calendar, times: np.ndarray) -> float:

@@ -1,6 +1,7 @@
 """What kind of time a table has, and the range that it covers."""
 
 import datetime as dt
+import os
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -126,5 +127,6 @@ def _zone(zone: Any) -> str | None:
     """The name of one from zoneinfo, pytz or dateutil, or of a fixed offset."""
     if zone is None:
         return None
-    named = getattr(zone, "key", None) or getattr(zone, "zone", None) or getattr(zone, "_filename", "")
-    return named.rpartition("zoneinfo/")[2] or str(dt.timezone(zone.utcoffset(None) or dt.timedelta()))
+    _, found, name = os.path.realpath(getattr(zone, "_filename", "/")).rpartition("zoneinfo/")
+    named = getattr(zone, "key", None) or getattr(zone, "zone", None) or (found and name)
+    return named or str(dt.timezone(zone.utcoffset(None) or dt.timedelta()))

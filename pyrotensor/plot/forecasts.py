@@ -9,7 +9,8 @@ import pandas as pd
 from pyrotensor.plot.canvas import plain, require_entries, subplots
 from pyrotensor.plot.dynamics import POINTS, axis_of, name_time, require_series, rows_of
 from pyrotensor.posterior import Posterior
-from pyrotensor.posterior.forecast import next_times, require_forecasts
+from pyrotensor.posterior.forecast import next_times
+from pyrotensor.posterior.past import present_clock
 from pyrotensor.posterior.rows import Rows
 
 LEVELS = (0.95, 0.8, 0.5)
@@ -26,9 +27,8 @@ def forecast(
     """A fan of the 50%, 80% and 95% intervals for one combination of `labels`, beside its `data`."""
     require_entries(posterior)
     clock, latest = require_series(posterior, labels), posterior._fitted.seen[1]
-    for _, fitted in posterior._mixed:
-        require_forecasts(fitted)
-    times = next_times(clock, latest, horizon, freq)
+    posterior = posterior._forecaster()
+    times = next_times(present_clock(posterior._fitted), latest, horizon, freq)
     figure, (axes,) = subplots(width=9)
     for level in LEVELS:
         table = posterior.predict(_rows(labels, times), level)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NoReturn, Self
 
 import pandas as pd
+import torch
 
 from pyrotensor.data import Observations
 from pyrotensor.errors import FitWarning, UnsupportedError
@@ -20,6 +21,7 @@ from pyrotensor.posterior.forecast import standing_still
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.learner import Taken
 from pyrotensor.posterior.posterior import Posterior
+from pyrotensor.posterior.predict.left_out import LeftOut
 from pyrotensor.posterior.predict.mixed import MixedPredictions
 from pyrotensor.posterior.report import Report, verdicts
 from pyrotensor.posterior.rows import Rows, read_rows, relabel
@@ -36,6 +38,10 @@ def _of_one_member(name: str) -> Any:
         )
 
     return refuse
+
+
+def _left_out(member: Posterior, rows: Observations, warn: bool) -> LeftOut:
+    return LeftOut(member._fitted, rows, torch.arange(len(rows), device=member._last.device), None)
 
 
 class EnsemblePosterior(Posterior):
@@ -80,25 +86,23 @@ class EnsemblePosterior(Posterior):
     )
     to_tensorly, to_arviz, _by_chain = map(_of_one_member, ("to_tensorly", "to_arviz", "diagnostics"))
 
-    @in_turn
-    def forecast(self, horizon: int, freq: Any = None, level: float = 0.9) -> pd.DataFrame:
-        """As `Posterior.forecast`, by the members that can."""
+    def _forecaster(self) -> Posterior:
+        """The mixture of the members that can forecast."""
         weights = [
             0.0 if standing_still(own._fitted) else w
             for w, own in zip(self._weights, self.members, strict=True)
         ]
         if weights == self._weights:
-            return super().forecast(horizon, freq, level)
+            return self
         if not any(weight and own._last.clock for weight, own in zip(weights, self.members, strict=True)):
             raise UnsupportedError(
                 f"the members over time have splines or bins, which do not forecast; {BY_TIME}"
             )
         lost = f"the members with splines or bins, whose weight is {1 - sum(weights):.0%}"
-        warnings.warn(f"the forecast leaves out {lost}; {BY_TIME}", FitWarning, stacklevel=3)
+        warnings.warn(f"the forecast leaves out {lost}; {BY_TIME}", FitWarning, stacklevel=4)
         members = [own for weight, own in zip(weights, self.members, strict=True) if weight]
         shares = [weight / sum(weights) for weight in weights if weight]
-        others = EnsemblePosterior(members, shares, self.leaderboard, self._validated, 0, self._spread)
-        return others.forecast(horizon, freq, level)
+        return EnsemblePosterior(members, shares, self.leaderboard, self._validated, 0, self._spread)
 
     def _take_in(self, rows: Rows, forget: float) -> Taken:
         """Each member takes in the batch, and the weights stay. A batch that one refuses changes none.
@@ -109,10 +113,12 @@ class EnsemblePosterior(Posterior):
         taken = [own._take_in(rows, forget) for own in members]
         data, before = read_rows(self._last, rows, with_values=True), self._validated
         found = [message for message in taken[0].warnings if all(message in own.warnings for own in taken)]
-        if any(own.fresh for own in taken):  # what the earlier members predicted says nothing of these
-            check = members[self._weights.index(max(self._weights))]._last.check._replace(is_rough=True)
+        some, fresh = data._spread(CHECKED), [own.fresh.fitted.check for own in taken if own.fresh]
+        if fresh:  # what the earlier members predicted says nothing of these
+            scores = self._with(members)._mixture(_left_out, some, warn=False).scores()
+            check = Check(biases_rmse=fresh[0].biases_rmse).after({"size": len(some), **scores})
+            check = check._replace(is_rough=True)
         else:
-            some = data._spread(CHECKED)
             check = before.after({"size": len(some), **self._predictions(some, warn=False).scores()})
             found += drifting(check, before, self.best._fitted, relabel(data, self._fitted.labels))
         self.members, self._validated = members, check

@@ -10,8 +10,9 @@ import torch
 from pyrotensor.data import Observations
 from pyrotensor.data.clock import Clock
 from pyrotensor.data.timing import knots_of, stopped_by
-from pyrotensor.errors import DataError, UnsupportedError, require_count, require_positive
+from pyrotensor.errors import DataError, require_count, require_positive
 from pyrotensor.posterior.fitted import MOST_SERIES, Fitted
+from pyrotensor.posterior.past import present_clock
 from pyrotensor.posterior.predict.query import Query
 from pyrotensor.posterior.rows import as_asked, seen_labels
 from pyrotensor.priors.kernel import SERIES, length_of
@@ -25,7 +26,6 @@ def future(fitted: Fitted, horizon: int, freq: Any) -> pd.DataFrame:
         raise DataError(
             f"{fitted.model!r} does not vary with time; give it a series=, such as pt.priors.Matern()"
         )
-    require_forecasts(fitted)
     horizon, series = require_count("horizon", horizon), _series(fitted)
     if len(series) * horizon > MOST_ROWS:
         raise DataError(f"that is {len(series) * horizon:,} rows, and a forecast stops at {MOST_ROWS:,}")
@@ -33,7 +33,7 @@ def future(fitted: Fitted, horizon: int, freq: Any) -> pd.DataFrame:
         mode: labels.array.take(own.repeat(horizon))
         for (mode, labels), own in zip(fitted.labels.items(), series.T, strict=True)
     }
-    times = next_times(clock, fitted.seen[1], horizon, freq)
+    times = next_times(present_clock(fitted), fitted.seen[1], horizon, freq)
     return pd.DataFrame(columns | {clock.name: times.array.take(np.tile(np.arange(horizon), len(series)))})
 
 
@@ -43,14 +43,6 @@ def standing_still(fitted: Fitted) -> object | None:
         return None
     query = Query.of_one_cell(fitted)
     return stopped_by(query.rows) if query.predictors else None
-
-
-def require_forecasts(fitted: Fitted) -> None:
-    if (part := standing_still(fitted)) is not None:
-        raise UnsupportedError(
-            f"{part} ends with the fitted times, so a forecast would only repeat the last; use a kernel such "
-            "as pt.priors.Matern() or Trend()"
-        )
 
 
 def _series(fitted: Fitted) -> np.ndarray:

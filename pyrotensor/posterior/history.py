@@ -41,6 +41,15 @@ class History:
         self.method, self.converged, self.warnings = method, converged, tuple(warnings)
         self.afresh = len(self.frame)
 
+    def without_rows(self) -> "History":
+        """The errors of a batch of one row would give its value away."""
+        history = self.copy()
+        if "size" in (frame := history.frame):
+            frame.loc[frame["size"] == 1, frame.columns.intersection(["nll", "rmse", "coverage"])] = float(
+                "nan"
+            )
+        return history
+
     def copy(self) -> "History":
         return replace(self, _frame=self.frame.copy(), _pending=[])
 

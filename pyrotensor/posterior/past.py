@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import cast
 
+from pyrotensor.data.clock import Clock
 from pyrotensor.distributions.chain import KernelChain
 from pyrotensor.errors import DataError
 from pyrotensor.latents.chain import ChainBelief
@@ -21,6 +22,19 @@ def chains_in_time(fitted: Fitted) -> dict[str, ChainBelief]:
     }
 
 
+def present_clock(fitted: Fitted) -> Clock:
+    """With the step that all its times show, those of its updates too, where a chain has kept them."""
+    clock, chains = cast(Clock, fitted.clock), chains_in_time(fitted).values()
+    whole = [chain.times for chain in chains if chain.origin_times is None]
+    if not whole or any(
+        getattr(site.base, "in_time", False) for site in Query.of_one_cell(fitted).sites.values()
+    ):
+        return clock  # a table with a row for each step must keep its steps
+    times = whole[0].unique().cpu().numpy()
+    read = Clock.of(clock.show(times[:1]), times)
+    return replace(clock, gap=read.gap, calendar=read.calendar)
+
+
 def to_be_saved(fitted: Fitted, keep_rows: bool, past: bool) -> Fitted:
     """Without the `past`, a sampler's draws go too, since each holds a whole curve."""
     if keep_rows and not past:
@@ -29,4 +43,5 @@ def to_be_saved(fitted: Fitted, keep_rows: bool, past: bool) -> Fitted:
     if past or not (chains := chains_in_time(fitted)):
         return fitted
     ends = {name: chain.from_its_ends() for name, chain in chains.items()}
+    fitted = replace(fitted, clock=present_clock(fitted), seen=(fitted.seen[1], fitted.seen[1]))
     return replace(fitted, beliefs=fitted.beliefs | ends, sampled=None, lost=None)

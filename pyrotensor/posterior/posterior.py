@@ -23,7 +23,7 @@ from pyrotensor.posterior.description import describe
 from pyrotensor.posterior.diagnosis import about_time, diagnosis, one_class
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.fold_in import fold_in
-from pyrotensor.posterior.forecast import AT_ONCE, components, future
+from pyrotensor.posterior.forecast import AT_ONCE, components, future, standing_still
 from pyrotensor.posterior.learner import Learner, Taken
 from pyrotensor.posterior.part import Part
 from pyrotensor.posterior.predict.left_out import estimated
@@ -79,9 +79,9 @@ class Posterior(Result):
 
         `freq` is a number, a duration, or pandas' name such as "MS". By default it is the data's own.
         """
-        rows = future(self._fitted, horizon, freq)
+        rows = future((forecaster := self._forecaster())._fitted, horizon, freq)
         pieces = [
-            self.predict(rows[start : start + AT_ONCE], level) for start in range(0, len(rows), AT_ONCE)
+            forecaster.predict(rows[start : start + AT_ONCE], level) for start in range(0, len(rows), AT_ONCE)
         ]
         return pd.concat([rows, pd.concat(pieces)], axis=1)
 
@@ -289,6 +289,14 @@ class Posterior(Result):
             fold_in(self._fitted, read_rows(self._last, rows, with_values=True)), self._history.copy()
         )
 
+    def _forecaster(self) -> "Posterior":
+        if (part := standing_still(self._fitted)) is not None:
+            raise UnsupportedError(
+                f"{part} ends with the fitted times, so a forecast would only repeat the last; use a kernel "
+                "such as pt.priors.Matern() or Trend()"
+            )
+        return self
+
     def _take_in(self, rows: Rows, forget: float) -> Taken:
         self._require_updates()
         if self._last.units.zeros:
@@ -317,12 +325,17 @@ class Posterior(Result):
     def _report(self) -> Report:
         history, check = self._history, self._checked(thorough=False)
         fitted = [repr(self.model), self._data(), str(history), *(line.strip() for line in self._described())]
-        warned = [f"Warning: {message}." for message in history.warnings]
+        said = "Before its updates, the fit warned" if check.is_running else "Warning"
+        warned = [f"{said}: {message}." for message in history.warnings]
         advice = list(history.advice)
         if self.model._kind != "predictor":
             return Report(fitted, verdicts(check) + warned, ["Compare other ranks, with pt.compare."])
         if adds_nothing(check) and not isinstance(self.model, Biases):
             advice.append("It has found nothing beyond the offsets: try a lower rank, or pt.Biases().")
+        if self._last.lost and check.is_running:
+            advice.append(
+                "Its first rows were not saved, so no update can fit them again: see keep_rows in save."
+            )
         advice.append("pt.auto(data) tries other ranks, likelihoods and methods, and mixes the best.")
         return Report(fitted, verdicts(check) + warned, advice)
 
@@ -394,7 +407,7 @@ class Posterior(Result):
         fitted = self._fitted
         modes = " x ".join(f"{mode} ({len(labels):,})" for mode, labels in fitted.labels.items())
         if fitted.clock is not None:
-            first, last = fitted.clock.show(fitted.seen)
+            first, last = fitted.clock.show([min(fitted.clock.start, fitted.seen[0]), fitted.seen[1]])
             modes += f", over {fitted.clock.name} from {first} to {last}"
         return f"{fitted.entries:,} entries of {fitted.value}, {modes}"
 

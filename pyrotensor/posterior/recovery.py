@@ -1,7 +1,8 @@
 """A way out of a poor optimum, for a young stream that was loaded without its first entries.
 
-The entries since are fitted afresh, and that fit is taken only if it predicts them surely better than the
-stream does. What they cannot show, the earlier times and the labels that they lack, comes from the stream.
+The entries since are fitted afresh. That fit is taken only if it predicts them surely better than the stream
+does, or has interactions where the stream had none. What they cannot show, such as earlier times and absent
+labels, comes from the stream.
 """
 
 from collections.abc import Hashable
@@ -23,14 +24,14 @@ from pyrotensor.posterior.predict.left_out import estimated
 from pyrotensor.posterior.predict.predictions import Predictions
 from pyrotensor.posterior.predict.query import Query
 from pyrotensor.posterior.refit import Fresh, afresh
-from pyrotensor.posterior.rows import seen_labels
+from pyrotensor.posterior.rows import random_cells, seen_labels
 from pyrotensor.priors.kernel import SERIES
 from pyrotensor.tracing.record import sites_of
 
 PROBES = 64  # cells, at which a label's predictions are matched
 
 
-def recovered(stream: Fitted, kept: Observations, lost: Lost) -> Fresh | None:
+def recovered(stream: Fitted, kept: Observations, lost: Lost, had_collapsed: bool) -> Fresh | None:
     """`kept` are the entries that the `stream` has taken in since it `lost` the others."""
     units = stream.units if lost.shows_units or stream.units.by is not None else None
     data = kept if stream.clock is None else _after_stand_ins(stream, kept, lost)
@@ -39,14 +40,16 @@ def recovered(stream: Fitted, kept: Observations, lost: Lost) -> Fresh | None:
     check = estimated(fitted, kept)
     if stream.clock is None:  # its own check may come from trials, which flatter it less
         check = max(check, fitted.check, key=lambda own: own.nll)
-    if not check.is_surely_below(estimated(stream, kept).nll):
+    if not (had_collapsed and not fresh.collapsed) and not check.is_surely_below(estimated(stream, kept).nll):
         return None
     seen = {mode: torch.from_numpy(seen_labels(stream, mode)) for mode in fitted.labels}
-    absent = {mode: own[fitted.empty[mode][own]] for mode, own in seen.items()}
-    empty = {mode: own.index_fill(0, absent[mode], False) for mode, own in fitted.empty.items()}
+    empty, absent = (
+        {mode: own.index_fill(0, seen[mode], False) for mode, own in fitted.empty.items()},
+        fitted.empty,
+    )
     fitted = replace(fitted, empty=empty, entries=stream.entries, series=stream.series)
-    for mode, labels in absent.items():
-        fitted = _matching(fitted, stream, kept._spread(PROBES), mode, labels) if len(labels) else fitted
+    for mode, labels in seen.items():
+        fitted = _matching(fitted, stream, kept._spread(PROBES), mode, labels, absent[mode][labels])
     return fresh._replace(fitted=fitted)
 
 
@@ -84,35 +87,50 @@ def _earlier_cells(stream: Fitted, kept: Observations, lost: Lost) -> tuple[Tens
     return torch.from_numpy(cells).to(like.device), like.new_tensor(times)
 
 
-def _matching(fitted: Fitted, stream: Fitted, probes: Observations, mode: Hashable, labels: Tensor) -> Fitted:
-    """With the rows of these `labels` moved from their prior, by ridge regression, to predict as the stream.
+def _matching(
+    fitted: Fitted, stream: Fitted, probes: Observations, mode: Hashable, labels: Tensor, absent: Tensor
+) -> Fitted:
+    """With the rows moved, by ridge regression, to predict as the stream does wherever that is the surer.
 
-    They are as unsure as the stream was, and by as much again as it misses the `probes`' own labels.
+    The stream's doubt is its own variance, and the square of what it misses of the `probes`' own labels.
     """
     count, labels = len(probes), labels.to(fitted.device)
-    rows = probes._take(torch.arange(count).repeat(len(labels) + 1))
-    rows = replace(
-        rows, index=rows.index | {mode: torch.cat([labels.repeat_interleave(count), probes.index[mode]])}
-    )
+    rows, index = probes._take(torch.arange(count).repeat(len(labels) + 1)), labels.repeat_interleave(count)
+    rows = replace(rows, index=rows.index | {mode: torch.cat([index, probes.index[mode]])})
     query, old = Query(fitted, rows, warn=False), Query(stream, rows, warn=False)
-    (offset, scale), (old_offset, old_scale) = fitted.units.of(query.rows), stream.units.of(old.rows)
-    mean, variance = old.moments()[0]
-    gaps = ((old_offset + old_scale * mean - offset) / scale - query.means()[0]).view(-1, count)
-    doubt = (variance * (old_scale / scale) ** 2).view(-1, count)[:-1].mean(1) + gaps[-1].square().mean()
     tables = {
         name: cast(GaussianBelief, fitted.beliefs[name])
         for name in sorted(sites_of(query.predictors[0]))
         if fitted.model._modes_of(name, rows) == (mode,) and not fitted.beliefs[name].over_time
     }
+    if not tables:
+        return fitted
+    (offset, scale), (old_offset, old_scale) = fitted.units.of(query.rows), stream.units.of(old.rows)
+    mean, variance = old.moments()[0]
+    gaps = ((old_offset + old_scale * mean - offset) / scale - query.means()[0]).view(-1, count)
+    doubt = (variance * (old_scale / scale) ** 2).view(-1, count)[:-1].mean(1) + gaps[-1].square().mean()
     slopes = {name: query.slopes(name)[:count] for name in tables}
-    pulls = {name: slopes[name] @ own.covariance[labels[0]] for name, own in tables.items()}
-    kernel = sum((pulls[name] @ slopes[name].T for name in tables), gaps.new_zeros(count, count))
-    prior = (kernel.trace() / count).clamp(min=1e-300)
-    weights = torch.linalg.solve(kernel + prior * torch.eye(count).to(kernel), gaps[:-1].T).T
-    doubt = doubt + (prior * weights).square().mean(1)  # the regression's residuals
-    moved, share = {}, (doubt / prior).clamp(max=1)[:, None, None]
-    for name, own in tables.items():
-        new = own.take(labels).shifted(weights @ pulls[name])
-        new = replace(new, covariance=share * new.covariance)
-        moved[name] = own.map(lambda whole, part: whole.index_copy(0, labels, part), new)
+    design = torch.cat(list(slopes.values()), 1)
+    pulls = torch.cat([own.covariance[labels] @ slopes[name].T for name, own in tables.items()], 1)
+    own_doubt = (pulls * design.T).sum(1).mean(1).clamp(min=1e-300)
+    ridge = own_doubt[:, None, None] * torch.eye(design.shape[1]).to(design)
+    steps = torch.linalg.solve(pulls @ design + ridge, pulls @ gaps[:-1, :, None])[..., 0]
+    share = (doubt + (gaps[:-1] - steps @ design.T).square().mean(1)) / own_doubt
+    chosen, moved = (share < 1) | absent.to(share.device), {}
+    for (name, own), step in zip(
+        tables.items(), steps.split([x.shape[1] for x in slopes.values()], 1), strict=True
+    ):
+        new = own.take(labels[chosen]).shifted(step[chosen])
+        new = replace(new, covariance=share[chosen, None, None].clamp(max=1) * new.covariance)
+        moved[name] = own.map(lambda whole, part: whole.index_copy(0, labels[chosen], part), new)
     return replace(fitted, beliefs=fitted.beliefs | moved)
+
+
+def collapsed_sites(fitted: Fitted) -> set[str]:
+    """Those of a product that has collapsed, and of its priors. No update would move them from 0."""
+    if any(own.over_time for own in fitted.beliefs.values()):
+        return set()
+    query = Query(replace(fitted, sampled=None), random_cells(fitted, 2000), warn=False)
+    product = tuple(f"{name}." for term in query.terms() if len(term.axes) > 1 for name in term.axes)
+    sites = {name for name in fitted.beliefs if f"{name}.".startswith(product)}
+    return sites if sites and query.collapsed() else set()

@@ -40,6 +40,7 @@ class Fresh(NamedTuple):
 
     fitted: Fitted
     converged: bool
+    collapsed: bool
     warnings: list[str]
 
 
@@ -118,7 +119,7 @@ def afresh(last: Fitted, data: Observations) -> Fresh:
             fitted, check=check if check.cells else estimated(fitted, plan.data), seed=seed, **same
         )
         collapsed = Query(fitted, data._spread(2000), warn=False).collapsed()
-    return Fresh(fitted, converged, diagnosis(fitted, data, reader, collapsed))
+    return Fresh(fitted, converged, collapsed, diagnosis(fitted, data, reader, collapsed))
 
 
 def measured(fitted: Fitted, method: Method, data: Observations) -> Check:

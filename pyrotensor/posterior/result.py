@@ -59,7 +59,7 @@ class Result:
     def __reduce__(self) -> tuple[Any, ...]:
         """Without what an update keeps at hand for the next one."""
         copy = self.copy()
-        return type(self), (copy._fitted, copy._history)
+        return type(self), (copy._fitted, copy._history.without_rows())
 
     @in_turn
     def save(self, path: File, *, keep_rows: bool = False, past: bool = True) -> None:
@@ -72,7 +72,9 @@ class Result:
         storage.write(path, *self._saved(keep_rows, past))
 
     def _saved(self, keep_rows: bool, past: bool) -> storage.Fit:
-        return to_be_saved(self._fitted, keep_rows, past), self._history
+        return to_be_saved(
+            self._fitted, keep_rows, past
+        ), self._history if keep_rows else self._history.without_rows()
 
     def __repr__(self) -> str:
         return f"Posterior of {self.model!r}\n  data: {self._data()}\n  method: {self._history}"

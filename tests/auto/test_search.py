@@ -1,5 +1,6 @@
 """`pt.auto` from end to end, on small budgets."""
 
+import signal
 import warnings
 from importlib import import_module
 
@@ -128,6 +129,14 @@ def test_with_no_final_fit_the_held_out_rows_are_taken_in_and_that_is_saved(
     posterior = pt.load(tmp_path / "m")
     assert posterior.forecast(1)["t"][0] == 60 and all("60 entries" in repr(own) for own in posterior.members)
     assert said in posterior.summary() and said in posterior.copy().summary() and not posterior.converged
+
+
+def test_an_interrupted_search_by_counts_predicts_whole_counts(monkeypatch):
+    monkeypatch.setattr(search.Search, "finish", lambda self: signal.raise_signal(signal.SIGINT))
+    rows = TABLE.drop_duplicates(MODES).assign(y=lambda own: np.random.default_rng(0).poisson(50, len(own)))
+    with pytest.warns(pt.FitWarning, match="interrupted"):
+        posterior = pt.auto(pt.Observations.from_frame(rows, MODES, "y"), effort="quick", by="y")
+    assert posterior.predict(rows)["mean"].mean() == pytest.approx(rows["y"].mean(), rel=0.05)
 
 
 def test_the_command_line_saves_an_interrupted_search_and_does_not_exit_0(monkeypatch, tmp_path):

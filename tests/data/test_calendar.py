@@ -1,10 +1,12 @@
 """The step between times is read from their calendar, whichever of them are missing."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from dateutil import tz
 from pandas import bdate_range, date_range
 
 import pyrotensor as pt
@@ -33,6 +35,9 @@ REGULAR = {
     "the 15th": MONTHS + pd.Timedelta(days=14),
     "the 30th": pd.DatetimeIndex([month + pd.DateOffset(day=30) for month in MONTHS]),
     **{name: date_range("1965-01-01 09:00", periods=72, freq=name) for name in MONTHLY + OTHERS},
+    "ten-day reports": pd.DatetimeIndex(
+        [month + pd.DateOffset(day=k) for month in MONTHS[:24] for k in (1, 11, 21)]
+    ),
     "zoned months": date_range("2015-01-01", periods=72, freq="MS", tz="America/New_York"),
     "working days": WORKING,
     "Monday to Saturday": bdate_range("2024-01-01", periods=72, freq="C", weekmask="1111110"),
@@ -84,7 +89,28 @@ def test_a_day_is_left_out_only_on_evidence():
     days = date_range("2024-01-01", periods=20)
     assert following(days[:5], 3) == days[5:8].tolist()
     assert following(days[:13].delete(6 - 4), 7) == days[13:].tolist()
-    assert following(WORKING[:10], 7) == WORKING[10:17].tolist()
+    assert following(WORKING[3:7], 7) == WORKING[7:14].tolist()
+
+
+def test_months_may_be_stamped_at_any_time_of_their_day():
+    late = pd.to_timedelta(np.random.default_rng(0).integers(600, size=36), "s")
+    assert [time.normalize() for time in following(MONTHS[:36] + late, 12)] == MONTHS[36:48].tolist()
+
+
+def test_a_zone_from_a_file_with_no_name_is_taken(tmp_path):
+    (tmp_path / "localtime").write_bytes(Path(tz.gettz("Europe/Berlin")._filename).read_bytes())
+    times = date_range("2024-01-01", periods=9, tz=tz.tzfile(str(tmp_path / "localtime")))
+    posterior = quick_fit(pt.Biases(series=Periodic("7 days", harmonics=1)), observed(times[:8], range(8)))
+    assert posterior.forecast(1)["t"][0] == times[8]
+
+
+@pytest.mark.parametrize("past", [True, False])
+def test_updates_show_a_calendar_that_the_first_rows_did_not(past):
+    values, file = np.random.default_rng(0).normal(size=20), io.BytesIO()
+    posterior = quick_fit(pt.Biases(series=Matern()), observed(WORKING[:5], values[:5]), "adf")
+    posterior.update(observed(WORKING[5:20], values[5:]))
+    posterior.save(file, past=past)
+    assert pt.load(io.BytesIO(file.getvalue())).forecast(6)["t"].tolist() == WORKING[20:26].tolist()
 
 
 def test_irregular_times_go_on_by_their_median_gap():

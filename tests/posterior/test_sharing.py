@@ -86,6 +86,37 @@ def test_a_label_that_the_new_rows_lack_keeps_its_row(prior, monkeypatch):
     assert posterior.score(theirs)["coverage"] > 0.75
 
 
+def test_a_label_with_one_new_row_keeps_what_its_many_old_ones_showed(monkeypatch):
+    monkeypatch.setattr(Check, "is_surely_below", lambda self, nll: True)
+    posterior, later = reloaded(quick_fit(pt.CP(2), observed(ROWS[:700]))), ROWS[700:2000]
+    posterior.update(pd.concat([later.query("user != 'user3'"), later.query("user == 'user3'")[:1]]))
+    theirs = TEST.query("user == 'user3'")
+    assert "fresh" in repr(posterior) and rmse(posterior.predict(theirs)["mean"], theirs["f"]) < NOISE
+
+
+def test_collapsed_factors_start_anew_though_no_update_is_large_enough_to_fit():
+    rows = planted((30, 20), entries=2500).assign(day="day0")
+    posterior = quick_fit(pt.CP(3), observed(rows[:60]), "cmm")
+    assert posterior.core().mean.max() < 0.1
+    for start in range(60, 1500, 60):
+        (posterior := reloaded(posterior)).update(rows[start : start + 60])
+    assert rmse(posterior.predict(rows[1500:])["mean"], rows["f"][1500:]) < 2 * NOISE
+
+
+def test_a_batch_of_new_labels_leaves_good_factors_as_they_are():
+    old = ROWS["user"] < "user4"
+    posterior, theirs = reloaded(quick_fit(pt.CP(2), observed(ROWS[:2000][old[:2000]]))), TEST[old[2000:]]
+    posterior.update(ROWS[~old][:100])
+    assert rmse(posterior.predict(theirs)["mean"], theirs["f"]) < NOISE / 2
+
+
+def test_the_error_of_a_single_row_is_not_saved():
+    posterior = quick_fit(pt.Biases(), observed(ROWS[:200]), "adf")
+    posterior.update(ROWS[200:201])
+    for copy in (reloaded(posterior), pickle.loads(pickle.dumps(posterior))):
+        assert copy.history["rmse"].isna().tolist() == [False, True]
+
+
 def test_a_good_stream_is_not_given_up_for_a_fit_of_fewer_rows():
     posterior = reloaded(quick_fit(pt.CP(2), observed(ROWS[:900]), "cmm"))
     posterior.update(ROWS[900:2000])
@@ -133,7 +164,8 @@ def test_a_file_without_the_past_forecasts_and_updates_as_the_whole_does(model):
             own.update(rows)
         short = reloaded(short)
         assert_frame_equal(short.forecast(5), whole.forecast(5), rtol=1e-5)
-    assert "over t from" in short.summary()
+    assert "over t from 0.0 to 129.0" in short.summary()
+    assert model.series or short.explained().notna().all()
 
 
 def test_draws_without_the_past_have_the_forecasts_moments():

@@ -63,6 +63,12 @@ def test_a_member_that_is_only_the_mean_raises_no_warning():
     assert posterior.diagnostics()["rmse"] == pytest.approx(posterior.score(ROWS[2000:])["rmse"], rel=0.15)
 
 
+def test_after_a_fresh_fit_an_ensembles_figures_are_the_mixtures():
+    posterior = quick_fit(pt.Ensemble([pt.CP(2), pt.Biases()], weights=[11, 9]), observed(ROWS[:400]))
+    posterior.update(ROWS[400:1200])
+    assert posterior.diagnostics()["rmse"] == pytest.approx(posterior.score(ROWS[1200:])["rmse"], rel=0.2)
+
+
 def test_a_fresh_fit_keeps_an_ensembles_members_apart():
     posterior = quick_fit(pt.Ensemble([pt.CP(3)] * 2, weights=[1, 1]), observed(ROWS[:300]))
     posterior.update(ROWS[300:700])
