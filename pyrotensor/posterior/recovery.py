@@ -40,7 +40,10 @@ def recovered(stream: Fitted, kept: Observations, lost: Lost, had_collapsed: boo
     check = estimated(fitted, kept)
     if stream.clock is None:  # its own check may come from trials, which flatter it less
         check = max(check, fitted.check, key=lambda own: own.nll)
-    if not (had_collapsed and not fresh.collapsed) and not check.is_surely_below(estimated(stream, kept).nll):
+    is_better = check.is_surely_below(estimated(stream, kept).nll)
+    if had_collapsed and lost.shows_units:  # only interactions are worth the earlier evidence
+        is_better = not fresh.collapsed
+    if not is_better:
         return None
     seen = {mode: torch.from_numpy(seen_labels(stream, mode)) for mode in fitted.labels}
     empty, absent = (
