@@ -3,7 +3,7 @@ BIN := .venv/bin
 # `make TORCH=cpu ...` takes that build from PyTorch's own index. Unset, pip takes its usual one.
 TORCH ?=
 EXPERIMENTS := auto_scores auto_others scores defaults uncertainty seeds gpu \
-	stream_scores stream_order stream_cost \
+	stream_scores stream_order stream_reloads stream_cost \
 	time_scores time_series time_cost seasons nonlinear_scores nonlinear_cost exploring counts densities \
 	any_part side_information clicks likelihood_scores sbc battery ablation
 

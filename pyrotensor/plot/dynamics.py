@@ -65,7 +65,7 @@ def series(
     """
     clock, fitted = require_series(posterior, labels), posterior._fitted
     seen, values = rows_of(posterior, labels, data)
-    first, latest = fitted.seen
+    first, latest = known_span(posterior, times)
     end = seen.max(initial=latest + FORECAST * (latest - first or 1.0))
     curve = (
         clock.show(np.linspace(first, end, POINTS))
@@ -108,6 +108,14 @@ def require_series(posterior: Posterior, labels: Mapping[Hashable, Any]) -> Cloc
     return clock
 
 
+def known_span(posterior: Posterior, times: Any) -> tuple[float, float]:
+    """The fitted times, over which a plot goes unless it is given `times`."""
+    first, latest = posterior._last.seen
+    if times is None and first == latest > _clock(posterior).start:
+        raise DataError("this model was saved with past=False, so give later times in times=")
+    return first, latest
+
+
 def _clock(posterior: Posterior) -> Clock:
     require_entries(posterior)
     if (clock := posterior._last.clock) is None:
@@ -117,7 +125,8 @@ def _clock(posterior: Posterior) -> Clock:
 
 def _times(posterior: Posterior, times: Any, count: int) -> pd.Index:
     clock, fitted = _clock(posterior), posterior._last
-    shown = clock.show(np.linspace(*fitted.seen, count) if times is None else read_times(fitted, times).cpu())
+    span = known_span(posterior, times)
+    shown = clock.show(np.linspace(*span, count) if times is None else read_times(fitted, times).cpu())
     if not len(shown):
         raise DataError("times is empty, so there is nothing to plot")
     return shown

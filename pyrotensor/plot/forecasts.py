@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pyrotensor.plot.canvas import plain, require_entries, subplots
-from pyrotensor.plot.dynamics import POINTS, axis_of, name_time, require_series, rows_of
+from pyrotensor.plot.dynamics import POINTS, axis_of, known_span, name_time, require_series, rows_of
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.forecast import next_times
 from pyrotensor.posterior.past import present_clock
@@ -50,7 +50,7 @@ def components(posterior: Posterior, labels: Mapping[Hashable, Any], times: Any 
     from matplotlib import pyplot  # here, because it would slow down every command
 
     require_entries(posterior)
-    clock, (first, latest) = require_series(posterior, labels), posterior._fitted.seen
+    clock, (first, latest) = require_series(posterior, labels), known_span(posterior, times)
     count = int(np.clip((latest - first) / (clock.gap or np.inf) + 1, POINTS, 20 * POINTS))
     times = (
         clock.show(np.linspace(first, latest, count)) if times is None else pd.Index(times, name=clock.name)

@@ -15,9 +15,8 @@ from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.diagnosis import drifting
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.opening import Lost, Opening, is_due
-from pyrotensor.posterior.predict.left_out import estimated
 from pyrotensor.posterior.recovery import collapsed_sites, recovered
-from pyrotensor.posterior.refit import Fresh, afresh
+from pyrotensor.posterior.refit import Fresh, afresh, best_guess
 from pyrotensor.poutine.adf_messenger import check_options
 from pyrotensor.stream.stream import Stream
 from pyrotensor.tracing.isolation import Isolated, exclusive, unvalidated
@@ -106,7 +105,8 @@ class Learner:
                     settled, lost = (0, lost.tried(kept, bool(fresh))) if lost else (len(kept), None)
                     history[-1]["seconds"] = time.perf_counter() - began
         opening = Opening.of(kept, last.clock is not None, settled) if kept else None
-        if opening is None or not (lost or settled or not (opening.shows_units or last.lost)):
+        waits_for_units = opening is not None and not opening.shows_units and not last.lost
+        if opening is None or not (settled or lost or waits_for_units):
             opening, lost = None, None
         if fresh:
             self.last = replace(fresh.fitted, opening=opening, lost=lost)
@@ -130,7 +130,7 @@ class Learner:
         if lost:
             return recovered(stream, kept, lost, had_collapsed)
         fresh = afresh(stream, kept)
-        return None if estimated(stream, kept).is_surely_below(fresh.fitted.check.nll) else fresh
+        return None if best_guess(stream, kept).is_surely_below(fresh.fitted.check.nll) else fresh
 
 
 def _is_unsure_of_units(fitted: Fitted) -> bool:

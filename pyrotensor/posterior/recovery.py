@@ -23,12 +23,13 @@ from pyrotensor.posterior.past import chains_in_time
 from pyrotensor.posterior.predict.left_out import estimated
 from pyrotensor.posterior.predict.predictions import Predictions
 from pyrotensor.posterior.predict.query import Query
-from pyrotensor.posterior.refit import Fresh, afresh
+from pyrotensor.posterior.refit import Fresh, afresh, best_guess
 from pyrotensor.posterior.rows import random_cells, seen_labels
 from pyrotensor.priors.kernel import SERIES
 from pyrotensor.tracing.record import sites_of
 
 PROBES = 64  # cells, at which a label's predictions are matched
+WIDEST = 0.5  # of a row's variance. A mean that moved and was no surer would push its prior without end
 
 
 def recovered(stream: Fitted, kept: Observations, lost: Lost, had_collapsed: bool) -> Fresh | None:
@@ -40,7 +41,7 @@ def recovered(stream: Fitted, kept: Observations, lost: Lost, had_collapsed: boo
     check = estimated(fitted, kept)
     if stream.clock is None:  # its own check may come from trials, which flatter it less
         check = max(check, fitted.check, key=lambda own: own.nll)
-    is_better = check.is_surely_below(estimated(stream, kept).nll)
+    is_better = check.is_surely_below(best_guess(stream, kept).nll)
     if had_collapsed and lost.shows_units:  # only interactions are worth the earlier evidence
         is_better = not fresh.collapsed
     if not is_better:
@@ -124,7 +125,7 @@ def _matching(
         tables.items(), steps.split([x.shape[1] for x in slopes.values()], 1), strict=True
     ):
         new = own.take(labels[chosen]).shifted(step[chosen])
-        new = replace(new, covariance=share[chosen, None, None].clamp(max=1) * new.covariance)
+        new = replace(new, covariance=share[chosen, None, None].clamp(max=WIDEST) * new.covariance)
         moved[name] = own.map(lambda whole, part: whole.index_copy(0, labels[chosen], part), new)
     return replace(fitted, beliefs=fitted.beliefs | moved)
 

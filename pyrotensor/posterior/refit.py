@@ -115,11 +115,17 @@ def afresh(last: Fitted, data: Observations) -> Fresh:
         same: dict[str, Any] = {
             n: getattr(last, n) for n in ("weight", "exposure", "options", "is_default", "seen")
         }
-        fitted = replace(
-            fitted, check=check if check.cells else estimated(fitted, plan.data), seed=seed, **same
-        )
+        check = check if check.cells else estimated(fitted, plan.data)
+        if check.is_rough and (last.lost or not last.is_default):  # it is to be weighed against the stream
+            check = measured(fitted, plan.method, plan.data)
+        fitted = replace(fitted, check=check, seed=seed, **same)
         collapsed = Query(fitted, data._spread(2000), warn=False).collapsed()
     return Fresh(fitted, converged, collapsed, diagnosis(fitted, data, reader, collapsed))
+
+
+def best_guess(stream: Fitted, kept: Observations) -> Check:
+    """A stream's running figures lag behind it, and an estimate on few entries can blow up. So the lower."""
+    return min(stream.check, estimated(stream, kept), key=lambda own: own.nll)
 
 
 def measured(fitted: Fitted, method: Method, data: Observations) -> Check:

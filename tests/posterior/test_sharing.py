@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import warnings
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
@@ -94,13 +95,24 @@ def test_a_label_with_one_new_row_keeps_what_its_many_old_ones_showed(monkeypatc
     assert "fresh" in repr(posterior) and rmse(posterior.predict(theirs)["mean"], theirs["f"]) < NOISE
 
 
+def test_the_rows_that_are_carried_over_keep_later_updates_finite(monkeypatch):
+    monkeypatch.setattr(Check, "is_surely_below", lambda self, nll: True)
+    rows = pt.datasets.flights().query("flights >= 10").sample(frac=1, random_state=0)
+    data = pt.Observations.from_frame(rows[:300], ["carrier", "dest", "month", "hour"], "delay")
+    posterior = quick_fit(pt.CP(2), data, pt.infer.CMM(sweeps=20))
+    with warnings.catch_warnings(action="ignore"):
+        for start in range(300, 3500, 400):
+            (posterior := reloaded(posterior)).update(rows[start : start + 400].query("carrier != 'DL'"))
+    assert posterior.score(rows[-1000:])["rmse"] < rows["delay"].std()
+
+
 def test_collapsed_factors_start_anew_though_no_update_is_large_enough_to_fit():
-    rows = planted((30, 20), entries=2500).assign(day="day0")
-    posterior = quick_fit(pt.CP(3), observed(rows[:60]), "cmm")
+    rows = planted((30, 20), entries=2500, seed=2)
+    posterior = quick_fit(pt.CP(3), pt.Observations.from_frame(rows[:60], MODES[:2], "y"), "cmm")
     assert posterior.core().mean.max() < 0.1
     for start in range(60, 1500, 60):
         (posterior := reloaded(posterior)).update(rows[start : start + 60])
-    assert rmse(posterior.predict(rows[1500:])["mean"], rows["f"][1500:]) < 2 * NOISE
+    assert rmse(posterior.predict(rows[1500:])["mean"], rows["f"][1500:]) < 0.9 * NOISE
 
 
 def test_a_batch_of_new_labels_leaves_good_factors_as_they_are():
@@ -159,6 +171,8 @@ def test_a_file_without_the_past_forecasts_and_updates_as_the_whole_does(model):
     assert_frame_equal(short.forecast(5), whole.forecast(5), rtol=1e-7)
     with pytest.raises(pt.DataError, match="past=False"):
         short.predict(SALES[:1])
+    with pytest.raises(pt.DataError, match="past=False"):
+        pt.plot.series(short, {"shop": "a"})
     for rows in (SALES.query("100 <= t < 110"), SALES.query("t >= 110").replace("b", "new")):
         for own in (whole, short):
             own.update(rows)
