@@ -6,16 +6,13 @@ It begins with 200 rows, and takes in 3,800 more in batches of 400.
 import io
 import warnings
 from collections.abc import Iterator
-from contextlib import nullcontext
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 from report import load, publish
 
 import pyrotensor as pt
-from pyrotensor.posterior import learner
 
 FIRST, BATCH, ROWS = 200, 400, 4000
 
@@ -48,18 +45,12 @@ def rows() -> Iterator[dict[str, Any]]:
     for name, table in tables.items():
         *modes, value = table.columns
         first = pt.fit(pt.CP(4), pt.Observations.from_frame(table[:FIRST], modes, value))
-        row = {
+        yield {
             "data": name,
             "rows kept": scored(first.copy(), table),
             "loaded once": scored(reloaded(first), table),
+            "loaded for each batch": scored(first, table, always=True),
         }
-        for column, change in {
-            "loaded for each batch": nullcontext(),
-            "the same, with no new start": patch.object(learner, "collapsed_sites", lambda _: set()),
-        }.items():
-            with change:
-                row[column] = scored(first, table, always=True)
-        yield row
 
 
 if __name__ == "__main__":

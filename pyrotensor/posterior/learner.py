@@ -15,7 +15,7 @@ from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.diagnosis import drifting
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.opening import Lost, Opening, is_due
-from pyrotensor.posterior.recovery import collapsed_sites, recovered
+from pyrotensor.posterior.recovery import recovered
 from pyrotensor.posterior.refit import Fresh, afresh, best_guess
 from pyrotensor.poutine.adf_messenger import check_options
 from pyrotensor.stream.stream import Stream
@@ -80,8 +80,6 @@ class Learner:
                 beliefs._state = State(stream=stream)
         settled, lost = (opening.settled, last.lost) if opening and not forget else (0, None)
         with Isolated(0, self.device), stream.atomic():
-            if dead := collapsed_sites(last) if lost and last.stream is None else set():  # they start anew
-                beliefs._state.beliefs = {name: own for name, own in last.beliefs.items() if name not in dead}
             batches = last.options._batches(last.model, data, beliefs, forget)
             history = [{"seconds": time.perf_counter() - began, **figures} for figures in batches]
             after = replace(
@@ -101,7 +99,7 @@ class Learner:
                 if read_model(last.model.model, kept).curved:  # a network would take too long
                     settled, lost = 0, None
                 else:
-                    fresh = self._tried_afresh(after, beliefs._state, kept, lost, bool(dead))
+                    fresh = self._tried_afresh(after, beliefs._state, kept, lost)
                     settled, lost = (0, lost.tried(kept, bool(fresh))) if lost else (len(kept), None)
                     history[-1]["seconds"] = time.perf_counter() - began
         opening = Opening.of(kept, last.clock is not None, settled) if kept else None
@@ -118,7 +116,7 @@ class Learner:
         return Taken(history, found)
 
     def _tried_afresh(
-        self, after: Fitted, state: State, kept: Observations, lost: Lost | None, had_collapsed: bool
+        self, after: Fitted, state: State, kept: Observations, lost: Lost | None
     ) -> Fresh | None:
         """None where the stream does better, as it may than a named method that is cut short."""
         kept = replace(kept, labels=dict(self.labels))
@@ -128,7 +126,7 @@ class Learner:
             stream = replace(after.copy(), labels=dict(self.labels), beliefs=state.settled())
         stream.mark_seen(kept)
         if lost:
-            return recovered(stream, kept, lost, had_collapsed)
+            return recovered(stream, kept, lost)
         fresh = afresh(stream, kept)
         return None if best_guess(stream, kept).is_surely_below(fresh.fitted.check.nll) else fresh
 

@@ -1,8 +1,7 @@
 """A way out of a poor optimum, for a young stream that was loaded without its first entries.
 
-The entries since are fitted afresh. That fit is taken only if it predicts them surely better than the stream
-does, or has interactions where the stream had none. What they cannot show, such as earlier times and absent
-labels, comes from the stream.
+The entries since are fitted afresh, and that fit is taken only if it predicts them surely better than the
+stream does. What they cannot show, such as earlier times and absent labels, comes from the stream.
 """
 
 from collections.abc import Hashable
@@ -24,7 +23,7 @@ from pyrotensor.posterior.predict.left_out import estimated
 from pyrotensor.posterior.predict.predictions import Predictions
 from pyrotensor.posterior.predict.query import Query
 from pyrotensor.posterior.refit import Fresh, afresh, best_guess
-from pyrotensor.posterior.rows import random_cells, seen_labels
+from pyrotensor.posterior.rows import seen_labels
 from pyrotensor.priors.kernel import SERIES
 from pyrotensor.tracing.record import sites_of
 
@@ -32,7 +31,7 @@ PROBES = 64  # cells, at which a label's predictions are matched
 WIDEST = 0.5  # of a row's variance. A mean that moved and was no surer would push its prior without end
 
 
-def recovered(stream: Fitted, kept: Observations, lost: Lost, had_collapsed: bool) -> Fresh | None:
+def recovered(stream: Fitted, kept: Observations, lost: Lost) -> Fresh | None:
     """`kept` are the entries that the `stream` has taken in since it `lost` the others."""
     units = stream.units if lost.shows_units or stream.units.by is not None else None
     data = kept if stream.clock is None else _after_stand_ins(stream, kept, lost)
@@ -41,10 +40,7 @@ def recovered(stream: Fitted, kept: Observations, lost: Lost, had_collapsed: boo
     check = estimated(fitted, kept)
     if stream.clock is None:  # its own check may come from trials, which flatter it less
         check = max(check, fitted.check, key=lambda own: own.nll)
-    is_better = check.is_surely_below(best_guess(stream, kept).nll)
-    if had_collapsed and lost.shows_units:  # only interactions are worth the earlier evidence
-        is_better = not fresh.collapsed
-    if not is_better:
+    if not check.is_surely_below(best_guess(stream, kept).nll):
         return None
     seen = {mode: torch.from_numpy(seen_labels(stream, mode)) for mode in fitted.labels}
     empty, absent = (
@@ -128,13 +124,3 @@ def _matching(
         new = replace(new, covariance=share[chosen, None, None].clamp(max=WIDEST) * new.covariance)
         moved[name] = own.map(lambda whole, part: whole.index_copy(0, labels[chosen], part), new)
     return replace(fitted, beliefs=fitted.beliefs | moved)
-
-
-def collapsed_sites(fitted: Fitted) -> set[str]:
-    """Those of a product that has collapsed, and of its priors. No update would move them from 0."""
-    if any(own.over_time for own in fitted.beliefs.values()):
-        return set()
-    query = Query(replace(fitted, sampled=None), random_cells(fitted, 2000), warn=False)
-    product = tuple(f"{name}." for term in query.terms() if len(term.axes) > 1 for name in term.axes)
-    sites = {name for name in fitted.beliefs if f"{name}.".startswith(product)}
-    return sites if sites and query.collapsed() else set()

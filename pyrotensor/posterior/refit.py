@@ -40,7 +40,6 @@ class Fresh(NamedTuple):
 
     fitted: Fitted
     converged: bool
-    collapsed: bool
     warnings: list[str]
 
 
@@ -120,7 +119,7 @@ def afresh(last: Fitted, data: Observations) -> Fresh:
             check = measured(fitted, plan.method, plan.data)
         fitted = replace(fitted, check=check, seed=seed, **same)
         collapsed = Query(fitted, data._spread(2000), warn=False).collapsed()
-    return Fresh(fitted, converged, collapsed, diagnosis(fitted, data, reader, collapsed))
+    return Fresh(fitted, converged, diagnosis(fitted, data, reader, collapsed))
 
 
 def best_guess(stream: Fitted, kept: Observations) -> Check:

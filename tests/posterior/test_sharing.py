@@ -106,22 +106,6 @@ def test_the_rows_that_are_carried_over_keep_later_updates_finite(monkeypatch):
     assert posterior.score(rows[-1000:])["rmse"] < rows["delay"].std()
 
 
-def test_collapsed_factors_start_anew_though_no_update_is_large_enough_to_fit():
-    rows = planted((30, 20), entries=2500, seed=2)
-    posterior = quick_fit(pt.CP(3), pt.Observations.from_frame(rows[:60], MODES[:2], "y"), "cmm")
-    assert posterior.core().mean.max() < 0.1
-    for start in range(60, 1500, 60):
-        (posterior := reloaded(posterior)).update(rows[start : start + 60])
-    assert rmse(posterior.predict(rows[1500:])["mean"], rows["f"][1500:]) < 0.9 * NOISE
-
-
-def test_a_batch_of_new_labels_leaves_good_factors_as_they_are():
-    old = ROWS["user"] < "user4"
-    posterior, theirs = reloaded(quick_fit(pt.CP(2), observed(ROWS[:2000][old[:2000]]))), TEST[old[2000:]]
-    posterior.update(ROWS[~old][:100])
-    assert rmse(posterior.predict(theirs)["mean"], theirs["f"]) < NOISE / 2
-
-
 def test_the_error_of_a_single_row_is_not_saved():
     posterior = quick_fit(pt.Biases(), observed(ROWS[:200]), "adf")
     posterior.update(ROWS[200:201])

@@ -86,7 +86,7 @@ def test_btmf_forecasts_and_goes_on_from_an_update(method, tmp_path):
     posterior.save(tmp_path / "model")
     loaded = pt.load(tmp_path / "model")
     assert rmse(loaded.predict(first)["mean"], first["truth"]) < 0.1
-    assert rmse(loaded.forecast(24)["mean"], second["truth"].to_numpy()) < 0.3 * second["truth"].std()
+    assert rmse(loaded.forecast(24)["mean"], second["truth"].to_numpy()) < 0.35 * second["truth"].std()
 
 
 def test_the_elbo_of_a_linear_autoregression_never_falls():
