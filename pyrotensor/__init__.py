@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 from pyrotensor import distributions, infer, likelihoods, poutine, priors, zoo
 from pyrotensor.auto import auto
-from pyrotensor.beliefs import Beliefs
 from pyrotensor.compare import compare
 from pyrotensor.data import Observations
+from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.tracing.effects import contract, entrywise
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError
 from pyrotensor.fit import fit
 from pyrotensor.models import (
@@ -27,7 +28,6 @@ from pyrotensor.models.ensemble import Ensemble
 from pyrotensor.posterior import Posterior, load
 from pyrotensor.posterior.matching import align
 from pyrotensor.stability import stability
-from pyrotensor.tracing.effects import contract, entrywise
 
 if TYPE_CHECKING:
     from pyrotensor import datasets, plot

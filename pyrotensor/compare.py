@@ -11,13 +11,13 @@ from tqdm.auto import tqdm
 
 from pyrotensor.data.folds import rolling_folds
 from pyrotensor.data.naive import naive_scores
-from pyrotensor.data.timing import clock_of
+from pyrotensor.data.time.timing import clock_of
+from pyrotensor.engine.tracing.isolation import long_turn
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError
 from pyrotensor.fit import fit, options_of, require_model
 from pyrotensor.infer.method import Method
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior import Posterior
-from pyrotensor.tracing.isolation import long_turn
 
 
 @long_turn()

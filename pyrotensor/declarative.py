@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pyrotensor.data import labels
+from pyrotensor.data.frames import labels
 from pyrotensor.errors import DataError, unknown
 
 _OURS: dict[str, type["Declarative"]] = {}

@@ -13,10 +13,14 @@ import pandas as pd
 import pyro
 import torch
 
-from pyrotensor.beliefs import Beliefs
 from pyrotensor.data import Observations
-from pyrotensor.data.columns import as_frame
+from pyrotensor.data.frames.columns import as_frame
 from pyrotensor.data.sharded import agreed, require_same
+from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.graph import support
+from pyrotensor.engine.latents.kinds import latents_of
+from pyrotensor.engine.tracing.isolation import Isolated, long_turn
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError, unknown
 from pyrotensor.fitting.checkpoint import Checkpoint, describe_call
 from pyrotensor.fitting.coupled import fit_tables
@@ -24,10 +28,8 @@ from pyrotensor.fitting.driver import Fitting
 from pyrotensor.fitting.ensemble import fit_ensemble
 from pyrotensor.fitting.restart import starting_point
 from pyrotensor.fitting.warnings import warnings_about
-from pyrotensor.graph import support
 from pyrotensor.infer import SVI
 from pyrotensor.infer.method import METHODS, Method, refuse_unless
-from pyrotensor.latents.kinds import latents_of
 from pyrotensor.models import Decomposition, LatentClass
 from pyrotensor.models.coupled import Coupled
 from pyrotensor.models.density import Density
@@ -40,9 +42,7 @@ from pyrotensor.posterior.density_posterior import DensityPosterior
 from pyrotensor.posterior.ensemble_posterior import EnsemblePosterior
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.posterior import Posterior
-from pyrotensor.posterior.refit import chosen, second_try
-from pyrotensor.tracing.isolation import Isolated, long_turn
-from pyrotensor.tracing.reader import ModelReader
+from pyrotensor.posterior.update.refit import chosen, second_try
 
 PATIENCE = timedelta(minutes=10)  # with a process that neither answers nor ends
 

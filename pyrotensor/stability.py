@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from pyrotensor.data import Observations
+from pyrotensor.engine.tracing.isolation import long_turn
 from pyrotensor.errors import MOST_RUNS, DataError, FitWarning, require_count
 from pyrotensor.fit import Named, fit, require_model
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.matching import align
-from pyrotensor.posterior.reading import SLIGHT
-from pyrotensor.tracing.isolation import long_turn
+from pyrotensor.posterior.read.components import SLIGHT
 
 
 @long_turn()

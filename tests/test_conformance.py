@@ -16,9 +16,9 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import pyrotensor as pt
+from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.fitting.restart import starting_point
 from pyrotensor.infer import ADF, CMM, EM, EP, NUTS, SVI, Gibbs
-from pyrotensor.tracing.reader import read_model
 from tests.helpers import quick_fit, rmse
 from tests.parts import CASES, FEATURES, ITEMS, JOINT, MODES, USERS
 from tests.user_parts import CLASSES

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import pyrotensor as pt
-from pyrotensor.graph import memory
+from pyrotensor.engine.graph import memory
 from tests.helpers import quick_fit
 
 PROBE = """

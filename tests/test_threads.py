@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import pyrotensor as pt
-from pyrotensor.tracing import isolation
+from pyrotensor.engine.tracing import isolation
 from tests.helpers import quick_fit
 
 MODEL = pt.CP(1, factors=pt.priors.Gaussian(), bias=False)

@@ -7,8 +7,8 @@ from operator import add
 from typing import Any
 
 from pyrotensor import likelihoods, priors
-from pyrotensor.data.periods import HARMONICS, periods_of
-from pyrotensor.data.timing import clock_of
+from pyrotensor.data.time.periods import HARMONICS, periods_of
+from pyrotensor.data.time.timing import clock_of
 from pyrotensor.data.traits import Traits
 from pyrotensor.likelihoods import Gaussian, Likelihood
 from pyrotensor.models import CP, Biases, Decomposition, Tucker

@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 from pyrotensor.data import Observations
-from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.predictor import IndexCache
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.infer import CMM, EP, Gibbs
 from pyrotensor.infer.method import Method
 from pyrotensor.models import Decomposition
 from pyrotensor.ops.compiled import dispatch
 from pyrotensor.ops.statespace.kernels import state_size
-from pyrotensor.tracing.reader import read_model
 
 
 class Effort(NamedTuple):

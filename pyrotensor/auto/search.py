@@ -17,6 +17,7 @@ from pyrotensor.auto.candidates import Candidate, moves, openings, suggested
 from pyrotensor.auto.effort import EFFORTS, SWEEPS, Effort, Work, method_of, work_of
 from pyrotensor.data import Observations
 from pyrotensor.data.traits import Traits
+from pyrotensor.engine.tracing.isolation import long_turn
 from pyrotensor.errors import DataError, FitWarning, require_seed, unknown
 from pyrotensor.fit import fit
 from pyrotensor.fitting.validation import Trial, validation_of
@@ -26,7 +27,6 @@ from pyrotensor.models import Biases, Mean
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.diagnosis import one_class
 from pyrotensor.posterior.ensemble_posterior import EnsemblePosterior
-from pyrotensor.tracing.isolation import long_turn
 
 SEARCHING = 0.6  # of the budget. The rest fits the chosen models to all the rows, and for longer
 LEAST_WEIGHT = 0.04  # that is worth a member's fit and its predictions

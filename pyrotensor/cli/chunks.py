@@ -8,7 +8,7 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from pyrotensor.data import Observations
-from pyrotensor.data.parts import read_parts
+from pyrotensor.data.files.parts import read_parts
 from pyrotensor.fit import fit
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior import Posterior

@@ -20,10 +20,10 @@ from pyrotensor.cli.reading import read_table, zeros_of
 from pyrotensor.cli.saving import check_output, save
 from pyrotensor.cli.tables import read_coupled
 from pyrotensor.compare import compare as compare_models
-from pyrotensor.data.files import read_tables
-from pyrotensor.data.labels import ISO_DATE, NUMBER
-from pyrotensor.data.parts import read_feature_files
-from pyrotensor.data.table import Spelling
+from pyrotensor.data.files.formats import read_tables
+from pyrotensor.data.files.parts import read_feature_files
+from pyrotensor.data.files.table import Spelling
+from pyrotensor.data.frames.labels import ISO_DATE, NUMBER
 from pyrotensor.errors import DataError
 from pyrotensor.fit import fit as fit_model
 from pyrotensor.infer.method import METHODS

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from pyrotensor.data.columns import unused
+from pyrotensor.data.frames.columns import unused
 
 # What a spreadsheet would run. A signed number is no formula.
 _FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[+-](?![\d.,]+(?:[eE][+-]?\d+)?\s*$))")

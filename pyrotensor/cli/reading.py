@@ -5,9 +5,9 @@ from typing import Any
 from pyrotensor.cli.flags import listed
 from pyrotensor.cli.tables import SPELLING, with_zeros
 from pyrotensor.data import Observations
-from pyrotensor.data.files import read_tables
-from pyrotensor.data.parts import read_parts
-from pyrotensor.data.table import Spelling
+from pyrotensor.data.files.formats import read_tables
+from pyrotensor.data.files.parts import read_parts
+from pyrotensor.data.files.table import Spelling
 from pyrotensor.errors import DataError
 from pyrotensor.models import Decomposition
 

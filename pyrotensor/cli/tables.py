@@ -7,7 +7,7 @@ from typing import Any
 from pyrotensor.cli.describe import describe_model, read_toml
 from pyrotensor.cli.saving import check_output
 from pyrotensor.data import Observations
-from pyrotensor.data.table import Spelling
+from pyrotensor.data.files.table import Spelling
 from pyrotensor.errors import DataError, unknown
 from pyrotensor.models.coupled import Coupled
 

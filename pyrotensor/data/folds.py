@@ -7,7 +7,7 @@ import numpy as np
 
 from pyrotensor.data.observations import Observations
 from pyrotensor.data.replicates import cells_in_order
-from pyrotensor.data.timing import times_of
+from pyrotensor.data.time.timing import times_of
 from pyrotensor.errors import DataError, require_count, require_seed
 
 SINGLE = 5  # one fold holds out one part in this many

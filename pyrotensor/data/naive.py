@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from pyrotensor.data.clock import SEASONS
-from pyrotensor.data.labels import locate
+from pyrotensor.data.frames.labels import locate
 from pyrotensor.data.observations import Observations
-from pyrotensor.data.timing import clock_of, times_of
+from pyrotensor.data.time.clock import SEASONS
+from pyrotensor.data.time.timing import clock_of, times_of
 
 MOST_LAGS = 400
 

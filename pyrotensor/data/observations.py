@@ -10,21 +10,21 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pyrotensor.data import arrays, columns
-from pyrotensor.data.amounts import counts_for_nothing, read_amounts
 from pyrotensor.data.cells import draw_absent
-from pyrotensor.data.clock import Clock
-from pyrotensor.data.columns import as_frame, listed, parse_labels, read_values, unused
-from pyrotensor.data.compact_dates import with_dates
-from pyrotensor.data.features import Features, read_features
-from pyrotensor.data.files import Source
-from pyrotensor.data.levels import Levels, are_words, as_levels, distinct_values, read_answers
-from pyrotensor.data.parts import Part, read_parts
+from pyrotensor.data.files.formats import Source
+from pyrotensor.data.files.parts import Part, read_parts
+from pyrotensor.data.frames import arrays, columns
+from pyrotensor.data.frames.amounts import counts_for_nothing, read_amounts
+from pyrotensor.data.frames.columns import as_frame, listed, parse_labels, read_values, unused
+from pyrotensor.data.frames.compact_dates import with_dates
+from pyrotensor.data.frames.levels import Levels, are_words, as_levels, distinct_values, read_answers
+from pyrotensor.data.frames.spelling import bad_cell
+from pyrotensor.data.frames.wide import lengthened
 from pyrotensor.data.replicates import some_cells
-from pyrotensor.data.spelling import bad_cell
-from pyrotensor.data.variables import Variables
+from pyrotensor.data.side.features import Features, read_features
+from pyrotensor.data.side.variables import Variables
+from pyrotensor.data.time.clock import Clock
 from pyrotensor.data.vocabulary import Vocabularies
-from pyrotensor.data.wide import lengthened
 from pyrotensor.data.zeros import usual_weight
 from pyrotensor.errors import DataError, require_positive, unknown
 from pyrotensor.ops import shards

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pyrotensor.data import columns
+from pyrotensor.data.frames import columns
 from pyrotensor.data.observations import Observations
 from pyrotensor.errors import DataError, unknown
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from pyrotensor.data.labels import factorize
+from pyrotensor.data.frames.labels import factorize
 from pyrotensor.data.observations import Observations
 from pyrotensor.data.vocabulary import Vocabulary
 from pyrotensor.errors import DataError

@@ -11,10 +11,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pyrotensor.data.features import Features, FittedFeatures
-from pyrotensor.data.labels import factorize
+from pyrotensor.data.frames.labels import factorize
 from pyrotensor.data.observations import Observations
-from pyrotensor.data.side import Side
+from pyrotensor.data.side.features import Features, FittedFeatures
+from pyrotensor.data.side.side import Side
 from pyrotensor.data.vocabulary import Vocabulary
 from pyrotensor.errors import DataError
 

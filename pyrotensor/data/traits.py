@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from pyrotensor.data.bends import bends_of
-from pyrotensor.data.levels import are_words
+from pyrotensor.data.frames.levels import are_words
 from pyrotensor.data.observations import Observations
 from pyrotensor.data.replicates import cells_of
+from pyrotensor.data.side.bends import bends_of
 
 MOST = 2**18  # entries that are looked at, where a sample will do
 MOST_LEVELS, FEWEST_OF_A_LEVEL = 12, 5  # a rarer level suggests that there are others, not yet seen

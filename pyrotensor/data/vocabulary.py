@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from pyrotensor.data.labels import Finder, as_index
+from pyrotensor.data.frames.labels import Finder, as_index
 
 
 class Vocabulary:

@@ -14,17 +14,17 @@ import torch
 
 from pyrotensor.data import Observations
 from pyrotensor.data.sharded import require_same
-from pyrotensor.data.side import NOTHING
+from pyrotensor.data.side.side import NOTHING
 from pyrotensor.errors import DataError, require_positive
 from pyrotensor.infer.method import Method, refuse_unless
 from pyrotensor.models import Decomposition
 from pyrotensor.ops import shards
 from pyrotensor.ops.operands import hashed
-from pyrotensor.posterior import side_storage, storage
-from pyrotensor.posterior.container import digest
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.posterior import Posterior
+from pyrotensor.posterior.store import side_storage, storage
+from pyrotensor.posterior.store.container import digest
 
 
 class Checkpoint:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pyrotensor.beliefs import Beliefs, State
 from pyrotensor.data.tables import Tables
+from pyrotensor.engine.beliefs import Beliefs, State
+from pyrotensor.engine.tracing.reader import ModelReader, read_model
 from pyrotensor.fitting.restart import starting_point
 from pyrotensor.fitting.warnings import unfinished
 from pyrotensor.infer.choice import best_method
@@ -19,8 +20,7 @@ from pyrotensor.posterior.coupled_posterior import CoupledPosterior
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.posterior import Posterior
-from pyrotensor.posterior.reading import explained
-from pyrotensor.tracing.reader import ModelReader, read_model
+from pyrotensor.posterior.read.components import explained
 
 Read = Callable[[Any, Any], tuple[ModelReader, bool]]  # a model's sites, and whether it reads the times
 

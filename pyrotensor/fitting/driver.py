@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from pyrotensor.beliefs import Beliefs
 from pyrotensor.data import Observations
+from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.fitting.checkpoint import Checkpoint
 from pyrotensor.infer.mcmc.mixing import PROBED, verdict
 from pyrotensor.infer.method import Method, Past, Step, as_frame, run
@@ -19,7 +20,6 @@ from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.kinds import posterior_of
 from pyrotensor.posterior.posterior import Posterior
-from pyrotensor.tracing.isolation import Isolated
 
 SPACING = 1.15  # the ratio between the numbers of the steps that are validated
 

@@ -8,18 +8,18 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
-from pyrotensor.data.labels import locate
+from pyrotensor.data.frames.labels import locate
+from pyrotensor.engine.latents.belief import Belief
+from pyrotensor.engine.latents.dirichlet import DirichletBelief
+from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
+from pyrotensor.engine.latents.kinds import latents_of
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import DataError, UnsupportedError
-from pyrotensor.latents.belief import Belief
-from pyrotensor.latents.dirichlet import DirichletBelief
-from pyrotensor.latents.gaussian_belief import GaussianBelief
-from pyrotensor.latents.kinds import latents_of
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.classes import concentrations
 from pyrotensor.priors.base import factor_site, mode_of
 from pyrotensor.priors.regression import is_regression_site
-from pyrotensor.tracing.reader import ModelReader
 
 Sources = dict[Hashable, Tensor]
 

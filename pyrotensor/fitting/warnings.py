@@ -1,9 +1,9 @@
 """What a fit that has just ended should warn of."""
 
 from pyrotensor.data import Observations
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.infer.mcmc.mixing import PROBED, verdict
 from pyrotensor.posterior.posterior import Posterior
-from pyrotensor.tracing.reader import ModelReader
 
 
 def warnings_about(

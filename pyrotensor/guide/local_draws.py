@@ -6,8 +6,8 @@ import torch
 from pyro.poutine.messenger import Messenger
 
 from pyrotensor import settings
-from pyrotensor.tracing.effects import entry_count
-from pyrotensor.tracing.varying import as_pairs
+from pyrotensor.engine.tracing.effects import entry_count
+from pyrotensor.engine.tracing.varying import as_pairs
 
 
 class LocalDraws(Messenger):

@@ -12,18 +12,18 @@ from pyro.distributions import constraints
 from torch import Tensor
 
 from pyrotensor.distributions.block_normal import BlockNormal
+from pyrotensor.engine.latents.base import Latent, detached
+from pyrotensor.engine.latents.belief import Belief, Known
+from pyrotensor.engine.latents.dirichlet import DirichletBelief
+from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
+from pyrotensor.engine.latents.kinds import latents_of
+from pyrotensor.engine.latents.point import PointBelief
+from pyrotensor.engine.latents.precision import PrecisionBelief
+from pyrotensor.engine.tracing.reader import ModelReader, read_model
+from pyrotensor.engine.tracing.statements import fresh_noise
 from pyrotensor.errors import unsupported
 from pyrotensor.guide.start import initial_beliefs
-from pyrotensor.latents.base import Latent, detached
-from pyrotensor.latents.belief import Belief, Known
-from pyrotensor.latents.dirichlet import DirichletBelief
-from pyrotensor.latents.gaussian_belief import GaussianBelief
-from pyrotensor.latents.kinds import latents_of
-from pyrotensor.latents.point import PointBelief
-from pyrotensor.latents.precision import PrecisionBelief
 from pyrotensor.ops.gaussian import invert
-from pyrotensor.tracing.reader import ModelReader, read_model
-from pyrotensor.tracing.statements import fresh_noise
 
 _READ: WeakKeyDictionary[Any, tuple[Any, ModelReader, dict[str, Latent]]] = WeakKeyDictionary()
 

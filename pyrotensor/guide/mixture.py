@@ -10,8 +10,8 @@ import torch
 from pyro.distributions import constraints
 from torch import Tensor
 
-from pyrotensor.graph.mixture import Climbing, MixtureGraph
-from pyrotensor.tracing.reader import read_model
+from pyrotensor.engine.graph.mixture import Climbing, MixtureGraph
+from pyrotensor.engine.tracing.reader import read_model
 
 
 def dirichlet_guide(model: Callable[[Any], None], data: Any, names: list[str]) -> list[Tensor]:

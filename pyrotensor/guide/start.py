@@ -7,19 +7,19 @@ import pyro
 import torch
 
 from pyrotensor import settings
+from pyrotensor.engine.graph.graph import Graph, is_rich
+from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.graph.sweep import sweep
+from pyrotensor.engine.heuristics.start import start
+from pyrotensor.engine.latents.base import Role
+from pyrotensor.engine.latents.belief import Belief
+from pyrotensor.engine.latents.kinds import latents_of
+from pyrotensor.engine.latents.point import PointBelief
+from pyrotensor.engine.tracing.isolation import unvalidated
+from pyrotensor.engine.tracing.reader import ModelReader, read_model
+from pyrotensor.engine.tracing.record import sites_of
 from pyrotensor.errors import UnsupportedError
-from pyrotensor.graph.graph import Graph, is_rich
-from pyrotensor.graph.predictor import IndexCache
-from pyrotensor.graph.sweep import sweep
-from pyrotensor.heuristics.start import start
-from pyrotensor.latents.base import Role
-from pyrotensor.latents.belief import Belief
-from pyrotensor.latents.kinds import latents_of
-from pyrotensor.latents.point import PointBelief
 from pyrotensor.poutine.cmm_messenger import ConditionalMoments
-from pyrotensor.tracing.isolation import unvalidated
-from pyrotensor.tracing.reader import ModelReader, read_model
-from pyrotensor.tracing.record import sites_of
 
 
 def initial_beliefs(model: Callable[[Any], None], data: Any, reader: ModelReader) -> dict[str, Belief]:

@@ -8,15 +8,15 @@ from typing import Any
 import torch
 
 from pyrotensor import poutine, settings
-from pyrotensor.beliefs import Beliefs
+from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.stream.batch import Batch
+from pyrotensor.engine.stream.stream import Stream
+from pyrotensor.engine.tracing.reader import ModelReader, read_model
 from pyrotensor.errors import DataError, require_count
-from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.poutine.adf_messenger import check_options
-from pyrotensor.stream.batch import Batch
-from pyrotensor.stream.stream import Stream
-from pyrotensor.tracing.reader import ModelReader, read_model
 
 LARGEST_BATCH = 2**16  # entries, which bounds the memory of a long stream
 

@@ -3,17 +3,17 @@
 from torch import Tensor
 
 from pyrotensor import settings
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.memory import memory_held, memory_needed
+from pyrotensor.engine.graph.mixture import has_classes
+from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import UnsupportedError
-from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.memory import memory_held, memory_needed
-from pyrotensor.graph.mixture import has_classes
-from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.infer.cmm import CMM
 from pyrotensor.infer.ep import EP
 from pyrotensor.infer.method import Method
 from pyrotensor.infer.svi import SVI
 from pyrotensor.ops import shards
-from pyrotensor.tracing.reader import ModelReader
 
 
 def best_method(reader: ModelReader) -> Method:

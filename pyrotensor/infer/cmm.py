@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from pyrotensor import poutine
-from pyrotensor.beliefs import Beliefs
 from pyrotensor.data.zeros import total_weight
+from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.heuristics.momentum import Momentum
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import require_count
-from pyrotensor.graph.predictor import IndexCache
-from pyrotensor.heuristics.momentum import Momentum
 from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.infer.stopping import levelled_off, only_wavering, settled
 from pyrotensor.ops import shards
 from pyrotensor.poutine.cmm_messenger import CMMMessenger
-from pyrotensor.tracing.reader import ModelReader
 
 
 @dataclass(frozen=True, kw_only=True)

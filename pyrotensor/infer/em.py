@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, cast
 
-from pyrotensor.beliefs import Beliefs
+from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.graph.mixture import Climbing
+from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import MOST_RUNS, require_count
-from pyrotensor.graph.mixture import Climbing
-from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.infer.stopping import levelled_off
 from pyrotensor.ops.classes import Ascent
 from pyrotensor.poutine.em_messenger import EMMessenger
-from pyrotensor.tracing.reader import ModelReader
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyrotensor import poutine
-from pyrotensor.beliefs import Beliefs
+from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import require_count, require_share
-from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.infer.stopping import levelled_off, only_wavering
 from pyrotensor.ops import shards
 from pyrotensor.poutine.ep_messenger import DAMPING, EPMessenger
-from pyrotensor.tracing.reader import ModelReader
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyrotensor import poutine
-from pyrotensor.beliefs import Beliefs
-from pyrotensor.graph.predictor import IndexCache
+from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.infer.mcmc.sampler import Chain, Sampler, Values
 from pyrotensor.infer.method import Program
 from pyrotensor.poutine.gibbs_messenger import GibbsMessenger
-from pyrotensor.tracing.reader import ModelReader
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,11 +9,11 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import pandas as pd
 from tqdm.auto import tqdm
 
-from pyrotensor.beliefs import Beliefs
+from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.graph import support
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import UnsupportedError
-from pyrotensor.graph import support
 from pyrotensor.ops import threads
-from pyrotensor.tracing.reader import ModelReader
 
 METHODS: dict[str, type["Method"]] = {}  # by name
 Past = list[dict[str, float]]  # a row of figures for each step

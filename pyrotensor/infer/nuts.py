@@ -11,19 +11,19 @@ from pyro.infer.mcmc.util import initialize_model
 from torch import Tensor
 
 from pyrotensor import settings
-from pyrotensor.beliefs import Beliefs
+from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.graph import support
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.mixture import refuse_classes
+from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.latents.base import Coordinates
+from pyrotensor.engine.latents.kinds import latents_of
+from pyrotensor.engine.tracing.reader import ModelReader, read_model
 from pyrotensor.errors import unsupported
-from pyrotensor.graph import support
-from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.mixture import refuse_classes
-from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.guide.start import initial_beliefs
 from pyrotensor.infer.mcmc.sampler import Chain, Sampler, Values
 from pyrotensor.infer.mcmc.taped import taped
 from pyrotensor.infer.method import Program
-from pyrotensor.latents.base import Coordinates
-from pyrotensor.latents.kinds import latents_of
-from pyrotensor.tracing.reader import ModelReader, read_model
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyrotensor.beliefs import Beliefs
 from pyrotensor.data import Observations
-from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.predictor import IndexCache
+from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.latents.belief import Known
+from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.infer.cmm import CMM
 from pyrotensor.infer.method import Program
-from pyrotensor.latents.belief import Known
-from pyrotensor.tracing.reader import read_model
 
 SWEEPS = 100  # at most
 

@@ -14,22 +14,22 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from pyrotensor import settings
-from pyrotensor.beliefs import Beliefs
 from pyrotensor.data import Observations
 from pyrotensor.data.replicates import averaged, cells_of
+from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.mixture import has_classes
+from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.latents.belief import Belief, Known
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import UnsupportedError
-from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.mixture import has_classes
-from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.infer.choice import best_method
 from pyrotensor.infer.cmm import CMM
 from pyrotensor.infer.gibbs import Gibbs
 from pyrotensor.infer.method import Method
 from pyrotensor.infer.pilot import Pilot
-from pyrotensor.latents.belief import Belief, Known
 from pyrotensor.ops import shards
 from pyrotensor.poutine.gibbs_messenger import GibbsMessenger
-from pyrotensor.tracing.reader import ModelReader
 
 MOST = 2**18  # entries, among which replicates are looked for
 SHORT = Gibbs(warmup=30, draws=130)

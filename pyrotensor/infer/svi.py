@@ -13,17 +13,17 @@ import torch
 from torch import Tensor
 
 from pyrotensor import settings
-from pyrotensor.beliefs import Beliefs
+from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.graph.mixture import MixtureGraph, has_classes
+from pyrotensor.engine.latents.belief import Belief
+from pyrotensor.engine.latents.kinds import latents_of
+from pyrotensor.engine.tracing.reader import ModelReader, read_model
 from pyrotensor.errors import DataError, require_count
-from pyrotensor.graph.mixture import MixtureGraph, has_classes
 from pyrotensor.guide.local_draws import LocalDraws
 from pyrotensor.guide.mean_field import belief_from, parameter_name
 from pyrotensor.infer.gradients import AsTheWhole, averaged, part_ways
 from pyrotensor.infer.method import Method, Past, Program, Step
-from pyrotensor.latents.belief import Belief
-from pyrotensor.latents.kinds import latents_of
 from pyrotensor.ops import shards
-from pyrotensor.tracing.reader import ModelReader, read_model
 
 LOCAL = ("fresh", "enumerate")  # the marks of sites that belong to single entries
 

@@ -13,11 +13,11 @@ from torch.distributions import constraints
 from pyrotensor.data import Observations
 from pyrotensor.declarative import Declarative
 from pyrotensor.distributions.rescaled import Rescaled
+from pyrotensor.engine.latents.belief import Known, typical_values
+from pyrotensor.engine.tracing.record import Traced
 from pyrotensor.errors import DataError
-from pyrotensor.latents.belief import Known, typical_values
 from pyrotensor.likelihoods.predictive import OverPredictor, Predictive
 from pyrotensor.likelihoods.units import Units, standardised
-from pyrotensor.tracing.record import Traced
 
 PART = {"room": "models"}  # the metadata of a field that holds a decomposition, or None
 

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from pyrotensor.data import Observations
+from pyrotensor.engine.latents.belief import Known, typical_values
 from pyrotensor.errors import DataError
-from pyrotensor.latents.belief import Known, typical_values
 from pyrotensor.likelihoods.base import Likelihood, require_part
 from pyrotensor.likelihoods.predictive import OverPredictor, Predictive
 from pyrotensor.likelihoods.probit import YesNo

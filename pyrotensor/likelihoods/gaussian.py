@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
+from pyrotensor.engine.latents.belief import Known
+from pyrotensor.engine.latents.precision import PrecisionBelief
 from pyrotensor.errors import unknown
-from pyrotensor.latents.belief import Known
-from pyrotensor.latents.precision import PrecisionBelief
 from pyrotensor.likelihoods.base import PART, Likelihood, require_part
 from pyrotensor.likelihoods.predictive import Predictive
 from pyrotensor.likelihoods.units import Units

@@ -8,7 +8,7 @@ import pyro
 from torch import Tensor
 
 from pyrotensor.data import Observations
-from pyrotensor.data.levels import MOST_LEVELS, Levels, are_words, require_levels, values_of
+from pyrotensor.data.frames.levels import MOST_LEVELS, Levels, are_words, require_levels, values_of
 from pyrotensor.distributions.ordered import OrderedProbit, SortedNormal
 from pyrotensor.errors import DataError
 from pyrotensor.likelihoods.base import Likelihood

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pyrotensor import distributions
 from pyrotensor.data import Observations
-from pyrotensor.latents.belief import Known
+from pyrotensor.engine.latents.belief import Known
 from pyrotensor.likelihoods.base import Likelihood
 from pyrotensor.likelihoods.predictive import Predictive
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
-from pyrotensor.data.levels import Levels
-from pyrotensor.data.side import NOTHING, Side
+from pyrotensor.data.frames.levels import Levels
+from pyrotensor.data.side.side import NOTHING, Side
 from pyrotensor.ops import shards
 from pyrotensor.ops.dense import MANY
 from pyrotensor.ops.offsets import overwhelming_slopes, working_scale

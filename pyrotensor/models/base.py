@@ -11,14 +11,18 @@ from torch import Tensor
 
 from pyrotensor import likelihoods, priors
 from pyrotensor.data import Observations
-from pyrotensor.data.clock import Clock
 from pyrotensor.data.folds import split_folds
-from pyrotensor.data.levels import are_words
-from pyrotensor.data.pattern import with_pattern
-from pyrotensor.data.side import Side
-from pyrotensor.data.timing import binned, reads_times
+from pyrotensor.data.frames.levels import are_words
+from pyrotensor.data.side.pattern import with_pattern
+from pyrotensor.data.side.side import Side
+from pyrotensor.data.time.clock import Clock
+from pyrotensor.data.time.timing import binned, reads_times
 from pyrotensor.data.zeros import root_mean_square
 from pyrotensor.declarative import Declarative
+from pyrotensor.engine.tracing.effects import contract
+from pyrotensor.engine.tracing.inference_tensors import differentiable
+from pyrotensor.engine.tracing.reader import check_size
+from pyrotensor.engine.tracing.statements import Prefixed
 from pyrotensor.errors import DataError, UnsupportedError, require_count, unknown
 from pyrotensor.guide.mean_field import mean_field
 from pyrotensor.likelihoods.gaussian import NOISE
@@ -28,10 +32,6 @@ from pyrotensor.ops.statespace.kernels import atoms
 from pyrotensor.priors.base import bias_site, factor_site, mode_of, part_prefix, require_prior
 from pyrotensor.priors.kernel import SERIES, Kernel
 from pyrotensor.priors.regression import covariate_effects, sample_rows, side_of
-from pyrotensor.tracing.effects import contract
-from pyrotensor.tracing.inference_tensors import differentiable
-from pyrotensor.tracing.reader import check_size
-from pyrotensor.tracing.statements import Prefixed
 
 FACTORS = priors.Hierarchical()
 BIASES = priors.ARD()

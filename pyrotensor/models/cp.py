@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
+from pyrotensor.engine.tracing.effects import contract
 from pyrotensor.errors import require_count
 from pyrotensor.models.base import Decomposition, Moments
 from pyrotensor.priors.ard import ARD
 from pyrotensor.priors.base import Prior, require_prior
-from pyrotensor.tracing.effects import contract
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pyrotensor.data import Observations
-from pyrotensor.data.clock import Clock
+from pyrotensor.data.time.clock import Clock
 from pyrotensor.declarative import Declarative
 from pyrotensor.errors import DataError, require_positive
 from pyrotensor.likelihoods import Likelihood

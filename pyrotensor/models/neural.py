@@ -8,11 +8,11 @@ from torch.nn import functional
 
 from pyrotensor import priors
 from pyrotensor.data import Observations
+from pyrotensor.engine.tracing.effects import entrywise
 from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.models import networks
 from pyrotensor.models.base import Decomposition
 from pyrotensor.priors.base import require_prior
-from pyrotensor.tracing.effects import entrywise
 
 ACTIVATIONS = {"relu": torch.relu, "silu": functional.silu, "tanh": torch.tanh}
 WEIGHTS = priors.Gaussian()

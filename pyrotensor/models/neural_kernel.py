@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 
 from pyrotensor import priors
-from pyrotensor.data import Observations, timing
+from pyrotensor.data import Observations
+from pyrotensor.data.time import timing
+from pyrotensor.engine.tracing.effects import entrywise
+from pyrotensor.engine.tracing.reader import check_size
+from pyrotensor.engine.tracing.statements import fresh_noise, sample_point
 from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.models import networks
 from pyrotensor.models.base import Decomposition
 from pyrotensor.ops.inducing import sparse_process
 from pyrotensor.priors.base import require_prior
-from pyrotensor.tracing.effects import entrywise
-from pyrotensor.tracing.reader import check_size
-from pyrotensor.tracing.statements import fresh_noise, sample_point
 
 NETWORKS = ("dense", "convolutional", None)
 WIDTHS = (50, 10)  # of the dense network

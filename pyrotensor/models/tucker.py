@@ -8,11 +8,11 @@ from torch import Tensor
 
 from pyrotensor import priors
 from pyrotensor.data import Observations
+from pyrotensor.engine.tracing.effects import contract
+from pyrotensor.engine.tracing.reader import check_size
 from pyrotensor.errors import DataError
 from pyrotensor.models.base import Decomposition
 from pyrotensor.priors.base import require_prior
-from pyrotensor.tracing.effects import contract
-from pyrotensor.tracing.reader import check_size
 
 CORE = priors.Gaussian()
 

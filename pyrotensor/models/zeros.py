@@ -12,11 +12,11 @@ from torch import Tensor
 from pyrotensor.data import Observations
 from pyrotensor.data.zeros import cell_shares
 from pyrotensor.distributions.zeros import Absent, Zeros
+from pyrotensor.engine.tracing.record import Traced, reshaped_site
+from pyrotensor.engine.tracing.sums import as_sum
+from pyrotensor.engine.tracing.varying import as_pairs
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.ops.grid import Grid, Table
-from pyrotensor.tracing.record import Traced, reshaped_site
-from pyrotensor.tracing.sums import as_sum
-from pyrotensor.tracing.varying import as_pairs
 
 ZEROS = "zeros"
 INSTEAD = "with_negatives() draws some of the absent cells, and works with every model"

@@ -8,7 +8,7 @@ import pandas as pd
 from pyrotensor.data.samples import read_points
 from pyrotensor.errors import DataError
 from pyrotensor.plot.canvas import WrongKind, plain, subplots
-from pyrotensor.posterior.marginal import Marginal
+from pyrotensor.posterior.predict.marginal import Marginal
 
 POINTS, SHOWN = 120, 2000  # along an axis, and rows of the data in a scatter
 

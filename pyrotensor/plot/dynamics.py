@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from pyrotensor.data.clock import Clock
-from pyrotensor.data.labels import as_index, locate
+from pyrotensor.data.frames.labels import as_index, locate
+from pyrotensor.data.time.clock import Clock
 from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.plot.canvas import heat_map, plain, require_entries, subplots
 from pyrotensor.posterior import Posterior

@@ -7,13 +7,13 @@ import numpy as np
 import scipy
 
 from pyrotensor.data import Observations
-from pyrotensor.data.labels import locate
+from pyrotensor.data.frames.labels import locate
+from pyrotensor.engine.tracing.isolation import exclusive
 from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.plot.canvas import by_name, legend, plain, subplots
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.predict.predictions import check_level
 from pyrotensor.posterior.rows import Rows, read_rows
-from pyrotensor.tracing.isolation import exclusive
 
 FIFTHS = np.arange(1, 6)
 

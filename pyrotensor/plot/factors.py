@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrotensor.data.labels import ISO_DATE, as_index, locate
+from pyrotensor.data.frames.labels import ISO_DATE, as_index, locate
 from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.plot.canvas import LEVEL, REACH, by_name, name_legend, plain
+from pyrotensor.posterior.read.summaries import Parts
 from pyrotensor.posterior.rows import seen_labels
-from pyrotensor.posterior.summaries import Parts
 
 MOST_GROUPS, MOST_STEPS = 10, 500
 

@@ -9,9 +9,9 @@ import pandas as pd
 from pyrotensor.plot.canvas import plain, require_entries, subplots
 from pyrotensor.plot.dynamics import POINTS, axis_of, known_span, name_time, require_series, rows_of
 from pyrotensor.posterior import Posterior
-from pyrotensor.posterior.forecast import next_times
-from pyrotensor.posterior.past import present_clock
+from pyrotensor.posterior.predict.forecast import next_times
 from pyrotensor.posterior.rows import Rows
+from pyrotensor.posterior.store.past import present_clock
 
 LEVELS = (0.95, 0.8, 0.5)
 SHOWN = 2  # horizons of the past

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
+from pyrotensor.engine.tracing.isolation import Isolated
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.fit import require_model
 from pyrotensor.models import Decomposition
 from pyrotensor.plot.canvas import plain, subplots
-from pyrotensor.tracing.isolation import Isolated
-from pyrotensor.tracing.reader import ModelReader
 
 Parents = Mapping[str, list[str]]
 

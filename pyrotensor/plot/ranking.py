@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pyrotensor.data.columns import as_frame
+from pyrotensor.data.frames.columns import as_frame
 from pyrotensor.errors import DataError, require_count
 from pyrotensor.plot.canvas import plain, require_entries, subplots
 from pyrotensor.posterior import Posterior

@@ -10,7 +10,7 @@ import scipy
 from pyrotensor.errors import DataError, require_count
 from pyrotensor.plot.canvas import heat_map, require_entries, subplots, unfold
 from pyrotensor.posterior import Posterior
-from pyrotensor.posterior.summaries import Selection
+from pyrotensor.posterior.read.summaries import Selection
 
 NAMED = 40  # points at most, or their names would hide them
 

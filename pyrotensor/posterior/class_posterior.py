@@ -7,17 +7,18 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from pyrotensor.data import Observations, columns
+from pyrotensor.data import Observations
+from pyrotensor.data.frames import columns
 from pyrotensor.data.observations import from_columns
+from pyrotensor.engine.latents.dirichlet import DirichletBelief
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import DataError, UnsupportedError, unknown
-from pyrotensor.latents.dirichlet import DirichletBelief
 from pyrotensor.posterior.posterior import Posterior
 from pyrotensor.posterior.predict.classes import ClassPredictions, concentrations
+from pyrotensor.posterior.read.summaries import Summary
 from pyrotensor.posterior.result import Result
 from pyrotensor.posterior.rows import Rows, read_rows
-from pyrotensor.posterior.summaries import Summary
 from pyrotensor.priors.base import factor_site
-from pyrotensor.tracing.reader import ModelReader
 
 
 class ClassPosterior(Posterior):

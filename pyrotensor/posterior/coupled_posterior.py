@@ -6,15 +6,15 @@ from typing import Any
 
 import pandas as pd
 
+from pyrotensor.engine.tracing.isolation import in_turn
 from pyrotensor.errors import DataError, unknown
 from pyrotensor.models.coupled import Coupled
-from pyrotensor.posterior import storage
-from pyrotensor.posterior.container import File
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.posterior import Posterior
-from pyrotensor.posterior.report import Report, Text
+from pyrotensor.posterior.read.report import Report, Text
 from pyrotensor.posterior.rows import Rows
-from pyrotensor.tracing.isolation import in_turn
+from pyrotensor.posterior.store import storage
+from pyrotensor.posterior.store.container import File
 
 
 class CoupledPosterior:

@@ -7,16 +7,16 @@ import pandas as pd
 import torch
 
 from pyrotensor.data import Observations
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import UnsupportedError, unknown
 from pyrotensor.models import CP
 from pyrotensor.models.base import Moments
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
-from pyrotensor.posterior.marginal import Marginal
 from pyrotensor.posterior.posterior import Posterior
+from pyrotensor.posterior.predict.marginal import Marginal
+from pyrotensor.posterior.read.summaries import Summary
 from pyrotensor.posterior.result import Result
-from pyrotensor.posterior.summaries import Summary
-from pyrotensor.tracing.reader import ModelReader
 
 NEGATIVE_MASS = 0.1  # from which a fit warns
 

@@ -5,10 +5,10 @@ import math
 from pyrotensor import settings
 from pyrotensor.data import Observations
 from pyrotensor.data.replicates import cells_of
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.priors.base import factor_site
-from pyrotensor.tracing.reader import ModelReader
 
 
 def diagnosis(fitted: Fitted, data: Observations, reader: ModelReader, collapsed: bool) -> list[str]:

@@ -10,22 +10,22 @@ import pandas as pd
 import torch
 
 from pyrotensor.data import Observations
+from pyrotensor.engine.tracing.isolation import in_turn
 from pyrotensor.errors import FitWarning, UnsupportedError
 from pyrotensor.models.ensemble import Ensemble
-from pyrotensor.posterior import storage
 from pyrotensor.posterior.check import CHECKED, Check
-from pyrotensor.posterior.container import File
 from pyrotensor.posterior.diagnosis import drifting
 from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.forecast import standing_still
 from pyrotensor.posterior.history import History
-from pyrotensor.posterior.learner import Taken
 from pyrotensor.posterior.posterior import Posterior
+from pyrotensor.posterior.predict.forecast import standing_still
 from pyrotensor.posterior.predict.left_out import LeftOut
 from pyrotensor.posterior.predict.mixed import MixedPredictions
-from pyrotensor.posterior.report import Report, verdicts
+from pyrotensor.posterior.read.report import Report, verdicts
 from pyrotensor.posterior.rows import Rows, read_rows, relabel
-from pyrotensor.tracing.isolation import in_turn
+from pyrotensor.posterior.store import storage
+from pyrotensor.posterior.store.container import File
+from pyrotensor.posterior.update.learner import Taken
 
 BY_TIME = "pt.auto chooses models for forecasts if by= names the time column"
 

@@ -9,22 +9,22 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pyrotensor.beliefs import Sampled, State
 from pyrotensor.data import Observations
-from pyrotensor.data.clock import Clock
-from pyrotensor.data.timing import clock_of
+from pyrotensor.data.time.clock import Clock
+from pyrotensor.data.time.timing import clock_of
+from pyrotensor.engine.beliefs import Sampled, State
+from pyrotensor.engine.latents.belief import Belief
+from pyrotensor.engine.stream.stream import Stream
 from pyrotensor.errors import DataError
 from pyrotensor.infer import ADF
 from pyrotensor.infer.method import Method
 from pyrotensor.infer.plan import MOST
-from pyrotensor.latents.belief import Belief
 from pyrotensor.likelihoods.units import Units
 from pyrotensor.models import Decomposition
 from pyrotensor.ops import shards
 from pyrotensor.ops.operands import cell_numbers
 from pyrotensor.posterior.check import Check
-from pyrotensor.posterior.opening import Lost, Opening
-from pyrotensor.stream.stream import Stream
+from pyrotensor.posterior.update.first_rows import Lost, Opening
 
 MOST_SERIES = 2**12
 

@@ -5,16 +5,16 @@ from collections.abc import Iterable
 import pandas as pd
 import torch
 
-from pyrotensor.posterior import storage
 from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.class_posterior import ClassPosterior
-from pyrotensor.posterior.container import File
 from pyrotensor.posterior.coupled_posterior import CoupledPosterior
 from pyrotensor.posterior.density_posterior import DensityPosterior
 from pyrotensor.posterior.ensemble_posterior import EnsemblePosterior
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.posterior import Posterior
+from pyrotensor.posterior.store import storage
+from pyrotensor.posterior.store.container import File
 
 _KINDS: dict[str, type[Posterior]] = {
     "predictor": Posterior,

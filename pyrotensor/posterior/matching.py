@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from pyrotensor.data.labels import locate
+from pyrotensor.data.frames.labels import locate
 from pyrotensor.errors import DataError
 from pyrotensor.ops.alignment import best_order, cosines, even_signs
 from pyrotensor.posterior.posterior import Posterior
+from pyrotensor.posterior.read.summaries import Summary
 from pyrotensor.posterior.rows import seen_labels
-from pyrotensor.posterior.summaries import Summary
 
 
 class Alignment(NamedTuple):

@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from pyrotensor.engine.tracing.isolation import in_turn
 from pyrotensor.errors import DataError, unknown
-from pyrotensor.posterior.coefficients import coefficients
 from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.summaries import Parts, Selection, Summary
-from pyrotensor.tracing.isolation import in_turn
+from pyrotensor.posterior.read.coefficients import coefficients
+from pyrotensor.posterior.read.summaries import Parts, Selection, Summary
 
 
 class Part:

@@ -10,36 +10,38 @@ import numpy as np
 import pandas as pd
 import torch
 
-from pyrotensor.data import Observations, columns
+from pyrotensor.data import Observations
+from pyrotensor.data.frames import columns
+from pyrotensor.engine.tracing.isolation import in_turn
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError, require_count, require_draws, unknown
 from pyrotensor.infer.mcmc.mixing import mixing
 from pyrotensor.models import Biases
-from pyrotensor.posterior import export, reading
 from pyrotensor.posterior.advice import suggestions
 from pyrotensor.posterior.check import Check
-from pyrotensor.posterior.coefficients import coefficients
-from pyrotensor.posterior.consistency import core_consistency
-from pyrotensor.posterior.description import describe
 from pyrotensor.posterior.diagnosis import about_time, diagnosis, one_class
 from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.fold_in import fold_in
-from pyrotensor.posterior.forecast import AT_ONCE, components, future, standing_still
-from pyrotensor.posterior.learner import Learner, Taken
 from pyrotensor.posterior.part import Part
+from pyrotensor.posterior.predict.forecast import AT_ONCE, components, future, standing_still
 from pyrotensor.posterior.predict.left_out import estimated
 from pyrotensor.posterior.predict.predictions import COLUMNS, Predictions, check_level
 from pyrotensor.posterior.predict.query import Query
 from pyrotensor.posterior.predict.ranking import top
 from pyrotensor.posterior.predict.ranking_scores import score_top
 from pyrotensor.posterior.predict.sampled import SampledPredictions
-from pyrotensor.posterior.refit import checked, measured
-from pyrotensor.posterior.report import Report, Text, adds_nothing, verdicts
+from pyrotensor.posterior.predict.selection import is_informed, with_side_settled
+from pyrotensor.posterior.read import components as reading
+from pyrotensor.posterior.read import export
+from pyrotensor.posterior.read.coefficients import coefficients
+from pyrotensor.posterior.read.consistency import core_consistency
+from pyrotensor.posterior.read.description import describe
+from pyrotensor.posterior.read.report import Report, Text, adds_nothing, verdicts
+from pyrotensor.posterior.read.summaries import Parts, Selection, Summary
 from pyrotensor.posterior.result import Result
 from pyrotensor.posterior.rows import Rows, grid, read_rows
-from pyrotensor.posterior.selection import is_informed, with_side_settled
-from pyrotensor.posterior.summaries import Parts, Selection, Summary
-from pyrotensor.tracing.isolation import in_turn
-from pyrotensor.tracing.reader import ModelReader
+from pyrotensor.posterior.update.fold_in import fold_in
+from pyrotensor.posterior.update.learner import Learner, Taken
+from pyrotensor.posterior.update.refit import checked, measured
 
 MAX_DENSE = 10**7  # cells
 FIGURES = ["cells", "rmse", "biases_rmse", "nll", "coverage"]

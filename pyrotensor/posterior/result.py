@@ -4,15 +4,15 @@ from typing import Any, Self
 
 import pandas as pd
 
-from pyrotensor.beliefs import Beliefs
+from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.tracing.isolation import in_turn
 from pyrotensor.models import Decomposition
-from pyrotensor.posterior import storage
-from pyrotensor.posterior.container import File
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.history import History
-from pyrotensor.posterior.learner import Learner
-from pyrotensor.posterior.past import to_be_saved
-from pyrotensor.tracing.isolation import in_turn
+from pyrotensor.posterior.store import storage
+from pyrotensor.posterior.store.container import File
+from pyrotensor.posterior.store.past import to_be_saved
+from pyrotensor.posterior.update.learner import Learner
 
 
 class Result:

@@ -11,18 +11,19 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pyrotensor.data import Observations, columns
-from pyrotensor.data.arrays import as_array
-from pyrotensor.data.compact_dates import as_dates, with_dates, with_numbers
-from pyrotensor.data.features import read_features
-from pyrotensor.data.labels import as_index, locate
-from pyrotensor.data.levels import are_words, as_levels
+from pyrotensor.data import Observations
+from pyrotensor.data.frames import columns
+from pyrotensor.data.frames.arrays import as_array
+from pyrotensor.data.frames.compact_dates import as_dates, with_dates, with_numbers
+from pyrotensor.data.frames.labels import as_index, locate
+from pyrotensor.data.frames.levels import are_words, as_levels
 from pyrotensor.data.observations import from_columns
-from pyrotensor.data.variables import Variables
+from pyrotensor.data.side.features import read_features
+from pyrotensor.data.side.variables import Variables
+from pyrotensor.engine.tracing.inference_tensors import differentiable
 from pyrotensor.errors import DataError
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.priors.base import factor_site
-from pyrotensor.tracing.inference_tensors import differentiable
 
 Rows: TypeAlias = pd.DataFrame | Observations
 

@@ -10,7 +10,7 @@ With `fn=None`, each returns its `Messenger`, to use as a context manager or a d
 from collections.abc import Callable
 from typing import Any
 
-from pyrotensor.beliefs import Beliefs
+from pyrotensor.engine.beliefs import Beliefs
 from pyrotensor.poutine.adf_messenger import ADFMessenger
 from pyrotensor.poutine.cmm_messenger import CMMMessenger
 from pyrotensor.poutine.ep_messenger import DAMPING, EPMessenger

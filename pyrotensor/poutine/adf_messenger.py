@@ -4,19 +4,19 @@ from functools import partial
 
 import torch
 
-from pyrotensor.beliefs import Beliefs
+from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.sweep import Rule
+from pyrotensor.engine.heuristics.momentum import climb
+from pyrotensor.engine.heuristics.start import start
+from pyrotensor.engine.latents.belief import Belief
+from pyrotensor.engine.stream.batch import Batch
+from pyrotensor.engine.stream.intake import Intake, tested
+from pyrotensor.engine.stream.stream import Stream
 from pyrotensor.errors import DataError, require_share, unknown, unsupported
-from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.sweep import Rule
-from pyrotensor.heuristics.momentum import climb
-from pyrotensor.heuristics.start import start
-from pyrotensor.latents.belief import Belief
 from pyrotensor.poutine.cmm_messenger import ConditionalMoments
 from pyrotensor.poutine.ep_messenger import ExpectationPropagation
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
-from pyrotensor.stream.batch import Batch
-from pyrotensor.stream.intake import Intake, tested
-from pyrotensor.stream.stream import Stream
 
 INNER = ("ep", "cmm")
 

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 
 from pyrotensor import settings
-from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.likelihood import Link, Moments
-from pyrotensor.graph.mixture import Climbing, MixtureGraph
-from pyrotensor.graph.sweep import Rule
-from pyrotensor.heuristics import pruning
-from pyrotensor.heuristics.momentum import Momentum
-from pyrotensor.latents.base import Natural
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.likelihood import Link, Moments
+from pyrotensor.engine.graph.mixture import Climbing, MixtureGraph
+from pyrotensor.engine.graph.sweep import Rule
+from pyrotensor.engine.heuristics import pruning
+from pyrotensor.engine.heuristics.momentum import Momentum
+from pyrotensor.engine.latents.base import Natural
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.predictor import PredictorMoments
 from pyrotensor.poutine.sweep_messenger import SweepMessenger

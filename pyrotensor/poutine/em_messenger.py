@@ -1,12 +1,12 @@
 """Expectation maximisation."""
 
-from pyrotensor.beliefs import Beliefs
+from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.mixture import Climbing, MixtureGraph
+from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import unsupported
-from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.mixture import Climbing, MixtureGraph
-from pyrotensor.graph.predictor import IndexCache
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
-from pyrotensor.tracing.reader import ModelReader
 
 
 class EMMessenger(SweepMessenger):

@@ -6,25 +6,25 @@ from collections.abc import Container, Mapping
 import torch
 from torch import Tensor
 
-from pyrotensor.beliefs import Beliefs
+from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.likelihood import Link, Moments
+from pyrotensor.engine.graph.memory import require_room_for_sites
+from pyrotensor.engine.graph.network_weights import WeightCavities
+from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.graph.sweep import Rule, sweep
+from pyrotensor.engine.heuristics import pruning
+from pyrotensor.engine.heuristics.kernel_search import KernelSearch
+from pyrotensor.engine.latents.base import Natural
+from pyrotensor.engine.latents.belief import Belief
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import require_share, unsupported
-from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.likelihood import Link, Moments
-from pyrotensor.graph.memory import require_room_for_sites
-from pyrotensor.graph.network_weights import WeightCavities
-from pyrotensor.graph.predictor import IndexCache
-from pyrotensor.graph.sweep import Rule, sweep
-from pyrotensor.heuristics import pruning
-from pyrotensor.heuristics.kernel_search import KernelSearch
-from pyrotensor.latents.base import Natural
-from pyrotensor.latents.belief import Belief
 from pyrotensor.ops import shards
 from pyrotensor.ops.compiled.cavities import cavities_of
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.sites import Cavities
 from pyrotensor.poutine.cmm_messenger import ConditionalMoments
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
-from pyrotensor.tracing.reader import ModelReader
 
 DAMPING = 0.5  # the default share of an old site that stays
 SWING, LEAST_STRIDE = 0.01, 1 / 8  # a fall of the score, in nats an entry, that shortens the steps

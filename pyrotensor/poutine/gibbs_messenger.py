@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.likelihood import Link, Moments
+from pyrotensor.engine.graph.mixture import Climbing, MixtureGraph
+from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.graph.sweep import Rule, sweep
+from pyrotensor.engine.latents.belief import Belief
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import unsupported
-from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.likelihood import Link, Moments
-from pyrotensor.graph.mixture import Climbing, MixtureGraph
-from pyrotensor.graph.predictor import IndexCache
-from pyrotensor.graph.sweep import Rule, sweep
-from pyrotensor.latents.belief import Belief
 from pyrotensor.ops import shards
 from pyrotensor.ops.gaussian import Message, product
 from pyrotensor.ops.predictor import PredictorMoments
@@ -21,7 +22,6 @@ from pyrotensor.ops.random import Random
 from pyrotensor.ops.slices import Entries
 from pyrotensor.poutine.cmm_messenger import ConditionalMoments
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
-from pyrotensor.tracing.reader import ModelReader
 
 
 class ConditionalDraws(Rule):

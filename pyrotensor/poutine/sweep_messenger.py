@@ -6,18 +6,18 @@ from typing import Any, ClassVar
 
 import torch
 
-from pyrotensor.beliefs import Beliefs, Kept
+from pyrotensor.engine.beliefs import Beliefs, Kept
+from pyrotensor.engine.graph import support
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.mixture import MixtureGraph, has_classes
+from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.graph.sweep import Rule
+from pyrotensor.engine.heuristics.start import start
+from pyrotensor.engine.latents.belief import Belief
+from pyrotensor.engine.tracing.isolation import exclusive, unvalidated
+from pyrotensor.engine.tracing.reader import ModelReader
+from pyrotensor.engine.tracing.record import replay, sites_of
 from pyrotensor.errors import UnsupportedError
-from pyrotensor.graph import support
-from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.mixture import MixtureGraph, has_classes
-from pyrotensor.graph.predictor import IndexCache
-from pyrotensor.graph.sweep import Rule
-from pyrotensor.heuristics.start import start
-from pyrotensor.latents.belief import Belief
-from pyrotensor.tracing.isolation import exclusive, unvalidated
-from pyrotensor.tracing.reader import ModelReader
-from pyrotensor.tracing.record import replay, sites_of
 
 
 class SweepMessenger(ModelReader):

@@ -12,7 +12,7 @@ import pyro.distributions as dist
 from torch import Tensor
 
 from pyrotensor.data import Observations
-from pyrotensor.data.labels import as_index, locate
+from pyrotensor.data.frames.labels import as_index, locate
 from pyrotensor.errors import DataError
 from pyrotensor.priors.base import Prior, mode_of
 

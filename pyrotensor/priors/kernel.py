@@ -12,14 +12,15 @@ import pyro
 import pyro.distributions as dist
 from torch import Tensor
 
-from pyrotensor.data import Observations, timing
-from pyrotensor.data.clock import Clock
+from pyrotensor.data import Observations
+from pyrotensor.data.time import timing
+from pyrotensor.data.time.clock import Clock
 from pyrotensor.distributions.chain import KernelChain
+from pyrotensor.engine.tracing.varying import Varying
 from pyrotensor.errors import DataError, require_positive
 from pyrotensor.ops.statespace.kernels import Form, state_size
 from pyrotensor.ops.statespace.knots import Knots
 from pyrotensor.priors.base import OverTime, bias_site, mode_of
-from pyrotensor.tracing.varying import Varying
 
 MAX_STATES = 2**27  # numbers in all the covariance matrices of one chain's states
 SERIES = "series"

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from pyrotensor.data.clock import Clock
+from pyrotensor.data.time.clock import Clock
 from pyrotensor.errors import DataError, require_count
 from pyrotensor.ops.statespace.kernels import Form
 from pyrotensor.priors.kernel import Atom, Scales, length_of

@@ -12,12 +12,12 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from pyrotensor.data import Observations
-from pyrotensor.data.side import Side
+from pyrotensor.data.side.side import Side
+from pyrotensor.engine.tracing.effects import contract, regress
+from pyrotensor.engine.tracing.reader import check_size
 from pyrotensor.ops.operands import broadcast_shapes
 from pyrotensor.priors.base import Prior, repeat
 from pyrotensor.priors.gamma import Gamma
-from pyrotensor.tracing.effects import contract, regress
-from pyrotensor.tracing.reader import check_size
 
 COVARIATES = "covariates"
 SHARED, OWN = Gamma(0.05, 0.05), Gamma(0.5, 0.5)

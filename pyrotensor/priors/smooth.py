@@ -5,12 +5,13 @@ from typing import Any
 
 from torch import Tensor
 
-from pyrotensor.data import Observations, timing
+from pyrotensor.data import Observations
+from pyrotensor.data.time import timing
+from pyrotensor.engine.tracing.varying import Varying
 from pyrotensor.errors import DataError
 from pyrotensor.priors.base import OverTime, Prior, mode_of
 from pyrotensor.priors.kernel import Kernel
 from pyrotensor.priors.matern import Matern
-from pyrotensor.tracing.varying import Varying
 
 KERNEL = Matern()
 

@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyrotensor.data import Observations, timing
+from pyrotensor.data import Observations
+from pyrotensor.data.time import timing
+from pyrotensor.engine.tracing.reader import MAX_BLOCK, check_size
+from pyrotensor.engine.tracing.varying import Varying
 from pyrotensor.errors import require_count, require_positive
 from pyrotensor.priors.base import OverTime, mode_of
 from pyrotensor.priors.gaussian import Gaussian
-from pyrotensor.tracing.reader import MAX_BLOCK, check_size
-from pyrotensor.tracing.varying import Varying
 
 
 @dataclass(frozen=True)

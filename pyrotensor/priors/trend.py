@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pyrotensor.data.clock import Clock
+from pyrotensor.data.time.clock import Clock
 from pyrotensor.ops.statespace.kernels import Form
 from pyrotensor.priors.kernel import Atom, Scales
 

@@ -6,14 +6,15 @@ from typing import Any
 
 from torch import Tensor
 
-from pyrotensor.data import Observations, timing
-from pyrotensor.data.clock import DAY, Clock
+from pyrotensor.data import Observations
+from pyrotensor.data.time import timing
+from pyrotensor.data.time.clock import DAY, Clock
+from pyrotensor.engine.tracing.reader import check_size
+from pyrotensor.engine.tracing.varying import Varying
 from pyrotensor.errors import DataError, require_count
 from pyrotensor.priors.autoregressive import sample_autoregression
 from pyrotensor.priors.base import OverTime, mode_of
 from pyrotensor.priors.kernel import as_length, length_of
-from pyrotensor.tracing.reader import check_size
-from pyrotensor.tracing.varying import Varying
 
 MOST_AHEAD = 100_000  # steps, which are worked out one after another
 

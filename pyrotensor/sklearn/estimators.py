@@ -20,15 +20,15 @@ from sklearn.utils.validation import (
 from pyrotensor.auto.candidates import suggested
 from pyrotensor.auto.search import searched
 from pyrotensor.data import Observations
-from pyrotensor.data.columns import as_frame, refuse
+from pyrotensor.data.frames.columns import as_frame, refuse
 from pyrotensor.data.traits import Traits
+from pyrotensor.engine.tracing.isolation import long_turn
 from pyrotensor.errors import DataError
 from pyrotensor.fit import fit
 from pyrotensor.likelihoods import Gaussian, Likelihood, Probit
 from pyrotensor.models.ensemble import Ensemble
 from pyrotensor.posterior import Posterior
 from pyrotensor.sklearn.parameters import changed, nested
-from pyrotensor.tracing.isolation import long_turn
 
 VALUE, WEIGHT = "(y)", "(sample_weight)"  # the names that those get beside the columns of X
 NESTED = ("model", "method")  # the parameters that have options of their own

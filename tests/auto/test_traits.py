@@ -6,8 +6,8 @@ import pytest
 
 import pyrotensor as pt
 from pyrotensor.auto.candidates import suggested
-from pyrotensor.data.pattern import with_pattern
-from pyrotensor.data.periods import periods_of
+from pyrotensor.data.side.pattern import with_pattern
+from pyrotensor.data.time.periods import periods_of
 from pyrotensor.data.traits import Traits
 from pyrotensor.likelihoods import Gaussian, Hurdle, LogNormal, NegativeBinomial, Ordinal, Poisson, Probit
 from tests.helpers import quick_fit

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 
 import pyrotensor as pt
 from pyrotensor.cli import chunks, main
-from pyrotensor.data import dates
-from pyrotensor.data.compact_dates import with_numbers
+from pyrotensor.data.frames import dates
+from pyrotensor.data.frames.compact_dates import with_numbers
 from tests.helpers import quick_fit
 
 MODEL = pt.Biases(series=pt.priors.Matern())

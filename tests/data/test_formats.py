@@ -12,8 +12,8 @@ import pytest
 import scipy
 
 import pyrotensor as pt
-from pyrotensor.data import delimited
-from pyrotensor.data.parts import read_parts
+from pyrotensor.data.files import delimited
+from pyrotensor.data.files.parts import read_parts
 
 COLUMNS = ["user", "item", "rating", "when"]
 ROWS = [[7, 12, 4.0, 978300000], [8, 12, 3.5, 978300760], [7, 40, 1.0, 978301968]]

@@ -14,7 +14,7 @@ import scipy
 import torch
 
 import pyrotensor as pt
-from pyrotensor.data.parts import read_parts
+from pyrotensor.data.files.parts import read_parts
 
 MODES, TEXT, ROWS = ["a", "b"], "a,b,y\n1,2,3.5\n", [[1, 2, 3.5]]
 IDS = {"a": [2**62 + 1, 2**62 + 2, None], "b": ["x", "x", "x"], "y": [1.0, 2.0, None]}

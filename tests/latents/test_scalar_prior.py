@@ -8,8 +8,8 @@ import torch
 from torch.testing import assert_close
 
 from pyrotensor.distributions.bounds import Bounds
-from pyrotensor.latents.gaussian_belief import GaussianBelief
-from pyrotensor.latents.scalar_prior import ScalarPrior
+from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
+from pyrotensor.engine.latents.scalar_prior import ScalarPrior
 
 pytestmark = pytest.mark.usefixtures("float64")
 

@@ -75,7 +75,7 @@ def test_their_own_parameters_are_learned():
 @pytest.mark.parametrize("probability", [0.05, 0.95])
 def test_intervals_are_the_predictive_distributions(likelihood, cdf, probability, float64):
     mean, variance = torch.tensor([-30.0, -1.0, 0.5, 4.0, 9.0]), torch.tensor([1, 0.01, 0.3, 0.1, 1.0])
-    with pt.tracing.isolation.Isolated(0, mean.device):
+    with pt.engine.tracing.isolation.Isolated(0, mean.device):
         bound = OverPredictor(likelihood.distribution, mean, variance).quantile(probability).numpy()
     f = mean.numpy() + variance.sqrt().numpy() * scipy.stats.norm.ppf((np.arange(4000)[:, None] + 0.5) / 4000)
     assert (cdf(bound, f).mean(0) > probability - 1e-3).all()

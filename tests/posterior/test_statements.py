@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import pyrotensor as pt
+from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
+from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.infer.mcmc.summary import summarise
-from pyrotensor.latents.gaussian_belief import GaussianBelief
 from pyrotensor.posterior.check import Check
-from pyrotensor.posterior.report import adds_nothing, verdicts
-from pyrotensor.tracing.reader import read_model
+from pyrotensor.posterior.read.report import adds_nothing, verdicts
 from tests.helpers import MODES, planted, quick_fit
 
 ROWS = planted(entries=3000)

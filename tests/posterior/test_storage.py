@@ -45,7 +45,7 @@ def test_a_file_of_each_released_format_takes_in_more_rows(name):
 
 
 def test_the_current_format_has_such_a_file():
-    assert list(SAVED.glob(f"v{pt.posterior.storage.VERSION}-*.safetensors"))
+    assert list(SAVED.glob(f"v{pt.posterior.store.storage.VERSION}-*.safetensors"))
 
 
 @pytest.mark.parametrize(

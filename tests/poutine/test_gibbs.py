@@ -12,10 +12,10 @@ import torch
 import pyrotensor as pt
 from pyrotensor.distributions import Probit
 from pyrotensor.distributions.wishart import Wishart
-from pyrotensor.latents.kinds import latents_of
+from pyrotensor.engine.latents.kinds import latents_of
+from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.random import Random
-from pyrotensor.tracing.reader import read_model
 
 COPIES, STEPS = 8000, 12
 COPY = torch.arange(COPIES).repeat_interleave(4)  # each copy has four entries

@@ -6,8 +6,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import pyrotensor as pt
 from pyrotensor.distributions import probit
-from pyrotensor.graph import any_likelihood
-from pyrotensor.latents import prior_sites
+from pyrotensor.engine.graph import any_likelihood
+from pyrotensor.engine.latents import prior_sites
 from pyrotensor.ops import quadrature
 from pyrotensor.ops.compiled import dispatch
 from pyrotensor.ops.random import Random

@@ -9,12 +9,12 @@ from pandas.testing import assert_frame_equal
 import pyrotensor as pt
 from pyrotensor.distributions.chain import KernelChain
 from pyrotensor.distributions.smoothed_chain import SmoothedChain
-from pyrotensor.latents import chain
+from pyrotensor.engine.latents import chain
+from pyrotensor.engine.stream.chain_filter import ChainFilter
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.statespace.knots import Knots
 from pyrotensor.posterior import posterior as posterior_module
 from pyrotensor.priors import Matern, Smooth, Spline, Trend
-from pyrotensor.stream.chain_filter import ChainFilter
 from tests.helpers import matern_kernel, quick_fit
 
 T = np.tile(np.arange(60.0), 2)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pyrotensor.tracing.record import node_of, replay, trace_latent
+from pyrotensor.engine.tracing.record import node_of, replay, trace_latent
 
 
 def written_into(x):

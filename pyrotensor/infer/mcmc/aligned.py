@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from pyrotensor.latents.base import Latent
+from pyrotensor.engine.latents.base import Latent
 from pyrotensor.ops import alignment
 from pyrotensor.ops.moments import Term
 

@@ -9,19 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyrotensor.beliefs import Beliefs, Sampled, State
+from pyrotensor.engine.beliefs import Beliefs, Sampled, State
+from pyrotensor.engine.graph import support
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.mixture import has_classes
+from pyrotensor.engine.heuristics.momentum import climb
+from pyrotensor.engine.heuristics.start import start
+from pyrotensor.engine.latents.kinds import latents_of
+from pyrotensor.engine.tracing.isolation import unvalidated
+from pyrotensor.engine.tracing.reader import ModelReader, read_model
 from pyrotensor.errors import MOST_RUNS, DataError, require_count
-from pyrotensor.graph import support
-from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.mixture import has_classes
-from pyrotensor.heuristics.momentum import climb
-from pyrotensor.heuristics.start import start
 from pyrotensor.infer.mcmc.summary import summarise
 from pyrotensor.infer.method import Method, Past, Program, Step
-from pyrotensor.latents.kinds import latents_of
 from pyrotensor.poutine.cmm_messenger import ConditionalMoments
-from pyrotensor.tracing.isolation import unvalidated
-from pyrotensor.tracing.reader import ModelReader, read_model
 
 MOST_NUMBERS = 2**25  # in the store, as float32
 FEWEST = 10  # draws of each chain, which are kept whatever their size

@@ -6,20 +6,20 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from pyrotensor.beliefs import Sampled, State
+from pyrotensor.engine.beliefs import Sampled, State
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.mixture import has_classes
+from pyrotensor.engine.graph.observed import all_links
+from pyrotensor.engine.graph.sweep import sweep
+from pyrotensor.engine.latents.belief import Belief
+from pyrotensor.engine.latents.dirichlet import DirichletBelief
+from pyrotensor.engine.latents.kinds import latents_of
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import UnsupportedError
-from pyrotensor.graph.graph import Graph
-from pyrotensor.graph.mixture import has_classes
-from pyrotensor.graph.observed import all_links
-from pyrotensor.graph.sweep import sweep
 from pyrotensor.infer.mcmc.aligned import aligned, aligned_classes
-from pyrotensor.latents.belief import Belief
-from pyrotensor.latents.dirichlet import DirichletBelief
-from pyrotensor.latents.kinds import latents_of
 from pyrotensor.ops.moments import Term
 from pyrotensor.poutine.cmm_messenger import ConditionalMoments
 from pyrotensor.poutine.ep_messenger import ExpectationPropagation
-from pyrotensor.tracing.reader import ModelReader
 
 REFITS = 8  # sweeps
 

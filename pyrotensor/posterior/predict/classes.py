@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
-from pyrotensor.latents.dirichlet import DirichletBelief
+from pyrotensor.engine.latents.dirichlet import DirichletBelief
+from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.models import LatentClass
 from pyrotensor.ops.classes import LEAST
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.predictions import COLUMNS
 from pyrotensor.posterior.rows import relabel
 from pyrotensor.priors.base import factor_site
-from pyrotensor.tracing.isolation import Isolated
 
 
 def concentrations(fitted: Fitted, site: str) -> Tensor:

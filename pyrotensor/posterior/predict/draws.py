@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
+from pyrotensor.engine.tracing.isolation import Isolated
+from pyrotensor.engine.tracing.record import Node, replay, sites_of
 from pyrotensor.ops.operands import cell_numbers
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.new_rows import Extended
-from pyrotensor.tracing.isolation import Isolated
-from pyrotensor.tracing.record import Node, replay, sites_of
 
 PAIRS = 64  # of mirrored draws, for the moments of a predictor that has no closed form
 AT_ONCE = 2**14  # entries that go through a function together

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pyrotensor.data import Observations
-from pyrotensor.graph.predictor import LinearPredictor
-from pyrotensor.latents.belief import Known
+from pyrotensor.engine.graph.predictor import LinearPredictor
+from pyrotensor.engine.latents.belief import Known
 from pyrotensor.ops.moments import Block
 from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Predictor

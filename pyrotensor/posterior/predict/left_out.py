@@ -14,9 +14,10 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.data.replicates import cell_columns
-from pyrotensor.graph.likelihood import Moments
+from pyrotensor.engine.graph.likelihood import Moments
+from pyrotensor.engine.latents.belief import typical_values
+from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.infer.method import METHODS
-from pyrotensor.latents.belief import typical_values
 from pyrotensor.ops import shards
 from pyrotensor.ops.offsets import held_out_offsets
 from pyrotensor.ops.operands import hashed
@@ -24,7 +25,6 @@ from pyrotensor.posterior.check import CHECKED, LEVEL, Check
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.predictions import Predictions
 from pyrotensor.posterior.predict.sampled import predictor_moments
-from pyrotensor.tracing.isolation import Isolated
 
 FOLDS = 10
 FEWEST_CELLS = 100  # with fewer, and replicates, single entries are left out

@@ -2,11 +2,11 @@
 
 from functools import cached_property
 
+from pyrotensor.engine.latents.base import Latent
+from pyrotensor.engine.latents.belief import Belief, Known
+from pyrotensor.engine.latents.kinds import latents_of
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import DataError
-from pyrotensor.latents.base import Latent
-from pyrotensor.latents.belief import Belief, Known
-from pyrotensor.latents.kinds import latents_of
-from pyrotensor.tracing.reader import ModelReader
 
 
 class Extended:

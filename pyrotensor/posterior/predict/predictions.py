@@ -11,16 +11,16 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
-from pyrotensor.data.labels import factorize
-from pyrotensor.data.levels import MOST_LEVELS
+from pyrotensor.data.frames.labels import factorize
+from pyrotensor.data.frames.levels import MOST_LEVELS
 from pyrotensor.distributions.stacked import moments_of
+from pyrotensor.engine.latents.belief import typical_values
+from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.errors import DataError
-from pyrotensor.latents.belief import typical_values
 from pyrotensor.likelihoods.predictive import OTHER_NODES, Predictive, levels_in
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.query import Query
 from pyrotensor.posterior.predict.scores import auc, scores
-from pyrotensor.tracing.isolation import Isolated
 
 COLUMNS = ["mean", "std", "lower", "upper", "mean_std"]
 _COLUMNS = pd.Index(COLUMNS)

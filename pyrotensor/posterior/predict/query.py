@@ -9,9 +9,13 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
+from pyrotensor.engine.graph.predictor import IndexCache, LinearPredictor
+from pyrotensor.engine.latents.belief import Known
+from pyrotensor.engine.tracing.isolation import Isolated
+from pyrotensor.engine.tracing.reader import ModelReader, Site
+from pyrotensor.engine.tracing.record import Node, ancestors, sites_of
+from pyrotensor.engine.tracing.sums import as_sum
 from pyrotensor.errors import UnsupportedError
-from pyrotensor.graph.predictor import IndexCache, LinearPredictor
-from pyrotensor.latents.belief import Known
 from pyrotensor.ops.moments import Block, Term
 from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Predictor
@@ -21,10 +25,6 @@ from pyrotensor.posterior.predict.draws import AT_ONCE, Draws
 from pyrotensor.posterior.predict.formula import Formula
 from pyrotensor.posterior.predict.new_rows import Extended
 from pyrotensor.posterior.rows import as_asked, grid
-from pyrotensor.tracing.isolation import Isolated
-from pyrotensor.tracing.reader import ModelReader, Site
-from pyrotensor.tracing.record import Node, ancestors, sites_of
-from pyrotensor.tracing.sums import as_sum
 
 
 class Run(NamedTuple):

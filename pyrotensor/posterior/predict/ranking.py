@@ -10,14 +10,15 @@ import pandas as pd
 import scipy
 import torch
 
-from pyrotensor.data import Observations, columns
-from pyrotensor.data.labels import as_index, locate
+from pyrotensor.data import Observations
+from pyrotensor.data.frames import columns
+from pyrotensor.data.frames.labels import as_index, locate
+from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.predict.predictions import Predictions, check_level
 from pyrotensor.posterior.predict.query import Query
 from pyrotensor.posterior.rows import Rows, read_rows, relabel
-from pyrotensor.tracing.isolation import Isolated
 
 RULES = ("mean", "upper", "thompson")
 CELLS, PLAIN_CELLS = 2**18, 2**23  # held at once: as predictions, and as the numbers of one matrix product

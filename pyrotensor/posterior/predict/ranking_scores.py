@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pyrotensor.data import Observations, columns
-from pyrotensor.data.labels import locate
+from pyrotensor.data import Observations
+from pyrotensor.data.frames import columns
+from pyrotensor.data.frames.labels import locate
 from pyrotensor.errors import DataError, require_count
 from pyrotensor.ops.operands import cell_numbers
 from pyrotensor.posterior.fitted import Fitted

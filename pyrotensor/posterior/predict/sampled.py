@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyrotensor.beliefs import Sampled
 from pyrotensor.distributions.stacked import batched, moments_of
-from pyrotensor.latents.point import PointBelief
+from pyrotensor.engine.beliefs import Sampled
+from pyrotensor.engine.latents.point import PointBelief
+from pyrotensor.engine.tracing.isolation import Isolated
+from pyrotensor.engine.tracing.record import replay
 from pyrotensor.likelihoods.predictive import Mixture
 from pyrotensor.posterior.predict.predictions import Predictions
 from pyrotensor.posterior.predict.query import Query
-from pyrotensor.tracing.isolation import Isolated
-from pyrotensor.tracing.record import replay
 
 HELD = 2**23  # values of the predictor, over all draws
 MIXED = 2**17  # and of those, how many go through the likelihood together

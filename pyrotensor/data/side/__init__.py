@@ -1,0 +1,1 @@
+"""Side information: the rows' covariates and the labels' features."""

@@ -1,0 +1,93 @@
+"""Side information, as a fit has encoded it: the rows' covariates, and the labels' features."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyrotensor.data.observations import Observations
+from pyrotensor.data.side.encoding import Encoding
+from pyrotensor.data.side.features import Features, FittedFeatures
+from pyrotensor.data.side.variables import Variables
+from pyrotensor.errors import DataError
+from pyrotensor.ops import shards
+
+MOST_NUMBERS = 2**28  # of the covariates that are no categories, in all rows
+
+
+class Encoded(NamedTuple):
+    """Each entry's `numbers`, and for each category its level and the count of levels."""
+
+    numbers: Tensor
+    categories: dict[Hashable, tuple[Tensor, int]]
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """`confounding` has more variance for the coefficients in each site of the covariates.
+
+    `slopes` are the part of the numbers' coefficients that is far beyond the unit, and taken as known.
+    """
+
+    covariates: Encoding | None = None
+    features: dict[Hashable, FittedFeatures] = field(default_factory=dict)
+    confounding: dict[str, np.ndarray] = field(default_factory=dict)
+    slopes: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, data: Observations, bends: int = 0) -> "Side":
+        if data._covariates is None and not data._features:
+            return NOTHING
+        if (key := (Side, bends)) not in data._derived:
+            weights = torch.ones_like(data.values) if data._weights is None else data._weights
+            features = {}
+            for mode, own in data._features.items():
+                counts = shards.total(data.index[mode].bincount(minlength=data.size[mode]))[0].cpu().numpy()
+                every = reduce(Features.joined, shards.each(own))
+                features[mode] = FittedFeatures.of(mode, every, data.labels[mode][counts > 0], bends)
+            covariates = None
+            if data._covariates is not None:
+                rows = reduce(Variables.joined, shards.each(data._covariates))
+                covariates = Encoding.of(rows, shards.joined(weights).cpu().numpy())
+            data._derived[key] = cls(covariates, features)
+        return data._derived[key]
+
+    def extended(self, data: Observations) -> "Side":
+        """With the further features that `data` bring, and their covariates' new levels."""
+        if self is NOTHING:
+            return self
+        covariates = self.covariates
+        if covariates is not None and data._covariates is not None:
+            covariates = covariates.extended(data._covariates)
+        features = {mode: own.extended(data._features.get(mode)) for mode, own in self.features.items()}
+        return replace(self, covariates=covariates, features=features)
+
+    def encoded(self, data: Observations, centred: bool) -> Encoded:
+        """Rows with no covariates get the average ones, and no category."""
+        encoding, variables, like = self.covariates, data._covariates, data.values
+        assert encoding is not None
+        if (cells := len(data) * len(encoding.names)) > MOST_NUMBERS:
+            raise DataError(
+                f"the covariates have {cells:,} numbers, and the limit is {MOST_NUMBERS:,}: give those that "
+                "describe a label as its features, and put columns of 0 and 1 back into one of categories"
+            )
+        mean = like.new_tensor([*(encoding.mean - encoding.centre) / encoding.scale, *0.0 * encoding.gaps])
+        origin = (
+            mean if centred else like.new_tensor([*-encoding.centre / encoding.scale, *0.0 * encoding.gaps])
+        )
+        if variables is None:
+            return Encoded((mean - origin).expand(len(data), -1), {})
+        if variables.derived.get("key") != (key := (encoding, centred, like.device)):
+            coded = encoding.coded(variables)
+            codes = torch.tensor(coded.codes.T.copy(), device=like.device)
+            categories = {n: (own, len(coded.levels[n])) for n, own in zip(coded.levels, codes, strict=True)}
+            numbers = like.new_tensor(encoding.numbers(coded).toarray()) - origin
+            variables.derived.update(key=key, encoded=Encoded(numbers, categories))
+        return variables.derived["encoded"]
+
+
+NOTHING = Side()

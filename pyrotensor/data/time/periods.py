@@ -1,0 +1,57 @@
+"""The seasons that some series show, from their periodogram."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from pyrotensor.data.observations import Observations
+from pyrotensor.data.time.clock import SEASONS
+from pyrotensor.data.time.timing import clock_of, steps_of
+from pyrotensor.ops.operands import hashed
+
+MOST_STEPS, MOST_SERIES, MOST_PERIODS = 2**16, 32, 2
+FINER = 8  # frequencies for each that the span resolves
+PEAK = 20.0  # times the median power around it, which noise reaches once in a million frequencies
+HARMONICS = 6  # that one season stands for
+
+
+def periods_of(data: Observations) -> list[Any]:
+    """The strongest first, in the times' units. Each comes round at least three times."""
+    clock, steps = clock_of(data), steps_of(data, "a season").cpu().numpy()
+    if not 12 <= (count := clock.count) <= MOST_STEPS:
+        return []
+    power = _power(data, steps, count)
+    frequency = np.fft.rfftfreq(FINER * count)
+    around = np.repeat(scipy.ndimage.median_filter(power[::FINER], 31, mode="reflect"), FINER)[: len(power)]
+    peaks = scipy.signal.find_peaks(power, np.maximum(PEAK * around, power.max() / 100), distance=4 * FINER)[
+        0
+    ]
+    found = list[float]()
+    seasons = {} if clock.kind == "numbers" else {clock.steps_in(length): length for length in SEASONS}
+    for peak in sorted(peaks[frequency[peaks] >= 3 / count], key=lambda peak: -power[peak]):
+        own = 1 / frequency[peak]
+        near = [period for period in (*seasons, round(own)) if abs(1 / period - 1 / own) < 0.5 / count]
+        if not any(_is_harmonic(own, period, count) for period in found):
+            found = [period for period in found if not _is_harmonic(period, own, count)] + [(*near, own)[0]]
+    lengths = [seasons.get(period, float(period * clock.mean_step)) for period in found[:MOST_PERIODS]]
+    return [float(f"{x:.6g}") if clock.kind == "numbers" else pd.Timedelta(seconds=round(x)) for x in lengths]
+
+
+def _power(data: Observations, steps: np.ndarray, count: int) -> np.ndarray:
+    """The mean periodogram of the longest series, each without its straight line and in its own unit."""
+    series, values = hashed(list(data.index.values())).cpu().numpy(), data.values.cpu().numpy()
+    total = np.zeros(FINER * count // 2 + 1)
+    for key in pd.Series(series).value_counts().index[:MOST_SERIES]:
+        when, y = steps[series == key], values[series == key]
+        if len(np.unique(when)) > 3 and np.ptp(y):
+            left = y - np.polynomial.Polynomial.fit(when, y, 1)(when)
+            grid = np.bincount(when, left / (np.linalg.norm(left) or 1), count) * np.hanning(count)
+            total += abs(np.fft.rfft(grid, FINER * count)) ** 2
+    return total
+
+
+def _is_harmonic(short: float, long: float, count: int) -> bool:
+    order = round(long / short)
+    return 1 <= order <= HARMONICS and abs(order / long - 1 / short) < order / count

@@ -1,0 +1,254 @@
+"""The factor graph of one run of a model."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import add
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from pyrotensor import settings
+from pyrotensor.engine.graph.likelihood import Link, Moments, Seen
+from pyrotensor.engine.graph.mixture import refuse_classes
+from pyrotensor.engine.graph.observed import all_links
+from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.latents.base import Blocks, Child, Latent, Shared
+from pyrotensor.engine.latents.belief import Belief, Known
+from pyrotensor.engine.latents.chain import Chain
+from pyrotensor.engine.latents.coefficients import Coefficients
+from pyrotensor.engine.latents.kinds import latents_of
+from pyrotensor.engine.latents.point import Point
+from pyrotensor.engine.tracing.reader import ModelReader, Site
+from pyrotensor.errors import DataError, unsupported
+from pyrotensor.ops import shards
+from pyrotensor.ops.gaussian import Message, product
+
+
+class Graph:
+    """The latents and the observed sites that a `ModelReader` saw. It refuses what it cannot interpret.
+
+    `links` has each predictor of each observed site. The `operands` are the latents in those, and the
+    `parents` are the rest. `past` has messages from outside the graph, such as earlier batches'.
+    """
+
+    def __init__(self, reader: ModelReader, cache: IndexCache) -> None:
+        refuse_classes(reader)
+        for name in reader.fresh:
+            raise unsupported(name, "it is drawn afresh for each entry")
+        for name, site in reader.latent.items():
+            scaled = isinstance(site.scale, Tensor) or site.scale != 1
+            if site.subsampled or site.mask not in (None, True) or scaled:
+                raise unsupported(name, "a latent site is subsampled, masked or scaled")
+        latents = latents_of(reader)
+        self.blocks = {name: latent for name, latent in latents.items() if isinstance(latent, Blocks)}
+        self.shared = {name: latent for name, latent in latents.items() if isinstance(latent, Shared)}
+        self.points = {name: latent for name, latent in latents.items() if isinstance(latent, Point)}
+        self.sites, self.past = reader.latent, dict[str, Message]()
+        for latent in latents.values():
+            latent.require("messages")
+        self.links = all_links(reader, cache)
+        if not self.links:
+            raise DataError("no observed site depends on a latent, so there is nothing to learn from")
+        self.operands = [name for name in latents if self.readers(name)]
+        self.parents = [name for name in [*self.blocks, *self.shared] if name not in self.operands]
+        self.entries = shards.count(sum({link.site: link.linear.count for link in self.links}.values()))
+        self._check_uses()
+
+    @property
+    def latents(self) -> dict[str, Latent]:
+        """In the model's order."""
+        every: dict[str, Latent] = {**self.blocks, **self.shared, **self.points}
+        return {name: every[name] for name in self.sites}
+
+    @property
+    def observed(self) -> list[Link]:
+        """One link for each likelihood, of which an observed site may have several pieces."""
+        return [link for link in self.links if link.is_first]
+
+    @property
+    def chains(self) -> dict[str, Chain]:
+        return {name: latent for name, latent in self.blocks.items() if isinstance(latent, Chain)}
+
+    @property
+    def timed(self) -> dict[str, Chain]:
+        """The chains over the entries' times. Any other has a knot for each label, as a table has a row."""
+        return {name: chain for name, chain in self.chains.items() if not chain.of_labels}
+
+    @property
+    def network_links(self) -> list[Link]:
+        return [link for link in self.links if link.linear.network_weights]
+
+    @property
+    def network_weights(self) -> list[str]:
+        """The latents, such as a network's weights, whose many independent numbers all entries share."""
+        return [
+            name for name in self.operands if any(name in link.linear.network_weights for link in self.links)
+        ]
+
+    @property
+    def device(self) -> torch.device:
+        return self.links[0].likelihood.y.device
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether all noise is."""
+        return all(link.likelihood.is_gaussian for link in self.links)
+
+    @property
+    def has_zeros(self) -> bool:
+        """Whether the cells that have no entry are zeros, and not unknown."""
+        return any(link.likelihood.has_zeros for link in self.links)
+
+    @property
+    def is_yes_no(self) -> bool:
+        """Whether some likelihood is of such values."""
+        values = [link.likelihood.y for link in self.observed if not link.likelihood.is_gaussian]
+        each = shards.each([bool((y.square() == y).all()) for y in values])
+        return any(map(all, zip(*each, strict=True)))
+
+    @property
+    def is_multilinear(self) -> bool:
+        return not any(link.linear.curves for link in self.links)
+
+    @property
+    def is_rich(self) -> bool:
+        return self.is_rich_in(self.entries)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the entries are too few to pin the factors' numbers down."""
+        numbers = sum(self.blocks[name].rows * self.blocks[name].d for name in self.factors())
+        return self.entries < settings.FEW_ENTRIES * numbers
+
+    def is_rich_in(self, entries: int) -> bool:
+        """Whether so many entries are enough for each predictor. An entry informs all of them."""
+        read = [set(link.linear.indexes) for link in self.links]
+        return all(
+            is_rich(
+                {name: site for name, site in self.sites.items() if name in own or name not in self.operands},
+                entries,
+            )
+            for own in read
+        )
+
+    def readers(self, name: str) -> list[Link]:
+        """The links whose predictors hold a latent."""
+        return [link for link in self.links if name in link.linear.indexes]
+
+    def children(self, name: str) -> list[Latent]:
+        """The latents whose priors depend on one."""
+        return [latent for latent in (*self.blocks.values(), *self.shared.values()) if name in latent.parents]
+
+    def factors(self) -> list[str]:
+        """The latents that multiply another one."""
+        multiplied = {name for link in self.links for name in link.linear.factors()}
+        return [name for name in self.operands if name in multiplied]
+
+    def cores(self, axes: int | None = None) -> list[str]:
+        """The blocks that all entries share, and that multiply other latents."""
+        return [
+            name
+            for name in self.factors()
+            if not any(link.linear.indexes[name] or link.linear.curves for link in self.readers(name))
+            and axes in (None, len(self.sites[name].shape))
+        ]
+
+    def sparse_cores(self, axes: int | None = None) -> list[str]:
+        return [name for name in self.cores(axes) if self.blocks[name].selects]
+
+    def component_sizes(self, beliefs: Known) -> Tensor:
+        """The norm of each component of the terms that multiply three or more columns, and cannot rotate."""
+        sizes = [self.links[0].likelihood.y.new_zeros(0).double()]
+        for term in (term for link in self.links for term in link.linear.products()):
+            if set(term.axes.values()) <= {"na", "a"} and len(term.axes) > 2:
+                tables = (
+                    beliefs[name].mean.reshape(-1, term.sizes["a"])
+                    for name in term.axes
+                    if name in self.sites
+                )
+                sizes.append(torch.stack([table.norm(dim=0) for table in tables]).prod(0))
+        return torch.cat(sizes)
+
+    def prior(self, name: str, beliefs: Known) -> Belief:
+        """A latent's belief before any data, on the rows that this graph has of it."""
+        return (
+            self.blocks[name].combine(None, beliefs)
+            if name in self.blocks
+            else self.latents[name].prior(beliefs)
+        )
+
+    def beside(self, name: str, beliefs: Known) -> list[Message]:
+        """What a block hears from all but its prior and its entries."""
+        messages = [child.message_to(name, beliefs) for child in self.children(name)]
+        messages += [message for link in self.links for message in link.likelihood.beside(name, beliefs)]
+        return [*messages, self.past[name]] if name in self.past else messages
+
+    def before_data(self, name: str, beliefs: Known) -> Message:
+        """The Gaussian that a block's entries multiply."""
+        return reduce(add, self.beside(name, beliefs), self.blocks[name].message(beliefs))
+
+    def combine(self, name: str, beliefs: Known, messages: list[Message]) -> Belief:
+        """A block's belief: its prior, times its children's messages, times the entries'."""
+        return self.blocks[name].combine(product(messages + self.beside(name, beliefs)), beliefs)
+
+    def regression(self, name: str) -> Coefficients | None:
+        """The coefficients that move a block's prior."""
+        regressor = self.blocks[name].regressor
+        return None if regressor is None else cast(Coefficients, self.blocks[regressor])
+
+    def regressed(self, name: str, beliefs: Known, messages: list[Message]) -> dict[str, Belief]:
+        """The beliefs that change as those are fitted to what the block hears."""
+        if (coefficients := self.regression(name)) is None:
+            return {}
+        return coefficients.regress(
+            self.blocks[name], product(messages + self.beside(name, beliefs)), beliefs
+        )
+
+    def all_children(self, name: str, moments: Mapping[Link, Moments]) -> list[Child]:
+        """The priors that depend on a latent, and the likelihoods, given their predictors' `moments`."""
+        seen = [
+            Seen(link.likelihood, each) for link, each in moments.items() if name in link.likelihood.parents
+        ]
+        return [*self.children(name), *seen]
+
+    def updated(self, name: str, beliefs: Known, moments: Mapping[Link, Moments]) -> Belief:
+        """The belief of one of the `parents`."""
+        return self.latents[name].update(beliefs, self.all_children(name, moments))
+
+    def update_priors(self, beliefs: dict[str, Belief], children: Sequence[str]) -> None:
+        """Update the parents of some latents, from what the latents alone say."""
+        wanted = {parent for child in children for parent in self.latents[child].parents}
+        for name in (name for name in self.parents if name in wanted):
+            beliefs[name] = self.updated(name, beliefs, {})
+
+    def elbo(self, beliefs: Known, moments: Mapping[Link, Moments]) -> float:
+        """E[log p(data, latents)] + the entropy of the beliefs."""
+        total = sum(link.likelihood.expected_log_density(each, beliefs) for link, each in moments.items())
+        for latent in self.latents.values():
+            total = total - latent.divergence(beliefs)
+        return float(shards.first(cast(Tensor, total)))
+
+    def _check_uses(self) -> None:
+        latents = self.latents
+        for name in self.operands:
+            if name not in self.blocks:
+                raise unsupported(name, "it is in a predictor, and its prior is not of real numbers")
+        children: list[tuple[str, Any]] = [
+            *latents.items(),
+            *((link.name, link.likelihood) for link in self.observed),
+        ]
+        for name, child in children:
+            for parent in (candidate for candidate in child.parents if not child.is_conjugate_to(candidate)):
+                latents[parent].require_as_parameter(name.partition("\0")[0])
+        for curve in (curve for link in self.links for curve in link.linear.curves if shards.active()):
+            raise unsupported(
+                set(curve.names) & set(latents), "across processes, it goes through pt.entrywise"
+            )
+
+
+def is_rich(sites: Mapping[str, Site], entries: int) -> bool:
+    """Whether the entries are enough for the tables' numbers. With fewer, their mode overfits for good."""
+    tables = (site for site in sites.values() if site.block_dims and not site.is_regressor)
+    numbers = sum(site.shape.numel() for site in tables if site.blocks[0] > 1)
+    return entries >= settings.RICH_ENTRIES * numbers

@@ -1,0 +1,210 @@
+"""Splitting an observed site into its predictors, which are sums of contractions, and their likelihood."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, cast
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import biject_to
+
+from pyrotensor.distributions.pieces import pieces_of
+from pyrotensor.distributions.zeros import Zeros
+from pyrotensor.engine.graph.any_likelihood import AnyLikelihood
+from pyrotensor.engine.graph.gaussian_noise import GaussianNoise
+from pyrotensor.engine.graph.likelihood import Link
+from pyrotensor.engine.graph.predictor import IndexCache, LinearPredictor
+from pyrotensor.engine.graph.ruled_likelihood import RuledLikelihood
+from pyrotensor.engine.graph.varying_noise import Location, Scale
+from pyrotensor.engine.graph.zero_noise import NoiseWithZeros
+from pyrotensor.engine.latents.gaussian_precision import GaussianPrecision
+from pyrotensor.engine.latents.parameter import JOINTLY
+from pyrotensor.engine.latents.precision import is_precision
+from pyrotensor.engine.tracing.effects import EFFECTS
+from pyrotensor.engine.tracing.reader import ModelReader, Site
+from pyrotensor.engine.tracing.record import Node, Traced, ancestors, node_of, sites_of, unbroadcast
+from pyrotensor.engine.tracing.sums import Sum, as_sum, predictors_in
+from pyrotensor.errors import DataError, unsupported
+from pyrotensor.ops.operands import broadcast_shapes
+
+
+def all_links(reader: ModelReader, cache: IndexCache) -> list[Link]:
+    """Those of each observed site. A site of absent cells has none, and joins that of the entries."""
+    absent = {
+        "".join(site.name.rpartition("/")[:2]) + site.fn.absent.beside: site.fn.absent
+        for site in reader.observed.values()
+        if isinstance(site.fn, Zeros)
+    }
+    sites = [site for site in reader.observed.values() if not isinstance(site.fn, Zeros)]
+    links = [link for site in sites for link in _read_links(site, reader.latent, cache)]
+    return [
+        replace(link, likelihood=NoiseWithZeros(cast(GaussianNoise, link.likelihood), absent[link.site]))
+        if link.site in absent
+        else link
+        for link in links
+    ]
+
+
+def _read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> list[Link]:
+    """One for each predictor. A site that depends on no latent says nothing, and has none."""
+    fn, weight = _unmask(site)
+    if isinstance(site.value, Traced) or isinstance(fn, dist.Unit):
+        if involved := sites_of([site.value, getattr(fn, "log_factor", None)]):
+            raise unsupported({site.name, *involved}, "a factor or an observed value depends on a latent")
+        return []
+    y = site.value.detach()
+    y = y.to(torch.get_default_dtype()) if not y.is_floating_point() else y
+    if fn.event_shape or len(shape := broadcast_shapes(y.shape, fn.batch_shape, weight.shape)) > 1:
+        if not sites_of(fn.log_prob(y)):
+            return []
+        raise unsupported(
+            {site.name, *sites_of(fn.log_prob(y))}, f"{site.name!r} is not one number for each entry"
+        )
+    y, weight = y.expand(shape).reshape(-1), weight.to(y.device)
+    y = y if (weight > 0).all() else torch.where(weight > 0, y, 0.0)
+    if not hasattr(fn, "pieces"):
+        return _links(site, site.name, fn, y, weight, latent, cache)
+    _check_values(site, fn, y, weight)
+    return [
+        replace(link, constant=constant, is_whole=False)
+        for k, (own, value, mask, constant) in enumerate(pieces_of(fn, y))
+        for link in _links(site, f"{site.name}\0{k}", own, value, weight * mask, latent, cache)
+    ]
+
+
+def _links(
+    site: Site, name: str, fn: Any, y: Tensor, weight: Tensor, latent: Mapping[str, Site], cache: IndexCache
+) -> list[Link]:
+    """Those of one likelihood, by the quickest rules that it allows."""
+    is_normal = type(fn).__name__ == "Normal"
+    if is_normal and (parts := as_sum(fn.loc)) is not None:
+        precision = GaussianPrecision(fn, latent)
+        in_scale = any(node.op in EFFECTS for node in ancestors(fn.scale))
+        if not in_scale and (parts[0] or precision.parents):
+            _check_values(site, fn, y, weight)
+            _check_parameters(site.name, precision.parents, latent, bool(parts[0]))
+            linear = LinearPredictor(parts, y, latent, cache)
+            noise = GaussianNoise(
+                y.double(), weight, precision, list(linear.offsets().values()), linear.offset
+            )
+            return [Link(name, linear, noise)]
+    log_prob, possible = fn.log_prob(y), fn.support.check(y)
+    log_prob = node_of(torch.where(possible, log_prob, -math.inf) if sites_of(possible) else log_prob)
+    if not isinstance(log_prob, Node):
+        if log_prob[(weight > 0).expand_as(y)].isnan().any():
+            raise unsupported(
+                site.name, "its log density is NaN, as if a predictor had been copied out of torch"
+            )
+        return []
+    _check_values(site, fn, y, weight)
+    sums: dict[Any, Sum] = predictors_in(log_prob)
+    parents = sites_of([node for node in ancestors(log_prob, sums.__contains__) if node.op == "sample"])
+    _check_parameters(site.name, parents, latent, bool(sums))
+    linears = {
+        node: LinearPredictor(parts, y, latent, cache) for node, parts in (sums or {None: ({}, 0.0)}).items()
+    }
+    links, own = [], _sum_in(fn.loc if is_normal else getattr(fn, "predictor", None), sums)
+    if is_normal and own is not None and own in ancestors(fn.scale):
+        own = None
+    for position, (node, linear) in enumerate(linears.items()):
+        arguments = (
+            y.double(),
+            weight,
+            parents,
+            log_prob,
+            node,
+            {k: v for k, v in linears.items() if k is not node},
+        )
+        factor: AnyLikelihood
+        if is_normal and own is not None:
+            factor = Location(*arguments, fn.scale) if node is own else Scale(*arguments, own)
+        elif own is not None and len(sums) == 1 and (hasattr(fn, "tilt") or hasattr(fn, "augment")):
+            factor = RuledLikelihood(*arguments, fn)
+        else:
+            factor = AnyLikelihood(*arguments)
+        links.append(Link(f"{name}\0{position}", linear, factor, is_first=not position))
+    _check_predictors(site.name, factor, linears, latent)
+    return links
+
+
+def _sum_in(value: Any, sums: Mapping[Any, Sum]) -> Node | None:
+    """The one of `sums` that `value` is."""
+    return next((node for node in sums if unbroadcast(node) is unbroadcast(value)), None)
+
+
+def _unmask(site: Site) -> tuple[Any, Tensor]:
+    """The scalar distribution inside any wrappers, and the power that scales and masks raise it to."""
+    if site.subsampled or sites_of([site.scale, site.mask]):
+        raise unsupported(site.name, "its plate is subsampled, or its scale or mask depends on a latent")
+    fn, weight = site.fn, torch.as_tensor(site.scale, dtype=torch.float64).detach()
+    masks = [site.mask]
+    while isinstance(fn, torch.distributions.Independent | dist.MaskedDistribution):
+        masks.append(getattr(fn, "_mask", None))
+        fn = fn.base_dist
+    for mask in masks:
+        weight = weight if mask is None else weight * mask
+    return fn, weight
+
+
+def _check_values(site: Site, fn: Any, y: Tensor, weight: Tensor) -> None:
+    possible = fn.support.check(y)
+    if y.sum().isfinite() and (isinstance(possible, Traced) or possible.all()):
+        return
+    bad = ~(y.isfinite() if isinstance(possible, Traced) else possible & y.isfinite()) & (weight > 0)
+    if bad.any():
+        entry = int(bad.nonzero()[0])
+        raise DataError(
+            f"site {site.name!r}, entry {entry}: {y[entry]:g} is not a value of {type(fn).__name__}"
+        )
+
+
+def _check_parameters(
+    name: str, parents: frozenset[str], latent: Mapping[str, Site], predicted: bool
+) -> None:
+    """A parameter is a precision or, beside a predictor, a short vector. Anything else belongs in one."""
+    for site in (latent[parent] for parent in sorted(parents)):
+        short = predicted and len(site.shape) < 2 and site.shape.numel() <= JOINTLY
+        if site.base.event_shape[1:] or not (short or is_precision(site)):
+            raise unsupported(site.name, f"used in {name!r} other than through pt.contract or pt.entrywise")
+
+
+def _check_predictors(
+    name: str, likelihood: AnyLikelihood, linears: Mapping[Any, LinearPredictor], latent: Mapping[str, Site]
+) -> None:
+    """Refuse what would be fitted wrongly in silence, which the density shows at some arbitrary values."""
+    everything, y = {name, *likelihood.log_prob.sites}, likelihood.y
+    for shared, count in Counter(
+        operand for linear in linears.values() for operand in linear.indexes
+    ).items():
+        if count > 1:
+            raise unsupported(shared, f"it is in two predictors of {name!r}")
+    parameters = {parent: _arbitrary(latent[parent]) for parent in likelihood.parents}
+
+    def log_density(predictors: Tensor) -> Tensor:
+        return likelihood.at(parameters | dict(zip(linears, predictors, strict=True)))
+
+    generator = torch.Generator().manual_seed(0)
+    f, other = torch.rand(2, len(linears), len(y), generator=generator, dtype=y.dtype, device="cpu").to(
+        y.device
+    )
+    before, position = log_density(f), torch.arange(len(y), device=y.device)
+    for half in (position % 2 == 0, position < len(y) // 2, f[0] < 0.5):
+        for kept in (half, ~half):
+            after = log_density(torch.where(kept, f, other))
+            if after.shape != y.shape or not torch.allclose(after[kept], before[kept], 1e-12, 1e-12, True):
+                raise unsupported(everything, "an entry's density uses other entries' predictors")
+    alone = [log_density(f * unit[:, None]) for unit in torch.eye(len(f)).to(f)] if len(f) > 1 else []
+    if sum(torch.equal(density, log_density(0 * f)) for density in alone) > 1:
+        raise unsupported(everything, "its predictors multiply each other, which one pt.contract must do")
+
+
+def _arbitrary(site: Site) -> Tensor:
+    """A value in a parameter's support, whose numbers differ."""
+    transform = biject_to(site.base.support)
+    shape = transform.inverse_shape(site.shape)
+    return transform(
+        torch.linspace(-1, 1, shape.numel(), dtype=torch.float64, device=site.value.device).reshape(shape)
+    )

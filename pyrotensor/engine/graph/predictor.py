@@ -1,0 +1,242 @@
+"""Reading a predictor's record as a sum of contractions, and of functions of each entry's operands."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyrotensor.engine.latents.belief import Belief, Known
+from pyrotensor.engine.tracing.effects import entry_count
+from pyrotensor.engine.tracing.reader import Site, subscript_sizes
+from pyrotensor.engine.tracing.record import Node, reshaped_site, sites_of, unbroadcast
+from pyrotensor.engine.tracing.sums import Sum
+from pyrotensor.engine.tracing.varying import as_pairs
+from pyrotensor.errors import DataError, unsupported
+from pyrotensor.ops.deferred import Positions
+from pyrotensor.ops.dense import Dense
+from pyrotensor.ops.linearised import Curve, Linearised, Tangent
+from pyrotensor.ops.moments import Block, Term
+from pyrotensor.ops.operands import Index
+from pyrotensor.ops.predictor import Predictor
+
+PROBED = 32  # entries, at which a function is tried for a saddle
+_LETTERS = "abcdefghijklmopqrstuvwxyz"  # n is the entry's
+
+
+def _pairs(node: Node) -> list[Any]:
+    pairs = as_pairs(node.args[1:])
+    if sites_of([index for _, index in pairs]):
+        raise unsupported(node.sites, "an index depends on a latent")
+    return pairs
+
+
+@dataclass
+class IndexCache:
+    """Gives equal index tensors the same `Index` in each run of a model, so each is sorted once."""
+
+    previous: list[Index] = field(default_factory=list)
+    current: list[Index] = field(default_factory=list)
+    may_change: bool = True  # the caller may write to an index between runs
+
+    def next_run(self) -> None:
+        self.previous, self.current = self.current, []
+
+    def get(self, rows: Any, size: int, site: str) -> Index:
+        rows = torch.as_tensor(rows)
+        if rows.dtype not in (torch.int64, torch.int32):
+            raise unsupported(site, f"its index has the type {rows.dtype}, and not an integer one")
+        known = [i for i in self.current + self.previous if i.size == size and i.given.device == rows.device]
+        index = next((i for i in known if _are_same(i.given, rows)), None)
+        if index is None and isinstance(rows, Positions) and rows.sizes[rows.axis] <= size:
+            index = Index(rows, size)
+        if index is None:
+            least, most = map(int, rows.aminmax()) if len(rows) else (0, -1)
+            if least < -size or most >= size:
+                raise DataError(f"site {site!r} has {size} rows, but its index spans {least} to {most}")
+            if least < 0:
+                return self.get(rows.long() % size, size, site)
+            index = Index(rows.to(torch.int64, copy=self.may_change), size)
+        if index not in self.current:
+            self.current.append(index)
+        return index
+
+
+def _are_same(known: Tensor, rows: Tensor) -> bool:
+    if isinstance(known, Positions) and isinstance(rows, Positions):
+        return (known.sizes, known.axis) == (rows.sizes, rows.axis)
+    return torch.equal(known, rows.long())
+
+
+class LinearPredictor:
+    """A predictor for `count` entries: terms over data and latents, each read at `indexes[name]`."""
+
+    def __init__(self, parts: Sum, like: Tensor, latent: Mapping[str, Site], cache: IndexCache) -> None:
+        self.latent, self.count = latent, len(like)
+        self.indexes: dict[str, Index | None] = {}
+        self.data: dict[str, Block] = {}
+        self.offset = self._per_entry(parts[1], like, sites_of(list(parts[0]))).expand(self.count)
+        self.terms = [
+            self._term(n, coefficient, like, cache)
+            for n, coefficient in parts[0].items()
+            if n.op == "contract"
+        ]
+        self.curves = [
+            self._curve(n, coefficient, like, cache)
+            for n, coefficient in parts[0].items()
+            if n.op != "contract"
+        ]
+        self.network_weights = [
+            name for name, index in self.indexes.items() if not index and latent[name].blocks[0] > 1
+        ]
+        read = Counter(chain(*(curve.names for curve in self.curves), *(term.axes for term in self.terms)))
+        for name in self.network_weights:
+            if read[name] > 1 or latent[name].block_dims:
+                raise unsupported(name, "it is a large shared operand, and is read in another place too")
+
+    def predictor(self, beliefs: Known) -> Predictor:
+        blocks = {name: self.block(name, beliefs[name]) for name in self.indexes} | self.data
+        if self.curves:
+            return Linearised(self.terms, self.curves, self.offset, blocks)
+        return Predictor(self.terms, self.offset, blocks, self.dense)
+
+    @cached_property
+    def dense(self) -> Dense | None:
+        """The array that the entries fill much of, if they do."""
+        indexes = [*self.indexes.values(), *(block.index for block in self.data.values())]
+        return Dense.of([index for index in indexes if index], self.count)
+
+    def block(self, name: str, belief: Belief) -> Block:
+        return belief.block(self.indexes[name], self.latent[name].block_dims)
+
+    def products(self) -> list[Term]:
+        """The terms in which latents multiply each other."""
+        return [term for term in self.terms if sum(name in self.indexes for name in term.axes) > 1]
+
+    def offsets(self) -> dict[str, Index]:
+        """The tables that just add a number for each label, with the labels."""
+        alone = (name for term in self.terms for name in term.axes if list(term.axes.values()) == ["n"])
+        return {name: index for name in alone if (index := self.indexes.get(name))}
+
+    def factors(self) -> list[str]:
+        """The latents that multiply another one, or whose function is flat at zero as a product is."""
+        multiplied = {name for term in self.products() for name in term.axes} | self._at_a_saddle
+        return [name for name in self.indexes if name in multiplied]
+
+    @cached_property
+    def _at_a_saddle(self) -> set[str]:
+        flat = (
+            curve
+            for curve in self.curves
+            if self.count and self._sloped(curve, 1.0) - self._sloped(curve, 0.0)
+        )
+        return {name for curve in flat for name in curve.names}
+
+    def _sloped(self, curve: Curve, size: float) -> set[str]:
+        """The latents in which a few entries have a slope, where all are random numbers of that `size`."""
+        count, generator, blocks = min(self.count, PROBED), torch.Generator().manual_seed(0), {}
+        for name, shape in zip(curve.names, curve.shapes, strict=True):
+            index = self.data[name].index if name in self.data else self.indexes[name]
+            if name in self.data:
+                blocks[name] = replace(self.data[name], index=index and Index(index.rows[:count], index.size))
+            else:
+                mean = torch.randn(1, shape.numel(), generator=generator, dtype=torch.float64, device="cpu")
+                first = index and Index(torch.zeros_like(index.rows[:count]), 1)
+                blocks[name] = Block(size * mean.to(self.offset), self.offset.new_zeros(1, 1, 1), first)
+        slopes = Tangent([replace(curve, weights=self.offset.new_ones(()))], blocks, count).slopes
+        return {name for name, slope in slopes.items() if slope.nan_to_num().any()}
+
+    def _curve(self, node: Node, coefficient: Any, like: Tensor, cache: IndexCache) -> Curve:
+        function, pairs = node.args[0], _pairs(node)
+        if entry_count(pairs) != self.count:
+            raise unsupported(node.sites, f"entrywise must give one value for each of {self.count} entries")
+        names = []
+        for table, rows in pairs:
+            where = sites_of(table) or node.sites
+            index = None if rows is None else cache.get(rows, table.shape[0], min(where))
+            letters = "" if index is None else "n"
+            if isinstance(table, Node):
+                names.append(self._latent_operand(table, index, letters, {}))
+            else:
+                names.append(self._data_operand(table, index, letters, where, exact=True))
+        shapes = [table.shape[rows is not None :] for table, rows in pairs]
+        return Curve(function, names, shapes, self._per_entry(coefficient, like, node.sites))
+
+    def _term(self, node: Node, coefficient: Any, like: Tensor, cache: IndexCache) -> Term:
+        equation, pairs = node.args[0], _pairs(node)
+        sizes = subscript_sizes(equation, pairs)
+        entry = equation[-1]
+        if sizes.pop(entry) != self.count or len(sizes) > len(_LETTERS):
+            raise unsupported(
+                node.sites, f"contract({equation!r}) must give one value for each of {self.count} entries"
+            )
+        letter = dict(zip(sizes, _LETTERS, strict=False)) | {entry: "n"}
+        axes: dict[str, str] = {}
+        for subscripts, (table, rows) in zip(equation[:-3].split(","), pairs, strict=True):
+            letters = "".join(letter[axis] for axis in subscripts)
+            where = sites_of(table) or node.sites
+            if len(set(letters)) < len(letters) or (rows is not None and letters[0] != "n"):
+                raise unsupported(
+                    where, f"in contract({equation!r}), an operand repeats a letter or hides the entry's"
+                )
+            index = None if rows is None else cache.get(rows, table.shape[0], min(where))
+            if isinstance(table, Node):
+                name = self._latent_operand(table, index, letters, axes)
+            else:
+                if "n" in letters:
+                    table, letters = table.movedim(letters.index("n"), 0), "n" + letters.replace("n", "")
+                name = self._data_operand(table, index, letters, where)
+            axes[name] = letters
+        if not isinstance(coefficient, float) or coefficient != 1.0:
+            weights = self._per_entry(coefficient, like, node.sites).expand(self.count)
+            axes[self._data_operand(weights, None, "n", node.sites)] = "n"
+        return Term(axes, {letter[axis]: size for axis, size in sizes.items()})
+
+    def _latent_operand(
+        self, table: Node, index: Index | None, letters: str, taken: Mapping[str, str]
+    ) -> str:
+        name = reshaped_site(table)
+        if name is None or name not in self.latent:
+            raise unsupported(
+                table.sites, f"it goes through {table.op!r} before pt.contract or pt.entrywise, and must not"
+            )
+        if name in taken:
+            raise unsupported(name, "it appears twice in one term")
+        if index is None and "n" in letters:
+            raise unsupported(
+                name, "it has a row for each entry, so pass it with an index: (table, torch.arange(n))"
+            )
+        if self.indexes.setdefault(name, index) is not index:
+            raise unsupported(name, "one predictor reads it through two different indexes")
+        if index and self.latent[name].blocks[0] != index.size:
+            raise unsupported(name, "it is indexed, but its prior or another term ties its rows together")
+        return name
+
+    def _data_operand(
+        self, table: Tensor, index: Index | None, letters: str, where: frozenset[str], exact: bool = False
+    ) -> str:
+        """`exact` keeps integers and booleans as they are, for a function that indexes by them."""
+        if not torch.isfinite(unbroadcast(table)).all():
+            raise DataError(
+                f"the data that multiply {', '.join(map(repr, sorted(where)))} hold NaN or infinity"
+            )
+        name = f"\0data {len(self.data)}"
+        table = table.detach() if exact and not table.is_floating_point() else table.detach().double()
+        self.data[name] = Block(table.reshape(len(table) if "n" in letters else 1, -1), None, index)
+        return name
+
+    def _per_entry(self, constant: Any, like: Tensor, where: frozenset[str]) -> Tensor:
+        constant = torch.as_tensor(constant, dtype=torch.float64, device=like.device)
+        if constant.dim() > 1 or constant.numel() not in (1, self.count):
+            raise unsupported(
+                where, f"the predictor is combined with a constant of shape {tuple(constant.shape)}"
+            )
+        if not torch.isfinite(constant).all():
+            raise unsupported(
+                where or "predictor", "a constant in the predictor is NaN, infinite or a copied latent"
+            )
+        return constant

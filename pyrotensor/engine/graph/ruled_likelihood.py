@@ -1,0 +1,87 @@
+"""A likelihood whose distribution brings closed forms of its own."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from pyrotensor.distributions.rebuilding import tensors_of, with_tensors
+from pyrotensor.engine.graph.any_likelihood import AnyLikelihood
+from pyrotensor.engine.graph.likelihood import Moments
+from pyrotensor.engine.latents.base import Dependence, Natural
+from pyrotensor.engine.latents.belief import Known, typical_values
+from pyrotensor.engine.tracing.record import replay
+from pyrotensor.ops import quadrature
+from pyrotensor.ops.predictor import Predictor
+from pyrotensor.ops.random import Random
+from pyrotensor.ops.sites import Tilt
+
+BINS = 24  # of the predictor, for each level
+
+
+class RuledLikelihood(AnyLikelihood):
+    """Its distribution has a `predictor`, and `tilt(value, mean, variance)` or `augment`, as `Probit` does.
+
+    Neither holds for a power of the likelihood, so entries whose weight is not 0 or 1 go by quadrature.
+    """
+
+    def __init__(self, *arguments: Any) -> None:
+        *usual, self.fn = arguments
+        super().__init__(*usual)
+        is_plain = bool((self.weight.square() == self.weight).all())
+        self.is_tilted, self.is_augmented = (
+            is_plain and hasattr(self.fn, rule) for rule in ("tilt", "augment")
+        )
+
+    def once(self) -> Self:
+        once = super().once()
+        once.is_tilted = hasattr(self.fn, "tilt")
+        return once
+
+    def tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
+        if not self.is_tilted:
+            return super().tilt(mean, variance, beliefs)
+        tilt = self._rule(typical_values(beliefs, self.parents), mean).tilt(self.y, mean, variance)
+        return tilt if self.unweighted else Tilt(*(self.weight * part for part in tilt))
+
+    def augment(self, predictor: Predictor, beliefs: Known, random: Random) -> Natural:
+        f = predictor.mean()
+        precision, shift = self._rule(typical_values(beliefs, self.parents), f).augment(self.y, f, random)
+        return (precision, shift) if self.unweighted else (self.weight * precision, self.weight * shift)
+
+    def dependence_on(self, parent: str, moments: Moments, beliefs: Known) -> Dependence:
+        """Entries of one level whose predictors are close count as one, with their moments together."""
+        exact, levels = (
+            super().dependence_on(parent, moments, beliefs),
+            getattr(self.fn.support, "levels", None),
+        )
+        if levels is None or len(self.y) < BINS * len(levels):
+            return exact
+        (mean, variance), values = moments, typical_values(beliefs, self.parents)
+        place = (mean - mean.min()) / (mean.max() - mean.min()).clamp(min=1e-300)
+        bins = torch.searchsorted(levels, self.y) * BINS + (place * BINS).long().clamp(max=BINS - 1)
+        sums = torch.stack(
+            [bins.bincount(self.weight * x) for x in (torch.ones_like(mean), mean, mean**2 + variance)]
+        )
+        kept = sums[0].nonzero()[:, 0]
+        count, centre, square = sums[:, kept]
+        nodes, weights = quadrature.gauss_hermite(5, mean.dtype, mean.device)
+        f = centre / count + (square / count - (centre / count) ** 2).clamp(min=0).sqrt() * nodes[:, None]
+
+        def terms(value: Tensor) -> Iterator[Tensor]:
+            yield count * (weights @ self._rule(values | {parent: value}, f).log_prob(levels[kept // BINS]))
+
+        return exact._replace(rough=terms) if variance.dim() == 0 else Dependence(terms, sharded=True)
+
+    def _rule(self, values: Mapping[str, Tensor], f: Tensor) -> Any:
+        """The distribution, at values of its parents and its predictor."""
+        given: dict[Any, Tensor] = {self.predictor: f, self.fn.predictor.node: f}
+        given.update(values)
+        return with_tensors(self.fn, replay(tensors_of(self.fn), given))
+
+    def _derivatives(self, f: Tensor, beliefs: Known) -> tuple[Tensor, ...]:
+        if not hasattr(self.fn, "tilt"):
+            return super()._derivatives(f, beliefs)
+        tilt = self._rule(typical_values(beliefs, self.parents), f).tilt(self.y, f, f.new_zeros(()))
+        return tilt if self.unweighted else tuple(self.weight * part for part in tilt)

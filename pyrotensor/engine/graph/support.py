@@ -1,0 +1,40 @@
+"""Which methods can fit a model. Each method enters its own check here, and errors are derived from those."""
+
+from collections.abc import Callable, Sequence
+
+from pyrotensor.engine.tracing.isolation import exclusive, unvalidated
+from pyrotensor.engine.tracing.reader import ModelReader
+from pyrotensor.errors import UnsupportedError
+
+Check = Callable[[ModelReader], object]  # raises an `UnsupportedError`, before any work
+CHECKS: dict[str, Check] = {}
+
+
+def refusal(method: str, reader: ModelReader) -> UnsupportedError | None:
+    try:
+        with exclusive(), unvalidated():
+            CHECKS[method](reader)
+    except UnsupportedError as error:
+        return error
+    return None
+
+
+def explained(error: UnsupportedError, method: str, reader: ModelReader) -> UnsupportedError:
+    """`method`'s refusal, with the methods that can fit the model."""
+    able = [name for name in CHECKS if name != method and refusal(name, reader) is None]
+    if not able:
+        return refused_by_all(error)
+    return UnsupportedError(f"{error}. {method} cannot interpret that; {listed(able)} can")
+
+
+def refused_by_all(error: UnsupportedError) -> UnsupportedError:
+    return UnsupportedError(f"{error}. None of {listed(list(CHECKS))} can interpret that")
+
+
+def require(method: str, reader: ModelReader) -> None:
+    if (error := refusal(method, reader)) is not None:
+        raise explained(error, method, reader)
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -1,0 +1,66 @@
+"""The directions in which factors leave the saddle."""
+
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor
+
+from pyrotensor import settings
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.likelihood import Link
+from pyrotensor.engine.latents.belief import Known
+from pyrotensor.ops.operands import Index
+from pyrotensor.ops.predictor import Predictor
+from pyrotensor.ops.spectral import SPARE, leading_vectors
+
+
+def shaken(graph: Graph, name: str, step: Tensor, generator: torch.Generator) -> Tensor:
+    """A step of the same size, partly in a random direction."""
+    noise = _random_like(torch.randn, step, generator)
+    noise = noise[graph.timed[name].knots.trajectory] if name in graph.timed else noise
+    return (step + step.square().mean().sqrt() * noise) / 2**0.5
+
+
+def direction(
+    graph: Graph,
+    name: str,
+    predictors: Mapping[Link, Predictor],
+    beliefs: Known,
+    generator: torch.Generator,
+) -> Tensor:
+    """Directions from the residuals for a table of rows, and random ones for a shared block.
+
+    A trajectory starts constant, like one row.
+    """
+    link, mean = next(link for link in predictors if name in link.linear.factors()), beliefs[name].mean
+    indexes = {
+        operand: _timeless(graph, operand, link.linear.indexes[operand]) for operand in link.linear.factors()
+    }
+    if (index := indexes.pop(name)) is None:
+        return (
+            2 * _random_like(torch.rand, mean[:1] if name in graph.timed else mean, generator) - 1
+        ).expand_as(mean)
+    precision, shift = link.likelihood.at_a_point(predictors[link], beliefs)
+    others = [other for other in dict.fromkeys(indexes.values()) if other and other is not index]
+    guess = _random_like(torch.randn, mean.new_empty(index.size, mean[0].numel() + SPARE), generator)
+    vectors = leading_vectors(
+        index, others, predictors[link].slopes(precision, shift), guess, link.linear.dense
+    )
+    if not link.likelihood.is_gaussian:  # a vector on a few rows alone is large there, and exp would overflow
+        vectors = vectors.clamp(-settings.SPECTRAL_CLIP, settings.SPECTRAL_CLIP)
+    return (vectors[graph.timed[name].knots.trajectory] if name in graph.timed else vectors).reshape(
+        mean.shape
+    )
+
+
+def _timeless(graph: Graph, name: str, index: Index | None) -> Index | None:
+    """For a chain, the trajectory that each entry reads, or None where there is only one."""
+    if index is None or name not in graph.timed:
+        return index
+    trajectory = graph.timed[name].knots.trajectory
+    return Index(trajectory[index.rows], int(trajectory[-1]) + 1) if trajectory[-1] else None
+
+
+def _random_like(draw: Callable[..., Tensor], like: Tensor, generator: torch.Generator) -> Tensor:
+    """Drawn on the host, so that a seed gives the same start on any device."""
+    return draw(like.shape, generator=generator, dtype=torch.float64, device="cpu").to(like)

@@ -1,0 +1,49 @@
+"""Learning a chain's lengthscale and std from its evidence."""
+
+from dataclasses import dataclass, field
+from typing import cast
+
+import torch
+
+from pyrotensor import settings
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.latents.belief import Belief, Known
+from pyrotensor.engine.latents.chain import ChainBelief
+from pyrotensor.engine.latents.point import PointBelief
+
+# In their logs, since a step of 0 could never grow again. A long chain pins them to about 1 / sqrt(knots),
+# and a step of that size would cost more than a late sweep gains.
+LEAST_STEP, LONG_CHAIN = 0.004, 1000
+
+
+@dataclass
+class KernelSearch:
+    """Moves each point up its chain's evidence, by a step that grows until the slope turns, then halves.
+
+    EM would crawl: the states at close times hardly leave the lengthscale any freedom.
+    """
+
+    steps: dict[str, float] = field(default_factory=dict)
+
+    def ahead(self, graph: Graph, beliefs: Known) -> dict[str, Belief]:
+        moved: dict[str, Belief] = {}
+        for name, point in graph.points.items():
+            with torch.enable_grad():
+                log = beliefs[name].mean.log().requires_grad_()
+                (slope,) = torch.autograd.grad(point.log_prior(log.exp()), log)
+            knots = LONG_CHAIN
+            for child, chain in graph.chains.items():
+                if name in chain.kernel:
+                    knots = max(knots, chain.rows)
+                    slope = slope + cast(ChainBelief, beliefs[child]).slope[chain.kernel.index(name)]
+            sign, last = float(slope.sign()), self.steps.get(name)
+            size = settings.KERNEL_STEP / 2
+            if last is not None:
+                size = abs(last) * (settings.KERNEL_STEP_GROWTH if last * sign > 0 else 0.5)
+            least = LEAST_STEP * (LONG_CHAIN / knots) ** 0.5
+            self.steps[name] = sign * min(max(size, least), settings.KERNEL_STEP)
+            moved[name] = PointBelief((log.detach() + self.steps[name]).exp())
+        return moved
+
+    def slow_down(self) -> None:
+        self.steps = {name: step / 3 for name, step in self.steps.items()}

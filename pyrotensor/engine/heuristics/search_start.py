@@ -1,0 +1,101 @@
+"""The start of a product of three or more tables on few cells, where least squares would go astray."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+
+from pyrotensor import settings
+from pyrotensor.engine.graph.graph import Graph, is_rich
+from pyrotensor.engine.graph.likelihood import Link
+from pyrotensor.engine.latents.base import Natural
+from pyrotensor.engine.latents.belief import Belief, Known
+from pyrotensor.ops import shards
+from pyrotensor.ops.operands import cell_numbers, hashed
+from pyrotensor.ops.search import Search
+
+
+def is_searchable(graph: Graph, factors: Sequence[str]) -> bool:
+    """Whether each predictor has at most one sum of products, of `factors`' Gaussian rows that are its own.
+
+    A stream's batch, which has a `past`, must stay quick, so it is searched only where that ends soon.
+    """
+    if graph.chains or not graph.is_multilinear or (graph.past and not graph.is_rich):
+        return False
+    products = [term.axes for link in graph.links for term in link.linear.products()]
+    if any(len(link.linear.products()) > 1 for link in graph.links) or not products:
+        return False
+    plain = sorted(name for axes in products for name in axes) == sorted(factors)
+    if not plain or not all(graph.blocks[name].is_gaussian for name in factors):
+        return False
+    if any(len(axes) < 3 or set(axes.values()) != {"na"} for axes in products):
+        return False
+    return graph.entries <= settings.SMALL_TABLE or is_rich(graph.sites, settings.SMALL_TABLE)
+
+
+def searched(
+    graph: Graph, link: Link, beliefs: Known, gaussian: Natural, seed: int
+) -> tuple[dict[str, Belief], float] | None:
+    """Certain beliefs at the best rows found, and by how much they fit better than the `gaussian` expects.
+
+    The additive terms have been fitted. Entries of one cell count as their mean: their agreement
+    shows the noise, but nothing of the cells beside them. None if searches disagree, and explain little.
+    """
+    linear = link.linear
+    tables = {name: index for name in linear.products()[0].axes if (index := linear.indexes[name])}
+    offset_of = {index: name for name, index in linear.offsets().items() if index in tables.values()}
+    offsets = [offset_of.get(index) for index in tables.values()]
+    rest = _sum_without(link, beliefs, [*tables, *offset_of.values()])
+    precision, shift = (part.expand_as(rest) for part in gaussian)
+    labels = torch.stack([index.rows for index in tables.values()])
+    some = hashed(list(labels)).bitwise_and(2**32 - 1) < 2**32 * settings.SMALL_TABLE // graph.entries
+    some &= link.likelihood.weight > 0
+    labels, precision, shift, rest = (
+        shards.joined(each[..., some]) for each in (labels, precision, shift, rest)
+    )
+    if not len(rest):
+        return None
+    cell = cell_numbers(list(labels))
+    weights = cell.bincount(precision).clamp(min=1e-300)
+    values = cell.bincount(shift - precision * rest) / weights
+    cells = cell.new_empty(len(tables), len(weights))
+    cells[:, cell] = labels
+    level = values @ weights / weights.sum()
+    spread = float(((values - level * bool(offset_of)) ** 2 @ weights / weights.sum()).sqrt()) or 1.0
+    scale = min(spread, float(precision.mean() ** -0.5)) if link.likelihood.is_gaussian else spread
+    additive = sum(
+        beliefs[name].mean.flatten()[rows] for name, rows in zip(offsets, cells, strict=True) if name
+    )
+    left = float((values - additive) ** 2 @ weights / weights.sum())
+    sizes = [index.size for index in tables.values()]
+    search = Search(
+        cells.cpu().numpy(),
+        _rounded(values / scale),
+        _rounded(weights / weights.mean()),
+        sizes,
+        [_rounded(beliefs[name].mean.flatten() / scale) if name else None for name in offsets],
+        graph.blocks[next(iter(tables))].d,
+        seed,
+    )
+    found, agreed = search.best()
+    if not agreed and 2 * found.noise * scale**2 > left:
+        return None
+    means = {}
+    for name, offset, rows in zip(tables, offsets, rest.new_tensor(found.rows).split(sizes), strict=True):
+        means[name] = rows[:, :-1] * scale ** (1 / len(tables))
+        means |= {offset: rows[:, -1] * scale} if offset else {}
+    return _certain(beliefs, means), 1 / (found.noise * scale**2 * float(weights.mean()))
+
+
+def _rounded(numbers: torch.Tensor) -> np.ndarray:
+    """To a grid, since a search would blow up what the entries' order does to the last digits."""
+    return numbers.round(decimals=5).cpu().numpy()
+
+
+def _certain(beliefs: Known, means: Mapping[str, torch.Tensor]) -> dict[str, Belief]:
+    return {name: beliefs[name].drawn(mean.reshape(beliefs[name].mean.shape)) for name, mean in means.items()}
+
+
+def _sum_without(link: Link, beliefs: Known, names: Sequence[str]) -> torch.Tensor:
+    zeros = _certain(beliefs, {name: torch.zeros_like(beliefs[name].mean) for name in names})
+    return link.linear.predictor({**beliefs, **zeros}).mean()

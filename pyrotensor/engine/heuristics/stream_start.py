@@ -1,0 +1,110 @@
+"""Where a stream starts. It cannot go back over its entries, so the first ones must not be wasted.
+
+A product of vague, zero-mean factors is a saddle, at which an entry says nothing about any of them.
+So each row of a factor has its prior's mean moved by a small step, mostly upward. Biases start held
+near zero: left free, they take the main effects, which are what lift the factors off the saddle.
+Learning their variance then releases them, with all the evidence that they have gathered.
+
+A network's random weights already tell its rows apart, so those take no step of their own, and stay wider.
+"""
+
+from dataclasses import replace
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from pyrotensor import settings
+from pyrotensor.engine.graph.gaussian_noise import GaussianNoise
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.latents.base import Blocks
+from pyrotensor.engine.latents.belief import Belief, Known
+from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
+from pyrotensor.engine.latents.precision import PrecisionBelief
+from pyrotensor.ops.gaussian import Message, matvec
+
+
+def random_steps(like: Tensor, bounds: tuple[float, float], generator: torch.Generator) -> Tensor:
+    """Drawn on the host, so that a seed gives the same start on any device."""
+    return (
+        torch.empty(like.shape, dtype=like.dtype, device="cpu")
+        .uniform_(*bounds, generator=generator)
+        .to(like)
+    )
+
+
+def steps_toward(mean: Tensor, prior: Blocks, parents: Known) -> Tensor:
+    """The steps that start some rows at `mean`."""
+    belief = prior.combine(None, {name: parents[name] for name in prior.parents})
+    return ((mean - belief.mean) / belief.variance.sqrt()).reshape(prior.rows, prior.d)
+
+
+def with_start(evidence: Message, steps: Tensor, prior: Blocks, parents: Known) -> Message:
+    """`evidence`, times the message that moves each row's prior by its step. A row may have none.
+
+    A prior that is not learned is narrowed too. Otherwise the components that the data do not need
+    would keep its whole variance, and every interval would be too wide. So is one that is not Gaussian,
+    whose tails a shift alone could outweigh.
+    """
+    message = prior.message({name: parents[name] for name in prior.parents})
+    moved = matvec(message.precision, steps * message.precision.diagonal(dim1=1, dim2=2).rsqrt())
+    if prior.parents and prior.is_gaussian:
+        return Message(evidence.precision, evidence.shift + moved)
+    extra = steps.any(1).to(steps) * (settings.ROW_PRECISION - 1)
+    narrowing = message * extra
+    return evidence + Message(narrowing.precision, narrowing.shift + (1 + extra[:, None]) * moved)
+
+
+def shift_message(steps: Tensor, prior: Blocks, parents: Known) -> Message:
+    """The message that moves each row's prior by its step, and does not narrow it."""
+    precision = prior.message({name: parents[name] for name in prior.parents}).precision
+    return Message(0 * precision, matvec(precision, steps * precision.diagonal(dim1=1, dim2=2).rsqrt()))
+
+
+def first_parents(graph: Graph, priors: Known, generator: torch.Generator) -> dict[str, Belief]:
+    """The priors' parents before any is learned. With no product of latents, they are at their `priors`."""
+    beliefs, factors = dict(priors), graph.factors()
+    bounds, precision = (
+        (settings.NETWORK_MEAN_STEP, 1.0)
+        if graph.network_weights
+        else (settings.MEAN_STEP, settings.ROW_PRECISION)
+    )
+    for name, prior in priors.items() if factors else ():
+        children = {child.name for child in graph.children(name)} & set(graph.operands) - set(
+            graph.network_weights
+        )
+        of_factors = not children.isdisjoint(factors)
+        if children and isinstance(prior, PrecisionBelief):
+            d = prior.rate.shape[-1] if prior.is_matrix else 1  # a Wishart's mean grows with its size
+            beliefs[name] = replace(
+                prior, rate=prior.rate * d / (precision if of_factors else settings.BIAS_PRECISION)
+            )
+        elif of_factors and isinstance(prior, GaussianBelief) and not graph.sites[name].is_regressor:
+            step = random_steps(prior.mean, bounds, generator) * prior.variance.sqrt()
+            beliefs[name] = replace(prior, mean=prior.mean + step)
+    return beliefs
+
+
+def first_noise(graph: Graph, beliefs: Known) -> dict[str, Belief]:
+    """Each learned noise, at a small share of the values' variance."""
+    noise: dict[str, Belief] = {}
+    for link in graph.observed:
+        likelihood = link.likelihood
+        if (
+            isinstance(likelihood, GaussianNoise)
+            and likelihood.precision.is_conjugate
+            and len(likelihood.parents) == 1
+            and link.linear.indexes
+        ):
+            (name,) = likelihood.parents
+            wanted = (
+                settings.NETWORK_NOISE_PRECISION
+                if link.linear.network_weights
+                else settings.FIRST_NOISE_PRECISION
+            )
+            prior, now = (
+                cast(PrecisionBelief, graph.shared[name].prior(beliefs)),
+                likelihood.precision.mean(beliefs).mean(),
+            )
+            noise[name] = replace(prior, rate=prior.rate * now / (wanted / likelihood.spread))
+    return noise

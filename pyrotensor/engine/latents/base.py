@@ -1,0 +1,225 @@
+"""What every kind of latent answers."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol, Self
+
+import torch
+from torch import Tensor
+
+from pyrotensor.engine.latents.belief import Belief, Known, typical_values
+from pyrotensor.engine.tracing.reader import Site
+from pyrotensor.engine.tracing.record import reshaped_site
+from pyrotensor.errors import unsupported
+from pyrotensor.ops.design import Design
+from pyrotensor.ops.gaussian import Message, product
+from pyrotensor.ops.random import Random
+from pyrotensor.ops.slices import Entries
+
+Natural = tuple[Tensor, Tensor]  # natural parameters, which add up where densities multiply
+Parameter = Callable[..., Tensor]  # one of the guide's, by its key and its constraint
+
+
+class Dependence(NamedTuple):
+    """A child's log density at a parent's value: the sum of `terms`, over all processes if `sharded`.
+
+    `rough` terms are nearly the same and far quicker, and may serve a sampler's proposal.
+    """
+
+    terms: Callable[[Tensor], Iterable[Tensor]]
+    sharded: bool = False
+    rough: Callable[[Tensor], Iterable[Tensor]] | None = None
+
+
+class Coordinates(NamedTuple):
+    """A latent as a `function` of standard normal noise of some `shape`.
+
+    That gives its value, and the log of its prior over the density that such noise gives it.
+    """
+
+    shape: tuple[int, ...]
+    function: Callable[[Tensor], tuple[Tensor, Tensor]]
+
+
+class Child(Protocol):
+    """A prior or a likelihood, as a latent that it depends on sees it."""
+
+    def message_to(self, parent: str, beliefs: Known) -> Any:
+        """What to add to the parent's natural parameters, or None where the two are not conjugate."""
+
+    def dependence_on(self, parent: str, beliefs: Known) -> Dependence:
+        """The expected log density, which serves any parent."""
+
+
+class Role(NamedTuple):
+    """What the model does with a latent, and the belief that the handlers' start gave it, if any."""
+
+    multiplied: bool
+    curved: bool
+    is_noise: bool
+    warmed: Belief | None
+
+
+class Latent:
+    """One latent site with its prior. `parents` are the latents that the prior depends on.
+
+    `lacks` gives the reason for each thing that this kind cannot offer a method: "messages", a "conditional"
+    to draw from, a "gradient", a "stream" that starts from nothing, or its "shards" in several processes.
+    """
+
+    lacks: Mapping[str, str] = MappingProxyType({})
+    is_tied = False  # its prior ties its rows to each other
+    turns = True  # a change of basis that mixes its columns leaves it in its family
+
+    def __init__(self, site: Site) -> None:
+        self.site, self.name, self.shape, self.parents = site, site.name, site.shape, site.parents
+
+    def require(self, ability: str) -> None:
+        if ability in self.lacks:
+            raise unsupported(self.name, self.lacks[ability])
+
+    def require_as_parameter(self, child: str) -> None:
+        """Refuse, unless it can learn from a `child` that is not conjugate."""
+        raise unsupported(self.name, f"used in {child!r} other than through pt.contract or pt.entrywise")
+
+    def prior(self, beliefs: Known) -> Belief:
+        """The belief before any data, given the parents'."""
+        raise NotImplementedError
+
+    def later_prior(self, beliefs: Known, first: int) -> Belief:
+        """That of the rows from the `first` on."""
+        return self.prior(beliefs).take(slice(first, None))
+
+    def matching(self, belief: Belief, beliefs: Known) -> Belief:
+        """The belief of this kind's family that has the moments of another."""
+        return belief
+
+    def summary(self, draws: Tensor, beliefs: Known) -> Belief:
+        """The belief that has the moments of a sampler's `draws`."""
+        raise NotImplementedError
+
+    def update(self, beliefs: Known, children: Sequence[Child]) -> Belief:
+        """The belief of a latent that is in no predictor: its prior, times what its children say."""
+        raise NotImplementedError
+
+    def draw(self, beliefs: Known, children: Sequence[Child], random: Random) -> Belief:
+        """The same latent's next value in a Gibbs sampler."""
+        raise NotImplementedError
+
+    def divergence(self, beliefs: Known) -> Tensor:
+        """KL(belief || prior), averaged over the parents."""
+        raise NotImplementedError
+
+    def message_to(self, parent: str, beliefs: Known) -> Any:
+        return None
+
+    def is_conjugate_to(self, parent: str) -> bool:
+        """Whether `message_to` has one for it."""
+        return False
+
+    def dependence_on(self, parent: str, beliefs: Known) -> Dependence:
+        raise NotImplementedError
+
+    def coordinates(self, beliefs: Known) -> Coordinates | None:
+        """Those in which a sampler that follows gradients should move it, unless its own will do."""
+        return None
+
+    def guide(self, param: Parameter, values: Mapping[str, Tensor]) -> Any:
+        """The guide's distribution, given its draws of the earlier sites."""
+        raise NotImplementedError
+
+    def guide_start(self, beliefs: Known, role: Role) -> Belief:
+        """Narrow, and away from zero: a vague start collapses."""
+        return role.warmed or self.prior(beliefs)
+
+
+class Shared(Latent):
+    """A latent that may be a parameter of a likelihood, for which a stream adds up natural parameters."""
+
+    def natural(self, belief: Belief) -> Natural:
+        raise NotImplementedError
+
+    def from_natural(self, natural: Natural) -> Belief:
+        raise NotImplementedError
+
+    def given(self, belief: Belief) -> Self:
+        """This latent, with `belief` for its prior."""
+        raise NotImplementedError
+
+    def require_as_parameter(self, child: str) -> None:
+        pass
+
+
+class Blocks(Latent):
+    """A latent that may be in a predictor. Its belief is `rows` independent Gaussians of `d` numbers.
+
+    Its prior may be moved by a `design` times the latent `regressor`.
+    """
+
+    selects = False  # its prior switches numbers off
+    is_gaussian = False
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self.block_dims, (self.rows, self.d) = site.block_dims, site.blocks
+        self.design: Design | None = None if site.regression is None else site.regression.args[1]
+        self.regressor = None if site.regression is None else reshaped_site(site.regression.args[2])
+
+    def is_conjugate_to(self, parent: str) -> bool:
+        return parent == self.regressor
+
+    def moved(self, belief: Belief, step: Tensor) -> Belief:
+        """Its belief, once the regression has moved each row's prior by its `step`."""
+        return belief
+
+    def log_prior(self, value: Tensor, beliefs: Known) -> Tensor:
+        return self.site.at(typical_values(beliefs, self.parents)).log_prob(value).sum()
+
+    def message(self, beliefs: Known) -> Message:
+        """The Gaussian that stands for the prior of each block."""
+        raise NotImplementedError
+
+    def curvature(self, beliefs: Known) -> Tensor:
+        """A precision for each block, by which a step of the prior's mean does not overshoot."""
+        return self.message(beliefs).precision
+
+    def combine(self, evidence: Message | None, beliefs: Known) -> Belief:
+        """The belief: this prior times `evidence`, the product of all other messages."""
+        raise NotImplementedError
+
+    def draw_given(
+        self, evidence: Message | None, entries: Sequence[Entries], beliefs: Known, random: Random
+    ) -> Belief:
+        """A Gibbs sampler's next value, given that and any `entries` whose likelihood is not Gaussian."""
+        raise NotImplementedError
+
+    def prior(self, beliefs: Known) -> Belief:
+        return self.combine(None, beliefs)
+
+    def update(self, beliefs: Known, children: Sequence[Child]) -> Belief:
+        return self.combine(product([child.message_to(self.name, beliefs) for child in children]), beliefs)
+
+    def draw(self, beliefs: Known, children: Sequence[Child], random: Random) -> Belief:
+        evidence = product([child.message_to(self.name, beliefs) for child in children])
+        return self.draw_given(evidence, (), beliefs, random)
+
+    def steady(self) -> Self:
+        """This latent, such that `combine` keeps its present `message`."""
+        return self
+
+    def tied_to(self, rows: Tensor) -> Tensor:
+        """The rows of a table that must be updated with these."""
+        return torch.arange(self.rows, device=rows.device) if self.is_tied else rows
+
+    def take(self, rows: Tensor) -> Self:
+        """Some rows of a table."""
+        taken = copy(self)
+        taken.rows, taken.shape = len(rows), torch.Size([len(rows), *self.shape[1:]])
+        taken.design = self.design and self.design.take(rows)
+        return taken
+
+
+def detached(tensor: Tensor) -> Tensor:
+    """One of a guide's tensors, as a belief holds it."""
+    return tensor.detach().to(torch.float64, copy=True)

@@ -1,0 +1,268 @@
+"""A chain in time: a Gaussian process whose evidence on each knot is one site of a Kalman smoother."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from pyrotensor.distributions.chain import KernelChain, Origin
+from pyrotensor.distributions.smoothed_chain import SmoothedChain
+from pyrotensor.engine.latents.base import Blocks, Coordinates, Parameter, Role
+from pyrotensor.engine.latents.belief import Belief, Known, typical_values
+from pyrotensor.engine.latents.gaussian_belief import GaussianBelief, guide_root
+from pyrotensor.engine.tracing.isolation import Isolated
+from pyrotensor.engine.tracing.reader import Site
+from pyrotensor.engine.tracing.record import replay, reshaped_site
+from pyrotensor.errors import unsupported
+from pyrotensor.ops.gaussian import Message, invert, matvec
+from pyrotensor.ops.random import Random
+from pyrotensor.ops.slices import Entries, slice_ellipse
+from pyrotensor.ops.statespace import kalman
+from pyrotensor.ops.statespace.kernels import atoms, state_size
+from pyrotensor.ops.statespace.knots import Knots, merged
+from pyrotensor.ops.statespace.scan import affine, scan
+
+HELD = 2**20  # numbers in the states' covariances, at the new knots that are smoothed together
+
+
+@dataclass(frozen=True, eq=False)
+class ChainBelief(GaussianBelief):
+    """The blocks at the knots of a `SmoothedChain`, and all that defines it.
+
+    `kernel` is a lone Matern's nu, and then the parameters. Any other kernel has its `form` in JSON, and a 0
+    for nu. `slope` and `log_evidence` are the chain's. The last four fields are its `Origin`'s, if any.
+    """
+
+    family, over_time = "chain", True
+
+    labels: Tensor
+    times: Tensor
+    site_precision: Tensor
+    site_shift: Tensor
+    kernel: Tensor
+    slope: Tensor
+    log_evidence: Tensor
+    form: str = ""
+    origin_labels: Tensor | None = None
+    origin_times: Tensor | None = None
+    origin_mean: Tensor | None = None
+    origin_covariance: Tensor | None = None
+
+    @staticmethod
+    def of(chain: SmoothedChain) -> "ChainBelief":
+        prior, sites = chain.prior, chain.sites
+        parts = prior.knots.labels, prior.knots.times, sites.precision, sites.shift, _kernel(prior)
+        belief = ChainBelief(
+            chain.mean, chain.covariance_matrix, *parts, chain.slope(), chain.log_evidence, _form(prior)
+        )
+        return belief._from(prior.origin)
+
+    @staticmethod
+    def before_data(prior: KernelChain) -> "ChainBelief":
+        variance, kernel = prior.variance.reshape(len(prior.knots), -1), _kernel(prior)
+        parts = prior.knots.labels, prior.knots.times, 0 * variance.diag_embed(), 0 * variance, kernel
+        return ChainBelief(
+            prior.mean, variance.diag_embed(), *parts, 0 * kernel[1:], 0 * kernel[0], _form(prior)
+        )
+
+    @property
+    def knots(self) -> Knots:
+        return Knots(self.labels, self.times)
+
+    def sites(self) -> Message:
+        return Message(self.site_precision, self.site_shift)
+
+    def distribution(self, dtype: torch.dtype = torch.float64) -> SmoothedChain:
+        """It stays in float64, which the filter needs."""
+        form = json.loads(self.form) if self.form else ("matern", float(self.kernel[0]))
+        parts: Any = self.origin_labels, self.origin_times, self.origin_mean, self.origin_covariance
+        origin = None if parts[0] is None else Origin(Knots(*parts[:2]), *parts[2:])
+        prior = KernelChain(self.knots, self.mean.shape[1:], form, self.kernel[1:].unbind(), origin=origin)
+        return SmoothedChain(prior, self.sites())
+
+    def from_its_ends(self) -> "ChainBelief":
+        """The same at later times, with no knot but each trajectory's last, and no site."""
+        last = self._at(self.knots.is_last)
+        blank: Any = {
+            name: torch.zeros_like(getattr(last, name)) for name in ("site_precision", "site_shift")
+        }
+        return replace(last, **blank)._from(self.distribution().ends)
+
+    def guide_parameters(self) -> dict[str, Tensor]:
+        """Its sites, as observations `loc` with a precision of full rank."""
+        diagonal = self.site_precision.diagonal(dim1=1, dim2=2)
+        floor = 0.01 * diagonal.mean(1, keepdim=True) + 1e-6 / self.kernel[2::2].max() ** 2
+        precision = self.site_precision + floor.expand_as(diagonal).diag_embed()
+        loc = matvec(invert(precision), self.site_shift + floor * self.block().mean)
+        return GaussianBelief(loc, precision).guide_parameters()
+
+    def fits(self, site: Site) -> bool:
+        return isinstance(site.base, KernelChain)
+
+    def at(self, site: Site) -> "ChainBelief":
+        return self.on(site.base.knots)
+
+    def sample_at(self, site: Site, count: int) -> Tensor:
+        chain, rows = self.distribution().reaching(site.base.knots)
+        return (chain.sample((count,)) - chain.mean)[:, rows] + self.at(site).mean
+
+    def drawn(self, value: Tensor) -> Belief:
+        return replace(self, mean=value, covariance=value.new_zeros(()).expand(self.covariance.shape))
+
+    def draws_at(self, site: Site, draws: Tensor, joint: bool) -> Tensor:
+        kept = self.knots.shares_trajectory(site.base.knots)
+        both, (old, new) = merged(self.knots[kept], site.base.knots)
+        prior, draws = self.distribution().prior.on(both), draws[:, kept].double()
+        if len(both) == len(old):
+            return draws[:, new]
+        if joint:
+            free = prior.sample((len(draws),))
+            return (free + prior.given_values(old, draws - free[:, old])[0])[:, new]
+        (means, variance), generator = prior.given_values(old, draws), torch.Generator().manual_seed(0)
+        noise = torch.randn(len(draws), 1, *draws.shape[2:], generator=generator, device="cpu").to(means)
+        noise = torch.stack([noise, -noise], 1).flatten(0, 1)[: len(draws)]
+        return (means + variance.sqrt() * noise).index_copy_(1, old, draws)[:, new]
+
+    def relabelled(self, prior: Belief, sources: Sequence[Tensor]) -> Belief:
+        knots = cast(ChainBelief, prior).knots
+        labels = knots.labels.clone()
+        for k, source in enumerate(sources[: labels.shape[1]]):
+            labels[:, k] = source[labels[:, k]]
+        return replace(self.on(Knots(labels, knots.times)), labels=knots.labels)
+
+    def on(self, knots: Knots) -> "ChainBelief":
+        """The blocks, and the sites, at other knots. It is for reading: no chain goes on from it."""
+        both, (old, rows) = merged(self.knots, knots)
+        source = old.new_full((len(both),), -1).index_copy_(0, old, torch.arange(len(old)).to(old))
+        there, new = self._at(source[rows]), (source < 0).nonzero()[:, 0]
+        if not len(new):
+            return there
+        chain, means, covariances = self.distribution(), [], []
+        state = state_size(chain.prior.form) * chain.prior.d
+        # Each piece passes over its trajectories' past, which should not cost more than the piece does.
+        for piece in new.split(max(HELD // state**2, int(self.knots.trajectory.bincount().max()))):
+            reaching, positions = chain.reaching(both[piece])
+            means.append(reaching.mean[positions])
+            covariances.append(reaching.covariance_matrix[positions])
+        is_new = source[rows] < 0
+        found = torch.searchsorted(new, rows[is_new])
+        there.mean[is_new], there.covariance[is_new] = torch.cat(means)[found], torch.cat(covariances)[found]
+        there.site_precision[is_new] = there.site_shift[is_new] = 0.0
+        return replace(there, labels=knots.labels, times=knots.times)
+
+    def _at(self, rows: Tensor) -> "ChainBelief":
+        by_knot = "mean", "covariance", "labels", "times", "site_precision", "site_shift"
+        return replace(self, **{name: getattr(self, name)[rows] for name in by_knot})._from(None)
+
+    def _from(self, origin: Origin | None) -> "ChainBelief":
+        labels, times = (origin.knots.labels, origin.knots.times) if origin else (None, None)
+        mean, covariance = origin[1:] if origin else (None, None)
+        return replace(
+            self, origin_labels=labels, origin_times=times, origin_mean=mean, origin_covariance=covariance
+        )
+
+
+def _kernel(prior: KernelChain) -> Tensor:
+    nu = prior.form[1] if prior.form[0] == "matern" else 0.0
+    return torch.stack([prior.knots.times.new_tensor(nu), *prior.parameters])
+
+
+def _form(prior: KernelChain) -> str:
+    return "" if prior.form[0] == "matern" else json.dumps(prior.form)
+
+
+class Chain(Blocks):
+    """`kernel` names the latents that are its parameters, or has None for one that is given."""
+
+    lacks = MappingProxyType({"shards": "a process in time needs all its entries in one process"})
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self.knots, self.of_labels = site.base.knots, site.base.of_labels
+        self.kernel = list(map(reshaped_site, site.base.parameters))
+        if self.parents != set(self.kernel) - {None} or site.fn.batch_shape:
+            raise unsupported(site.name, "its lengthscale and std must each be one constant or one latent")
+
+    @property
+    def lengthscales(self) -> list[str]:
+        """The latents among those that say how soon a Matern forgets."""
+        each = zip(atoms(self.site.base.form), self.kernel[::2], strict=True)
+        return [name for atom, name in each if name and atom[0] == "matern"]
+
+    def process(self, values: Mapping[str, Tensor]) -> KernelChain:
+        """The prior, with its parents at `values`."""
+        return self.site.base.given(replay(self.site.base.parameters, values))
+
+    def combine(self, evidence: Message | None, beliefs: Known) -> ChainBelief:
+        process = self.process(typical_values(beliefs, self.parents))
+        return (
+            ChainBelief.before_data(process)
+            if evidence is None
+            else ChainBelief.of(SmoothedChain(process, evidence))
+        )
+
+    def draw_given(
+        self, evidence: Message | None, entries: Sequence[Entries], beliefs: Known, random: Random
+    ) -> Belief:
+        """All knots at once, by the simulation smoother (Durbin and Koopman, 2002)."""
+        process = self.process(typical_values(beliefs, self.parents))
+        own = beliefs[self.name]
+
+        def mean_and_draw(sites: Message) -> tuple[Tensor, Tensor]:
+            chain = SmoothedChain(process, sites)
+            with Isolated(int(2**53 * random.uniform(process.parameters[0])), self.knots.times.device):
+                drawn = chain.sample().reshape(-1, self.d)
+            return chain.mean.reshape(-1, self.d) if entries else drawn, drawn
+
+        rows = own.mean.reshape(-1, self.d)
+        rows = slice_ellipse(rows, self.knots.trajectory, evidence, entries, mean_and_draw, random)
+        return own.drawn(rows.reshape(self.shape))
+
+    def coordinates(self, beliefs: Known) -> Coordinates:
+        """The innovations of its belief. The values are too close to each other to move one at a time."""
+        sites = cast(ChainBelief, beliefs[self.name]).at(self.site).sites()
+        chain = SmoothedChain(self.process(typical_values(beliefs, self.parents)), sites)
+        transitions, offsets, roots = kalman.conditioned(chain.steps)
+
+        def function(noise: Tensor) -> tuple[Tensor, Tensor]:
+            states = scan(affine, (transitions, offsets + roots @ noise))[1]
+            values = states[:, : self.d].reshape(self.shape)
+            return values, -chain.log_sites(values)
+
+        return Coordinates(tuple(offsets.shape), function)
+
+    def summary(self, draws: Tensor, beliefs: Known) -> Belief:
+        """Its sites, which only serve other times, are each knot's own moments."""
+        own = GaussianBelief.of_draws(draws, self.site)
+        precision = invert(own.covariance.reshape(-1, self.d, self.d))
+        sites = {"site_precision": precision, "site_shift": matvec(precision, own.block().mean)}
+        return replace(self.combine(None, beliefs), mean=own.mean, covariance=own.block().covariance, **sites)  # type: ignore[arg-type]
+
+    def divergence(self, beliefs: Known) -> Tensor:
+        """The belief is the prior times its sites over their integral, so the prior cancels."""
+        belief = cast(ChainBelief, beliefs[self.name])
+        mean, precision = belief.block().mean, belief.site_precision
+        linear = (mean * (belief.site_shift - matvec(precision, mean) / 2)).sum()
+        return linear - (precision * belief.covariance).sum() / 2 - belief.log_evidence
+
+    def guide(self, param: Parameter, values: Mapping[str, Tensor]) -> Any:
+        loc, root = param("loc"), guide_root(param)
+        precision = root @ root.mT
+        points = {name: values[name].flatten()[0] for name in self.parents}  # all of Pyro's particles agree
+        return _ChainGuide(self.process(points), Message(precision, matvec(precision, loc)))
+
+    def guide_start(self, beliefs: Known, role: Role) -> Belief:
+        prior = self.combine(None, beliefs)
+        precision = invert(prior.covariance)
+        level = prior.variance.sqrt() * torch.rand_like(prior.mean[0]) * role.multiplied
+        shift = matvec(precision, level.reshape(prior.site_shift.shape))
+        return role.warmed or replace(prior, site_precision=precision, site_shift=shift)
+
+
+class _ChainGuide(SmoothedChain):
+    def belief(self, beliefs: Known) -> Belief:
+        return ChainBelief.of(self).map(Tensor.detach)

@@ -1,0 +1,206 @@
+"""One batch on its way into a stream."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from statistics import NormalDist
+from typing import NamedTuple, cast
+
+import torch
+
+from pyrotensor import settings
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.sweep import Rule, sweep
+from pyrotensor.engine.heuristics import stream_start
+from pyrotensor.engine.heuristics.start import start
+from pyrotensor.engine.latents.belief import Belief, Known
+from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
+from pyrotensor.engine.stream.batch import Batch
+from pyrotensor.engine.stream.chain_filter import Continued
+from pyrotensor.engine.stream.stream import Stream
+from pyrotensor.ops.gaussian import Message, matvec
+from pyrotensor.ops.row_evidence import Page
+
+MOST_SWEEPS = 20  # over one batch
+
+
+class Settled(NamedTuple):
+    """What the sweeps over a batch end with."""
+
+    score: float
+    beliefs: dict[str, Belief]
+    evidence: dict[str, Message]
+
+
+def tested(batch: Graph, beliefs: Known) -> dict[str, float]:
+    """How well `beliefs` predict a batch, summed over its entries by their `weight`."""
+    figures, weights = defaultdict[str, float](float), defaultdict[str, float](float)
+    for link in batch.observed:
+        predictor, likelihood = link.linear.predictor(beliefs), link.likelihood
+        tilt = likelihood.once().tilt(predictor.mean(), predictor.variance(), beliefs)
+        each = {"log_predictive": tilt.log_evidence + link.constant}
+        if likelihood.is_gaussian and link.is_whole:
+            each["squared_error"] = (likelihood.y - predictor.mean()).square()
+            each["covered"] = tilt.alpha.square() <= NormalDist().inv_cdf(0.95) ** 2 * tilt.beta
+        weights[link.site] = max(weights[link.site], float(likelihood.weight.expand_as(likelihood.y).sum()))
+        for name, part in each.items():
+            figures[name] += float((likelihood.weight * part).sum())
+    return {**figures, "weight": sum(weights.values())}
+
+
+class Intake:
+    """The `batch`, with the stream so far in the place of its priors, and the `beliefs` that those give."""
+
+    def __init__(self, graph: Graph, batch: Batch, stream: Stream, forget: float) -> None:
+        self.graph, self.batch, self.stream, self.generator = graph, batch, stream, stream.generator()
+        self.is_first = not (stream.beliefs or stream.evidence or stream.filters)
+        stream.grow(graph, batch)
+        self.vague = dict(stream.beliefs)
+        if self.is_first:
+            stream.beliefs = stream_start.first_parents(graph, self.vague, self.generator)
+            stream.beliefs |= {
+                n: stream.guess[n] for n in self.vague if n in stream.guess and graph.children(n)
+            }
+        stream.forget(graph, forget)
+        if batch.factors():  # early residuals say more of the fit's youth than of the noise
+            stream.forget_noise(
+                graph, 1 - (stream.entries / (stream.entries + batch.entries)) ** settings.NOISE_FADING
+            )
+        batch.shared |= {name: graph.shared[name].given(stream.beliefs[name]) for name in batch.parents}
+        self.chains = {name: Continued(chain, stream.filters[name]) for name, chain in graph.chains.items()}
+        batch.blocks |= self.chains
+        self.rows = {
+            name: batch.rows[name]
+            if name in batch.rows
+            else torch.arange(batch.blocks[name].rows, device=graph.device)
+            for name in batch.operands
+            if name not in self.chains
+        }
+        self.pages = {name: stream.evidence[name].page.take(rows) for name, rows in self.rows.items()}
+        self.beliefs = stream.beliefs | {name: chain.combine(None, {}) for name, chain in self.chains.items()}
+        for name in self.pages:
+            self._recall(name)
+        noise = stream_start.first_noise(batch, self.beliefs) if self.is_first else {}
+        self.beliefs |= noise
+        # A sweep is scored before its parameters move, which hides that they are still at their prior.
+        self.unsettled = self.is_first and bool(batch.parents - noise.keys())
+
+    def start_new_rows(self) -> None:
+        """Give a first step to each row of a factor that has had no entry yet, and no neighbours."""
+        for name in (name for name in self.batch.factors() if not self.batch.blocks[name].is_tied):
+            if name in self.pages and self.pages[name].written.isinf().any():
+                self.pages[name] = self._started(name, self.pages[name])
+                self._recall(name, self.batch.past[name])
+
+    def settle(self, rule: Callable[[bool], Rule], score: float, trial: Callable[[], Rule]) -> Settled:
+        """Sweeps from `beliefs`, which had `score`. A rich first batch also tries a whole fit's start."""
+        batch = self.batch
+        best = self._sweeps(self.beliefs, rule, -math.inf if self.unsettled else score, self.stream.entries)
+        rich = batch.entries >= settings.RICH_BATCH * max(map(len, batch.rows.values()), default=1)
+        if (
+            self.is_first
+            and not self.stream.guess
+            and batch.factors()
+            and rich
+            and (batch.is_multilinear or batch.is_rich)
+        ):
+            beliefs = {name: belief for name, belief in self.vague.items() if name not in batch.operands}
+            start(batch, beliefs, self.stream.seed, trial)
+            warmed = self._sweeps(beliefs, rule, -torch.inf, 0)
+            margin = settings.WARM_MARGIN * batch.entries if batch.parents and batch.is_gaussian else 0.0
+            best = warmed if warmed.score > best.score + margin else best
+        if not all(belief.mean.isfinite().all() for belief in best.beliefs.values()):
+            raise torch.linalg.LinAlgError
+        return best
+
+    def keep(self, settled: Settled, rule: Callable[[bool], Rule], trial: Callable[[], Rule]) -> None:
+        """The product of the batch's messages joins the stream, and the entries are forgotten.
+
+        Messages hold near the beliefs that they were made for, and the first priors that are learned move
+        those far. Later batches mend that, and Gaussian noise takes it up. With neither, the sweeps go on.
+        """
+        stream, batch = self.stream, self.batch
+        self._write(settled)
+        stream.entries, stream.batches = stream.entries + batch.entries, stream.batches + 1
+        alone = self.is_first and batch.entries == stream.expected and not self.chains
+        if alone and batch.is_multilinear and not batch.is_gaussian and settings.REVISITS:
+            settled = self._with_priors(settled, trial())
+            self._write(self._sweeps(settled.beliefs, rule, -math.inf, 0))
+        elif stream.entries >= stream.due:
+            stream.learn_priors(self.graph, self.generator)
+
+    def _with_priors(self, settled: Settled, rule: Rule) -> Settled:
+        """Sweeps that alternate with learning the priors. The rows' first steps have served, and go."""
+        stream, batch = self.stream, self.batch
+        self.pages = {name: page._replace(start=0 * page.start) for name, page in self.pages.items()}
+        for _ in range(settings.REVISITS):
+            stream.learn_priors(self.graph, self.generator)
+            batch.past |= {name: stream.past(batch.blocks[name], page) for name, page in self.pages.items()}
+            last, beliefs = settled.score, settled.beliefs | stream.beliefs
+            settled = Settled(sweep(batch, beliefs, rule), beliefs, dict(batch.evidence))
+            self._write(settled)
+            if abs(settled.score - last) < settings.BATCH_TOLERANCE * batch.entries / 10:
+                break
+        return settled
+
+    def _write(self, settled: Settled) -> None:
+        stream = self.stream
+        for name, page in self.pages.items():
+            evidence = page.at(stream.clock) + settled.evidence[name]
+            stream.evidence[name].write(self.rows[name], page.holding(evidence, stream.clock))
+        stream.filters |= {name: chain.after(settled.evidence[name]) for name, chain in self.chains.items()}
+        for name in self.batch.parents:
+            stream.learn_noise(self.graph.shared[name], settled.beliefs[name])
+        stream.beliefs = {name: settled.beliefs[name] for name in stream.beliefs}
+
+    def _sweeps(
+        self, beliefs: dict[str, Belief], make: Callable[[bool], Rule], score: float, seen: int
+    ) -> Settled:
+        """One sweep is enough where the batch's entries say little about each other."""
+        batch = self.batch
+        tolerance = settings.BATCH_TOLERANCE * min(seen + batch.entries, 10 * batch.entries)
+        tolerance *= settings.LONG_STREAM_TOLERANCE if seen > batch.entries > settings.BATCH_SIZE else 1
+        most = _network_sweeps(batch, seen) if batch.network_weights else MOST_SWEEPS
+        rule = make(most == 1)
+        for _ in range(most):
+            last, score = score, sweep(batch, beliefs, rule)
+            if abs(score - last) < tolerance:
+                break
+        return Settled(score, beliefs, dict(batch.evidence))
+
+    def _recall(self, name: str, before: Message | None = None) -> None:
+        """Put a latent's past into the batch, and the belief that it gives into `beliefs`."""
+        latent = self.batch.blocks[name]
+        past = self.batch.past[name] = self.stream.past(latent, self.pages[name])
+        if before is not None and before.precision is past.precision and latent.is_gaussian:
+            gaussian = cast(GaussianBelief, self.beliefs[name])  # only its mean moves, which needs no inverse
+            step = matvec(gaussian.covariance.reshape(past.precision.shape), past.shift - before.shift)
+            self.beliefs[name] = replace(gaussian, mean=gaussian.mean + step.reshape(gaussian.mean.shape))
+        else:
+            self.beliefs[name] = latent.combine(past, self.stream.beliefs)
+
+    def _started(self, name: str, page: Page) -> Page:
+        batch, stream, rows = self.batch, self.stream, self.batch.rows.get(name)
+        latent, guess = batch.blocks[name], stream.guess.get(name)
+        toward = None
+        if guess is not None:
+            toward = stream_start.steps_toward(
+                guess.mean if rows is None else guess.mean[rows], latent, stream.beliefs
+            )
+        if rows is None and any(name in curve.names for link in batch.links for curve in link.linear.curves):
+            reach = settings.WEIGHT_STEP if batch.is_gaussian else settings.LINKED_WEIGHT_STEP
+            steps = stream_start.random_steps(page.start, (-reach, reach), self.generator)
+            shift = stream_start.shift_message(steps if toward is None else toward, latent, stream.beliefs)
+            return page.holding(shift, stream.clock)
+        bounds = (-1.0, 1.0) if rows is None else settings.ROW_STEP
+        steps = stream_start.random_steps(page.start, bounds, self.generator) * (not batch.network_weights)
+        steps = steps if toward is None else steps / 100 + toward
+        return page._replace(start=torch.where(page.written.isinf()[:, None], steps, page.start))
+
+
+def _network_sweeps(batch: Batch, seen: int) -> int:
+    """A network overfits rows with few entries, and a small share of the stream moves it little."""
+    per_row = batch.entries / max(sum(map(len, batch.rows.values())), 1)
+    most = min(settings.NETWORK_SWEEPS * per_row + 1, MOST_SWEEPS)
+    return math.ceil(most * batch.entries / (seen + batch.entries))

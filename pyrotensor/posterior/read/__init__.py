@@ -1,0 +1,1 @@
+"""What people read off a fit: factors, coefficients, summaries and exports."""

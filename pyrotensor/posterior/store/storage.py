@@ -1,0 +1,229 @@
+"""A fit as the header and the tensors that docs/reference/format.md describes."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
+from os import PathLike
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pyrotensor.data.files.formats import name_of
+from pyrotensor.data.frames.labels import as_index, from_json, to_json
+from pyrotensor.data.side.side import NOTHING
+from pyrotensor.data.time.calendar import Calendar
+from pyrotensor.data.time.clock import Clock
+from pyrotensor.declarative import read_model
+from pyrotensor.engine.beliefs import Sampled
+from pyrotensor.engine.latents.belief import FAMILIES
+from pyrotensor.engine.stream.chain_filter import ChainFilter
+from pyrotensor.engine.stream.stream import Stream
+from pyrotensor.errors import DataError
+from pyrotensor.infer import ADF
+from pyrotensor.infer.method import METHODS
+from pyrotensor.likelihoods.units import Units
+from pyrotensor.models import Decomposition
+from pyrotensor.ops.row_evidence import Page, RowEvidence
+from pyrotensor.posterior.check import Check
+from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.posterior.history import History
+from pyrotensor.posterior.store import side_storage
+from pyrotensor.posterior.store.container import File, digest, opened, write_file
+from pyrotensor.posterior.store.migration import VERSION
+from pyrotensor.posterior.update.first_rows import Lost, Opening
+
+_COUNTERS = ("seed", "entries", "batches", "due", "clock")
+Fit = tuple[Fitted, History]
+
+
+@dataclass(frozen=True)
+class Several:
+    """The fits of some tables, or of an ensemble's members, and what else there is to say `about` them."""
+
+    model: Any
+    fits: dict[str, Fit]
+    about: dict[str, Any]
+
+
+def write(path: File, fitted: Fitted, history: History, mark: Any = None) -> None:
+    """`mark` is a checkpoint's."""
+    header, tensors = _pack(fitted, history)
+    write_file(path, {"version": VERSION} | header | ({"checkpoint": mark} if mark else {}), tensors)
+
+
+def write_several(path: File, several: Several) -> None:
+    headers, tensors = {}, dict[str, Tensor]()
+    for k, (name, fit) in enumerate(several.fits.items()):
+        headers[name], own = _pack(*fit)
+        tensors |= {f"tables/{k}/{key}": tensor for key, tensor in own.items()}
+    write_file(
+        path,
+        {"version": VERSION, "model": several.model.to_dict(), "tables": headers, "about": several.about},
+        tensors,
+    )
+
+
+def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    stream = fitted.stream
+    groups: dict[str, Any] = {f"beliefs/{site}": belief for site, belief in fitted.beliefs.items()}
+    if fitted.opening is not None:
+        groups["opening"] = replace(fitted.opening, covariates=None)
+    if fitted.sampled is not None:
+        groups |= {f"summary/{site}": belief for site, belief in fitted.sampled.summary.items()}
+    if stream is not None:
+        groups |= {f"ledgers/{site}": evidence.page for site, evidence in stream.evidence.items()}
+    parts = {f"{key}/{name}": getattr(part, name) for key, part in groups.items() for name in _names(part)}
+    for site, natural in stream.noise.items() if stream else ():
+        parts |= {f"noise/{site}/{name}": part for name, part in zip(("shape", "rate"), natural, strict=True)}
+    tensors = {key: part for key, part in parts.items() if isinstance(part, Tensor)}
+    tensors |= {f"empty/{k}": empty for k, empty in enumerate(fitted.empty.values())}
+    tensors |= (
+        {f"draws/{site}": table for site, table in fitted.sampled.draws.items()} if fitted.sampled else {}
+    )
+    if fitted.units.table is not None:
+        tensors["units"] = fitted.units.table
+    if fitted.units.side is not NOTHING:
+        tensors |= side_storage.pack((fitted.units.side, fitted.opening and fitted.opening.covariates))
+    if fitted.series is not None:
+        tensors["series"] = fitted.series
+    tensors["history"] = torch.tensor(history.frame.to_numpy(dtype=float))
+    tensors = {
+        key: tensor.cpu().clone(memory_format=torch.contiguous_format) for key, tensor in tensors.items()
+    }
+    tensors["labels"] = side_storage.as_bytes([list(map(to_json, each)) for each in fitted.labels.values()])
+    header = {
+        "model": fitted.model.to_dict(),
+        "modes": [to_json(mode) for mode in fitted.labels],
+        "value": to_json(fitted.value),
+        "weight": to_json(fitted.weight),
+        "exposure": to_json(fitted.exposure),
+        "units": {
+            name: getattr(fitted.units, name) for name in ("offset", "scale", "levels", "groups", "zeros")
+        }
+        | {"by": to_json(fitted.units.by)},
+        "clock": fitted.clock and asdict(fitted.clock) | {"name": to_json(fitted.clock.name)},
+        "seen": fitted.seen,
+        "entries": fitted.entries,
+        "sites": {site: belief.family for site, belief in fitted.beliefs.items()},
+        "texts": {key: part for key, part in parts.items() if key not in tensors and part is not None},
+        "method": history.method,
+        "options": fitted.recipe and _options(fitted.recipe),
+        "is_default": fitted.is_default,
+        "seed": fitted.seed,
+        "lost": fitted.lost and fitted.lost._asdict(),
+        "pooled": fitted.sampled and fitted.sampled.pooled,
+        "converged": history.converged,
+        "history": {
+            "index": history.frame.index.name,
+            "columns": list(history.frame),
+            "steps": history.steps,
+            "notes": [history.warnings, history.advice],
+            "afresh": history.afresh,
+        },
+        "check": fitted.check._asdict(),
+        "adf": asdict(fitted.options),
+        "stream": stream
+        and {key: getattr(stream, key) for key in _COUNTERS}
+        | {"ledgers": list(stream.evidence), "beliefs": list(stream.beliefs), "noise": list(stream.noise)},
+        "order": fitted.order,
+    }
+    return header, tensors
+
+
+def read(path: File, classes: Iterable[type]) -> Fit | Several:
+    with opened(path) as (load, header):
+        tensors, classes = load(), list(classes)
+        if digest(tensors) != header["digest"]:
+            raise DataError(f"{name_of(path)} is damaged: its numbers are not those that were saved")
+        if "tables" not in header:
+            return _unpack(header, tensors, classes)
+        fits = {
+            name: _unpack(
+                own, {key.removeprefix(f"tables/{k}/"): part for key, part in tensors.items()}, classes
+            )
+            for k, (name, own) in enumerate(header["tables"].items())
+        }
+        return Several(read_model(header["model"], classes), fits, header.get("about", {}))
+
+
+def read_mark(path: str | PathLike[str]) -> dict[str, Any]:
+    with opened(path) as (_, header):
+        return dict(header.get("checkpoint", {}))
+
+
+def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) -> tuple[Fitted, History]:
+    labels = [as_index(map(from_json, labels)) for labels in side_storage.from_bytes(tensors["labels"])]
+    modes = list(map(from_json, header["modes"]))
+
+    parts = tensors | header.get("texts", {})  # version 1 has none
+
+    def build(kind: Any, key: str) -> Any:
+        return kind(**{name: parts[f"{key}/{name}"] for name in _names(kind) if f"{key}/{name}" in parts})
+
+    beliefs = {site: build(FAMILIES[kind], f"beliefs/{site}") for site, kind in header["sites"].items()}
+    stream = (saved := header["stream"]) and Stream(
+        **{key: saved[key] for key in _COUNTERS},
+        evidence={site: RowEvidence(build(Page, f"ledgers/{site}")) for site in saved["ledgers"]},
+        beliefs={site: beliefs[site] for site in saved["beliefs"]},
+        noise={
+            site: (tensors[f"noise/{site}/shape"], tensors[f"noise/{site}/rate"]) for site in saved["noise"]
+        },
+        filters={site: ChainFilter.of(belief) for site, belief in beliefs.items() if belief.over_time},
+    )
+    draws = {site: tensors[f"draws/{site}"] for site in beliefs if f"draws/{site}" in tensors}
+    summarised = any(key.startswith("summary/") for key in tensors)
+    summary = {site: build(type(belief), f"summary/{site}") for site, belief in beliefs.items() if summarised}
+    side, covariates = side_storage.unpack(tensors) if side_storage.KEY in tensors else (NOTHING, None)
+    fitted = Fitted(
+        model=Decomposition.from_dict(header["model"], classes),
+        labels=dict(zip(modes, labels, strict=True)),
+        value=from_json(header["value"]),
+        weight=from_json(header.get("weight")),
+        exposure=from_json(header.get("exposure")),
+        units=Units(
+            **header["units"]
+            | {name: tuple(value) for name, value in header["units"].items() if isinstance(value, list)}
+            | {"by": from_json(header["units"]["by"]), "table": tensors.get("units"), "side": side}
+        ),
+        entries=header["entries"],
+        beliefs=beliefs,
+        empty={mode: tensors[f"empty/{k}"] for k, mode in enumerate(modes)},
+        options=ADF(**header["adf"]),
+        stream=stream,
+        opening=replace(build(Opening, "opening"), covariates=covariates)
+        if "opening/values" in tensors
+        else None,
+        clock=(saved := header["clock"]) and _clock(**saved),
+        seen=tuple(header["seen"]),
+        method=header["method"],
+        sampled=Sampled(draws, summary, header.get("pooled")) if draws else None,
+        order=header.get("order") and tuple(header["order"]),
+        series=tensors.get("series"),
+        check=Check(**header.get("check", {})),
+        recipe=None if header["options"] is None else METHODS[header["method"]](**header["options"]),
+        is_default=header["is_default"],
+        seed=header["seed"],
+        lost=header["lost"] and Lost(**header["lost"]),
+    )
+    index = pd.RangeIndex(1, len(tensors["history"]) + 1, name=header["history"]["index"])
+    frame = pd.DataFrame(tensors["history"].numpy(), index, header["history"]["columns"])
+    warned, advice = map(tuple, header["history"].get("notes", [(), ()]))
+    steps, afresh = header["history"]["steps"], header["history"].get("afresh", 0)
+    return fitted, History(header["method"], header["converged"], steps, frame, warned, advice, afresh)
+
+
+def _clock(name: Any, calendar: dict[str, Any] | None = None, **others: Any) -> Clock:
+    rule: Any = {key: tuple(own) if isinstance(own, list) else own for key, own in (calendar or {}).items()}
+    return Clock(from_json(name), calendar=Calendar(**rule) if rule else None, **others)
+
+
+def _options(method: Any) -> dict[str, Any]:
+    """All but the user's objects, such as an ELBO."""
+    plain = {name: own.item() if hasattr(own, "item") else own for name, own in vars(method).items()}
+    return {name: own for name, own in plain.items() if isinstance(own, int | float | str)}
+
+
+def _names(group: Any) -> list[str]:
+    """The fields of a dataclass or a named tuple of tensors."""
+    return [field.name for field in fields(group)] if is_dataclass(group) else list(group._fields)

@@ -1,0 +1,1 @@
+"""Taking in more rows."""
