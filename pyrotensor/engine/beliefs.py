@@ -1,19 +1,21 @@
 """What the handlers keep from one call to the next."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
+from pyrotensor.engine.graph.mixture import ClassAscent
 from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.graph.sweep import Sweeper
 from pyrotensor.engine.latents.base import Blocks
 from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.engine.stream.stream import Stream
 from pyrotensor.ops.predictor import Moments
 
-Kept = TypeVar("Kept")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,14 @@ class Sampled:
     draws: dict[str, Tensor]
     summary: dict[str, Belief]
     pooled: Sequence[int] | None = None
+
+
+@dataclass(frozen=True)
+class Carried(Generic[R]):
+    """A handler's `rule`, with EP's sites or a sampler's generators, and the `sweeper` around it."""
+
+    rule: R
+    sweeper: Sweeper
 
 
 @dataclass
@@ -44,18 +54,25 @@ class State:
     entries: int = 0
     dtype: torch.dtype = torch.float64
     indexes: IndexCache = field(default_factory=IndexCache)
-    _memory: dict[str, dict[Callable[[], Any], Any]] = field(default_factory=dict)
+    handler: type | None = None  # that swept last, and owns the next two
+    carried: Carried[Any] | None = None  # between its sweeps of a factor graph
+    classes: ClassAscent | None = None  # between those of a mixture
     _unsettled: Mapping[str, Blocks] | None = None
 
-    def kept(self, handler: str, kind: Callable[[], Kept]) -> Kept:
-        """Something of a handler's own, such as EP's sites, which goes once another handler sweeps."""
-        self._memory = {handler: self._memory.get(handler, {})}
-        if kind not in self._memory[handler]:
-            self._memory[handler][kind] = kind()
-        return self._memory[handler][kind]
+    def hand_to(self, handler: type) -> None:
+        if handler is not self.handler:
+            self.handler, self.carried, self.classes = handler, None, None
+
+    @property
+    def is_drifting(self) -> bool:
+        return self.carried is not None and self.carried.sweeper.is_drifting
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.classes is not None and self.classes.is_fixed
 
     def follow(self, stream: Stream, blocks: Mapping[str, Blocks]) -> None:
-        self.stream, self._unsettled, self.beliefs, self._memory = stream, blocks, {}, {}
+        self.stream, self._unsettled, self.beliefs = stream, blocks, {}
 
     def settled(self) -> dict[str, Belief]:
         if self.stream is not None and self._unsettled is not None:

@@ -10,7 +10,7 @@ import torch
 from pyro.distributions import constraints
 from torch import Tensor
 
-from pyrotensor.engine.graph.mixture import Climbing, MixtureGraph
+from pyrotensor.engine.graph.mixture import ClassAscent, MixtureGraph
 from pyrotensor.engine.tracing.reader import read_model
 
 
@@ -20,7 +20,7 @@ def dirichlet_guide(model: Callable[[Any], None], data: Any, names: list[str]) -
     @cache
     def first() -> dict[str, Any]:
         beliefs, seed = dict[str, Any](), int(torch.randint(2**62, (), device="cpu"))
-        MixtureGraph(read_model(model, data)).step(beliefs, Climbing(), seed, bayesian=True)
+        ClassAscent(seed).sweep(MixtureGraph(read_model(model, data)), beliefs)
         return beliefs
 
     def sample(name: str) -> Tensor:

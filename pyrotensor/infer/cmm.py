@@ -10,7 +10,6 @@ from pyrotensor import poutine
 from pyrotensor.data.zeros import total_weight
 from pyrotensor.engine.beliefs import Beliefs
 from pyrotensor.engine.graph.predictor import IndexCache
-from pyrotensor.engine.heuristics.momentum import Momentum
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import require_count
 from pyrotensor.infer.method import Method, Past, Program, Step
@@ -44,7 +43,7 @@ class CMM(Method):
             if weight := data._zeros and total_weight(data):
                 yield Step(figures, settled(elbos, weight))
                 continue
-            drifting = beliefs._state.kept(self._name, Momentum).is_drifting
+            drifting = beliefs._state.is_drifting
             wavers = any(np.diff(elbos[-10:]) < 0) and only_wavering(
                 elbos, entries
             )  # as only an inexact one can

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from pyrotensor.engine.beliefs import Beliefs
-from pyrotensor.engine.graph.mixture import Climbing
 from pyrotensor.engine.graph.predictor import IndexCache
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import MOST_RUNS, require_count
 from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.infer.stopping import levelled_off
-from pyrotensor.ops.classes import Ascent
 from pyrotensor.poutine.em_messenger import EMMessenger
 
 
@@ -41,5 +39,5 @@ class EM(Method):
         handler = EMMessenger(beliefs, self.restarts)
         for figures in handler.sweeps(program.model, data):
             scores.append(figures["log_likelihood"])
-            fixed = cast(Ascent, handler.kept(Climbing).ascent).is_fixed
+            fixed = beliefs._state.is_fixed
             yield Step(figures, fixed or levelled_off(scores, len(data)))

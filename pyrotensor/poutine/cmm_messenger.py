@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.likelihood import Link, Moments
-from pyrotensor.engine.graph.mixture import Climbing, MixtureGraph
-from pyrotensor.engine.graph.sweep import Rule
-from pyrotensor.engine.heuristics import pruning
+from pyrotensor.engine.graph.mixture import ClassAscent, MixtureGraph
+from pyrotensor.engine.graph.sweep import Rule, Sweeper
 from pyrotensor.engine.heuristics.momentum import Momentum
+from pyrotensor.engine.heuristics.pruning import Pruned
 from pyrotensor.engine.latents.base import Natural
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.predictor import PredictorMoments
@@ -24,7 +24,6 @@ class ConditionalMoments(Rule):
     """
 
     def __init__(self) -> None:
-        self.last: dict[str, Natural] = {}
         self.step = settings.SURROGATE_STEP
 
     def gaussian(self, link: Link) -> Natural:
@@ -35,14 +34,11 @@ class ConditionalMoments(Rule):
         if last is not None:
             natural = last[0].lerp(natural[0], self.step), last[1].lerp(natural[1], self.step)
         if not link.likelihood.is_gaussian:
-            self.last = self.last | {link.name: natural}
+            self.last = {**self.last, link.name: natural}
         return natural
 
     def adapt(self, overshot: bool) -> None:
         self.step = self.step / 2 if overshot else min(1.1 * self.step, settings.SURROGATE_STEP)
-
-    def forget(self) -> None:
-        self.last = {}
 
     def message(self, link: Link, name: str) -> Message:
         precision, shift = self.once(link)
@@ -55,20 +51,15 @@ class ConditionalMoments(Rule):
         return self.graph.elbo(self.beliefs, moments)
 
 
-class CMMMessenger(SweepMessenger):
-    method, takes_mixtures = "cmm", True
+class CMMMessenger(SweepMessenger[ConditionalMoments]):
+    method, score, trial, takes_mixtures = "cmm", "elbo", ConditionalMoments, True
 
-    def sweep(self, graph: Graph) -> dict[str, float]:
-        beliefs, rule, momentum = (
-            self.started(graph, ConditionalMoments),
-            self.kept(ConditionalMoments),
-            self.kept(Momentum),
-        )
-        elbo = momentum.sweep(graph, beliefs, rule)
-        if pruning.is_due(graph, self.state.sweeps):
-            elbo = momentum.elbo = pruning.prune(graph, beliefs, elbo, rule)
-        return {"elbo": elbo}
+    def rule(self, graph: Graph) -> ConditionalMoments:
+        return ConditionalMoments()
 
-    def sweep_mixture(self, graph: MixtureGraph) -> dict[str, float]:
+    def wrapped(self, rule: ConditionalMoments) -> Sweeper:
+        return Pruned(Momentum(rule))
+
+    def mixture_rule(self, graph: MixtureGraph) -> ClassAscent:
         """Each entry sends its Dirichlet tables its share of each class."""
-        return {"elbo": graph.step(self.state.beliefs, self.kept(Climbing), self.state.seed, bayesian=True)}
+        return ClassAscent(self.state.seed)

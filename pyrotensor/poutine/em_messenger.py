@@ -2,17 +2,18 @@
 
 from pyrotensor.engine.beliefs import Beliefs
 from pyrotensor.engine.graph.graph import Graph
-from pyrotensor.engine.graph.mixture import Climbing, MixtureGraph
+from pyrotensor.engine.graph.mixture import ClassAscent, MixtureGraph
 from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.graph.sweep import Rule
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import unsupported
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
 
 
-class EMMessenger(SweepMessenger):
+class EMMessenger(SweepMessenger[Rule]):
     """`cmm`'s messages to a mixture, with no prior and with each table taken as certain."""
 
-    method, takes_mixtures = "em", True
+    method, score, takes_mixtures = "em", "log_likelihood", True
 
     def __init__(self, beliefs: Beliefs, starts: int | None = None) -> None:
         super().__init__(beliefs)
@@ -22,8 +23,5 @@ class EMMessenger(SweepMessenger):
     def graph_of(cls, reader: ModelReader, indexes: IndexCache) -> Graph:
         raise unsupported(reader.observed, "em fits hidden classes, and this model has none")
 
-    def sweep_mixture(self, graph: MixtureGraph) -> dict[str, float]:
-        state, last = self.state, self.kept(Climbing)
-        return {
-            "log_likelihood": graph.step(state.beliefs, last, state.seed, bayesian=False, starts=self.starts)
-        }
+    def mixture_rule(self, graph: MixtureGraph) -> ClassAscent:
+        return ClassAscent(self.state.seed, bayesian=False, starts=self.starts)

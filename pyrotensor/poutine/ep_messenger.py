@@ -1,6 +1,5 @@
 """Expectation propagation."""
 
-import math
 from collections.abc import Container, Mapping
 
 import torch
@@ -12,9 +11,10 @@ from pyrotensor.engine.graph.likelihood import Link, Moments
 from pyrotensor.engine.graph.memory import require_room_for_sites
 from pyrotensor.engine.graph.network_weights import WeightCavities
 from pyrotensor.engine.graph.predictor import IndexCache
-from pyrotensor.engine.graph.sweep import Rule, sweep
-from pyrotensor.engine.heuristics import pruning
+from pyrotensor.engine.graph.sweep import Rule, Sweeper
 from pyrotensor.engine.heuristics.kernel_search import KernelSearch
+from pyrotensor.engine.heuristics.pruning import PrunedAside
+from pyrotensor.engine.heuristics.steadying import Steadied
 from pyrotensor.engine.latents.base import Natural
 from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.engine.tracing.reader import ModelReader
@@ -27,7 +27,7 @@ from pyrotensor.poutine.cmm_messenger import ConditionalMoments
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
 
 DAMPING = 0.5  # the default share of an old site that stays
-SWING, LEAST_STRIDE = 0.01, 1 / 8  # a fall of the score, in nats an entry, that shortens the steps
+LEAST_STRIDE = 1 / 8
 
 
 class ExpectationPropagation(Rule):
@@ -45,7 +45,7 @@ class ExpectationPropagation(Rule):
     ) -> None:
         self.damping, self.conditional, self.network = damping, conditional, WeightCavities(keeps_tangent)
         self.cavities: dict[str, Cavities] = {}  # by link
-        self.stride, self.log_loo = 1.0, -math.inf  # the share of its usual step that a site takes
+        self.stride = 1.0  # the share of its usual step that a site takes
 
     def begin(self, graph: Graph, beliefs: dict[str, Belief]) -> None:
         super().begin(graph, beliefs)
@@ -93,16 +93,18 @@ class ExpectationPropagation(Rule):
         return float(*shards.total(torch.stack(self.log_evidence).sum()))
 
     def adapt(self, overshot: bool) -> None:
-        """Sites move together. Far out in a likelihood's tail they have no curvature, and can swing apart."""
         self.stride = max(self.stride / 2, LEAST_STRIDE) if overshot else min(1.1 * self.stride, 1.0)
+
+    def forget(self) -> None:
+        self.cavities.clear()
 
     def end(self) -> None:
         super().end()
         self.matched = {}
 
 
-class EPMessenger(SweepMessenger):
-    method = "ep"
+class EPMessenger(SweepMessenger[ExpectationPropagation]):
+    method, score, trial = "ep", "log_loo", ConditionalMoments
 
     def __init__(self, beliefs: Beliefs, damping: float = DAMPING) -> None:
         super().__init__(beliefs)
@@ -114,20 +116,18 @@ class EPMessenger(SweepMessenger):
             raise unsupported("zeros", "each absent cell would need a site of its own")
         return graph
 
-    def sweep(self, graph: Graph) -> dict[str, float]:
-        rule = self.kept(ExpectationPropagation)
-        if not rule.cavities:
-            require_room_for_sites(graph)
-        beliefs = self.started(graph, ConditionalMoments)
-        if pruning.is_due(graph, self.state.sweeps) and pruning.prune_aside(
-            graph, beliefs, ConditionalMoments()
-        ):
-            rule.cavities.clear()
-        beliefs.update(self.kept(KernelSearch).ahead(graph, beliefs))
+    def rule(self, graph: Graph) -> ExpectationPropagation:
+        require_room_for_sites(graph)
         # A site sees only the mean of what multiplies a number. For a component that the data do not need,
         # that mean goes to 0, so the site would say nothing, and the number would never be switched off.
-        rule.damping, rule.conditional = self.damping, {*graph.sparse_cores(), *graph.cores(axes=1)}
-        log_loo, self.state.cavity = sweep(graph, beliefs, rule), rule.cavity
-        fall, rule.log_loo = rule.log_loo - log_loo, log_loo
-        rule.adapt(overshot=not graph.is_gaussian and fall > SWING * graph.entries)
-        return {"log_loo": log_loo}
+        return ExpectationPropagation(conditional={*graph.sparse_cores(), *graph.cores(axes=1)})
+
+    def wrapped(self, rule: ExpectationPropagation) -> Sweeper:
+        return PrunedAside(KernelSearch(Steadied(rule)), self.trial())
+
+    def sweep(self, graph: Graph) -> dict[str, float]:
+        rule = self.carried(graph).rule
+        rule.damping = self.damping  # the sites outlast a handler, and the next may damp them otherwise
+        figures = super().sweep(graph)
+        self.state.cavity = rule.cavity
+        return figures

@@ -1,7 +1,6 @@
 """Gibbs sampling."""
 
 from collections.abc import Mapping
-from typing import Self
 
 import numpy as np
 import torch
@@ -9,9 +8,9 @@ from torch import Tensor
 
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.likelihood import Link, Moments
-from pyrotensor.engine.graph.mixture import Climbing, MixtureGraph
+from pyrotensor.engine.graph.mixture import ClassDraws, MixtureGraph
 from pyrotensor.engine.graph.predictor import IndexCache
-from pyrotensor.engine.graph.sweep import Rule, sweep
+from pyrotensor.engine.graph.sweep import Rule
 from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import unsupported
@@ -31,17 +30,10 @@ class ConditionalDraws(Rule):
     no hidden draw makes Gaussian sends no message, and its blocks take a step of Metropolis-Hastings instead.
     """
 
-    def __init__(self) -> None:
-        self.random: tuple[Random, ...] = ()
+    def __init__(self, seed: int, device: torch.device) -> None:
+        # All processes draw the same latents, and each draws its own entries' hidden values.
+        self.random, self.local_random = _random(seed, 0, device), _random(seed, 1 + shards.rank(), device)
         self.anchors: dict[str, Tensor] = {}  # the predictors at the first sweep
-
-    def seeded(self, seed: int, device: torch.device) -> Self:
-        """All processes draw the same latents, and each draws its own entries' hidden values."""
-        seeds = (
-            np.random.SeedSequence([seed, source]).generate_state(1)[0] for source in (0, 1 + shards.rank())
-        )
-        self.random = self.random or tuple(Random(int(source), device) for source in seeds)
-        return self
 
     def begin(self, graph: Graph, beliefs: dict[str, Belief]) -> None:
         beliefs.update({name: beliefs[name].drawn(beliefs[name].typical) for name in graph.sites})
@@ -50,14 +42,14 @@ class ConditionalDraws(Rule):
     def message(self, link: Link, name: str) -> Message | None:
         if link not in self.gaussians and link.likelihood.is_augmented:
             self.gaussians[link] = link.likelihood.augment(
-                self.predictors[link], self.beliefs, self.random[1]
+                self.predictors[link], self.beliefs, self.local_random
             )
         return self.predictors[link].message(name, *self.gaussians[link]) if link in self.gaussians else None
 
     def commit(self, link: Link, name: str) -> None:
         super().commit(link, name)
         self.gaussians = {
-            other: own for other, own in self.gaussians.items() if not other.likelihood.reads(name)
+            other: kept for other, kept in self.gaussians.items() if not other.likelihood.reads(name)
         }
 
     def combine(self, name: str, messages: list[Message]) -> Belief:
@@ -73,7 +65,7 @@ class ConditionalDraws(Rule):
             if name in link.linear.indexes and link not in self.gaussians
         ]
         evidence = product(messages + self.graph.beside(name, self.beliefs))
-        latent, random = self.graph.blocks[name], self.random[0]
+        latent, random = self.graph.blocks[name], self.random
         if (coefficients := self.graph.regression(name)) is not None:
             self.beliefs.update(
                 coefficients.draw_regression(latent, None if entries else evidence, self.beliefs, random)
@@ -90,17 +82,17 @@ class ConditionalDraws(Rule):
 
     def update_parent(self, name: str, moments: Mapping[Link, Moments]) -> Belief:
         return self.graph.latents[name].draw(
-            self.beliefs, self.graph.all_children(name, moments), self.random[0]
+            self.beliefs, self.graph.all_children(name, moments), self.random
         )
 
     def score(self, moments: Mapping[Link, Moments]) -> float:
         return float(sum(link.likelihood.log_likelihood(f, self.beliefs) for link, f in moments.items()))
 
 
-class GibbsMessenger(SweepMessenger):
+class GibbsMessenger(SweepMessenger[ConditionalDraws]):
     """After a sweep, each belief is a `Delta` at the new draw. A mixture's tables are conditionals."""
 
-    method, takes_mixtures = "gibbs", True
+    method, score, trial, takes_mixtures = "gibbs", "log_likelihood", ConditionalMoments, True
 
     @classmethod
     def graph_of(cls, reader: ModelReader, indexes: IndexCache) -> Graph:
@@ -111,11 +103,12 @@ class GibbsMessenger(SweepMessenger):
             raise unsupported(set(curve.names) & set(graph.sites), "pt.entrywise is not linear in a block")
         return graph
 
-    def sweep(self, graph: Graph) -> dict[str, float]:
-        rule = self.kept(ConditionalDraws).seeded(self.state.seed, graph.device)
-        return {"log_likelihood": sweep(graph, self.started(graph, ConditionalMoments), rule)}
+    def rule(self, graph: Graph) -> ConditionalDraws:
+        return ConditionalDraws(self.state.seed, graph.device)
 
-    def sweep_mixture(self, graph: MixtureGraph) -> dict[str, float]:
-        state = self.state
-        random = self.kept(ConditionalDraws).seeded(state.seed, graph.counts.device).random[0]
-        return {"log_likelihood": graph.draw(state.beliefs, self.kept(Climbing), state.seed, random)}
+    def mixture_rule(self, graph: MixtureGraph) -> ClassDraws:
+        return ClassDraws(self.state.seed, _random(self.state.seed, 0, graph.counts.device))
+
+
+def _random(seed: int, source: int, device: torch.device) -> Random:
+    return Random(int(np.random.SeedSequence([seed, source]).generate_state(1)[0]), device)

@@ -2,28 +2,34 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial, reduce, wraps
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 
-from pyrotensor.engine.beliefs import Beliefs, Kept
+from pyrotensor.engine.beliefs import Beliefs, Carried
 from pyrotensor.engine.graph import support
 from pyrotensor.engine.graph.graph import Graph
-from pyrotensor.engine.graph.mixture import MixtureGraph, has_classes
+from pyrotensor.engine.graph.mixture import ClassAscent, MixtureGraph, has_classes
 from pyrotensor.engine.graph.predictor import IndexCache
-from pyrotensor.engine.graph.sweep import Rule
+from pyrotensor.engine.graph.sweep import Rule, Sweeper
 from pyrotensor.engine.heuristics.start import start
-from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.engine.tracing.isolation import exclusive, unvalidated
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.engine.tracing.record import replay, sites_of
 from pyrotensor.errors import UnsupportedError
 
+R = TypeVar("R", bound=Rule)
 
-class SweepMessenger(ModelReader):
-    """Each run of the model is one `sweep`, which a subclass defines. It may define `sweep_mixture` too."""
+
+class SweepMessenger(ModelReader, Generic[R]):
+    """Each run of the model is one sweep. A subclass gives its `rule`, which it may have `wrapped`.
+
+    `method` names it in errors, and `score` in the diagnostics. Sweeps of `trial` choose among starts.
+    """
 
     method: ClassVar[str]
+    score: ClassVar[str]
+    trial: ClassVar[type[Rule]]
     takes_mixtures: ClassVar[bool] = False
 
     def __init__(self, beliefs: Beliefs) -> None:
@@ -37,11 +43,16 @@ class SweepMessenger(ModelReader):
         """The factor graph of a run. What this handler cannot interpret is refused here."""
         return Graph(reader, indexes)
 
-    def sweep(self, graph: Graph) -> dict[str, float]:
-        """Update every belief once, and return the diagnostics."""
+    def rule(self, graph: Graph) -> R:
+        """The method itself. It lasts until another handler sweeps the same beliefs."""
         raise NotImplementedError
 
-    def sweep_mixture(self, graph: MixtureGraph) -> dict[str, float]:
+    def wrapped(self, rule: R) -> Sweeper:
+        """The rule, with any heuristics around it."""
+        return rule
+
+    def mixture_rule(self, graph: MixtureGraph) -> ClassAscent:
+        """What takes the place of both, if this handler `takes_mixtures`."""
         raise NotImplementedError
 
     @classmethod
@@ -51,15 +62,25 @@ class SweepMessenger(ModelReader):
             return partial(cls.sweep_mixture, graph=MixtureGraph(reader))
         return partial(cls.sweep, graph=cls.graph_of(reader, indexes))
 
-    def kept(self, kind: Callable[[], Kept]) -> Kept:
-        return self.state.kept(self.method, kind)
-
-    def started(self, graph: Graph, trial: Callable[[], Rule]) -> dict[str, Belief]:
-        """The beliefs, with a start for each latent that has none. The run holds all the data."""
+    def carried(self, graph: Graph) -> Carried[R]:
+        """The rule and the sweeper of the last sweep, or new ones if that was another handler's."""
         state = self.state
+        if state.carried is None:
+            rule = self.rule(graph)
+            state.carried = Carried(rule, self.wrapped(rule))
+        return state.carried
+
+    def sweep(self, graph: Graph) -> dict[str, float]:
+        """Start each latent that has no belief, update every belief once, and return the diagnostics."""
+        state, sweeper = self.state, self.carried(graph).sweeper
         beliefs, state.stream, state.entries = state.settled(), None, graph.entries
-        start(graph, beliefs, state.seed, trial)
-        return beliefs
+        start(graph, beliefs, state.seed, self.trial)
+        return {self.score: sweeper.sweep(graph, beliefs)}
+
+    def sweep_mixture(self, graph: MixtureGraph) -> dict[str, float]:
+        state = self.state
+        state.classes = state.classes or self.mixture_rule(graph)
+        return {self.score: state.classes.sweep(graph, state.beliefs)}
 
     def __call__(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         """`fn` under this handler. What it returns is computed at the beliefs' new means."""
@@ -95,6 +116,7 @@ class SweepMessenger(ModelReader):
             try:
                 if first:
                     self._step = self.interpret(self, self.state.indexes)
+                self.state.hand_to(type(self))
                 self.state.diagnostics = self._step(self)
             except UnsupportedError as error:
                 raise support.explained(error, self.method, self) from None

@@ -6,6 +6,9 @@ import pytest
 import torch
 
 import pyrotensor as pt
+from pyrotensor.engine.heuristics.momentum import Momentum
+from pyrotensor.poutine.cmm_messenger import ConditionalMoments
+from pyrotensor.poutine.sweep_messenger import SweepMessenger
 
 HANDLERS = pytest.mark.parametrize("handler", [pt.poutine.cmm, pt.poutine.ep])
 
@@ -150,3 +153,43 @@ def test_bad_entries_are_named(handler, matrix):
         handler(factorisation, pt.Beliefs())(i, j, y.index_fill(0, torch.tensor(4), torch.nan))
     with pytest.raises(pt.DataError, match="'u' has 20 rows"):
         handler(factorisation, pt.Beliefs())(i + 1, j, y)
+
+
+class Tempered(ConditionalMoments):
+    """A user's rule, in which the likelihood has the power 1/4."""
+
+    def message(self, link, name):
+        return super().message(link, name) * 0.25
+
+
+class TemperedMessenger(SweepMessenger):
+    method, score, trial = "tempered", "elbo", ConditionalMoments
+
+    def rule(self, graph):
+        return Tempered()
+
+    def wrapped(self, rule):
+        return Momentum(rule)
+
+
+def regression(x, y):
+    w = pyro.sample("w", dist.Normal(0.0, 1.0).expand([3]).to_event(1))
+    pyro.sample("y", dist.Normal(pt.contract("nd,d->n", x, w), 1.0).to_event(1), obs=y)
+
+
+def test_a_users_rule_and_handler_take_over_from_ours_with_the_same_hooks():
+    x, y, beliefs = torch.randn(20, 3), torch.randn(20), pt.Beliefs()
+    for handler, power in ((pt.poutine.cmm(None, beliefs), 1.0), (TemperedMessenger(beliefs), 0.25)) * 2:
+        handler(regression)(x, y)
+        exact = torch.linalg.solve(torch.eye(3) + power * x.T @ x, power * x.T @ y)
+        torch.testing.assert_close(beliefs["w"].mean, exact)
+        assert list(beliefs.diagnostics) == ["elbo"]
+
+
+def test_the_sites_outlast_a_handler(matrix):
+    one, many = pt.Beliefs(), pt.Beliefs()
+    sweep = pt.poutine.ep(factorisation, one)
+    for _ in range(3):
+        sweep(*matrix[1])
+        pt.poutine.ep(factorisation, many)(*matrix[1])
+    assert torch.equal(one["u"].mean, many["u"].mean)

@@ -1,7 +1,7 @@
 """The factor graph of a mixture: Dirichlet latents, and each entry's hidden class and observed labels."""
 
-from dataclasses import dataclass
-from typing import Any, cast
+from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -28,13 +28,6 @@ def has_classes(reader: ModelReader) -> bool:
 def refuse_classes(reader: ModelReader) -> None:
     for site in filter(is_hidden_class, reader.latent.values()):
         raise unsupported(site.name, "it is a hidden class")
-
-
-@dataclass
-class Climbing:
-    """What the steps over a mixture keep from one to the next."""
-
-    ascent: Ascent | None = None
 
 
 class MixtureGraph:
@@ -64,34 +57,7 @@ class MixtureGraph:
             if not 0 <= labels.min() <= labels.max() < prior.shape[1]:
                 raise DataError(f"site {site.name!r} has a label outside 0 to {prior.shape[1] - 1}")
 
-    def step(
-        self, beliefs: dict[str, Belief], last: Climbing, seed: int, bayesian: bool, starts: int | None = None
-    ) -> float:
-        """One step of EM, or of its variational form, and the log likelihood or the ELBO."""
-        priors, classes = self.priors if bayesian else None, len(self.priors[0])
-        if last.ascent is None or not self._continues(last.ascent, priors):
-            cells = Cells(self.labels, [prior.shape[1] for prior in self.priors[1:]], self.counts)
-            affordable = settings.MIXTURE_BUDGET // (len(self.counts) * classes)
-            starts, generator = starts or min(settings.MIXTURE_STARTS, affordable) or 1, torch.Generator()
-            tables = self._held(beliefs) or best_start(
-                cells, classes, priors, starts, generator.manual_seed(seed)
-            )
-            last.ascent = Ascent(cells, priors, tables)
-        last.ascent.step()
-        beliefs.update(zip(self.names, map(DirichletBelief, last.ascent.tables), strict=True))
-        return last.ascent.objective
-
-    def draw(self, beliefs: dict[str, Belief], last: Climbing, seed: int, random: Random) -> float:
-        """Draw the tables and then each event's class, and return the log likelihood at those tables."""
-        if last.ascent is None or not self._continues(last.ascent, self.priors):
-            self.step(beliefs, last, seed, bayesian=True)  # the first leaves the tables where they start
-        logs = [log_means(random.gamma(table)) for table in self._held(beliefs)]
-        counts, log_likelihood = cast(Ascent, last.ascent).cells.drawn_counts(logs, random)
-        tables = map(torch.add, counts, self.priors)
-        beliefs.update(zip(self.names, map(DirichletBelief, tables), strict=True))
-        return float(log_likelihood)
-
-    def _held(self, beliefs: Known) -> Tables:
+    def held(self, beliefs: Known) -> Tables:
         held = [
             belief.concentration
             for name in self.names
@@ -102,13 +68,63 @@ class MixtureGraph:
                 raise other_shape(name, prior.shape, table.shape)
         return held
 
-    def _continues(self, ascent: Ascent, priors: Tables | None) -> bool:
-        """Whether the last sweep had the same data and priors, so that its sorting and its momentum hold."""
-        mine, theirs = (
-            [self.counts, *self.labels, *(priors or ())],
-            [ascent.cells.counts, *ascent.cells.labels, *(ascent.priors or ())],
+    def holding(self, tables: Iterable[Tensor]) -> dict[str, Belief]:
+        return dict(zip(self.names, map(DirichletBelief, tables), strict=True))
+
+
+class ClassAscent:
+    """Sweeps of EM over a mixture, or if `bayesian` of its variational form, from the best of `starts`."""
+
+    def __init__(self, seed: int, bayesian: bool = True, starts: int | None = None) -> None:
+        self.seed, self.bayesian, self.starts = seed, bayesian, starts
+        self.ascent: Ascent | None = None
+
+    def sweep(self, graph: MixtureGraph, beliefs: dict[str, Belief]) -> float:
+        """One step, and the log likelihood or the ELBO. The first leaves the tables where they start."""
+        ascent = self.ascent = self._continued(graph) or self._started(graph, beliefs)
+        ascent.step()
+        beliefs.update(graph.holding(ascent.tables))
+        return ascent.objective
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.ascent is not None and self.ascent.is_fixed
+
+    def _started(self, graph: MixtureGraph, beliefs: Known) -> Ascent:
+        priors, classes = graph.priors if self.bayesian else None, len(graph.priors[0])
+        cells = Cells(graph.labels, [prior.shape[1] for prior in graph.priors[1:]], graph.counts)
+        affordable = settings.MIXTURE_BUDGET // (len(graph.counts) * classes)
+        starts = self.starts or min(settings.MIXTURE_STARTS, affordable) or 1
+        generator = torch.Generator().manual_seed(self.seed)
+        return Ascent(
+            cells, priors, graph.held(beliefs) or best_start(cells, classes, priors, starts, generator)
         )
-        return len(mine) == len(theirs) and all(map(torch.equal, mine, theirs))
+
+    def _continued(self, graph: MixtureGraph) -> Ascent | None:
+        """The last sweep's, if it had the same data and priors, so that its sorting and its momentum hold."""
+        if (ascent := self.ascent) is None:
+            return None
+        now = [graph.counts, *graph.labels, *(graph.priors if self.bayesian else ())]
+        then = [ascent.cells.counts, *ascent.cells.labels, *(ascent.priors or ())]
+        return ascent if len(now) == len(then) and all(map(torch.equal, now, then)) else None
+
+
+class ClassDraws(ClassAscent):
+    """Gibbs sweeps over a mixture, from the same start."""
+
+    def __init__(self, seed: int, random: Random) -> None:
+        super().__init__(seed)
+        self.random = random
+
+    def sweep(self, graph: MixtureGraph, beliefs: dict[str, Belief]) -> float:
+        """Draw the tables and then each event's class, and return the log likelihood at those tables."""
+        if (ascent := self._continued(graph)) is None:
+            ascent = self.ascent = self._started(graph, beliefs)
+            beliefs.update(graph.holding(ascent.tables))
+        logs = [log_means(self.random.gamma(table)) for table in graph.held(beliefs)]
+        counts, log_likelihood = ascent.cells.drawn_counts(logs, self.random)
+        beliefs.update(graph.holding(map(torch.add, counts, graph.priors)))
+        return float(log_likelihood)
 
 
 def _unnormalised(probs: Any) -> Any:

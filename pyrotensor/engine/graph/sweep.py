@@ -12,8 +12,33 @@ from pyrotensor.ops import shards
 from pyrotensor.ops.gaussian import Message, product
 
 
-class Rule:
-    """What one method does at each step of a sweep. It lasts from one sweep to the next."""
+class Sweeper:
+    """Whatever updates all the beliefs once: a `Rule`, or a heuristic that is wrapped around one."""
+
+    def sweep(self, graph: Graph, beliefs: dict[str, Belief]) -> float:
+        """Update `beliefs` in place, and return their score."""
+        raise NotImplementedError
+
+    def forget(self) -> None:
+        """Drop what earlier sweeps have left behind."""
+
+    @property
+    def is_drifting(self) -> bool:
+        """Whether the beliefs still move in a way that the score does not show."""
+        return False
+
+
+class Rule(Sweeper):
+    """What one method does at each step of a sweep. It lasts from one sweep to the next.
+
+    `last` may hold each link's Gaussian from the sweep before. It is replaced and never changed in place,
+    so a sweep is undone by putting the old one back.
+    """
+
+    last: Mapping[str, Natural] = {}
+
+    def sweep(self, graph: Graph, beliefs: dict[str, Belief]) -> float:
+        return sweep(graph, beliefs, self)
 
     def begin(self, graph: Graph, beliefs: dict[str, Belief]) -> None:
         self.graph, self.beliefs = graph, beliefs
@@ -60,7 +85,7 @@ class Rule:
         """Hear whether the last sweep has lowered the score."""
 
     def forget(self) -> None:
-        """Drop what earlier sweeps have left behind."""
+        self.last = {}
 
     def end(self) -> None:
         """Let go of the few numbers that were held for every entry."""

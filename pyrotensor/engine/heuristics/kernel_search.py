@@ -1,12 +1,12 @@
 """Learning a chain's lengthscale and std from its evidence."""
 
-from dataclasses import dataclass, field
 from typing import cast
 
 import torch
 
 from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.sweep import Sweeper
 from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.latents.chain import ChainBelief
 from pyrotensor.engine.latents.point import PointBelief
@@ -16,14 +16,22 @@ from pyrotensor.engine.latents.point import PointBelief
 LEAST_STEP, LONG_CHAIN = 0.004, 1000
 
 
-@dataclass
-class KernelSearch:
-    """Moves each point up its chain's evidence, by a step that grows until the slope turns, then halves.
+class KernelSearch(Sweeper):
+    """Before each sweep, moves each point up its chain's evidence.
 
+    The step grows until the slope turns, and then halves.
     EM would crawl: the states at close times hardly leave the lengthscale any freedom.
     """
 
-    steps: dict[str, float] = field(default_factory=dict)
+    def __init__(self, inner: Sweeper) -> None:
+        self.inner, self.steps = inner, dict[str, float]()
+
+    def sweep(self, graph: Graph, beliefs: dict[str, Belief]) -> float:
+        beliefs.update(self.ahead(graph, beliefs))
+        return self.inner.sweep(graph, beliefs)
+
+    def forget(self) -> None:
+        self.inner.forget()
 
     def ahead(self, graph: Graph, beliefs: Known) -> dict[str, Belief]:
         moved: dict[str, Belief] = {}

@@ -5,14 +5,14 @@ direction as the last. Starting a sweep further along that direction saves most 
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph
-from pyrotensor.engine.graph.sweep import Rule, sweep
+from pyrotensor.engine.graph.sweep import Rule, Sweeper
 from pyrotensor.engine.heuristics.kernel_search import KernelSearch
 from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
@@ -21,34 +21,33 @@ DRIFT = 0.005  # of a component's size, over the latter half of the sweeps
 WINDOW, MOST_SWEEPS = 10, 200  # of a climb
 
 
-@dataclass
-class Momentum:
-    """The means before the last sweep, and the number of sweeps since the last restart."""
+class Momentum(Sweeper):
+    """Around a `rule` whose score is an ELBO. The kernels' parameters move ahead with the means."""
 
-    means: dict[str, Tensor] = field(default_factory=dict)
-    run: int = 0
-    elbo: float = -math.inf
-    sizes: list[Tensor] = field(default_factory=list)
-    search: KernelSearch = field(default_factory=KernelSearch)
+    def __init__(self, rule: Rule) -> None:
+        self.rule, self.search, self.elbo = rule, KernelSearch(rule), -math.inf
+        self.means: dict[str, Tensor] = {}  # before the last sweep
+        self.run = 0  # sweeps since the last restart
+        self.sizes: list[Tensor] = []  # of the components, after each sweep
 
-    def sweep(self, graph: Graph, beliefs: dict[str, Belief], rule: Rule) -> float:
+    def sweep(self, graph: Graph, beliefs: dict[str, Belief]) -> float:
         """One from further along, which is done again without that if the ELBO would fall.
 
         Under other than Gaussian noise a plain sweep can lower the ELBO too, and then the rule slows down.
         One that loses a nat for each entry has run away, so it is done again as warily as a first sweep.
         """
-        points = self.search.ahead(graph, beliefs)
+        rule, points = self.rule, self.search.ahead(graph, beliefs)
         is_plain = not (graph.is_gaussian or self.run)
-        ahead, before = self._ahead(beliefs) | points, dict(vars(rule))
-        elbo = sweep(graph, ahead, rule)
+        ahead, before = self._ahead(beliefs) | points, rule.last
+        elbo = rule.sweep(graph, ahead)
         if not (elbo >= self.elbo or is_plain):
             self.run = int(graph.is_gaussian)
             self.search.slow_down()
-            vars(rule).update(before)
-            elbo = sweep(graph, ahead := dict(beliefs), rule)
+            rule.last = before
+            elbo = rule.sweep(graph, ahead := dict(beliefs))
         if not (elbo >= self.elbo - graph.entries or graph.is_gaussian):
             rule.forget()
-            elbo = sweep(graph, ahead := dict(beliefs), rule)
+            elbo = rule.sweep(graph, ahead := dict(beliefs))
         beliefs.update(ahead)
         rule.adapt(overshot=elbo < self.elbo - settings.TOLERANCE * graph.entries / 10)
         self.elbo = elbo
@@ -83,8 +82,8 @@ class Momentum:
 
 def climb(graph: Graph, beliefs: dict[str, Belief], rule: Rule) -> None:
     """Sweeps until the ELBO levels off, for a method that cannot learn a kernel by itself."""
-    momentum, elbos = Momentum(), []
+    momentum, elbos = Momentum(rule), []
     for _ in range(MOST_SWEEPS):
-        elbos.append(momentum.sweep(graph, beliefs, rule))
+        elbos.append(momentum.sweep(graph, beliefs))
         if len(elbos) > WINDOW and elbos[-1] - elbos[-1 - WINDOW] < settings.TOLERANCE * graph.entries:
             break

@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import replace
 from statistics import NormalDist
 from typing import NamedTuple, cast
@@ -11,9 +10,7 @@ import torch
 
 from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph
-from pyrotensor.engine.graph.sweep import Rule, sweep
 from pyrotensor.engine.heuristics import stream_start
-from pyrotensor.engine.heuristics.start import start
 from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
 from pyrotensor.engine.stream.batch import Batch
@@ -25,8 +22,8 @@ from pyrotensor.ops.row_evidence import Page
 MOST_SWEEPS = 20  # over one batch
 
 
-class Settled(NamedTuple):
-    """What the sweeps over a batch end with."""
+class Projection(NamedTuple):
+    """The beliefs nearest to the prior times a batch's likelihood, and the `evidence` that gives them."""
 
     score: float
     beliefs: dict[str, Belief]
@@ -52,16 +49,11 @@ def tested(batch: Graph, beliefs: Known) -> dict[str, float]:
 class Intake:
     """The `batch`, with the stream so far in the place of its priors, and the `beliefs` that those give."""
 
-    def __init__(self, graph: Graph, batch: Batch, stream: Stream, forget: float) -> None:
-        self.graph, self.batch, self.stream, self.generator = graph, batch, stream, stream.generator()
-        self.is_first = not (stream.beliefs or stream.evidence or stream.filters)
+    def __init__(
+        self, graph: Graph, batch: Batch, stream: Stream, forget: float, generator: torch.Generator
+    ) -> None:
+        self.graph, self.batch, self.stream, self.generator = graph, batch, stream, generator
         stream.grow(graph, batch)
-        self.vague = dict(stream.beliefs)
-        if self.is_first:
-            stream.beliefs = stream_start.first_parents(graph, self.vague, self.generator)
-            stream.beliefs |= {
-                n: stream.guess[n] for n in self.vague if n in stream.guess and graph.children(n)
-            }
         stream.forget(graph, forget)
         if batch.factors():  # early residuals say more of the fit's youth than of the noise
             stream.forget_noise(
@@ -81,10 +73,6 @@ class Intake:
         self.beliefs = stream.beliefs | {name: chain.combine(None, {}) for name, chain in self.chains.items()}
         for name in self.pages:
             self._recall(name)
-        noise = stream_start.first_noise(batch, self.beliefs) if self.is_first else {}
-        self.beliefs |= noise
-        # A sweep is scored before its parameters move, which hides that they are still at their prior.
-        self.unsettled = self.is_first and bool(batch.parents - noise.keys())
 
     def start_new_rows(self) -> None:
         """Give a first step to each row of a factor that has had no entry yet, and no neighbours."""
@@ -93,81 +81,30 @@ class Intake:
                 self.pages[name] = self._started(name, self.pages[name])
                 self._recall(name, self.batch.past[name])
 
-    def settle(self, rule: Callable[[bool], Rule], score: float, trial: Callable[[], Rule]) -> Settled:
-        """Sweeps from `beliefs`, which had `score`. A rich first batch also tries a whole fit's start."""
-        batch = self.batch
-        best = self._sweeps(self.beliefs, rule, -math.inf if self.unsettled else score, self.stream.entries)
-        rich = batch.entries >= settings.RICH_BATCH * max(map(len, batch.rows.values()), default=1)
-        if (
-            self.is_first
-            and not self.stream.guess
-            and batch.factors()
-            and rich
-            and (batch.is_multilinear or batch.is_rich)
-        ):
-            beliefs = {name: belief for name, belief in self.vague.items() if name not in batch.operands}
-            start(batch, beliefs, self.stream.seed, trial)
-            warmed = self._sweeps(beliefs, rule, -torch.inf, 0)
-            margin = settings.WARM_MARGIN * batch.entries if batch.parents and batch.is_gaussian else 0.0
-            best = warmed if warmed.score > best.score + margin else best
-        if not all(belief.mean.isfinite().all() for belief in best.beliefs.values()):
+    def fold(self, projection: Projection) -> None:
+        """The batch's evidence joins the stream, and its entries are forgotten."""
+        if not all(belief.mean.isfinite().all() for belief in projection.beliefs.values()):
             raise torch.linalg.LinAlgError
-        return best
+        self.write(projection)
+        self.stream.entries += self.batch.entries
+        self.stream.batches += 1
 
-    def keep(self, settled: Settled, rule: Callable[[bool], Rule], trial: Callable[[], Rule]) -> None:
-        """The product of the batch's messages joins the stream, and the entries are forgotten.
+    def learn_priors(self) -> None:
+        if self.stream.entries >= self.stream.due:
+            self.stream.learn_priors(self.graph, self.generator)
 
-        Messages hold near the beliefs that they were made for, and the first priors that are learned move
-        those far. Later batches mend that, and Gaussian noise takes it up. With neither, the sweeps go on.
-        """
-        stream, batch = self.stream, self.batch
-        self._write(settled)
-        stream.entries, stream.batches = stream.entries + batch.entries, stream.batches + 1
-        alone = self.is_first and batch.entries == stream.expected and not self.chains
-        if alone and batch.is_multilinear and not batch.is_gaussian and settings.REVISITS:
-            settled = self._with_priors(settled, trial())
-            self._write(self._sweeps(settled.beliefs, rule, -math.inf, 0))
-        elif stream.entries >= stream.due:
-            stream.learn_priors(self.graph, self.generator)
-
-    def _with_priors(self, settled: Settled, rule: Rule) -> Settled:
-        """Sweeps that alternate with learning the priors. The rows' first steps have served, and go."""
-        stream, batch = self.stream, self.batch
-        self.pages = {name: page._replace(start=0 * page.start) for name, page in self.pages.items()}
-        for _ in range(settings.REVISITS):
-            stream.learn_priors(self.graph, self.generator)
-            batch.past |= {name: stream.past(batch.blocks[name], page) for name, page in self.pages.items()}
-            last, beliefs = settled.score, settled.beliefs | stream.beliefs
-            settled = Settled(sweep(batch, beliefs, rule), beliefs, dict(batch.evidence))
-            self._write(settled)
-            if abs(settled.score - last) < settings.BATCH_TOLERANCE * batch.entries / 10:
-                break
-        return settled
-
-    def _write(self, settled: Settled) -> None:
+    def write(self, projection: Projection) -> None:
+        """Put the batch's evidence into the stream, in the place of any that it put there before."""
         stream = self.stream
         for name, page in self.pages.items():
-            evidence = page.at(stream.clock) + settled.evidence[name]
+            evidence = page.at(stream.clock) + projection.evidence[name]
             stream.evidence[name].write(self.rows[name], page.holding(evidence, stream.clock))
-        stream.filters |= {name: chain.after(settled.evidence[name]) for name, chain in self.chains.items()}
+        stream.filters |= {
+            name: chain.after(projection.evidence[name]) for name, chain in self.chains.items()
+        }
         for name in self.batch.parents:
-            stream.learn_noise(self.graph.shared[name], settled.beliefs[name])
-        stream.beliefs = {name: settled.beliefs[name] for name in stream.beliefs}
-
-    def _sweeps(
-        self, beliefs: dict[str, Belief], make: Callable[[bool], Rule], score: float, seen: int
-    ) -> Settled:
-        """One sweep is enough where the batch's entries say little about each other."""
-        batch = self.batch
-        tolerance = settings.BATCH_TOLERANCE * min(seen + batch.entries, 10 * batch.entries)
-        tolerance *= settings.LONG_STREAM_TOLERANCE if seen > batch.entries > settings.BATCH_SIZE else 1
-        most = _network_sweeps(batch, seen) if batch.network_weights else MOST_SWEEPS
-        rule = make(most == 1)
-        for _ in range(most):
-            last, score = score, sweep(batch, beliefs, rule)
-            if abs(score - last) < tolerance:
-                break
-        return Settled(score, beliefs, dict(batch.evidence))
+            stream.learn_noise(self.graph.shared[name], projection.beliefs[name])
+        stream.beliefs = {name: projection.beliefs[name] for name in stream.beliefs}
 
     def _recall(self, name: str, before: Message | None = None) -> None:
         """Put a latent's past into the batch, and the belief that it gives into `beliefs`."""
@@ -199,8 +136,13 @@ class Intake:
         return page._replace(start=torch.where(page.written.isinf()[:, None], steps, page.start))
 
 
-def _network_sweeps(batch: Batch, seen: int) -> int:
-    """A network overfits rows with few entries, and a small share of the stream moves it little."""
+def effort(batch: Batch, seen: int) -> tuple[int, float]:
+    """The most sweeps over a batch that follows `seen` entries, and the change of score that ends them."""
+    tolerance = settings.BATCH_TOLERANCE * min(seen + batch.entries, 10 * batch.entries)
+    tolerance *= settings.LONG_STREAM_TOLERANCE if seen > batch.entries > settings.BATCH_SIZE else 1
+    if not batch.network_weights:
+        return MOST_SWEEPS, tolerance
+    # A network overfits rows with few entries, and a small share of the stream moves it little.
     per_row = batch.entries / max(sum(map(len, batch.rows.values())), 1)
     most = min(settings.NETWORK_SWEEPS * per_row + 1, MOST_SWEEPS)
-    return math.ceil(most * batch.entries / (seen + batch.entries))
+    return math.ceil(most * batch.entries / (seen + batch.entries)), tolerance

@@ -45,6 +45,10 @@ class Stream:
     expected: int = 0  # entries in all, where that is known
     _atomic: bool = False
 
+    @property
+    def is_new(self) -> bool:
+        return not (self.beliefs or self.evidence or self.filters)
+
     def generator(self) -> torch.Generator:
         """Random numbers that depend on nothing but the seed and the batch's number."""
         (seed,) = np.random.SeedSequence([self.seed, self.batches]).generate_state(1)
@@ -69,16 +73,19 @@ class Stream:
         if self._atomic:
             yield
             return
-        before = {key: dict(value) if isinstance(value, dict) else value for key, value in vars(self).items()}
+        counts = self.entries, self.batches, self.due, self.clock
+        held = dict(self.evidence), dict(self.beliefs), dict(self.noise), dict(self.filters)
         self._atomic = True
         try:
             yield
         except BaseException:
-            vars(self).update(before)
+            self.entries, self.batches, self.due, self.clock = counts
+            self.evidence, self.beliefs, self.noise, self.filters = held
             for evidence in self.evidence.values():
                 evidence.go_back()
             raise
-        self._atomic = False
+        finally:
+            self._atomic = False
         for evidence in self.evidence.values():
             evidence.mark()
 

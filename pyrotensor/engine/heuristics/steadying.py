@@ -1,0 +1,24 @@
+"""Shorter steps for sites that move together. Far out in a likelihood's tail they can swing apart."""
+
+import math
+
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.sweep import Rule, Sweeper
+from pyrotensor.engine.latents.belief import Belief
+
+SWING = 0.01  # a fall of the score, in nats an entry
+
+
+class Steadied(Sweeper):
+    """Tells a `rule` when a sweep has lowered its score by much."""
+
+    def __init__(self, rule: Rule) -> None:
+        self.rule, self.score = rule, -math.inf
+
+    def sweep(self, graph: Graph, beliefs: dict[str, Belief]) -> float:
+        before, self.score = self.score, self.rule.sweep(graph, beliefs)
+        self.rule.adapt(overshot=not graph.is_gaussian and before - self.score > SWING * graph.entries)
+        return self.score
+
+    def forget(self) -> None:
+        self.rule.forget()
