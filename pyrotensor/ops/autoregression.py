@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
-from pyrotensor.ops.gaussian import Message, conjugate_gradients, invert, matvec
+from pyrotensor.ops.gaussian import Message, invert, matvec
+from pyrotensor.ops.iterative import conjugate_gradients
 
-TOLERANCE = 1e-7  # of conjugate gradients
+TOLERANCE = 1e-14  # of conjugate gradients, as a share of the first squared residual
 
 
 def lagged(rows: Tensor, lags: Sequence[int]) -> Tensor:
@@ -75,14 +76,11 @@ class Steps:
         covariance = invert(self.diagonal + evidence.precision)
 
         def times(x: Tensor) -> Tensor:
-            return (self.times(x.view_as(start)) + matvec(evidence.precision, x.view_as(start))).flatten()
+            return self.times(x) + matvec(evidence.precision, x)
 
-        def preconditioned(x: Tensor) -> Tensor:
-            return matvec(covariance, x.view_as(start)).flatten()
-
-        target = (self.shift + evidence.shift).flatten() - times(start)
-        step = conjugate_gradients(times, target, preconditioned, most, TOLERANCE)
-        return start + step.view_as(start), covariance
+        target = self.shift + evidence.shift - times(start)
+        step = conjugate_gradients(times, target, partial(matvec, covariance), TOLERANCE, most, relative=True)
+        return start + step, covariance
 
     def classes(self) -> list[Tensor]:
         """Masks of rows that are independent, given the rest."""

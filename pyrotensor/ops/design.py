@@ -1,6 +1,5 @@
 """A design matrix, which may be sparse, and the regression of Gaussian rows on it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.ops.gaussian import invert, matvec
+from pyrotensor.ops.iterative import conjugate_gradients
 
 DENSE = 8  # cells for each number that is not 0, up to which a dense product is the faster
 
@@ -108,30 +108,13 @@ class Regression:
 
     def solve(self, target: Tensor, tolerance: float, steps: int) -> Tensor:
         """The precision's inverse times `target`."""
-        return solve(self._times, target, lambda rows: matvec(self.covariance, rows), tolerance, steps)
+        return conjugate_gradients(
+            self._times, target, lambda rows: matvec(self.covariance, rows), tolerance, steps
+        )
 
     def _times(self, table: Tensor) -> Tensor:
         heard = matvec(self.weights, self.design.times(table))
         return self.design.times(heard, transposed=True) + matvec(self.prior, table)
 
 
-def solve(
-    times: Callable[[Tensor], Tensor],
-    target: Tensor,
-    guess: Callable[[Tensor], Tensor],
-    tolerance: float,
-    steps: int,
-) -> Tensor:
-    """By conjugate gradients, preconditioned by `guess`, until the residual's square norm is `tolerance`."""
-    solution, residual, direction = torch.zeros_like(target), target, guess(target)
-    size = (residual * direction).sum()
-    for _ in range(steps):
-        if size <= tolerance:
-            break
-        image = times(direction)
-        length = size / (direction * image).sum()
-        solution, residual = solution + length * direction, residual - length * image
-        guessed = guess(residual)
-        last, size = size, (residual * guessed).sum()
-        direction = guessed + size / last * direction
-    return solution
+solve = conjugate_gradients

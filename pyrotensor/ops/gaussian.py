@@ -1,6 +1,6 @@
 """Gaussians in natural parameters, for a table of independent rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -108,27 +108,6 @@ def invert(matrix: Tensor) -> Tensor:
     if dispatch.suits(matrix):
         return dispatch.on_matrices("inverses", matrix, dispatch.empty(matrix), shared=_zero(matrix))
     return torch.cholesky_inverse(cholesky(matrix)).mT.contiguous()
-
-
-def conjugate_gradients(
-    times: Callable[[Tensor], Tensor],
-    target: Tensor,
-    preconditioned: Callable[[Tensor], Tensor],
-    steps: int,
-    tolerance: float = 0.0,
-) -> Tensor:
-    """Some steps from zero toward the x with `times(x)` = `target`, or until `tolerance` of that is left."""
-    solution, residual, direction = torch.zeros_like(target), target, preconditioned(target)
-    size = first = residual @ direction
-    for _ in range(steps):
-        image = times(direction)
-        length = (size / (direction @ image)).nan_to_num(0.0)
-        solution, residual = solution + length * direction, residual - length * image
-        last, size = size, residual @ (scaled := preconditioned(residual))
-        if dispatch.known_true(size <= tolerance**2 * first):
-            break
-        direction = scaled + (size / last).nan_to_num(0.0) * direction
-    return solution
 
 
 def log_det(matrix: Tensor) -> Tensor:

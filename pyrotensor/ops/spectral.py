@@ -1,7 +1,6 @@
 """Leading singular vectors of a sparse tensor's unfolding: a start that sees the signs of the factors."""
 
-from collections.abc import Callable, Sequence
-from typing import cast
+from collections.abc import Sequence
 
 import scipy
 import torch
@@ -11,6 +10,7 @@ from pyrotensor import settings
 from pyrotensor.ops import shards
 from pyrotensor.ops.dense import Dense
 from pyrotensor.ops.einsum import per_row
+from pyrotensor.ops.iterative import Linear, leading_eigenpairs
 from pyrotensor.ops.operands import Index, Operand, hashed
 
 SPARE = 4  # vectors beyond those asked for, which speed up the iteration
@@ -25,28 +25,18 @@ def leading_vectors(
     `guess` is random, (rows, k + SPARE). With few entries, the leading vectors of M M' show only which
     rows are busy. So outliers are clipped, busy rows and columns count less, and the diagonal is left out.
     """
-    is_whole = (
-        dense is not None
-        and dense.positions is None
-        and {index, *others} == set(dense.indexes)
-        and not shards.active()
-    )
-    times = (
-        _whole_gram(cast(Dense, dense), index, others, values) if is_whole else _gram(index, others, values)
-    )
+    if dense and dense.positions is None and {index, *others} == set(dense.indexes) and not shards.active():
+        times: Linear | None = _whole_gram(dense, index, others, values)
+    else:
+        times = _gram(index, others, values)
     wanted = guess.shape[1] - SPARE
     if times is None:
         return guess[:, :wanted]
-    basis = guess[:, : index.size]
-    for _ in range(settings.SPECTRAL_ITERATIONS):
-        basis = torch.linalg.qr(times(basis))[0].contiguous()
-    rotation = torch.linalg.eigh(basis.T @ times(basis))[1]
-    rotation *= rotation.gather(0, rotation.abs().argmax(0)[None]).sign()  # or rounding picks the signs
-    vectors = (basis @ rotation).flip(1)[:, :wanted] * index.size**0.5
+    vectors = leading_eigenpairs(times, guess, settings.SPECTRAL_ITERATIONS)[1][:, :wanted] * index.size**0.5
     return shards.first(torch.cat([vectors, guess[:, vectors.shape[1] : wanted]], dim=1))
 
 
-def _gram(index: Index, others: Sequence[Index], values: Tensor) -> Callable[[Tensor], Tensor] | None:
+def _gram(index: Index, others: Sequence[Index], values: Tensor) -> Linear | None:
     """The product with that M M', unless no two entries share a column."""
     rows, columns, values = _unfolding(index, others, values)
     values = _clipped(values)
@@ -68,9 +58,7 @@ def _gram(index: Index, others: Sequence[Index], values: Tensor) -> Callable[[Te
     return times
 
 
-def _whole_gram(
-    dense: Dense, index: Index, others: Sequence[Index], values: Tensor
-) -> Callable[[Tensor], Tensor]:
+def _whole_gram(dense: Dense, index: Index, others: Sequence[Index], values: Tensor) -> Linear:
     """The same, where the entries are the cells of an array."""
     labels = torch.unravel_index(
         torch.arange(len(values) // index.size, device=values.device), [o.size for o in others]
@@ -92,20 +80,15 @@ def singular_vectors(
 
     Each sums to at least 0. Past the unfolding's rank they are random, and slight.
     """
-
     columns = hashed([other.rows for other in others]).unique(return_inverse=True)[1].cpu()
     shape = index.size, int(columns.max()) + 1
     matrix = scipy.sparse.csr_array((values.cpu().numpy(), (index.rows.cpu(), columns)), shape=shape)
     guess = torch.randn(index.size, count + SPARE, generator=generator, dtype=torch.float64, device="cpu")
-    basis = guess[:, : index.size]
-    for _ in range(POWERS):
-        basis = torch.linalg.qr(torch.from_numpy(matrix @ (matrix.T @ basis.numpy())))[0]
-    image = torch.from_numpy(matrix.T @ basis.numpy())
-    squares, rotation = torch.linalg.eigh(image.T @ image)
-    vectors = torch.cat([basis @ rotation.flip(1), guess / index.size**0.5], 1)[:, :count]
-    sizes = (
-        torch.nn.functional.pad(squares.flip(0), (0, count))[:count].clamp(min=1e-4 * squares.max()).sqrt()
+    squares, vectors = leading_eigenpairs(
+        lambda x: torch.from_numpy(matrix @ (matrix.T @ x.numpy())), guess, POWERS
     )
+    vectors = torch.cat([vectors, guess / index.size**0.5], 1)[:, :count]
+    sizes = torch.nn.functional.pad(squares, (0, count))[:count].clamp(min=1e-4 * squares.max()).sqrt()
     return (vectors * torch.where(vectors.sum(0) < 0, -1.0, 1.0)).to(values), sizes.to(values)
 
 

@@ -11,8 +11,9 @@ from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.likelihood import Link
 from pyrotensor.engine.latents.belief import Known
 from pyrotensor.ops import shards
-from pyrotensor.ops.design import Matrix, solve
+from pyrotensor.ops.design import Matrix
 from pyrotensor.ops.gaussian import matvec
+from pyrotensor.ops.iterative import conjugate_gradients
 
 TOLERANCE, STEPS = 1e-8, 200  # of conjugate gradients
 
@@ -54,7 +55,9 @@ class Additive:
         diagonal = torch.tensor(self.precision.diagonal())[:, None]
         norms = (targets**2 / diagonal).sum(0).sqrt().clamp(min=1e-300)
         times = Matrix(self.precision, torch.device("cpu")).times
-        return norms * solve(times, targets / norms, lambda rows: rows / diagonal, TOLERANCE, STEPS)
+        return norms * conjugate_gradients(
+            times, targets / norms, lambda rows: rows / diagonal, TOLERANCE, STEPS
+        )
 
     def steps(self) -> dict[str, Tensor]:
         """Newton's, of each block's flattened means."""

@@ -17,7 +17,8 @@ from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.likelihood import Link
 from pyrotensor.engine.latents.base import Natural
 from pyrotensor.engine.latents.belief import Belief
-from pyrotensor.ops.gaussian import Message, conjugate_gradients
+from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.iterative import conjugate_gradients
 from pyrotensor.ops.jacobian import Jacobian
 from pyrotensor.ops.linearised import Linearised
 from pyrotensor.ops.predictor import Predictor
@@ -142,7 +143,7 @@ def _newton_step(graph: Graph, pulls: Mapping[Link, Pull], beliefs: dict[str, Be
     slope = weights.summed(lambda pull: (pull.predictor.tangent.of_weights, pull.slope)) + shift - held * mean
     left = slope - hessian_times(forced)
     diagonal = held + gained
-    solved = conjugate_gradients(hessian_times, left, lambda x: x / diagonal, settings.NEWTON_ITERATIONS)
+    solved = conjugate_gradients(hessian_times, left, lambda x: x / diagonal, 0.0, settings.NEWTON_ITERATIONS)
     move = forced + step * solved
     before = {link: pull.predictor.mean() for link, pull in pulls.items()}
     for _ in range(HALVINGS):
