@@ -69,7 +69,7 @@ def near_entries(start: Tensor, gaussian: Message, entries: Sequence[Entries]) -
     def near(rows: Tensor) -> tuple[Tensor, Message]:
         height, total = dot(rows, gaussian.shift - matvec(gaussian.precision, rows) / 2), gaussian
         for some in entries:
-            row = torch.zeros_like(some.f, dtype=torch.long) if some.rows is None else some.rows.rows
+            row = some.row
             own = dot(some.gradient, rows[row])
             f = some.f if rows is start else some.f + own - dot(some.gradient, start[row])
             each, slope, curvature = quadrature.derivatives(some.log_likelihood, f)

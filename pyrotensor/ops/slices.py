@@ -54,6 +54,11 @@ class Entries(NamedTuple):
     log_likelihood: LogDensity
     anchor: Tensor  # a typical f, which does not depend on the present rows
 
+    @property
+    def row(self) -> Tensor:
+        """The row that each entry reads."""
+        return torch.zeros_like(self.f, dtype=torch.long) if self.rows is None else self.rows.rows
+
     def curvature(self) -> Tensor:
         """Each row's precision, if each entry's in f were 1."""
         ones = torch.ones_like(self.f)
@@ -73,10 +78,7 @@ def slice_rows(
     Their density is the product of `gaussian`, of the prior and of the entries' likelihoods.
     """
     predictors = [some.f for some in entries]
-    readers = [
-        torch.zeros_like(some.f, dtype=torch.long) if some.rows is None else some.rows.rows
-        for some in entries
-    ]
+    readers = [some.row for some in entries]
 
     def log_density(moves: Tensor) -> Tensor:
         total = moves * (slope - moves * curvature / 2)
@@ -97,7 +99,25 @@ def slice_rows(
     return rows
 
 
-def slice_ellipse(
+def elliptical_step(
+    mean: Tensor,
+    axes: tuple[Tensor, Tensor],
+    groups: Tensor,
+    log_remainders: Callable[[Tensor], Tensor],
+    random: Random,
+    at_once: int,
+) -> Tensor:
+    """Elliptical slice sampling (Murray, Adams and MacKay, 2010), of a Gaussian times a remainder.
+
+    The `axes` are the present rows and a draw of the Gaussian, each less its `mean`, (rows, d). The rows of
+    each of `groups` move to mean + cos(a) axes[0] + sin(a) axes[1]. `log_remainders` takes the angles a,
+    (candidates, groups).
+    """
+    angles = slice_step(log_remainders, mean.new_full((int(groups.max()) + 1,), math.tau), random, at_once)
+    return mean + angles.cos()[groups, None] * axes[0] + angles.sin()[groups, None] * axes[1]
+
+
+def draw_tied_rows(
     rows: Tensor,
     groups: Tensor,
     evidence: Message | None,
@@ -108,19 +128,15 @@ def slice_ellipse(
     """The next `rows` of a table whose Gaussian prior ties them together, within each of their `groups`.
 
     Each entry's likelihood is a Gaussian around its anchor, times a remainder. `mean_and_draw` is of the
-    prior times some sites, here `evidence` and those Gaussians. Each group then moves along the ellipse
-    through its rows and that draw, by slice sampling the remainders (Murray, Adams and MacKay, 2010).
+    prior times some sites, here `evidence` and those Gaussians.
     """
-    readers = [
-        torch.zeros_like(some.f, dtype=torch.long) if some.rows is None else some.rows.rows
-        for some in entries
-    ]
+    readers = [some.row for some in entries]
     sites, gaussians = [] if evidence is None else [evidence], []
     for some, row in zip(entries, readers, strict=True):
         _, slope, curvature = quadrature.derivatives(some.log_likelihood, some.anchor)
         gaussians.append((slope, curvature := curvature.clamp(min=0)))
-        own = some.anchor - some.f + dot(some.gradient, rows[row])
-        sites.append(Sites(some.gradient, curvature, slope + curvature * own, some.rows).message())
+        anchored = some.anchor - some.f + dot(some.gradient, rows[row])
+        sites.append(Sites(some.gradient, curvature, slope + curvature * anchored, some.rows).message())
     mean, drawn = mean_and_draw(product(sites) or Message(0 * rows.diag_embed(), 0 * rows))
     if not entries:
         return drawn
@@ -139,5 +155,4 @@ def slice_ellipse(
             total.index_add_(1, groups[row], at_each(some.log_likelihood, f) - gaussian)
         return total
 
-    angles = slice_step(log_remainders, rows.new_full((int(groups.max()) + 1,), math.tau), random, 4)
-    return mean + angles.cos()[groups, None] * axes[0] + angles.sin()[groups, None] * axes[1]
+    return elliptical_step(mean, axes, groups, log_remainders, random, 4)

@@ -20,7 +20,7 @@ from pyrotensor.engine.tracing.record import replay, reshaped_site
 from pyrotensor.errors import unsupported
 from pyrotensor.ops.gaussian import Message, invert, matvec
 from pyrotensor.ops.random import Random
-from pyrotensor.ops.slices import Entries, slice_ellipse
+from pyrotensor.ops.slices import Entries, draw_tied_rows
 from pyrotensor.ops.statespace import kalman
 from pyrotensor.ops.statespace.kernels import atoms, state_size
 from pyrotensor.ops.statespace.knots import Knots, merged
@@ -219,7 +219,7 @@ class Chain(Blocks):
             return chain.mean.reshape(-1, self.d) if entries else drawn, drawn
 
         rows = own.mean.reshape(-1, self.d)
-        rows = slice_ellipse(rows, self.knots.trajectory, evidence, entries, mean_and_draw, random)
+        rows = draw_tied_rows(rows, self.knots.trajectory, evidence, entries, mean_and_draw, random)
         return own.drawn(rows.reshape(self.shape))
 
     def coordinates(self, beliefs: Known) -> Coordinates:

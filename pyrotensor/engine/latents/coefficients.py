@@ -5,7 +5,6 @@ what B says already. So B moves just before them, with them integrated out. A ro
 precision S, and whose belief has the covariance V, is then heard with the precision S - S V S.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -19,9 +18,9 @@ from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
 from pyrotensor.ops.design import Regression
 from pyrotensor.ops.gaussian import Message, cholesky, invert, matvec
 from pyrotensor.ops.random import Random
+from pyrotensor.ops.slices import elliptical_step
 
 NEAR, EXACT = (1e-3, 25), (1e-8, 500)  # a solve's tolerance in squared standard deviations, and its steps
-SHRINKS = 60  # of an elliptical slice, at most
 
 
 class Coefficients(GaussianBlocks):
@@ -90,25 +89,19 @@ class Coefficients(GaussianBlocks):
         return Regression(rows.design, weights, own.precision), slope
 
     def _sliced(self, rows: Blocks, centre: Tensor, step: Tensor, beliefs: Known, random: Random) -> Belief:
-        """Elliptical slice sampling (Murray and others, 2010), around the prior's Gaussian stand-in."""
+        """Along an ellipse of the Gaussian that stands for the rows' prior, of which `step` is a draw."""
         now, values = beliefs[self.name], beliefs[rows.name].mean
+        here = now.mean - centre
 
-        def excess(belief: Belief) -> Tensor:
-            known = {**beliefs, self.name: belief}
+        def log_remainder(angle: Tensor) -> Tensor:
+            known = {**beliefs, self.name: now.drawn(centre + angle.cos() * here + angle.sin() * step)}
             prior = rows.message(known)
             deviation = values.reshape(prior.shift.shape) - prior.moments()[0]
-            return rows.log_prior(values, known) + (deviation * matvec(prior.precision, deviation)).sum() / 2
+            squares = (deviation * matvec(prior.precision, deviation)).sum()
+            return (rows.log_prior(values, known) + squares / 2).view_as(angle)
 
-        level = excess(now) + random.uniform(centre[0, 0]).log()
-        angle = math.tau * float(random.uniform(level))
-        low, high = angle - math.tau, angle
-        for _ in range(SHRINKS):
-            new = now.drawn(centre + (now.mean - centre) * math.cos(angle) + step * math.sin(angle))
-            if excess(new) > level:
-                return new
-            low, high = (angle, high) if angle < 0 else (low, angle)
-            angle = low + (high - low) * float(random.uniform(level))
-        return now
+        together = centre.new_zeros(len(centre), dtype=torch.long)
+        return now.drawn(elliptical_step(centre, (here, step), together, log_remainder, random, 1))
 
 
 class RegressedBlocks(GaussianBlocks):
