@@ -14,7 +14,7 @@ from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.operands import broadcast_shapes
 from pyrotensor.ops.statespace import kalman, kernels
 from pyrotensor.ops.statespace.kernels import Form
-from pyrotensor.ops.statespace.knots import Knots, merged
+from pyrotensor.ops.statespace.knots import Knots, joined, merged
 from pyrotensor.ops.statespace.scan import affine, scan
 
 # Shares of the variance. Values at nearly equal times, or a season apart, leave each other no freedom.
@@ -28,6 +28,17 @@ class Origin(NamedTuple):
     knots: Knots
     mean: Tensor
     covariance: Tensor
+
+    @staticmethod
+    def at_ends(knots: Knots, filtered: kalman.Filtered) -> "Origin":
+        """The last state of each trajectory, which is all that later times depend on."""
+        return Origin(knots, filtered.mean, filtered.covariance).take(knots.is_last)
+
+    def take(self, rows: Tensor) -> "Origin":
+        return Origin(self.knots[rows], self.mean[rows], self.covariance[rows])
+
+    def extended(self, more: "Origin") -> "Origin":
+        return Origin(joined(self.knots, more.knots), *map(torch.cat, zip(self[1:], more[1:], strict=True)))
 
 
 class KernelChain(dist.TorchDistribution):

@@ -63,9 +63,7 @@ class SmoothedChain(dist.TorchDistribution):
 
     @property
     def ends(self) -> Origin:
-        """The last state of each trajectory, which is all that later times depend on."""
-        knots, filtered = self.prior.knots, self.filtered
-        return Origin(knots[knots.is_last], filtered.mean[knots.is_last], filtered.covariance[knots.is_last])
+        return Origin.at_ends(self.prior.knots, self.filtered)
 
     def slope(self) -> Tensor:
         """The log evidence's derivatives by the logs of the kernel's parameters."""

@@ -107,8 +107,13 @@ class ChainBelief(GaussianBelief):
         return self.on(site.base.knots)
 
     def sample_at(self, site: Site, count: int) -> Tensor:
+        """At its own knots they lie around its own means, which a sampler may have found."""
         chain, rows = self.distribution().reaching(site.base.knots)
-        return (chain.sample((count,)) - chain.mean)[:, rows] + self.at(site).mean
+        _, (old, asked) = merged(self.knots, site.base.knots)
+        draws = chain.sample((count,))[:, rows]
+        if (known := torch.isin(asked, old)).any():
+            draws[:, known] += self.mean[torch.searchsorted(old, asked[known])] - chain.mean[rows[known]]
+        return draws
 
     def drawn(self, value: Tensor) -> Belief:
         return replace(self, mean=value, covariance=value.new_zeros(()).expand(self.covariance.shape))

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
-from torch import Tensor
 
-from pyrotensor.distributions.chain import KernelChain
+from pyrotensor.distributions.chain import KernelChain, Origin
 from pyrotensor.distributions.smoothed_chain import SmoothedChain
 from pyrotensor.engine.latents.base import Blocks
 from pyrotensor.engine.latents.belief import Known
@@ -14,7 +13,7 @@ from pyrotensor.engine.latents.chain import Chain, ChainBelief
 from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.statespace import kalman
-from pyrotensor.ops.statespace.knots import Knots, joined, merged
+from pyrotensor.ops.statespace.knots import Knots, merged
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,14 +25,12 @@ class ChainFilter:
 
     prior: KernelChain
     pieces: tuple[tuple[Knots, Message], ...]
-    ends: Knots
-    mean: Tensor
-    covariance: Tensor
+    ends: Origin
 
     @classmethod
     def of(cls, belief: ChainBelief) -> "ChainFilter":
         chain = belief.distribution()
-        return cls(chain.prior, ((belief.knots, belief.sites()),), *chain.ends)
+        return cls(chain.prior, ((belief.knots, belief.sites()),), chain.ends)
 
     @cached_property
     def belief(self) -> ChainBelief:
@@ -44,14 +41,12 @@ class ChainFilter:
         """With all its evidence to the power 1 - `share`. That takes a pass over the past."""
         pieces = tuple((knots, sites * (1 - share)) for knots, sites in self.pieces)
         chain = smoothed(self.prior.faded(share), pieces)
-        return ChainFilter(chain.prior, ((chain.prior.knots, chain.sites),), *chain.ends)
+        return ChainFilter(chain.prior, ((chain.prior.knots, chain.sites),), chain.ends)
 
 
 def smoothed(prior: KernelChain, pieces: tuple[tuple[Knots, Message], ...]) -> SmoothedChain:
     knots, positions = merged(*(knots for knots, _ in pieces))
-    sites = Message(
-        *(torch.cat([getattr(sites, part) for _, sites in pieces]) for part in ("precision", "shift"))
-    )
+    sites = Message(*map(torch.cat, zip(*((each.precision, each.shift) for _, each in pieces), strict=True)))
     return SmoothedChain(prior.on(knots), sites.placed(torch.cat(positions), len(knots)))
 
 
@@ -63,14 +58,16 @@ class Continued(Blocks):
 
     def __init__(self, prior: Chain, past: ChainFilter) -> None:
         super().__init__(prior.site)
-        self.past, self.own, self.touched = past, prior.knots, past.ends.shares_trajectory(prior.knots)
-        self.knots, (ends, self.positions) = merged(past.ends[self.touched], self.own)
-        if self.knots.gaps[ends].isinf().all():
-            nothing = past.mean.new_zeros(len(self.knots), self.d)
+        self.past, self.batch_knots = past, prior.knots
+        self.touched = past.ends.knots.shares_trajectory(prior.knots)
+        ends = past.ends.take(self.touched)
+        self.knots, (first, self.positions) = merged(ends.knots, prior.knots)
+        if self.knots.gaps[first].isinf().all():
+            nothing = ends.mean.new_zeros(len(self.knots), self.d)
             steps = past.prior.on(self.knots).steps(Message(nothing.diag_embed(), nothing))
-            self.steps = steps.started(ends, past.mean[self.touched], past.covariance[self.touched])
+            self.steps = steps.started(first, ends.mean, ends.covariance)
         else:
-            chain, self.positions = past.belief.distribution().reaching(self.own)
+            chain, self.positions = past.belief.distribution().reaching(prior.knots)
             self.knots, self.steps = chain.prior.knots, chain.steps
 
     def combine(self, evidence: Message | None, beliefs: Known) -> GaussianBelief:
@@ -81,13 +78,9 @@ class Continued(Blocks):
 
     def after(self, evidence: Message) -> ChainFilter:
         """The filter that has taken in the batch."""
-        past, kept = self.past, ~self.touched
-        filtered, last = kalman.kalman_filter(self._with(evidence)), self.knots.is_last
-        ends, mean, covariance = self.knots[last], filtered.mean[last], filtered.covariance[last]
-        moments = torch.cat([past.mean[kept], mean]), torch.cat([past.covariance[kept], covariance])
-        return ChainFilter(
-            past.prior, (*past.pieces, (self.own, evidence)), joined(past.ends[kept], ends), *moments
-        )
+        past, ends = self.past, Origin.at_ends(self.knots, kalman.kalman_filter(self._with(evidence)))
+        pieces = (*past.pieces, (self.batch_knots, evidence))
+        return ChainFilter(past.prior, pieces, past.ends.take(~self.touched).extended(ends))
 
     def _with(self, evidence: Message | None) -> kalman.Steps:
         if evidence is None:
