@@ -10,11 +10,11 @@ from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph, is_rich
 from pyrotensor.engine.graph.predictor import IndexCache
 from pyrotensor.engine.graph.sweep import sweep
-from pyrotensor.engine.heuristics.start import start
 from pyrotensor.engine.latents.base import Role
 from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.engine.latents.kinds import latents_of
 from pyrotensor.engine.latents.point import PointBelief
+from pyrotensor.engine.starts.start import start
 from pyrotensor.engine.tracing.isolation import unvalidated
 from pyrotensor.engine.tracing.reader import ModelReader, read_model
 from pyrotensor.engine.tracing.record import sites_of

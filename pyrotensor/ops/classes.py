@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from pyrotensor import settings
-from pyrotensor.ops.random import Random
+from pyrotensor.ops.random import Random, uniform_like
 
 Tables = list[Tensor]
 LEAST = 1e-12  # of a count, whose log must be finite
@@ -118,12 +118,10 @@ def best_start(
 ) -> Tables:
     """The winner of a knock-out among random starts. One class needs none: its optimum is the marginals."""
 
-    def random(*shape: int) -> Tensor:
-        return torch.rand(shape, generator=generator, dtype=torch.float64, device="cpu").to(cells.counts)
-
     def first() -> Ascent:
-        logs = [0 * random(classes), *(random(classes, size) for size in cells.sizes)]
-        counts = cells.expected_counts(logs)[0]
+        shapes = [(classes,), *((classes, size) for size in cells.sizes)]
+        weights, *logs = (uniform_like(cells.counts.new_empty(shape), generator) for shape in shapes)
+        counts = cells.expected_counts([0 * weights, *logs])[0]
         return Ascent(cells, None, [table.clamp(min=LEAST) for table in counts])
 
     field, steps = [first() for _ in range(starts if classes > 1 else 1)], settings.MIXTURE_FIRST_STEPS

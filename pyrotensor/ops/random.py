@@ -1,4 +1,4 @@
-"""The draws that a Gibbs sampler needs, from a generator of its own."""
+"""Random numbers from a generator of their own: a start's, and a Gibbs sampler's."""
 
 import numpy as np
 import torch
@@ -7,6 +7,17 @@ from torch import Tensor
 from pyrotensor.ops.gaussian import cholesky, invert
 
 TINY = 1e-300
+
+
+def normal_like(like: Tensor, generator: torch.Generator) -> Tensor:
+    """Drawn on the host, so that a seed gives the same start on any device."""
+    return torch.randn(like.shape, generator=generator, dtype=torch.float64, device="cpu").to(like)
+
+
+def uniform_like(like: Tensor, generator: torch.Generator, bounds: tuple[float, float] = (0, 1)) -> Tensor:
+    """The same, between the `bounds`."""
+    drawn = torch.empty(like.shape, dtype=torch.float64, device="cpu")
+    return drawn.uniform_(*bounds, generator=generator).to(like)
 
 
 class Random:

@@ -12,7 +12,7 @@ from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.mixture import ClassAscent, MixtureGraph, has_classes
 from pyrotensor.engine.graph.predictor import IndexCache
 from pyrotensor.engine.graph.sweep import Rule, Sweeper
-from pyrotensor.engine.heuristics.start import start
+from pyrotensor.engine.starts.start import start
 from pyrotensor.engine.tracing.isolation import exclusive, unvalidated
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.engine.tracing.record import replay, sites_of

@@ -1,1 +1,1 @@
-"""Starts, momentum and pruning: what takes the sweeps to a good optimum soon."""
+"""What is wrapped around a rule: momentum, pruning, shorter steps, and the search for a kernel."""

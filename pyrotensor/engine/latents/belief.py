@@ -56,6 +56,10 @@ class Belief:
         d = self.mean.shape[self.mean.dim() - block_dims :].numel()
         return Block(self.mean.reshape(-1, d), self.variance.reshape(-1, d).diag_embed(), index)
 
+    def at_mean(self, mean: Tensor) -> Self:
+        """The same about another mean, in a family that has its mean as a field."""
+        return replace(self, mean=mean)  # type: ignore[call-arg]
+
     def drawn(self, value: Tensor) -> "Belief":
         """A sampler's present value. With no variance, an average over it is a conditional."""
         raise NotImplementedError

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.sweep import Rule
-from pyrotensor.engine.heuristics import stream_start
 from pyrotensor.engine.heuristics.momentum import climb
-from pyrotensor.engine.heuristics.start import start
 from pyrotensor.engine.latents.belief import Belief
+from pyrotensor.engine.starts import streaming
+from pyrotensor.engine.starts.start import start
 from pyrotensor.engine.stream.batch import Batch
 from pyrotensor.engine.stream.intake import Intake, Projection, tested
 from pyrotensor.engine.stream.stream import Stream
@@ -31,10 +31,10 @@ def take_first(
         return _fit_whole(graph, batch, stream, trial)
     stream.grow(graph, batch)
     vague, generator = dict(stream.beliefs), stream.generator()
-    stream.beliefs = stream_start.first_parents(graph, vague, generator)
+    stream.beliefs = streaming.first_parents(graph, vague, generator)
     stream.beliefs |= {n: stream.guess[n] for n in vague if n in stream.guess and graph.children(n)}
     intake = Intake(graph, batch, stream, forget, generator)
-    noise = stream_start.first_noise(batch, intake.beliefs)
+    noise = streaming.first_noise(batch, intake.beliefs)
     intake.beliefs |= noise
     figures = tested(batch, intake.beliefs)
     intake.start_new_rows()

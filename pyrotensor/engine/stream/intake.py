@@ -10,13 +10,14 @@ import torch
 
 from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph
-from pyrotensor.engine.heuristics import stream_start
 from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
+from pyrotensor.engine.starts import streaming
 from pyrotensor.engine.stream.batch import Batch
 from pyrotensor.engine.stream.chain_filter import Continued
 from pyrotensor.engine.stream.stream import Stream
 from pyrotensor.ops.gaussian import Message, matvec
+from pyrotensor.ops.random import uniform_like
 from pyrotensor.ops.row_evidence import Page
 
 MOST_SWEEPS = 20  # over one batch
@@ -122,16 +123,16 @@ class Intake:
         latent, guess = batch.blocks[name], stream.guess.get(name)
         toward = None
         if guess is not None:
-            toward = stream_start.steps_toward(
+            toward = streaming.steps_toward(
                 guess.mean if rows is None else guess.mean[rows], latent, stream.beliefs
             )
         if rows is None and any(name in curve.names for link in batch.links for curve in link.linear.curves):
             reach = settings.WEIGHT_STEP if batch.is_gaussian else settings.LINKED_WEIGHT_STEP
-            steps = stream_start.random_steps(page.start, (-reach, reach), self.generator)
-            shift = stream_start.shift_message(steps if toward is None else toward, latent, stream.beliefs)
+            steps = uniform_like(page.start, self.generator, (-reach, reach))
+            shift = streaming.shift_message(steps if toward is None else toward, latent, stream.beliefs)
             return page.holding(shift, stream.clock)
         bounds = (-1.0, 1.0) if rows is None else settings.ROW_STEP
-        steps = stream_start.random_steps(page.start, bounds, self.generator) * (not batch.network_weights)
+        steps = uniform_like(page.start, self.generator, bounds) * (not batch.network_weights)
         steps = steps if toward is None else steps / 100 + toward
         return page._replace(start=torch.where(page.written.isinf()[:, None], steps, page.start))
 

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph
-from pyrotensor.engine.heuristics.stream_start import with_start
 from pyrotensor.engine.latents.base import Blocks, Natural, Shared
 from pyrotensor.engine.latents.belief import Belief, Known, other_shape
 from pyrotensor.engine.latents.chain import ChainBelief
+from pyrotensor.engine.starts.streaming import with_start
 from pyrotensor.engine.stream.batch import Batch, SomeRows
 from pyrotensor.engine.stream.chain_filter import ChainFilter
 from pyrotensor.ops.gaussian import Message, divide

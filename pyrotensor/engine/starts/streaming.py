@@ -22,15 +22,7 @@ from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
 from pyrotensor.engine.latents.precision import PrecisionBelief
 from pyrotensor.ops.gaussian import Message, matvec
-
-
-def random_steps(like: Tensor, bounds: tuple[float, float], generator: torch.Generator) -> Tensor:
-    """Drawn on the host, so that a seed gives the same start on any device."""
-    return (
-        torch.empty(like.shape, dtype=like.dtype, device="cpu")
-        .uniform_(*bounds, generator=generator)
-        .to(like)
-    )
+from pyrotensor.ops.random import uniform_like
 
 
 def steps_toward(mean: Tensor, prior: Blocks, parents: Known) -> Tensor:
@@ -80,7 +72,7 @@ def first_parents(graph: Graph, priors: Known, generator: torch.Generator) -> di
                 prior, rate=prior.rate * d / (precision if of_factors else settings.BIAS_PRECISION)
             )
         elif of_factors and isinstance(prior, GaussianBelief) and not graph.sites[name].is_regressor:
-            step = random_steps(prior.mean, bounds, generator) * prior.variance.sqrt()
+            step = uniform_like(prior.mean, generator, bounds) * prior.variance.sqrt()
             beliefs[name] = replace(prior, mean=prior.mean + step)
     return beliefs
 

@@ -1,6 +1,6 @@
 """The directions in which factors leave the saddle."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
@@ -11,12 +11,13 @@ from pyrotensor.engine.graph.likelihood import Link
 from pyrotensor.engine.latents.belief import Known
 from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Predictor
+from pyrotensor.ops.random import normal_like, uniform_like
 from pyrotensor.ops.spectral import SPARE, leading_vectors
 
 
 def shaken(graph: Graph, name: str, step: Tensor, generator: torch.Generator) -> Tensor:
     """A step of the same size, partly in a random direction."""
-    noise = _random_like(torch.randn, step, generator)
+    noise = normal_like(step, generator)
     noise = noise[graph.timed[name].knots.trajectory] if name in graph.timed else noise
     return (step + step.square().mean().sqrt() * noise) / 2**0.5
 
@@ -37,20 +38,17 @@ def direction(
         operand: _timeless(graph, operand, link.linear.indexes[operand]) for operand in link.linear.factors()
     }
     if (index := indexes.pop(name)) is None:
-        return (
-            2 * _random_like(torch.rand, mean[:1] if name in graph.timed else mean, generator) - 1
-        ).expand_as(mean)
+        return uniform_like(mean[:1] if name in graph.timed else mean, generator, (-1, 1)).expand_as(mean)
     precision, shift = link.likelihood.at_a_point(predictors[link], beliefs)
     others = [other for other in dict.fromkeys(indexes.values()) if other and other is not index]
-    guess = _random_like(torch.randn, mean.new_empty(index.size, mean[0].numel() + SPARE), generator)
+    guess = normal_like(mean.new_empty(index.size, mean[0].numel() + SPARE), generator)
     vectors = leading_vectors(
         index, others, predictors[link].slopes(precision, shift), guess, link.linear.dense
     )
     if not link.likelihood.is_gaussian:  # a vector on a few rows alone is large there, and exp would overflow
         vectors = vectors.clamp(-settings.SPECTRAL_CLIP, settings.SPECTRAL_CLIP)
-    return (vectors[graph.timed[name].knots.trajectory] if name in graph.timed else vectors).reshape(
-        mean.shape
-    )
+    vectors = vectors[graph.timed[name].knots.trajectory] if name in graph.timed else vectors
+    return vectors.reshape(mean.shape)
 
 
 def _timeless(graph: Graph, name: str, index: Index | None) -> Index | None:
@@ -59,8 +57,3 @@ def _timeless(graph: Graph, name: str, index: Index | None) -> Index | None:
         return index
     trajectory = graph.timed[name].knots.trajectory
     return Index(trajectory[index.rows], int(trajectory[-1]) + 1) if trajectory[-1] else None
-
-
-def _random_like(draw: Callable[..., Tensor], like: Tensor, generator: torch.Generator) -> Tensor:
-    """Drawn on the host, so that a seed gives the same start on any device."""
-    return draw(like.shape, generator=generator, dtype=torch.float64, device="cpu").to(like)

@@ -10,6 +10,7 @@ from pyrotensor.engine.graph.graph import Graph, is_rich
 from pyrotensor.engine.graph.likelihood import Link
 from pyrotensor.engine.latents.base import Natural
 from pyrotensor.engine.latents.belief import Belief, Known
+from pyrotensor.engine.starts.least_squares import LeastSquares
 from pyrotensor.ops import shards
 from pyrotensor.ops.operands import cell_numbers, hashed
 from pyrotensor.ops.search import Search
@@ -34,6 +35,27 @@ def is_searchable(graph: Graph, factors: Sequence[str]) -> bool:
 
 
 def searched(
+    graph: Graph, beliefs: dict[str, Belief], names: Sequence[str], seed: int
+) -> dict[str, Belief] | None:
+    """The beliefs at the rows that a search finds for each predictor in turn, with their parents'."""
+    for link in graph.links:
+        read = [name for name in names if name in link.linear.indexes]
+        rule = LeastSquares(graph, beliefs, 1.0)
+        if not link.is_first:
+            rule.solve([name for name in read if name not in link.linear.factors()], settings.TRIAL_SWEEPS)
+        if link.linear.products():
+            if not (found := _best_rows(graph, link, beliefs, rule.gaussian(link), seed)):
+                return None
+            beliefs.update(found[0])
+            for _ in range(2):
+                graph.update_priors(beliefs, list(found[0]))
+            rule = LeastSquares(graph, beliefs, found[1] if link.likelihood.is_gaussian else 1.0)
+            rule.solve(read)
+    LeastSquares(graph, beliefs, 1.0).update_parents()
+    return beliefs
+
+
+def _best_rows(
     graph: Graph, link: Link, beliefs: Known, gaussian: Natural, seed: int
 ) -> tuple[dict[str, Belief], float] | None:
     """Certain beliefs at the best rows found, and by how much they fit better than the `gaussian` expects.

@@ -11,7 +11,6 @@ from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.likelihood import Link
 from pyrotensor.engine.latents.belief import Belief
-from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
 from pyrotensor.ops.gaussian import matvec
 from pyrotensor.ops.predictor import Predictor
 
@@ -57,4 +56,4 @@ def descend(graph: Graph, natural: Mapping[Link, tuple[Tensor, Tensor]], beliefs
     optimiser.step(loss)
     if all(scaled.isfinite().all() for scaled in free.values()):
         for name, solved in free.items():
-            beliefs[name] = replace(cast(GaussianBelief, beliefs[name]), mean=solved.detach() * scales[name])
+            beliefs[name] = beliefs[name].at_mean(solved.detach() * scales[name])

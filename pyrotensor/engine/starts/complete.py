@@ -16,7 +16,7 @@ from pyrotensor.ops.spectral import singular_vectors
 SURE = 1e-6  # the variance of a first belief
 
 
-def whole_start(graph: Graph, beliefs: dict[str, Belief], new: Sequence[str], seed: int) -> None:
+def complete_start(graph: Graph, beliefs: dict[str, Belief], new: Sequence[str], seed: int) -> None:
     """Replace the priors of the `new` latents."""
     generator = torch.Generator().manual_seed(seed)
     means = {name: torch.zeros_like(beliefs[name].mean) for name in graph.operands if name in new}

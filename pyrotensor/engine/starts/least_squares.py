@@ -1,0 +1,51 @@
+"""Alternating least squares, as a rule for the one sweep. No variance shrinks a young factor under it."""
+
+from collections.abc import Sequence
+
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.likelihood import Link
+from pyrotensor.engine.graph.sweep import Rule, visit
+from pyrotensor.engine.latents.base import Natural
+from pyrotensor.engine.latents.belief import Belief
+from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.predictor import PredictorMoments
+
+
+class LeastSquares(Rule):
+    """Every other block is taken as certain, and the likelihood is raised to the power `confidence`."""
+
+    def __init__(self, graph: Graph, beliefs: dict[str, Belief], confidence: float) -> None:
+        self.confidence = confidence
+        self.begin(graph, beliefs)
+        for link in graph.links:
+            for name in link.linear.indexes:
+                self.commit(link, name)
+
+    def gaussian(self, link: Link) -> Natural:
+        return link.likelihood.trusted(self.predictors[link], self.beliefs, self.confidence)
+
+    def message(self, link: Link, name: str) -> Message:
+        return self.predictors[link].message(name, *self.once(link))
+
+    def combine(self, name: str, messages: list[Message]) -> Belief:
+        return self.moved(name, messages)
+
+    def commit(self, link: Link, name: str) -> None:
+        self.predictors[link].replace(name, link.linear.block(name, self.beliefs[name]).certain())
+
+    def solve(self, names: Sequence[str], sweeps: int = 1) -> None:
+        for _ in range(sweeps):
+            self.gaussians.clear()
+            visit(self, names)
+
+    def update_parents(self) -> float:
+        """Returns the mean log likelihood of an entry."""
+        moments = {
+            link: PredictorMoments(self.predictors[link], is_certain=True) for link in self.graph.observed
+        }
+        for name in self.graph.parents:
+            self.beliefs[name] = self.update_parent(name, moments)
+        total = sum(
+            float(link.likelihood.expected_log_density(each, self.beliefs)) for link, each in moments.items()
+        )
+        return total / max(self.graph.entries, 1)
