@@ -84,8 +84,8 @@ class CensoredNormal(Scalar):
 
     def _bounds(self, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Whether each value is at a limit, and if so, what the standardised one lies between."""
-        own, low = self._standardised(value), value <= self.lower
-        return low | (value >= self.upper), torch.where(low, -FAR, own), torch.where(low, own, FAR)
+        z, low = self._standardised(value), value <= self.lower
+        return low | (value >= self.upper), torch.where(low, -FAR, z), torch.where(low, z, FAR)
 
     def _log_density(self, value: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         return (

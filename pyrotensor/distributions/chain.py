@@ -103,13 +103,15 @@ class KernelChain(dist.TorchDistribution):
         steps = kalman.steps(*self.transitions(), sites.precision, sites.shift[..., None])
         if (origin := self.origin) is None:
             return steps
-        both, (own, first) = merged(self.knots, origin.knots)
+        both, (here, first) = merged(self.knots, origin.knots)
         if both.gaps[first].isfinite().any():
             raise DataError(
                 "this model was saved with past=False, so it knows no time before the last one of each series"
             )
-        held = torch.isin(first, own)
-        return steps.started(torch.searchsorted(own, first[held]), origin.mean[held], origin.covariance[held])
+        held = torch.isin(first, here)
+        return steps.started(
+            torch.searchsorted(here, first[held]), origin.mean[held], origin.covariance[held]
+        )
 
     def faded(self, share: float) -> "KernelChain":
         """With the evidence in its origin to the power 1 - `share`."""
@@ -174,7 +176,7 @@ class KernelChain(dist.TorchDistribution):
         if not self.batch_shape:
             result = function(self, values)
         else:
-            each = zip(*(own.expand(batch).flatten() for own in self.parameters), strict=True)
+            each = zip(*(part.expand(batch).flatten() for part in self.parameters), strict=True)
             chains = map(self.given, each)
             result = torch.cat(list(map(function, chains, values.split(1))))
         return result.reshape(batch + result.shape[1:])

@@ -37,8 +37,8 @@ class Horseshoe(dist.TorchDistribution):
         return self.std**2
 
     def sample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
-        own = VARIANCES[dist.Categorical(logits=LOG_WEIGHTS).sample(self._extended_shape(sample_shape))]
-        return self.loc + self.std * (own.sqrt() * torch.randn_like(own)).to(self.std)
+        variance = VARIANCES[dist.Categorical(logits=LOG_WEIGHTS).sample(self._extended_shape(sample_shape))]
+        return self.loc + self.std * (variance.sqrt() * torch.randn_like(variance)).to(self.std)
 
     def log_prob(self, value: Tensor) -> Tensor:
         squares, variances = ((value - self.loc) / self.std)[..., None] ** 2, VARIANCES.to(value.device)

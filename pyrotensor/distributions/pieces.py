@@ -48,6 +48,6 @@ class Pieced(Scalar):
 
     def log_prob(self, value: Tensor) -> Tensor:
         first, *others = (
-            (fn.log_prob(own) + constant) * mask for fn, own, mask, constant in self.pieces(value)
+            (fn.log_prob(piece) + constant) * mask for fn, piece, mask, constant in self.pieces(value)
         )
         return sum(others, first)

@@ -23,7 +23,7 @@ def lagged(rows: Tensor, lags: Sequence[int]) -> Tensor:
 class Steps:
     """Row j is N(`slopes`[j] * (`matrix` past) + `offsets`[j], I / `precision`), if it has a past.
 
-    The first rows are N(0, I). Doubt about the matrix adds past' `doubt` past to each squared residual.
+    The first rows are N(0, I). The matrix's variance adds past' `spread` past to each squared residual.
     """
 
     rows: int
@@ -32,7 +32,7 @@ class Steps:
     slopes: Tensor
     offsets: Tensor
     precision: Tensor
-    doubt: Tensor
+    spread: Tensor
 
     @property
     def first(self) -> int:
@@ -49,9 +49,9 @@ class Steps:
 
     def times(self, x: Tensor) -> Tensor:
         """The whole precision times a table."""
-        doubted = self._placed(lagged(x, self.lags) @ self.doubt)
+        spread = self._placed(lagged(x, self.lags) @ self.spread)
         residuals = self.precision * (self.residuals(x) + self.offsets)
-        return self._pulled(x[: self.first], residuals) + self.precision * doubted
+        return self._pulled(x[: self.first], residuals) + self.precision * spread
 
     @cached_property
     def diagonal(self) -> Tensor:
@@ -60,9 +60,9 @@ class Steps:
         blocks = torch.eye(d).to(self.matrix).repeat(self.rows, 1, 1)
         blocks[self.first :] *= self.precision
         for k, lag in enumerate(self.lags if count else ()):
-            own = slice(k * d, (k + 1) * d)
-            outers = self.matrix[:, own, None] * self.matrix[:, None, own]
-            later = torch.tensordot(self.slopes.square(), outers, 1) + self.doubt[own, own]
+            columns = slice(k * d, (k + 1) * d)
+            outers = self.matrix[:, columns, None] * self.matrix[:, None, columns]
+            later = torch.tensordot(self.slopes.square(), outers, 1) + self.spread[columns, columns]
             blocks[self.first - lag : self.rows - lag] += self.precision * later
         return blocks
 

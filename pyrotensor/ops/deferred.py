@@ -30,8 +30,8 @@ class Deferred(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        for own in (own for own in args if isinstance(own, Deferred) and not kwargs):
-            if (result := own._quickly(operation, args)) is not None:
+        for deferred in (deferred for deferred in args if isinstance(deferred, Deferred) and not kwargs):
+            if (result := deferred._quickly(operation, args)) is not None:
                 return result
         args, kwargs = tree_map_only(Deferred, whole, (args, kwargs or {}))
         return operation(*args, **kwargs)

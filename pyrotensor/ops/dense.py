@@ -142,19 +142,21 @@ class Dense:
 
     def _with_numbers(self, array: Tensor, tables: list[Labelled], target: str) -> list[Labelled]:
         """`tables` and the `array`, which has lost the axes that no table reads, or else one other."""
-        along = {a: [own for own in tables if own[1][:1] == a] for a in self.letters if a != target}
-        if unread := [self.letters.index(a) for a, own in along.items() if not own]:
+        along = {
+            a: [labelled for labelled in tables if labelled[1][:1] == a] for a in self.letters if a != target
+        }
+        if unread := [self.letters.index(a) for a, labelled in along.items() if not labelled]:
             summed = self._recalled(unread[-1], [array], lambda: array.sum(unread[-1]))
             left = "".join(a for k, a in enumerate(self.letters) if k not in unread)
             return [*tables, (summed.sum(unread[:-1]) if unread[:-1] else summed, left)]
 
         def saving(letter: str) -> tuple[bool, bool, int, int]:
             """A sweep has just been at the axis before the target, and comes back to that one last."""
-            axis, own = self.letters.index(letter), [table for table, _ in along[letter]]
-            is_kept = _key(axis, [array, *own]) in self._kept
+            axis, read = self.letters.index(letter), [table for table, _ in along[letter]]
+            is_kept = _key(axis, [array, *read]) in self._kept
             return (
                 is_kept,
-                len(own) == 1,
+                len(read) == 1,
                 min(self.shape[axis], 32),
                 (axis - max(self.letters.find(target), 0)) % len(self.shape),
             )
@@ -170,7 +172,7 @@ class Dense:
             lambda: _times(array, contracted(along[letter], letter + kept), axis),
         )
         return [
-            *(own for own in tables if own[1][:1] != letter),
+            *(labelled for labelled in tables if labelled[1][:1] != letter),
             (product, kept + self.letters.replace(letter, "")),
         ]
 

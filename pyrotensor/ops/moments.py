@@ -111,7 +111,8 @@ def product_moments(blocks: Sequence[Block]) -> tuple[Tensor, Tensor]:
         return blocks[0].mean.sum(1), covariance.sum((1, 2))
     squares = (block.mean[:, :, None] * block.mean[:, None] for block in blocks)
     seconds = (
-        own if b.covariance is None else own + b.covariance for own, b in zip(squares, blocks, strict=True)
+        square if b.covariance is None else square + b.covariance
+        for square, b in zip(squares, blocks, strict=True)
     )
     mean = reduce(mul, (block.mean for block in blocks)).sum(1)
     return mean, reduce(mul, seconds).sum((1, 2)) - mean.square()

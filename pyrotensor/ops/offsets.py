@@ -57,7 +57,7 @@ class Backfit:
 
 
 def working_scale(values: Tensor, std: float, indexes: Labels, weights: Tensor | None = None) -> float:
-    """`std`, unless offsets explain so much that the interactions and the noise would be lost on that scale."""
+    """`std`, unless offsets explain so much that the interactions and the noise would be lost on it."""
     fit = Backfit((values - shards.moments(values, weights)[0]).div_(std), indexes, weights)
     entries = shards.count(len(values)) if weights is None else float(shards.total(weights.sum())[0])
     freedom, squares = entries - sum(int(count.count_nonzero()) for count in fit.counts), math.inf

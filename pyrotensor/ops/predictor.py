@@ -129,8 +129,8 @@ class Predictor:
         few = {name: block.gathered() for name, block in self.blocks.items()}
         for term in self.terms:
             if len({term.letters(name) for name in term.axes}) > 1:
-                own = Predictor([term], torch.zeros_like(mean), few)
-                first, spread = own.mean(), own.variance()
+                alone = Predictor([term], torch.zeros_like(mean), few)
+                first, spread = alone.mean(), alone.variance()
             else:
                 first, spread = product_moments([few[name] for name in term.axes])
             mean, variance = mean + first, variance + spread
@@ -227,20 +227,21 @@ class Predictor:
     def _expanded_squares(self, dense: Dense, y: Tensor) -> Tensor:
         """As y y - 2 y f + f f, none of which needs f in each cell."""
         means, offset = [mean_operands(term, self.blocks) for term in self.terms], _numbers(self.offset)
-        parts, packs = [(-2.0, [*own, _numbers(y)]) for own in means], dense.positions is not None
+        parts, packs = [(-2.0, [*operands, _numbers(y)]) for operands in means], dense.positions is not None
         if offset.table:
             parts += [
                 (-2.0, [offset, _numbers(y)]),
                 (1.0, [offset, offset]),
-                *((2.0, [*own, offset]) for own in means),
+                *((2.0, [*operands, offset]) for operands in means),
             ]
         for term, other in combinations_with_replacement(self.terms, 2):
             parts += [
-                (1.0 if term is other else 2.0, own) for own in pair_summands(term, other, self.blocks, packs)
+                (1.0 if term is other else 2.0, operands)
+                for operands in pair_summands(term, other, self.blocks, packs)
             ]
-        return sum((times * self._per_row(own, "", None)[0] for times, own in parts), dense.dot(y, y)).clamp(
-            min=0
-        )
+        return sum(
+            (times * self._per_row(operands, "", None)[0] for times, operands in parts), dense.dot(y, y)
+        ).clamp(min=0)
 
     def _summed_covariance(self, term: Term, other: Term) -> Tensor:
         """A term's last message holds its second moment, summed over each row's entries."""

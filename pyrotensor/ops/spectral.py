@@ -64,9 +64,9 @@ def _whole_gram(dense: Dense, index: Index, others: Sequence[Index], values: Ten
         torch.arange(len(values) // index.size, device=values.device), [o.size for o in others]
     )
     chosen = _sampled(hashed(list(labels)), len(values))
-    cells = values.view(dense.shape).permute([dense.indexes.index(own) for own in (index, *others)])
+    cells = values.view(dense.shape).permute([dense.indexes.index(each) for each in (index, *others)])
     columns: list[slice | Tensor] = [slice(None)]
-    columns += [own[chosen] for own in labels]
+    columns += [each[chosen] for each in labels]
     matrix = _clipped(cells[tuple(columns)])
     matrix = matrix * _damping(matrix.square().sum(1))[:, None] * _damping(matrix.square().sum(0))
     diagonal = matrix.square().sum(1, keepdim=True)
@@ -96,7 +96,7 @@ def _unfolding(index: Index, others: Sequence[Index], values: Tensor) -> tuple[T
     """Each entry's row, column and value. Which columns are sampled depends on their labels alone."""
     hashes = hashed([other.rows for other in others] or [torch.zeros_like(index.rows)])
     kept = _sampled(hashes, shards.count(len(values)))
-    rows, hashes, values = (shards.joined(own[kept]) for own in (index.rows, hashes, values))
+    rows, hashes, values = (shards.joined(each[kept]) for each in (index.rows, hashes, values))
     return rows, hashes.unique(return_inverse=True)[1], values
 
 

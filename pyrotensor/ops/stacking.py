@@ -21,11 +21,13 @@ def stack(
     logs, shares = (logs - logs.max(0)).clip(min=LEAST_LOG), counts / counts.sum()
     best = logs[(logs @ shares).argmax()]
     while True:
-        own = _weights(errors[kept], np.exp(logs[kept] - best), shares)
-        if own.min() >= least or len(kept) == 1:
-            weights[kept] = own
+        found = _weights(errors[kept], np.exp(logs[kept] - best), shares)
+        if found.min() >= least or len(kept) == 1:
+            weights[kept] = found
             return weights
-        kept = kept[own > max(own.min(), min(least / 2, np.median(own)))] if np.ptp(own) else kept[:-1]
+        kept = (
+            kept[found > max(found.min(), min(least / 2, np.median(found)))] if np.ptp(found) else kept[:-1]
+        )
 
 
 def _weights(errors: np.ndarray, ratios: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -38,16 +38,16 @@ class Additive:
             ),
         )
         priors = {name: graph.before_data(name, beliefs) for name in names}
-        own = [prior.precision.diagonal(dim1=1, dim2=2).flatten() for prior in priors.values()]
+        diagonals = [prior.precision.diagonal(dim1=1, dim2=2).flatten() for prior in priors.values()]
         slopes = [
             (p.shift - matvec(p.precision, predictor.blocks[name].mean)).flatten()
             for name, p in priors.items()
         ]
         self.precision = scipy.sparse.csr_array(
-            heard + scipy.sparse.diags_array(torch.cat(own).cpu().numpy())
+            heard + scipy.sparse.diags_array(torch.cat(diagonals).cpu().numpy())
         )
         self.slope = torch.tensor(pull) + torch.cat(slopes).cpu()
-        ends = np.cumsum([0, *map(len, own)])
+        ends = np.cumsum([0, *map(len, diagonals)])
         self.spans = {name: slice(*ends[k : k + 2]) for k, name in enumerate(names)}
 
     def solve(self, targets: Tensor) -> Tensor:

@@ -126,10 +126,14 @@ class Graph:
         read = [set(link.linear.indexes) for link in self.links]
         return all(
             is_rich(
-                {name: site for name, site in self.sites.items() if name in own or name not in self.operands},
+                {
+                    name: site
+                    for name, site in self.sites.items()
+                    if name in names or name not in self.operands
+                },
                 entries,
             )
-            for own in read
+            for names in read
         )
 
     def readers(self, name: str) -> list[Link]:
@@ -224,10 +228,9 @@ class Graph:
 
     def elbo(self, beliefs: Known, moments: Mapping[Link, Moments]) -> float:
         """E[log p(data, latents)] + the entropy of the beliefs."""
-        total = sum(link.likelihood.expected_log_density(each, beliefs) for link, each in moments.items())
-        for latent in self.latents.values():
-            total = total - latent.divergence(beliefs)
-        return float(shards.first(cast(Tensor, total)))
+        terms = [link.likelihood.expected_log_density(each, beliefs) for link, each in moments.items()]
+        terms += [-latent.divergence(beliefs) for latent in self.latents.values()]
+        return float(shards.first(reduce(add, terms)))
 
     def _check_uses(self) -> None:
         latents = self.latents

@@ -21,9 +21,13 @@ def memory_needed(graph: Graph) -> int:
         sizes = [graph.blocks[name].d for name in link.linear.indexes]
         cores = (graph.blocks[name] for name in link.linear.indexes if graph.blocks[name].block_dims > 1)
         pooled = [core.d for core in cores if core.rows * core.d <= LEVERAGE * link.linear.count]
-        own = [d for d in sizes if d not in pooled]
-        if graph.device.type == "cpu" and not link.linear.curves and max(own, default=0) <= dispatch.SMALL:
-            total += link.linear.count * (sum(8 * d + 20 for d in own) * (1 + (own != sizes)) + 100)
+        unpooled = [d for d in sizes if d not in pooled]
+        if (
+            graph.device.type == "cpu"
+            and not link.linear.curves
+            and max(unpooled, default=0) <= dispatch.SMALL
+        ):
+            total += link.linear.count * (sum(8 * d + 20 for d in unpooled) * (1 + (unpooled != sizes)) + 100)
         else:
             total += 8 * link.linear.count * (sum(4 * d + 16 for d in sizes) + 4 * max(sizes, default=0))
     return max(shards.each(total))
@@ -48,7 +52,7 @@ def _container_limits() -> list[int]:
             PurePosixPath(line.split(":", 2)[2])
             for line in (ROOT / "proc/self/cgroup").read_text().splitlines()
         ]
-    for group in {above for own in groups for above in (own, *own.parents)}:
+    for group in {above for member in groups for above in (member, *member.parents)}:
         for file in (f"{group}/memory.max", f"/memory{group}/memory.limit_in_bytes"):
             with suppress(OSError, ValueError):  # a group with no limit says "max"
                 limits.append(int((ROOT / f"sys/fs/cgroup{file}").read_text()))

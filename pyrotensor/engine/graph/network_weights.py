@@ -97,8 +97,8 @@ class WeightCavities:
         for link in graph.network_links:
             predictor = cast(Linearised, predictors[link])
             predictor.keeps_tangent = self.keeps_tangent
-            if len(last := self.undone.get(link.name, ())) == predictor.count:
-                predictor.undone = cast(Tensor, last)
+            if (last := self.undone.get(link.name)) is not None and len(last) == predictor.count:
+                predictor.undone = last
             tilt = link.likelihood.tilt(predictor.mean(), predictor.variance(), beliefs)
             # Counting the weights' own variance as noise keeps them free until the rows are known.
             beta, weights_share = tilt.beta.clamp(min=0), predictor.weights_variance() * graph.is_rich

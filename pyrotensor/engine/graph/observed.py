@@ -70,8 +70,8 @@ def _read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> li
     _check_values(site, fn, y, weight)
     return [
         replace(link, constant=constant, is_whole=False)
-        for k, (own, value, mask, constant) in enumerate(pieces_of(fn, y))
-        for link in _links(site, f"{site.name}\0{k}", own, value, weight * mask, latent, cache)
+        for k, (piece, value, mask, constant) in enumerate(pieces_of(fn, y))
+        for link in _links(site, f"{site.name}\0{k}", piece, value, weight * mask, latent, cache)
     ]
 
 
@@ -106,9 +106,9 @@ def _links(
     linears = {
         node: LinearPredictor(parts, y, latent, cache) for node, parts in (sums or {None: ({}, 0.0)}).items()
     }
-    links, own = [], _sum_in(fn.loc if is_normal else getattr(fn, "predictor", None), sums)
-    if is_normal and own is not None and own in ancestors(fn.scale):
-        own = None
+    links, main = [], _sum_in(fn.loc if is_normal else getattr(fn, "predictor", None), sums)
+    if is_normal and main is not None and main in ancestors(fn.scale):
+        main = None
     for position, (node, linear) in enumerate(linears.items()):
         arguments = (
             y.double(),
@@ -119,9 +119,9 @@ def _links(
             {k: v for k, v in linears.items() if k is not node},
         )
         factor: AnyLikelihood
-        if is_normal and own is not None:
-            factor = Location(*arguments, fn.scale) if node is own else Scale(*arguments, own)
-        elif own is not None and len(sums) == 1 and (hasattr(fn, "tilt") or hasattr(fn, "augment")):
+        if is_normal and main is not None:
+            factor = Location(*arguments, fn.scale) if node is main else Scale(*arguments, main)
+        elif main is not None and len(sums) == 1 and (hasattr(fn, "tilt") or hasattr(fn, "augment")):
             factor = RuledLikelihood(*arguments, fn)
         else:
             factor = AnyLikelihood(*arguments)

@@ -72,7 +72,7 @@ class RuledLikelihood(AnyLikelihood):
         def terms(value: Tensor) -> Iterator[Tensor]:
             yield count * (weights @ self._rule(values | {parent: value}, f).log_prob(levels[kept // BINS]))
 
-        return exact._replace(rough=terms) if variance.dim() == 0 else Dependence(terms, sharded=True)
+        return exact._replace(approximate=terms) if variance.dim() == 0 else Dependence(terms, sharded=True)
 
     def _rule(self, values: Mapping[str, Tensor], f: Tensor) -> Any:
         """The distribution, at values of its parents and its predictor."""

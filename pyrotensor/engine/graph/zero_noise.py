@@ -56,8 +56,8 @@ class NoiseWithZeros(GaussianNoise):
 
     def _statistics(self, moments: Moments, beliefs: Known) -> tuple[Tensor, Tensor]:
         (mean, variance), weights, absent = moments, self.weight.expand_as(self.y), self.absent
-        own = weights @ ((self.y - mean) ** 2 + variance) - self.taken @ (mean**2 + variance)
-        squares = own + absent.weight * absent.grid.squares(*self._moments(beliefs))
+        present = weights @ ((self.y - mean) ** 2 + variance) - self.taken @ (mean**2 + variance)
+        squares = present + absent.weight * absent.grid.squares(*self._moments(beliefs))
         count, shape = weights.sum() + absent.weight * absent.cells, self.precision.mean(beliefs).shape
         return count.reshape(shape[:-2]), squares.reshape(shape)
 

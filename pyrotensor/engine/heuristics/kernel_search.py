@@ -1,14 +1,11 @@
 """Learning a chain's lengthscale and std from its evidence."""
 
-from typing import cast
-
 import torch
 
 from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.sweep import Sweeper
 from pyrotensor.engine.latents.belief import Belief, Known
-from pyrotensor.engine.latents.chain import ChainBelief
 from pyrotensor.engine.latents.point import PointBelief
 
 # In their logs, since a step of 0 could never grow again. A long chain pins them to about 1 / sqrt(knots),
@@ -40,10 +37,10 @@ class KernelSearch(Sweeper):
                 log = beliefs[name].mean.log().requires_grad_()
                 (slope,) = torch.autograd.grad(point.log_prior(log.exp()), log)
             knots = LONG_CHAIN
-            for child, chain in graph.chains.items():
+            for chain in graph.chains.values():
                 if name in chain.kernel:
                     knots = max(knots, chain.rows)
-                    slope = slope + cast(ChainBelief, beliefs[child]).slope[chain.kernel.index(name)]
+                    slope = slope + chain.belief(beliefs).slope[chain.kernel.index(name)]
             sign, last = float(slope.sign()), self.steps.get(name)
             size = settings.KERNEL_STEP / 2
             if last is not None:

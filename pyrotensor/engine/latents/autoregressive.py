@@ -106,25 +106,25 @@ class AutoregressiveRows(RealBlocks):
             total = residuals.sum(0) + count * beliefs[parent].mean
             return Message(count * precision.expand(self.d, 1, 1), precision * total[:, None])
         past, weights = lagged(rows, self.lags), steps.slopes.square()
-        spreads = lagged(cast(GaussianBelief, beliefs[self.name]).covariance.flatten(1), self.lags)
+        spreads = lagged(self.belief(beliefs).covariance.flatten(1), self.lags)
         seen = (weights.T[:, None] * past.T) @ past
         unsure = block_diagonal((weights.T @ spreads).view(self.d, -1, self.d, self.d))
         shift = (steps.slopes * residuals).T @ past + matvec(seen, steps.matrix)
         return Message(precision * (seen + unsure), precision * shift)
 
     def divergence(self, beliefs: Known) -> Tensor:
-        own, precision = cast(GaussianBelief, beliefs[self.name]), beliefs[self.precision]
-        steps = self._steps(own.mean, beliefs)
-        first = (own.mean.square() + own.variance)[: steps.first].sum()
+        belief, precision = self.belief(beliefs), beliefs[self.precision]
+        steps = self._steps(belief.mean, beliefs)
+        first = (belief.mean.square() + belief.variance)[: steps.first].sum()
         logs = (self.rows - steps.first) * self.d * cast(PrecisionBelief, precision).geometric_mean.log()
         energy = first + precision.mean * self._squares(steps, beliefs) - logs
-        return (energy + own.mean.numel() * math.log(math.tau)) / 2 - own.entropy()
+        return (energy + belief.mean.numel() * math.log(math.tau)) / 2 - belief.entropy()
 
     def _present(self, beliefs: Known) -> Tensor:
         """The rows' means, or zeros if they have no belief at hand."""
-        own = beliefs.get(self.name)
-        known = own is not None and own.mean.shape == self.shape
-        return own.mean if own and known else beliefs[self.offset].mean.new_zeros(self.shape)
+        belief = beliefs.get(self.name)
+        known = belief is not None and belief.mean.shape == self.shape
+        return belief.mean if belief and known else beliefs[self.offset].mean.new_zeros(self.shape)
 
     def _steps(self, rows: Tensor, beliefs: Known) -> Steps:
         """The prior, averaged over its parents, with tanh as its tangent at `rows`."""
@@ -133,15 +133,15 @@ class AutoregressiveRows(RealBlocks):
         value = product.tanh() if self.squashed else product
         slopes = 1 - value.square() if self.squashed else torch.ones_like(product)
         offsets = value - slopes * product + beliefs[self.offset].mean
-        doubt = torch.tensordot(slopes.square().sum(0) / max(len(slopes), 1), matrix.covariance, 1)
-        return Steps(self.rows, self.lags, matrix.mean, slopes, offsets, beliefs[self.precision].mean, doubt)
+        spread = torch.tensordot(slopes.square().sum(0) / max(len(slopes), 1), matrix.covariance, 1)
+        return Steps(self.rows, self.lags, matrix.mean, slopes, offsets, beliefs[self.precision].mean, spread)
 
     def _squares(self, steps: Steps, beliefs: Known) -> Tensor:
         """The expected sum of the steps' squared residuals."""
-        own = cast(GaussianBelief, beliefs[self.name])
-        past = lagged(own.mean, self.lags)
+        belief = self.belief(beliefs)
+        past = lagged(belief.mean, self.lags)
         spread = (
-            (steps.diagonal * own.covariance).sum() - own.variance[: steps.first].sum()
+            (steps.diagonal * belief.covariance).sum() - belief.variance[: steps.first].sum()
         ) / steps.precision
-        doubt = ((past @ steps.doubt) * past).sum() + len(past) * beliefs[self.offset].variance.sum()
-        return steps.residuals(own.mean).square().sum() + spread + doubt
+        parents = ((past @ steps.spread) * past).sum() + len(past) * beliefs[self.offset].variance.sum()
+        return steps.residuals(belief.mean).square().sum() + spread + parents

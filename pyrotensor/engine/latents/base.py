@@ -24,12 +24,12 @@ Parameter = Callable[..., Tensor]  # one of the guide's, by its key and its cons
 class Dependence(NamedTuple):
     """A child's log density at a parent's value: the sum of `terms`, over all processes if `sharded`.
 
-    `rough` terms are nearly the same and far quicker, and may serve a sampler's proposal.
+    `approximate` terms are nearly the same and far quicker, and may serve a sampler's proposal.
     """
 
     terms: Callable[[Tensor], Iterable[Tensor]]
     sharded: bool = False
-    rough: Callable[[Tensor], Iterable[Tensor]] | None = None
+    approximate: Callable[[Tensor], Iterable[Tensor]] | None = None
 
 
 class Coordinates(NamedTuple):

@@ -87,10 +87,8 @@ class ChainBelief(GaussianBelief):
     def from_its_ends(self) -> "ChainBelief":
         """The same at later times, with no knot but each trajectory's last, and no site."""
         last = self._at(self.knots.is_last)
-        blank: Any = {
-            name: torch.zeros_like(getattr(last, name)) for name in ("site_precision", "site_shift")
-        }
-        return replace(last, **blank)._from(self.distribution().ends)
+        blank = replace(last, site_precision=0 * last.site_precision, site_shift=0 * last.site_shift)
+        return blank._from(self.distribution().ends)
 
     def guide_parameters(self) -> dict[str, Tensor]:
         """Its sites, as observations `loc` with a precision of full rank."""
@@ -198,6 +196,9 @@ class Chain(Blocks):
         each = zip(atoms(self.site.base.form), self.kernel[::2], strict=True)
         return [name for atom, name in each if name and atom[0] == "matern"]
 
+    def belief(self, beliefs: Known) -> ChainBelief:
+        return cast(ChainBelief, beliefs[self.name])
+
     def process(self, values: Mapping[str, Tensor]) -> KernelChain:
         """The prior, with its parents at `values`."""
         return self.site.base.given(replay(self.site.base.parameters, values))
@@ -215,7 +216,7 @@ class Chain(Blocks):
     ) -> Belief:
         """All knots at once, by the simulation smoother (Durbin and Koopman, 2002)."""
         process = self.process(typical_values(beliefs, self.parents))
-        own = beliefs[self.name]
+        belief = beliefs[self.name]
 
         def mean_and_draw(sites: Message) -> tuple[Tensor, Tensor]:
             chain = SmoothedChain(process, sites)
@@ -223,13 +224,13 @@ class Chain(Blocks):
                 drawn = chain.sample().reshape(-1, self.d)
             return chain.mean.reshape(-1, self.d) if entries else drawn, drawn
 
-        rows = own.mean.reshape(-1, self.d)
+        rows = belief.mean.reshape(-1, self.d)
         rows = draw_tied_rows(rows, self.knots.trajectory, evidence, entries, mean_and_draw, random)
-        return own.drawn(rows.reshape(self.shape))
+        return belief.drawn(rows.reshape(self.shape))
 
     def coordinates(self, beliefs: Known) -> Coordinates:
         """The innovations of its belief. The values are too close to each other to move one at a time."""
-        sites = cast(ChainBelief, beliefs[self.name]).at(self.site).sites()
+        sites = self.belief(beliefs).at(self.site).sites()
         chain = SmoothedChain(self.process(typical_values(beliefs, self.parents)), sites)
         transitions, offsets, roots = kalman.conditioned(chain.steps)
 
@@ -242,14 +243,18 @@ class Chain(Blocks):
 
     def summary(self, draws: Tensor, beliefs: Known) -> Belief:
         """Its sites, which only serve other times, are each knot's own moments."""
-        own = GaussianBelief.of_draws(draws, self.site)
-        precision = invert(own.covariance.reshape(-1, self.d, self.d))
-        sites = {"site_precision": precision, "site_shift": matvec(precision, own.block().mean)}
-        return replace(self.combine(None, beliefs), mean=own.mean, covariance=own.block().covariance, **sites)  # type: ignore[arg-type]
+        belief = GaussianBelief.of_draws(draws, self.site)
+        covariance = belief.covariance.reshape(-1, self.d, self.d)
+        precision = invert(covariance)
+        shift = matvec(precision, belief.block().mean)
+        prior = self.combine(None, beliefs)
+        return replace(
+            prior, mean=belief.mean, covariance=covariance, site_precision=precision, site_shift=shift
+        )
 
     def divergence(self, beliefs: Known) -> Tensor:
         """The belief is the prior times its sites over their integral, so the prior cancels."""
-        belief = cast(ChainBelief, beliefs[self.name])
+        belief = self.belief(beliefs)
         mean, precision = belief.block().mean, belief.site_precision
         linear = (mean * (belief.site_shift - matvec(precision, mean) / 2)).sum()
         return linear - (precision * belief.covariance).sum() / 2 - belief.log_evidence

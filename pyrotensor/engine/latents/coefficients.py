@@ -57,7 +57,7 @@ class Coefficients(GaussianBlocks):
 
     def message_to(self, parent: str, beliefs: Known) -> Any:
         """A precision that all share goes straight to MacKay's (1992) estimate, which it would creep to."""
-        belief = cast(GaussianBelief, beliefs[self.name])
+        belief = self.belief(beliefs)
         if not self.is_conjugate_to(parent) or beliefs[parent].mean.numel() > 1 or not belief.variance.any():
             return super().message_to(parent, beliefs)
         shape, _ = super().message_to(parent, beliefs)
@@ -75,7 +75,7 @@ class Coefficients(GaussianBlocks):
     ) -> tuple[Regression, Tensor]:
         """The log posterior's curvature, and its slope at the present means."""
         assert rows.design is not None
-        prior, own = rows.message(beliefs), self.message(beliefs)
+        prior, shrinkage = rows.message(beliefs), self.message(beliefs)
         if given:
             mean, weights = beliefs[rows.name].mean.reshape(prior.shift.shape), prior.precision
         else:
@@ -85,8 +85,8 @@ class Coefficients(GaussianBlocks):
                 covariance = invert((curvature := rows.curvature(beliefs)) + evidence.precision)
             weights = curvature - curvature @ covariance @ curvature
         slope = rows.design.times(matvec(prior.precision, mean) - prior.shift, transposed=True)
-        slope = slope + own.shift - matvec(own.precision, beliefs[self.name].mean)
-        return Regression(rows.design, weights, own.precision), slope
+        slope = slope + shrinkage.shift - matvec(shrinkage.precision, beliefs[self.name].mean)
+        return Regression(rows.design, weights, shrinkage.precision), slope
 
     def _sliced(self, rows: Blocks, centre: Tensor, step: Tensor, beliefs: Known, random: Random) -> Belief:
         """Along an ellipse of the Gaussian that stands for the rows' prior, of which `step` is a draw."""
@@ -122,7 +122,7 @@ class RegressedBlocks(GaussianBlocks):
         precision, share = self._learned(beliefs)
         cost = ((precision @ share) * self._spread(beliefs)).sum() / 2
         plain = GaussianBlocks._statistics(self, beliefs)
-        entropy = cast(GaussianBelief, beliefs[self.name]).entropy()
+        entropy = self.belief(beliefs).entropy()
         return cost - self.precision.expected_log_density(beliefs, *plain) - entropy
 
     def _explained(self, beliefs: Known) -> Tensor:

@@ -63,7 +63,7 @@ class Conditional:
 
     def draw(self, free: Tensor, spread: Tensor, random: Random) -> Tensor:
         """A step of slice sampling for each number, which is taken for all at once if they never meet."""
-        if any(child.rough for child in self.children):
+        if any(child.approximate for child in self.children):
             return self._metropolis(free, spread, random)
         if free.numel() > 1 and self._is_separable(free):
             return free + slice_step(
@@ -78,16 +78,16 @@ class Conditional:
             free = free + unit * slice_step(along_unit, width, random, 1)
         return free
 
-    def roughly(self) -> "Conditional":
-        children = [Dependence(child.rough or child.terms, child.sharded) for child in self.children]
+    def approximated(self) -> "Conditional":
+        children = [Dependence(child.approximate or child.terms, child.sharded) for child in self.children]
         return replace(self, children=children)
 
     def _metropolis(self, free: Tensor, spread: Tensor, random: Random) -> Tensor:
-        """One step for all the numbers, which Newton's method proposes from the rough terms."""
-        rough, least = self.roughly(), spread.flatten() ** -2
+        """One step for all the numbers, which Newton's method proposes from the approximate terms."""
+        approximate, least = self.approximated(), spread.flatten() ** -2
 
         def near(rows: Tensor) -> tuple[Tensor, Message]:
-            _, slope, curvature = rough.derivatives(rows.reshape(free.shape), jointly=True)
+            _, slope, curvature = approximate.derivatives(rows.reshape(free.shape), jointly=True)
             values, vectors = torch.linalg.eigh(curvature.reshape(len(least), -1).nan_to_num(0.0))
             precision = vectors * values.abs() @ vectors.T + least.diag()
             shift = rows @ precision + slope.flatten().nan_to_num(0.0)

@@ -75,7 +75,7 @@ class GaussianBlocks(RealBlocks):
         return beliefs[self.name].drawn(rows.reshape(self.shape))
 
     def divergence(self, beliefs: Known) -> Tensor:
-        entropy = cast(GaussianBelief, beliefs[self.name]).entropy()
+        entropy = self.belief(beliefs).entropy()
         return -self.precision.expected_log_density(beliefs, *self._statistics(beliefs)) - entropy
 
     def is_conjugate_to(self, parent: str) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import Any
+from typing import Any, cast
 
 import pyro.distributions as dist
 import torch
@@ -170,6 +170,9 @@ class RealBlocks(Blocks):
     """Blocks under a prior on all real numbers that ties them together."""
 
     lacks = MappingProxyType({"messages": "its prior is neither Gaussian nor of one number at a time"})
+
+    def belief(self, beliefs: Known) -> GaussianBelief:
+        return cast(GaussianBelief, beliefs[self.name])
 
     def prior(self, beliefs: Known) -> Belief:
         return prior_moments(self.site, beliefs)

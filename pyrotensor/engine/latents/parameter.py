@@ -142,7 +142,10 @@ class Parameters(Shared):
 
     def update(self, beliefs: Known, children: Sequence[Child]) -> Belief:
         """Newton's method, in units of the prior's spread. No step is longer, and no belief wider."""
-        density, spread = self._conditional(beliefs, children).roughly(), self._free(self.prior(beliefs))[1]
+        density, spread = (
+            self._conditional(beliefs, children).approximated(),
+            self._free(self.prior(beliefs))[1],
+        )
         (free, width), jointly = self._free(beliefs[self.name]), spread.numel() <= JOINTLY
         if jointly and free.dim() == 1 and len(free) > 1:  # numbers that start equal, as cut points may
             free = max(free, free + width * torch.linspace(-1, 1, len(free)).to(free), key=density)

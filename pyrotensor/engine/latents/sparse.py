@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import torch
 from pyro.distributions import constraints
@@ -62,7 +62,7 @@ class SparseBlocks(SiteBlocks):
             raise unsupported(site.name, f"its {type(site.base).__name__} prior depends on another latent")
         self.fn = with_tensors(site.base, (unbroadcast(tensor).double() for tensor in site.tensors))
 
-    def prior(self, beliefs: Known) -> Belief:
+    def prior(self, beliefs: Known) -> SparseBelief:
         nothing = self.fn.mean.new_zeros(())
         _, mean, variance, probability = (
             moment.expand(self.shape) for moment in self.fn.tilted(nothing, nothing)
@@ -79,19 +79,14 @@ class SparseBlocks(SiteBlocks):
         *moments, probability = self.fn.tilted(*cavity)
         return *moments, SparseBelief(gaussian.mean, gaussian.covariance, probability, *sites)
 
-    def matching(self, belief: Belief, beliefs: Known) -> Belief:
+    def matching(self, belief: Belief, beliefs: Known) -> SparseBelief:
         """Every number of another family is on, or the factors would collapse."""
         if isinstance(belief, SparseBelief):
             return belief
-        gaussian, prior = (
-            GaussianBelief.like(belief, self.block_dims),
-            cast(SparseBelief, self.prior(beliefs)),
-        )
+        gaussian = GaussianBelief.like(belief, self.block_dims)
+        on = torch.full_like(gaussian.mean, 0.99)
         return replace(
-            prior,
-            mean=gaussian.mean,
-            covariance=gaussian.covariance,
-            probability=torch.full_like(gaussian.mean, 0.99),
+            self.prior(beliefs), mean=gaussian.mean, covariance=gaussian.covariance, probability=on
         )
 
     def draw_given(
@@ -114,7 +109,7 @@ class SparseBlocks(SiteBlocks):
 
     def summary(self, draws: Tensor, beliefs: Known) -> Belief:
         gaussian = GaussianBelief.of_draws(draws, self.site)
-        belief = cast(SparseBelief, self.matching(gaussian, beliefs))
+        belief = self.matching(gaussian, beliefs)
         return replace(belief, probability=(draws != 0).to(draws).mean(0))
 
     def _scan(
@@ -153,7 +148,7 @@ class SparseBlocks(SiteBlocks):
         return _SparseGuide(self, param("logits"), param("loc"), param("std", constraints.positive))
 
     def guide_start(self, beliefs: Known, role: Role) -> Belief:
-        return self.matching(cast(SparseBelief, self.prior(beliefs)).narrowed(role), beliefs)
+        return self.matching(self.prior(beliefs).narrowed(role), beliefs)
 
 
 class _SparseGuide(SpikeAndSlab):

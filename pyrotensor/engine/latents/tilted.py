@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -77,7 +77,7 @@ class TiltedBlocks(SiteBlocks):
         self._taken: Tensor | None = None
         self._kept: tuple[list[Belief], ScalarPrior] | None = None
 
-    def prior(self, beliefs: Known) -> Belief:
+    def prior(self, beliefs: Known) -> TiltedBelief:
         mean, variance = self._scalar(beliefs).moments
         gaussian = GaussianBelief.independent(mean, variance, self.block_dims)
         return self._belief(mean, gaussian, (1 / variance, mean / variance))
@@ -159,7 +159,7 @@ class TiltedBlocks(SiteBlocks):
 
     def guide_start(self, beliefs: Known, role: Role) -> Belief:
         """A mean that is near a bound gets no more variance than its distance from it allows."""
-        prior = cast(TiltedBelief, self.prior(beliefs))
+        prior = self.prior(beliefs)
         free = prior.free.narrowed(role._replace(warmed=None))
         if role.warmed is not None:
             free = replace(free, mean=self.bounds.inv(role.warmed.mean))

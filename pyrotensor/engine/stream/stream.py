@@ -15,7 +15,6 @@ from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.latents.base import Blocks, Natural, Shared
 from pyrotensor.engine.latents.belief import Belief, Known, other_shape
-from pyrotensor.engine.latents.chain import ChainBelief
 from pyrotensor.engine.starts.streaming import with_start
 from pyrotensor.engine.stream.batch import Batch, SomeRows
 from pyrotensor.engine.stream.chain_filter import ChainFilter
@@ -92,7 +91,9 @@ class Stream:
     def adopt(self, graph: Graph, batch: Batch, beliefs: Known) -> None:
         """Go on from another method's beliefs, by dividing the priors out of them."""
         self.filters = {
-            name: ChainFilter.of(cast(ChainBelief, beliefs[name])) for name in graph.chains if name in beliefs
+            name: ChainFilter.of(chain.belief(beliefs))
+            for name, chain in graph.chains.items()
+            if name in beliefs
         }
         held = {name: beliefs[name] for name in graph.sites if name in beliefs and name not in self.filters}
         rows = {n: torch.arange(len(held[n].mean)).to(batch.rows[n]) for n in batch.rows if n in held}

@@ -103,12 +103,14 @@ def _dynamics(
             *matern.transitions(gaps, form[1], lengthscale, std), marginal.expand(len(gaps), -1, -1)
         )
     first, steps = gaps.isinf()[:, None, None], gaps.nan_to_num(posinf=0.0)
-    own = (
+    dynamics = (
         _trend(steps, times, form, lengthscale, std)
         if form[0] == "trend"
         else _periodic(steps + jumps if form[4:] else steps, form, lengthscale, std)
     )
-    return Dynamics(own.transition * ~first, torch.where(first, own.marginal, own.noise), own.marginal)
+    return Dynamics(
+        dynamics.transition * ~first, torch.where(first, dynamics.marginal, dynamics.noise), dynamics.marginal
+    )
 
 
 def _periodic(gaps: Tensor, form: Form, lengthscale: Tensor, std: Tensor) -> Dynamics:

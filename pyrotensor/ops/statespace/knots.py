@@ -48,7 +48,9 @@ class Knots:
             if zone is not None:
                 (times, position), wall = self.times.unique(return_inverse=True), ZoneInfo(zone)
                 offsets = (wall.utcoffset(datetime.fromtimestamp(time, wall)) for time in times.tolist())
-                ahead = jumps.new_tensor([own.total_seconds() if own else 0.0 for own in offsets])[position]
+                ahead = jumps.new_tensor([offset.total_seconds() if offset else 0.0 for offset in offsets])[
+                    position
+                ]
                 jumps = (ahead - ahead.roll(1)).masked_fill(self.gaps.isinf(), 0.0)
             first, kind = representatives(ranks([self.gaps, *[self.times] * by_time, *[jumps] * bool(zone)]))
             self._steps[key] = first, kind, jumps[first]
