@@ -1,93 +1,110 @@
-"""A program that was written against a release keeps working.
+"""A program that was written from a release's manual keeps working. `released.txt` lists what that shows."""
 
-`released.json` lists what 05a3f2d made public. `python -m tests.test_released` prints that list for the code
-as it is, which is how a new release is pinned.
-"""
-
-import importlib
+import ast
 import inspect
-import json
+import re
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
 
 import pyrotensor as pt
-from pyrotensor.cli.commands import commands
+import pyrotensor.sklearn
+from pyrotensor.cli import main
+from tests.helpers import MODES, planted
 
-ROOMS = ["", ".data", ".datasets", ".distributions", ".infer", ".likelihoods", ".models", ".plot"]
-ROOMS += [".posterior", ".poutine", ".priors", ".zoo"]
-RETURNED = {
-    "the posterior of latent classes": lambda: pt.posterior.class_posterior.ClassPosterior,
-    "the posterior of a density": lambda: pt.posterior.density_posterior.DensityPosterior,
-}
-PINNED = Path(__file__).with_name("released.json")
+LINES = Path(__file__).with_name("released.txt").read_text().splitlines()
+NAMES = [line for line in LINES if re.match(r"\w+\.", line)]
+COMMANDS = {words[1]: words[2:] for words in map(str.split, LINES) if words[:1] == ["pyrotensor"]}
+(TOML_KEYS,) = (line.split()[1:] for line in LINES if line.startswith("toml "))
+
+pytestmark = pytest.mark.filterwarnings("ignore::pyrotensor.FitWarning")
 
 
-def arguments(function):
-    """Each parameter as text, with `*` in front of one that goes by keyword only."""
+@pytest.fixture(scope="module")
+def owners():
+    """What each line of the list may begin with."""
+    frame, brief = planted(entries=200), pt.infer.CMM(sweeps=2)
+    data, events = pt.Observations.from_frame(frame, MODES, "y"), pt.Observations.from_frame(frame, MODES)
+    plain = pt.fit(pt.CP(1), data, brief)
+    density = pt.fit(pt.Density(1), frame[["y"]].assign(square=frame["y"] ** 2), pt.infer.SVI(steps=1))
+    return {
+        "pt": pt,
+        "data": data,
+        "plain": plain,
+        "classes": pt.fit(pt.LatentClass(2), events, brief),
+        "density": density,
+        "marginal": density.marginal(["y"]),
+        "ensemble": pt.fit(pt.Ensemble([pt.CP(1), pt.Biases()], [0.5, 0.5]), data, brief),
+        "coupled": pt.fit(pt.Coupled({"a": pt.CP(1), "b": pt.CP(1)}), {"a": data, "b": data}, brief),
+        "part": pt.fit(pt.Biases(likelihood=pt.likelihoods.Gaussian(noise=pt.Biases())), data, brief)[
+            "noise"
+        ],
+        "alignment": pt.align(plain, plain),
+    }
+
+
+def takes(function, arguments):
+    """Whether a call may give all these arguments by name, and those before the `*` by position too."""
+    listed = ast.parse(f"def _({arguments}): pass").body[0].args
+    positional, keywords = ([each.arg for each in some] for some in (listed.args, listed.kwonlyargs))
+    signature = inspect.signature(function)
+    if "self" in signature.parameters:
+        positional = ["self", *positional]
     try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return []
-    return [
-        "*" * (own.kind is own.KEYWORD_ONLY) + own.name + f"={own.default!r}" * (own.default is not own.empty)
-        for own in parameters
-    ]
+        bound = signature.bind(*positional, **{name: name for name in keywords})
+    except TypeError:
+        return False
+    return all(bound.arguments.get(name) == name for name in positional)
 
 
-def public():
-    things = {name: get() for name, get in RETURNED.items()}
-    for room in ROOMS:
-        module = importlib.import_module(f"pyrotensor{room}")
-        things |= {f"pt{room}.{name}": getattr(module, name) for name in module.__all__}
-    found = {name: arguments(thing) for name, thing in things.items()}
-    for name, kind in ((name, thing) for name, thing in things.items() if inspect.isclass(thing)):
-        ours = [base for base in kind.__mro__ if base.__module__.startswith("pyrotensor")]
-        members = {key for base in ours for key, own in vars(base).items() if hasattr(own, "__get__")}
-        found |= {f"{name}.{key}": arguments(getattr(kind, key)) for key in members if key[0] != "_"}
-    for command in commands.commands.values():
-        for option in command.params:
-            found |= {f"pyrotensor {command.name} {flag}": [] for flag in option.opts + option.secondary_opts}
-    return dict(sorted(found.items()))
+def test_every_released_name_takes_the_arguments_that_it_took(owners):
+    def works(line):
+        owner, name, arguments = re.fullmatch(r"(\w+)\.([\w.]+)(?:\((.*)\))?", line).groups()
+        try:
+            found = attrgetter(name)(owners[owner])
+        except AttributeError:
+            return False
+        return arguments is None or takes(found, arguments)
 
-
-def breaks(released, now):
-    positional = [own for own in released if not own.startswith("*")]
-    now = [own.partition("=")[0] if own.partition("=")[0] in released else own for own in now]  # new defaults
-    kept = {own.lstrip("*") for own in now} >= {own.lstrip("*") for own in released}
-    required = [own for own in now if "=" not in own and own not in released]
-    return now[: len(positional)] != positional or not kept or bool(required)
-
-
-def test_every_released_name_takes_the_arguments_that_it_took():
-    released, now = json.loads(PINNED.read_text()), public()
-    assert [name for name in released if name not in now] == []
-    assert [name for name in released if breaks(released[name], now[name])] == []
+    assert [line for line in NAMES if not works(line)] == []
 
 
 @pytest.mark.parametrize(
-    ("now", "broken"),
+    ("now", "kept"),
     [
-        (["a", "b=1", "*c=2", "*d=3"], False),
-        (["a", "b=1", "c=2"], False),
-        (["a", "*b=1", "*c=2"], True),
-        (["a", "b=0", "*c=2"], True),
-        (["a", "b=1"], True),
-        (["a", "b=1", "*c=2", "*d"], True),
+        (lambda a, b=1, *, c=2, d=3: None, True),
+        (lambda a, b=1, c=2: None, True),
+        (lambda a, *, b=1, c=2: None, False),
+        (lambda b, a, *, c=2: None, False),
+        (lambda a, b=1: None, False),
+        (lambda a, b=1, *, c=2, d: None, False),
     ],
 )
-def test_a_changed_signature_is_noticed(now, broken):
-    assert breaks(["a", "b=1", "*c=2"], now) == broken
+def test_a_changed_signature_is_noticed(now, kept):
+    assert takes(now, "a, b, *, c") == kept
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_command_has_its_released_flags(command, capsys):
+    assert not main([command, "--help"])
+    assert set(COMMANDS[command]) <= set(re.findall(r"--[\w-]+", capsys.readouterr().out))
+
+
+def test_a_table_in_a_toml_file_takes_its_released_keys(tmp_path, capsys):
+    def error(keys):
+        (tmp_path / "tables.toml").write_text("[a]\n" + "".join(f'{key} = "x"\n' for key in keys))
+        assert main(["fit", str(tmp_path / "tables.toml"), "--out", str(tmp_path / "model")]) == 2
+        return capsys.readouterr().err
+
+    assert "key of [a]" in error(["file", "colour"])
+    assert "key of [a]" not in error(TOML_KEYS)
 
 
 def test_a_parts_saved_type_is_its_released_one():
-    for room, module in (("models", pt.models), ("models", pt.zoo), ("priors", pt.priors)):
-        for name in set(module.__all__) - {"Decomposition", "Prior"}:
+    rooms = {"models": "models", "zoo": "models", "priors": "priors", "likelihoods": "likelihoods"}
+    released = {line.partition("(")[0].rpartition(".")[2] for line in NAMES}
+    for module, room in rooms.items():
+        for name in released & set(getattr(pt, module).__all__) - {"Decomposition", "Prior", "Likelihood"}:
             given = {"Gamma": (1.0, 1.0), "Periodic": (24,), "Mean": ()}.get(name, (2,) * (room == "models"))
-            assert getattr(module, name)(*given).to_dict()["type"] == f"{room}.{name}"
-    for name in set(pt.likelihoods.__all__) - {"Likelihood"}:
-        assert getattr(pt.likelihoods, name)().to_dict()["type"] == f"likelihoods.{name}"
-
-
-if __name__ == "__main__":
-    print("{\n" + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in public().items()) + "\n}")
+            assert getattr(getattr(pt, module), name)(*given).to_dict()["type"] == f"{room}.{name}"
