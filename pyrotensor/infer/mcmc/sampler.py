@@ -14,8 +14,8 @@ from pyrotensor.engine.graph import support
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.mixture import has_classes
 from pyrotensor.engine.heuristics.momentum import climb
-from pyrotensor.engine.heuristics.start import start
 from pyrotensor.engine.latents.kinds import latents_of
+from pyrotensor.engine.starts.start import start
 from pyrotensor.engine.tracing.isolation import unvalidated
 from pyrotensor.engine.tracing.reader import ModelReader, read_model
 from pyrotensor.errors import MOST_RUNS, DataError, require_count

@@ -1,3 +1,0 @@
-from pyrotensor.engine.starts.start import start
-
-__all__ = ["start"]
