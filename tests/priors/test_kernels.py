@@ -22,7 +22,10 @@ from pyrotensor.priors import Matern, Periodic, Smooth, Trend
 from tests.helpers import matern_kernel, quick_fit, rmse
 
 MATERN, SEASON, TREND = ("matern", 1.5), ("periodic", 3.0, 2, True), ("trend", 2.0, 8.0)
+DAMPED = ("linear", [[-1, -4], [4, -1]], [[1, 0], [0, 1]])  # exp(-lag) cos(4 lag)
 FORMS = [
+    DAMPED,
+    ("sum", MATERN, ("product", DAMPED, SEASON)),
     SEASON,
     TREND,
     ("sum", TREND, ("periodic", 3.0, 3, False), MATERN),
@@ -38,6 +41,9 @@ def dense(form, parameters, t):
     lengthscale, std = next(parameters), next(parameters)
     if form[0] == "matern":
         return matern_kernel(t, t, form[1], lengthscale, std)
+    if form == DAMPED:
+        lag = (t[:, None] - t).abs() / lengthscale
+        return std**2 * (-lag).exp() * (4 * lag).cos()
     if form[0] == "periodic":
         order = torch.arange(0 if form[3] else 1, form[2] + 1)
         weights = (1 + (order * lengthscale) ** 2) ** -2

@@ -175,7 +175,7 @@ def _kernel(prior: KernelChain) -> Tensor:
 
 
 def _form(prior: KernelChain) -> str:
-    return "" if prior.form[0] == "matern" else json.dumps(prior.form)
+    return "" if prior.form[0] == "matern" else json.dumps(prior.form, default=lambda array: array.tolist())
 
 
 class Chain(Blocks):
@@ -192,9 +192,9 @@ class Chain(Blocks):
 
     @property
     def lengthscales(self) -> list[str]:
-        """The latents among those that say how soon a Matern forgets."""
+        """The latents among those that say how soon a process forgets."""
         each = zip(atoms(self.site.base.form), self.kernel[::2], strict=True)
-        return [name for atom, name in each if name and atom[0] == "matern"]
+        return [name for atom, name in each if name and atom[0] in ("matern", "linear")]
 
     def belief(self, beliefs: Known) -> ChainBelief:
         return cast(ChainBelief, beliefs[self.name])

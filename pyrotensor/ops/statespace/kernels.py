@@ -1,7 +1,8 @@
 """Sums and products of kernels as one Markov chain.
 
-A kernel's form is ("matern", nu), ("periodic", period, harmonics, has_level), ("trend", origin, span), or
-("sum" | "product", form, form, ...). Each of the first three takes a lengthscale and a std, in that order.
+A kernel's form is ("matern", nu), ("linear", drift, diffusion), ("periodic", period, harmonics, has_level),
+("trend", origin, span), or ("sum" | "product", form, form, ...). Each of the first four takes a lengthscale
+and a std, in that order. `linear.py` says what a drift and a diffusion mean.
 A sum stacks its parts' states, and a product takes their Kronecker product.
 A periodic form that ends with a time zone turns with that zone's wall clock.
 """
@@ -14,7 +15,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from pyrotensor.ops.statespace import matern
+from pyrotensor.errors import DataError
+from pyrotensor.ops.statespace import linear, matern
 from pyrotensor.ops.statespace.knots import Knots
 
 Form = Sequence[Any]
@@ -64,13 +66,17 @@ def atoms(form: Form) -> list[Form]:
 
 def state_size(form: Form) -> int:
     match form:
-        case "matern", nu:
+        case "matern", nu if nu > 0 and nu % 1 == 0.5:
             return round(nu + 0.5)
+        case "linear", drift, diffusion:
+            return len(linear.system(drift, diffusion).drift)
+        case "trend", _, _:
+            return 2
         case "periodic", _, harmonics, has_level, *_:
             return 2 * harmonics + has_level
         case "sum" | "product" as join, *parts:
             return (sum if join == "sum" else math.prod)(map(state_size, parts))
-    return 2
+    raise DataError(f"{form!r} is no kernel's form, such as ('matern', 1.5) or ('linear', drift, diffusion)")
 
 
 def _reading(form: Form) -> Tensor:
@@ -103,11 +109,12 @@ def _dynamics(
             *matern.transitions(gaps, form[1], lengthscale, std), marginal.expand(len(gaps), -1, -1)
         )
     first, steps = gaps.isinf()[:, None, None], gaps.nan_to_num(posinf=0.0)
-    dynamics = (
-        _trend(steps, times, form, lengthscale, std)
-        if form[0] == "trend"
-        else _periodic(steps + jumps if form[4:] else steps, form, lengthscale, std)
-    )
+    if form[0] == "linear":
+        dynamics = Dynamics(*linear.system(*form[1:]).steps(steps, lengthscale, std))
+    elif form[0] == "trend":
+        dynamics = _trend(steps, times, form, lengthscale, std)
+    else:
+        dynamics = _periodic(steps + jumps if form[4:] else steps, form, lengthscale, std)
     return Dynamics(
         dynamics.transition * ~first, torch.where(first, dynamics.marginal, dynamics.noise), dynamics.marginal
     )
