@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import add
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -198,8 +198,8 @@ class Graph:
 
     def regression(self, name: str) -> Coefficients | None:
         """The coefficients that move a block's prior."""
-        regressor = self.blocks[name].regressor
-        return None if regressor is None else cast(Coefficients, self.blocks[regressor])
+        coefficients = self.blocks.get(self.blocks[name].regressor or "")
+        return coefficients if isinstance(coefficients, Coefficients) else None
 
     def regressed(self, name: str, beliefs: Known, messages: list[Message]) -> dict[str, Belief]:
         """The beliefs that change as those are fitted to what the block hears."""

@@ -52,7 +52,7 @@ def _read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> li
     """One for each predictor. A site that depends on no latent says nothing, and has none."""
     fn, weight = _unmask(site)
     if isinstance(site.value, Traced) or isinstance(fn, dist.Unit):
-        if involved := sites_of([site.value, getattr(fn, "log_factor", None)]):
+        if involved := sites_of([site.value, fn.log_factor if isinstance(fn, dist.Unit) else None]):
             raise unsupported({site.name, *involved}, "a factor or an observed value depends on a latent")
         return []
     y = site.value.detach()
@@ -142,7 +142,7 @@ def _unmask(site: Site) -> tuple[Any, Tensor]:
     fn, weight = site.fn, torch.as_tensor(site.scale, dtype=torch.float64).detach()
     masks = [site.mask]
     while isinstance(fn, torch.distributions.Independent | dist.MaskedDistribution):
-        masks.append(getattr(fn, "_mask", None))
+        masks.append(fn._mask if isinstance(fn, dist.MaskedDistribution) else None)
         fn = fn.base_dist
     for mask in masks:
         weight = weight if mask is None else weight * mask

@@ -70,7 +70,7 @@ class AutoregressiveRows(RealBlocks):
         rows = self._present(beliefs)
         return self._steps(rows, beliefs).given_the_others(rows)
 
-    def combine(self, evidence: Message | None, beliefs: Known) -> Belief:
+    def combine(self, evidence: Message | None, beliefs: Known) -> GaussianBelief:
         if evidence is None:
             return self.prior(beliefs)
         rows = self._present(beliefs)

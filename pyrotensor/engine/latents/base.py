@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, cast
 
 import torch
 from torch import Tensor
@@ -16,6 +16,9 @@ from pyrotensor.ops.design import Design
 from pyrotensor.ops.gaussian import Message, product
 from pyrotensor.ops.random import Random
 from pyrotensor.ops.slices import Entries
+
+if TYPE_CHECKING:
+    from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
 
 Natural = tuple[Tensor, Tensor]  # natural parameters, which add up where densities multiply
 Parameter = Callable[..., Tensor]  # one of the guide's, by its key and its constraint
@@ -166,6 +169,9 @@ class Blocks(Latent):
         self.design: Design | None = None if site.regression is None else site.regression.args[1]
         self.regressor = None if site.regression is None else reshaped_site(site.regression.args[2])
 
+    def belief(self, beliefs: Known) -> "GaussianBelief":
+        return cast("GaussianBelief", beliefs[self.name])
+
     def is_conjugate_to(self, parent: str) -> bool:
         return parent == self.regressor
 
@@ -184,7 +190,7 @@ class Blocks(Latent):
         """A precision for each block, by which a step of the prior's mean does not overshoot."""
         return self.message(beliefs).precision
 
-    def combine(self, evidence: Message | None, beliefs: Known) -> Belief:
+    def combine(self, evidence: Message | None, beliefs: Known) -> "GaussianBelief":
         """The belief: this prior times `evidence`, the product of all other messages."""
         raise NotImplementedError
 
@@ -194,7 +200,7 @@ class Blocks(Latent):
         """A Gibbs sampler's next value, given that and any `entries` whose likelihood is not Gaussian."""
         raise NotImplementedError
 
-    def prior(self, beliefs: Known) -> Belief:
+    def prior(self, beliefs: Known) -> "GaussianBelief":
         return self.combine(None, beliefs)
 
     def update(self, beliefs: Known, children: Sequence[Child]) -> Belief:

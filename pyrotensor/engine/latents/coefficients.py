@@ -6,7 +6,7 @@ precision S, and whose belief has the covariance V, is then heard with the preci
 """
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -107,7 +107,7 @@ class Coefficients(GaussianBlocks):
 class RegressedBlocks(GaussianBlocks):
     """Gaussian rows whose prior's mean is moved by X B. Each row's belief is the one at B's mean."""
 
-    def prior(self, beliefs: Known) -> Belief:
+    def prior(self, beliefs: Known) -> GaussianBelief:
         """A new label is as unsure as B is, and as its own features are."""
         assert self.design is not None
         belief, mean = self.combine(None, beliefs), beliefs[self.regressor or ""].mean
@@ -146,5 +146,5 @@ class RegressedBlocks(GaussianBlocks):
 
     def _learned(self, beliefs: Known) -> tuple[Tensor, Tensor]:
         """S, and I - V S: the share of each row that comes from its entries."""
-        precision, block = self.message(beliefs).precision, beliefs[self.name].block(None, self.block_dims)
-        return precision, torch.eye(self.d).to(precision) - cast(Tensor, block.covariance) @ precision
+        precision, covariance = self.message(beliefs).precision, self.belief(beliefs).covariance
+        return precision, torch.eye(self.d).to(precision) - covariance.reshape(-1, self.d, self.d) @ precision

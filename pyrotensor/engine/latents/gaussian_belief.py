@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import Any, cast
+from typing import Any
 
 import pyro.distributions as dist
 import torch
@@ -171,10 +171,7 @@ class RealBlocks(Blocks):
 
     lacks = MappingProxyType({"messages": "its prior is neither Gaussian nor of one number at a time"})
 
-    def belief(self, beliefs: Known) -> GaussianBelief:
-        return cast(GaussianBelief, beliefs[self.name])
-
-    def prior(self, beliefs: Known) -> Belief:
+    def prior(self, beliefs: Known) -> GaussianBelief:
         return prior_moments(self.site, beliefs)
 
     def matching(self, belief: Belief, beliefs: Known) -> Belief:

@@ -37,9 +37,12 @@ DRAWS = 256  # from a prior whose numbers constrain each other, for its moments
 
 # Supports in which the numbers constrain each other, by the name that a saved file gives each.
 VECTORS = {
-    name: getattr(constraints, name)
-    for name in ("simplex", "ordered_vector", "positive_ordered_vector", "corr_cholesky")
-} | {"positive_definite": Wishart.support}
+    "simplex": constraints.simplex,
+    "ordered_vector": constraints.ordered_vector,
+    "positive_ordered_vector": constraints.positive_ordered_vector,
+    "corr_cholesky": constraints.corr_cholesky,
+    "positive_definite": Wishart.support,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,9 +201,9 @@ class Parameters(Shared):
         return _ParameterGuide(gaussian_guide(param, 0), self)
 
     def guide_start(self, beliefs: Known, role: Role) -> Belief:
-        if self.is_real:
-            return cast(GaussianBelief, self.prior(beliefs)).narrowed(role)
-        loc, scale = self._free(self.prior(beliefs))
+        if isinstance(prior := self.prior(beliefs), GaussianBelief):
+            return prior.narrowed(role)
+        loc, scale = self._free(prior)
         free = GaussianBelief.independent(loc, scale**2, 0).narrowed(role._replace(warmed=None))
         return self._belief(
             free.mean if role.warmed is None else self._free(role.warmed)[0], free.variance.sqrt()

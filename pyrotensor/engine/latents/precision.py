@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import pyro.distributions as dist
 import torch
@@ -109,15 +109,14 @@ class Precisions(Shared):
             self.before = PrecisionBelief(shape.expand(site.shape[:-2]), rate.expand(site.shape))
         else:
             rate = fn.rate.detach().double().expand(site.shape)
-            shape = (
-                fn.concentration.detach().double() if hasattr(fn, "concentration") else torch.ones_like(rate)
-            )
+            is_gamma = isinstance(fn, torch.distributions.Gamma)
+            shape = fn.concentration.detach().double() if is_gamma else torch.ones_like(rate)
             self.before = PrecisionBelief(shape.expand(site.shape), rate)
 
     def prior(self, beliefs: Known) -> Belief:
         return self.before
 
-    def matching(self, belief: Belief, beliefs: Known) -> Belief:
+    def matching(self, belief: Belief, beliefs: Known) -> PrecisionBelief:
         return belief if isinstance(belief, PrecisionBelief) else self._with(belief.mean, belief.variance)
 
     def summary(self, draws: Tensor, beliefs: Known) -> Belief:
@@ -146,10 +145,10 @@ class Precisions(Shared):
         )
 
     def divergence(self, beliefs: Known) -> Tensor:
-        return cast(PrecisionBelief, beliefs[self.name]).divergence(self.before)
+        return self.matching(beliefs[self.name], beliefs).divergence(self.before)
 
     def natural(self, belief: Belief) -> Natural:
-        precision = cast(PrecisionBelief, belief)
+        precision = self.matching(belief, {})
         return precision.shape, precision.rate
 
     def from_natural(self, natural: Natural) -> Belief:
@@ -157,7 +156,7 @@ class Precisions(Shared):
 
     def given(self, belief: Belief) -> Self:
         given = copy(self)
-        given.before = cast(PrecisionBelief, belief)
+        given.before = self.matching(belief, {})
         return given
 
     def guide(self, param: Parameter, values: Mapping[str, Tensor]) -> Any:

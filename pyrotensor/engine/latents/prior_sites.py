@@ -46,7 +46,7 @@ class SiteBlocks(Blocks):
         precision = self._last(beliefs).site_precision.maximum(1 / self.prior_variance(beliefs))
         return self._as_message(precision, precision).precision
 
-    def combine(self, evidence: Message | None, beliefs: Known) -> Belief:
+    def combine(self, evidence: Message | None, beliefs: Known) -> GaussianBelief:
         """All sites are refitted at once, so they are damped. None gets a negative precision."""
         if evidence is None:
             return self.prior(beliefs)

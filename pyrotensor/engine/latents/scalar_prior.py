@@ -5,7 +5,7 @@ is cut into pieces, at the prior's centre, where a kink would be, and around the
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -35,7 +35,7 @@ class ScalarPrior:
     @cached_property
     def moments(self) -> tuple[Tensor, Tensor]:
         """The mean and the variance or, where the prior has none, those of a Gaussian u like its own."""
-        mean, variance = self._own("mean"), self._own("variance")
+        mean, variance = self._own(lambda: self.fn.mean), self._own(lambda: self.fn.variance)
         centre, spread = self._quantiles or (torch.zeros_like(self.like), torch.ones_like(self.like))
         if self._quantiles is None and not any(self.bounds.sides):
             centre, spread = centre + getattr(self.fn, "loc", 0.0), spread * getattr(self.fn, "scale", 1.0)
@@ -122,9 +122,9 @@ class ScalarPrior:
             return None
         return centre.expand_as(self.like), ((high - low).abs() / 2).expand_as(self.like)
 
-    def _own(self, moment: str) -> Tensor:
+    def _own(self, moment: Callable[[], Tensor]) -> Tensor:
         try:
-            return getattr(self.fn, moment).expand_as(self.like)
+            return moment().expand_as(self.like)
         except NotImplementedError:
             return torch.full_like(self.like, math.nan)
 

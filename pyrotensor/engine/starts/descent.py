@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import cast
+from functools import reduce
+from operator import add
 
 import torch
 from torch import Tensor
@@ -41,15 +42,13 @@ def descend(graph: Graph, natural: Mapping[Link, tuple[Tensor, Tensor]], beliefs
         means = {
             name: (free[name] * scales[name]).reshape(prior.shift.shape) for name, prior in priors.items()
         }
-        total = sum(
-            ((matvec(prior.precision, means[n]) / 2 - prior.shift) * means[n]).sum()
-            for n, prior in priors.items()
-        )
+        terms = (((matvec(p.precision, means[n]) / 2 - p.shift) * means[n]).sum() for n, p in priors.items())
+        total = reduce(add, terms)
         for link, (precision, shift) in natural.items():
             moved = {n: replace(block, mean=means.get(n, block.mean)) for n, block in blocks[link].items()}
             f = rest[link] + sum(curve.values(moved, link.linear.count, {}) for curve in link.linear.curves)
             total = total + (f * (precision * f / 2 - shift)).sum()
-        total = cast(Tensor, total) / graph.entries
+        total = total / graph.entries
         total.backward()
         return total
 

@@ -13,7 +13,6 @@ drift, which constant biases would otherwise keep.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 import torch
 
@@ -21,7 +20,6 @@ from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.sweep import Rule
 from pyrotensor.engine.latents.belief import Belief, other_shape
-from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
 from pyrotensor.engine.latents.point import PointBelief
 from pyrotensor.engine.starts.complete import complete_start
 from pyrotensor.engine.starts.descent import descend
@@ -79,7 +77,7 @@ def _warmed(
 ) -> dict[str, Belief]:
     """The best of some warm-ups from the priors, `beliefs`."""
     for name in held:
-        prior = cast(GaussianBelief, beliefs[name])
+        prior = graph.blocks[name].belief(beliefs)
         beliefs[name] = replace(prior, covariance=settings.HELD_BIAS_VARIANCE * prior.covariance)
     rule = LeastSquares(graph, beliefs, confidence=1.0)
     solve_additive(rule, [name for name in _first(graph, additive) if name not in held], additive)

@@ -9,7 +9,6 @@ A network's random weights already tell its rows apart, so those take no step of
 """
 
 from dataclasses import replace
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -94,9 +93,7 @@ def first_noise(graph: Graph, beliefs: Known) -> dict[str, Belief]:
                 if link.linear.network_weights
                 else settings.FIRST_NOISE_PRECISION
             )
-            prior, now = (
-                cast(PrecisionBelief, graph.shared[name].prior(beliefs)),
-                likelihood.precision.mean(beliefs).mean(),
-            )
-            noise[name] = replace(prior, rate=prior.rate * now / (wanted / likelihood.spread))
+            latent, now = graph.shared[name], likelihood.precision.mean(beliefs).mean()
+            shape, rate = latent.natural(latent.prior(beliefs))
+            noise[name] = latent.from_natural((shape, rate * now / (wanted / likelihood.spread)))
     return noise

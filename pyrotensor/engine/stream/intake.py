@@ -4,14 +4,13 @@ import math
 from collections import defaultdict
 from dataclasses import replace
 from statistics import NormalDist
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 
 from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.latents.belief import Belief, Known
-from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
 from pyrotensor.engine.starts import streaming
 from pyrotensor.engine.stream.batch import Batch
 from pyrotensor.engine.stream.chain_filter import Continued
@@ -112,7 +111,7 @@ class Intake:
         latent = self.batch.blocks[name]
         past = self.batch.past[name] = self.stream.past(latent, self.pages[name])
         if before is not None and before.precision is past.precision and latent.is_gaussian:
-            gaussian = cast(GaussianBelief, self.beliefs[name])  # only its mean moves, which needs no inverse
+            gaussian = latent.belief(self.beliefs)  # only its mean moves, which needs no inverse
             step = matvec(gaussian.covariance.reshape(past.precision.shape), past.shift - before.shift)
             self.beliefs[name] = replace(gaussian, mean=gaussian.mean + step.reshape(gaussian.mean.shape))
         else:

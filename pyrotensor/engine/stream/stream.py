@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from operator import add, sub
-from typing import cast
 
 import numpy as np
 import torch
@@ -104,10 +103,8 @@ class Stream:
         before, beliefs = SomeRows(graph, rows), held | self.beliefs
         for name in (name for name in graph.operands if name in held):
             beliefs[name] = before.blocks[name].matching(beliefs[name], beliefs)
-            block = beliefs[name].block(None, graph.blocks[name].block_dims)
-            evidence = divide(
-                block.mean, cast(Tensor, block.covariance), before.blocks[name].message(beliefs)
-            )
+            belief, prior = before.blocks[name].belief(beliefs), before.blocks[name].message(beliefs)
+            evidence = divide(belief.block().mean, belief.covariance.reshape(prior.precision.shape), prior)
             self.evidence[name] = RowEvidence(Page.of(evidence, 0.0))
         for name in batch.parents:
             latent = graph.shared[name]

@@ -19,14 +19,20 @@ from torch.distributions import Distribution
 from pyrotensor.errors import require_seed
 from pyrotensor.ops import threads
 
-_LOCK, _QUEUE = threading.RLock(), threading.Lock()
-_THREAD = threading.local()
+
+class _Turns(threading.local):
+    depth = 0
+    long_turn: ExitStack | None = None
+    fork: ExitStack
+
+
+_LOCK, _QUEUE, _THREAD = threading.RLock(), threading.Lock(), _Turns()
 
 
 @contextmanager
 def _turn() -> Iterator[None]:
     """Wait for the other threads. The next in line holds the queue, so the lock cannot be snatched back."""
-    depth = getattr(_THREAD, "depth", 0)
+    depth = _THREAD.depth
     with ExitStack() as held:
         with nullcontext() if depth else _QUEUE:
             held.enter_context(_LOCK)
@@ -51,19 +57,20 @@ def exclusive() -> Iterator[None]:
 def long_turn() -> Iterator[None]:
     """`exclusive`, but for the pauses between the steps of the fits within it."""
     with ExitStack() as held, _recording():
-        if not getattr(_THREAD, "depth", 0):
+        if not _THREAD.depth:
             held.enter_context(_turn())
             _THREAD.long_turn = held
         try:
             yield
         finally:
-            if getattr(_THREAD, "long_turn", None) is held:
-                del _THREAD.long_turn
+            if _THREAD.long_turn is held:
+                _THREAD.long_turn = None
 
 
 def _pause_long_turn() -> None:
     """Unless a turn within it must stay whole."""
-    if _THREAD.depth == 1 and (held := vars(_THREAD).pop("long_turn", None)):
+    if _THREAD.depth == 1 and (held := _THREAD.long_turn):
+        _THREAD.long_turn = None
         held.close()
         held.enter_context(_turn())
         _THREAD.long_turn = held
