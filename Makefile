@@ -2,10 +2,6 @@ PYTHON ?= python3
 BIN := .venv/bin
 # `make TORCH=cpu ...` takes that build from PyTorch's own index. Unset, pip takes its usual one.
 TORCH ?=
-EXPERIMENTS := auto_scores auto_others scores defaults uncertainty seeds gpu \
-	stream_scores stream_order stream_reloads stream_cost \
-	time_scores time_series time_cost seasons nonlinear_scores nonlinear_cost exploring counts densities \
-	any_part side_information clicks likelihood_scores sbc battery ablation
 
 .PHONY: demo test test-long lint docs figures bench experiments
 
@@ -33,15 +29,12 @@ docs: .venv/installed
 figures: .venv/installed
 	$(BIN)/python experiments/guides.py
 
-bench: out/speed.md out/growth.md out/bench.md
+bench: .venv/peers
+	$(BIN)/python experiments/run.py speed
 
-experiments: test-long bench $(EXPERIMENTS:%=out/%.md)
-
-out/%.md: .venv/peers FORCE
-	mkdir -p out
-	bash -o pipefail -c '$(BIN)/python experiments/$*.py | tee $@'
-
-FORCE:
+experiments: test-long bench
+	$(BIN)/python experiments/run.py results
+	$(BIN)/python experiments/ablation.py
 
 .venv/peers: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[peers]'

@@ -1,23 +1,29 @@
 """What does each constant of pyrotensor/settings.py gain? Each is switched off in turn. Arguments name some.
 
 A constant is tried on the cases of its groups that read it. The error is the RMSE against the truth on a
-planted table, and on a benchmark the RMSE, or one less the AUC, on a fifth of the training rows.
+planted table, and on a benchmark the RMSE, or one less the AUC or the NDCG, on a fifth of the
+training rows.
 """
 
 import math
 import statistics
+import sys
 import time
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import pyro
 import pyro.distributions as dist
 import torch
-from any_part import Pointed
-from report import chosen, load, publish
-from tables import Table, bent, in_time, planted, product, rippling, steep, with_offsets
+from parts import Distances, Heavy, Pointed
+from planted import Planted, varied
+from report import Row, publish
+from scores import error, error_from_truth, scores_of
+from tables import TABLES
 
 import pyrotensor as pt
 from pyrotensor import likelihoods, priors, settings
@@ -27,55 +33,62 @@ from pyrotensor.zoo import BASS, BCTT, POND, POST, SBDT
 NEVER = 10**12
 PROBIT = likelihoods.Probit()
 USUAL = {name: value for name, value in vars(settings).items() if name.isupper()}
-
-
-class Heavy(priors.Prior):
-    def sample(self, name: str, shape: tuple[int, ...], data: pt.Observations) -> torch.Tensor:
-        return pyro.sample(name, dist.StudentT(3.0, data.values.new_zeros(shape), 1.0).to_event(len(shape)))
-
-
-class Distances(pt.Decomposition):
-    def predictor(self, data: pt.Observations) -> torch.Tensor:
-        rows = [(self.sample_factor(data, mode, (self.rank,)), data.index[mode]) for mode in data.modes]
-        return pt.entrywise(lambda a, b: (a - b).square().sum().neg().exp() * 4, *rows)
-
-
 Case = Callable[[], float]
 
 
-def on_table(table: Table, kind: Any = pt.CP, method: Any = None, **options: Any) -> Case:
-    def error() -> float:
-        mean = pt.fit(kind(table.rank, **options), table.train, method).predict(table.test)["mean"]
-        return float(((mean - table.test["truth"]) ** 2).mean() ** 0.5)
-
-    return error
+def on_table(recipe: Planted, seed: int, model: pt.Decomposition, method: Any = None) -> Case:
+    return lambda: error_from_truth(pt.fit(model, (table := recipe(seed)).train, method), table)
 
 
-@cache
-def benchmark(name: str) -> tuple[pt.Observations, pt.Observations]:
-    train, held = load(name)[0].split()
-    return train, held._spread(20_000)
+def ordinary(
+    seed: int,
+    kind: Any = pt.CP,
+    method: Any = None,
+    values: str = "Gaussian",
+    most: int = 5000,
+    **options: Any,
+) -> Case:
+    recipe, rank, _ = varied(np.random.default_rng(seed), most)
+    recipe = replace(recipe, values=values, effects=min(recipe.effects, 2.0), level=None)
+    return on_table(recipe, seed, kind(rank, **options), method)
 
 
 def on_benchmark(name: str, model: pt.Decomposition, method: Any = None) -> Case:
-    def error() -> float:
-        scores = pt.fit(model, benchmark(name)[0], method).score(benchmark(name)[1])
-        return 1 - scores["auc"] if "auc" in scores else scores["rmse"]
+    def case() -> float:
+        table = TABLES[name](0)
+        train, test = table.train.split()
+        posterior = pt.fit(model, train.with_zeros() if table.ranked else train, method)
+        scores = scores_of(posterior, table._replace(train=train, test=test))
+        return 1 - error(scores) if scores.keys() & {"auc", "ndcg"} else error(scores)
 
-    return error
+    return case
 
 
 def extra_components(seed: int, method: str) -> Case:
     """One more than the number of components that are selected beyond the two that were planted."""
+    model, recipe = pt.CP(6, core=priors.SpikeAndSlab()), Planted((15, 15, 15), 2000, noise=0.2)
+    return lambda: 1.0 + abs(pt.fit(model, recipe(seed).train, method).core().selected.sum() - 2)
 
-    def count() -> float:
-        torch.manual_seed(seed)
-        cells = torch.randint(15, (2000, 3))
-        y = math.prod(torch.randn(15, 2)[labels] for labels in cells.T).sum(1) + 0.3 * torch.randn(2000)
-        posterior = pt.fit(pt.CP(6, core=priors.SpikeAndSlab()), pt.Observations.from_coo(cells, y), method)
-        return 1.0 + abs(posterior.core().selected.sum() - 2)
 
-    return count
+def in_time(cycles: float, drift: float = 0.0) -> Planted:
+    """A 2 x 2 core that goes through so many cycles, and main effects that `drift`."""
+
+    def signal(rows: list[np.ndarray], t: np.ndarray) -> np.ndarray:
+        core = np.sin(math.tau * cycles * t + np.array([[0, 2], [5, 1]])[..., None])
+        return np.einsum("na,abn,nb->n", rows[0][:, :2], core, rows[1][:, :2]) + drift * rows[0][:, 2] * t
+
+    return Planted((20, 20), 1200, 3, times=200, signal=signal)
+
+
+def ripples(rows: list[np.ndarray], t: np.ndarray) -> np.ndarray:
+    return 3 * rows[0][:, 0] * t + np.sin(math.tau * 40 * t + 3 * rows[0][:, 1])
+
+
+BENT = Planted((25, 25, 25), 3000, 1, noise=0.2, signal=lambda rows, _: np.cos(0.9 + 0.75 * sum(rows)[:, 0]))
+STEEP = Planted(
+    (25, 25), 1500, noise=0.2, signal=lambda rows, _: 4 * np.exp(-((rows[0] - rows[1]) ** 2).sum(1) / 2)
+)
+RIPPLING = Planted((4,), 1500, noise=0.5, times=2000, signal=ripples)
 
 
 def classes(seed: int, events: int = 3000, labels: int = 15, method: Any = None) -> Case:
@@ -117,63 +130,57 @@ def collinear(seed: int) -> Case:
 
 
 SMALL = ADF(batch_size=500)
+TINY_NETWORK = pt.Neural(1, widths=(8,), activation="tanh", factors=priors.Gaussian(), bias=False)
 GROUPS: dict[str, list[Case]] = {
     "only batches": [
-        on_table(planted(seed, values, most=4000), method="adf", likelihood=likelihood)
-        for values, likelihood in (("counts", likelihoods.Poisson()), ("yes/no", PROBIT))
+        ordinary(seed, method="adf", values=type(likelihood).__name__, most=4000, likelihood=likelihood)
+        for likelihood in (likelihoods.Poisson(), PROBIT)
         for seed in range(4)
     ],
     "fits": [
-        *(on_table(planted(seed)) for seed in range(10)),
-        *(on_table(planted(seed, "outliers")) for seed in (10, 11)),
-        on_table(planted(12, most=3000), pt.Tucker),
+        *(ordinary(seed) for seed in range(10)),
+        *(ordinary(seed, values="StudentT") for seed in (10, 11)),
+        ordinary(12, pt.Tucker, most=3000),
         on_benchmark("alog", pt.CP(5), "cmm"),
     ],
-    "offsets": [on_table(with_offsets(planted(seed), std)) for seed, std in enumerate((20, 100))],
+    "offsets": [on_table(Planted((40, 30, 20), 2000, effects=std), 0, pt.CP(2)) for std in (20, 100)],
     "other priors": [
         *(collinear(seed) for seed in range(3)),
-        *(on_table(planted(seed, most=2000), method=CMM(sweeps=20), factors=Heavy()) for seed in (30, 31)),
-        *(on_table(planted(seed, most=2000), BASS, method) for seed in (32, 33) for method in ("cmm", SMALL)),
+        *(ordinary(seed, method=CMM(sweeps=20), most=2000, factors=Heavy()) for seed in (30, 31)),
+        *(ordinary(seed, BASS, method, most=2000) for seed in (32, 33) for method in ("cmm", SMALL)),
         on_benchmark("alog", BASS(5)),
     ],
     "other likelihoods": [
-        on_table(planted(20, "yes/no", most=2000), method="cmm", likelihood=PROBIT),
-        on_table(planted(21, "outliers", most=2000), method="cmm", likelihood=Pointed()),
+        ordinary(20, method="cmm", values="Probit", most=2000, likelihood=PROBIT),
+        ordinary(21, method="cmm", values="StudentT", most=2000, likelihood=Pointed()),
         on_benchmark("alog", pt.CP(5, likelihood=Pointed()), CMM(sweeps=15)),
     ],
     "ranks": [extra_components(seed, method) for seed in range(2) for method in ("cmm", "ep")],
     "choice": [
-        *(on_table(planted(seed, most=2500)) for seed in range(4)),
+        *(ordinary(seed, most=2500) for seed in range(4)),
         on_benchmark("alog", pt.CP(10)),
         on_benchmark("dblp-temporal", pt.Tucker(2)),
     ],
+    "clicks": [on_benchmark(name, pt.CP(16)) for name in ("likes", "keywords")],
     "streams": [
-        *(on_table(planted(seed), POST, SMALL) for seed in range(4)),
-        *(on_table(planted(seed), pt.CP, ADF()) for seed in (4, 5)),
-        on_table(planted(6), POST, SMALL, factors=priors.Gaussian()),
-        on_table(planted(7, "yes/no"), POST, SMALL, likelihood=PROBIT),
-        on_benchmark("alog", POST(5)),
-        on_benchmark("alog", POST(5, bias=True)),
-        on_benchmark("alog", POST(5, factors=priors.Gaussian())),
+        *(ordinary(seed, POST, SMALL) for seed in range(4)),
+        *(ordinary(seed, pt.CP, ADF()) for seed in (4, 5)),
+        ordinary(6, POST, SMALL, factors=priors.Gaussian()),
+        ordinary(7, POST, SMALL, "Probit", likelihood=PROBIT),
+        *(
+            on_benchmark("alog", model)
+            for model in (POST(5), POST(5, bias=True), POST(5, factors=priors.Gaussian()))
+        ),
     ],
     "long streams": [on_benchmark("acc", POST(8))],
     "large fits": [on_benchmark("acc", pt.CP(8), CMM(sweeps=3))],
-    "networks": [on_table(bent(seed), pt.Neural, CMM(sweeps=15), widths=(20, 20)) for seed in (0, 1)],
+    "networks": [on_table(BENT, seed, pt.Neural(2, widths=(20, 20)), CMM(sweeps=15)) for seed in (0, 1)],
     "small networks": [
-        on_table(
-            product(seed),
-            pt.Neural,
-            CMM(sweeps=8),
-            widths=(8,),
-            activation="tanh",
-            factors=priors.Gaussian(),
-            bias=False,
-        )
-        for seed in range(6)
+        on_table(Planted((6, 6), 250, 1, noise=0.2), seed, TINY_NETWORK, CMM(sweeps=8)) for seed in range(6)
     ],
     "network streams": [
-        on_table(bent(2), SBDT, SMALL),
-        on_table(bent(3, "yes/no"), SBDT, SMALL, likelihood=PROBIT),
+        on_table(BENT, 2, SBDT(2), SMALL),
+        on_table(replace(BENT, values="Probit"), 3, SBDT(2, likelihood=PROBIT), SMALL),
         on_benchmark("alog", SBDT(8)),
     ],
     "large network streams": [
@@ -181,24 +188,22 @@ GROUPS: dict[str, list[Case]] = {
         on_benchmark("dblp-binary", SBDT(8, likelihood=PROBIT)),
     ],
     "steep functions": [
-        on_table(steep(seed), Distances, method) for seed in (0, 1) for method in ("cmm", SMALL)
+        on_table(STEEP, seed, Distances(2), method) for seed in (0, 1) for method in ("cmm", SMALL)
     ],
-    "cycles": [on_table(rippling(seed), pt.Biases, series=priors.Matern()) for seed in range(2)],
+    "cycles": [on_table(RIPPLING, seed, pt.Biases(series=priors.Matern())) for seed in range(2)],
     "time": [
-        *(on_table(in_time(seed, cycles), BCTT) for seed, cycles in enumerate((1, 4, 10))),
-        on_table(in_time(3, 0.3, drift=3.0), BCTT, bias=True),
+        *(on_table(in_time(cycles), seed, BCTT(2)) for seed, cycles in enumerate((1, 4, 10))),
+        on_table(in_time(0.3, drift=3.0), 3, BCTT(2, bias=True)),
     ],
     "drift": [on_benchmark("movielens", BCTT(3, bias=True))],
     "classes": [classes(seed) for seed in range(3)],
-    "large classes": [classes(3, 400_000, 100, pt.infer.CMM(sweeps=5))],
-    "svi": [on_table(planted(seed, most=2000), method=SVI(steps=150)) for seed in (0, 1)],
-    "svi to the end": [on_table(planted(2, most=1500), method="svi", factors=priors.Gaussian(), bias=False)],
+    "large classes": [classes(3, 400_000, 100, CMM(sweeps=5))],
+    "svi": [ordinary(seed, method=SVI(steps=150), most=2000) for seed in (0, 1)],
+    "svi to the end": [ordinary(2, method="svi", most=1500, factors=priors.Gaussian(), bias=False)],
     "large svi": [on_benchmark("movielens", pt.CP(3), SVI(steps=40))],
-    "processes": [on_table(bent(4), POND, SVI(steps=100), inducing=30)],
-    "large processes": [on_table(bent(5, entries=60_000), POND, SVI(steps=20), inducing=30)],
-    "nuts": [
-        on_table(planted(2, most=500), method=NUTS(warmup=15, draws=10, chains=1), factors=priors.Gaussian())
-    ],
+    "processes": [on_table(BENT, 4, POND(2, inducing=30), SVI(steps=100))],
+    "large processes": [on_table(replace(BENT, entries=60_000), 5, POND(2, inducing=30), SVI(steps=20))],
+    "nuts": [ordinary(2, method=NUTS(warmup=15, draws=10, chains=1), most=500, factors=priors.Gaussian())],
 }
 
 # Each constant's value when it is off, or for a size the plainer choice, and the groups that it is tried on.
@@ -223,6 +228,7 @@ OFF: dict[str, tuple[Any, str]] = {
     "WIDEST_UNIT": (NEVER, "offsets"),
     "FEW_ENTRIES": (0, "choice"),
     "EP_ENTRIES": (NEVER, "choice"),
+    "ZEROS_RATIO": (NEVER, "clicks"),
     "ROW_STEP": ((-0.01, 0.01), "streams"),
     "MEAN_STEP": ((0.0, 0.0), "streams"),
     "ROW_PRECISION": (1.0, "streams"),
@@ -286,10 +292,10 @@ def run(case: Case, changed: dict[str, Any]) -> tuple[float, float, set[str]]:
         vars(settings).pop(name, None)
     began = time.process_time()
     try:
-        error = case()
+        found = case()
     except (pt.DataError, torch.linalg.LinAlgError):
-        error = math.inf
-    return error if error >= 0 else math.inf, time.process_time() - began, read
+        found = math.inf
+    return found if found >= 0 else math.inf, time.process_time() - began, read
 
 
 @cache
@@ -299,24 +305,27 @@ def usual(case: Case) -> tuple[float, float, set[str]]:
     return run(case, {})
 
 
-def rows() -> Iterator[dict[str, Any]]:
-    for name in chosen(OFF):
-        value, groups = OFF[name]
-        cases = [case for group in groups.split(", ") for case in GROUPS[group] if name in usual(case)[2]]
-        before, after = list(map(usual, cases)), list(map(partial(run, changed={name: value}), cases))
-        ratios = [new[0] / old[0] for old, new in zip(before, after, strict=True)]
-        yield {
-            "constant": f"`{name}`",
-            "off": {NEVER: "no limit"}.get(value, str(value)),
-            "cases": f"{len(cases)} {groups}",
-            "error": statistics.geometric_mean(ratios),
-            "at best": min(ratios),
-            "at worst": max(ratios),
-            "time": f"{sum(new[1] for new in after) / sum(old[1] for old in before):.2f}",
-        }
+def switched_off(name: str, _: int) -> dict[str, str]:
+    value, groups = OFF[name]
+    cases = [case for group in groups.split(", ") for case in GROUPS[group] if name in usual(case)[2]]
+    before, after = list(map(usual, cases)), list(map(partial(run, changed={name: value}), cases))
+    ratios = [new[0] / old[0] for old, new in zip(before, after, strict=True)]
+    errors = {"error": statistics.geometric_mean(ratios), "at best": min(ratios), "at worst": max(ratios)}
+    return {
+        "off": "no limit" if value == NEVER else str(value),
+        "cases": str(len(cases)),
+        **{title: f"{ratio:.2f}" for title, ratio in errors.items()},
+        "time": f"{sum(new[1] for new in after) / sum(old[1] for old in before):.1f}",
+    }
+
+
+def cells(found: pd.DataFrame) -> dict[str, str]:
+    return found.iloc[0].to_dict()
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    publish("ablation.py", rows(), keys=1)
+    names = sys.argv[1:] or [name for name in USUAL if name in OFF]
+    publish(
+        "ablation.py", [Row({"constant": f"`{name}`"}, partial(switched_off, name), cells) for name in names]
+    )

@@ -1,12 +1,14 @@
 """How late is a flight, by carrier, destination, month and hour? Run by `make demo`."""
 
+from pathlib import Path
+
 import pandas as pd
 from matplotlib.figure import Figure
-from report import error_of_the_mean, save
 
 import pyrotensor as pt
 
 MODES = ["carrier", "dest", "month", "hour"]
+OUT = Path(__file__).parents[1] / "out"
 
 
 def plot(posterior: pt.Posterior, held_out: pd.DataFrame, cells: pd.DataFrame) -> Figure:
@@ -43,7 +45,7 @@ def main() -> None:
     print(posterior)
 
     print(f"\nError on {len(test):,} held-out cells (RMSE in minutes, weighted by their flights)")
-    print(f"  the mean      {error_of_the_mean(train, test):5.1f}")
+    print(f"  the mean      {pt.fit(pt.Mean(), train).score(test)['rmse']:5.1f}")
     print(f"  biases alone  {pt.fit(pt.Biases(), train).score(test)['rmse']:5.1f}")
     print(f"  CP(10)        {score['rmse']:5.1f}")
     print(f"The 90% intervals cover {score['coverage']:.1%} of them.\n")
@@ -51,7 +53,9 @@ def main() -> None:
     held_out = test.to_frame().join(posterior.predict(test))
     print(held_out.sample(6, random_state=0).round(1).to_string(index=False))
 
-    save(plot(posterior, held_out, cells), "flights")
+    OUT.mkdir(exist_ok=True)
+    plot(posterior, held_out, cells).savefig(OUT / "flights.png", dpi=120)
+    print("\nSaved out/flights.png")
 
 
 if __name__ == "__main__":

@@ -3,17 +3,16 @@
 import contextlib
 import re
 import shutil
+import sys
 import tempfile
 import time
 from pathlib import Path
 
-from report import ROOT, chosen
-
-DOCS = ROOT / "docs"
+DOCS = Path(__file__).parents[1] / "docs"
 PAGES = {page.stem: page for page in [DOCS / "start.md", *sorted(DOCS.glob("guides/*.md"))]}
 
 if __name__ == "__main__":
-    for name in chosen(PAGES):
+    for name in sys.argv[1:] or PAGES:
         examples, began = (
             re.findall(r"```python\n(.*?)```", PAGES[name].read_text(), re.DOTALL),
             time.process_time(),

@@ -2,16 +2,18 @@
 
 The truth is drawn from the prior, and the data from the truth. If the sampler is right, the truth's rank
 among its draws is uniform. One model holds many copies of a small matrix, which share the likelihood's
-parameters. The arguments name some cases.
+parameters.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyro
 import pyro.distributions as dist
 import torch
-from report import chosen, publish
+from report import Row
 from scipy.stats import chisquare
 
 import pyrotensor as pt
@@ -100,18 +102,21 @@ def p_value(found: np.ndarray) -> float:
     return float(chisquare(np.bincount(found // 2, minlength=(DRAWS + 1) // 2)).pvalue)
 
 
-def thorough(name: str) -> dict[str, Any]:
+def least_p_values(case: Case, seed: int) -> dict[str, float]:
     """Many copies test the predictors. A parameter has one rank a run, and so needs many small runs."""
-    many = ranks(CASES[name], 5000, 15, 0)
+    many = ranks(case, 5000, 15, 41 * seed)
     parameters = [key for key, found in many.items() if len(found) == 1]
-    runs = [ranks(CASES[name], 30, 4, seed) for seed in range(1, 41)] if parameters else []
-    each = [p_value(np.concatenate([run[key] for run in runs])) for key in parameters]
+    runs = [ranks(case, 30, 4, 41 * seed + k) for k in range(1, 41)] if parameters else []
     return {
-        "case": name,
-        "least p of a predictor": min(p_value(found) for found in many.values() if len(found) > 1),
-        "of a parameter": min(each) if each else "",
+        "predictors": min(p_value(found) for found in many.values() if len(found) > 1),
+        "parameters": min(
+            (p_value(np.concatenate([run[key] for run in runs])) for key in parameters), default=np.nan
+        ),
     }
 
 
-if __name__ == "__main__":
-    publish("sbc.py", map(thorough, chosen(CASES)), keys=1)
+def cells(results: pd.DataFrame) -> dict[str, str]:
+    return {name: "" if np.isnan(least) else f"{least:.3f}" for name, least in results.min().items()}
+
+
+STUDY = [Row({"case": f"`{name}`"}, partial(least_p_values, case), cells) for name, case in CASES.items()]

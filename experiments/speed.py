@@ -1,246 +1,255 @@
-"""Each kind of work beside a peer's, in one run. The arguments name some parts. It needs two idle cores."""
+"""The studies of docs/speed.md, in that page's order."""
 
-import statistics
+import os
 import subprocess
 import sys
 import tempfile
-import time
-import warnings
-from collections.abc import Callable, Iterator
-from functools import partial
-from pathlib import Path
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
+import calls
+import curves
 import numpy as np
-import pandas as pd
+import peers
 import torch
-from report import chosen, in_a_process, peak_gigabytes, publish, synthetic
-from threadpoolctl import threadpool_limits
+from parts import Noisy, Pointed
+from planted import Planted
+from tables import benchmark
+from tensorly.decomposition import parafac, tucker
+from timer import Cost, in_processes, pair, peak_gigabytes, seconds, sweep
 
 import pyrotensor as pt
+from pyrotensor import CP, Tucker
 from pyrotensor.infer import CMM, EP, Gibbs
+from pyrotensor.zoo import POST
 
-Rows = Iterator[dict[str, Any]]
-RANK, SIDE, SHAPE = 10, 150, (10_000, 4000, 1000)
 DRAWS = Gibbs(chains=1, warmup=0, draws=8)
-PROBIT = pt.likelihoods.Probit()
+METHODS = {"cmm": CMM(sweeps=8), "ep": EP(sweeps=8), "gibbs": DRAWS}
+MILLION = 10**6
 
 
-def row(work: str, ours: float, peer: str, theirs: float, target: float, unit: str = "s") -> dict[str, Any]:
-    figures = {"ours": f"{ours:.3g} {unit}", "beside": peer, "theirs": f"{theirs:.3g} {unit}"}
-    return {"work": work, **figures, "ratio": f"{ours / theirs:.2f}", "the aim": f"{target:.3g}"}
-
-
-def seconds(work: Callable[[], Any], runs: int = 3) -> float:
-    """The median, after one run that loads the compiled loops."""
-    times = []
-    for _ in range(runs + 1):
-        began = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times[1:])
-
-
-def sweep(model: Any, data: pt.Observations, method: Any, threads: int = 1, **options: Any) -> float:
-    torch.set_num_threads(threads)
-    history = pt.fit(model, data, method, **options).history
-    torch.set_num_threads(1)
-    return float(history["seconds"].diff().median())
-
-
-def cube(noise: float) -> np.ndarray:
+@cache
+def cube(missing: float = 0.0) -> np.ndarray:
     rng = np.random.default_rng(0)
-    array = np.einsum("ir,jr,kr->ijk", *rng.normal(size=(3, SIDE, RANK)), optimize=True)
-    return array + rng.normal(0, noise, array.shape)
+    array = np.einsum("ir,jr,kr->ijk", *rng.normal(size=(3, 150, 10)), optimize=True)
+    return np.where(rng.random(array.shape) < missing, np.nan, rng.normal(array, 0.5))
 
 
-def held_by_a_fit(model: Any, method: Any) -> float:
-    """The gigabytes that the process gains, beyond the array and the loaded libraries."""
-    array = cube(0.5)
-    pt.fit(model, pt.Observations.from_dense(array[:66, :66, :66]), method)
-    before = peak_gigabytes(restart=True)
-    pt.fit(model, pt.Observations.from_dense(array), method)
-    return peak_gigabytes() - before
+def large(entries: int) -> pt.Observations:
+    shape = [size * entries // MILLION for size in (10_000, 4000, 1000)]
+    return Planted(shape, entries, 10, factors="shifted")().train
 
 
-def dense() -> Rows:
-    from tensorly.decomposition import parafac, tucker
+def dense_sweep(model: Any, method: Any, missing: float = 0.0) -> Cost:
+    return lambda: sweep(model, pt.Observations.from_dense(cube(missing)), method)
 
-    def their_sweep(decompose: Any, rank: Any, **options: Any) -> float:
-        few, many = (
-            seconds(partial(decompose, array, rank, n_iter_max=n, init="random", tol=1e-300, **options), 1)
-            for n in (2, 8)
-        )
-        return (many - few) / 6
 
-    def whole(model: Any, array: np.ndarray) -> None:
-        pt.fit(model, pt.Observations.from_dense(array))
+def dense_fit(model: Any) -> Cost:
+    return lambda: seconds(lambda: pt.fit(model, pt.Observations.from_dense(cube())))
 
-    data = pt.Observations.from_dense(array := cube(0.5))
-    theirs = their_sweep(parafac, RANK)
-    for model in (pt.CP(RANK), pt.Tucker(5), pt.Tucker(RANK)):
-        for method in (CMM(sweeps=8), DRAWS):
-            yield row(
-                f"a sweep of {named(model)}, {method._name}",
-                sweep(model, data, method),
-                "`parafac`'s sweep",
-                theirs,
-                2,
+
+def parafac_sweep(missing: float = 0.0) -> float:
+    array, mask = np.nan_to_num(cube(missing)), np.isfinite(cube(missing)) * 1.0 if missing else None
+    few, many = (
+        seconds(partial(parafac, array, 10, n_iter_max=n, init="random", tol=1e-300, mask=mask))
+        for n in (2, 8)
+    )
+    return (many - few) / 6
+
+
+def our_sweep(name: str, method: Any, model: Any = None, threads: int = 1) -> Cost:
+    return lambda: sweep(model or curves.model_for(name), benchmark(name).train, method, threads)
+
+
+def smurff_sweep(name: str) -> float:
+    steps = peers.smurff_steps(*benchmark(name)[:2], curves.RANKS[name], (4, 4))
+    return float(np.median(np.diff([spent for spent, _ in steps])))
+
+
+def gigabytes(data: Callable[[], Any], method: Any) -> Cost:
+    """What a fit of CP(10) adds to a process that holds the data and has loaded the compiled loops."""
+
+    def added() -> float:
+        pt.fit(CP(10), large(100_000), method)
+        table, before = data(), peak_gigabytes(restart=True)
+        pt.fit(CP(10), table, method)
+        return peak_gigabytes() - before
+
+    return partial(in_processes, added)
+
+
+def two_processes(entries: int) -> float:
+    def shard(folder: str, number: int) -> float:
+        torch.distributed.init_process_group("gloo", f"file://{folder}/store", world_size=2, rank=number)
+        return sweep(CP(10), large(entries).split(0.5)[number], METHODS["cmm"], distributed=True)
+
+    with tempfile.TemporaryDirectory() as folder:
+        return in_processes(partial(shard, folder, 0), partial(shard, folder, 1))
+
+
+def large_sweep(entries: int, method: str = "cmm", threads: int = 1) -> Cost:
+    return cache(lambda: sweep(CP(10), large(entries), METHODS[method], threads))
+
+
+def batch(entries: int) -> float:
+    """An update of 1,000 rows, by a stream that has seen so many."""
+    table = Planted([10_000] * 3, entries, 3, factors="shifted", held_out=30_000)()
+    posterior, batches = pt.fit(POST(5), table.train), (table.test[k::30] for k in range(30))
+    return seconds(lambda: posterior.update(next(batches)), runs=29)
+
+
+def importing(modules: str) -> float:
+    before = os.times()
+    subprocess.run([sys.executable, "-c", f"import {modules}"], check=True)
+    return sum(np.subtract(os.times(), before)[2:4])  # the children's user and system time
+
+
+def numpy_ranking() -> float:
+    users, items = np.split(np.random.default_rng(0).normal(size=(5100, 10)), [100])
+    return seconds(lambda: np.argsort(users @ items.T), runs=19)
+
+
+ONE_MILLION, TEN_MILLION = large_sweep(MILLION), large_sweep(10 * MILLION)
+PARTS = {
+    "a Laplace prior": CP(5, factors=pt.priors.Laplace()),
+    "a user's Laplace likelihood": CP(5, likelihood=Pointed()),
+    "a user's second predictor for the noise": CP(5, likelihood=Noisy()),
+}
+STUDIES = {
+    "curves": curves.STUDY,
+    "sweeps": [
+        *(
+            pair(
+                f"a sweep of gibbs on {name}",
+                our_sweep(name, DRAWS),
+                "SMURFF's",
+                partial(smurff_sweep, name),
+                turns=3,
             )
-    for noise in (0.5, 0.0):
-        own = cube(noise)
-        ours, theirs = seconds(partial(whole, pt.CP(RANK), own), 1), seconds(partial(parafac, own, RANK), 1)
-        yield row(f"the whole fit of CP(10), noise {noise}", ours, "`parafac`", theirs, 1)
-    for rank in (5, RANK):
-        ours, theirs = (
-            seconds(partial(whole, pt.Tucker(rank), array), 1),
-            seconds(partial(tucker, array, [rank] * 3), 1),
-        )
-        yield row(f"the whole fit of Tucker({rank})", ours, "`tucker`", theirs, 1)
-    for model, method in ((pt.CP(RANK), None), (pt.CP(RANK), DRAWS), (pt.Tucker(RANK), CMM(sweeps=3))):
-        held, name = in_a_process(held_by_a_fit, model, method), method._name if method else "cmm"
-        yield row(f"the memory of {named(model)}, {name}", held, "the array", array.nbytes / 1e9, 4, "GB")
-    mask = np.random.default_rng(1).random(array.shape) > 0.3
-    data, theirs = (
-        pt.Observations.from_dense(np.where(mask, array, np.nan)),
-        their_sweep(parafac, RANK, mask=mask * 1.0),
-    )
-    yield row(
-        "a sweep of CP(10), 30% missing",
-        sweep(pt.CP(RANK), data, CMM(sweeps=6)),
-        "`parafac`'s masked sweep",
-        theirs,
-        0.5,
-    )
-
-
-def named(model: Any) -> str:
-    return f"{type(model).__name__}({model.rank})"
-
-
-def sweeps() -> Rows:
-    from peers import smurff_steps
-
-    for name, rank in {"alog": 10, "movielens": 10, "dblp-binary": 10, "acc": 8}.items():
-        train, test = pt.datasets.load(name)
-        theirs = float(np.median(np.diff([own for own, _ in smurff_steps(train, test, rank, (4, 4))])))
-        model = pt.CP(rank, likelihood=PROBIT) if name == "dblp-binary" else pt.CP(rank)
-        yield row(f"a sweep of gibbs on {name}", sweep(model, train, DRAWS), "SMURFF's", theirs, 0.5)
-    yield row(
-        "a pass of POST(8) over acc",
-        seconds(partial(pt.fit, pt.zoo.POST(8), train), 1),
-        "SMURFF's sweep",
-        theirs,
-        3,
-    )
-    data = synthetic(10**6, SHAPE)
-    for model in (pt.CP(RANK), pt.Tucker(5)):
-        ours, theirs = (sweep(model, data, method(sweeps=4)) for method in (EP, CMM))
-        yield row(
-            f"a sweep of ep, {named(model)}, a million entries",
-            ours,
+            for name in curves.RANKS
+        ),
+        pair(
+            "a pass of POST(8) over acc",
+            lambda: seconds(pt.fit, POST(8), benchmark("acc").train),
+            "SMURFF's sweep",
+            partial(smurff_sweep, "acc"),
+        ),
+    ],
+    "dense": [
+        *(
+            pair(
+                f"a sweep of {name}, {method}",
+                dense_sweep(model, METHODS[method]),
+                "`parafac`'s",
+                parafac_sweep,
+            )
+            for name, model in {"CP(10)": CP(10), "Tucker(10)": Tucker(10)}.items()
+            for method in ("cmm", "gibbs")
+        ),
+        pair(
+            "a sweep of CP(10), cmm, 30% missing",
+            dense_sweep(CP(10), METHODS["cmm"], 0.3),
+            "`parafac`'s, with a mask",
+            partial(parafac_sweep, 0.3),
+        ),
+        pair("the whole fit of CP(10)", dense_fit(CP(10)), "`parafac`", lambda: seconds(parafac, cube(), 10)),
+        *(
+            pair(
+                f"the whole fit of Tucker({r})",
+                dense_fit(Tucker(r)),
+                "`tucker`",
+                lambda r=r: seconds(tucker, cube(), [r] * 3),
+            )
+            for r in (5, 10)
+        ),
+        pair(
+            "the memory of CP(10), cmm",
+            gigabytes(lambda: pt.Observations.from_dense(cube()), "cmm"),
+            "the array",
+            lambda: cube().nbytes / 1e9,
+            "GB",
+        ),
+    ],
+    "large": [
+        pair("a sweep of cmm, ten million entries", TEN_MILLION, "a million", ONE_MILLION),
+        pair("a sweep of ep, a million entries", large_sweep(MILLION, "ep"), "cmm's", ONE_MILLION),
+        pair(
+            "the memory of ep, a million entries",
+            gigabytes(partial(large, MILLION), EP(sweeps=2)),
             "cmm's",
-            theirs,
-            4 if model.rank == RANK else 3,
-        )
-
-
-def short_fit(entries: int, method: Any, counts: tuple[int, ...] = (1,)) -> tuple[float, ...]:
-    """Its seconds, the process's peak memory, and the seconds of a sweep on each count of threads."""
-    pt.fit(pt.CP(RANK), synthetic(50_000, SHAPE), method)
-    data, began = synthetic(entries, tuple(size * entries // 10**6 for size in SHAPE)), time.perf_counter()
-    each = [sweep(pt.CP(RANK), data, method)]
-    whole, peak = time.perf_counter() - began, peak_gigabytes()
-    return whole, peak, *each, *(sweep(pt.CP(RANK), data, method, count) for count in counts[1:])
-
-
-def large() -> Rows:
-    acc = pt.datasets.load("acc")[0]
-    for method in (CMM(sweeps=12), DRAWS):
-        one, two = (sweep(pt.CP(8), acc, method, count) for count in (1, 2))
-        yield row(f"a sweep of {method._name} on acc, two threads", two, "one thread", one, 1 / 1.6)
-    small = in_a_process(short_fit, 10**6, CMM(sweeps=6))
-    whole, peak, one, two = in_a_process(short_fit, 10**7, CMM(sweeps=6), (1, 2))
-    yield row("a sweep of cmm, ten million entries, two threads", two, "one thread", one, 1 / 1.6)
-    launch = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--nproc-per-node=2",
-        __file__,
-        "shard",
-    ]
-    shared = float(subprocess.run(launch, capture_output=True, check=True).stdout.split()[-1])
-    yield row("the same in two processes of one thread", shared, "one process", one, 1 / 1.6)
-    yield row("a fit of six cmm sweeps, ten million entries", whole, "a million", small[0], 12)
-    yield row("its peak memory", peak, "the aim", 3, 1, "GB")
-    yield row("that of ep", in_a_process(short_fit, 10**7, EP(sweeps=2))[1], "the aim", 6, 1, "GB")
-
-
-def shard() -> None:
-    """One of two processes, which makes only its own half of the entries."""
-    torch.distributed.init_process_group("gloo")
-    number = torch.distributed.get_rank()
-    data = synthetic(10**7 // 2, tuple(10 * size for size in SHAPE), part=number)
-    each = sweep(pt.CP(RANK), data, CMM(sweeps=6), distributed=True)
-    print(each if number == 0 else "", end="\n" * (number == 0))
-
-
-def in_python(timed: str, before: str = "") -> float:
-    code = (
-        f"import time; {before or 'pass'}; t = time.perf_counter(); {timed}; print(time.perf_counter() - t)"
-    )
-    return float(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
-
-
-def answers() -> Rows:
-    rng, folder = np.random.default_rng(0), Path(tempfile.mkdtemp())
-    frame = pd.DataFrame(
-        {"user": rng.integers(20_000, size=300_000), "item": rng.integers(5000, size=300_000)}
-    )
-    frame["y"] = rng.normal(size=len(frame))
-    posterior = pt.fit(pt.CP(RANK), pt.Observations.from_frame(frame, ["user", "item"], "y"), CMM(sweeps=3))
-    users, items, one = rng.normal(size=(100, RANK)), rng.normal(size=(5000, RANK)), frame[:1]
-    theirs, ours = (
-        seconds(lambda: np.argsort(users @ items.T), 30),
-        seconds(partial(posterior.top, frame[:100], "item"), 30),
-    )
-    yield row("`top` for 100 users of 5,000 items", ours, "NumPy's product and sort", theirs, 5)
-    yield row(
-        "`predict` for one row", 1000 * seconds(partial(posterior.predict, one), 99), "the aim", 2.6, 1, "ms"
-    )
-    posterior.save(folder / "model")
-    loaded = f"import pyrotensor; fit = pyrotensor.load({str(folder / 'model')!r})"
-    yield row(
-        "the first `predict` after `load`",
-        in_python("fit.predict(dict(user=1, item=1))", loaded),
-        "the aim",
-        0.2,
-        1,
-    )
-    ours, theirs = np.median(
-        [[in_python("import pyrotensor"), in_python("import pyro, pandas")] for _ in range(3)], 0
-    )
-    yield row("`import pyrotensor`", ours, "`import pyro, pandas`", theirs, 1.2)
-    for kind, table in {
-        "numbers": frame,
-        "words": frame.assign(user=frame["user"].map("user {}".format)),
-    }.items():
-        table.to_csv(folder / "table.csv", index=False)
-        ours, theirs = (
-            seconds(partial(*call), 5)
-            for call in (
-                (pt.Observations.read, folder / "table.csv", ["user", "item"], "y"),
-                (pd.read_csv, folder / "table.csv"),
+            gigabytes(partial(large, MILLION), CMM(sweeps=2)),
+            "GB",
+        ),
+        pair(
+            "an update after 2,000,000 entries",
+            partial(batch, 2 * MILLION),
+            "after 200,000",
+            partial(batch, 200_000),
+        ),
+    ],
+    "cores": [
+        *(
+            pair(
+                f"{name} on acc, two threads",
+                our_sweep("acc", method, threads=2),
+                "one",
+                our_sweep("acc", method),
             )
+            for name, method in METHODS.items()
+            if name != "ep"
+        ),
+        pair(
+            "cmm, ten million entries, two threads", large_sweep(10 * MILLION, threads=2), "one", TEN_MILLION
+        ),
+        pair(
+            "cmm, ten million entries, two processes",
+            partial(two_processes, 10 * MILLION),
+            "one",
+            TEN_MILLION,
+        ),
+    ],
+    "answers": [
+        pair(
+            "`top` for 100 users of 5,000 items",
+            calls.CALLS["top"],
+            "NumPy's product and sort",
+            numpy_ranking,
+            turns=3,
+        ),
+        pair(
+            "`predict` for 20,000 rows",
+            calls.CALLS["predict, 20,000 rows"],
+            "one row",
+            calls.CALLS["predict, 1 row"],
+            turns=3,
+        ),
+        *(
+            pair(
+                f"`read` of 300,000 rows, labelled by {kind}",
+                partial(calls.read, kind == "words"),
+                "`pandas.read_csv`",
+                partial(calls.read_by_pandas, kind == "words"),
+                turns=3,
+            )
+            for kind in ("numbers", "words")
+        ),
+        pair(
+            "`import pyrotensor`",
+            partial(importing, "pyrotensor"),
+            "`import pyro, pandas`",
+            partial(importing, "pyro, pandas"),
+            turns=3,
+        ),
+    ],
+    "parts": [
+        pair(
+            f"{method}, {name}",
+            our_sweep("alog", options, model),
+            "Gaussian parts",
+            our_sweep("alog", options, CP(5)),
         )
-        yield row(f"`read` of 300,000 rows, labelled by {kind}", ours, "`pandas.read_csv`", theirs, 3)
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore", UserWarning)  # the fits are cut short on purpose
-    torch.set_num_threads(1)
-    with threadpool_limits(1):
-        for part in ["shard"] if "shard" in sys.argv else chosen(["dense", "sweeps", "large", "answers"]):
-            shard() if part == "shard" else publish(f"speed.py {part}", globals()[part]())
+        for name, model in PARTS.items()
+        for method, options in METHODS.items()
+    ],
+}
