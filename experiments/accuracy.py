@@ -8,7 +8,7 @@ import battery
 import numpy as np
 import peers
 import sbc
-from planted import KINDS, Planted, betas
+from planted import Planted, betas
 from protocols import auto, from_the_default, rolling, stream, with_zeros
 from scores import (
     BASELINES,
@@ -35,14 +35,12 @@ from pyrotensor.zoo import BASS, BCTT, BTMF, POND, POST, SBDT
 
 YES_NO, BY_PLACE = {"likelihood": Probit()}, {"likelihood": Gaussian(by="place")}
 RECIPE = {"the recipe": CP(20, core=Matern(0.5), series=Matern(0.5), **BY_PLACE)}
+CANDIDATES = {"cmm": "cmm", "ep": "ep", "gibbs": Gibbs(warmup=100, draws=200)}
 EXACT = from_the_default(Gibbs(warmup=100, draws=500))
 
 BEST_PEER = Column("the best peer", lambda run: peers.BEST[run.name])
 BEST_MEMBER = Column("the best member", lambda run: error(scores_of(run.result.best, run.table)))
 R_HAT = Column("R-hat", lambda run: run.result.history.iloc[-1].get("r_hat"), ".2f")
-EXCESS = Column(
-    "nll above the truth's", lambda run: run.scores["nll"] + run.table.test["log density"].mean(), span=True
-)
 TOTAL = Column(
     "total",
     lambda run: run.result.predict(run.table.test)["mean"].sum() / run.table.test["truth"].sum(),
@@ -53,10 +51,6 @@ TOTAL = Column(
 
 def gaps(name: str, modes: list[str]) -> dict[str, Any]:
     return {f"{name}, {how}": partial(traffic, name, how, modes) for how in ("at random", "whole days")}
-
-
-def thirds(*names: str) -> dict[str, Any]:
-    return {name: partial(validation, name) for name in names}
 
 
 def adf(first: int, size: int, order: str | None = None) -> Any:
@@ -115,7 +109,7 @@ STUDIES = {
     "seeds": study(Grid(["alog"], [CP(5), CP(10)]), columns=[RMSE._replace(span=True)], seeds=10),
     "methods": study(
         *(
-            Grid(thirds(name), [model], {"cmm": "cmm", "ep": "ep", "gibbs": Gibbs(warmup=100, draws=200)})
+            Grid({name: partial(validation, name)}, [model], CANDIDATES)
             for name, model in [
                 ("flights", CP(5)),
                 ("alog", CP(10)),
@@ -124,7 +118,6 @@ STUDIES = {
             ]
         ),
         columns=[RMSE, NLL],
-        seeds=3,
         wide=True,
     ),
     "likelihoods": study(
@@ -133,21 +126,13 @@ STUDIES = {
         Grid(["hangzhou"], [CP(10), CP(10, likelihood=Gaussian(noise=Biases()))]),
         columns=[RMSE, NLL, SECONDS],
     ),
-    "planted-likelihoods": study(
-        *(
-            Grid(
-                {"planted": Planted((40, 30, 20), 6000, values=name, noise=0.5, effects=0.3, held_out=6000)},
-                {f"`{kind.likelihood!r}`": CP(2, likelihood=kind.likelihood)},
-            )
-            for name, kind in KINDS.items()
-        ),
-        columns=[EXCESS, SECONDS._replace(format=".1f")],
-        seeds=3,
-    ),
     "totals": study(
         Grid(
-            {"planted": Planted((200, 150), 2100, values="Poisson", replicates=1)},
-            [CP(rank, likelihood=Poisson()) for rank in (2, 10)],
+            {
+                f"log rates of std {std}": Planted((200, 150), 2100, 2, "Poisson", spread=std, replicates=1)
+                for std in (0.5, 1.0)
+            },
+            [CP(10, likelihood=Poisson())],
             ["cmm", "ep", "adf"],
         ),
         columns=[TOTAL],

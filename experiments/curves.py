@@ -12,6 +12,7 @@ from peers import Curve
 from report import ROOT, Row
 from scores import is_yes_no
 from tables import benchmark
+from timer import history
 
 import pyrotensor as pt
 from pyrotensor.infer import CMM, EP, Gibbs
@@ -47,8 +48,8 @@ def curves_of(name: str, seed: int) -> dict[str, Curve]:
             curves[tool] = peers.svi_curve(train, test, rank, sweeps, seed)
             continue
         pt.fit(model, train, METHODS[tool](2))  # loads the compiled loops, which a process does once
-        history = pt.fit(model, train, METHODS[tool](sweeps), seed=seed, validation=test).history
-        curves[tool] = list(history.filter(regex="seconds|validation").dropna().itertuples(index=False))
+        rows = history(model, train, METHODS[tool](sweeps), seed=seed, validation=test)
+        curves[tool] = list(rows.filter(regex="seconds|validation").dropna().itertuples(index=False))
     given = train, test, rank, min(curves["SMURFF"][-1][0], PATIENCE), seed
     return curves | {"myFM": peers.myfm_curve(*given), "pyttb": peers.pyttb_curve(*given)}
 
@@ -71,7 +72,7 @@ def draw() -> None:
         axes.set_ylim((0.8, 0.98) if yes_no else (0.98 * least, 1.5 * least))
     lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
     figure.legend(lines.values(), lines, loc="outside right center")
-    figure.savefig(ROOT / "docs" / "figures" / "bench-1.png", dpi=120)
+    figure.savefig(ROOT / "docs" / "figures" / "curves.png", dpi=120)
 
 
 def arrivals(name: str, seed: int) -> dict[str, Any]:

@@ -121,12 +121,7 @@ def mixture(table: Table, seed: int) -> dict[str, float]:
 
 
 def smurff_steps(
-    train: pt.Observations,
-    test: pt.Observations,
-    rank: int,
-    sweeps: tuple[int, int],
-    threads: int = 1,
-    seed: int = 0,
+    train: pt.Observations, test: pt.Observations, rank: int, sweeps: tuple[int, int], seed: int = 0
 ) -> Iterator[tuple[float, float]]:
     """The seconds and the test error after each of its sweeps of burn-in and of sampling.
 
@@ -150,18 +145,18 @@ def smurff_steps(
         num_latent=rank,
         burnin=sweeps[0],
         nsamples=sweeps[1],
-        num_threads=threads,
+        num_threads=1,
         seed=seed,
         **options,
     )
     sampler.addTrainAndTest(
         table(train), table(test), smurff.ProbitNoise(0.0) if yes_no else smurff.AdaptiveNoise()
     )
-    began = time.perf_counter()
+    began = time.process_time()
     sampler.init()
     while status := sampler.step():
         names = ("auc_avg", "auc_1sample") if yes_no else ("rmse_avg", "rmse_1sample")
-        yield time.perf_counter() - began, getattr(status, names[status.phase != "Sample"])
+        yield time.process_time() - began, getattr(status, names[status.phase != "Sample"])
 
 
 def myfm_curve(train: pt.Observations, test: pt.Observations, rank: int, budget: float, seed: int) -> Curve:
@@ -175,15 +170,15 @@ def myfm_curve(train: pt.Observations, test: pt.Observations, rank: int, budget:
 
     def after_sweep(_: int, sample: Any, *__: Any) -> tuple[bool, None]:
         nonlocal began, spent
-        spent += time.perf_counter() - began
+        spent += time.process_time() - began
         draws.append(sample.predict_score(asked, []))
         if len(draws) > 1.15 * len(curve) ** 1.5:
             curve.append((spent, error_of(np.mean(draws[len(draws) // 3 :], 0), test)))
-        began = time.perf_counter()
+        began = time.process_time()
         return spent > budget, None
 
     machine = (myfm.MyFMClassifier if is_yes_no(train) else myfm.MyFMRegressor)(rank, random_seed=seed)
-    began = time.perf_counter()
+    began = time.process_time()
     with contextlib.redirect_stderr(io.StringIO()):  # its progress bar
         machine.fit(
             rows,
@@ -209,14 +204,14 @@ def pyttb_curve(train: pt.Observations, test: pt.Observations, rank: int, budget
     np.random.seed(seed)
     logging.disable(logging.WARNING)  # of every copy that it makes
     while spent < budget and len(curve) < 12:
-        began = time.perf_counter()
+        began = time.process_time()
         if dense:
             fit, *_ = pyttb.gcp_opt(
                 tensor, rank, Objectives.GAUSSIAN, LBFGSB(maxiter=5), fit, mask, printitn=0
             )
         else:
             fit = pyttb.cp_als(tensor, rank, maxiters=1, init=fit, printitn=0)[0]
-        spent += time.perf_counter() - began
+        spent += time.process_time() - began
         rows = [own[index] for own, index in zip(fit.factor_matrices, test.index.values(), strict=True)]
         curve.append((spent, error_of(centre + np.prod(rows, 0) @ fit.weights, test)))
     return curve
@@ -257,9 +252,9 @@ def svi_curve(train: pt.Observations, test: pt.Observations, rank: int, steps: i
     svi, curve, spent = pyro.infer.SVI(model, guide, adam, pyro.infer.TraceMeanField_ELBO()), [], 0.0
     with pyro.get_param_store().scope(), pyro.validation_enabled(False):
         for step in range(1, steps + 1):
-            began = time.perf_counter()
+            began = time.process_time()
             svi.step(torch.arange(len(y)) if len(y) <= HAND_BATCH else torch.randint(len(y), (HAND_BATCH,)))
-            spent += time.perf_counter() - began
+            spent += time.process_time() - began
             if step % (steps // 50) == 0:
                 means = {mode: pyro.param(f"{mode}.loc").detach() for mode in sizes}
                 curve.append((spent, error_of(centre + scale * predictor(means, test.index).numpy(), test)))

@@ -117,6 +117,7 @@ class Planted:
     factors: str = "centred"  # a key of FACTORS
     effects: float = 0.0  # the std of the biases, which some of the modes have
     level: float | None = None  # the predictor's median, where the kind of value does not set it
+    spread: float | None = None  # the predictor's std, in place of what the kind of value sets
     skew: float = 0.0  # the k-th label of a mode is drawn in proportion to k to the power of minus this
     replicates: int | None = None  # rows in each of `entries` distinct cells, none of which is a test cell
     times: int | None = None  # so many, from 0 to 1
@@ -172,10 +173,8 @@ class Planted:
         for k in rng.permutation(order)[: rng.integers(1, order + 1)]:
             biases[k] = rng.normal(0, min(self.effects, 1) if kind.stretch else self.effects, self.shape[k])
         f += sum(rows_of(biases))
-        scale, level = (
-            kind.stretch(f) if kind.stretch else 1.0,
-            self.level if kind.level is None else kind.level,
-        )
+        scale = self.spread / f.std() if self.spread else kind.stretch(f) if kind.stretch else 1.0
+        level = self.level if kind.level is None else kind.level
         offset = 0.0 if level is None else level - scale * np.median(f)
         return offset + scale * f, Truth(
             [scale * factors[0], *factors[1:]], [scale * b for b in biases], offset

@@ -55,7 +55,7 @@ def _write(name: str, head: list[str], line: str, keys: int) -> None:
         old = match[1].splitlines()
         kept = old[2:] if old[:2] == head else []
         rows = {tuple(row.split("|")[1 : keys + 1]): row for row in [*kept, line]}
-        return "\n".join([f"<!-- {name} -->", "", *head, *rows.values(), ""])
+        return "\n".join([f"<!-- {name} -->", "", *head, *rows.values(), "" if old else "\n"])
 
     for page in ROOT.glob("docs/**/*.md"):
         text = page.read_text()

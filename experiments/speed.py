@@ -17,7 +17,7 @@ from parts import Noisy, Pointed
 from planted import Planted
 from tables import benchmark
 from tensorly.decomposition import parafac, tucker
-from timer import Cost, in_processes, pair, peak_gigabytes, seconds, sweep
+from timer import Cost, in_processes, pair, parallel_sweep, peak_gigabytes, seconds, sweep
 
 import pyrotensor as pt
 from pyrotensor import CP, Tucker
@@ -58,8 +58,8 @@ def parafac_sweep(missing: float = 0.0) -> float:
     return (many - few) / 6
 
 
-def our_sweep(name: str, method: Any, model: Any = None, threads: int = 1) -> Cost:
-    return lambda: sweep(model or curves.model_for(name), benchmark(name).train, method, threads)
+def our_sweep(name: str, method: Any, model: Any = None) -> Cost:
+    return lambda: sweep(model or curves.model_for(name), benchmark(name).train, method)
 
 
 def smurff_sweep(name: str) -> float:
@@ -82,14 +82,23 @@ def gigabytes(data: Callable[[], Any], method: Any) -> Cost:
 def two_processes(entries: int) -> float:
     def shard(folder: str, number: int) -> float:
         torch.distributed.init_process_group("gloo", f"file://{folder}/store", world_size=2, rank=number)
-        return sweep(CP(10), large(entries).split(0.5)[number], METHODS["cmm"], distributed=True)
+        return parallel_sweep(CP(10), large(entries).split(0.5)[number], METHODS["cmm"], distributed=True)
 
     with tempfile.TemporaryDirectory() as folder:
         return in_processes(partial(shard, folder, 0), partial(shard, folder, 1))
 
 
-def large_sweep(entries: int, method: str = "cmm", threads: int = 1) -> Cost:
-    return cache(lambda: sweep(CP(10), large(entries), METHODS[method], threads))
+def large_sweep(entries: int, method: str = "cmm") -> Cost:
+    return cache(lambda: sweep(CP(10), large(entries), METHODS[method]))
+
+
+def on_acc(method: str, threads: int) -> float:
+    return parallel_sweep(CP(8), benchmark("acc").train, METHODS[method], threads)
+
+
+@cache
+def on_large(entries: int, method: str, threads: int = 1, device: str = "cpu") -> float:
+    return parallel_sweep(CP(10), large(entries), METHODS[method], threads, device=device)
 
 
 def batch(entries: int) -> float:
@@ -110,7 +119,7 @@ def numpy_ranking() -> float:
     return seconds(lambda: np.argsort(users @ items.T), runs=19)
 
 
-ONE_MILLION, TEN_MILLION = large_sweep(MILLION), large_sweep(10 * MILLION)
+ONE_MILLION = large_sweep(MILLION)
 PARTS = {
     "a Laplace prior": CP(5, factors=pt.priors.Laplace()),
     "a user's Laplace likelihood": CP(5, likelihood=Pointed()),
@@ -172,7 +181,7 @@ STUDIES = {
         ),
     ],
     "large": [
-        pair("a sweep of cmm, ten million entries", TEN_MILLION, "a million", ONE_MILLION),
+        pair("a sweep of cmm, ten million entries", large_sweep(10 * MILLION), "a million", ONE_MILLION),
         pair("a sweep of ep, a million entries", large_sweep(MILLION, "ep"), "cmm's", ONE_MILLION),
         pair(
             "the memory of ep, a million entries",
@@ -190,24 +199,27 @@ STUDIES = {
     ],
     "cores": [
         *(
-            pair(
-                f"{name} on acc, two threads",
-                our_sweep("acc", method, threads=2),
-                "one",
-                our_sweep("acc", method),
-            )
-            for name, method in METHODS.items()
-            if name != "ep"
+            pair(f"{name} on acc, two threads", partial(on_acc, name, 2), "one", partial(on_acc, name, 1))
+            for name in ("cmm", "gibbs")
         ),
+        *(
+            pair(f"cmm, ten million entries, {name}", cost, "one", partial(on_large, 10 * MILLION, "cmm"))
+            for name, cost in {
+                "two threads": partial(on_large, 10 * MILLION, "cmm", 2),
+                "two processes": partial(two_processes, 10 * MILLION),
+            }.items()
+        ),
+    ],
+    "gpu": [
         pair(
-            "cmm, ten million entries, two threads", large_sweep(10 * MILLION, threads=2), "one", TEN_MILLION
-        ),
-        pair(
-            "cmm, ten million entries, two processes",
-            partial(two_processes, 10 * MILLION),
-            "one",
-            TEN_MILLION,
-        ),
+            f"a sweep of {name}, {entries:,} entries",
+            partial(on_large, entries, name, device="cuda"),
+            "two threads",
+            partial(on_large, entries, name, 2),
+        )
+        for entries in (MILLION, 10 * MILLION)
+        for name in METHODS
+        if torch.cuda.is_available()
     ],
     "answers": [
         pair(

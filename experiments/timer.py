@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import pandas as pd
 import torch
@@ -27,12 +28,23 @@ def seconds(work: Callable[..., Any], *arguments: Any, runs: int = 1) -> float:
     return statistics.median(times[1:])
 
 
-def sweep(model: Any, data: Any, method: Any, threads: int = 1, **options: Any) -> float:
-    """The median time of a sweep, a step or a batch, by the clock on the wall."""
+def history(model: Any, data: Any, method: Any, **options: Any) -> pd.DataFrame:
+    """A fit's history, whose seconds are the processor's, so that other jobs count for little."""
+    with mock.patch("time.perf_counter", time.process_time):
+        return pt.fit(model, data, method, **options).history
+
+
+def sweep(model: Any, data: Any, method: Any) -> float:
+    """The processor's median time for a sweep, a step or a batch."""
+    return float(history(model, data, method)["seconds"].diff().median())
+
+
+def parallel_sweep(model: Any, data: Any, method: Any, threads: int = 1, **options: Any) -> float:
+    """The same by the clock on the wall, which needs a quiet machine."""
     torch.set_num_threads(threads)
-    history = pt.fit(model, data, method, **options).history
+    times = pt.fit(model, data, method, **options).history["seconds"]
     torch.set_num_threads(1)
-    return float(history["seconds"].diff().median())
+    return float(times.diff().median())
 
 
 def peak_gigabytes(restart: bool = False) -> float:

@@ -8,8 +8,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 from numpy.testing import assert_allclose
-from planted_likelihoods import KINDS
-from planted_likelihoods import planted as drawn
+from planted import KINDS, Planted
 
 import pyrotensor as pt
 from pyrotensor.infer import CMM
@@ -39,10 +38,9 @@ def fitted(likelihood, value, frame=FRAME):
 @pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("kind", KINDS)
 def test_planted_values_are_predicted_nearly_as_by_the_true_model(kind):
-    train, test, nll = drawn(kind, (12, 10, 6), 2500)
-    assert (
-        quick_fit(pt.CP(2, likelihood=KINDS[kind][0]), train, CMM(sweeps=10)).score(test)["nll"] < nll + 0.05
-    )
+    train, test, *_ = Planted((12, 10, 6), 2500, values=kind, noise=0.5, effects=0.3, held_out=2500)()
+    posterior = quick_fit(pt.CP(2, likelihood=KINDS[kind].likelihood), train, CMM(sweeps=10))
+    assert posterior.score(test)["nll"] < 0.05 - test["log density"].mean()
 
 
 def test_probabilities_give_the_mean_and_the_nll_of_the_users_values():
