@@ -9,20 +9,22 @@ from typing import Any
 import pandas as pd
 from tqdm.auto import tqdm
 
-from pyrotensor.data.folds import rolling_folds
-from pyrotensor.data.naive import naive_scores
+from pyrotensor.data import Observations
+from pyrotensor.data.answers import covering
 from pyrotensor.data.time.timing import clock_of
 from pyrotensor.engine.tracing.isolation import long_turn
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError
-from pyrotensor.fit import fit, options_of, require_model
-from pyrotensor.infer.method import Method
-from pyrotensor.models import Decomposition
+from pyrotensor.evaluation.naive import naive_scores
+from pyrotensor.evaluation.splits import rolling
+from pyrotensor.fit import fit
+from pyrotensor.infer import Method, options_of
+from pyrotensor.models.model import Model, require_model
 from pyrotensor.posterior import Posterior
 
 
 @long_turn()
 def compare(
-    models: Mapping[Hashable, Decomposition],
+    models: Mapping[Hashable, Model],
     data: Any,
     methods: str | Method | Sequence[str | Method] | None = None,
     folds: int = 5,
@@ -41,57 +43,65 @@ def compare(
     `top` names a mode, and adds the scores of ranking its labels. For data `with_zeros`, it is the last
     mode by default, and those are the only scores.
     With a `horizon`, each fold is a forecast of so many times, by rolling origin. Wherever time is held out,
-    the "last value" and the "seasonal naive" are baselines too.
+    the "last value" and the "seasonal naive" are baselines too. Coupled models have a row for each `table`.
     """
     if not isinstance(models, Mapping) or not models:
         raise DataError(f"models must be a dict from names to decompositions, not {models!r}")
     for model in models.values():
         require_model(model)
-    if len({model._kind for model in models.values()}) > 1:
-        raise DataError("a LatentClass or a Density scores other things, so compare it with its own kind")
+    if len({type(model._baselines()["mean"]) for model in models.values()}) > 1:
+        raise DataError(
+            "a LatentClass, a Density or a Coupled scores other things, so compare it with its own kind"
+        )
     first = next(iter(models.values()))
     baselines, named = first._baselines(), _named(methods)
     for name in baselines.keys() & models.keys():
         raise DataError(f"{name!r} is the name of a baseline, which is always added; give your model another")
     if isinstance(data, tuple) and len(data) == 2:
-        parts = [data]
+        parts = [(_covering(*data), data[1])]
     else:
         parts = (
             first._folds(data, folds, seed)
             if horizon is None
-            else rolling_folds(first._prepared(data), folds, horizon)
+            else rolling(data if isinstance(data, Mapping) else first._prepared(data), folds, horizon)
         )
-    runs = [(name, model, None, None) for name, model in baselines.items()]
+    runs: list[Any] = [(name, model, None, None) for name, model in baselines.items()]
     runs += [(name, model, *method) for name, model in models.items() for method in named]
     rows, hidden = _naive(models, parts), None if progress is None else not progress
     with tqdm(total=len(runs) * len(parts), desc="compare", unit=" fits", disable=hidden, leave=False) as bar:
         for name, model, label, method in runs:
             for fold, (train, test) in enumerate(parts):
-                scoring = partial(_scores, train=train, test=test, top=top)
-                row = _scored(
+                scoring = partial(_by_table, train=train, test=test, top=top)
+                found = _scored(
                     model._covering(train, test), method, train, scoring, seed, device, name in baselines
                 )
-                rows.append({"model": name, "fold": fold} | row | ({"method": label} if label else {}))
+                rows += [
+                    {"model": name, "fold": fold} | row | ({"method": label} if label else {})
+                    for row in found
+                ]
                 bar.update()
-    if len({model.likelihood._nll_of for model in models.values()}) > 1:
+    if len({model._nll_of for model in models.values()}) > 1:
         warnings.warn(
             "nll is that of a density under some of these likelihoods, and may be that of a probability "
             "under the others; between those, compare the other scores",
             stacklevel=3,
         )
-    frame, keys = pd.DataFrame(rows), ["model", "method", "fold", "seconds"]
+    frame, keys = (
+        pd.DataFrame(rows),
+        ["model", "method", "fold", *["table"] * any("table" in row for row in rows), "seconds"],
+    )
     return frame[[*keys, *frame.columns.drop([*keys, "note"]), "note"]]
 
 
 def _scored(
-    model: Decomposition,
+    model: Model,
     method: Method | None,
     train: Any,
     scoring: Callable[[Posterior], Any],
     seed: int,
     device: Any,
     baseline: bool,
-) -> dict[str, Any]:
+) -> list[dict[str, Any]]:
     """What a baseline cannot fit is a mistake in the data, and is raised."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FitWarning)
@@ -102,20 +112,23 @@ def _scored(
         except (UnsupportedError, DataError) as error:
             if baseline:
                 raise
-            return {"method": model._method or "default", "note": f"no scores: {error}"}
+            return [{"method": model._method or "default", "note": f"no scores: {error}"}]
     notes = [
         str(warning.message)
         for warning in caught
         if issubclass(warning.category, UserWarning) and not baseline
     ]
-    return {"method": posterior.method, "seconds": seconds, **scores, "note": "; ".join(notes)}
+    return [
+        {"method": posterior.method, "seconds": seconds, **figures, "note": "; ".join(notes)}
+        for figures in scores
+    ]
 
 
-def _naive(models: Mapping[Hashable, Decomposition], parts: Sequence[Any]) -> list[dict[str, Any]]:
+def _naive(models: Mapping[Hashable, Model], parts: Sequence[Any]) -> list[dict[str, Any]]:
     """The rows of the naive forecasts, if all the held-out rows come later."""
     rows = []
     for fold, (train, test) in enumerate(parts):
-        times = [getattr(own, "times", None) for own in (train, test)]
+        times = [part.times if isinstance(part, Observations) else None for part in (train, test)]
         if times[0] is None or times[1] is None or train._zeros or times[1].min() <= times[0].max():
             return []
         periods = [period for model in models.values() for period in model._periods(clock_of(train))]
@@ -124,8 +137,25 @@ def _naive(models: Mapping[Hashable, Decomposition], parts: Sequence[Any]) -> li
     return sorted(rows, key=lambda row: row["model"])
 
 
+def _covering(train: Any, test: Any) -> Any:
+    if isinstance(train, Mapping) and isinstance(test, Mapping):
+        return {name: _covering(table, test.get(name)) for name, table in train.items()}
+    return (
+        covering(train, test) if isinstance(train, Observations) and isinstance(test, Observations) else train
+    )
+
+
+def _by_table(posterior: Posterior, train: Any, test: Any, top: Hashable | None) -> list[dict[str, Any]]:
+    return [
+        _scores(table, train, rows, top)
+        if name is None
+        else {"table": name, **_scores(table, train[name], rows, top if top in train[name].modes else None)}
+        for name, table, rows in posterior._each(test)
+    ]
+
+
 def _scores(posterior: Posterior, train: Any, test: Any, top: Hashable | None) -> dict[str, float]:
-    if getattr(train, "_zeros", None):
+    if isinstance(train, Observations) and train._zeros:
         return posterior.score_top(test, train.modes[-1] if top is None else top, exclude=train)
     if top is None:
         return posterior.score(test)
@@ -142,6 +172,6 @@ def _named(methods: Any) -> list[tuple[Any, Any]]:
         raise DataError("methods is empty; None gives each model its default")
     kinds = list(map(type, options))
     return [
-        (option and (option._name if kinds.count(type(option)) == 1 else repr(option)), option)
+        (option and (option.name if kinds.count(type(option)) == 1 else repr(option)), option)
         for option in options
     ]

@@ -85,11 +85,6 @@ class Declarative:
         return built
 
 
-def read_model(description: Mapping[str, Any], classes: Iterable[type] = ()) -> Any:
-    """A decomposition, or a model that is made of several."""
-    return _build(description, "models", {_type_name(kind): kind for kind in classes})
-
-
 def find_type(name: str, room: str, theirs: Mapping[str, type]) -> type:
     """The class called `name`. Ours may go without its prefix, and in any case, where `room` is expected."""
     nearby = {key.partition(".")[2]: kind for key, kind in _OURS.items() if key.startswith(room + ".")}

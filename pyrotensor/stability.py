@@ -10,8 +10,10 @@ import pandas as pd
 from pyrotensor.data import Observations
 from pyrotensor.engine.tracing.isolation import long_turn
 from pyrotensor.errors import MOST_RUNS, DataError, FitWarning, require_count
-from pyrotensor.fit import Named, fit, require_model
+from pyrotensor.fit import fit
+from pyrotensor.infer import Method
 from pyrotensor.models import Decomposition
+from pyrotensor.models.model import require_model
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.matching import align
 from pyrotensor.posterior.read.components import SLIGHT
@@ -21,7 +23,7 @@ from pyrotensor.posterior.read.components import SLIGHT
 def stability(
     model: Decomposition | Posterior,
     data: Observations,
-    method: Named = None,
+    method: str | Method | None = None,
     *,
     by: Hashable | None = None,
     repeats: int = 3,
@@ -39,11 +41,10 @@ def stability(
         raise DataError(f"stability matches the components of pt.CP or pt.LatentClass, not of {model!r}")
     repeats, scores = require_count("repeats", repeats, MOST_RUNS), []
     whole = whole or fit(model, data, method, seed=seed)
-    by = data._value_name if by is None and model._kind == "classes" else by
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         for k in range(seed, seed + repeats):
             left, right = (
-                fit(model, half, method, seed=k, progress=False) for half in data.split(0.5, k, by)
+                fit(model, half, method, seed=k, progress=False) for half in model._halves(data, k, by)
             )
             agreed = align(right, left)
             each = agreed.scores.clip(min=0) * _live(left) * _live(right)[agreed.order]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import attrgetter, itemgetter
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,18 @@ from scipy.stats import norm
 import pyrotensor as pt
 from pyrotensor import likelihoods, priors
 from pyrotensor.models.biases import Mean
-from tests.user_parts import SCALARS, Gated, Horseshoe, Noisy, Ordered, Plain, Pointed, Scaled
+from tests.user_parts import (
+    SCALARS,
+    Gated,
+    Horseshoe,
+    Noisy,
+    Ordered,
+    Plain,
+    Pointed,
+    Scaled,
+    Spring,
+    Standardised,
+)
 
 MODES, USERS, ITEMS, TRIALS = ["user", "item"], 7, 5, 12
 FEATURES = {"user": pd.DataFrame({"age": [31, 58, 22, np.nan, 45, 37], "town": list("xyxyzx")})}
@@ -28,6 +40,10 @@ def uneven(f, item, rng):
 
 def outliers(f, item, rng):
     return f + 0.2 * rng.standard_t(3, len(f)), f
+
+
+def thousands(f, item, rng):
+    return tuple(1000 * own for own in outliers(f, item, rng))
 
 
 def yes_no(f, item, rng):
@@ -72,12 +88,13 @@ def successes(f, item, rng):
 class Case:
     """`model` on values that are drawn by `noise`, around a matrix of rank 1 that may be `positive`."""
 
-    model: pt.Decomposition
+    model: object
     noise: Callable = real
     positive: bool = False
     rows: int = 400
     exposure: str | None = None
     side: bool = False  # the users have features, and the rows a price and a shop
+    single: Callable = lambda posterior: posterior  # the part of its posterior that has factors
 
     def table(self):
         rng = np.random.default_rng(0)
@@ -118,6 +135,8 @@ CASES = {
     "`NeuralKernel`": Case(
         pt.NeuralKernel(1, network=None, inducing=12, factors=priors.Gaussian(), bias=False)
     ),
+    "`Ensemble`": Case(pt.Ensemble([pt.CP(2), BARE], [1, 1]), single=attrgetter("best")),
+    "`Coupled`": Case(pt.Coupled({"first": pt.CP(2), "second": pt.CP(2)}), single=itemgetter("first")),
     "`series=`": Case(replace(BARE, series=priors.Matern())),
     "`time_bins=`": Case(replace(BARE, time_bins=2)),
     "`covariates=`, `features=`": Case(pt.CP(2), side=True),
@@ -138,6 +157,7 @@ CASES = {
     **{f"your prior, `dist.{kind}`": everywhere(Plain(kind), positive=True) for kind in SCALARS},
     "your prior, with a learned scale": prior(Scaled()),
     "your prior, with a scale for each number": prior(Horseshoe()),
+    "your kernel": Case(replace(BARE, core=Spring())),
     "likelihood `Gaussian(by=)`": likelihood(likelihoods.Gaussian(by="item"), uneven),
     "likelihood `Gaussian(noise=)`": likelihood(likelihoods.Gaussian(noise=OFFSETS), uneven),
     "likelihood `LogNormal`": Case(
@@ -157,6 +177,7 @@ CASES = {
     "your likelihood, with Normal cut points": likelihood(Ordered(), levels, rows=1400),
     "your likelihood, with a LogNormal scale": likelihood(Pointed(), outliers),
     "your likelihood, with two predictors": likelihood(Noisy(), uneven),
+    "your likelihood, of standardised values": likelihood(Standardised(), thousands),
 }
 
 # These have no predictor, and so neither priors nor a likelihood.

@@ -4,7 +4,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import pyrotensor as pt
-from pyrotensor.data.folds import split_folds
+from pyrotensor.evaluation.splits import cross_validation
 from pyrotensor.infer import CMM
 from tests.helpers import MODES, beta_mixture, rmse
 
@@ -57,7 +57,7 @@ def test_events_and_densities_have_their_own_baselines(frame):
 @pytest.mark.parametrize("events", [False, True])
 def test_each_row_or_event_is_held_out_once(frame, events):
     data = pt.Observations.from_frame(frame.assign(y=frame["hit"] * 3.0), MODES, "y")
-    folds = [[part.to_frame()[["y"]] for part in pair] for pair in split_folds(data, 3, 0, events)]
+    folds = [[part.to_frame()[["y"]] for part in pair] for pair in cross_validation(data, 3, 0, events)]
     for parts in [*folds, [test for _, test in folds]]:
         assert_frame_equal(
             pd.concat(parts).groupby(level=0).sum(), data.to_frame()[["y"]], check_index_type=False

@@ -41,7 +41,7 @@ def read_page():
     return pd.DataFrame(rows, columns=header).set_index("") == "yes"
 
 
-PAGE = read_page()
+PAGE, ZEROS = read_page(), "`with_zeros()`"
 
 
 def observations(frame):
@@ -49,6 +49,21 @@ def observations(frame):
     return pt.Observations.from_frame(
         frame, MODES, "y", "t", exposure="trials" if "trials" in frame else None, **side
     )
+
+
+def data_for(model, frame):
+    """A second table says the same of the users, for other labels and in other units."""
+    if not isinstance(model, pt.Coupled):
+        return observations(frame)
+    second = frame.assign(thing=frame["item"], y=5 - 3 * frame["y"])
+    return {
+        "first": observations(frame),
+        "second": pt.Observations.from_frame(second, ["user", "thing"], "y"),
+    }
+
+
+def first_table(posterior):
+    return posterior["first"] if isinstance(posterior.model, pt.Coupled) else posterior
 
 
 def error(posterior, rows):
@@ -65,9 +80,11 @@ def assert_refused(name, method, model, data):
 
 def assert_it_comes_back(posterior, rows, path):
     posterior.save(path)
-    predictions = posterior.predict(rows)
-    for other in (pt.load(path, CLASSES), pickle.loads(pickle.dumps(posterior))):
-        assert_frame_equal(other.predict(rows), predictions)
+    predictions = first_table(posterior).predict(rows)
+    for other in (pt.load(path, CLASSES), pickle.loads(pickle.dumps(posterior)), posterior.copy()):
+        assert_frame_equal(first_table(other).predict(rows), predictions)
+        assert isinstance(other, pt.Posterior) and other.model == posterior.model
+        assert_frame_equal(other.history, posterior.history)
 
 
 def assert_it_predicts(posterior, test):
@@ -112,12 +129,13 @@ def assert_it_learns_a_new_label(posterior, new, test, path):
     assert_it_comes_back(updated, new[:5], path)
 
 
-def assert_it_is_a_start(posterior, method, train, test):
+def assert_it_is_a_start(whole, posterior, method, train, test):
     """For a table that lacks the first user, so that each other one has moved up a row."""
     model, data = posterior.model, observations(train[train["user"] > 0])
-    begun = starting_point(posterior._fitted, model, read_model(model.model, data), data)
+    begun = starting_point(model, posterior._fitted, read_model(model.model, data), data)
     assert_allclose(begun["factor_user"].mean, posterior._fitted.beliefs["factor_user"].mean[1:])
-    assert error(quick_fit(model, data, method, init=posterior), test[test["user"] > 0]) < 0.35
+    again = quick_fit(whole.model, data_for(whole.model, train[train["user"] > 0]), method, init=whole)
+    assert error(first_table(again), test[test["user"] > 0]) < 0.35
 
 
 def pairs():
@@ -138,12 +156,13 @@ def test_a_part_under_a_method(name, method, tmp_path, request):
     new, known = table[table["user"] == USERS - 1], table[table["user"] < USERS - 1]
     train, test = known[100:], known[:100]
     if not PAGE.loc[name, method]:
-        return assert_refused(name, method, case.model, observations(train))
-    posterior = quick_fit(case.model, observations(train), full)
+        return assert_refused(name, method, case.model, data_for(case.model, train))
+    whole = quick_fit(case.model, data_for(case.model, train), full)
+    posterior = first_table(whole)
     assert_it_predicts(posterior, test)
-    assert_its_factor_spans_the_truth(posterior, known)
-    assert_it_comes_back(posterior, pd.concat([test[:5], new[:2]]), tmp_path / "model")
-    assert_it_is_a_start(posterior, brief, train, test)
+    assert_its_factor_spans_the_truth(case.single(whole), known)
+    assert_it_comes_back(whole, pd.concat([test[:5], new[:2]]), tmp_path / "model")
+    assert_it_is_a_start(whole, case.single(whole), brief, train, test)
     if PAGE.loc[name, "`update`"]:
         assert_it_learns_a_new_label(posterior, new, test, tmp_path / "model")
     else:
@@ -175,12 +194,31 @@ def test_a_model_of_all_the_columns_under_a_method(name, method, tmp_path):
         posterior.update(rows)
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_a_table_with_zeros_under_a_method(method, tmp_path, short_trajectories):
+    """Each user has most of the items of its own half, and none of the other's."""
+    cells = pd.DataFrame(np.argwhere(np.arange(21)[:, None] % 2 == np.arange(16) % 2), columns=MODES)
+    known, new = cells[cells["user"] < 20], cells[cells["user"] == 20]
+    test = known.sample(frac=0.15, random_state=0)
+    model, train = pt.CP(2), pt.Observations.from_frame(known.drop(test.index), MODES).with_zeros()
+    if not PAGE.loc[ZEROS, method]:
+        return assert_refused(ZEROS, method, model, train)
+    full, brief = METHODS[method]
+    posterior = quick_fit(model, train, full)
+    for fit in (posterior, quick_fit(model, train, brief, init=posterior)):
+        assert fit.score_top(test, "item", 4, exclude=train)["recall"] > 0.9
+    assert_it_comes_back(posterior, test, tmp_path / "model")
+    assert set(posterior.fold_in(new[:5]).top(new[:1], "item", 8)["item"]) == set(new["item"])
+    with pytest.raises(pt.UnsupportedError, match="takes no update"):
+        posterior.update(new)
+
+
 def test_the_page_has_every_part_and_every_method():
-    assert sorted(PAGE.index) == sorted([*CASES, *JOINT])
-    assert sorted(PAGE.columns) == sorted([*(name.lower() for name in pt.infer.__all__), "`update`"])
+    assert sorted(PAGE.index) == sorted([*CASES, *JOINT, ZEROS])
+    assert sorted(PAGE.columns) == sorted([*pt.infer.METHODS, "`update`"])
     models = [*(case.model for case in CASES.values()), *JOINT.values()]
     tried = set(re.findall(r"'type': '(\w+\.\w+)'", str([model.to_dict() for model in models])))
     ours = {
         f"{room}.{name}" for room in ("priors", "likelihoods", "models") for name in getattr(pt, room).__all__
     }
-    assert ours - tried == {"priors.Prior", "likelihoods.Likelihood", "models.Decomposition"}
+    assert ours - tried == {"priors.Prior", "priors.Kernel", "likelihoods.Likelihood", "models.Decomposition"}

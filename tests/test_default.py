@@ -201,4 +201,4 @@ def test_r_hat_sees_a_narrow_chain_as_arviz_does():
 @pytest.mark.long
 def test_a_slice_of_the_battery(seed):
     row = battery.judged(seed)
-    assert row["passed"] or row["said"], row
+    assert row["passed"], row

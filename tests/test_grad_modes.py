@@ -53,7 +53,7 @@ def life_of(case, method):
 
 
 @pytest.mark.sampled(every=6)
-@pytest.mark.parametrize("method", METHODS, ids=lambda method: method._name)
+@pytest.mark.parametrize("method", METHODS, ids=lambda method: method.name)
 def test_each_method_and_what_follows_a_fit(method, short_trajectories):
     assert_the_same_everywhere(life_of(CASES["likelihood `NegativeBinomial`"], method))
 

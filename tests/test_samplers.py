@@ -52,7 +52,7 @@ def test_the_aligned_means_still_predict(sampled, frame):
     """The chains start apart, and their factors turn, so a plain mean of the draws would not."""
     data = pt.Observations.from_frame(frame, MODES, "y")
     means = {name: own.mean for name, own in sampled.beliefs.items()}
-    f = pyro.condition(sampled.model._biased_predictor, means)(data)
+    f = pyro.condition(sampled.model._biased_predictor, means)(sampled.model._entries(data))
     assert rmse(frame["y"].mean() + frame["y"].std() * f.numpy(), frame["f"]) < NOISE / 2
 
 

@@ -81,4 +81,19 @@ class Noisy(pt.likelihoods.Likelihood):
         return dist.Normal(predictor, spread.exp())
 
 
-CLASSES = [Plain, Scaled, Horseshoe, Gated, Ordered, Ranked, Pointed, Noisy]
+class Standardised(pt.likelihoods.Likelihood):
+    standardises = True
+
+    def distribution(self, predictor):
+        return dist.Laplace(predictor, pyro.sample("scale", dist.LogNormal(-1.0, 1.0)))
+
+
+@dataclass(frozen=True)
+class Spring(pt.priors.Kernel):
+    damping: float = 0.5
+
+    def form(self, clock, has_level):
+        return "linear", [[0.0, 1.0], [-1.0, -2 * self.damping]], [[0.0, 0.0], [0.0, 1.0]]
+
+
+CLASSES = [Plain, Scaled, Horseshoe, Gated, Ordered, Ranked, Pointed, Noisy, Standardised, Spring]

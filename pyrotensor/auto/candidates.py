@@ -45,10 +45,10 @@ def suggested(traits: Traits) -> list[Likelihood]:
         return [likelihoods.Probit()]
     counts: list[Likelihood] = [likelihoods.NegativeBinomial(), likelihoods.Poisson()]
     counts += [likelihoods.ZeroInflated()] * traits.has_many_zeros
-    if traits.data._exposures is not None:
+    if traits.data.exposures is not None:
         return [likelihoods.Binomial()] * traits.is_successes + counts
     if traits.lacks_its_zeros:
-        counts[:0] = [likelihoods.Hurdle(own) for own in reversed(counts)]
+        counts[:0] = [likelihoods.Hurdle(inner) for inner in reversed(counts)]
     found: list[Likelihood] = [likelihoods.Ordinal()] * traits.is_levels + counts * traits.is_counts
     by = [Gaussian(by=mode) for mode in traits.spreads.index[traits.spreads > UNEQUAL][:1]]
     real: list[Likelihood] = [*by, Gaussian()] if traits.spreads.max() > MIXED else [Gaussian(), *by]
@@ -73,7 +73,10 @@ def openings(traits: Traits, likelihood: Likelihood) -> list[Candidate]:
 def moves(traits: Traits, family: list[Likelihood], by: Hashable | None = None) -> list[Move]:
     """In the order of what they usually gain for their work. `by` is what is held out."""
     if traits.is_events:
-        weighed = [lambda own, ratio=ratio: replace(own, zeros=own.zeros * ratio) for ratio in (0.5, 2.0)]
+        weighed = [
+            lambda candidate, ratio=ratio: replace(candidate, zeros=candidate.zeros * ratio)
+            for ratio in (0.5, 2.0)
+        ]
         bare, ard = partial(_changed, bias=False), partial(_changed, factors=priors.ARD())
         return [partial(_ranked, 2), *weighed, bare, partial(_ranked, 0.5), ard, _longer]
     found: list[Move] = list(_over_time(traits, by)) if traits.data.times is not None else []
@@ -106,9 +109,9 @@ def moves(traits: Traits, family: list[Likelihood], by: Hashable | None = None) 
     return found
 
 
-def _of_biases(change: Move, own: Candidate) -> Candidate | None:
+def _of_biases(change: Move, candidate: Candidate) -> Candidate | None:
     """With one mode, only a core that varies with time makes a product."""
-    found = change(own)
+    found = change(candidate)
     is_idle = (
         found
         and not isinstance(found.model, Biases)
@@ -139,33 +142,35 @@ def _over_time(traits: Traits, by: Hashable | None) -> Iterator[Move]:
         yield partial(_changed, time_bins=min(BINS, clock.count))
 
 
-def _changed(own: Candidate, method: str | None = None, **fields: Any) -> Candidate:
+def _changed(candidate: Candidate, method: str | None = None, **fields: Any) -> Candidate:
     """A change to the factors or the core gives the biases a CP. No sampler is made longer."""
-    model, method = own.model, method or own.method
+    model, method = candidate.model, method or candidate.method
     if isinstance(model, Biases) and (
         fields.keys() & {"rank", "core", "factors"} or fields.get("bias") is False
     ):
         model = CP(RANK, **_options(model))
-    length = 1.0 if method == "gibbs" else own.length
-    return replace(own, model=replace(model, **fields), method=method, length=length)
+    length = 1.0 if method == "gibbs" else candidate.length
+    return replace(candidate, model=replace(model, **fields), method=method, length=length)
 
 
-def _ranked(ratio: float, own: Candidate) -> Candidate | None:
-    if isinstance(own.model, Biases):
-        return _changed(own, rank=round(RANK * min(ratio, 1)))
-    rank = round(own.model.rank * ratio)
-    return _changed(own, rank=rank) if isinstance(own.model, CP) and 1 <= rank <= MOST_RANK else None
+def _ranked(ratio: float, candidate: Candidate) -> Candidate | None:
+    if isinstance(candidate.model, Biases):
+        return _changed(candidate, rank=round(RANK * min(ratio, 1)))
+    rank = round(candidate.model.rank * ratio)
+    return (
+        _changed(candidate, rank=rank) if isinstance(candidate.model, CP) and 1 <= rank <= MOST_RANK else None
+    )
 
 
-def _longer(own: Candidate) -> Candidate | None:
-    return None if own.method == "gibbs" else replace(own, length=LONGER)
+def _longer(candidate: Candidate) -> Candidate | None:
+    return None if candidate.method == "gibbs" else replace(candidate, length=LONGER)
 
 
 def _options(model: Decomposition) -> dict[str, Any]:
     return {name: value for name, value in vars(model).items() if name != "rank" and value is not None}
 
 
-def _tucker(own: Candidate) -> Candidate | None:
-    if not isinstance(own.model, CP):
+def _tucker(candidate: Candidate) -> Candidate | None:
+    if not isinstance(candidate.model, CP):
         return None
-    return replace(own, model=Tucker(TUCKER_RANK, **_options(own.model)), method="cmm")
+    return replace(candidate, model=Tucker(TUCKER_RANK, **_options(candidate.model)), method="cmm")

@@ -82,16 +82,18 @@ class Work(NamedTuple):
 
 def work_of(model: Decomposition, method: str, data: Observations) -> Work:
     graph = Graph(read_model(model.model, model._prepared(data)), IndexCache())
-    drawn, own = min(_sweep(graph, "gibbs"), _sweep(graph, "cmm")), _sweep(graph, method)
+    drawn, sweep = min(_sweep(graph, "gibbs"), _sweep(graph, "cmm")), _sweep(graph, method)
     kernel = SWEEPS["cmm"] * _sweep(graph, "cmm") * bool(graph.points and method == "gibbs")
-    return Work(START * drawn + kernel, SWEEPS[method] * own, bool(graph.points))
+    return Work(START * drawn + kernel, SWEEPS[method] * sweep, bool(graph.points))
 
 
 def _sweep(graph: Graph, method: str) -> float:
     work = LATENT * (len(graph.sites) + 5 * len(graph.chains))
-    for own in graph.blocks.values():
+    for latent in graph.blocks.values():
         work += (
-            MATRIX * own.rows * ((own.d + 2) ** 2 + 3 * own.d * (own.design.shape[1] if own.design else 0))
+            MATRIX
+            * latent.rows
+            * ((latent.d + 2) ** 2 + 3 * latent.d * (latent.design.shape[1] if latent.design else 0))
         )
     for chain in graph.chains.values():
         p = state_size(chain.site.base.form)

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import cycle
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,25 +17,22 @@ from pyrotensor.auto.candidates import Candidate, moves, openings, suggested
 from pyrotensor.auto.effort import EFFORTS, SWEEPS, Effort, Work, method_of, work_of
 from pyrotensor.data import Observations
 from pyrotensor.data.traits import Traits
+from pyrotensor.default.groups import with_groups
 from pyrotensor.engine.tracing.isolation import long_turn
-from pyrotensor.errors import DataError, FitWarning, require_seed, unknown
+from pyrotensor.errors import DataError, require_seed, unknown
 from pyrotensor.fit import fit
 from pyrotensor.fitting.validation import Trial, validation_of
-from pyrotensor.infer.groups import with_groups
 from pyrotensor.likelihoods import Likelihood
 from pyrotensor.models import Biases, Mean
+from pyrotensor.models.base import require_observations
 from pyrotensor.posterior import Posterior
-from pyrotensor.posterior.diagnosis import one_class
-from pyrotensor.posterior.ensemble_posterior import EnsemblePosterior
+from pyrotensor.posterior.ensemble import EnsemblePosterior
+from pyrotensor.posterior.findings import INTERRUPTED, Finding, failed_member, one_class, warn
 
 SEARCHING = 0.6  # of the budget. The rest fits the chosen models to all the rows, and for longer
 LEAST_WEIGHT = 0.04  # that is worth a member's fit and its predictions
 LEAST_GAIN = 0.002  # nats, for which a change is kept. Less is mostly chance, and may double the work
 LONGEST = 4  # a member's fit, in trials' lengths
-INTERRUPTED = (
-    "auto was interrupted, so its posterior mixes the best models so far. Some have had only a short fit, "
-    "and have then taken in the rows that they were scored on"
-)
 
 
 @long_turn()
@@ -53,13 +50,10 @@ def auto(
     mode for labels that it has not seen, the time column for forecasts, or None for cells at random.
     Ctrl-C ends the search, and returns the best so far.
     """
-    if not isinstance(data, Observations):
-        raise DataError(
-            f"data must be Observations, as from pt.Observations.from_frame, not {type(data).__name__}"
-        )
+    require_observations(data)
     if len(data.modes) > 1 and not data._zeros and (data.values == 1).all():
         if data._has_values:
-            warnings.warn(one_class(data, yes_no=False)[0], FitWarning, stacklevel=3)
+            warn(one_class(data, yes_no=False), stacklevel=3)
         else:  # the rows are events
             data = data.with_zeros()
     return searched(data, suggested(Traits(data)), effort, by, seed, progress)
@@ -93,8 +87,7 @@ def searched(
                     raise
                 search.warned.append(INTERRUPTED)
             search.catch_up()
-    for message in search.warned:
-        warnings.warn(message, FitWarning, stacklevel=4)
+    warn(search.warned, stacklevel=4)
     return search.result()
 
 
@@ -107,7 +100,7 @@ class Entry:
     length: float
     work: Work = field(default_factory=lambda: Work(0, 0, False))
     trial: Any = None
-    final: Posterior | None = None
+    final: Any = None
     weight: float = 0.0
     seconds: float = 0.0
     note: str = ""
@@ -128,19 +121,19 @@ class Search:
         self.budget, self.spent = effort.budget(len(data)), 0.0
         self.entries: dict[Candidate, Entry] = {}
         self.groups: dict[type, Any] = {}
-        self.by, self.warned = by, list[str]()
+        self.by, self.warned = by, list[Finding]()
         self.measure: str | None = None  # what the rivals' nll is that of
 
     def explore(self) -> None:
         """Each round takes turns to improve the model with the best mean and that with the best nll."""
-        plainest = {likelihood._nll_of: likelihood for likelihood in reversed(self.likelihoods)}
-        for likelihood in (own for own in self.likelihoods if own is plainest[own._nll_of]):
+        plainest = {likelihood.nll_of: likelihood for likelihood in reversed(self.likelihoods)}
+        for likelihood in (first for first in self.likelihoods if first is plainest[first.nll_of]):
             for candidate in openings(self.traits, likelihood):
                 self._try(candidate, is_needed=True)
         self.measure = self._measure()
         self._try(Candidate(Mean(likelihood=plainest[self.measure]), "cmm"), is_needed=True)
         changes = moves(
-            self.traits, [own for own in self.likelihoods if own._nll_of == self.measure], self.by
+            self.traits, [kind for kind in self.likelihoods if kind.nll_of == self.measure], self.by
         )
         ways, idle = len(self.validation.losses(self.rivals()[0].trial)), 0
         for way in cycle(range(ways)):
@@ -174,17 +167,13 @@ class Search:
                 entry.final = self._with_all_rows(entry)
                 entry.note = "; ".join([*filter(None, [failure]), "its trial took in the held-out rows"])
             if failure or entry.final is None:
-                instead = (
-                    "is its short trial, which has taken in the other rows" if entry.final else "is left out"
-                )
-                model = entry.candidate.model
                 self.warned.append(
-                    f"the final fit of {model!r} {failure or entry.note}, so that member {instead}"
+                    failed_member(entry.candidate.model, failure or entry.note, bool(entry.final))
                 )
             if entry.final is None:
                 entry.trial = None
-                for own in self.entries.values():
-                    own.weight = 0.0
+                for other in self.entries.values():
+                    other.weight = 0.0
                 if not self.rivals():
                     raise DataError(f"no model could be fitted to all the rows: {entry.note}")
 
@@ -200,7 +189,7 @@ class Search:
         """Those whose nll can be compared, the best first."""
         tried = [entry for entry in self.entries.values() if entry.trial]
         measure = self.measure or (tried and self._measure())
-        tried = [entry for entry in tried if entry.candidate.model.likelihood._nll_of == measure]
+        tried = [entry for entry in tried if entry.candidate.model.likelihood.nll_of == measure]
         return sorted(tried, key=lambda entry: sum(self.validation.losses(entry.trial)))
 
     def result(self) -> EnsemblePosterior:
@@ -215,9 +204,9 @@ class Search:
             trials, weights, min(self.validation.losses(e.trial)[-1] for e in rivals)
         )
         check = self.validation.check(trials, weights, biases, spread)
-        members = [cast(Posterior, entry.final) for entry in chosen]
+        members = [entry.final for entry in chosen]
         return EnsemblePosterior(
-            members, weights.tolist(), self._leaderboard(), check, 0, spread, self.warned
+            members, weights.tolist(), spread, self._leaderboard(), check, 0, self.warned
         )
 
     def _measure(self) -> str:
@@ -226,10 +215,10 @@ class Search:
         for entry in sorted(
             (e for e in self.entries.values() if e.trial), key=lambda e: self.validation.losses(e.trial)
         ):
-            closest.setdefault(entry.candidate.model.likelihood._nll_of, entry.trial)
+            closest.setdefault(entry.candidate.model.likelihood.nll_of, entry.trial)
         if not closest:
             raise DataError(f"no model could be fitted: {next(iter(self.entries.values())).note}")
-        first, *later = dict.fromkeys(own._nll_of for own in self.likelihoods if own._nll_of in closest)
+        first, *later = dict.fromkeys(kind.nll_of for kind in self.likelihoods if kind.nll_of in closest)
         for measure in later:
             first = measure if self.validation.is_surely_closer(closest[measure], closest[first]) else first
         return first
@@ -279,7 +268,7 @@ class Search:
         model, method = entry.candidate.model, entry.candidate.method
         data = replace(data, _zeros=data._zeros * entry.candidate.zeros) if data._zeros else data
         data, options = (
-            with_groups(model, model._prepared(data), entry.seed, self.groups),
+            with_groups(model, model._entries(model._prepared(data)), entry.seed, self.groups),
             dict[str, Any](seed=entry.seed, progress=False),
         )
         if start is None and method == "gibbs" and entry.work.has_kernel:
@@ -308,7 +297,7 @@ class Search:
                 entry.note,
             )
             if entry.trial and entry not in rivals:
-                note = f"its nll, {scores.pop('nll'):.4g}, is that of {candidate.model.likelihood._nll_of}"
+                note = f"its nll, {scores.pop('nll'):.4g}, is that of {candidate.model.likelihood.nll_of}"
             zeros = {"zeros": self.data._zeros * candidate.zeros} if self.data._zeros else {}
             row = {
                 "model": repr(candidate.model),

@@ -10,8 +10,9 @@ from tqdm.auto import tqdm
 from pyrotensor.data import Observations
 from pyrotensor.data.files.parts import read_parts
 from pyrotensor.fit import fit
-from pyrotensor.models import Decomposition
+from pyrotensor.models.model import Model
 from pyrotensor.posterior import Posterior
+from pyrotensor.posterior.findings import IGNORES_TIMES
 
 ROWS = 2**17  # held at once
 
@@ -26,14 +27,14 @@ def read_chunks(*arguments: Any, **options: Any) -> Generator[Observations, None
             bar.update(len(part.frame))
 
 
-def fit_chunks(model: Decomposition, chunks: Iterator[Observations], options: dict[str, Any]) -> Posterior:
+def fit_chunks(model: Model, chunks: Iterator[Observations], options: dict[str, Any]) -> Posterior:
     """Doubts about the first chunk's values stand only if it is the whole file."""
     first = next(chunks)
     with warnings.catch_warnings(record=True) as doubts:
         posterior = fit(model, first, "adf", progress=False, **options)
     for chunk in chunks:
         posterior.update(chunk)
-        doubts = [doubt for doubt in doubts if "ignores the data's times" in str(doubt.message)]
+        doubts = [doubt for doubt in doubts if IGNORES_TIMES in str(doubt.message)]
     for doubt in doubts:
         warnings.warn(doubt.message, stacklevel=2)
     return posterior

@@ -10,7 +10,6 @@ import click
 
 from pyrotensor.auto import auto
 from pyrotensor.auto.effort import EFFORTS
-from pyrotensor.auto.search import INTERRUPTED
 from pyrotensor.cli import flags
 from pyrotensor.cli.chunks import fit_chunks, read_chunks
 from pyrotensor.cli.describe import RANK, describe_model
@@ -26,12 +25,13 @@ from pyrotensor.data.files.table import Spelling
 from pyrotensor.data.frames.labels import ISO_DATE, NUMBER
 from pyrotensor.errors import DataError
 from pyrotensor.fit import fit as fit_model
-from pyrotensor.infer.method import METHODS
+from pyrotensor.infer import METHODS
 from pyrotensor.models import CP
+from pyrotensor.models.rows import middle_year
 from pyrotensor.posterior import load
-from pyrotensor.posterior.coupled_posterior import CoupledPosterior
-from pyrotensor.posterior.predict.predictions import COLUMNS
-from pyrotensor.posterior.rows import middle_year
+from pyrotensor.posterior.coupled import CoupledPosterior
+from pyrotensor.posterior.findings import INTERRUPTED
+from pyrotensor.predict.predictions import COLUMNS
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -178,7 +178,9 @@ def compare(
     described = [
         (name, describe_model(name, size, likelihood)) for name in names or ["CP"] for size in ranks or [None]
     ]
-    models: Any = {f"{name}({decomposition.rank})": decomposition for name, decomposition in described}
+    models: Any = {
+        name + (f"({built.rank})" if hasattr(built, "rank") else ""): built for name, built in described
+    }
     data = read_table(described[0][1], file, modes, reading)
     table = compare_models(
         models,
@@ -207,19 +209,27 @@ def compare(
 @click.option("--out", type=Path, metavar="MODEL", help="Where to save the result, in place of MODEL.")
 @flags.saving
 @flags.FEATURES
+@flags.NAME
 @flags.wide
 @flags.DECIMAL
 @flags.spelling
 def update(
-    model: Path, file: str, forget: float, out: Path | None, keep_rows: bool, past: bool, **reading: Any
+    model: Path,
+    file: str,
+    forget: float,
+    out: Path | None,
+    keep_rows: bool,
+    past: bool,
+    name: str | None,
+    **reading: Any,
 ) -> None:
     """Take the rows of FILE, or of - for standard input, into a saved MODEL."""
-    posterior = load(model)
-    if isinstance(posterior, CoupledPosterior):
-        raise DataError(f"{model} is a model of several tables, which are fitted together: fit them again")
-    posterior._require_updates()
+    table = _one_table(posterior := load(model), name)
+    take_in = posterior.update  # which some kinds of posterior refuse
+    if name is not None and forget:
+        raise DataError("a model of several tables takes no --forget")
     check_output(out := (out or model).expanduser(), [file, *(reading["features"] or {}).values()])
-    fitted = posterior._fitted
+    fitted = table._fitted
     dated = [mode for mode, labels in fitted.labels.items() if ISO_DATE.fullmatch(str(labels[0]))]
     time = fitted.clock and fitted.clock.name
     reading |= {"weight": fitted.weight, "may_lack_weight": True, "exposure": fitted.exposure}
@@ -230,7 +240,10 @@ def update(
         read_chunks(file, list(fitted.labels), fitted.value, time, dated=dated, **reading)
     ) as chunks:
         for chunk in chunks:
-            posterior.update(chunk, forget=forget)
+            if name is None:
+                take_in(chunk, forget=forget)
+            else:
+                take_in({name: chunk})
             forget = 0.0
     save(posterior, out, keep_rows, past)
 

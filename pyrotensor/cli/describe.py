@@ -1,20 +1,33 @@
-"""A decomposition, from its name or a TOML file, and the flags that override either."""
+"""A model, from its name or a TOML file, and the flags that override either."""
 
 import tomllib
 from pathlib import Path
 from typing import Any
 
 from pyrotensor.errors import DataError
-from pyrotensor.models import Decomposition
+from pyrotensor.models.model import Model
 
 RANK = 5
 # For these, a bare name stands for {type = name}.
 _PARTS = ("factors", "core", "weights", "bias", "series", "likelihood")
 
 
-def describe_model(model: str, rank: str | None, likelihood: str | None) -> Decomposition:
-    description = {"type": "CP", "rank": RANK}
-    description |= read_toml(model) if model.lower().endswith(".toml") else {"type": model}
+def describe_model(model: str, rank: str | None, likelihood: str | None) -> Any:
+    description = read_toml(model) if model.lower().endswith(".toml") else model
+    return Model.from_dict(_completed(description, rank, likelihood))
+
+
+def _completed(given: Any, rank: str | None, likelihood: str | None) -> dict[str, Any]:
+    """The flags hold for each member of an ensemble."""
+    given = given if isinstance(given, dict) else {"type": given}
+    if str(given.get("type")).lower().removeprefix("models.") == "ensemble":
+        members = given.get("models")
+        return (
+            given | {"models": [_completed(member, rank, likelihood) for member in members]}
+            if isinstance(members, list)
+            else given
+        )
+    description = {"type": "CP", "rank": RANK} | given
     if rank is not None:
         try:
             ranks = [int(part) for part in rank.split(",")]
@@ -24,8 +37,7 @@ def describe_model(model: str, rank: str | None, likelihood: str | None) -> Deco
     if likelihood is not None:
         description["likelihood"] = likelihood
     named = {key: {"type": description[key]} for key in _PARTS if isinstance(description.get(key), str)}
-    decomposition: Decomposition = Decomposition.from_dict(description | named)
-    return decomposition
+    return description | named
 
 
 def read_toml(path: str) -> dict[str, Any]:

@@ -52,4 +52,4 @@ def means_of_folds(table: pd.DataFrame) -> str:
 
 
 def summary(posterior: Any) -> str:
-    return "\n".join([repr(posterior), *posterior._described()])
+    return "\n  ".join([repr(posterior), *posterior._described()])

@@ -9,14 +9,14 @@ from pyrotensor.data.files.formats import read_tables
 from pyrotensor.data.files.parts import read_parts
 from pyrotensor.data.files.table import Spelling
 from pyrotensor.errors import DataError
-from pyrotensor.models import Decomposition
+from pyrotensor.models.model import Model
 
 
 def zeros_of(reading: dict[str, Any]) -> bool | float | None:
     return reading["zeros"] or None if reading["zero_weight"] is None else reading["zero_weight"]
 
 
-def read_table(model: Decomposition, file: str, modes: str | None, reading: dict[str, Any]) -> Any:
+def read_table(model: Model, file: str, modes: str | None, reading: dict[str, Any]) -> Any:
     if model._takes_frames:
         return _read_columns(file, listed(modes), **reading)
     columns = {key: value for key, value in reading.items() if key not in ("zeros", "zero_weight")}

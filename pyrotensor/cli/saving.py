@@ -15,7 +15,7 @@ def check_output(out: Path, inputs: Iterable[str | Path]) -> None:
     if out.is_dir() or not os.access(out.parent, os.W_OK) or not out.parent.is_dir():
         raise DataError(f"cannot write {out}: --out must be a file in a folder that you can write to")
     places = [out, *out.resolve().parents] if out.exists() else []
-    for given in (Path("/dev/stdin" if own == "-" else own).expanduser() for own in inputs):
+    for given in (Path("/dev/stdin" if path == "-" else path).expanduser() for path in inputs):
         if given.exists() and any(map(given.samefile, places)):
             raise DataError(f"--out would overwrite the input {out}")
 

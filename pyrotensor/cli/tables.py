@@ -12,7 +12,7 @@ from pyrotensor.errors import DataError, unknown
 from pyrotensor.models.coupled import Coupled
 
 COLUMNS = ("modes", "value", "time", "weight", "exposure", "covariates")
-SPELLING = tuple(own.name for own in fields(Spelling))
+SPELLING = tuple(option.name for option in fields(Spelling))
 KEYS = ("file", *COLUMNS, "features", "zeros", *SPELLING, "model", "likelihood")
 
 
@@ -33,14 +33,19 @@ def read_coupled(
             raise unknown(f"key of [{name}]", key, KEYS)
         if not isinstance(files := keys.get("features", {}), dict):
             raise DataError(f'{path}: features go by mode, as in features = {{item = "items.csv"}}')
-        own = str(keys.get("model", model))
-        own = str(folder / own) if "model" in keys and own.lower().endswith(".toml") else own
-        models[name] = describe_model(own, rank, keys.get("likelihood", likelihood))
+        described = str(keys.get("model", model))
+        described = (
+            str(folder / described) if "model" in keys and described.lower().endswith(".toml") else described
+        )
+        models[name] = describe_model(described, rank, keys.get("likelihood", likelihood))
         reading = {key: flags[key] for key in SPELLING} | {
             key: keys[key] for key in (*COLUMNS, *SPELLING) if key in keys
         }
         features = {mode: folder / str(file) for mode, file in files.items()}
-        check_output(out, [folder / keys["file"], *[own] * own.lower().endswith(".toml"), *features.values()])
+        check_output(
+            out,
+            [folder / keys["file"], *[described] * described.lower().endswith(".toml"), *features.values()],
+        )
         tables[name] = with_zeros(
             Observations.read(folder / keys["file"], features=features, **reading), keys.get("zeros")
         )

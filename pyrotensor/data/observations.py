@@ -3,30 +3,29 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from pyrotensor.data.cells import draw_absent
 from pyrotensor.data.files.formats import Source
 from pyrotensor.data.files.parts import Part, read_parts
 from pyrotensor.data.frames import arrays, columns
 from pyrotensor.data.frames.amounts import counts_for_nothing, read_amounts
 from pyrotensor.data.frames.columns import as_frame, listed, parse_labels, read_values, unused
 from pyrotensor.data.frames.compact_dates import with_dates
-from pyrotensor.data.frames.levels import Levels, are_words, as_levels, distinct_values, read_answers
+from pyrotensor.data.frames.levels import Levels, are_words, read_answers
 from pyrotensor.data.frames.spelling import bad_cell
 from pyrotensor.data.frames.wide import lengthened
-from pyrotensor.data.replicates import some_cells
 from pyrotensor.data.side.features import Features, read_features
 from pyrotensor.data.side.variables import Variables
 from pyrotensor.data.time.clock import Clock
 from pyrotensor.data.vocabulary import Vocabularies
-from pyrotensor.data.zeros import usual_weight
-from pyrotensor.errors import DataError, require_positive, unknown
+from pyrotensor.data.zeros import usual_weight, with_negatives
+from pyrotensor.errors import DataError, require_positive
+from pyrotensor.evaluation import splits
 from pyrotensor.ops import shards
 from pyrotensor.ops.deferred import Positions
 from pyrotensor.ops.operands import Index
@@ -40,7 +39,8 @@ class Observations:
     """Entries, each with one label per mode, a value and perhaps a time. Build them with a class method.
 
     Entry n has the label `labels[mode][index[mode][n]]` in each of `modes`, the float64 `values[n]`,
-    and `times[n]`: a number, or seconds since 1970. `times` is None where there is no time column.
+    and `times[n]`: a number, or seconds since 1970. `times`, `weights` and `exposures` are None where the
+    table has no such column.
     """
 
     modes: tuple[Hashable, ...]
@@ -51,21 +51,16 @@ class Observations:
     _value_name: Hashable
     _time_column: pd.Index | None  # the times as the user gave them, under the column's name
     _rows: pd.Index  # the entries' names in the user's table
-    _units: Any = None  # those of the stream that the entries are a batch of
-    _clock: Clock | None = None  # likewise
-    _whole: tuple["Observations", Tensor] | None = None  # what a minibatch was taken from, and where
-    _weights: Tensor | None = None  # how many rows each entry counts for
-    _exposures: Tensor | None = None
+    weights: Tensor | None = None  # how many rows each entry counts for
+    exposures: Tensor | None = None
     _weight_name: Hashable | None = None
     _exposure_name: Hashable | None = None
-    _discounts: Tensor | None = None  # a further power of each entry's likelihood, where entries share cells
     _levels: Levels | None = None  # of an ordered categorical, or of the table that was split
     _covariates: Variables | None = None
     _features: Mapping[Hashable, Features] = field(default_factory=dict)
     _zeros: float | None = None  # the weight of each absent cell, where those are zeros
     _has_values: bool = False  # the user named their column, so even ones are no events
     _compact_format: str | None = None  # that of times which the table had as numbers, such as 202312
-    _derived: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @classmethod
     def from_frame(
@@ -222,36 +217,16 @@ class Observations:
         return {mode: len(mode_labels) for mode, mode_labels in labels.items()}
 
     def split(
-        self, test: float = 0.2, seed: int = 0, by: Hashable | None = None
+        self, test: float = 0.2, seed: int = 0, by: Hashable | list[Hashable] | None = None
     ) -> tuple["Observations", "Observations"]:
         """(train, test), which both keep all the labels.
 
         `test` is the share of rows to hold out at random, with no cell cut in two. `by` a mode holds out
-        that share of its labels, whole. `by` the time column holds out the latest rows. `by` the value column
-        holds out that share of each count's events.
+        that share of its labels, whole, and `by` a list of modes that share of their combinations. `by` the
+        time column holds out the latest rows. `by` the value column holds out that share of each count's
+        events.
         """
-        if not 0 < test < 1:
-            raise DataError(f"test is a share between 0 and 1, not {test!r}")
-        if by is not None and by == self._value_name:
-            return self._thinned(test, seed)
-        if self.times is not None and by is not None and by == self._time_name:
-            times = self.times.cpu().numpy()
-            held = times >= np.sort(times)[-max(round(test * len(self)), 1)]
-        elif by is None:
-            held = some_cells(self, max(round(test * len(self)), 1), np.random.default_rng(seed))
-        elif by in self.modes:
-            labels = np.random.default_rng(seed).permutation(np.unique(index := self.index[by].cpu().numpy()))
-            held = np.isin(index, labels[: max(round(test * len(labels)), 1)])
-        else:
-            raise unknown(
-                "column to split by",
-                by,
-                [*self.modes, self._value_name, *([] if self.times is None else [self._time_name])],
-            )
-        if held.all():
-            raise DataError(f"holding out {test:.0%} of {len(self)} row(s) leaves nothing to train on")
-        whole = self._with_its_levels()
-        return whole._take(np.flatnonzero(~held)), whole._take(np.flatnonzero(held))
+        return splits.split(self, test, seed, by)
 
     def with_zeros(self, weight: float | None = None) -> "Observations":
         """These entries, and a 0 of that `weight` in every absent cell, for data such as clicks.
@@ -269,27 +244,14 @@ class Observations:
 
         Each zero has the weight 1, and the time, the exposure and the covariates of a random entry.
         """
-        rng, count = np.random.default_rng(seed), round(require_positive("ratio", ratio) * len(self))
-        present = torch.stack(list(self.index.values()), dim=1)
-        absent = torch.from_numpy(draw_absent(present.cpu().numpy(), list(self.size.values()), count, rng))
-        cells = torch.cat([present, absent.to(present)]).T.contiguous()
-        return replace(
-            self._take(np.concatenate([np.arange(len(self)), rng.integers(len(self), size=count)])),
-            index=dict(zip(self.modes, cells, strict=True)),
-            values=torch.cat([self.values, self.values.new_zeros(count)]),
-            _rows=pd.RangeIndex(len(self) + count),
-            _zeros=None,
-            _weights=None
-            if self._weights is None
-            else torch.cat([self._weights, self.values.new_ones(count)]),
-        )
+        return with_negatives(self, round(require_positive("ratio", ratio) * len(self)), seed)
 
     def to_frame(self) -> pd.DataFrame:
         """The columns that were read, on the index of the table that the entries came from."""
         table = {mode: self.labels[mode].array.take(self.index[mode].cpu().numpy()) for mode in self.modes}
         if self._time_column is not None:
             table[self._time_name] = self._time_column.array
-        for name, amounts in ((self._weight_name, self._weights), (self._exposure_name, self._exposures)):
+        for name, amounts in ((self._weight_name, self.weights), (self._exposure_name, self.exposures)):
             table |= {} if amounts is None else {name: amounts.cpu().numpy()}
         if self._covariates is not None:
             table |= {name: column.array for name, column in self._covariates.to_frame().items()}
@@ -297,6 +259,13 @@ class Observations:
         if are_words(self._levels):
             values = pd.Categorical.from_codes(values.astype(int), self._levels, ordered=True)
         return pd.DataFrame(table | {self._value_name: values}, index=self._rows)
+
+    def refuse(self, bad: Tensor, problem: str, exposure: bool = False) -> None:
+        """Raise a `DataError` that names the row of the first entry whose value, or `exposure`, is `bad`."""
+        if bad.any():
+            position, shown = int(bad.nonzero()[0]), cast(Tensor, self.exposures if exposure else self.values)
+            column = pd.Series(0, self._rows, name=self._exposure_name if exposure else self._value_name)
+            raise bad_cell(column, position, f"{shown[position]:g} {problem}")
 
     def __len__(self) -> int:
         return len(self.values)
@@ -316,16 +285,33 @@ class Observations:
         """Whether the entries are all the cells of a large array, in order."""
         return isinstance(self.index[self.modes[0]], Positions)
 
+    @property
+    def _are_events(self) -> bool:
+        """Whether each row only says that something happened, so that a cell's count is what is observed."""
+        return not (self._has_values or self._zeros) and bool((self.values == 1).all())
+
+    def _required_times(self, reader: object) -> Tensor:
+        if self.times is None:
+            raise DataError(
+                f"{reader} needs times, and the data have none: name their column with time=, or --time"
+            )
+        return self.times
+
+    @cached_property
+    def _clock(self) -> Clock:
+        """That of these times alone."""
+        return Clock.of(self._time_column, self._required_times("the model").cpu().numpy())
+
     @cached_property
     def _moments(self) -> tuple[float, float]:
         """The values' mean and standard deviation."""
         unit = (
             max(shards.each(max(map(abs, map(float, self.values.aminmax()))))) or 1.0
         )  # keeps the squares within range
-        mean, variance = shards.moments(self.values / unit, self._weights)
+        mean, variance = shards.moments(self.values / unit, self.weights)
         return mean * unit, variance**0.5 * unit
 
-    def _take(self, positions: Any) -> "Observations":
+    def _take(self, positions: Any) -> Self:
         on_device = torch.as_tensor(positions, device=self.values.device)
         on_host = on_device.cpu().numpy()
         return replace(
@@ -335,100 +321,31 @@ class Observations:
             _covariates=None if self._covariates is None else self._covariates.take(on_host),
         )
 
-    def _map(self, change: Callable[[Tensor], Tensor]) -> "Observations":
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
         """With each tensor that has a number for every entry changed."""
-        names = ("values", "times", "_weights", "_exposures", "_discounts")
-        changed: dict[str, Any] = {n: change(own) for n in names if (own := getattr(self, n)) is not None}
+        names = ("values", "times", "weights", "exposures")
+        changed: dict[str, Any] = {
+            n: change(column) for n in names if (column := getattr(self, n)) is not None
+        }
         return replace(self, index={mode: change(index) for mode, index in self.index.items()}, **changed)
 
-    def _with(self, **changes: Any) -> "Observations":
-        """As `replace`, but it looks at no column, so a model that calls it has not read the times."""
-        changed = object.__new__(type(self))
-        vars(changed).update(vars(self) | {"_derived": {}} | changes)
-        vars(changed).pop("_moments", None)
-        return changed
-
-    def _with_its_levels(self) -> "Observations":
-        """Such that a part of these entries knows the answers that the other parts have."""
-        return replace(self, _levels=self._known_levels())
-
-    def _known_levels(self) -> Levels | None:
-        """None where the values are too many to be levels."""
-        if "levels" not in self._derived:
-            each = shards.each(self._levels or distinct_values(self.values.cpu().numpy()))
-            agreed = None in each or are_words(each[0])
-            self._derived["levels"] = (
-                None if None in each else each[0] if agreed else tuple(sorted(set().union(*each)))
-            )
-        return self._derived["levels"]
-
-    def _in_levels(self, levels: Levels | None) -> "Observations":
-        """With words numbered as in `levels`."""
-        if levels is None or levels == self._levels:
-            return self
-        if not are_words(levels) and not are_words(self._levels):
-            return replace(self, _levels=levels)
-        if not are_words(levels) or not are_words(self._levels):
-            raise DataError(
-                f"column {self._value_name!r} must hold the levels {list(levels)}"
-                + ", as an ordered categorical" * are_words(levels)
-            )
-        codes = as_levels(self.to_frame()[self._value_name], levels).cat.codes.to_numpy(float)
-        return replace(self, values=self.values.new_tensor(codes), _levels=levels)
-
-    def _spread(self, count: int) -> "Observations":
+    def _spread(self, count: int) -> Self:
         """At most `count` entries, evenly spaced."""
         return self._take(torch.linspace(0, len(self) - 1, min(len(self), count), dtype=torch.float64).long())
 
-    def _for_sweeps(self) -> "Observations":
+    def _for_sweeps(self) -> Self:
         """The same entries, which go in the order that is fastest to sweep if they are many."""
         if len(self) < MANY or sum(self.size.values()) < MANY_LABELS or self._is_whole_array:
             return self
         return self._take(tiled_order([Index(self.index[mode], self.size[mode]) for mode in self.modes]))
 
-    def _own_clock(self) -> Clock | None:
-        if self._clock is not None or self.times is None:
-            return self._clock
-        if Clock not in self._derived:
-            self._derived[Clock] = Clock.of(self._time_column, self.times.cpu().numpy())
-        return self._derived[Clock]
-
-    def _as_stream(self, units: Any) -> "Observations":
-        """The same entries, such that any batch of them keeps the whole's units and range of time."""
-        return replace(self, _units=units, _clock=self._own_clock())
-
-    def _batch(self, positions: Tensor) -> "Observations":
-        return replace(self._take(positions), _whole=(self, positions))
-
-    def _to(self, device: Any) -> "Observations":
+    def _to(self, device: Any) -> Self:
         return self._map(lambda column: column.to(device))
 
     def _require_counts(self) -> None:
-        self._refuse(
+        self.refuse(
             (self.values < 0) | (self.values % 1 != 0), "is not a count, which is a whole number from 0"
         )
-
-    def _thinned(self, test: float, seed: int) -> tuple["Observations", "Observations"]:
-        self._require_counts()
-        counts = self.values.cpu().numpy().astype(np.int64)
-        held = self.values.new_tensor(np.random.default_rng(seed).binomial(counts, test))
-        train, held_out = (
-            replace(
-                self, values=values, _exposures=None if self._exposures is None else share * self._exposures
-            )
-            for values, share in ((self.values - held, 1 - test), (held, test))
-        )
-        return train, held_out
-
-    def _refuse(self, bad: Tensor, problem: str, exposure: bool = False) -> None:
-        """Raise the error for the first entry whose value, or whose `exposure`, is `bad`."""
-        if bad.any():
-            raise self._bad(int(bad.nonzero()[0]), problem, exposure)
-
-    def _bad(self, position: int, problem: str, exposure: bool = False) -> DataError:
-        shown = cast(Tensor, self._exposures if exposure else self.values)
-        column = pd.Series(0, self._rows, name=self._exposure_name if exposure else self._value_name)
-        return bad_cell(column, position, f"{shown[position]:g} {problem}")
 
 
 def from_columns(
@@ -462,8 +379,8 @@ def from_columns(
         value,
         time_column,
         frame.index,
-        _weights=weights,
-        _exposures=exposures,
+        weights=weights,
+        exposures=exposures,
         _weight_name=weight,
         _exposure_name=exposure,
     )

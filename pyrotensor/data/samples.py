@@ -2,32 +2,33 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from pyrotensor.data.entries import Entries
 from pyrotensor.data.frames import columns
-from pyrotensor.data.observations import Observations
+from pyrotensor.data.units import Units
 from pyrotensor.errors import DataError, unknown
 
 MARGIN = 10  # a bound lies as far outside the most extreme value as this many values lie inside it
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Samples(Observations):
+class Samples(Entries):
     """Each column is a mode, whose labels number its basis functions. The `index` means nothing.
 
-    `points` is (samples, columns), on the scale where each column's `bounds` are -1 and 1.
+    `points` is (samples, columns), on the scale where each column's bounds are -1 and 1. Those are the
+    `table` of the units.
     """
 
     points: Tensor
-    bounds: Tensor
 
-    def _to(self, device: Any) -> Observations:
-        return Observations._to(replace(self, points=self.points.to(device)), device)
+    def _to(self, device: Any) -> Self:
+        return Entries._to(replace(self, points=self.points.to(device)), device)
 
 
 def read_points(frame: pd.DataFrame, names: Sequence[Hashable]) -> np.ndarray:
@@ -68,7 +69,16 @@ def read_samples(frame: Any, bounds: Any, size: int) -> Samples:
     index = dict.fromkeys(names, torch.zeros((), dtype=torch.long).expand(len(points)))
     scaled = rescaled(torch.from_numpy(points), pairs)
     return Samples(
-        tuple(names), index, labels, ones, None, "density", None, frame.index, points=scaled, bounds=pairs
+        tuple(names),
+        index,
+        labels,
+        ones,
+        None,
+        "density",
+        None,
+        frame.index,
+        points=scaled,
+        units=Units(table=pairs),
     )
 
 

@@ -8,13 +8,14 @@ import torch
 
 from pyrotensor.data.frames.labels import factorize
 from pyrotensor.data.observations import Observations
+from pyrotensor.data.time.clock import Clock
 from pyrotensor.data.vocabulary import Vocabulary
 from pyrotensor.errors import DataError
 from pyrotensor.ops import shards
 
 
-def agreed(data: Observations) -> Observations:
-    """With the labels of all shards, in the order that one table of all their rows would give them."""
+def agreed(data: Observations) -> tuple[Observations, Clock | None]:
+    """With the labels that one table of all the shards' rows would have, and that table's clock."""
     require_same(
         "columns", (data.modes, data._value_name, data._time_name, data._weight_name, data._exposure_name)
     )
@@ -28,13 +29,13 @@ def agreed(data: Observations) -> Observations:
         positions = [np.arange(len(known)), *map(known.number, every[1:])][shards.rank()]
         order, labels[mode] = factorize(pd.Series(known.index))
         index[mode] = torch.from_numpy(order[positions]).to(data.values.device)[data.index[mode]]
-    if (clock := data._own_clock()) is not None:
+    if clock := None if data.times is None else data._clock:
         require_same("kind of times", clock.kind)
         clocks = shards.each(clock)
         clock = replace(
             clocks[0], start=min(clock.start for clock in clocks), end=max(clock.end for clock in clocks)
         )
-    return replace(data, index=index, labels=labels, _clock=clock)
+    return replace(data, index=index, labels=labels), clock
 
 
 def require_same(what: str, described: object) -> None:

@@ -23,9 +23,9 @@ from pyrotensor.errors import DataError
 class Tables:
     """To a method they are one table, in which the entries of each follow those of the one before."""
 
-    each: dict[str, Observations]
+    each: dict[str, Any]  # Observations, which are `Entries` once they have their units
     shared: tuple[Hashable, ...]  # the modes
-    _zeros = None
+    _zeros = times = None
 
     @classmethod
     def joined(cls, tables: Mapping[str, Observations]) -> "Tables":
@@ -45,8 +45,8 @@ class Tables:
         """A table's `side`, with its features. Those of a shared mode are encoded alike for all."""
         data = self.each[name]
         features = {
-            mode: FittedFeatures.of(mode, own, data.labels[mode][~self.empty(mode).numpy()], bends)
-            for mode, own in data._features.items()
+            mode: FittedFeatures.of(mode, given, data.labels[mode][~self.empty(mode).numpy()], bends)
+            for mode, given in data._features.items()
         }
         return replace(side, features=features) if features else side
 
@@ -83,15 +83,14 @@ class Tables:
 
     def _take(self, positions: Any) -> "Tables":
         return replace(
-            self, each={n: self.each[n]._take(own) for n, own in self.positions(positions) if len(own)}
+            self, each={n: self.each[n]._take(rows) for n, rows in self.positions(positions) if len(rows)}
         )
+
+    def _to(self, device: Any) -> "Tables":
+        return self.map(lambda data: data._to(device))
 
     def _for_sweeps(self) -> "Tables":
         return self.map(Observations._for_sweeps)
-
-    def _as_stream(self, units: Any) -> "Tables":
-        """Each table keeps the units that it has."""
-        return self
 
 
 def _with_all_labels(tables: dict[str, Observations], mode: Hashable) -> dict[str, Observations]:
@@ -99,23 +98,24 @@ def _with_all_labels(tables: dict[str, Observations], mode: Hashable) -> dict[st
     known = Vocabulary(first)
     positions = [np.arange(len(known)), *map(known.number, others)]
     tables_of = np.bincount(np.concatenate(positions))
-    for (name, data), own in zip(tables.items(), positions, strict=True):
-        if tables_of[own].max() < 2:
+    for (name, data), places in zip(tables.items(), positions, strict=True):
+        if tables_of[places].max() < 2:
             raise DataError(
                 f"no other table has any label of {name!r} in mode {mode!r}, such as "
                 f"{data.labels[mode][:1].tolist()[0]!r}: write the labels alike, or rename the column"
             )
     order, labels = factorize(pd.Series(known.index))
     given = [data._features[mode] for data in tables.values() if mode in data._features]
-    if len({frozenset(own.variables.columns) for own in given}) > 1:
+    if len({frozenset(features.variables.columns) for features in given}) > 1:
         raise DataError(f"the tables have different features of {mode!r}: give one frame, to one of them")
     features = {mode: reduce(Features.joined, given)} if given else {}
     return {
         name: replace(
             data,
-            index=data.index | {mode: torch.from_numpy(order[own]).to(data.values.device)[data.index[mode]]},
+            index=data.index
+            | {mode: torch.from_numpy(order[moved]).to(data.values.device)[data.index[mode]]},
             labels={**data.labels, mode: labels},
             _features={**data._features, **features},
         )
-        for (name, data), own in zip(tables.items(), positions, strict=True)
+        for (name, data), moved in zip(tables.items(), positions, strict=True)
     }

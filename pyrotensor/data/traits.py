@@ -29,7 +29,7 @@ class Traits:
 
     @property
     def is_yes_no(self) -> bool:
-        return set(self.tally.index) in ({0, 1}, {-1, 1}) and self.data._exposures is None
+        return set(self.tally.index) in ({0, 1}, {-1, 1}) and self.data.exposures is None
 
     @property
     def is_words(self) -> bool:
@@ -51,7 +51,7 @@ class Traits:
     @property
     def is_successes(self) -> bool:
         """Whether the exposures could be trials."""
-        trials = self.data._exposures
+        trials = self.data.exposures
         return trials is not None and bool(((trials % 1 == 0) & (self.data.values <= trials)).all())
 
     @property
@@ -87,7 +87,7 @@ class Traits:
 
     def can_bend(self, count: int) -> bool:
         """Whether a feature has values between its extremes, as a year has and a flag has not."""
-        return any(bends_of(own.variables, count) for own in self.data._features.values())
+        return any(bends_of(features.variables, count) for features in self.data._features.values())
 
     @property
     def coordinates(self) -> list[Hashable]:

@@ -5,11 +5,14 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from pyrotensor import settings
+from pyrotensor.data.cells import draw_absent
+from pyrotensor.data.memo import memoised
 from pyrotensor.errors import DataError
 from pyrotensor.ops.operands import cell_numbers
 
@@ -19,12 +22,11 @@ if TYPE_CHECKING:
 MOST_SPELLED = 2**24  # cells of new labels
 
 
+@memoised
 def cell_shares(data: "Observations") -> Tensor:
     """One over the number of entries in each entry's cell."""
-    if "shares" not in data._derived:
-        cells = cell_numbers([data.index[mode] for mode in data.modes])
-        data._derived["shares"] = 1 / cells.bincount().to(data.values)[cells]
-    return data._derived["shares"]
+    cells = cell_numbers([data.index[mode] for mode in data.modes])
+    return 1 / cells.bincount().to(data.values)[cells]
 
 
 def absent_count(data: "Observations") -> float:
@@ -32,7 +34,7 @@ def absent_count(data: "Observations") -> float:
 
 
 def _events(data: "Observations") -> float:
-    return len(data) if data._weights is None else float(data._weights.sum())
+    return len(data) if data.weights is None else float(data.weights.sum())
 
 
 def total_weight(data: "Observations") -> float:
@@ -51,6 +53,13 @@ def root_mean_square(data: "Observations") -> float:
     return math.hypot(*data._moments) * math.sqrt(_events(data) / total_weight(data))
 
 
+def with_negatives(data: "Observations", count: int, seed: int) -> "Observations":
+    """These entries, and then a 0 in each of `count` random cells that are absent."""
+    rng, present = np.random.default_rng(seed), torch.stack(list(data.index.values()), dim=1)
+    absent = torch.from_numpy(draw_absent(present.cpu().numpy(), list(data.size.values()), count, rng))
+    return _with_zeros_in(data, absent.to(present), rng.integers(len(data), size=count), None)
+
+
 def spelled_out(data: "Observations", new: dict[Hashable, Tensor], weight: float) -> "Observations":
     """These entries, and then a 0 in each absent cell that has one of the `new` labels of some mode."""
     every, slabs = [torch.arange(size).to(data.values.device) for size in data.size.values()], []
@@ -65,15 +74,23 @@ def spelled_out(data: "Observations", new: dict[Hashable, Tensor], weight: float
     cells = torch.cat([present, *(torch.cartesian_prod(*slab) for slab in slabs)])
     numbers = cell_numbers(list(cells.T))
     zeros = cells[len(data) :][~torch.isin(numbers[len(data) :], numbers[: len(data)])]
-    weights, none = (
-        torch.ones_like(data.values) if data._weights is None else data._weights,
-        zeros[:, 0] * 0.0,
+    return _with_zeros_in(data, zeros, np.full(len(zeros), len(data) - 1), weight)
+
+
+def _with_zeros_in(
+    data: "Observations", cells: Tensor, like: np.ndarray, weight: float | None
+) -> "Observations":
+    """A 0 in each of `cells`, whose other columns are those of the entries `like`. None is a weight of 1."""
+    present, zeros = (
+        torch.stack([data.index[mode] for mode in data.modes], 1),
+        data.values.new_zeros(len(cells)),
     )
+    weights = torch.ones_like(data.values) if data.weights is None else data.weights
     return replace(
-        data._take(torch.arange(len(data) + len(zeros)).clamp(max=len(data) - 1)),
-        index=dict(zip(data.size, torch.cat([present, zeros]).T.contiguous(), strict=True)),
-        values=torch.cat([data.values, none.double()]),
-        _weights=torch.cat([weights, none.double() + weight]),
-        _rows=pd.RangeIndex(len(data) + len(zeros)),
+        data._take(np.r_[np.arange(len(data)), like]),
+        index=dict(zip(data.modes, torch.cat([present, cells]).T.contiguous(), strict=True)),
+        values=torch.cat([data.values, zeros]),
+        weights=torch.cat([weights, zeros + (weight or 1.0)]) if weight or data.weights is not None else None,
+        _rows=pd.RangeIndex(len(data) + len(cells)),
         _zeros=None,
     )

@@ -1,1 +1,1 @@
-"""Running a method: the driver, restarts, checkpoints and warnings."""
+"""From a call of `pt.fit` to its posterior. `driver.py` tells the story of one fit."""

@@ -4,108 +4,121 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable
-from dataclasses import fields, replace
+from collections.abc import Callable, Sequence
+from dataclasses import fields
 from os import PathLike
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 
 from pyrotensor.data import Observations
+from pyrotensor.data.entries import as_entries
 from pyrotensor.data.sharded import require_same
 from pyrotensor.data.side.side import NOTHING
+from pyrotensor.data.tables import Tables
 from pyrotensor.errors import DataError, require_positive
-from pyrotensor.infer.method import Method, refuse_unless
-from pyrotensor.models import Decomposition
+from pyrotensor.infer import Method, require_able
+from pyrotensor.models.model import Model
 from pyrotensor.ops import shards
 from pyrotensor.ops.operands import hashed
-from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.history import History
-from pyrotensor.posterior.posterior import Posterior
+from pyrotensor.posterior import Posterior, load
 from pyrotensor.posterior.store import side_storage, storage
 from pyrotensor.posterior.store.container import digest
 
 
 class Checkpoint:
-    """`earlier` is what the file holds, if there is one, and `finished` says whether that fit had ended."""
+    """Once it is open, `earlier` is what the file held, and `finished` says whether that fit had ended."""
 
-    def __init__(
-        self,
-        path: str | PathLike[str],
-        every: float,
-        blank: Fitted,
-        data: Observations,
-        method: Method,
-        call: str,
-    ) -> None:
-        self.path, self.every, self.written = (
-            Path(path).expanduser(),
-            require_positive("checkpoint_every", every),
-            time.monotonic(),
-        )
-        refuse_unless(lambda kind: kind._resumes, method, "resume from a checkpoint")
+    earlier: Any = None
+    finished, writes = False, True
+
+    def __init__(self, path: str | PathLike[str], every: float) -> None:
+        self.path, self.every = Path(path).expanduser(), require_positive("checkpoint_every", every)
+        self.written, self.mark = time.monotonic(), dict[str, Any]()
         if self.path.is_dir() or not os.access(self.path.parent, os.W_OK):
             raise DataError(
                 f"cannot write {path}: a checkpoint must be a file in a folder that you can write to"
             )
-        self.fit, self.writes = _fingerprint(blank, data, call), shards.rank() == 0
-        self.earlier: tuple[Fitted, History] | None = None
-        self.finished = False
+
+    def open(self, model: Model, data: Any, method: Method | None, call: str) -> None:
+        _require_resumable(method)
+        self.writes = shards.rank() == 0
+        tables = data.each.values() if isinstance(data, Tables) else [data]
+        described = [call, *(part for table in tables for part in _described(table))]
+        self.fit = hashlib.sha256(json.dumps(described).encode()).hexdigest()
         if self.path.exists():
-            mark = storage.read_mark(path)
-            if mark.get("fit") != self.fit:
+            self.mark = storage.read_mark(self.path)
+            if self.mark.get("fit") != self.fit:
                 raise DataError(
-                    f"{path} is no checkpoint of this model, data, method, seed and init: name another file"
+                    f"{self.path} is no checkpoint of this model, data, method, seed and init: "
+                    "name another file"
                 )
-            fitted, history = cast(storage.Fit, storage.read(path, _classes(blank.model)))
-            fitted = replace(fitted.to(data.values.device), opening=blank.opening, lost=None)
-            self.earlier, self.finished = (fitted, history), mark["finished"]
-        require_same(f"steps in {path}, which they must share", self.earlier and self.earlier[1].steps)
+            self.earlier, self.finished = load(self.path, _classes(model)), self.mark["finished"]
+        require_same(
+            f"steps in {self.path}, which they must share", self.earlier and len(self.earlier.history)
+        )
 
     def write_if_due(self, snapshot: Callable[[], Posterior]) -> None:
         if self.writes and time.monotonic() - self.written > self.every:
             self.write(snapshot(), finished=False)
 
-    def write(self, posterior: Posterior, finished: bool) -> None:
-        if self.writes:
-            mark = {"fit": self.fit, "finished": finished}
-            storage.write(self.path, posterior._fitted.without_rows(), posterior._history, mark)
+    def write(self, posterior: Posterior, finished: bool, **more: Any) -> None:
+        if self.writes and not self.finished:
+            storage.write(
+                self.path, posterior._contents().shared(), {"fit": self.fit, "finished": finished, **more}
+            )
+            self.written = time.monotonic()
+
+    def of_member(
+        self, done: Sequence[Posterior], mixed: Callable[[list[Posterior]], Posterior]
+    ) -> "Checkpoint":
+        """That of an ensemble's member after those that are `done`. The file holds them all, `mixed`."""
+        return _OfMember(self, list(done), mixed)
+
+
+class _OfMember(Checkpoint):
+    def __init__(
+        self, whole: Checkpoint, done: list[Posterior], mixed: Callable[[list[Posterior]], Posterior]
+    ) -> None:
+        super().__init__(whole.path, whole.every)
+        self.whole, self.done, self.mixed = whole, done, mixed
+        if whole.earlier and len(done) < len(whole.earlier.members):
+            self.earlier = whole.earlier.members[len(done)]
+            self.finished = whole.finished or len(done) < whole.mark["members"]
+
+    def open(self, model: Model, data: Any, method: Method | None, call: str) -> None:
+        _require_resumable(method)
+
+    def write(self, posterior: Posterior, finished: bool, **more: Any) -> None:
+        if not self.finished:
+            self.whole.write(self.mixed([*self.done, posterior]), False, members=len(self.done) + finished)
             self.written = time.monotonic()
 
 
-def _fingerprint(blank: Fitted, data: Observations, call: str) -> str:
+def _require_resumable(method: Method | None) -> None:
+    if method is not None:
+        require_able(method, lambda kind: kind.resumes, "resume from a checkpoint")
+
+
+def _described(data: Observations) -> list[Any]:
     """It does not depend on the entries' order, or on how they are cut into shards."""
-    numbers = [
-        column.contiguous().view(torch.int64)
-        for column in (data.values, data.times, data._weights, data._exposures)
-        if column is not None
-    ]
+    columns = (data.values, data.times, data.weights, data.exposures)
+    numbers = [column.contiguous().view(torch.int64) for column in columns if column is not None]
     numbers += [] if data._covariates is None else data._covariates.keys(data.values.device)
     (entries,) = shards.total(hashed([*data.index.values(), *numbers]).sum())
-    columns = [list(map(str, [mode, *mode_labels])) for mode, mode_labels in blank.labels.items()]
-    described = [call, columns, str(blank.value), str(data._time_name), int(entries)]
-    described += [data._zeros] if data._zeros else []
-    if blank.units.side is not NOTHING:
-        covariates, features = blank.units.side.covariates, blank.units.side.features
-        packed = side_storage.pack(
-            (covariates and covariates.columns, {m: own.features for m, own in features.items()})
-        )
-        described.append(digest(packed))
-    return hashlib.sha256(json.dumps(described).encode()).hexdigest()
-
-
-def describe_call(model: Decomposition, method: Method | None, seed: int, init: Posterior | None) -> str:
-    """All that a fit depends on but its data."""
-    options = {
-        n: option if isinstance(option, int | float) else type(option).__name__
-        for n, option in vars(method or Method()).items()
-    }
-    start = init and [
-        int(hashed([belief.mean.contiguous().view(torch.int64)]).sum())
-        for belief in init._fitted.beliefs.values()
+    labels = [list(map(str, [mode, *known])) for mode, known in data.labels.items()]
+    described = [
+        labels,
+        str(data._value_name),
+        str(data._time_name),
+        int(entries),
+        *filter(None, [data._zeros]),
     ]
-    return json.dumps([model.to_dict(), type(method).__name__, options, int(seed), start and sum(start)])
+    if (side := as_entries(data).units.side) is not NOTHING:
+        features = {mode: encoded.features for mode, encoded in side.features.items()}
+        described.append(digest(side_storage.pack((side.covariates and side.covariates.columns, features))))
+    return described
 
 
 def _classes(part: Any) -> list[type]:

@@ -1,86 +1,121 @@
 """A fit of several tables, which ends in an ordinary posterior for each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pyrotensor.data.tables import Tables
-from pyrotensor.engine.beliefs import Beliefs, State
-from pyrotensor.engine.tracing.reader import ModelReader, read_model
+from pyrotensor.default.choice import best_method
+from pyrotensor.default.plan import Plan
+from pyrotensor.engine.beliefs import Beliefs, Sampled, State
+from pyrotensor.engine.graph import support
+from pyrotensor.engine.tracing.reader import read_model
+from pyrotensor.errors import DataError, unknown
+from pyrotensor.fitting.call import Call
 from pyrotensor.fitting.restart import starting_point
-from pyrotensor.fitting.warnings import unfinished
-from pyrotensor.infer.choice import best_method
-from pyrotensor.infer.mcmc.mixing import PROBED, verdict
-from pyrotensor.infer.method import Method, as_frame, run
+from pyrotensor.fitting.task import Task, bound, chains_of, require_rows
 from pyrotensor.models.coupled import Coupled, joint_name
-from pyrotensor.posterior.coupled_posterior import CoupledPosterior
-from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.posterior.coupled import CoupledPosterior
+from pyrotensor.posterior.findings import unfinished
 from pyrotensor.posterior.history import History
-from pyrotensor.posterior.posterior import Posterior
 from pyrotensor.posterior.read.components import explained
+from pyrotensor.posterior.single import SinglePosterior
+from pyrotensor.predict.fitted import Fitted
 
-Read = Callable[[Any, Any], tuple[ModelReader, bool]]  # a model's sites, and whether it reads the times
 
+class CoupledTask(Task):
+    """`names` has, for each table, what the whole model calls each of its sites."""
 
-def fit_tables(
-    model: Coupled,
-    tables: Tables,
-    method: Method | None,
-    read: Read,
-    seed: int,
-    init: CoupledPosterior | None,
-    progress: bool | None,
-    began: float,
-) -> tuple[CoupledPosterior, list[str]]:
-    """The posterior, and what to warn of."""
-    readers = {name: read(model._member(name), data) for name, data in tables.each.items()}
-    joint, beliefs = read_model(model.model, tables), Beliefs(seed)
-    options, named = method or best_method(joint), partial(joint_name, shared=tables.shared)
-    for name, data in tables.each.items() if init is not None else ():
-        start = starting_point(init[name]._fitted, model._member(name), readers[name][0], data)  # type: ignore[index]
-        beliefs._state.beliefs |= {named(site, name): belief for site, belief in start.items()}
-    rows, converged = run(options, model, tables, beliefs, progress, [], lambda *_: None, began)
-    fits = {}
-    for name, data in tables.each.items():
-        blank = Fitted.of(model._member(name), data, options, readers[name][1])
-        blank = replace(
-            blank, empty={mode: tables.empty(mode) for mode in data.modes}, opening=None, recipe=None
+    def __init__(self, model: Coupled, tables: Tables, call: Call) -> None:
+        if not isinstance(call.init, CoupledPosterior | None):
+            raise DataError(f"init must be an earlier posterior of these tables, not of {call.init.model!r}")
+        if call.validation is not None and not (isinstance(call.validation, Mapping) and call.validation):
+            raise DataError(f"validation must be a dict by table, with rows for some of {list(model.tables)}")
+        for name, rows in (call.validation or {}).items():
+            if name not in model.tables:
+                raise unknown("table", name, model.tables)
+            require_rows(rows)
+        each = {name: bound(model._member(name), data) for name, data in tables.each.items()}
+        super().__init__(model, replace(tables, each={name: pair[0] for name, pair in each.items()}), call)
+        self.readers = {name: pair[1] for name, pair in each.items()}
+        self.names = {
+            name: {site: joint_name(site, name, tables.shared) for site in reader.latent}
+            for name, reader in self.readers.items()
+        }
+
+    def plan(self) -> Plan:
+        method, reader, starts = self.call.method, read_model(self.model.model, self.data), {}
+        if method is not None:
+            support.require(method.name, reader, method.check)
+        for name, init, data in self.call.init._each(self.data.each) if self.call.init else ():
+            starts[name] = starting_point(
+                self.model._member(name), init._as_start(), self.readers[name], data
+            )
+        return Plan(method or best_method(reader), self.data, self._joined(starts))
+
+    def assembler(self, plan: Plan) -> Callable[[State, History], CoupledPosterior]:
+        """A table is never fitted again on its own, so it keeps no rows."""
+        blanks = {
+            name: replace(
+                Fitted.blank(self.model._member(name), data, plan.method),
+                empty={mode: self.data.empty(mode) for mode in data.modes},
+            )
+            for name, data in self.data.each.items()
+        }
+
+        def assemble(state: State, history: History) -> CoupledPosterior:
+            fits = {name: blank.at(_part_of(state, self.names[name])) for name, blank in blanks.items()}
+            fits = fits if state.sampled and not state.sampled.summary else _in_one_order(fits)
+            return CoupledPosterior(
+                self.model, {n: SinglePosterior(fit, history) for n, fit in fits.items()}, history
+            )
+
+        return assemble
+
+    def beliefs_of(self, posterior: CoupledPosterior) -> Beliefs:
+        beliefs, fits = Beliefs(), {name: posterior[name]._fitted for name in posterior}
+        beliefs._state.beliefs = self._joined({name: fit.beliefs for name, fit in fits.items()})
+        if draws := self._joined({name: fit.sampled.draws for name, fit in fits.items() if fit.sampled}):
+            beliefs._state.sampled = Sampled(draws, {})
+        return beliefs
+
+    def chains(self, plan: Plan, posterior: CoupledPosterior) -> np.ndarray:
+        return np.concatenate(
+            [chains_of(table, data) for _, table, data in posterior._each(self.data.each)], -1
         )
-        fits[name] = blank.at(
-            _own(beliefs._state, {site: named(site, name) for site in readers[name][0].latent})
-        )
-    history = History(options._name, converged, len(rows), as_frame(rows, options))
-    if beliefs._state.sampled is not None:
-        probed = [
-            Posterior(fits[name], history)._by_chain(data._spread(PROBED))
-            for name, data in tables.each.items()
-        ]
-        figures, converged = verdict(np.concatenate(probed, -1))
-        history = History(
-            options._name, converged, len(rows), as_frame([*rows[:-1], rows[-1] | figures], options)
-        )
-    each, found = {name: Posterior(fit, history.copy()) for name, fit in _in_one_order(fits).items()}, []
-    for name, data in tables.each.items():
-        each[name]._check(data, None, thorough=False)
-        found += [f"table {name!r}: {message}" for message in each[name]._warnings(data, readers[name][0])]
-    first = next(iter(each))
-    found += [] if converged else [unfinished(each[first], tables.each[first], is_default=False)]
-    return CoupledPosterior(model, each, history), found
+
+    def check(self, plan: Plan, posterior: CoupledPosterior, cavity: Any) -> None:
+        for _, table, data in posterior._each(self.data.each):
+            table._check(data, None, thorough=False)
+
+    def examine(self, plan: Plan, posterior: CoupledPosterior) -> None:
+        history, common, found = posterior._history, [], []
+        if not posterior.converged:
+            chains = self.chains(plan, posterior) if "r_hat" in history.frame else None
+            common = [unfinished(history.method, history.frame, chains, is_default=False)]
+        for name, table, data in posterior._each(self.data.each):
+            warnings, advice = table._examine(data, self.readers[name])
+            table._history = replace(history.copy(), warnings=(*common, *warnings), advice=tuple(advice))
+            found += [finding.about(f"table {name!r}") for finding in warnings]
+        history.warnings = (*common, *found)
+
+    def _joined(self, parts: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        """What is by table and then by site, under the whole model's names."""
+        return {self.names[name][site]: part for name, sites in parts.items() for site, part in sites.items()}
 
 
-def _own(state: State, names: dict[str, str]) -> State:
+def _part_of(state: State, names: dict[str, str]) -> State:
     """One table's part, under the `names` that its own model gives the sites."""
 
-    def own(parts: dict[str, Any]) -> dict[str, Any]:
-        return {site: parts[joint] for site, joint in names.items()}
+    def renamed(parts: dict[str, Any]) -> dict[str, Any]:
+        return {site: parts[joint] for site, joint in names.items() if joint in parts}
 
     sampled = state.sampled and replace(
-        state.sampled, draws=own(state.sampled.draws), summary=own(state.sampled.summary)
+        state.sampled, draws=renamed(state.sampled.draws), summary=renamed(state.sampled.summary)
     )
-    return State(beliefs=own(state.settled()), sampled=sampled)
+    return State(beliefs=renamed(state.settled()), sampled=sampled)
 
 
 def _in_one_order(fits: dict[str, Fitted]) -> dict[str, Fitted]:

@@ -1,5 +1,6 @@
-"""A fit on its way: the posterior so far, its error on held-out rows, and its checkpoints."""
+"""One fit from its beginning to its end, with its progress, its validation and its checkpoints."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -7,87 +8,96 @@ from typing import Any
 import numpy as np
 import torch
 
-from pyrotensor.data import Observations
+from pyrotensor.default.plan import Plan
 from pyrotensor.engine.beliefs import Beliefs
 from pyrotensor.engine.tracing.isolation import Isolated
-from pyrotensor.fitting.checkpoint import Checkpoint
-from pyrotensor.infer.mcmc.mixing import PROBED, verdict
-from pyrotensor.infer.method import Method, Past, Step, as_frame, run
-from pyrotensor.infer.plan import Plan
+from pyrotensor.fitting.call import Call
+from pyrotensor.fitting.task import Task
+from pyrotensor.infer.mcmc.mixing import verdict
+from pyrotensor.infer.method import Info, Program, run
 from pyrotensor.ops import shards
-from pyrotensor.posterior.check import Check
-from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.history import History
-from pyrotensor.posterior.kinds import posterior_of
-from pyrotensor.posterior.posterior import Posterior
 
 SPACING = 1.15  # the ratio between the numbers of the steps that are validated
 
 
+def drive(kind: type[Task], model: Any, data: Any, call: Call) -> Posterior:
+    with Isolated(call.seed, data.values.device, takes_threads=True) as isolation:
+        with shards.sharded(call.distributed):
+            task = kind(model, data, call)  # binds the model to the data
+            plan, saved = task.plan(), call.checkpoint
+            if saved:
+                saved.open(model, plan.data, plan.method, call.described(model, plan.method))
+            if saved and saved.finished:
+                posterior = validated(task.resumed(plan, saved.earlier), call)
+            else:
+                posterior = Run(task, plan, call, isolation).to_the_end()
+                if better := task.second_try(plan, posterior):  # no checkpoint could go on from its steps
+                    posterior = Run(task, better, replace(call, checkpoint=None), isolation).to_the_end()
+        task.examine(plan, posterior)
+        if saved:
+            saved.write(posterior, finished=True)
+    return posterior
+
+
+def validated(posterior: Posterior, call: Call) -> Posterior:
+    """With the error on the held-out rows in the last row of its history."""
+    with shards.sharded(False):
+        for name, error in errors(posterior, call).items():
+            posterior.history.loc[posterior.history.index[-1], name] = error
+    return posterior
+
+
+def errors(posterior: Posterior, call: Call) -> Info:
+    found = {} if call.validation is None else posterior._error(call.validation)
+    return {f"validation_{name}": error for name, error in found.items()}
+
+
 @dataclass
-class Fitting:
-    """`blank` is the fit without its beliefs, and `began` is when its clock started."""
+class Run:
+    """The steps of a plan's method."""
 
-    blank: Fitted
-    data: Observations
-    method: Method
-    beliefs: Beliefs
-    validation: Any
-    checkpoint: Checkpoint | None
-    began: float
+    task: Task
+    plan: Plan
+    call: Call
     isolation: Isolated
-    is_default: bool
-    _validated: int = 0
+    validated: int = 0  # the last step that was
 
-    def run(self, progress: bool | None) -> Posterior:
-        """The posterior at the end."""
-        state, past = self.beliefs._state, []
-        if self.checkpoint and self.checkpoint.earlier:
-            fitted, history = self.checkpoint.earlier
-            if self.checkpoint.finished:
-                return self._validated_at_the_end(posterior_of(fitted, history))
-            state.beliefs, state.sampled, state.sweeps = dict(fitted.beliefs), fitted.sampled, history.steps
-            past = history.frame.to_dict("records")
-        rows, converged = run(
-            self.method, self.blank.model, self.data, self.beliefs, progress, past, self._watch, self.began
-        )
-        if state.sampled is not None:
-            probed = self._posterior(rows)._by_chain(self.data._spread(PROBED // shards.processes() or 1))
-            figures, converged = verdict(np.concatenate(shards.each(probed), -1))
+    def __post_init__(self) -> None:
+        self.assemble = self.task.assembler(self.plan)
+
+    def to_the_end(self) -> Posterior:
+        task, plan, call = self.task, self.plan, self.call
+        beliefs, past = plan.beliefs(call.seed), []
+        if (earlier := call.checkpoint and call.checkpoint.earlier) and earlier.method == plan.method.name:
+            beliefs, past = task.beliefs_of(task.resumed(plan, earlier)), earlier.history.to_dict("records")
+            beliefs._state.seed, beliefs._state.sweeps = call.seed, len(past)
+        program = Program(task.model.model, task.model.guide, beliefs, past, task.scale)
+        progress = call.progress if shards.rank() == 0 else False
+        beliefs, rows, converged = run(plan.method, program, plan.data, progress, self._watch, call.began)
+        if beliefs._state.sampled is not None:
+            chains = task.chains(plan, self._posterior(beliefs, rows))
+            figures, converged = verdict(np.concatenate(shards.each(chains), -1))
             rows[-1] |= figures
-        posterior = self._validated_at_the_end(self._posterior(rows, converged))
-        posterior._check(self.data, state.cavity, thorough=self.is_default)
+        posterior = validated(self._posterior(beliefs, rows, converged), call)
+        task.check(plan, posterior, beliefs._state.cavity)
         return posterior
 
-    def again(self, plan: Plan, check: Check) -> "Fitting":
-        """The same call by another method, whose steps the checkpoint could not go on from."""
-        beliefs = plan.beliefs(self.beliefs._state.seed)
-        blank = replace(self.blank, method=plan.method._name, recipe=plan.method, check=check)
-        return replace(self, blank=blank, method=plan.method, beliefs=beliefs, checkpoint=None, _validated=0)
-
-    def _validated_at_the_end(self, posterior: Posterior) -> Posterior:
-        with shards.sharded(False):
-            for name, error in ({} if self.validation is None else posterior._error(self.validation)).items():
-                posterior.history.loc[len(posterior.history), name] = error
-        return posterior
-
-    def _watch(self, rows: Past, step: Step) -> None:
+    def _watch(self, rows: list[Info], result: Callable[[], Beliefs]) -> None:
         @cache
         def snapshot() -> Posterior:
-            device = self.data.values.device
+            device = self.plan.data.values.device
             with torch.random.fork_rng([device] if device.type == "cuda" else []):
-                if step.catch_up:
-                    step.catch_up()
-                return self._posterior(rows)
+                return self._posterior(result(), rows)
 
         with shards.sharded(False):
-            if self.validation is not None and len(rows) > SPACING * self._validated:
-                self._validated = len(rows)
-                rows[-1] |= snapshot()._error(self.validation)
-            if self.checkpoint:
-                self.checkpoint.write_if_due(snapshot)
+            if self.call.validation is not None and len(rows) > SPACING * self.validated:
+                self.validated = len(rows)
+                rows[-1] |= errors(snapshot(), self.call)
+            if self.call.checkpoint:
+                self.call.checkpoint.write_if_due(snapshot)
         self.isolation.let_others_in()
 
-    def _posterior(self, rows: Past, converged: bool = False) -> Posterior:
-        history = History(self.method._name, converged, len(rows), as_frame(rows, self.method))
-        return posterior_of(self.blank.at(self.beliefs._state), history)
+    def _posterior(self, beliefs: Beliefs, rows: list[Info], converged: bool = False) -> Posterior:
+        return self.assemble(beliefs._state, History.of(self.plan.method, rows, converged))

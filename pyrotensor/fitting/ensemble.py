@@ -1,51 +1,83 @@
-"""Fitting an ensemble: its members without some rows, which set their weights, and then with all."""
+"""Fitting an ensemble: each member with all the rows, and without some, which set their weights."""
 
-import warnings
-from collections.abc import Callable
+import time
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pyrotensor.data import Observations
-from pyrotensor.errors import DataError, FitWarning, require_seed
-from pyrotensor.fitting.validation import validation_of
+from pyrotensor.errors import DataError
+from pyrotensor.evaluation.check import Check
+from pyrotensor.fitting.call import Call
+from pyrotensor.fitting.driver import drive, errors
+from pyrotensor.fitting.task import TableTask
+from pyrotensor.fitting.validation import Validation, validation_of
 from pyrotensor.models.ensemble import Ensemble
-from pyrotensor.posterior.check import Check
-from pyrotensor.posterior.ensemble_posterior import EnsemblePosterior
-from pyrotensor.posterior.posterior import Posterior
+from pyrotensor.posterior.ensemble import EnsemblePosterior
 
 ROWS, FOLDS = 1000, 3  # that are held out, if so many folds hold them
 
 
-def fit_ensemble(
-    model: Ensemble, data: Observations, fit: Callable[..., Posterior], seed: int, init: Any
-) -> EnsemblePosterior:
+def fit_ensemble(model: Ensemble, data: Observations, call: Call) -> EnsemblePosterior:
     """The k-th member has the seed `seed` + k."""
-    seed, count = require_seed(seed), len(model.models)
-    starts = [None] * count if init is None else getattr(init, "members", ())
-    if len(starts) != count:
+    count, saved, members = len(model.models), call.checkpoint, list[Any]()
+    if call.init is not None and not (
+        isinstance(call.init, EnsemblePosterior) and len(call.init.members) == count
+    ):
         raise DataError(f"init must be an earlier posterior of an ensemble of {count}")
-    board, check = pd.DataFrame({"model": list(map(repr, model.models))}), Check()
-    if model.weights is not None or count == 1:
-        weights = np.array(model.weights or [1.0]) / sum(model.weights or [1.0])
-        best = int(weights.argmax())
+    is_open = model.weights is None and count > 1
+    validation = validation_of(data, None, call.seed, ROWS, FOLDS) if is_open else None
+    if saved:
+        saved.open(model, data, call.method, call.described(model, call.method))
+    for k, member in enumerate(model.models):
+        its_call = replace(
+            call, seed=call.seed + k, init=call.init and call.init.members[k], began=time.perf_counter()
+        )
+        its_call = replace(its_call, checkpoint=saved and saved.of_member(members, partial(_so_far, model)))
+        members.append(drive(TableTask, member, data, its_call))
+    if saved and saved.finished:
+        posterior, posterior.members = saved.earlier, members
     else:
-        validation = validation_of(data, None, seed, ROWS, FOLDS)
-        with warnings.catch_warnings(action="ignore", category=FitWarning):
-            trials = [
-                validation.trial([fit(member, train, seed=seed + k) for train, _ in validation.folds])
-                for k, member in enumerate(model.models)
-            ]
+        posterior = _weighed(model, members, validation, call)
+    for k in range(count) if call.validation is not None else ():
+        for name, error in errors(_so_far(posterior.model, members[: k + 1]), call).items():
+            posterior.history.loc[k, name] = error
+    if saved:
+        saved.write(posterior, finished=True)
+    return posterior
+
+
+def _so_far(model: Ensemble, members: list[Any]) -> EnsemblePosterior:
+    """The mixture of its first members. They are equal while their weights are unknown, or all 0."""
+    weights = np.array((model.weights or ())[: len(members)])
+    weights = weights if weights.any() else np.ones(len(members))
+    return EnsemblePosterior(
+        members, (weights / weights.sum()).tolist(), model.spread, best=int(weights.argmax())
+    )
+
+
+def _weighed(
+    model: Ensemble, members: list[Any], validation: Validation | None, call: Call
+) -> EnsemblePosterior:
+    board = pd.DataFrame({"model": list(map(repr, model.models)), "method": [fit.method for fit in members]})
+    if validation is None:
+        weights = np.array(_so_far(model, members).model.weights)
+        best, check = int(weights.argmax()), Check()
+    else:
+        trials = []
+        for k, member in enumerate(model.models):
+            short = partial(Call, call.method, call.seed + k, progress=call.progress)
+            trials.append(
+                validation.trial([drive(TableTask, member, train, short()) for train, _ in validation.folds])
+            )
         weights, best = (
             validation.weights(trials),
-            int(np.argmin([sum(validation.losses(own)) for own in trials])),
+            int(np.argmin([sum(validation.losses(trial)) for trial in trials])),
         )
-        board, check = (
-            board.join(pd.DataFrame([own.scores for own in trials])),
-            validation.check(trials, weights, spread=model.spread),
-        )
-    members = [fit(member, data, seed=seed + k, init=starts[k]) for k, member in enumerate(model.models)]
-    board.insert(1, "method", [own.method for own in members])
-    board = board.assign(weight=weights, seconds=[own.history["seconds"].iloc[-1] for own in members])
-    return EnsemblePosterior(members, weights.tolist(), board, check, best, model.spread)
+        check = validation.check(trials, weights, spread=model.spread)
+        board = board.join(pd.DataFrame([trial.scores for trial in trials]))
+    board = board.assign(weight=weights, seconds=[fit.history["seconds"].iloc[-1] for fit in members])
+    return EnsemblePosterior(members, weights.tolist(), model.spread, board, check, best)

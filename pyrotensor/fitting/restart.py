@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import fields
+from functools import singledispatch
 from typing import Any
 
 import torch
@@ -15,9 +16,10 @@ from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
 from pyrotensor.engine.latents.kinds import latents_of
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import DataError, UnsupportedError
-from pyrotensor.models import Decomposition
-from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.predict.classes import concentrations
+from pyrotensor.models import Decomposition, Density, LatentClass
+from pyrotensor.posterior.kinds import kind_of
+from pyrotensor.predict.classes import concentrations
+from pyrotensor.predict.fitted import Fitted
 from pyrotensor.priors.base import factor_site, mode_of
 from pyrotensor.priors.regression import is_regression_site
 
@@ -25,14 +27,12 @@ Sources = dict[Hashable, Tensor]
 
 
 def starting_point(
-    init: Fitted, model: Decomposition, reader: ModelReader, data: Observations
+    model: Decomposition, init: Fitted, reader: ModelReader, data: Observations
 ) -> dict[str, Belief]:
     """An earlier fit's beliefs, for the sites that `reader` saw, with rows matched to `data` by label."""
     if list(init.labels) != list(data.modes):
         raise DataError(f"init was fitted on the modes {list(init.labels)}, not on {list(data.modes)}")
-    if model._kind not in _STARTS:
-        raise UnsupportedError(f"a {model._kind} takes no init: it starts from its own least-squares fit")
-    if model._kind != init.model._kind:
+    if kind_of(model) is not kind_of(init.model):
         raise UnsupportedError(f"{model!r} cannot start from a fit of {init.model!r}")
     if init.clock is not None and data.times is not None:
         init.clock.check(data._time_column)
@@ -42,11 +42,12 @@ def starting_point(
         sources[mode] = torch.where(
             position < 0, torch.arange(len(position)).to(position) + len(known), position
         )
-    return _STARTS[model._kind](init, model, sources, reader, data)
+    return _matched(model, init, sources, reader, data)
 
 
-def _beliefs(
-    init: Fitted, model: Decomposition, sources: Sources, reader: ModelReader, data: Observations
+@singledispatch
+def _matched(
+    model: Decomposition, init: Fitted, sources: Sources, reader: ModelReader, data: Observations
 ) -> dict[str, Belief]:
     """Where a prior has changed, its site starts at the same moments, and its parents afresh."""
     priors, beliefs = dict[str, Belief](), dict[str, Belief]()
@@ -56,7 +57,7 @@ def _beliefs(
             continue
         belief, modes = (
             init.beliefs[name].map(lambda part: part.to(data.values.device)),
-            model._modes_of(name, data),
+            model._modes_of(name, data.modes),
         )
         first = int(bool(modes) or prior.over_time)  # the labels and the times may differ
         shapes = [(each.over_time, each.mean.dim(), each.mean.shape[first:]) for each in (belief, prior)]
@@ -78,8 +79,9 @@ def _layout(belief: Belief, first: int) -> list[Any]:
     return [belief.family, *(part.shape[first:] if isinstance(part, Tensor) else part for part in parts)]
 
 
+@_matched.register
 def _profiles(
-    init: Fitted, model: Any, sources: Sources, reader: ModelReader, data: Observations
+    model: LatentClass, init: Fitted, sources: Sources, reader: ModelReader, data: Observations
 ) -> dict[str, Belief]:
     if init.model.rank != model.rank:
         raise DataError(f"init has {init.model.rank} classes, and not {model.rank}")
@@ -90,4 +92,6 @@ def _profiles(
     return {name: DirichletBelief(table.to(source.device)) for name, table in tables.items()}
 
 
-_STARTS = {"predictor": _beliefs, "classes": _profiles}
+@_matched.register
+def _refused(model: Density, *given: Any) -> dict[str, Belief]:
+    raise UnsupportedError("a density takes no init: it starts from its own least-squares fit")

@@ -1,13 +1,33 @@
 """The inference methods, as the objects that hold their options."""
 
-# Errors list the methods in the order of these lines.
-# isort: off
-from pyrotensor.infer.cmm import CMM
-from pyrotensor.infer.ep import EP
-from pyrotensor.infer.svi import SVI
-from pyrotensor.infer.adf import ADF
-from pyrotensor.infer.gibbs import Gibbs
-from pyrotensor.infer.nuts import NUTS
-from pyrotensor.infer.em import EM
+from collections.abc import Callable
 
-__all__ = ["ADF", "CMM", "EM", "EP", "NUTS", "SVI", "Gibbs"]
+from pyrotensor.engine.graph import support
+from pyrotensor.errors import UnsupportedError, unknown
+from pyrotensor.infer.adf import ADF
+from pyrotensor.infer.cmm import CMM
+from pyrotensor.infer.em import EM
+from pyrotensor.infer.ep import EP
+from pyrotensor.infer.gibbs import Gibbs
+from pyrotensor.infer.method import Method
+from pyrotensor.infer.nuts import NUTS
+from pyrotensor.infer.svi import SVI
+
+__all__ = ["ADF", "CMM", "EM", "EP", "NUTS", "SVI", "Gibbs", "Method"]
+
+METHODS: dict[str, type[Method]] = {kind.name: kind for kind in (CMM, EP, SVI, ADF, Gibbs, NUTS, EM)}
+support.CHECKS.update({name: kind.check for name, kind in METHODS.items()})  # errors list them in this order
+
+
+def options_of(method: str | Method | None) -> Method | None:
+    if isinstance(method, Method | None):
+        return method
+    if method not in list(METHODS):
+        raise unknown("method", method, METHODS)
+    return METHODS[method]()
+
+
+def require_able(method: Method, able: Callable[[type[Method]], bool], what: str) -> None:
+    if not able(type(method)):
+        others = support.listed([name for name, kind in METHODS.items() if able(kind)])
+        raise UnsupportedError(f"{method.name} cannot {what}; {others} can")

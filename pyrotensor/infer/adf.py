@@ -15,10 +15,19 @@ from pyrotensor.engine.stream.batch import Batch
 from pyrotensor.engine.stream.stream import Stream
 from pyrotensor.engine.tracing.reader import ModelReader, read_model
 from pyrotensor.errors import DataError, require_count
-from pyrotensor.infer.method import Method, Past, Program, Step
+from pyrotensor.infer.method import Info, Method, Program
 from pyrotensor.poutine.adf_messenger import check_options
 
 LARGEST_BATCH = 2**16  # entries, which bounds the memory of a long stream
+
+
+@dataclass
+class Batches:
+    """A pass over so many `entries`, and what gives the figures of each `further` batch."""
+
+    beliefs: Beliefs
+    further: Iterator[Info]
+    entries: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,10 +37,8 @@ class ADF(Method):
     `inner` is "ep" or "cmm", the sweeps within a batch.
     """
 
-    _name = "adf"
-    _unit = "batch"
-    _resumes = _shards = False
-    _discounts = True
+    name, unit = "adf", "batch"
+    linearises = has_cavities = True
     batch_size: int | None = None
     inner: str = "ep"
     shuffle: bool = True
@@ -44,16 +51,16 @@ class ADF(Method):
             raise DataError(f"shuffle must be True or False, not {self.shuffle!r}")
 
     @staticmethod
-    def _check(reader: ModelReader) -> object:
+    def check(reader: ModelReader) -> object:
         graph = Graph(reader, IndexCache())
         for latent in graph.latents.values():
             latent.require("stream")
         return Batch(graph)
 
-    def _length(self, program: Program, data: Any) -> int:
-        return len(self._sizes(program, data, 0))
+    def length(self, bound: Program, data: Any) -> int:
+        return len(self._sizes(bound, data, 0))
 
-    def _sizes(self, program: Program, data: Any, seen: int) -> list[int]:
+    def _sizes(self, bound: Program, data: Any, seen: int) -> list[int]:
         """The more a stream knows, the less the entries of a batch say about each other.
 
         A function is replaced by its tangent once a batch, and larger batches make it learn less.
@@ -61,7 +68,7 @@ class ADF(Method):
         sizes: list[int] = []
         entries, least = len(data), self.batch_size or settings.BATCH_SIZE
         grows = entries > max(least, settings.LONG_STREAM - seen) and not (
-            self.batch_size or _is_curved(program, data)
+            self.batch_size or _is_curved(bound, data)
         )
         while entries > 0:
             sizes.append(
@@ -73,28 +80,32 @@ class ADF(Method):
             entries, seen = entries - sizes[-1], seen + sizes[-1]
         return sizes
 
-    def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
-        state = beliefs._state
+    def init(self, bound: Program, data: Any) -> Batches:
+        state = bound.beliefs._state
         state.beliefs, state.stream = {}, Stream(state.seed, guess=state.beliefs, expected=len(data))
-        for figures in self._batches(program, data._as_stream(program._units(data)), beliefs):
-            yield Step(figures, converged=figures["entries"] == len(data))
+        return Batches(bound.beliefs, self.batches(bound, data), len(data))
 
-    def _batches(
-        self, program: Program, data: Any, beliefs: Beliefs, forget: float = 0.0
-    ) -> Iterator[dict[str, float]]:
-        """Each batch's error before it is taken in, in the user's units, and the stream's entries after."""
-        stream, scale = beliefs._state.stream, program._value_scale(data)
+    def step(self, state: Batches) -> tuple[Batches, Info]:
+        figures = next(state.further)
+        return state, figures | {"converged": figures["entries"] == state.entries}
+
+    def result(self, state: Batches) -> Beliefs:
+        return state.beliefs
+
+    def batches(self, bound: Program, data: Any, forget: float = 0.0) -> Iterator[Info]:
+        """Takes `data` into the stream. Each batch's error is from before it, in the user's units."""
+        beliefs, stream, scale = bound.beliefs, bound.beliefs._state.stream, bound.scale
         assert stream is not None
-        order, sizes = torch.arange(len(data)), self._sizes(program, data, stream.entries)
+        order, sizes = torch.arange(len(data)), self._sizes(bound, data, stream.entries)
         chained = stream.filters or any(belief.over_time for belief in beliefs._state.beliefs.values())
-        chained = chained or (not stream.entries and len(sizes) > 1 and _has_chains(program, data))
-        if chained and getattr(data, "times", None) is not None:
+        chained = chained or (not stream.entries and len(sizes) > 1 and _has_chains(bound, data))
+        if chained and data.times is not None:
             # A chain filters on at no cost for its past only where the times are in order.
             order = data.times.argsort(stable=True).cpu()
         elif self.shuffle and len(sizes) > 1:
             order = torch.randperm(len(data), generator=stream.generator())
         for positions in order.split(sizes):
-            poutine.adf(program.model, beliefs, inner=self.inner, forget=forget)(
+            poutine.adf(bound.model, beliefs, inner=self.inner, forget=forget)(
                 data._take(positions)._for_sweeps()
             )
             sums, forget = beliefs.diagnostics, 0.0
@@ -110,11 +121,11 @@ class ADF(Method):
             yield figures
 
 
-def _has_chains(program: Program, data: Any) -> bool:
-    if getattr(data, "times", None) is None:
+def _has_chains(bound: Program, data: Any) -> bool:
+    if data.times is None:
         return False
-    return bool(Graph(read_model(program.model, data._take(torch.arange(1))), IndexCache()).timed)
+    return bool(Graph(read_model(bound.model, data._take(torch.arange(1))), IndexCache()).timed)
 
 
-def _is_curved(program: Program, data: Any) -> bool:
-    return bool(read_model(program.model, data._take(torch.arange(1))).curved)
+def _is_curved(bound: Program, data: Any) -> bool:
+    return bool(read_model(bound.model, data._take(torch.arange(1))).curved)

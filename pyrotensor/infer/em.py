@@ -1,6 +1,5 @@
 """Expectation maximisation, for the maximum likelihood of a mixture."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,36 +7,29 @@ from pyrotensor.engine.beliefs import Beliefs
 from pyrotensor.engine.graph.predictor import IndexCache
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import MOST_RUNS, require_count
-from pyrotensor.infer.method import Method, Past, Program, Step
 from pyrotensor.infer.stopping import levelled_off
+from pyrotensor.infer.sweeping import Sweeping, Sweeps
 from pyrotensor.poutine.em_messenger import EMMessenger
 
 
 @dataclass(frozen=True, kw_only=True)
-class EM(Method):
+class EM(Sweeping):
     """Runs exactly `sweeps` sweeps, or with None until it converges, from the best of `restarts` starts."""
 
-    _name = "em"
-    _shards = False
-    sweeps: int | None = None
+    name, score, shards = "em", "log_likelihood", False
     restarts: int | None = None
 
     def __post_init__(self) -> None:
-        for name, most in (("sweeps", None), ("restarts", MOST_RUNS)):
-            if getattr(self, name) is not None:
-                require_count(name, getattr(self, name), most)
+        super().__post_init__()
+        if self.restarts is not None:
+            require_count("restarts", self.restarts, MOST_RUNS)
 
     @staticmethod
-    def _check(reader: ModelReader) -> object:
+    def check(reader: ModelReader) -> object:
         return EMMessenger.interpret(reader, IndexCache())
 
-    def _length(self, program: Program, data: Any) -> int | None:
-        return self.sweeps
+    def handler(self, beliefs: Beliefs) -> Any:
+        return EMMessenger(beliefs, self.restarts)
 
-    def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
-        scores = [row["log_likelihood"] for row in past]
-        handler = EMMessenger(beliefs, self.restarts)
-        for figures in handler.sweeps(program.model, data):
-            scores.append(figures["log_likelihood"])
-            fixed = beliefs._state.is_fixed
-            yield Step(figures, fixed or levelled_off(scores, len(data)))
+    def has_converged(self, state: Sweeps) -> bool:
+        return state.beliefs._state.is_fixed or levelled_off(state.scores, state.entries)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyrotensor import poutine
-from pyrotensor.engine.beliefs import Beliefs
 from pyrotensor.engine.graph.predictor import IndexCache
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.infer.mcmc.sampler import Chain, Sampler, Values
@@ -19,18 +18,19 @@ class Gibbs(Sampler):
     Of all the chains' draws together, at most `keep` are stored, evenly spaced, and at most 128 MiB.
     """
 
-    _name = "gibbs"
+    name, unit = "gibbs", "sweep"
+    resumes = shards = True
     draws: int = 400
     warmup: int = 200
 
     @staticmethod
-    def _check(reader: ModelReader) -> object:
+    def check(reader: ModelReader) -> object:
         return GibbsMessenger.interpret(reader, IndexCache())
 
-    def _chain(self, program: Program, data: Any, beliefs: Beliefs, last: Values | None) -> Chain:
-        state = beliefs._state
+    def chain(self, bound: Program, data: Any, last: Values | None) -> Chain:
+        state = bound.beliefs._state
         state.beliefs |= {name: state.beliefs[name].drawn(value) for name, value in (last or {}).items()}
-        for figures in poutine.gibbs(None, beliefs).sweeps(program.model, data):
+        for figures in poutine.gibbs(None, bound.beliefs).sweeps(bound.model, data):
             yield (
                 {name: belief.stored for name, belief in state.beliefs.items()},
                 figures,

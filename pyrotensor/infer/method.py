@@ -1,79 +1,87 @@
-"""What every method is, and the one loop that drives them all."""
+"""What every method is, and the one loop that runs them all."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar
 
-import pandas as pd
 from tqdm.auto import tqdm
 
 from pyrotensor.engine.beliefs import Beliefs
-from pyrotensor.engine.graph import support
 from pyrotensor.engine.tracing.reader import ModelReader
-from pyrotensor.errors import UnsupportedError
+from pyrotensor.infer.results import as_beliefs
 from pyrotensor.ops import threads
 
-METHODS: dict[str, type["Method"]] = {}  # by name
-Past = list[dict[str, float]]  # a row of figures for each step
+Info = dict[str, float]  # a step's figures
 
 
-class Program(Protocol):
-    """All that a method knows of a decomposition."""
+@dataclass(frozen=True)
+class Program:
+    """All that a method knows of a bound model: the Pyro pair, and where to start.
 
-    def model(self, data: Any, batch: Any = None) -> None: ...
+    `beliefs` is empty unless the fit has `init=` or a checkpoint, and `past` holds a checkpoint's steps.
+    `scale` puts an error of the observed values into the user's units.
+    """
 
-    def guide(self, data: Any, batch: Any = None) -> None: ...
-
-    def _value_scale(self, data: Any) -> float: ...
-    def _units(self, data: Any) -> Any: ...
-
-
-class Step(NamedTuple):
-    """`catch_up` brings the beliefs up to date, where the method leaves them behind."""
-
-    figures: dict[str, float]
-    converged: bool
-    catch_up: Callable[[], None] | None = None
+    model: Callable[..., None]
+    guide: Callable[..., None]
+    beliefs: Beliefs
+    past: Sequence[Info] = ()
+    scale: float = 1.0
 
 
 @dataclass(frozen=True)
 class Method:
-    _name: ClassVar[str]
-    _unit: ClassVar[str] = "sweep"
-    _most: ClassVar[int] = 1000  # of a fit that is left to stop by itself
-    _resumes: ClassVar[bool] = True  # from a checkpoint
-    _shards: ClassVar[bool] = True  # it runs across processes
-    _follows_gradients: ClassVar[bool] = False  # so its work is all torch's, and torch gets the threads
-    _discounts: ClassVar[bool] = False  # what an entry tells a block, by what the other blocks leave unsure
+    """A subclass is a frozen dataclass of options that defines `init`, `step` and `result`.
+
+    All that changes in a fit is in the state, which may be any object.
+    """
+
+    name: ClassVar[str] = ""
+    """By default its class's, in lower case."""
+    unit: ClassVar[str] = "step"
+    """What a row of the history is called."""
+    most: ClassVar[int] = 1000
+    """The steps after which a fit that has not converged stops."""
+    resumes: ClassVar[bool] = False
+    """Whether it can go on from a checkpoint's `beliefs` and `past`."""
+    shards: ClassVar[bool] = False
+    """Whether it runs across processes."""
+    follows_gradients: ClassVar[bool] = False
+    """Whether its work is all torch's, so that torch should have the threads."""
+    linearises: ClassVar[bool] = False
+    """Whether it fits the tangent plane of `pt.entrywise`, from which predictions must then come too."""
+    has_cavities: ClassVar[bool] = False
+    """Whether what an entry tells a block allows for what the other blocks leave unsure, as in EP."""
 
     def __init_subclass__(cls) -> None:
-        if "_name" in vars(cls):
-            METHODS[cls._name], support.CHECKS[cls._name] = cls, cls._check
+        cls.name = vars(cls).get("name", cls.__name__.lower())
+
+    def init(self, bound: Program, data: Any) -> Any:
+        """The first state. `bound.model(data)` and `bound.guide(data)` are the Pyro pair."""
+        raise NotImplementedError(f"{type(self).__name__} must define init(bound, data)")
+
+    def step(self, state: Any) -> tuple[Any, Info]:
+        """The next state, and figures for the history. A true "converged" among them ends the fit."""
+        raise NotImplementedError(f"{type(self).__name__} must define step(state)")
+
+    def result(self, state: Any) -> Mapping[str, Any]:
+        """For each latent site, a Pyro distribution or one value. It may also be a handler's `Beliefs`."""
+        raise NotImplementedError(f"{type(self).__name__} must define result(state)")
+
+    def length(self, bound: Program, data: Any) -> int | None:
+        """The number of steps that the user asked for, or None to run until it converges."""
+        return None
 
     @staticmethod
-    def _check(reader: ModelReader) -> object:
-        """Raise an `UnsupportedError` for a model that this method cannot fit."""
-        raise NotImplementedError
+    def check(reader: ModelReader) -> object:
+        """Raise an `UnsupportedError` for a model that it cannot fit, from the sites of one run."""
+        return None
 
-    def _brief(self) -> "Method":
+    def brief(self) -> "Method":
         """A method that predicts as this one does, for a check on a few cells."""
         return self
-
-    def _length(self, program: Program, data: Any) -> int | None:
-        """The number of steps that the user asked for."""
-        raise NotImplementedError
-
-    def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
-        """Improve `beliefs` without end. `past` holds the steps before a checkpoint."""
-        raise NotImplementedError
-
-
-def refuse_unless(able: Callable[[type[Method]], bool], method: Method, what: str) -> None:
-    if not able(type(method)):
-        others = support.listed([name for name, kind in METHODS.items() if able(kind)])
-        raise UnsupportedError(f"{method._name} cannot {what}; {others} can")
 
 
 def plural(unit: str) -> str:
@@ -82,37 +90,41 @@ def plural(unit: str) -> str:
 
 def run(
     method: Method,
-    program: Program,
+    bound: Program,
     data: Any,
-    beliefs: Beliefs,
-    progress: bool | None,
-    past: Past,
-    watch: Callable[[Past, Step], None],
-    began: float,
+    progress: bool | None = False,
+    watch: Callable[[list[Info], Callable[[], Beliefs]], None] | None = None,
+    began: float | None = None,
     most: int | None = None,
-) -> tuple[Past, bool]:
-    """The history, and whether the last step met the stopping rule. The clock stops while `watch` runs."""
-    length, rows = method._length(program, data), list(past)
-    seconds = past[-1]["seconds"] if past else 0.0
+) -> tuple[Beliefs, list[Info], bool]:
+    """The result, each step's figures, and whether the last step met the stopping rule.
+
+    `watch` gets the steps so far, and what gives their result. The clock stops while it runs.
+    """
+    began, rows, length = began or time.perf_counter(), list(bound.past), method.length(bound, data)
+    seconds = rows[-1]["seconds"] if rows else 0.0
     hidden = None if progress is None else not progress  # None: shown on a terminal and in a notebook
-    name, unit = method._name, f" {plural(method._unit)}"
+    unit = f" {plural(method.unit)}"
     with (
-        tqdm(total=length, initial=len(past), desc=name, unit=unit, disable=hidden, leave=False) as bar,
-        threads.given_back() if method._follows_gradients else nullcontext(),
+        tqdm(
+            total=length, initial=len(rows), desc=method.name, unit=unit, disable=hidden, leave=False
+        ) as bar,
+        threads.given_back() if method.follows_gradients else nullcontext(),
     ):
-        for step in method._steps(program, data, beliefs, past):
+        state = method.init(bound, data)
+        while True:
+            state, info = method.step(state)
+            figures = {name: float(figure) for name, figure in info.items()}
+            converged = bool(figures.pop("converged", False))
             seconds += time.perf_counter() - began
-            rows.append({"seconds": seconds, **step.figures})
-            bar.set_postfix(step.figures, refresh=False)
+            rows.append({"seconds": seconds, **figures})
+            bar.set_postfix(figures, refresh=False)
             bar.update()
-            if len(rows) >= (length or most or method._most) or (step.converged and length is None):
+            if len(rows) >= (length or most or method.most) or (converged and length is None):
                 break
-            watch(rows, step)
+            if watch:
+                watch(rows, lambda: as_beliefs(method.result(state), bound.model, data))  # noqa: B023
             began = time.perf_counter()
-    if step.catch_up:
-        step.catch_up()
-    return rows, step.converged
-
-
-def as_frame(rows: Past, method: Method) -> pd.DataFrame:
-    return pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1, name=method._unit))
+        began, beliefs = time.perf_counter(), as_beliefs(method.result(state), bound.model, data)
+    rows[-1]["seconds"] += time.perf_counter() - began
+    return beliefs, rows, converged

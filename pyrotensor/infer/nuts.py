@@ -11,8 +11,6 @@ from pyro.infer.mcmc.util import initialize_model
 from torch import Tensor
 
 from pyrotensor import settings
-from pyrotensor.engine.beliefs import Beliefs
-from pyrotensor.engine.graph import support
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.mixture import refuse_classes
 from pyrotensor.engine.graph.predictor import IndexCache
@@ -30,15 +28,12 @@ from pyrotensor.infer.method import Program
 class NUTS(Sampler):
     """Each of `chains` adapts for `warmup` draws, and then takes `draws` more. `keep` is as for `Gibbs`."""
 
-    _name = "nuts"
-    _follows_gradients = True
-    _unit = "draw"
-    _resumes = _shards = False
+    name, unit, follows_gradients = "nuts", "draw", True
     draws: int = 200
     warmup: int = 150
 
     @staticmethod
-    def _check(reader: ModelReader) -> None:
+    def check(reader: ModelReader) -> None:
         refuse_classes(reader)
         for name, site in reader.observed.items():
             if isinstance(site.fn, pyro.distributions.Unit):
@@ -50,20 +45,19 @@ class NUTS(Sampler):
         if any(site.is_point for site in reader.latent.values()):
             Graph(reader, IndexCache())  # which finds their values
 
-    def _chain(self, program: Program, data: Any, beliefs: Beliefs, last: Values | None) -> Chain:
-        state, reader = beliefs._state, read_model(program.model, data)
-        support.require(self._name, reader)
+    def chain(self, bound: Program, data: Any, last: Values | None) -> Chain:
+        state, reader = bound.beliefs._state, read_model(bound.model, data)
         if not state.beliefs.keys() >= reader.latent.keys():
-            state.beliefs = initial_beliefs(program.model, data, reader) | state.beliefs
+            state.beliefs = initial_beliefs(bound.model, data, reader) | state.beliefs
         moved = {
-            name: own
+            name: coordinates
             for name, latent in latents_of(reader).items()
-            if (own := latent.coordinates(state.beliefs))
+            if (coordinates := latent.coordinates(state.beliefs))
         }
         first = {name: belief.typical for name, belief in state.beliefs.items()}
-        first |= {name: data.values.new_zeros(own.shape) for name, own in moved.items()}
+        first |= {name: data.values.new_zeros(change.shape) for name, change in moved.items()}
         free, potential, transforms, _ = initialize_model(
-            partial(_in_coordinates, program, moved),
+            partial(_in_coordinates, bound, moved),
             (data,),
             max_plate_nesting=1,
             init_strategy=init_to_value(values=first),
@@ -101,7 +95,7 @@ class NUTS(Sampler):
                 name: transforms[name].inv(value) for name, value in split(position["all"].detach()).items()
             }
             yield (
-                values | {name: own.function(values[name])[0] for name, own in moved.items()},
+                values | {name: change.function(values[name])[0] for name, change in moved.items()},
                 {
                     "log_joint": -float(kernel._potential_energy_last),
                     "step_size": float(kernel.step_size),
@@ -110,12 +104,14 @@ class NUTS(Sampler):
             )
 
 
-def _in_coordinates(program: Program, moved: dict[str, Coordinates], data: Any) -> None:
+def _in_coordinates(bound: Program, moved: dict[str, Coordinates], data: Any) -> None:
     """The model, in which each site that is `moved` holds its noise in place of its value."""
     values = {}
-    for name, own in moved.items():
-        standard = pyro.distributions.Normal(data.values.new_zeros(own.shape), 1.0)
-        values[name], log_ratio = own.function(pyro.sample(name, standard.to_event(len(own.shape))))
+    for name, coordinates in moved.items():
+        standard = pyro.distributions.Normal(data.values.new_zeros(coordinates.shape), 1.0)
+        values[name], log_ratio = coordinates.function(
+            pyro.sample(name, standard.to_event(len(coordinates.shape)))
+        )
         pyro.factor(f"{name}\0ratio", log_ratio)
     with pyro.poutine.block(hide_fn=lambda message: message["name"] in moved), pyro.condition(data=values):
-        program.model(data)
+        bound.model(data)

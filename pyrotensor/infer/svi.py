@@ -22,10 +22,23 @@ from pyrotensor.errors import DataError, require_count
 from pyrotensor.guide.local_draws import LocalDraws
 from pyrotensor.guide.mean_field import belief_from, parameter_name
 from pyrotensor.infer.gradients import AsTheWhole, averaged, part_ways
-from pyrotensor.infer.method import Method, Past, Program, Step
+from pyrotensor.infer.method import Info, Method, Program
 from pyrotensor.ops import shards
 
 LOCAL = ("fresh", "enumerate")  # the marks of sites that belong to single entries
+
+
+@dataclass
+class Descent:
+    """The guide's parameters are in Pyro's store, and `free` lists them without their constraints."""
+
+    bound: Program
+    data: Any
+    elbo: Any
+    free: list[Tensor]
+    optimiser: torch.optim.Optimizer
+    schedule: "_Schedule"
+    batches: Iterator[Tensor | None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,10 +48,8 @@ class SVI(Method):
     By default, `elbo` is `pyro.infer.Trace_ELBO()`, or `TraceEnum_ELBO` where there are hidden classes.
     """
 
-    _name = "svi"
-    _unit = "step"
-    _most = 20_000
-    _follows_gradients = True
+    name, most = "svi", 20_000
+    resumes = shards = follows_gradients = True
     steps: int | None = None
     batch_size: int | None = None
     elbo: Any = None
@@ -53,45 +64,44 @@ class SVI(Method):
             )
 
     @staticmethod
-    def _check(reader: ModelReader) -> object:
+    def check(reader: ModelReader) -> object:
         return MixtureGraph(reader) if has_classes(reader) else latents_of(reader)
 
-    def _length(self, program: Program, data: Any) -> int | None:
+    def length(self, bound: Program, data: Any) -> int | None:
         return self.steps
 
-    def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
-        reader = read_model(program.model, data)
-        elbo = _elbo(self.elbo, reader)
-        store, state = pyro.get_param_store(), beliefs._state
+    def init(self, bound: Program, data: Any) -> Descent:
+        reader, store = read_model(bound.model, data), pyro.get_param_store()
         with shards.sharded(shards.active() and not reader.curved):  # a function starts on the first shard
-            _guide_beliefs(program, data)  # creates the parameters, or refuses the guide
-        for name, belief in state.beliefs.items():
+            _guide_beliefs(bound, data)  # creates the parameters, or refuses the guide
+        for name, belief in bound.beliefs._state.beliefs.items():
             for key, tensor in belief.guide_parameters().items():
                 if (parameter := parameter_name(name, key, reader)) in store:
                     store[parameter] = tensor
         free = [value for _, value in store.named_parameters()]
         optimiser = torch.optim.Adam(free, betas=(0.9, 0.99), fused=True)
-        schedule, size = (
-            _Schedule(shards.count(len(data)), self.steps),
-            self.batch_size or _batch_size(reader, data),
-        )
+        schedule = _Schedule(shards.count(len(data)), self.steps)
         if shards.active():
             part_ways(free, data.values.device)
-        for row in past:
+        for row in bound.past:
             schedule.record(row["elbo"])
+        batches = _batches(len(data), self.batch_size or _batch_size(reader, data), data.values.device)
+        return Descent(bound, data, _elbo(self.elbo, reader), free, optimiser, schedule, batches)
 
-        def catch_up() -> None:
-            state.beliefs = _guide_beliefs(program, data)
+    def step(self, state: Descent) -> tuple[Descent, Info]:
+        bound, batch = state.bound, next(state.batches)
+        state.optimiser.zero_grad()
+        with LocalDraws(), AsTheWhole() if shards.active() else nullcontext():
+            elbo = -float(state.elbo.loss_and_grads(bound.model, bound.guide, state.data, batch))
+        elbo = averaged(state.free, elbo) if shards.active() else elbo
+        state.optimiser.param_groups[0]["lr"] = step_size = state.schedule.step_size()
+        if math.isfinite(elbo):
+            state.optimiser.step()
+        return state, {"elbo": elbo, "step_size": step_size, "converged": state.schedule.record(elbo)}
 
-        for batch in _batches(len(data), size, data.values.device):
-            optimiser.zero_grad()
-            with LocalDraws(), AsTheWhole() if shards.active() else nullcontext():
-                value = -float(elbo.loss_and_grads(program.model, program.guide, data, batch))
-            value = averaged(free, value) if shards.active() else value
-            optimiser.param_groups[0]["lr"] = step_size = schedule.step_size()
-            if math.isfinite(value):
-                optimiser.step()
-            yield Step({"elbo": value, "step_size": step_size}, schedule.record(value), catch_up)
+    def result(self, state: Descent) -> Beliefs:
+        state.bound.beliefs._state.beliefs = _guide_beliefs(state.bound, state.data)
+        return state.bound.beliefs
 
 
 class _Schedule:
@@ -144,8 +154,8 @@ def _batches(count: int, size: int, device: torch.device) -> Iterator[Tensor | N
     return (batch for order in epochs for batch in order[: count - count % size].split(size))
 
 
-def _guide_beliefs(program: Program, data: Any) -> dict[str, Any]:
-    trace = pyro.poutine.util.prune_subsample_sites(pyro.poutine.trace(program.guide).get_trace(data))
+def _guide_beliefs(bound: Program, data: Any) -> dict[str, Any]:
+    trace = pyro.poutine.util.prune_subsample_sites(pyro.poutine.trace(bound.guide).get_trace(data))
     beliefs: dict[str, Belief] = {}
     for name in trace.stochastic_nodes:
         if trace.nodes[name]["infer"].keys().isdisjoint(LOCAL):

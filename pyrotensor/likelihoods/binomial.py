@@ -17,11 +17,10 @@ class Binomial(Likelihood):
     def distribution(self, predictor: Tensor, exposure: Tensor | float = 1.0) -> Any:
         return cumulative.Binomial(exposure, logits=predictor)
 
-    def _checked(self, data: Observations) -> None:
-        if data._exposures is None:
-            data._refuse(
-                data.values > 1, "is more than one success: name the column of trials with exposure="
-            )
+    def read_values(self, data: Observations) -> Tensor:
+        if data.exposures is None:
+            data.refuse(data.values > 1, "is more than one success: name the column of trials with exposure=")
         else:
-            data._refuse(data._exposures % 1 != 0, "is not a whole number of trials", exposure=True)
-            data._refuse(data.values > data._exposures, "is more successes than the row has trials")
+            data.refuse(data.exposures % 1 != 0, "is not a whole number of trials", exposure=True)
+            data.refuse(data.values > data.exposures, "is more successes than the row has trials")
+        return data.values

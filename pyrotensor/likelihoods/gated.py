@@ -1,91 +1,90 @@
 """What the likelihoods with a gate share: an inner likelihood, and one more predictor for the zeros."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Hashable
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
 from pyrotensor.data import Observations
+from pyrotensor.data.entries import Entries
+from pyrotensor.data.units import Units
 from pyrotensor.engine.latents.belief import Known, typical_values
 from pyrotensor.errors import DataError
-from pyrotensor.likelihoods.base import Likelihood, require_part
+from pyrotensor.likelihoods.base import Gaussians, Likelihood, require_part
+from pyrotensor.likelihoods.observing import distribution_of, given, in_units
 from pyrotensor.likelihoods.predictive import OverPredictor, Predictive
 from pyrotensor.likelihoods.probit import YesNo
-from pyrotensor.likelihoods.units import Units
 
 
 @dataclass(frozen=True)
 class Gated(Likelihood, abstract=True):
-    """A subclass has the fields `_inner_field` and `gate`, and joins their distributions in `_gated`."""
+    """A subclass has the field `gate`, and joins it with its `inner` likelihood's distribution in `gated`."""
 
-    _inner_field: ClassVar[str]
+    if TYPE_CHECKING:
+        gate: Any = field(init=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self._inner, Likelihood) or "gate" in self._inner._parts:
-            raise DataError(f"{self._inner_field} must be a likelihood with no gate, not {self._inner!r}")
-        require_part("gate", self._parts["gate"])
+        if not isinstance(self.inner, Likelihood) or "gate" in self.inner.further_predictors:
+            raise DataError(f"{fields(self)[0].name} must be a likelihood with no gate, not {self.inner!r}")
+        require_part("gate", self.gate)
 
-    def distribution(self, predictor: Tensor, gate: Tensor, **others: Tensor) -> Any:  # type: ignore[override]
-        return self._gated(self._inner.distribution(predictor, **others), gate)
+    @property
+    def inner(self) -> Likelihood:
+        """Its first field."""
+        return getattr(self, fields(self)[0].name)
 
-    def _gated(self, inner: Any, gate: Tensor) -> Any:
+    def gated(self, inner: Any, gate: Tensor) -> Any:
         raise NotImplementedError
 
-    @property
-    def _inner(self) -> Likelihood:
-        return getattr(self, self._inner_field)
+    def distribution(  # type: ignore[override]
+        self, predictor: Tensor, gate: Tensor, data: Entries | None = None, **others: Tensor
+    ) -> Any:
+        if data is None:
+            return self.gated(self.inner.distribution(predictor, **others), gate)
+        inner = distribution_of(self.inner, [predictor, *others.values()], data)
+        return self.gated(in_units(inner, data) if self.inner.standardises else inner, gate)
 
     @property
-    def _parts(self) -> dict[str, Any]:
-        return self._inner._parts | {"gate": getattr(self, "gate")}  # noqa: B009
+    def further_predictors(self) -> dict[str, Any]:
+        return self.inner.further_predictors | {"gate": self.gate}
 
     @property
-    def _has_units(self) -> bool:  # type: ignore[override]
-        return self._inner._has_units
+    def takes_exposure(self) -> bool:
+        return self.inner.takes_exposure
 
     @property
-    def _noise_size(self) -> str:  # type: ignore[override]
-        return self._inner._noise_size
+    def has_units(self) -> bool:
+        return self.inner.has_units
 
     @property
-    def _learns_scale(self) -> bool:
-        return self._inner._learns_scale
+    def learns_scale(self) -> bool:
+        return self.inner.learns_scale
 
-    @property
-    def _noise_by(self) -> Hashable | None:
-        return self._inner._noise_by
+    def read_values(self, data: Observations) -> Tensor:
+        return self.inner.read_values(data) * (data.values != 0)
 
-    @property
-    def _takes_exposure(self) -> bool:
-        return self._inner._takes_exposure
+    def units_of(self, data: Observations, centre: bool) -> Units:
+        return self.inner.units_of(data, centre)
 
-    def _checked(self, data: Observations) -> None:
-        self._inner._checked(data)
+    def mode_of(self, site: str) -> Hashable | None:
+        return self.inner.mode_of(site)
 
-    def _doubts(self, data: Observations) -> list[str]:
-        return self._inner._doubts(data)
+    def doubts(self, data: Observations) -> list[str]:
+        return self.inner.doubts(data)
 
-    def _read(self, data: Observations) -> Tensor:
-        return self._inner._read(data) * (data.values != 0)
+    def describe(self, beliefs: Known, data: Entries) -> list[str]:
+        return self.inner.describe(beliefs, data)
 
-    def _distribution(self, predictors: Sequence[Tensor], data: Observations) -> Any:
-        return self._gated(self._inner._in_units(predictors[:-1], data), predictors[-1])
-
-    def _units(self, data: Observations, centre: bool) -> Units:
-        return self._inner._units(data, centre)
-
-    def _predictive(
-        self, mean: Tensor, variance: Tensor, beliefs: Known, data: Observations, others: Sequence[Any] = ()
-    ) -> Predictive:
+    def predictive(self, predictors: Gaussians, beliefs: Known, data: Entries) -> Predictive:
         """The distribution is linear in the gate's probability, so only that probability's mean matters."""
-        parameters, zero = typical_values(beliefs, beliefs), YesNo(*others[-1])
+        parameters, zero = typical_values(beliefs, beliefs), YesNo(*predictors[-1])
         predictive = OverPredictor(
-            lambda *inner: self._given([*inner, zero.marginal.predictor], parameters, data),
-            mean,
-            variance,
-            others[:-1],
+            lambda *inner: given(self, [*inner, zero.marginal.predictor], parameters, data),
+            predictors[0][0],
+            predictors[0][1],
+            predictors[1:-1],
         )
         square = (predictive.mean_variance + predictive.mean**2) / (1 - zero.mean).clamp(min=1e-9) ** 2
         predictive.mean_variance = (predictive.mean_variance + zero.mean_variance * square).minimum(

@@ -1,6 +1,6 @@
 """Values that are exactly 0, or else follow another likelihood."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import Tensor
@@ -20,27 +20,23 @@ class Hurdle(Gated):
     `gate` is a decomposition. With None it is like the model's own, with factors of its own.
     """
 
-    _inner_field = "positive"
     positive: Likelihood = Gaussian()  # noqa: RUF009
     gate: Any = field(default=None, metadata=PART)
 
-    @property
-    def _nll_of(self) -> str:
-        return f"a mass at 0 and {self.positive._nll_of}" if self._has_units else self.positive._nll_of
-
-    def _gated(self, inner: Any, gate: Tensor) -> Any:
+    def gated(self, inner: Any, gate: Tensor) -> Any:
         return gated.Hurdle(inner, gate)
 
-    def _measured(self, data: Observations) -> Observations:
-        """The zeros have no weight."""
-        if Hurdle not in data._derived:
-            passed = (data.values != 0).to(data.values)
-            data._derived[Hurdle] = data._with(
-                _weights=passed if data._weights is None else passed * data._weights
-            )
-        return self.positive._measured(data._derived[Hurdle])
+    @property
+    def nll_of(self) -> str:
+        return "a mass at 0 and " * self.has_units + self.positive.nll_of
 
-    def _prepared(self, data: Observations) -> Observations:
+    def on_predictor_scale(self, data: Observations) -> Observations:
+        """The zeros have no weight."""
+        passed = (data.values != 0).to(data.values)
+        weights = passed if data.weights is None else passed * data.weights
+        return self.positive.on_predictor_scale(replace(data, weights=weights))
+
+    def prepare(self, data: Observations) -> Observations:
         if not data.values.any():
             raise DataError(
                 f"every value in column {data._value_name!r} is 0, which leaves a hurdle nothing to fit"

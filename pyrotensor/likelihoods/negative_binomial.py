@@ -5,10 +5,14 @@ from typing import Any
 
 from torch import Tensor
 
+from pyrotensor.data.entries import Entries
 from pyrotensor.distributions import cumulative
+from pyrotensor.engine.latents.belief import Known
 from pyrotensor.likelihoods.base import Likelihood
 from pyrotensor.likelihoods.poisson import MAX_LOG_MEAN
 from pyrotensor.priors.gamma import Gamma, given_or_sampled, require_gamma_or_number
+
+CONCENTRATION = "noise_concentration"
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,10 @@ class NegativeBinomial(Likelihood):
         require_gamma_or_number("concentration", self.concentration)
 
     def distribution(self, predictor: Tensor, exposure: Tensor | None = None) -> Any:
-        concentration = given_or_sampled("noise_concentration", self.concentration, predictor)
+        concentration = given_or_sampled(CONCENTRATION, self.concentration, predictor)
         logits = predictor.clamp(max=MAX_LOG_MEAN) - concentration.log()
         logits = logits if exposure is None else logits + exposure.clamp(min=1e-300).log()
         return cumulative.NegativeBinomial(concentration, logits=logits)
+
+    def describe(self, beliefs: Known, data: Entries) -> list[str]:
+        return [f"concentration: {beliefs[CONCENTRATION].mean:.4g}"] if CONCENTRATION in beliefs else []

@@ -1,18 +1,21 @@
 """Ordered answers, such as stars."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pyro
 from torch import Tensor
 
 from pyrotensor.data import Observations
+from pyrotensor.data.answers import in_levels, known_levels
+from pyrotensor.data.entries import Entries
 from pyrotensor.data.frames.levels import MOST_LEVELS, Levels, are_words, require_levels, values_of
+from pyrotensor.data.units import Units
 from pyrotensor.distributions.ordered import OrderedProbit, SortedNormal
+from pyrotensor.engine.latents.belief import Known
 from pyrotensor.errors import DataError
 from pyrotensor.likelihoods.base import Likelihood
-from pyrotensor.likelihoods.units import Units
 
 CUTS = "cuts"
 CUT_STD = 3.0  # in standard deviations of the noise
@@ -33,33 +36,26 @@ class Ordinal(Likelihood):
         if self.levels is not None:
             require_levels(self.levels)
 
-    def distribution(self, predictor: Tensor) -> Any:
-        if self.levels is None:
+    def distribution(self, predictor: Tensor, data: Entries | None = None) -> Any:
+        if (known := self.levels if data is None else data.units.levels) is None:
             raise DataError("outside a fit, Ordinal needs its levels, as in Ordinal(levels=[1, 2, 3])")
-        levels = predictor.new_tensor(values_of(self.levels))
+        levels = predictor.new_tensor(values_of(known))
         cuts = pyro.sample(CUTS, SortedNormal(levels.new_full((len(levels) - 1,), CUT_STD)))
         return OrderedProbit(predictor, cuts, levels)
 
-    def _distribution(self, predictors: Sequence[Tensor], data: Observations) -> Any:
-        return replace(self, levels=data._units.levels).distribution(predictors[0])
+    def prepare(self, data: Observations) -> Observations:
+        return in_levels(data, self._levels_of(data)) if are_words(self.levels) else data
 
-    def _prepared(self, data: Observations) -> Observations:
-        return data._in_levels(self._levels_of(data)) if are_words(self.levels) else data
-
-    def _covering(self, train: Observations, test: Observations) -> Likelihood:
-        if self.levels is not None or are_words(train._levels):
-            return self
-        return replace(
-            self, levels=sorted({*self._levels_of(train), *(test._with_its_levels()._levels or ())})
-        )
-
-    def _units(self, data: Observations, centre: bool) -> Units:
+    def units_of(self, data: Observations, centre: bool) -> Units:
         return Units(levels=self._levels_of(data))
+
+    def describe(self, beliefs: Known, data: Entries) -> list[str]:
+        return [f"cut points: {', '.join(f'{cut:.3g}' for cut in beliefs[CUTS].typical)}"]
 
     def _levels_of(self, data: Observations) -> Levels:
         if self.levels is not None:
             return tuple(self.levels)
-        if (levels := data._known_levels()) is None or not 2 <= len(levels) <= MOST_LEVELS:
+        if (levels := known_levels(data)) is None or not 2 <= len(levels) <= MOST_LEVELS:
             raise DataError(
                 f"Ordinal needs from 2 to {MOST_LEVELS} levels, and column {data._value_name!r} has "
                 + (

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.distributions import cumulative
+from pyrotensor.errors import DataError
 from pyrotensor.likelihoods.base import Likelihood
 
 MAX_LOG_MEAN = 50.0  # keeps a vague predictor's rates finite
@@ -21,9 +22,9 @@ class Poisson(Likelihood):
     def distribution(self, predictor: Tensor, exposure: Tensor | float = 1.0) -> Any:
         return cumulative.Poisson(predictor.clamp(max=MAX_LOG_MEAN).exp() * exposure)
 
-    def _doubts(self, data: Observations) -> list[str]:
+    def doubts(self, data: Observations) -> list[str]:
         """A count weighs as much as its size, so the factors bend to one that dwarfs its neighbours."""
-        exposures = torch.ones_like(data.values) if data._exposures is None else data._exposures
+        exposures = torch.ones_like(data.values) if data.exposures is None else data.exposures
         rates = (data.values + 1) / exposures
         largest = (data.values / exposures).topk(min(SUSPECTS, len(data) // 10 + 1)).indices
         others = rates.index_fill(0, largest, 0.0)
@@ -34,5 +35,8 @@ class Poisson(Likelihood):
                     f"is over {FAR} times the counts that share a label with it. Under Poisson it pulls up "
                     "the cells near it: check the value, or use NegativeBinomial"
                 )
-                return [str(data._bad(int(position), problem))]
+                try:
+                    data.refuse(torch.arange(len(data)).to(position) == position, problem)
+                except DataError as error:  # whose message names the row
+                    return [str(error)]
         return []

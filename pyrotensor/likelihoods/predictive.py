@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from copy import copy
 from statistics import NormalDist
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,19 +18,35 @@ NODES, OTHER_NODES = 71, 5  # of the predictor, and of each further one
 GRID = 512  # points at which a density with no cdf is summed
 
 
-class Predictive(Protocol):
-    """One distribution for each row. `mean_variance` is the part of `variance` that more data removes."""
+class Predictive:
+    """One distribution for each row. `mean_variance` is the part of `variance` that more data removes.
+
+    `atoms` are the values at which a distribution that is not discrete has a probability.
+    """
 
     mean: Tensor
     variance: Tensor
     mean_variance: Tensor
+    support: Any = torch.distributions.constraints.real
+    atoms: Sequence[Tensor] = ()
 
-    def quantile(self, probability: float) -> Tensor: ...
+    def quantile(self, probability: float) -> Tensor:
+        """The least value whose cumulative probability reaches `probability`."""
+        raise NotImplementedError
 
-    def log_prob(self, value: Tensor) -> Tensor: ...
+    def log_prob(self, value: Tensor) -> Tensor:
+        raise NotImplementedError
 
     def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
         """The probabilities of a smaller value, and of one that is no larger."""
+        raise NotImplementedError
+
+    def has_mass(self, value: Tensor) -> Tensor:
+        """Whether `log_prob` is that of a probability there, and not of a density."""
+        found = torch.full_like(value, self.support.is_discrete, dtype=torch.bool)
+        for atom in self.atoms:
+            found |= torch.isclose(value, atom.to(value), rtol=1e-12, atol=0)
+        return found
 
 
 def levels_in(support: Any) -> Sequence[float] | None:
@@ -62,13 +78,14 @@ def _where_inside(fn: Any, function: Callable[[Tensor], Tensor], value: Tensor, 
     return torch.where(inside, function(torch.where(inside, value, safe)), outside)
 
 
-class Mixture:
+class Mixture(Predictive):
     """The average of `parts`, a distribution with the batch shape (parts, rows), under `weights`."""
 
     resolution = 0.0  # of a quantile, as a share of its first bracket
 
     def __init__(self, parts: Any, weights: Tensor) -> None:
         self.parts, self.weights = parts, weights
+        self.support, self.atoms = parts.support, getattr(parts, "atoms", ())
         self.means, variances = (moment.expand(len(weights), -1) for moment in moments_of(parts))
         self.mean = weights @ self.means
         self.mean_variance = weights @ (self.means - self.mean).square_()
@@ -80,9 +97,7 @@ class Mixture:
         ).logsumexp(0)
 
     def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
-        has_mass = torch.full_like(value, self.parts.support.is_discrete, dtype=torch.bool)
-        for atom in getattr(self.parts, "atoms", ()):
-            has_mass |= value == atom.to(value)
+        has_mass = self.has_mass(value)
         mass = self._density(value).where(has_mass, 0.0) if has_mass.any() else 0.0
         try:
             through = self._cdf(value)
@@ -97,13 +112,12 @@ class Mixture:
         edges, mass = self._cells(
             self.mean.nan_to_num(0.0) + self.variance.sqrt().nan_to_num(1e9, posinf=1e9)
         )
-        top = value + self.parts.support.is_discrete
+        top = value + self.support.is_discrete
         below = ((top - edges[:-1]) / edges.diff(dim=0)).nan_to_num(1.0).clamp(0, 1)
         return (mass * below).sum(0) / mass.sum(0)
 
     def quantile(self, probability: float) -> Tensor:
-        """The least value whose cumulative probability reaches `probability`."""
-        support = self.parts.support
+        support = self.support
         if support is torch.distributions.constraints.boolean:
             return (1 - self.mean < probability).to(self.mean)
         if hasattr(support, "levels"):
@@ -145,7 +159,7 @@ class Mixture:
         """A step that would leave the bracket, or not halve the last, goes to the bracket's middle."""
         last, value = high - low, torch.where((low < value) & (value < high), value, (low + high) / 2)
         at_atom, narrowest = torch.zeros_like(value, dtype=torch.bool), self.resolution * last.clamp(max=1e3)
-        for atom in (atom.to(value).expand_as(value) for atom in getattr(self.parts, "atoms", ())):
+        for atom in (atom.to(value).expand_as(value) for atom in self.atoms):
             excess = self._cdf(atom) - probability
             holds = (excess >= 0) & (excess < self._density(atom))
             value, at_atom = torch.where(holds, atom, value), at_atom | holds
@@ -166,7 +180,7 @@ class Mixture:
 
     def _levels(self, high: Tensor) -> range | None:
         """The whole numbers up to `high` that a value can be, where those are few."""
-        support = self.parts.support
+        support = self.support
         if support is torch.distributions.constraints.boolean:
             return range(2)
         if not support.is_discrete or not hasattr(support, "lower_bound"):
@@ -188,7 +202,7 @@ class Mixture:
         """The edges and the masses of cells that are narrowest near the centre, and grow outward."""
         median = len(self.weights) // 2
         centre = self.means[median].nan_to_num(0.0)
-        discrete = self.parts.support.is_discrete
+        discrete = self.support.is_discrete
         # The height of the density at its centre gives a width even where there is no variance.
         peak = self._density(centre.round() if discrete else centre)
         width = torch.minimum(0.4 / peak, self.variance.sqrt().nan_to_num(math.inf)).clamp(min=1e-12)
@@ -196,7 +210,7 @@ class Mixture:
             torch.maximum(30 * (high - centre).abs() / width, torch.full_like(width, 30.0)).clamp(max=1e6)
         )
         edges = centre + width * torch.sinh(torch.linspace(-1, 1, GRID + 1).to(centre)[:, None] * reach)
-        low, top = (bound.to(edges).expand_as(self.means) for bound in _bounds(self.parts.support))
+        low, top = (bound.to(edges).expand_as(self.means) for bound in _bounds(self.support))
         edges = edges.clamp(low.amin(0), top.amax(0) + discrete)
         if discrete:  # a cell holds the whole numbers from its left edge to before its right one
             edges = edges.ceil()
@@ -204,7 +218,7 @@ class Mixture:
         mass = torch.stack([self._density(point) for point in points]).nan_to_num(posinf=0.0) * edges.diff(
             dim=0
         )
-        for atom in getattr(self.parts, "atoms", ()):  # a cell of no width, which holds the atom's mass
+        for atom in self.atoms:  # a cell of no width, which holds the atom's mass
             at = atom.to(centre).expand_as(centre).clamp(edges[0], edges[-1])
             weight = self._density(atom.to(centre).expand_as(centre))
             edges, mass = _with_atom(edges, mass * (1 - weight) / mass.sum(0), at, weight)
@@ -217,7 +231,7 @@ class Mixture:
         cell = (total < target).sum(0, keepdim=True).clamp(max=len(mass) - 1)
         within = 1 - (total.gather(0, cell) - target) / mass.gather(0, cell)
         value = edges.gather(0, cell).lerp(edges.gather(0, cell + 1), within)[0]
-        return value.ceil() - 1 if self.parts.support.is_discrete else value
+        return value.ceil() - 1 if self.support.is_discrete else value
 
     def _density(self, value: Tensor) -> Tensor:
         return self.weights @ _where_inside(self.parts, self.parts.log_prob, value, -math.inf).exp()

@@ -1,16 +1,16 @@
 """Yes/no values."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import scipy
+import torch
 from torch import Tensor
 
 from pyrotensor import distributions
-from pyrotensor.data import Observations
+from pyrotensor.data.entries import Entries
 from pyrotensor.engine.latents.belief import Known
-from pyrotensor.likelihoods.base import Likelihood
+from pyrotensor.likelihoods.base import Gaussians, Likelihood
 from pyrotensor.likelihoods.predictive import Predictive
 
 
@@ -21,16 +21,16 @@ class Probit(Likelihood):
     def distribution(self, predictor: Tensor) -> Any:
         return distributions.Probit(predictor)
 
-    def _predictive(
-        self, mean: Tensor, variance: Tensor, beliefs: Known, data: Observations, others: Sequence[Any] = ()
-    ) -> Predictive:
+    def predictive(self, predictors: Gaussians, beliefs: Known, data: Entries) -> Predictive:
         if type(self).distribution is not Probit.distribution:
-            return super()._predictive(mean, variance, beliefs, data, others)
-        return YesNo(mean, variance)
+            return super().predictive(predictors, beliefs, data)
+        return YesNo(*predictors[0])
 
 
-class YesNo:
+class YesNo(Predictive):
     """E[Phi(f)] = Phi(h) with h = m / sqrt(1 + s), and E[Phi(f)^2] = Phi(h) - 2 T(h, 1 / sqrt(1 + 2 s))."""
+
+    support = torch.distributions.constraints.boolean
 
     def __init__(self, mean: Tensor, variance: Tensor) -> None:
         self.marginal = distributions.Probit(mean * (1 + variance).rsqrt())

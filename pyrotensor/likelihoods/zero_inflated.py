@@ -19,11 +19,10 @@ class ZeroInflated(Gated):
     `gate` is a decomposition. With None it is like the model's own, with factors of its own.
     """
 
-    _inner_field = "counts"
     counts: Likelihood = Poisson()  # noqa: RUF009
     gate: Any = field(default=None, metadata=PART)
 
-    def _gated(self, inner: Any, gate: Tensor) -> Any:
+    def gated(self, inner: Any, gate: Tensor) -> Any:
         if not inner.support.is_discrete:
             raise DataError(f"counts must be a likelihood of counts; for {self.counts!r}, use Hurdle")
         return gated.ZeroInflated(inner, gate)

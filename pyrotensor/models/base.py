@@ -5,33 +5,35 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, ClassVar, NamedTuple
+from weakref import WeakKeyDictionary
 
 import pyro
 from torch import Tensor
 
 from pyrotensor import likelihoods, priors
 from pyrotensor.data import Observations
-from pyrotensor.data.folds import split_folds
+from pyrotensor.data.entries import Entries, attributes_read
 from pyrotensor.data.frames.levels import are_words
 from pyrotensor.data.side.pattern import with_pattern
-from pyrotensor.data.side.side import Side
+from pyrotensor.data.side.side import side_of
 from pyrotensor.data.time.clock import Clock
-from pyrotensor.data.time.timing import binned, reads_times
+from pyrotensor.data.time.timing import binned
+from pyrotensor.data.units import Units
 from pyrotensor.data.zeros import root_mean_square
-from pyrotensor.declarative import Declarative
 from pyrotensor.engine.tracing.effects import contract
 from pyrotensor.engine.tracing.inference_tensors import differentiable
 from pyrotensor.engine.tracing.reader import check_size
 from pyrotensor.engine.tracing.statements import Prefixed
 from pyrotensor.errors import DataError, UnsupportedError, require_count, unknown
+from pyrotensor.evaluation.splits import Pair, cross_validation
 from pyrotensor.guide.mean_field import mean_field
-from pyrotensor.likelihoods.gaussian import NOISE
-from pyrotensor.likelihoods.units import Units
+from pyrotensor.likelihoods.observing import checked_values, distribution_of
+from pyrotensor.models.model import Model
 from pyrotensor.models.zeros import INSTEAD, AbsentCells
 from pyrotensor.ops.statespace.kernels import atoms
-from pyrotensor.priors.base import bias_site, factor_site, mode_of, part_prefix, require_prior
-from pyrotensor.priors.kernel import SERIES, Kernel
-from pyrotensor.priors.regression import covariate_effects, sample_rows, side_of
+from pyrotensor.priors.base import bias_site, factor_site, part_prefix, require_prior
+from pyrotensor.priors.kernel import SERIES, Kernel, require_durations
+from pyrotensor.priors.regression import covariate_effects, sample_rows
 
 FACTORS = priors.Hierarchical()
 BIASES = priors.ARD()
@@ -39,20 +41,23 @@ LIKELIHOOD = likelihoods.Gaussian()
 LIMITS = {"time_bins": 100_000, "pattern": 1000, "bends": 1000}
 
 
-class Moments(NamedTuple):
+_LAST_BOUND: WeakKeyDictionary[Observations, tuple[Any, Entries]] = WeakKeyDictionary()  # and its model
+
+
+class Estimate(NamedTuple):
     """`probability` is that of not being 0, where the prior is sparse."""
 
     mean: Tensor
     std: Tensor
     probability: Tensor | None = None
 
-    def map(self, function: Callable[..., Tensor]) -> "Moments":
+    def map(self, function: Callable[..., Tensor]) -> "Estimate":
         probability = None if self.probability is None else function(self.probability)
-        return Moments(function(self.mean), function(self.std), probability)
+        return Estimate(function(self.mean), function(self.std), probability)
 
 
 @dataclass(frozen=True)
-class Decomposition(Declarative, abstract=True):
+class Decomposition(Model, abstract=True):
     """A subclass is a frozen dataclass that defines `predictor`.
 
     `factors` is the prior of the labels' rows, or a dict of priors by mode. `bias` adds one offset
@@ -62,11 +67,6 @@ class Decomposition(Declarative, abstract=True):
     `bends` lets the effect of each feature that is a number change its slope at so many of its quantiles.
     """
 
-    _room = "models"
-    _kind: ClassVar[str] = "predictor"  # which posterior it gets
-    _form: ClassVar[str | None] = None  # "cp" or "tucker", where its factors and its core are one of those
-    _takes_frames: ClassVar[bool] = False  # its data are columns of numbers, and not `Observations`
-    _method: ClassVar[str | None] = None  # a published system's own
     _bin_rows: ClassVar[priors.Prior | None] = None  # a published system's prior of the time bins' rows
     rank: Any
     _: KW_ONLY
@@ -96,7 +96,7 @@ class Decomposition(Declarative, abstract=True):
             raise DataError(
                 f"likelihood must be one such as pt.likelihoods.Probit(), not {self.likelihood!r}"
             )
-        for name, part in self.likelihood._parts.items():
+        for name, part in self.likelihood.further_predictors.items():
             if part is not None and part.likelihood != LIKELIHOOD:
                 raise DataError(
                     f"{name} must be a decomposition with a predictor, and no likelihood of its own"
@@ -116,16 +116,14 @@ class Decomposition(Declarative, abstract=True):
 
     def model(self, data: Observations, batch: Tensor | None = None) -> None:
         """The Pyro model. `batch` holds the positions of a minibatch, which is scaled to the whole."""
-        rows = data if batch is None else data._batch(batch)
-        units = self._units(data)
-        known = rows._with(_units=units, _derived=rows._derived)
+        rows = self._entries(data) if batch is None else self._entries(data).batch(batch)
         with AbsentCells(rows) if data._zeros else nullcontext() as absent:
-            predictors = self._predictors(known)
-        distribution = self.likelihood._distribution(predictors, known)
+            predictors = self._predictors(rows)
+        distribution = distribution_of(self.likelihood, predictors, rows)
         if absent:
             absent.observe("y", predictors[0], distribution)
-        values, power = self.likelihood._encode(rows, units, distribution.support), units.discounted(rows)
-        weighted = nullcontext() if power is None else pyro.poutine.scale(scale=power)
+        _, values = checked_values(self.likelihood, rows, distribution.support)
+        weighted = nullcontext() if (power := rows.power) is None else pyro.poutine.scale(scale=power)
         with pyro.plate("data", len(data), subsample=batch, device=data.values.device), weighted:
             pyro.sample("y", distribution, obs=values)
 
@@ -134,27 +132,43 @@ class Decomposition(Declarative, abstract=True):
         mean_field(self.model, data, batch)
 
     def _prepared(self, data: Any) -> Observations:
-        """What `pt.fit` was given, as the programs take it."""
-        if not isinstance(data, Observations):
-            raise DataError(
-                f"data must be Observations, as from pt.Observations.from_frame, not {type(data).__name__}"
-            )
-        if data._zeros and self._kind == "predictor" and not self.likelihood._takes_zeros:
+        require_observations(data)
+        if data._zeros and not self.likelihood.takes_zeros:
             raise UnsupportedError(
                 f"with_zeros() needs the likelihood Gaussian(), not {self.likelihood!r}; {INSTEAD}"
             )
-        return self.likelihood._prepared(differentiable(data))
+        return self.likelihood.prepare(differentiable(data))
+
+    def _entries(self, data: Observations) -> Entries:
+        """`data` in the units that they set, unless they have a fit's. Pyro's tools ask at each step."""
+        if isinstance(data, Entries):
+            return data
+        if data not in _LAST_BOUND or _LAST_BOUND[data][0] is not self:
+            for kernel in self._kernels if data._compact_format else ():
+                require_durations(kernel, data._time_name)
+            _LAST_BOUND[data] = self, Entries.of(data, self._units(data))
+        return _LAST_BOUND[data][1]
+
+    def _units(self, data: Observations) -> Units:
+        side = side_of(data if self.pattern is None else with_pattern(data, self.pattern), self.bends or 0)
+        if data._zeros and self.likelihood.takes_zeros:
+            return Units(0.0, root_mean_square(data) or 1.0, zeros=data._zeros, side=side)
+        measured = self.likelihood.on_predictor_scale(data)
+        units = replace(self.likelihood.units_of(measured, centre=self._has_offset), side=side)
+        if self.bias is True and self.likelihood.learns_scale:
+            units = units.within_offsets(measured)
+        return replace(units, levels=units.levels or data._levels) if are_words(data._levels) else units
 
     @property
     def _parts(self) -> dict[str, "Decomposition"]:
         """Those of the likelihood's further predictors. One that it leaves open is like this one."""
-        parts = self.likelihood._parts.items()
+        parts = self.likelihood.further_predictors.items()
         return {name: replace(self, likelihood=LIKELIHOOD) if part is None else part for name, part in parts}
 
-    def _predictors(self, data: Observations) -> list[Tensor]:
+    def _predictors(self, data: Entries) -> list[Tensor]:
         """Its own, and then the likelihood's further ones, whose sites are named `<field>/<site>`."""
         predictors = [self._biased_predictor(data)]
-        if (side := side_of(data)).slopes is not None:
+        if (side := data.units.side).slopes is not None:
             predictors[0] = predictors[0] + side.encoded(data, True).numbers @ data.values.new_tensor(
                 side.slopes
             )
@@ -163,43 +177,49 @@ class Decomposition(Declarative, abstract=True):
                 predictors.append(part._biased_predictor(data))
         return predictors
 
-    def _reads_times(self, data: Observations) -> bool:
+    def _reads_times(self, data: Entries) -> bool:
         """It runs the model once."""
-        return reads_times(self.model, data)
+        return "times" in attributes_read(self.model, data)
 
     def _require_shards(self) -> None:
-        """Refuse to be fitted across processes."""
         if self.pattern is not None:
             raise UnsupportedError("pattern= needs all the entries in one process")
 
-    def _folds(self, data: Any, folds: int, seed: int) -> list[tuple[Any, Any]]:
-        """Pairs of training and test data, for `pt.compare`."""
-        return split_folds(self._prepared(data), folds, seed, False)
+    def _folds(self, data: Any, folds: int, seed: int) -> list[Pair]:
+        return cross_validation(self._prepared(data), folds, seed)
 
-    def _baselines(self) -> dict[Hashable, "Decomposition"]:
+    def _halves(self, data: Observations, seed: int, by: Hashable | None) -> Pair:
+        """For `pt.stability`."""
+        return data.split(0.5, seed, by)
+
+    def _baselines(self) -> dict[str, "Decomposition"]:
         """A constant, and no interactions."""
         from pyrotensor.models.biases import Biases, Mean  # here, because they are decompositions too
 
-        likelihood = LIKELIHOOD if self.likelihood._standardises else self.likelihood
+        likelihood = LIKELIHOOD if self.likelihood.standardises else self.likelihood
         return {"mean": Mean(likelihood=likelihood), "biases": Biases(likelihood=likelihood)}
 
-    def _periods(self, clock: Clock) -> list[float]:
-        """Those of its seasons in time, in the clock's units."""
+    @property
+    def _kernels(self) -> list[Kernel]:
+        """Those over time, of all its predictors."""
         parts = [getattr(self, each.name) for each in fields(self)]
         parts += list(self.factors.values()) if isinstance(self.factors, Mapping) else []
-        forms = [part._form(clock, True) for part in parts if isinstance(part, Kernel)]
+        further = [kernel for part in self._parts.values() for kernel in part._kernels]
+        return [part for part in parts if isinstance(part, Kernel)] + further
+
+    def _periods(self, clock: Clock) -> list[float]:
+        forms = [kernel.form(clock, True) for kernel in self._kernels]
         return [atom[1] for form in forms for atom in atoms(form) if atom[0] == "periodic"]
+
+    @property
+    def _nll_of(self) -> Hashable:
+        return self.likelihood.nll_of
 
     def _weighted(self) -> "Decomposition":
         """This model as one of several, which may each need other components of the rows that they share."""
         return self
 
-    def _covering(self, train: Any, test: Any) -> "Decomposition":
-        """This model, such that its fit to `train` can score `test`."""
-        likelihood = self.likelihood._covering(train, test)
-        return self if likelihood is self.likelihood else replace(self, likelihood=likelihood)
-
-    def _biased_predictor(self, data: Observations) -> Tensor:
+    def _biased_predictor(self, data: Entries) -> Tensor:
         rows = data if self.time_bins is None else binned(data, self.time_bins)
         for mode in self.factors if isinstance(self.factors, Mapping) else ():
             if mode not in rows.modes:
@@ -209,7 +229,7 @@ class Decomposition(Declarative, abstract=True):
             for mode, size in rows.size.items():
                 offsets = sample_rows(self._bias_prior(mode), bias_site(mode), mode, (size,), rows)
                 f = f + contract("n->n", (offsets, rows.index[mode]))
-        if (side := side_of(data)).covariates is not None:
+        if (side := data.units.side).covariates is not None:
             f = f + covariate_effects(side, data, centred=self._has_offset)
         if self.bias is not False:
             f = f + self._offset(data)
@@ -227,43 +247,34 @@ class Decomposition(Declarative, abstract=True):
 
     def _bias_prior(self, mode: Hashable) -> priors.Prior:
         if isinstance(self.bias, bool):
-            return self._factor_prior(mode, binned=False)._of_offsets or BIASES
+            return self._factor_prior(mode, binned=False).for_offsets or BIASES
         return self.bias
 
-    def _modes_of(self, site: str, data: Observations) -> tuple[Hashable, ...]:
+    def _modes_of(self, site: str, modes: Sequence[Hashable]) -> tuple[Hashable, ...]:
         """The modes whose labels a site's rows, or its trajectories, belong to."""
         for name, part in self._parts.items():
             if site.startswith(part_prefix(name)):
-                return part._modes_of(site.removeprefix(part_prefix(name)), data)
-        mode = self.likelihood._noise_by if site == NOISE else mode_of(site, data)
-        return data.modes if site == SERIES else () if mode is None else (mode,)
-
-    def _units(self, data: Observations) -> Units:
-        if data._units is not None:
-            return data._units
-        side = Side.of(data if self.pattern is None else with_pattern(data, self.pattern), self.bends or 0)
-        if data._zeros and self.likelihood._takes_zeros:
-            return Units(0.0, root_mean_square(data) or 1.0, zeros=data._zeros, side=side)
-        measured = self.likelihood._measured(data)
-        units = replace(self.likelihood._units(measured, centre=self._has_offset), side=side)
-        if self.bias is True and self.likelihood._learns_scale:
-            units = units.within_offsets(measured)
-        return replace(units, levels=units.levels or data._levels) if are_words(data._levels) else units
-
-    def _value_scale(self, data: Observations) -> float:
-        """What puts an error of the observed site into the user's units."""
-        return self.likelihood._outer(self._units(data)).common_scale
+                return part._modes_of(site.removeprefix(part_prefix(name)), modes)
+        matching = (mode for mode in modes if site in (SERIES, factor_site(mode), bias_site(mode)))
+        return tuple(matching) if (mode := self.likelihood.mode_of(site)) is None else (mode,)
 
     @property
     def _has_offset(self) -> bool:
         return self.bias is not False
 
     def _arrange(
-        self, factors: list[Moments], core: Moments | None, order: Sequence[int] | None, seen: Sequence[Any]
-    ) -> tuple[list[Moments], Moments | None]:
+        self, factors: list[Estimate], core: Estimate | None, order: Sequence[int] | None, seen: Sequence[Any]
+    ) -> tuple[list[Estimate], Estimate | None]:
         """The factors and the core as people read them, with what the data cannot identify fixed.
 
         Each has a first axis of times, or of 1 if it is constant. The first time settles signs and,
         unless it is given, the order. Only the rows that `seen` picks of each factor have a say.
         """
         return factors, core
+
+
+def require_observations(data: object) -> None:
+    if not isinstance(data, Observations):
+        raise DataError(
+            f"data must be Observations, as from pt.Observations.from_frame, not {type(data).__name__}"
+        )

@@ -8,7 +8,7 @@ from torch import Tensor
 from pyrotensor import priors
 from pyrotensor.data import Observations
 from pyrotensor.data.side.side import NOTHING
-from pyrotensor.likelihoods.units import Units
+from pyrotensor.data.units import Units
 from pyrotensor.models.base import Decomposition
 
 

@@ -1,7 +1,7 @@
 """Several tables about the same things."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -9,24 +9,26 @@ from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
 from pyrotensor.data import Observations
+from pyrotensor.data.entries import Entries
 from pyrotensor.data.tables import Tables
-from pyrotensor.declarative import Declarative
 from pyrotensor.errors import DataError, UnsupportedError
+from pyrotensor.evaluation.splits import Pair, cross_validation
 from pyrotensor.guide.mean_field import mean_field
+from pyrotensor.likelihoods.base import PART
 from pyrotensor.models.base import Decomposition
+from pyrotensor.models.joint import require_predictor
+from pyrotensor.models.model import Model
 from pyrotensor.priors.base import OverTime, factor_site, part_prefix
 
 
 @dataclass(frozen=True)
-class Coupled(Declarative):
+class Coupled(Model):
     """A decomposition for each of some `tables`, by name. Modes of the same name share their rows.
 
     Each table keeps its own offsets, likelihood and weights of the components.
     """
 
-    _room = "models"
-    _method = None
-    tables: Mapping[str, Decomposition]
+    tables: Mapping[str, Decomposition] = field(metadata=PART)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -37,20 +39,17 @@ class Coupled(Declarative):
         for name, model in self.tables.items():
             if not isinstance(name, str) or "/" in name:
                 raise DataError(f"a table's name must be text with no slash, not {name!r}")
-            if not isinstance(model, Decomposition) or model._kind != "predictor":
-                raise DataError(
-                    f"table {name!r} needs a decomposition with a predictor, such as pt.CP(5), not {model!r}"
-                )
+            require_predictor(f"table {name!r}", model)
 
     def model(self, data: Mapping[str, Observations] | Tables, batch: Tensor | None = None) -> None:
         """The Pyro model. A site that is not shared is named `<table>/<site>`."""
         tables, drawn = self._prepared(data), dict[str, Tensor]()
         batches = {} if batch is None else dict(tables.positions(batch))
         for name, rows in tables.each.items():
-            if (own := batches.get(name)) is not None and not len(own):
-                own = torch.randint(len(rows), (1,), device=own.device)
+            if (positions := batches.get(name)) is not None and not len(positions):
+                positions = torch.randint(len(rows), (1,), device=positions.device)
             with _Sharing(name, tables.shared, drawn):
-                self._member(name).model(rows, own)
+                self._member(name).model(rows, positions)
 
     def guide(self, data: Mapping[str, Observations] | Tables, batch: Tensor | None = None) -> None:
         """The Pyro guide, as for one table."""
@@ -62,18 +61,14 @@ class Coupled(Declarative):
     def _prepared(self, data: Any) -> Tables:
         if isinstance(data, Tables):
             return data
-        if not isinstance(data, Mapping) or set(data) != set(self.tables):
-            given = list(data) if isinstance(data, Mapping) else type(data).__name__
-            raise DataError(
-                f"data must be a dict with Observations for each of {list(self.tables)}, not {given}"
-            )
+        self._require_tables(data)
         tables = Tables.joined({name: model._prepared(data[name]) for name, model in self.tables.items()})
         for mode in tables.shared:
             self._require_alike(mode, [name for name, rows in tables.each.items() if mode in rows.modes])
         each, bends = {}, max(model.bends or 0 for model in self.tables.values())
         for name, rows in tables.each.items():
             units = self._member(name)._units(replace(rows, _features={}))
-            each[name] = rows._as_stream(replace(units, side=tables.with_features(name, units.side, bends)))
+            each[name] = Entries.of(rows, replace(units, side=tables.with_features(name, units.side, bends)))
         return replace(tables, each=each)
 
     def _require_alike(self, mode: Hashable, names: list[str]) -> None:
@@ -85,19 +80,37 @@ class Coupled(Declarative):
         if isinstance(priors[names[0]], OverTime):
             raise UnsupportedError(f"site {factor_site(mode)!r}: rows that vary with time cannot be shared")
 
-    def _units(self, data: Tables) -> None:
-        """Each table has its own."""
+    def _require_tables(self, data: object) -> None:
+        if not isinstance(data, Mapping) or set(data) != set(self.tables):
+            given = list(data) if isinstance(data, Mapping) else type(data).__name__
+            raise DataError(
+                f"data must be a dict with Observations for each of {list(self.tables)}, not {given}"
+            )
 
-    def _value_scale(self, data: Tables) -> float:
-        return 1.0
+    def _folds(self, data: Any, folds: int, seed: int) -> list[Pair]:
+        self._require_tables(data)
+        return cross_validation(
+            {n: model._prepared(data[n]) for n, model in self.tables.items()}, folds, seed
+        )
+
+    def _baselines(self) -> dict[str, "Coupled"]:
+        """Each table's own, which share nothing."""
+        each = {name: model._baselines() for name, model in self.tables.items()}
+        return {
+            kind: Coupled({name: found[kind] for name, found in each.items()}) for kind in ("mean", "biases")
+        }
+
+    @property
+    def _nll_of(self) -> Hashable:
+        return tuple(sorted((name, model.likelihood.nll_of) for name, model in self.tables.items()))
 
 
 def joint_name(site: str, table: str, shared: tuple[Hashable, ...]) -> str:
     """What the whole model calls a site of one table's."""
-    return site if _is_shared(site, shared) else part_prefix(table) + site
+    return site if is_shared(site, shared) else part_prefix(table) + site
 
 
-def _is_shared(site: str, shared: tuple[Hashable, ...]) -> bool:
+def is_shared(site: str, shared: tuple[Hashable, ...]) -> bool:
     return any(f"{site}.".startswith(f"{factor_site(mode)}.") for mode in shared)
 
 
@@ -110,7 +123,7 @@ class _Sharing(Messenger):
 
     def _pyro_sample(self, msg: dict[str, Any]) -> None:
         name = msg["name"] = joint_name(msg["name"], self.table, self.shared)
-        if name in self.drawn and _is_shared(name, self.shared):
+        if name in self.drawn and is_shared(name, self.shared):
             value, shape = self.drawn[name], msg["fn"].event_shape
             if value.shape[value.dim() - len(shape) :] != shape:
                 raise DataError(

@@ -10,7 +10,7 @@ from torch import Tensor
 from pyrotensor.data import Observations
 from pyrotensor.engine.tracing.effects import contract
 from pyrotensor.errors import require_count
-from pyrotensor.models.base import Decomposition, Moments
+from pyrotensor.models.base import Decomposition, Estimate
 from pyrotensor.priors.ard import ARD
 from pyrotensor.priors.base import Prior, require_prior
 
@@ -41,11 +41,11 @@ class CP(Decomposition):
         return replace(self, core=ARD()) if self.core is None else self
 
     def _arrange(
-        self, factors: list[Moments], core: Moments | None, order: Sequence[int] | None, seen: Sequence[Any]
-    ) -> tuple[list[Moments], Moments | None]:
+        self, factors: list[Estimate], core: Estimate | None, order: Sequence[int] | None, seen: Sequence[Any]
+    ) -> tuple[list[Estimate], Estimate | None]:
         """Columns of unit norm, by falling weight. A column's largest element is positive, but for the
         last mode's, which takes the sign that makes the weight positive."""
-        weight, std, on = core or Moments(
+        weight, std, on = core or Estimate(
             torch.ones_like(factors[0].mean[:1, 0]), torch.zeros_like(factors[0].mean[:1, 0])
         )
         square, arranged = weight**2 + std**2, []
@@ -59,10 +59,10 @@ class CP(Decomposition):
             length = (unit * mean)[:, rows].sum(1)
             weight, square = weight * length, square * (length**2 + (unit * std)[:, rows].square().sum(1))
             # An element of a unit vector cannot be less certain than 1.
-            arranged.append(Moments(unit, (std / length[:, None].abs()).clamp(max=1), probability))
+            arranged.append(Estimate(unit, (std / length[:, None].abs()).clamp(max=1), probability))
         chosen = weight[0].argsort(descending=True, stable=True) if order is None else list(order)
         std = (square - weight**2).clamp(min=0).sqrt()
         *arranged, core = (
-            moments.map(lambda part: part[..., chosen]) for moments in [*arranged, Moments(weight, std, on)]
+            moments.map(lambda part: part[..., chosen]) for moments in [*arranged, Estimate(weight, std, on)]
         )
         return arranged, core

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 import pyro
@@ -12,11 +12,10 @@ import torch
 from pyro.distributions import constraints
 from torch import Tensor
 
-from pyrotensor.data import Observations
-from pyrotensor.data.folds import split_folds
+from pyrotensor.data.memo import memoised
 from pyrotensor.data.samples import Samples, read_samples
 from pyrotensor.errors import DataError, require_count, unknown
-from pyrotensor.likelihoods.units import Units
+from pyrotensor.evaluation.splits import cross_validation
 from pyrotensor.models.base import Decomposition
 from pyrotensor.models.joint import Joint
 from pyrotensor.ops.density import coefficients
@@ -36,7 +35,7 @@ class Density(Joint):
     (low, high) pair or a dict of them by column. Those left out are taken from the data.
     """
 
-    _kind, _takes_frames = "density", True
+    _takes_frames = True
 
     _: KW_ONLY
     basis: str = "legendre"
@@ -100,28 +99,26 @@ class Density(Joint):
                 samples = self._prepared(data)
                 _LAST[:] = self, data.copy(), samples
             data = _LAST[2]
-        if self not in data._derived:
-            design = BASES[self.basis](data.points.T, self.size)
-            data._derived[self] = (
-                data.modes,
-                design,
-                coefficients.least_squares(data.points, design, self.rank),
-            )
-        return data._derived[self]
+        return _pilot(data, self.basis, self.size, self.rank)
 
     def _folds(self, data: Any, folds: int, seed: int) -> list[tuple[Any, Any]]:
         self._prepared(data)
-        return split_folds(data, folds, seed, False)
+        return cross_validation(data, folds, seed)
 
-    def _baselines(self) -> dict[Hashable, Decomposition]:
+    def _baselines(self) -> dict[str, Decomposition]:
         """Uniform, and independent."""
         return {"mean": Density(1, size=1, bounds=self.bounds), "biases": replace(self, rank=1)}
 
     def _covering(self, train: Any, test: Any) -> Decomposition:
         """A density is 0 beyond its bounds, so those cover the held-out rows too."""
         samples = self._prepared(pd.concat([train, test]))
-        return replace(self, bounds=dict(zip(samples.modes, samples.bounds.tolist(), strict=True)))
+        return replace(
+            self, bounds=dict(zip(samples.modes, cast(Tensor, samples.units.table).tolist(), strict=True))
+        )
 
-    def _units(self, data: Observations) -> Units:
-        """Its table has each column's bounds."""
-        return Units(table=self._prepared(data).bounds)
+
+@memoised
+def _pilot(data: Samples, basis: str, size: int, rank: int) -> tuple[Any, Tensor, coefficients.Fit]:
+    """The columns, each basis function at each sample, and the least-squares fit."""
+    design = BASES[basis](data.points.T, size)
+    return data.modes, design, coefficients.least_squares(data.points, design, rank)

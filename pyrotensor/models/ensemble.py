@@ -1,28 +1,28 @@
 """Several models of one table, whose posteriors are mixed."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from pyrotensor.data import Observations
 from pyrotensor.data.time.clock import Clock
-from pyrotensor.declarative import Declarative
 from pyrotensor.errors import DataError, require_positive
 from pyrotensor.likelihoods import Likelihood
+from pyrotensor.likelihoods.base import PART
 from pyrotensor.models.base import Decomposition
+from pyrotensor.models.joint import require_predictor
+from pyrotensor.models.model import Model
 
 
 @dataclass(frozen=True)
-class Ensemble(Declarative):
+class Ensemble(Model):
     """Each of `models` is fitted apart, from a seed of its own, and a prediction is a mixture of theirs.
 
     `weights` are scaled to sum to 1. With None, they are found on rows that are first held out.
     `spread` stretches each member's distribution of real values about its mean.
     """
 
-    _room, _kind, _method, _takes_frames = "models", "predictor", None, False
-
-    models: Sequence[Decomposition]
+    models: Sequence[Decomposition] = field(metadata=PART)
     weights: Sequence[float] | None = None
     spread: float = 1.0
 
@@ -33,10 +33,7 @@ class Ensemble(Declarative):
         if not isinstance(self.models, tuple) or not self.models:
             raise DataError("Ensemble takes a list of decompositions, such as [pt.CP(5), pt.Tucker(3)]")
         for model in self.models:
-            if not isinstance(model, Decomposition) or model._kind != "predictor":
-                raise DataError(
-                    f"a member must be a decomposition with a predictor, such as pt.CP(5), not {model!r}"
-                )
+            require_predictor("a member", model)
         require_positive("spread", self.spread)
         if (weights := self.weights) is not None and not (
             isinstance(weights, tuple)
@@ -53,6 +50,10 @@ class Ensemble(Declarative):
         """The first member's."""
         return self.models[0].likelihood
 
+    @property
+    def _programs(self) -> dict[str, Any]:
+        return {f"{k}/": model.model for k, model in enumerate(self.models)}
+
     def _prepared(self, data: Any) -> Observations:
         for model in self.models:
             data = model._prepared(data)
@@ -61,11 +62,12 @@ class Ensemble(Declarative):
     def _folds(self, data: Any, folds: int, seed: int) -> list[tuple[Any, Any]]:
         return self.models[0]._folds(data, folds, seed)
 
-    def _baselines(self) -> dict[Hashable, Decomposition]:
+    def _baselines(self) -> dict[str, Decomposition]:
         return self.models[0]._baselines()
 
     def _periods(self, clock: Clock) -> list[float]:
         return [period for model in self.models for period in model._periods(clock)]
 
-    def _covering(self, train: Any, test: Any) -> "Ensemble":
-        return replace(self, models=[model._covering(train, test) for model in self.models])
+    @property
+    def _nll_of(self) -> Hashable:
+        return self.likelihood.nll_of

@@ -5,8 +5,11 @@ from typing import Any, ClassVar
 
 from pyrotensor import likelihoods
 from pyrotensor.data import Observations
-from pyrotensor.errors import UnsupportedError, require_count
-from pyrotensor.models.base import FACTORS, Decomposition
+from pyrotensor.data.entries import Entries
+from pyrotensor.engine.tracing.inference_tensors import differentiable
+from pyrotensor.errors import DataError, UnsupportedError, require_count
+from pyrotensor.models.base import FACTORS, Decomposition, require_observations
+from pyrotensor.models.model import Model
 
 
 @dataclass(frozen=True)
@@ -24,14 +27,19 @@ class Joint(Decomposition, abstract=True):
         require_count(f"{type(self).__name__}'s rank", self.rank)
 
     def _prepared(self, data: Any) -> Observations:
-        data = super()._prepared(data)
+        require_observations(data)
         if data._covariates is not None or data._features:
             raise UnsupportedError(f"{self!r} has no predictor, and so takes no covariates or features")
-        return data
+        return differentiable(data)
 
-    def _reads_times(self, data: Observations) -> bool:
+    def _reads_times(self, data: Entries) -> bool:
         self.model(data)
         return False
 
     def _require_shards(self) -> None:
-        raise UnsupportedError(f"{self!r} is fitted in one process")
+        Model._require_shards(self)
+
+
+def require_predictor(what: str, model: object) -> None:
+    if not isinstance(model, Decomposition) or isinstance(model, Joint):
+        raise DataError(f"{what} must be a decomposition with a predictor, such as pt.CP(5), not {model!r}")

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.data.counts import counted
-from pyrotensor.data.folds import split_folds
+from pyrotensor.data.units import Units
 from pyrotensor.distributions.chosen import Chosen
 from pyrotensor.errors import DataError, require_positive
+from pyrotensor.evaluation.splits import cross_validation
 from pyrotensor.guide.mixture import dirichlet_guide
-from pyrotensor.likelihoods.units import Units
 from pyrotensor.models.base import Decomposition
 from pyrotensor.models.joint import Joint
 from pyrotensor.priors.base import factor_site
@@ -43,7 +43,7 @@ class LatentClass(Joint):
     much as `concentration` events for each label. That of the weights w is uniform.
     """
 
-    _kind, _form = "classes", "cp"
+    _form = "cp"
 
     _: KW_ONLY
     concentration: float = 0.1
@@ -87,9 +87,12 @@ class LatentClass(Joint):
         return cells
 
     def _folds(self, data: Any, folds: int, seed: int) -> list[tuple[Any, Any]]:
-        return split_folds(self._prepared(data), folds, seed, True)
+        return cross_validation(self._prepared(data), folds, seed, events=True)
 
-    def _baselines(self) -> dict[Hashable, Decomposition]:
+    def _halves(self, data: Observations, seed: int, by: Hashable | None) -> tuple[Any, Any]:
+        return data.split(0.5, seed, data._value_name if by is None else by)
+
+    def _baselines(self) -> dict[str, Decomposition]:
         """Uniform, and independent."""
         return {"mean": LatentClass(1, concentration=1e12), "biases": LatentClass(1)}
 

@@ -9,7 +9,7 @@ import torch
 from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
-from pyrotensor.data import Observations
+from pyrotensor.data.entries import Entries
 from pyrotensor.data.zeros import cell_shares
 from pyrotensor.distributions.zeros import Absent, Zeros
 from pyrotensor.engine.tracing.record import Traced, reshaped_site
@@ -25,7 +25,7 @@ INSTEAD = "with_negatives() draws some of the absent cells, and works with every
 class AbsentCells(Messenger):
     """Notes the contractions of a predictor on the entries `rows`, which holds for all other cells too."""
 
-    def __init__(self, rows: Observations) -> None:
+    def __init__(self, rows: Entries) -> None:
         super().__init__()
         self.rows, self.terms, self.tables = rows, list[list[Table]](), dict[Hashable, Tensor]()
 
@@ -45,7 +45,7 @@ class AbsentCells(Messenger):
         """The zeros, where `fn` is the distribution of the entries, at the site `beside`."""
         if isinstance(predictor, Traced) and not self._is_their_sum(predictor):
             raise _refusal("is not a plain sum of calls to pt.contract")
-        whole, batch = self.rows._whole or (self.rows, slice(None))
+        whole, batch = self.rows.whole or (self.rows, slice(None))
         shares, sizes = cell_shares(whole), list(whole.size.values())
         count, weight = math.prod(sizes) - float(shares.sum()), whole._zeros or 0.0
         shares = shares[batch] * len(whole) / len(self.rows)
@@ -53,7 +53,7 @@ class AbsentCells(Messenger):
         pyro.sample(ZEROS, Zeros(absent, fn.loc, fn.scale), obs=shares.new_zeros(()))
 
     def _table(self, letters: str, entry: str, table: Tensor, index: Tensor | None) -> Table:
-        mode = next((k for k, own in enumerate(self.rows.modes) if index is self.rows.index[own]), None)
+        mode = next((k for k, name in enumerate(self.rows.modes) if index is self.rows.index[name]), None)
         if entry in letters and mode is None:
             if (
                 index is not None

@@ -6,12 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from pyrotensor.errors import DataError, UnsupportedError, unknown
+from pyrotensor.errors import UnsupportedError, unknown
 from pyrotensor.posterior import Posterior
-from pyrotensor.posterior.coupled_posterior import CoupledPosterior
+from pyrotensor.posterior.cells import CellPosterior
+from pyrotensor.posterior.classes import ClassPosterior
+from pyrotensor.posterior.coupled import CoupledPosterior
+from pyrotensor.predict.marginal import Marginal
 
 LEVEL = 0.9
 REACH = NormalDist().inv_cdf((1 + LEVEL) / 2)  # standard deviations
+KINDS = {
+    Posterior: "a posterior",
+    CellPosterior: "the posterior of a table of entries",
+    ClassPosterior: "the posterior of a pt.LatentClass",
+    Marginal: "the posterior of a pt.Density",
+}
 
 
 def subplots(columns: int = 1, width: float = 6.4, height: float = 4.2, **options: Any) -> tuple[Any, Any]:
@@ -29,36 +38,21 @@ def plain(text: Any) -> str:
     return str(text).replace("$", r"\$")
 
 
-class WrongKind(UnsupportedError, DataError):
-    """A plot was given a kind of posterior that it cannot draw."""
+def require_kind(posterior: Any, kind: type = CellPosterior) -> None:
+    if not isinstance(posterior, kind):
+        given = (
+            f"that of {posterior.model!r}" if isinstance(posterior, Posterior) else type(posterior).__name__
+        )
+        hint = "; choose one table, as in posterior[name]" * isinstance(posterior, CoupledPosterior)
+        raise UnsupportedError(f"this plot draws {KINDS[kind]}, not {given}{hint}")
 
 
-def require_entries(posterior: Any) -> None:
-    """Refuse all but one posterior of one table of entries."""
-    if isinstance(posterior, Mapping):
-        raise WrongKind("this plot draws one posterior, and not a dict of them")
-    by_name(posterior, of_entries=True)
-
-
-def by_name(posteriors: Any, of_entries: bool = False) -> dict[Any, Any]:
+def by_name(posteriors: Any, kind: type = Posterior) -> dict[Any, Any]:
     """A dict of posteriors as it is, or one posterior under its method's name."""
-    named = (
-        dict(posteriors)
-        if isinstance(posteriors, Mapping)
-        else {getattr(posteriors, "method", ""): posteriors}
-    )
-    for posterior in named.values() or [named]:
-        if not isinstance(posterior, Posterior) or (of_entries and posterior.model._takes_frames):
-            what = (
-                f"that of {posterior.model!r}"
-                if isinstance(posterior, Posterior)
-                else type(posterior).__name__
-            )
-            hint = "; choose one table, as in posterior[name]" * isinstance(posterior, CoupledPosterior)
-            raise WrongKind(
-                f"this plot draws the posterior of a table of entries, or a dict of them, not {what}{hint}"
-            )
-    return named
+    is_dict = isinstance(posteriors, Mapping) and posteriors
+    for posterior in posteriors.values() if is_dict else [posteriors]:
+        require_kind(posterior, kind)
+    return dict(posteriors) if is_dict else {posteriors.method: posteriors}
 
 
 def legend(axes: Any, names: Iterable[Any]) -> None:
@@ -76,7 +70,7 @@ def unfold(
     core: np.ndarray, posterior: Posterior, mode: Hashable | None
 ) -> tuple[np.ndarray, list[str], str]:
     """A core with a column for each component of `mode`, each row's name, and what those names mean."""
-    modes = list(posterior._last.labels)
+    modes = list(posterior._fitted.labels)
     mode = modes[-1] if mode is None else mode
     if mode not in modes:
         raise unknown("mode", mode, modes)
@@ -95,6 +89,6 @@ def heat_map(axes: Any, core: np.ndarray, posterior: Posterior, **colours: Any) 
     matrix, names, meaning = unfold(core, posterior, None)
     step = -(-len(names) // 30)
     axes.set_xticks(range(0, len(names), step), names[::step], rotation=90 * (core.ndim > 2))
-    axes.set(xlabel=meaning, ylabel=f"component of {plain(list(posterior._last.labels)[-1])}")
+    axes.set(xlabel=meaning, ylabel=f"component of {plain(list(posterior._fitted.labels)[-1])}")
     axes.yaxis.get_major_locator().set_params(integer=True)
     return axes.imshow(matrix.T, aspect="auto", **colours)

@@ -7,16 +7,15 @@ import pandas as pd
 
 from pyrotensor.data.samples import read_points
 from pyrotensor.errors import DataError
-from pyrotensor.plot.canvas import WrongKind, plain, subplots
-from pyrotensor.posterior.predict.marginal import Marginal
+from pyrotensor.plot.canvas import plain, require_kind, subplots
+from pyrotensor.predict.marginal import Marginal
 
 POINTS, SHOWN = 120, 2000  # along an axis, and rows of the data in a scatter
 
 
 def marginal(posterior: Any, columns: Any, data: pd.DataFrame | None = None) -> Any:
     """The density of one column with its 90% band, or of two as contours. `data` adds its rows."""
-    if not isinstance(posterior, Marginal):
-        raise WrongKind("marginal draws the posterior of a pt.Density")
+    require_kind(posterior, Marginal)
     density = posterior.marginal(columns)
     names, ticks = density.columns, [np.linspace(a, b, POINTS) for a, b in density.bounds.to_numpy()]
     if len(names) > 2:

@@ -11,9 +11,9 @@ import scipy
 from pyrotensor.data.frames.labels import as_index, locate
 from pyrotensor.data.time.clock import Clock
 from pyrotensor.errors import DataError, require_count, unknown
-from pyrotensor.plot.canvas import heat_map, plain, require_entries, subplots
+from pyrotensor.models.rows import Rows, read_times
+from pyrotensor.plot.canvas import heat_map, plain, require_kind, subplots
 from pyrotensor.posterior import Posterior
-from pyrotensor.posterior.rows import Rows, read_rows, read_times
 
 POINTS = 300  # on a curve
 LEVEL = 0.9  # of a band
@@ -110,21 +110,21 @@ def require_series(posterior: Posterior, labels: Mapping[Hashable, Any]) -> Cloc
 
 def known_span(posterior: Posterior, times: Any) -> tuple[float, float]:
     """The fitted times, over which a plot goes unless it is given `times`."""
-    first, latest = posterior._last.seen
+    first, latest = posterior._fitted.seen
     if times is None and first == latest > _clock(posterior).start:
         raise DataError("this model was saved with past=False, so give later times in times=")
     return first, latest
 
 
 def _clock(posterior: Posterior) -> Clock:
-    require_entries(posterior)
-    if (clock := posterior._last.clock) is None:
+    require_kind(posterior)
+    if (clock := posterior._fitted.clock) is None:
         raise DataError(f"{posterior.model!r} does not vary with time; pt.zoo.BCTT does")
     return clock
 
 
 def _times(posterior: Posterior, times: Any, count: int) -> pd.Index:
-    clock, fitted = _clock(posterior), posterior._last
+    clock, fitted = _clock(posterior), posterior._fitted
     span = known_span(posterior, times)
     shown = clock.show(np.linspace(*span, count) if times is None else read_times(fitted, times).cpu())
     if not len(shown):
@@ -138,7 +138,7 @@ def rows_of(
     """The times and the values of the rows that have `labels`."""
     if data is None:
         return np.empty(0), np.empty(0)
-    rows = read_rows(posterior._last, data, with_values=True)._to("cpu")
+    rows = posterior._fitted.read(data, with_values=True)._to("cpu")
     matches = [
         rows.index[mode].numpy() == locate(rows.labels[mode], as_index([label]))[0]
         for mode, label in labels.items()

@@ -8,12 +8,13 @@ import scipy
 
 from pyrotensor.data import Observations
 from pyrotensor.data.frames.labels import locate
-from pyrotensor.engine.tracing.isolation import exclusive
+from pyrotensor.engine.tracing.isolation import in_turn
 from pyrotensor.errors import DataError, require_count, unknown
+from pyrotensor.evaluation.scores import Outcomes
+from pyrotensor.models.rows import Rows
 from pyrotensor.plot.canvas import by_name, legend, plain, subplots
-from pyrotensor.posterior import Posterior
-from pyrotensor.posterior.predict.predictions import check_level
-from pyrotensor.posterior.rows import Rows, read_rows
+from pyrotensor.posterior.cells import CellPosterior
+from pyrotensor.predict.predictions import check_level
 
 FIFTHS = np.arange(1, 6)
 
@@ -28,8 +29,8 @@ def coverage(
     With the `train` rows, a further panel for `mode`, or for each, goes by how many of those a label has.
     A value that ties with an end of its interval counts for its share, so that counts can reach `level`.
     """
-    named, level = by_name(posteriors, of_entries=True), check_level(level)
-    known = list(next(iter(named.values()))._last.labels)
+    named, level = by_name(posteriors, CellPosterior), check_level(level)
+    known = list(next(iter(named.values()))._fitted.labels)
     if mode is not None and mode not in known:
         raise unknown("mode", mode, known)
     if mode is not None and train is None:
@@ -37,15 +38,15 @@ def coverage(
     modes = [] if train is None else known if mode is None else [mode]
     figure, panels = subplots(1 + len(modes), width=2 + 2.8 * (1 + len(modes)), height=3.6, sharey=True)
     for posterior in named.values():
-        data, weights, (_, std, _, *ranks) = _ranked(posterior, rows)
-        inside = _share_below((1 + level) / 2, *ranks) - _share_below((1 - level) / 2, *ranks)
-        counts = [
-            _counts(read_rows(posterior._fitted, train), data, each) for each in modes if train is not None
-        ]
-        for axes, key in zip(panels, [std, *counts], strict=True):
+        data, outcomes, _ = outcomes_of(posterior, rows)
+        inside = _share_below((1 + level) / 2, outcomes) - _share_below((1 - level) / 2, outcomes)
+        counts = [_counts(posterior._fitted.read(train), data, each) for each in modes if train is not None]
+        for axes, key in zip(panels, [outcomes.std, *counts], strict=True):
             fifths = _groups(key, len(FIFTHS))
             axes.plot(
-                FIFTHS[: len(fifths)], [np.average(inside[k], weights=weights[k]) for k in fifths], marker="o"
+                FIFTHS[: len(fifths)],
+                [np.average(inside[k], weights=outcomes.weight[k]) for k in fifths],
+                marker="o",
             )
     legend(panels[0], named)
     for axes, name in zip(
@@ -69,13 +70,13 @@ def pit(posteriors: Any, rows: Rows, bins: int = 20) -> Any:
     A value that has a probability of its own is spread evenly over its step of the cdf.
     """
     named, edges = (
-        by_name(posteriors, of_entries=True),
+        by_name(posteriors, CellPosterior),
         np.linspace(0, 1, require_count("bins", bins, MOST_BINS) + 1),
     )
     figure, (axes,) = subplots()
     for posterior in named.values():
-        _, weights, (*_, below, through) = _ranked(posterior, rows)
-        shares = [np.average(_share_below(edge, below, through), weights=weights) for edge in edges[1:-1]]
+        outcomes = outcomes_of(posterior, rows)[1]
+        shares = [np.average(_share_below(edge, outcomes), weights=outcomes.weight) for edge in edges[1:-1]]
         heights = bins * np.diff([0, *shares, 1])
         axes.plot(edges, [*heights, heights[-1]], drawstyle="steps-post")
     legend(axes, named)
@@ -87,10 +88,15 @@ def pit(posteriors: Any, rows: Rows, bins: int = 20) -> Any:
 
 def reliability(posteriors: Any, rows: Rows, bins: int = 10) -> Any:
     """For yes/no `rows` in `bins` of equal size: the share of yes, with a 90% band, by prediction."""
-    named = by_name(posteriors, of_entries=True)
+    named = by_name(posteriors, CellPosterior)
     figure, (axes,) = subplots(width=5, height=4.8)
     for posterior in named.values():
-        predicted, share, count = shares_of_yes(posterior, rows, require_count("bins", bins, MOST_BINS))
+        _, outcomes, yes_no = outcomes_of(posterior, rows)
+        if not yes_no:
+            raise DataError(
+                f"a reliability curve needs a likelihood of yes/no values, not {posterior.model.likelihood!r}"
+            )
+        predicted, share, count = shares_of_yes(outcomes, require_count("bins", bins, MOST_BINS))
         (line,) = axes.plot(predicted, share, marker="o")
         band = scipy.stats.beta(share * count + 0.5, (1 - share) * count + 0.5).interval(0.9)
         axes.fill_between(predicted, *band, color=line.get_color(), alpha=0.15, linewidth=0)
@@ -101,26 +107,21 @@ def reliability(posteriors: Any, rows: Rows, bins: int = 10) -> Any:
     return figure
 
 
-def shares_of_yes(posterior: Posterior, rows: Rows, bins: int) -> np.ndarray:
+def shares_of_yes(outcomes: Outcomes, bins: int) -> np.ndarray:
     """Each bin's mean probability, its share of yes, and its count of rows."""
-    data, weights, (mean, *_) = _ranked(posterior, rows)
-    if not posterior._is_yes_no(data):
-        raise DataError(
-            f"a reliability curve needs a likelihood of yes/no values, not {posterior.model.likelihood!r}"
-        )
-    pairs = np.stack([mean, data.values.cpu().numpy() == 1])
-    return np.array([[*np.average(pairs[:, k], 1, weights[k]), len(k)] for k in _groups(mean, bins)]).T
+    pairs, groups = np.stack([outcomes.mean, outcomes.value == 1]), _groups(outcomes.mean, bins)
+    return np.array([[*np.average(pairs[:, k], 1, outcomes.weight[k]), len(k)] for k in groups]).T
 
 
-def _ranked(posterior: Posterior, rows: Rows) -> tuple[Observations, np.ndarray, np.ndarray]:
-    data = read_rows(posterior._fitted, rows, with_values=True)
-    with exclusive():
-        predictions = posterior._predictions(data)
-        return data, predictions.weights, predictions.ranked()
+@in_turn
+def outcomes_of(posterior: CellPosterior, rows: Rows) -> tuple[Observations, Outcomes, bool]:
+    """The rows as they were read, what was predicted of them, and whether their values are yes or no."""
+    predictions = posterior._predictions(data := posterior._fitted.read(rows, with_values=True))
+    return data, predictions.outcomes(), predictions.is_yes_no
 
 
-def _share_below(edge: float, below: np.ndarray, through: np.ndarray) -> np.ndarray:
-    return ((edge - below) / (through - below).clip(min=1e-15)).clip(0, 1)
+def _share_below(edge: float, outcomes: Outcomes) -> np.ndarray:
+    return ((edge - outcomes.below) / (outcomes.through - outcomes.below).clip(min=1e-15)).clip(0, 1)
 
 
 def _groups(key: np.ndarray, count: int) -> list[np.ndarray]:

@@ -9,9 +9,10 @@ import pandas as pd
 
 from pyrotensor.data.frames.labels import ISO_DATE, as_index, locate
 from pyrotensor.errors import DataError, require_count, unknown
-from pyrotensor.plot.canvas import LEVEL, REACH, by_name, name_legend, plain
+from pyrotensor.plot.canvas import LEVEL, REACH, name_legend, plain, require_kind
+from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.read.summaries import Parts
-from pyrotensor.posterior.rows import seen_labels
+from pyrotensor.predict.fitted import Fitted
 
 MOST_GROUPS, MOST_STEPS = 10, 500
 
@@ -33,7 +34,8 @@ def factors(
     """
     from matplotlib import pyplot  # here, because it would slow down every command
 
-    (posterior,) = by_name(posterior).values()
+    require_kind(posterior, Posterior)
+    factor = posterior.factor
     count, most = require_count("components", components), require_count("labels", labels)
     every = list(Parts(posterior._fitted).labels)
     groups = {mode: groups} if isinstance(groups, pd.Series) and mode is not None else groups
@@ -44,8 +46,8 @@ def factors(
     for named in (named for named in [*(groups or ()), *(ordered or ())] if named not in every):
         raise unknown("mode", named, every)
     rows = [
-        _Row(posterior, own, count, most, groups or {}, ordered)
-        for own in (every if mode is None else [mode])
+        _Row(factor(name), posterior._fitted, name, count, most, groups or {}, ordered)
+        for name in (every if mode is None else [mode])
     ]
     weighted, columns = mode is None and posterior.model._form == "cp", max(row.mean.shape[1] for row in rows)
     heights = [1.3] * weighted + [row.height for row in rows]
@@ -67,15 +69,15 @@ class _Row:
 
     def __init__(
         self,
-        posterior: Any,
+        summary: Any,
+        fitted: Fitted,
         mode: Hashable,
         count: int,
         most: int,
         groups: Mapping[Hashable, Any],
         ordered: Collection[Hashable] | None,
     ) -> None:
-        summary, fitted = posterior.factor(mode), posterior._fitted
-        seen = seen_labels(fitted, mode) if mode in fitted.empty else slice(None)
+        seen = fitted.seen_labels(mode) if mode in fitted.empty else slice(None)
         mean, std = (part.iloc[seen, :count] for part in summary[:2])
         self.groups = _groups_of(mean.index, groups[mode], mode) if mode in groups else None
         self.steps = _steps(mean, mode, ordered) if self.groups is None else None
@@ -128,11 +130,11 @@ class _Row:
     def _dots(self, axes: Any, mean: np.ndarray, reach: np.ndarray) -> None:
         codes = np.zeros(len(mean), int) if self.groups is None else self.groups.codes
         for code in np.unique(codes):
-            own, style = np.flatnonzero(codes == code), {"fmt": "o", "markersize": 3, "color": f"C{code}"}
+            chosen, style = np.flatnonzero(codes == code), {"fmt": "o", "markersize": 3, "color": f"C{code}"}
             if self.is_listed:
-                axes.errorbar(mean[own], own, xerr=reach[own], **style)
+                axes.errorbar(mean[chosen], chosen, xerr=reach[chosen], **style)
             else:
-                axes.errorbar(own, mean[own], yerr=reach[own], elinewidth=0.6, **style)
+                axes.errorbar(chosen, mean[chosen], yerr=reach[chosen], elinewidth=0.6, **style)
                 axes.set_xticks([])
 
 

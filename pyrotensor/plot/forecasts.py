@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrotensor.plot.canvas import plain, require_entries, subplots
+from pyrotensor.models.rows import Rows
+from pyrotensor.plot.canvas import plain, require_kind, subplots
 from pyrotensor.plot.dynamics import POINTS, axis_of, known_span, name_time, require_series, rows_of
 from pyrotensor.posterior import Posterior
-from pyrotensor.posterior.predict.forecast import next_times
-from pyrotensor.posterior.rows import Rows
-from pyrotensor.posterior.store.past import present_clock
+from pyrotensor.predict.forecast import next_times, present_clock
 
 LEVELS = (0.95, 0.8, 0.5)
 SHOWN = 2  # horizons of the past
@@ -25,7 +24,7 @@ def forecast(
     freq: Any = None,
 ) -> Any:
     """A fan of the 50%, 80% and 95% intervals for one combination of `labels`, beside its `data`."""
-    require_entries(posterior)
+    require_kind(posterior)
     clock, latest = require_series(posterior, labels), posterior._fitted.seen[1]
     posterior = posterior._forecaster()
     times = next_times(present_clock(posterior._fitted), latest, horizon, freq)
@@ -49,7 +48,7 @@ def components(posterior: Posterior, labels: Mapping[Hashable, Any], times: Any 
     """Each summand of `series` for one combination of `labels`, over the fitted span or at `times`."""
     from matplotlib import pyplot  # here, because it would slow down every command
 
-    require_entries(posterior)
+    require_kind(posterior)
     clock, (first, latest) = require_series(posterior, labels), known_span(posterior, times)
     count = int(np.clip((latest - first) / (clock.gap or np.inf) + 1, POINTS, 20 * POINTS))
     times = (

@@ -6,19 +6,24 @@ from typing import Any
 
 from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.engine.tracing.reader import ModelReader
-from pyrotensor.fit import require_model
-from pyrotensor.models import Decomposition
+from pyrotensor.engine.tracing.statements import Prefixed
+from pyrotensor.models.model import Model, require_model
 from pyrotensor.plot.canvas import plain, subplots
 
 Parents = Mapping[str, list[str]]
 
 
-def graphical_model(model: Decomposition, data: Any) -> Any:
-    """Each site of `model` on `data`, with its distribution and its shape. Observed sites are grey."""
+def graphical_model(model: Model, data: Any) -> Any:
+    """Each site of `model` on `data`, with its distribution and its shape. Observed sites are grey.
+
+    An ensemble's members stand side by side, and their sites begin with their numbers.
+    """
     require_model(model)
     data = model._prepared(data)
     with Isolated(0, data.values.device), ModelReader() as reader:
-        model.model(data)
+        for prefix, program in model._programs.items():
+            with Prefixed(prefix):
+                program(data)
     sites = reader.latent | reader.observed
     parents = {name: [other for other in sites if other in site.parents] for name, site in sites.items()}
     places = _layout(parents)

@@ -6,10 +6,11 @@ import numpy as np
 import scipy
 
 from pyrotensor.errors import DataError, require_count
+from pyrotensor.models.rows import Rows
 from pyrotensor.plot.canvas import by_name, legend, plain, subplots
-from pyrotensor.plot.error_bars import shares_of_yes
+from pyrotensor.plot.error_bars import outcomes_of, shares_of_yes
 from pyrotensor.posterior import Posterior
-from pyrotensor.posterior.rows import Rows, read_rows
+from pyrotensor.posterior.cells import CellPosterior
 
 LEVELS = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 BINS = 10  # of equal counts, for probabilities
@@ -24,21 +25,19 @@ def error_over_time(posteriors: Any) -> Any:
     ]
     if len({tuple(curve) for curve in curves}) > 1 or curves[0].shape[1] < 2:
         raise DataError("error_over_time needs fits that all had validation= rows, of one kind")
-    figure, (axes,) = subplots()
-    for curve in curves:
-        axes.plot(*curve.to_numpy().T, marker=".")
-    name, values = curves[0].columns[1], np.concatenate([curve.iloc[:, 1] for curve in curves])
-    best = values.max() if name.endswith("auc") else values.min()
-    reach = max(
-        2 * abs(np.median(values) - best),
-        *(1.2 * abs(curve.iloc[-1, 1] - best) for curve in curves),
-        abs(best) / 10,
-    )
-    near = values[abs(values - best) <= reach]  # a first step can be far off
-    margin = np.ptp(near) / 20 or 0.01
-    axes.set(xscale="log", xlabel="seconds", ylim=(near.min() - margin, near.max() + margin))
-    axes.set(ylabel=f"validation {name.removeprefix('validation_').upper()}", title="Error against time")
-    legend(axes, named)
+    figure, panels = subplots(count := curves[0].shape[1] - 1, width=1.4 + 5 * count)
+    for axes, name in zip(panels, curves[0].columns[1:], strict=True):
+        for curve in curves:
+            axes.plot(curve["seconds"], curve[name], marker=".")
+        score, _, table = name.removeprefix("validation_").partition("_")
+        values = np.concatenate([curve[name] for curve in curves])
+        best = values.max() if score == "auc" else values.min()
+        ends = (1.2 * abs(curve[name].iloc[-1] - best) for curve in curves)
+        near = values[abs(values - best) <= max(2 * abs(np.median(values) - best), *ends, abs(best) / 10)]
+        margin = np.ptp(near) / 20 or 0.01  # and a first step can be far off
+        axes.set(xscale="log", xlabel="seconds", ylim=(near.min() - margin, near.max() + margin))
+        axes.set(ylabel=f"validation {score.upper()}", title=plain(table or "Error against time"))
+    legend(panels[0], named)
     return figure
 
 
@@ -47,17 +46,14 @@ def calibration(posteriors: Any, rows: Rows) -> Any:
 
     On the diagonal, a fit is as sure as it should be.
     """
-    named = by_name(posteriors, of_entries=True)
+    named = by_name(posteriors, CellPosterior)
     figure, (axes,) = subplots(width=5, height=4.8)
     for posterior in named.values():
-        data = read_rows(posterior._fitted, rows, with_values=True)
-        if yes_no := posterior._is_yes_no(data):
-            axes.plot(*shares_of_yes(posterior, data, BINS)[:2], marker="o")
+        _, outcomes, yes_no = outcomes_of(posterior, rows)
+        if yes_no:
+            axes.plot(*shares_of_yes(outcomes, BINS)[:2], marker="o")
         else:
-            predictions = posterior._predictions(data)
-            *_, below, through = predictions.ranked()
-            inside = [(through >= (1 - level) / 2) & (below < (1 + level) / 2) for level in LEVELS]
-            axes.plot(LEVELS, np.average(inside, 1, predictions.weights), marker="o")
+            axes.plot(LEVELS, np.average(list(map(outcomes.inside, LEVELS)), 1, outcomes.weight), marker="o")
     legend(axes, named)
     axes.axline((0, 0), slope=1, color="0.6", linestyle=":", zorder=0)
     names = (
@@ -74,13 +70,13 @@ def against_sampler(posteriors: Any, sampler: Posterior, rows: Rows, shown: int 
 
     Those rows are spread from the one that the sampler is surest of to the least sure.
     """
-    named, (sampler,) = by_name(posteriors, of_entries=True), by_name(sampler, of_entries=True).values()
-    data = read_rows(sampler._fitted, rows)
+    named, (sampler,) = by_name(posteriors, CellPosterior), by_name(sampler, CellPosterior).values()
+    data = sampler._fitted.read(rows)
     if not len(data):
         raise DataError("rows is empty, so there is nothing to plot")
     truth, count = sampler.predict(data)["mean_std"].to_numpy(), min(require_count("shown", shown), len(data))
     picked = data._take(truth.argsort()[((np.arange(count) + 0.5) / count * len(data)).astype(int)])
-    draws = sampler._by_chain(picked).reshape(-1, count)
+    draws = sampler._predictions(picked).by_chain().reshape(-1, count)
     figure, (*panels, last) = subplots(count + 1, width=3.1 * (count + 1), height=3.4)
     others = [posterior.sample(picked, DRAWS, "mean") for posterior in named.values()]
     for k, (axes, labels) in enumerate(
@@ -91,7 +87,7 @@ def against_sampler(posteriors: Any, sampler: Posterior, rows: Rows, shown: int 
             low, high = np.quantile(np.r_[column, draws[:, k]], [0.001, 0.999])
             ticks = np.linspace(low, high, 200)
             axes.plot(ticks, scipy.stats.gaussian_kde(column)(ticks) if np.ptp(column) else np.nan * ticks)
-        axes.set(xlabel=f"mean {plain(sampler._last.value)}", yticks=[])
+        axes.set(xlabel=f"mean {plain(sampler._fitted.value)}", yticks=[])
         axes.set_title(plain(", ".join(map(str, labels))), fontsize="medium")
     for column in named.values():
         last.plot(truth, column.predict(data)["mean_std"], ".", markersize=3, alpha=0.6)

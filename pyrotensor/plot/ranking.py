@@ -8,9 +8,9 @@ import numpy as np
 
 from pyrotensor.data.frames.columns import as_frame
 from pyrotensor.errors import DataError, require_count
-from pyrotensor.plot.canvas import plain, require_entries, subplots
+from pyrotensor.models.rows import Rows
+from pyrotensor.plot.canvas import plain, require_kind, subplots
 from pyrotensor.posterior import Posterior
-from pyrotensor.posterior.rows import Rows
 
 
 def candidates(
@@ -20,7 +20,7 @@ def candidates(
 
     The `k` best by the mean, and by the upper bound, are marked and named. `exclude` is as for `top`.
     """
-    require_entries(posterior)
+    require_kind(posterior)
     row = as_frame(row)
     k, table = require_count("k", k), posterior.top(row, mode, 2**62, by="upper", exclude=exclude)
     if len(row) != 1 or table.empty:
@@ -40,7 +40,7 @@ def candidates(
     context = table.iloc[:1, :-3].drop(columns=[mode])
     given = ", ".join(f"{name} {column.iloc[0]}" for name, column in context.items())
     axes.set(
-        xlabel=f"mean {plain(posterior._last.value)}",
+        xlabel=f"mean {plain(posterior._fitted.value)}",
         ylabel="std of that mean",
         title=plain(f"Each {mode}, for {given}"),
     )

@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from pyrotensor.errors import require_count
-from pyrotensor.plot.canvas import LEVEL, REACH, WrongKind, name_legend, plain, require_entries, subplots
+from pyrotensor.plot.canvas import LEVEL, REACH, name_legend, plain, require_kind, subplots
 from pyrotensor.posterior import Posterior
 
 
 def explained(posterior: Any) -> Any:
     """Each component's share of the variance, as bars. Coupled tables have a bar each."""
-    if not hasattr(posterior, "explained"):
-        raise WrongKind(f"this plot draws a posterior, not {type(posterior).__name__}")
+    require_kind(posterior, Posterior)
     shares = pd.DataFrame(posterior.explained())
     figure, (axes,) = subplots(height=3.4)
     width, count = 0.8 / shares.shape[1], shares.shape[1]
@@ -30,7 +29,7 @@ def explained(posterior: Any) -> Any:
 
 def coefficients(posterior: Posterior, mode: Hashable | None = None, most: int = 30) -> Any:
     """Those of the covariates, or of the features of `mode`, with 90% bars. Of many, the `most` surest."""
-    require_entries(posterior)
+    require_kind(posterior)
     table = posterior.coefficients(mode)
     surest = (-(table["mean"] / table["std"]).abs().fillna(0)).to_numpy().argsort(kind="stable")
     shown = table.iloc[surest[: require_count("most", most)]].sort_values("mean")
@@ -39,7 +38,7 @@ def coefficients(posterior: Posterior, mode: Hashable | None = None, most: int =
     axes.errorbar(shown["mean"], np.arange(len(shown)), xerr=REACH * shown["std"], fmt="o", markersize=3)
     axes.set_yticks(range(len(shown)), map(plain, shown.index), fontsize="small")
     fitted, some = posterior._fitted, f" ({len(shown)} of {len(table):,})" * (len(shown) < len(table))
-    scale = plain(fitted.value) if fitted.model.likelihood._standardises else "the predictor"
+    scale = plain(fitted.value) if fitted.model.likelihood.standardises else "the predictor"
     what = "Covariates" if mode is None else f"Features of {plain(mode)}"
     axes.set(xlabel=f"change in {scale}, for one unit", title=f"{what}{some}, with {LEVEL:.0%} bars")
     return figure

@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from pyrotensor.errors import DataError, require_count
-from pyrotensor.plot.canvas import heat_map, require_entries, subplots, unfold
+from pyrotensor.plot.canvas import heat_map, require_kind, subplots, unfold
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.read.summaries import Selection
 
@@ -54,7 +54,7 @@ def core_clusters(posterior: Posterior, mode: Hashable | None = None, clusters: 
 
 def weights(posterior: Posterior) -> Any:
     """Each layer of a network, with a row for each output. Weights that are switched off are grey."""
-    require_entries(posterior)
+    require_kind(posterior)
     layers = posterior.weights()
     shown = [
         np.ma.masked_where(~layer.selected if isinstance(layer, Selection) else False, layer.mean)
@@ -77,7 +77,7 @@ def weights(posterior: Posterior) -> Any:
 
 
 def _sparse_core(posterior: Posterior) -> Selection:
-    require_entries(posterior)
+    require_kind(posterior)
     if not isinstance(core := posterior.core(), Selection):
         raise DataError(f"{posterior.model!r} selects nothing; give it core=pt.priors.SpikeAndSlab()")
     return core

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
-from pyrotensor.infer.method import plural
+from pyrotensor.infer.method import Info, Method, plural
+from pyrotensor.posterior.findings import Finding
 
 
 @dataclass
@@ -19,16 +20,25 @@ class History:
     converged: bool
     steps: int
     _frame: pd.DataFrame
-    warnings: tuple[str, ...] = ()  # that the fit gave
-    advice: tuple[str, ...] = ()
+    warnings: tuple[Finding, ...] = ()  # that the fit gave
+    advice: tuple[Finding, ...] = ()
     afresh: int = 0
     _pending: list[dict[str, float]] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, method: Method, rows: list[Info], converged: bool) -> "History":
+        return cls(
+            method.name,
+            converged,
+            len(rows),
+            pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name=method.unit)),
+        )
 
     @property
     def frame(self) -> pd.DataFrame:
         if self._pending:
-            frame = pd.concat([self._frame, pd.DataFrame(self._pending)])
-            self._frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name=self._frame.index.name))
+            frame, steps = pd.concat([self._frame, pd.DataFrame(self._pending)]), self._frame.index
+            self._frame = frame.set_axis(pd.RangeIndex(len(frame), name=steps.name) + steps[0])
             self._pending = []
         return self._frame
 
@@ -37,18 +47,12 @@ class History:
         before = self._pending[-1]["seconds"] if self._pending else float(self._frame["seconds"].iloc[-1])
         self._pending += [row | {"seconds": before + row["seconds"]} for row in rows]
 
-    def start_again(self, method: str, converged: bool, warnings: list[str]) -> None:
+    def start_again(self, method: str, converged: bool, warnings: list[Finding]) -> None:
         self.method, self.converged, self.warnings = method, converged, tuple(warnings)
         self.afresh = len(self.frame)
 
-    def without_rows(self) -> "History":
-        """The errors of a batch of one row would give its value away."""
-        history = self.copy()
-        if "size" in (frame := history.frame):
-            frame.loc[frame["size"] == 1, frame.columns.intersection(["nll", "rmse", "coverage"])] = float(
-                "nan"
-            )
-        return history
+    def before_updates(self) -> "History":
+        return replace(self, _frame=self.frame[: self.steps].dropna(axis=1, how="all"), _pending=[])
 
     def copy(self) -> "History":
         return replace(self, _frame=self.frame.copy(), _pending=[])

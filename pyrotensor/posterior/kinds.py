@@ -1,42 +1,42 @@
-"""Which posterior a fit gets."""
+"""Which posterior a model gets."""
 
 from collections.abc import Iterable
+from typing import Any
 
-import pandas as pd
 import torch
 
-from pyrotensor.posterior.check import Check
-from pyrotensor.posterior.class_posterior import ClassPosterior
-from pyrotensor.posterior.coupled_posterior import CoupledPosterior
-from pyrotensor.posterior.density_posterior import DensityPosterior
-from pyrotensor.posterior.ensemble_posterior import EnsemblePosterior
-from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.history import History
-from pyrotensor.posterior.posterior import Posterior
+from pyrotensor.models import Decomposition, Density, LatentClass
+from pyrotensor.models.coupled import Coupled
+from pyrotensor.models.ensemble import Ensemble
+from pyrotensor.models.model import Model
+from pyrotensor.posterior.base import Posterior
+from pyrotensor.posterior.classes import ClassPosterior
+from pyrotensor.posterior.coupled import CoupledPosterior
+from pyrotensor.posterior.density import DensityPosterior
+from pyrotensor.posterior.ensemble import EnsemblePosterior
+from pyrotensor.posterior.single import SinglePosterior
 from pyrotensor.posterior.store import storage
 from pyrotensor.posterior.store.container import File
+from pyrotensor.posterior.store.saved import Saved
 
-_KINDS: dict[str, type[Posterior]] = {
-    "predictor": Posterior,
-    "classes": ClassPosterior,
-    "density": DensityPosterior,
+_KINDS = {
+    Decomposition: SinglePosterior,
+    LatentClass: ClassPosterior,
+    Density: DensityPosterior,
+    Coupled: CoupledPosterior,
+    Ensemble: EnsemblePosterior,
 }
 
 
-def posterior_of(fitted: Fitted, history: History) -> Posterior:
-    return _KINDS[fitted.model._kind](fitted, history)
+def kind_of(model: Model) -> Any:
+    return next(_KINDS[base] for base in type(model).__mro__ if base in _KINDS)
+
+
+def posterior_of(saved: Saved) -> Posterior:
+    return kind_of(saved.model)._of(saved)
 
 
 @torch.inference_mode(False)
-def load(path: File, classes: Iterable[type] = ()) -> Posterior | CoupledPosterior:
+def load(path: File, classes: Iterable[type] = ()) -> Posterior:
     """Read a saved posterior, from a path or an open file. `classes` supplies your own parts."""
-    if not isinstance(saved := storage.read(path, classes), storage.Several):
-        return posterior_of(*saved)
-    tables = {name: posterior_of(*fit) for name, fit in saved.fits.items()}
-    if about := saved.about:
-        board, check = pd.DataFrame(about["leaderboard"]), Check(**about["check"])
-        members, model = list(tables.values()), saved.model
-        return EnsemblePosterior(
-            members, model.weights, board, check, about["best"], model.spread, about["warnings"]
-        )
-    return CoupledPosterior(saved.model, tables, next(iter(saved.fits.values()))[1].copy())
+    return posterior_of(storage.read(path, classes))

@@ -10,9 +10,8 @@ import torch
 from pyrotensor.data.frames.labels import locate
 from pyrotensor.errors import DataError
 from pyrotensor.ops.alignment import best_order, cosines, even_signs
-from pyrotensor.posterior.posterior import Posterior
+from pyrotensor.posterior.base import Posterior
 from pyrotensor.posterior.read.summaries import Summary
-from pyrotensor.posterior.rows import seen_labels
 
 
 class Alignment(NamedTuple):
@@ -72,13 +71,13 @@ def align(fit: Posterior, reference: Posterior | Mapping[Hashable, Any]) -> Alig
 
 def _factors(fit: Any) -> dict[Hashable, Any]:
     if not isinstance(fit, Posterior) or fit.model._form != "cp":
-        kind = repr(fit.model) if hasattr(fit, "_fitted") else type(fit).__name__
+        kind = repr(fit.model) if isinstance(fit, Posterior) else type(fit).__name__
         raise DataError(f"align matches the posteriors of pt.CP or pt.LatentClass, not {kind}")
     return {mode: fit.factor(mode) for mode in fit._fitted.labels}
 
 
 def _seen(fit: Posterior, mode: Hashable) -> np.ndarray:
-    return seen_labels(fit._fitted, mode)
+    return fit._fitted.seen_labels(mode)
 
 
 def _means(fit: Posterior) -> dict[Hashable, pd.DataFrame]:

@@ -8,9 +8,9 @@ import pandas as pd
 
 from pyrotensor.engine.tracing.isolation import in_turn
 from pyrotensor.errors import DataError, unknown
-from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.read.coefficients import coefficients
 from pyrotensor.posterior.read.summaries import Parts, Selection, Summary
+from pyrotensor.predict.fitted import Fitted
 
 
 class Part:
@@ -26,22 +26,22 @@ class Part:
 
     @in_turn
     def factor(self, mode: Hashable, times: Any = None) -> Summary | Selection:
-        """As `Posterior.factor`."""
+        """As the posterior's own `factor`."""
         return self._parts(times).factor(mode)
 
     @in_turn
     def bias(self, mode: Hashable, times: Any = None) -> Summary | Selection:
-        """As `Posterior.bias`."""
+        """As its `bias`."""
         return self._parts(times).bias(mode)
 
     @in_turn
     def core(self, times: Any = None) -> Summary | Selection:
-        """As `Posterior.core`."""
+        """As its `core`."""
         return self._parts(times).core()
 
     @in_turn
     def coefficients(self, mode: Hashable | None = None) -> pd.DataFrame:
-        """As `Posterior.coefficients`."""
+        """As its `coefficients`."""
         return self._coefficients(mode)
 
     def __repr__(self) -> str:

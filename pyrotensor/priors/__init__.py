@@ -7,6 +7,7 @@ from pyrotensor.priors.gamma import Gamma
 from pyrotensor.priors.gaussian import Gaussian
 from pyrotensor.priors.hierarchical import Hierarchical
 from pyrotensor.priors.horseshoe import Horseshoe
+from pyrotensor.priors.kernel import Kernel
 from pyrotensor.priors.laplace import Laplace
 from pyrotensor.priors.matern import Matern
 from pyrotensor.priors.non_negative import NonNegative
@@ -24,6 +25,7 @@ __all__ = [
     "Gaussian",
     "Hierarchical",
     "Horseshoe",
+    "Kernel",
     "Laplace",
     "Matern",
     "NonNegative",

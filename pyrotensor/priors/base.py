@@ -22,18 +22,23 @@ class Prior(Declarative, abstract=True):
         raise NotImplementedError(f"{type(self).__name__} must define sample(name, shape, data)")
 
     @property
-    def _of_offsets(self) -> "Prior | None":
+    def for_offsets(self) -> "Prior | None":
         """What a mode's offsets should follow if its rows follow this, unless the usual will do."""
+        return None
+
+    @property
+    def interpolates(self) -> bool:
+        """Whether the other labels of a mode say more of a new one than that it is one of them."""
+        return False
+
+    def moments_at(self, belief: Any, name: str, data: Observations) -> tuple[Tensor, Tensor] | None:
+        """If it varies with time: the mean and the variance of the block that each entry reads."""
         return None
 
 
 @dataclass(frozen=True)
 class OverTime(Prior, abstract=True):
-    """A prior under which a tensor varies with time. `sample` returns a `Varying`."""
-
-    def _moments(self, belief: Any, name: str, data: Observations) -> tuple[Tensor, Tensor]:
-        """The mean and the variance of the block that each entry of `data` reads."""
-        raise NotImplementedError
+    """A tensor that varies with time. `sample` returns a `Varying`, and it has `moments_at`."""
 
 
 def factor_site(mode: Hashable) -> str:

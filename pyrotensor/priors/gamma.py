@@ -28,9 +28,9 @@ class Gamma(Prior):
         require_positive("rate", self.rate)
 
     def sample(self, name: str, shape: tuple[int, ...], data: Observations) -> Tensor:
-        return self._sample_like(name, shape, data.values)
+        return self.sample_like(name, shape, data.values)
 
-    def _sample_like(self, name: str, shape: tuple[int, ...], like: Tensor) -> Tensor:
+    def sample_like(self, name: str, shape: tuple[int, ...], like: Tensor) -> Tensor:
         concentration, rate = torch.tensor([self.shape, self.rate], dtype=like.dtype, device=like.device)
         return pyro.sample(name, dist.Gamma(concentration, rate).expand(shape).to_event(len(shape)))
 
@@ -44,5 +44,5 @@ def require_gamma_or_number(name: str, value: object) -> None:
 
 def given_or_sampled(name: str, value: Gamma | float, like: Tensor) -> Tensor:
     if isinstance(value, Gamma):
-        return value._sample_like(name, (), like)
+        return value.sample_like(name, (), like)
     return torch.tensor(value, dtype=like.dtype, device=like.device)

@@ -16,5 +16,5 @@ class Horseshoe(Scaled):
     Each column's scale is learned: `precision` is the prior of one over its mean square.
     """
 
-    def _distribution(self, size: Tensor) -> Any:
+    def distribution(self, size: Tensor) -> Any:
         return horseshoe.Horseshoe(0.0, size)

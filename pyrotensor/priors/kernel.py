@@ -4,7 +4,7 @@ import datetime as dt
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -26,109 +26,72 @@ MAX_STATES = 2**27  # numbers in all the covariance matrices of one chain's stat
 SERIES = "series"
 
 
-class Scales(NamedTuple):
-    """The `clock` of a chain, and a time that is halfway, in ratio, between its knots' gap and its span."""
-
-    clock: Clock
-    typical: float
-
-
 @dataclass(frozen=True)
 class Kernel(OverTime, abstract=True):
-    """Each number follows a Gaussian process in time, with mean 0. Kernels add and multiply."""
+    """Each number follows a Gaussian process in time, with mean 0. Kernels add and multiply.
 
-    def __add__(self, other: object) -> "Kernel":
-        return Sum._of(self, other)
-
-    def __mul__(self, other: object) -> "Kernel":
-        return Product._of(self, other)
-
-    def sample(self, name: str, shape: tuple[int, ...], data: Observations) -> Varying:
-        mode, (knots, rows) = mode_of(name, data), self._knots(name, data)
-        table = self._chain(name, knots, shape if mode is None else shape[1:], timing.clock_of(data), data)
-        return Varying(name, table, None if mode is None else data.index[mode], rows)
-
-    def _chain(
-        self,
-        name: str,
-        knots: Knots,
-        block: tuple[int, ...],
-        clock: Clock,
-        data: Observations,
-        of_labels: bool = False,
-    ) -> Tensor:
-        """A learned std is the site `<name>.std` or, in the k-th of several kernels, `<name>.<k>.std`."""
-        scales = Scales(clock, clock.span * ((int(knots.trajectory[-1]) + 1) / len(knots)) ** 0.5)
-        form, atoms, parameters = self._form(clock, has_level=True), list(self._atoms(is_scaled=True)), []
-        _check_size(name, len(knots), math.prod(block) * state_size(form))
-        usual_std = 0.2 if name in (SERIES, bias_site(mode_of(name, data))) else 1.0
-        for k, (atom, is_scaled) in enumerate(atoms):
-            if data._compact_format and data._clock is None and not of_labels:
-                atom._require_durations(clock)
-            site, std = f"{name}.{k}" if len(atoms) > 1 else name, atom.std or (None if is_scaled else 1.0)
-            lengthscale = length_of("lengthscale", atom.lengthscale, clock)
-            parameters.append(
-                _given_or_learned(f"{site}.lengthscale", lengthscale, atom._usual(scales), 2.0, data)
-            )
-            parameters.append(_given_or_learned(f"{site}.std", std, usual_std, 1.0, data))
-        return pyro.sample(name, KernelChain(knots, block, form, parameters, of_labels))
-
-    def _form(self, clock: Clock, has_level: bool) -> Form:
-        """Unless it `has_level`, another summand can take the mean over time."""
-        raise NotImplementedError
-
-    def _atoms(self, is_scaled: bool) -> Iterator[tuple["Atom", bool]]:
-        """The kernels that it is made of, and whether each needs a std of its own."""
-        raise NotImplementedError
-
-    @property
-    def _summands(self) -> tuple["Kernel", ...]:
-        return (self,)
-
-    def _knots(self, name: str, data: Observations) -> tuple[Knots, Tensor]:
-        mode = mode_of(name, data)
-        return timing.knots_of(data, data.modes if name == SERIES else () if mode is None else (mode,), self)
-
-    def _moments(self, belief: Any, name: str, data: Observations) -> tuple[Tensor, Tensor]:
-        knots, rows = self._knots(name, data)
-        there = belief.on(knots)
-        return there.mean[rows], there.variance[rows]
-
-
-@dataclass(frozen=True)
-class Atom(Kernel, abstract=True):
-    """A kernel with the fields `lengthscale` and `std`, which are learned where they are None."""
+    A subclass defines `form`. It may have the fields `lengthscale` and `std`, which are otherwise learned.
+    """
 
     if TYPE_CHECKING:  # fields of each subclass, in its own order
         lengthscale: Any = field(init=False)
         std: Any = field(init=False)
+    else:
+        lengthscale = std = None
 
-    _is_cyclic: ClassVar[bool] = False
-    _durations: ClassVar[tuple[str, ...]] = ("lengthscale",)  # the fields that are in the times' units
+    is_cyclic: ClassVar[bool] = False
+    """Whether it averages to 0 over a long time, so that it cannot take the values' level."""
+    durations: ClassVar[tuple[str, ...]] = ("lengthscale",)
+    """The fields that are in the times' units, and may be given as durations."""
 
     def __post_init__(self) -> None:
-        for name in self._durations:
+        for name in (name for name in self.durations if getattr(self, name) is not None):
             object.__setattr__(self, name, as_length(name, getattr(self, name)))
         super().__post_init__()
-        for name in ("lengthscale", "std"):
-            if name not in self._durations and getattr(self, name) is not None:
-                require_positive(name, getattr(self, name))
+        for name, value in (("lengthscale", self.lengthscale), ("std", self.std)):
+            if name not in self.durations and value is not None:
+                require_positive(name, value)
 
-    def _require_durations(self, clock: Clock) -> None:
-        """Beside times such as 202312, a number would be meant in months or days, and taken for seconds."""
-        for name in self._durations:
-            if not isinstance(length := getattr(self, name), pd.Timedelta | None):
-                raise DataError(
-                    f"the numbers in column {clock.name!r} spell dates, so give the {name} {length!r} as a "
-                    "duration, such as '7 days' or '365.25 days'"
-                )
+    def __add__(self, other: object) -> "Kernel":
+        return Sum.of(self, other)
 
-    def _usual(self, scales: Scales) -> float:
-        """The median of its lengthscale's prior."""
-        raise NotImplementedError
+    def __mul__(self, other: object) -> "Kernel":
+        return Product.of(self, other)
 
-    def _atoms(self, is_scaled: bool) -> Iterator[tuple["Atom", bool]]:
+    def form(self, clock: Clock, has_level: bool) -> Form:
+        """The Markov chain that it is, such as ("matern", nu) or ("linear", drift, diffusion).
+
+        Unless it `has_level`, another summand can take the mean over time.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define form(clock, has_level)")
+
+    def usual_lengthscale(self, span: float, gap: float) -> float:
+        """The median of a learned lengthscale's prior, for times of that `span` and usual `gap`."""
+        return (span * gap) ** 0.5
+
+    def atoms(self, is_scaled: bool = True) -> Iterator[tuple["Kernel", bool]]:
+        """The kernels that it is made of, and whether each needs a std of its own."""
         yield self, is_scaled
+
+    @property
+    def summands(self) -> tuple["Kernel", ...]:
+        """The kernels that it is the sum of."""
+        return (self,)
+
+    def sample(self, name: str, shape: tuple[int, ...], data: Observations) -> Varying:
+        mode, (knots, rows) = mode_of(name, data), self._knots(name, data)
+        block = shape if mode is None else shape[1:]
+        table = sample_chain(self, name, knots, block, timing.clock_of(data), data)
+        return Varying(name, table, None if mode is None else data.index[mode], rows)
+
+    def moments_at(self, belief: Any, name: str, data: Observations) -> tuple[Tensor, Tensor]:
+        knots, rows = self._knots(name, data)
+        there = belief.on(knots)
+        return there.mean[rows], there.variance[rows]
+
+    def _knots(self, name: str, data: Observations) -> tuple[Knots, Tensor]:
+        mode = mode_of(name, data)
+        return timing.knots_of(data, data.modes if name == SERIES else () if mode is None else (mode,), self)
 
 
 @dataclass(frozen=True)
@@ -145,8 +108,10 @@ class Joined(Kernel, abstract=True):
             )
 
     @classmethod
-    def _of(cls, *kernels: Any) -> Kernel:
-        return cls(tuple(part for own in kernels for part in (own.parts if type(own) is cls else [own])))
+    def of(cls, *kernels: Any) -> Kernel:
+        return cls(
+            tuple(part for kernel in kernels for part in (kernel.parts if type(kernel) is cls else [kernel]))
+        )
 
 
 class Sum(Joined):
@@ -155,18 +120,16 @@ class Sum(Joined):
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.parts))
 
-    def _form(self, clock: Clock, has_level: bool) -> Form:
-        cyclic = all(atom._is_cyclic for atom, _ in self._atoms(True))
-        return "sum", *(
-            part._form(clock, has_level and cyclic and not k) for k, part in enumerate(self.parts)
-        )
+    def form(self, clock: Clock, has_level: bool) -> Form:
+        cyclic = all(atom.is_cyclic for atom, _ in self.atoms(True))
+        return "sum", *(part.form(clock, has_level and cyclic and not k) for k, part in enumerate(self.parts))
 
-    def _atoms(self, is_scaled: bool) -> Iterator[tuple[Atom, bool]]:
+    def atoms(self, is_scaled: bool = True) -> Iterator[tuple[Kernel, bool]]:
         for part in self.parts:
-            yield from part._atoms(True)
+            yield from part.atoms(True)
 
     @property
-    def _summands(self) -> tuple[Kernel, ...]:
+    def summands(self) -> tuple[Kernel, ...]:
         return self.parts
 
 
@@ -174,15 +137,51 @@ class Product(Joined):
     """What `*` makes of kernels. One std is enough for it."""
 
     def __repr__(self) -> str:
-        return " * ".join(f"({part!r})" if len(part._summands) > 1 else repr(part) for part in self.parts)
+        return " * ".join(f"({part!r})" if len(part.summands) > 1 else repr(part) for part in self.parts)
 
-    def _form(self, clock: Clock, has_level: bool) -> Form:
-        return "product", *(part._form(clock, has_level) for part in self.parts)
+    def form(self, clock: Clock, has_level: bool) -> Form:
+        return "product", *(part.form(clock, has_level) for part in self.parts)
 
-    def _atoms(self, is_scaled: bool) -> Iterator[tuple[Atom, bool]]:
-        has_one = any(len(part._summands) > 1 or getattr(part, "std", None) for part in self.parts)
+    def atoms(self, is_scaled: bool = True) -> Iterator[tuple[Kernel, bool]]:
+        has_one = any(len(part.summands) > 1 or part.std for part in self.parts)
         for k, part in enumerate(self.parts):
-            yield from part._atoms(is_scaled and not has_one and not k)
+            yield from part.atoms(is_scaled and not has_one and not k)
+
+
+def sample_chain(
+    kernel: Kernel,
+    name: str,
+    knots: Knots,
+    block: tuple[int, ...],
+    clock: Clock,
+    data: Observations,
+    of_labels: bool = False,
+) -> Tensor:
+    """A learned std is the site `<name>.std` or, in the k-th of several kernels, `<name>.<k>.std`."""
+    gap = clock.span * (int(knots.trajectory[-1]) + 1) / len(knots)
+    form, atoms, parameters = kernel.form(clock, has_level=True), list(kernel.atoms()), []
+    _check_size(name, len(knots), math.prod(block) * state_size(form))
+    usual_std = 0.2 if name in (SERIES, bias_site(mode_of(name, data))) else 1.0
+    for k, (atom, is_scaled) in enumerate(atoms):
+        site, std = f"{name}.{k}" if len(atoms) > 1 else name, atom.std or (None if is_scaled else 1.0)
+        given, usual = (
+            length_of("lengthscale", atom.lengthscale, clock),
+            atom.usual_lengthscale(clock.span, gap),
+        )
+        parameters.append(_given_or_learned(f"{site}.lengthscale", given, usual, 2.0, data))
+        parameters.append(_given_or_learned(f"{site}.std", std, usual_std, 1.0, data))
+    return pyro.sample(name, KernelChain(knots, block, form, parameters, of_labels))
+
+
+def require_durations(kernel: Kernel, column: object) -> None:
+    """Beside times such as 202312, a number would be meant in months or days, and taken for seconds."""
+    for atom, _ in kernel.atoms():
+        for name in atom.durations:
+            if not isinstance(length := getattr(atom, name), pd.Timedelta | None):
+                raise DataError(
+                    f"the numbers in column {column!r} spell dates, so give the {name} {length!r} as a "
+                    "duration, such as '7 days' or '365.25 days'"
+                )
 
 
 def as_length(name: str, value: Any) -> Any:

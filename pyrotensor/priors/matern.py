@@ -6,11 +6,11 @@ from typing import Any
 from pyrotensor.data.time.clock import Clock
 from pyrotensor.errors import unknown
 from pyrotensor.ops.statespace.kernels import Form
-from pyrotensor.priors.kernel import Atom, Scales
+from pyrotensor.priors.kernel import Kernel
 
 
 @dataclass(frozen=True)
-class Matern(Atom):
+class Matern(Kernel):
     """Each number follows a Gaussian process in time, with mean 0 and a Matern kernel.
 
     `nu` is 0.5, 1.5 or 2.5, from rough to smooth. `lengthscale` is in the time column's units, or a
@@ -26,8 +26,5 @@ class Matern(Atom):
         if self.nu not in (0.5, 1.5, 2.5):
             raise unknown("nu", self.nu, (0.5, 1.5, 2.5))
 
-    def _form(self, clock: Clock, has_level: bool) -> Form:
+    def form(self, clock: Clock, has_level: bool) -> Form:
         return "matern", float(self.nu)
-
-    def _usual(self, scales: Scales) -> float:
-        return scales.typical

@@ -16,5 +16,5 @@ class NonNegative(Scaled):
     Each column's scale is learned: `precision` is the prior of one over its mean square.
     """
 
-    def _distribution(self, size: Tensor) -> Any:
+    def distribution(self, size: Tensor) -> Any:
         return half_line.HalfNormal(size)

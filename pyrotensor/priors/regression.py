@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from pyrotensor.data import Observations
+from pyrotensor.data.entries import as_entries
 from pyrotensor.data.side.side import Side
 from pyrotensor.engine.tracing.effects import contract, regress
 from pyrotensor.engine.tracing.reader import check_size
@@ -40,11 +41,11 @@ def sample_coefficients(name: str, shape: tuple[int, ...], data: Observations, *
 
     Many useless columns make that scale small, and the heavy tails leave the useful ones as they are.
     """
-    own = (shape[0], *[1] * len(shape[1:]))
-    shared = repeat(SHARED.sample(f"{name}.precision", (), data), (), own)
-    std = (shared * OWN.sample(f"{name}.irrelevance", own, data)).rsqrt()
+    row_shape = (shape[0], *[1] * len(shape[1:]))
+    shared = repeat(SHARED.sample(f"{name}.precision", (), data), (), row_shape)
+    std = (shared * OWN.sample(f"{name}.irrelevance", row_shape, data)).rsqrt()
     return pyro.sample(
-        name, dist.Normal(0.0, repeat(std, own, shape)).to_event(len(shape)), infer=cast(Any, infer)
+        name, dist.Normal(0.0, repeat(std, row_shape, shape)).to_event(len(shape)), infer=cast(Any, infer)
     )
 
 
@@ -70,14 +71,10 @@ def covariate_effects(side: Side, data: Observations, centred: bool) -> Tensor |
 
 def sample_rows(prior: Prior, name: str, mode: Hashable, shape: tuple[int, ...], data: Observations) -> Any:
     """`prior.sample`, with each label's prior moved by a linear function of its features, if it has any."""
-    if (fitted := side_of(data).features.get(mode)) is None:
+    if (fitted := as_entries(data).units.side.features.get(mode)) is None:
         return prior.sample(name, shape, data)
     with _Informed(name, fitted.design(data.labels[mode], data.values.device), data):
         return prior.sample(name, shape, data)
-
-
-def side_of(data: Observations) -> Side:
-    return Side.of(data) if data._units is None else data._units.side
 
 
 class _Informed(Messenger):

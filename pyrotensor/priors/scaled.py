@@ -23,8 +23,8 @@ class Scaled(Prior, abstract=True):
     def sample(self, name: str, shape: tuple[int, ...], data: Observations) -> Tensor:
         columns = () if mode_of(name, data) is None else shape[1:]
         size = self.precision.sample(f"{name}.precision", columns, data).rsqrt()
-        return pyro.sample(name, self._distribution(repeat(size, columns, shape)).to_event(len(shape)))
+        return pyro.sample(name, self.distribution(repeat(size, columns, shape)).to_event(len(shape)))
 
-    def _distribution(self, size: Tensor) -> Any:
+    def distribution(self, size: Tensor) -> Any:
         """That of numbers whose root mean square is `size`."""
         raise NotImplementedError

@@ -10,7 +10,7 @@ from pyrotensor.data.time import timing
 from pyrotensor.engine.tracing.varying import Varying
 from pyrotensor.errors import DataError
 from pyrotensor.priors.base import OverTime, Prior, mode_of
-from pyrotensor.priors.kernel import Kernel
+from pyrotensor.priors.kernel import Kernel, sample_chain
 from pyrotensor.priors.matern import Matern
 
 KERNEL = Matern()
@@ -19,7 +19,7 @@ KERNEL = Matern()
 class Nugget(Matern, abstract=True):
     """What each label has of its own. Without it, one odd label would shorten the lengthscale for all."""
 
-    _is_cyclic = True  # it cannot take the mean over the labels either
+    is_cyclic = True  # it cannot take the mean over the labels either
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,18 @@ class Smooth(OverTime):
             raise DataError(f"Smooth() goes on a mode's rows, and {name!r} has none")
         knots, rows, clock = timing.coordinates_of(data, mode)
         kernel = self.kernel + Nugget(nu=0.5, lengthscale=1e-9 * clock.span)
-        table = kernel._chain(name, knots, shape[1:], clock, data, of_labels=True)
+        table = sample_chain(kernel, name, knots, shape[1:], clock, data, of_labels=True)
         return Varying(name, table, data.index[mode], rows)
 
     @property
-    def _of_offsets(self) -> Prior | None:
+    def for_offsets(self) -> Prior | None:
         return self
 
-    def _moments(self, belief: Any, name: str, data: Observations) -> tuple[Tensor, Tensor]:
+    @property
+    def interpolates(self) -> bool:
+        return True
+
+    def moments_at(self, belief: Any, name: str, data: Observations) -> tuple[Tensor, Tensor]:
         knots, rows, _ = timing.coordinates_of(data, mode_of(name, data))
         there = belief.on(knots)
         return there.mean[rows], there.variance[rows]

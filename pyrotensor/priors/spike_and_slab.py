@@ -25,7 +25,7 @@ class SpikeAndSlab(Prior):
         if not isinstance(self.probability, float) or not 0 < self.probability < 1:
             raise DataError(f"probability must be above 0 and below 1, not {self.probability!r}")
 
-    def sample(self, name: str, shape: tuple[int, ...], data: Observations | None = None) -> Tensor:
-        like = torch.ones(()) if data is None else data.values
+    def sample(self, name: str, shape: tuple[int, ...], data: Observations) -> Tensor:
+        like = data.values
         prior = distributions.SpikeAndSlab(like.new_tensor(self.probability), like.new_tensor(self.std))
         return pyro.sample(name, prior.expand(torch.Size(shape)).to_event(len(shape)))

@@ -43,7 +43,7 @@ class Spline(OverTime):
         distance = (self.pieces * timing.progress(data, self)[:, None] - centres).abs()
         return ((2 - distance).relu() ** 3 - 4 * (1 - distance).relu() ** 3) / 6
 
-    def _moments(self, belief: Any, name: str, data: Observations) -> tuple[Tensor, Tensor]:
+    def moments_at(self, belief: Any, name: str, data: Observations) -> tuple[Tensor, Tensor]:
         mode, basis = mode_of(name, data), self._basis(data)
         count, shape = basis.shape[1], belief.mean.shape[1 + (mode is not None) :]
         mean = belief.mean.reshape(-1, count, shape.numel())

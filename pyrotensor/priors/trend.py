@@ -5,11 +5,11 @@ from typing import Any
 
 from pyrotensor.data.time.clock import Clock
 from pyrotensor.ops.statespace.kernels import Form
-from pyrotensor.priors.kernel import Atom, Scales
+from pyrotensor.priors.kernel import Kernel
 
 
 @dataclass(frozen=True)
-class Trend(Atom):
+class Trend(Kernel):
     """A line whose slope is a random walk, so that a forecast goes on at the latest slope.
 
     `std` is that of its first value, and of its rise over the fitted span. In one `lengthscale` it bends
@@ -19,8 +19,8 @@ class Trend(Atom):
     lengthscale: Any = None
     std: float | None = None
 
-    def _form(self, clock: Clock, has_level: bool) -> Form:
+    def form(self, clock: Clock, has_level: bool) -> Form:
         return "trend", clock.start, clock.span
 
-    def _usual(self, scales: Scales) -> float:
-        return scales.clock.span
+    def usual_lengthscale(self, span: float, gap: float) -> float:
+        return span

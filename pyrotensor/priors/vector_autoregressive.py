@@ -70,7 +70,7 @@ class VectorAutoregressive(OverTime):
             )
         return tuple(sorted(steps))
 
-    def _moments(self, belief: Any, name: str, data: Observations) -> tuple[Tensor, Tensor]:
+    def moments_at(self, belief: Any, name: str, data: Observations) -> tuple[Tensor, Tensor]:
         steps = timing.steps_of(data, self)
         if steps.max() >= len(belief.mean):
             raise DataError(

@@ -26,6 +26,7 @@ from pyrotensor.engine.tracing.isolation import long_turn
 from pyrotensor.errors import DataError
 from pyrotensor.fit import fit
 from pyrotensor.likelihoods import Gaussian, Likelihood, Probit
+from pyrotensor.models import Decomposition
 from pyrotensor.models.ensemble import Ensemble
 from pyrotensor.posterior import Posterior
 from pyrotensor.sklearn.parameters import changed, nested
@@ -180,7 +181,7 @@ class TensorClassifier(ClassifierMixin, _Estimator):
         """A column for each of `classes_`."""
         check_is_fitted(self, "posteriors_")
         frame = self._frame(X)
-        table = np.stack([own.predict(frame)["mean"] for own in self.posteriors_], 1).clip(1e-12, 1 - 1e-12)
+        table = np.stack([fit.predict(frame)["mean"] for fit in self.posteriors_], 1).clip(1e-12, 1 - 1e-12)
         return np.c_[1 - table, table] if len(self.classes_) == 2 else table / table.sum(1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -205,11 +206,16 @@ class TensorClassifier(ClassifierMixin, _Estimator):
         for stray in y[~np.isin(y, self.classes_)][:1].tolist():
             raise DataError(f"the class {stray!r} is not among {self.classes_.tolist()}")
         return [
-            self._table(frame, y == own, sample_weight) for own in self.classes_[len(self.classes_) == 2 :]
+            self._table(frame, y == chosen, sample_weight)
+            for chosen in self.classes_[len(self.classes_) == 2 :]
         ]
 
 
 def _of_yes_no(model: Any) -> Any:
     if isinstance(model, Ensemble):
         return replace(model, models=list(map(_of_yes_no, model.models)))
-    return replace(model, likelihood=Probit()) if getattr(model, "likelihood", None) == Gaussian() else model
+    return (
+        replace(model, likelihood=Probit())
+        if isinstance(model, Decomposition) and model.likelihood == Gaussian()
+        else model
+    )

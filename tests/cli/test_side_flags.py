@@ -76,7 +76,9 @@ def test_a_toml_file_lists_several_tables(run):
     assert pt.load("model")["visits"].model.likelihood == pt.likelihoods.Probit()
     assert "visits: core" in run("show model")[1]
     assert "choose one of sales, visits" in run("predict model rows.csv")[2]
-    assert "fit them again" in run("update model rows.csv")[2]
+    assert "with --table" in run("update model rows.csv")[2]
+    assert not run("update model rows.csv --table sales")[0]
+    assert "by adf" in repr(pt.load("model")["sales"])
     Path("tables.toml").write_text(TABLES.replace("covariates", "covariate"))
     assert "unknown key of [sales] 'covariate'" in run("fit tables.toml --out model")[2]
 
@@ -92,3 +94,19 @@ def test_a_toml_file_lists_several_tables(run):
 def test_a_mistake_is_one_line(run, flags, message):
     status, _, error = run(f"fit rows.csv --modes user,item {flags} --out model")
     assert status == 2 and message in error
+
+
+def test_an_ensemble_comes_from_a_toml_file(frame, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    frame.to_csv("rows.csv")
+    (tmp_path / "mixed.toml").write_text('type = "Ensemble"\nmodels = [{type = "CP", rank = 2}, "Biases"]\n')
+    flags = "rows.csv --modes user,item,day --value y --model mixed.toml"
+    assert not main(f"fit {flags} --out mixed".split())
+    posterior = pt.load("mixed")
+    assert [type(own) for own in posterior.model.models] == [
+        pt.CP,
+        pt.Biases,
+    ] and posterior.best.model.rank == 2
+    assert (
+        not main(f"compare {flags} --folds 1".split()) and "\nmixed.toml,ensemble" in capsys.readouterr().out
+    )

@@ -10,10 +10,10 @@ from dateutil import tz
 from pandas import bdate_range, date_range
 
 import pyrotensor as pt
-from pyrotensor.data.naive import naive_scores
 from pyrotensor.data.time.periods import periods_of
 from pyrotensor.data.time.timing import clock_of
-from pyrotensor.posterior.predict.forecast import next_times
+from pyrotensor.evaluation.naive import naive_scores
+from pyrotensor.predict.forecast import next_times
 from pyrotensor.priors import Matern, Periodic, VectorAutoregressive
 from tests.helpers import quick_fit
 

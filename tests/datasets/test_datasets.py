@@ -3,7 +3,7 @@
 import pytest
 
 import pyrotensor as pt
-from tests.helpers import quick_fit, rmse
+from tests.helpers import rmse
 
 # The counts are the authors'. The mean's error is that of an independent reading of the same files.
 PUBLISHED = {
@@ -27,7 +27,7 @@ def test_each_set_loads_as_published(name, benchmarks):
 
 def test_the_defaults_are_accurate_and_calibrated(benchmarks):
     train, test = pt.datasets.load("movielens")
-    score = quick_fit(pt.CP(10), train, "cmm").score(test)
+    score = pt.fit(pt.CP(10), train).score(test)
     assert score["rmse"] <= 0.848
     assert 0.87 <= score["coverage"] <= 0.93
 

@@ -88,7 +88,7 @@ def test_a_predictive_mixture_agrees_with_monte_carlo(given, float64):
 def test_the_probits_predictions_equal_the_mixtures(float64):
     mean, variance = torch.tensor([-1.0, 0.5, 2.0]), torch.tensor([0.01, 0.3, 2.0])
     exact, mixture = (
-        pt.likelihoods.Probit()._predictive(mean, variance, {}, None),
+        pt.likelihoods.Probit().predictive([(mean, variance)], {}, None),
         OverPredictor(Probit, mean, variance),
     )
     for name in ("mean", "variance", "mean_variance"):

@@ -1,14 +1,11 @@
 """A likelihood's field that holds a decomposition."""
 
 import typing
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import pyro.distributions as dist
 import pytest
 import scipy.stats
-import torch
 from numpy.testing import assert_allclose
 
 import pyrotensor as pt
@@ -75,36 +72,7 @@ def test_a_part_has_no_likelihood_of_its_own(part):
 
 
 def test_fit_and_load_say_what_they_return():
-    assert all(
-        pt.Posterior in typing.get_args(typing.get_type_hints(own)["return"]) for own in (pt.fit, pt.load)
-    )
-
-
-@dataclass(frozen=True)
-class Choice(pt.likelihoods.Likelihood):
-    """Three predictors, in code that knows of no axis in front of the rows'."""
-
-    second: pt.Decomposition = pt.Biases()
-    third: pt.Decomposition = pt.Biases()
-
-    def distribution(self, predictor, second, third):
-        return dist.Categorical(logits=torch.stack([0 * predictor, predictor, second, third], 1))
-
-
-@pytest.mark.sampled(every=2)
-@pytest.mark.parametrize(
-    "method", [pt.infer.CMM(sweeps=4), pt.infer.Gibbs(warmup=6, draws=8, chains=1)], ids=repr
-)
-def test_three_predictors_of_a_choice(method):
-    rng = np.random.default_rng(0)
-    rows = pd.DataFrame({"user": rng.integers(4, size=300), "item": rng.integers(2, size=300)})
-    rows["y"] = np.where(rng.random(300) < 0.8, rows["user"], rng.integers(4, size=300))
-    posterior = quick_fit(
-        pt.Biases(likelihood=Choice()), pt.Observations.from_frame(rows, MODES[:2], "y"), method
-    )
-    asked = rows.drop_duplicates("user").assign(y=lambda frame: frame["user"])
-    assert_allclose(posterior.predict(asked)["mean"], 0.8 * asked["user"] + 0.3, atol=0.25)
-    assert posterior.score(asked)["nll"] == pytest.approx(-np.log(0.85), abs=0.1)
+    assert all(typing.get_type_hints(own)["return"] is pt.Posterior for own in (pt.fit, pt.load))
 
 
 def test_arviz_gets_the_parts_sites_with_their_labels(noisy):

@@ -78,8 +78,51 @@ def test_a_tables_posterior_is_an_ordinary_one(posterior, tmp_path):
     for learned in (pt.load(tmp_path / "model"), posterior["ratings"].fold_in(new)):
         assert rmse(learned.predict(new)["mean"], new["f"]) < 0.2
     assert error(quick_fit(MODEL, DATA, CMM(sweeps=1), init=posterior)) < 0.2
-    with pytest.raises(AttributeError, match=r"posterior\['ratings'\].predict"):
+    with pytest.raises(pt.UnsupportedError, match=r"posterior\['ratings'\].factor"):
+        posterior.factor("user")
+
+
+def test_the_whole_posterior_takes_rows_by_table(posterior):
+    rows = {"ratings": COLD[:5], "tags": TAGS[:4]}
+    predictions, draws = posterior.predict(rows), posterior.sample(rows, 400)
+    for name, own in rows.items():
+        assert_frame_equal(predictions[name], posterior[name].predict(own))
+        np.testing.assert_allclose(draws[name].mean(0), predictions[name]["mean"], atol=0.06)
+        assert posterior.diagnostics().loc[name].equals(posterior[name].diagnostics())
+    with pytest.raises(pt.DataError, match=r"dict by table.*posterior\['ratings'\]"):
         posterior.predict(COLD)
+    for validation, message in ((COLD, "dict by table"), ({"rating": COLD}, "unknown table 'rating'")):
+        with pytest.raises(pt.DataError, match=message):
+            pt.fit(MODEL, DATA, validation=validation)
+
+
+@pytest.mark.parametrize("method", [CMM(sweeps=25), Gibbs(warmup=10, draws=20, chains=1)], ids=repr)
+@pytest.mark.parametrize("featured", [False, True])
+def test_an_update_of_one_table_teaches_the_other(method, featured, tmp_path):
+    features = {"features": {"user": pd.DataFrame({"x": np.arange(45) % 7})}} if featured else {}
+    fit = quick_fit(MODEL, DATA | {"tags": observed(TAGS.query("user >= 15"), **features)}, method)
+    before, late = fit.copy(), TAGS.query("user < 15")
+    with pytest.raises(pt.DataError):
+        fit.update({"tags": late, "ratings": COLD.assign(y="high")})
+    assert_frame_equal(fit["tags"].predict(TAGS), before["tags"].predict(TAGS))
+    fit.update({"tags": late})
+    assert error(fit) < 0.25 and len(fit["ratings"].bias("user").mean) == 45
+    fit.save(tmp_path / "model")
+    fit = pt.load(tmp_path / "model")
+    once = fit["tags"].predict(late)["mean_std"].mean()
+    fit.update({"ratings": COLD, "tags": late[:1]})
+    assert error(fit) < 0.15 and fit["tags"].predict(late)["mean_std"].mean() < once
+    fit["tags"].update(late)
+    with pytest.raises(pt.DataError, match="updated on its own"):
+        fit.update({"ratings": COLD})
+
+
+def test_a_comparison_has_a_row_for_each_table():
+    scores = pt.compare({"ours": MODEL}, DATA, CMM(sweeps=12), folds=1).set_index(["model", "table"])["rmse"]
+    assert list(scores.index) == [(model, name) for model in ("mean", "biases", "ours") for name in DATA]
+    assert (scores["ours"] < 0.5 * scores["biases"]).all()
+    with pytest.raises(pt.DataError, match="its own kind"):
+        pt.compare({"ours": MODEL, "alone": pt.CP(3)}, DATA)
 
 
 def test_each_table_has_its_own_likelihood_form_and_side_information():

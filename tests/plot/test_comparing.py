@@ -72,8 +72,9 @@ def test_a_mistake_is_named(posterior, fits):
     for call, message in [
         (lambda: pt.plot.error_over_time(posterior), "validation="),
         (lambda: pt.plot.against_sampler(fits, posterior, TEST), "no chains"),
-        (lambda: pt.plot.calibration({}, TEST), "not dict"),
-        (lambda: pt.plot.factors(pt.CP(2), "user"), "not CP"),
     ]:
         with pytest.raises(pt.DataError, match=message):
             call()
+    for other, name in (({}, "dict"), (pt.CP(2), "CP")):
+        with pytest.raises(pt.UnsupportedError, match=f"not {name}"):
+            pt.plot.calibration(other, TEST)

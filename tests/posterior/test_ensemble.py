@@ -147,7 +147,8 @@ def test_every_kind_of_saved_fit_has_a_summary(path):
     from tests.user_parts import CLASSES
 
     posterior = pt.load(path, CLASSES)
-    assert posterior._data() in posterior._report().fitted and "What to try next" in posterior._repr_html_()
+    assert repr(posterior).split("data: ")[1].splitlines()[0] in posterior.summary()
+    assert "What to try next" in posterior._repr_html_()
 
 
 def test_mistakes_are_named(mixture):
@@ -164,3 +165,31 @@ def test_mistakes_are_named(mixture):
         with pytest.raises(pt.DataError):
             pt.Ensemble(*arguments)
     assert pt.Ensemble([pt.CP(1)], pd.Series([2.0])).weights == (2.0,)
+
+
+def test_every_cell_is_at_the_covariates_averages():
+    table = CASES["`covariates=`, `features=`"].table()
+    data = pt.Observations.from_frame(table, MODES, "y", covariates=["price", "shop"])
+    posterior = quick_fit(pt.Ensemble([pt.CP(1), pt.Biases()], [3, 1]), data, BRIEF)
+    first, second = (own.to_dense().mean for own in posterior.members)
+    assert_allclose(posterior.to_dense().mean, 0.75 * first + 0.25 * second)
+
+
+def test_its_history_has_the_mixture_so_far_and_then_each_update(tmp_path):
+    posterior = quick_fit(pt.Ensemble([pt.Biases(), pt.CP(1)], [1, 3]), TRAIN, BRIEF, validation=TEST)
+    errors = [own.score(TEST)["rmse"] for own in (posterior.members[0], posterior)]
+    assert_allclose(posterior.history["validation_rmse"], errors)
+    before = posterior.score(NEW)
+    for rows in (NEW, TEST[:1]):
+        posterior.update(rows)
+    assert posterior.history.loc[2, "rmse"] == pytest.approx(before["rmse"])
+    posterior.save(tmp_path / "model")
+    loaded = pt.load(tmp_path / "model").history
+    assert_frame_equal(loaded[:3], posterior.history[:3])
+    assert np.isnan(loaded.loc[3, "rmse"]) and np.isfinite(posterior.history.loc[3, "rmse"])
+
+
+def test_what_only_one_fit_has_is_no_member(mixture):
+    assert not hasattr(mixture, "factor") and hasattr(mixture.best, "factor")
+    with pytest.raises(AttributeError, match="object has no attribute 'colour'"):
+        _ = mixture.colour

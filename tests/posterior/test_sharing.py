@@ -12,7 +12,7 @@ import safetensors.torch
 from pandas.testing import assert_frame_equal
 
 import pyrotensor as pt
-from pyrotensor.posterior.check import Check
+from pyrotensor.evaluation.check import Check
 from pyrotensor.priors import Matern, Periodic, Trend
 from tests.helpers import MODES, NOISE, planted, quick_fit, rmse
 from tests.parts import Case

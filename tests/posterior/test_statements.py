@@ -10,8 +10,8 @@ import torch
 import pyrotensor as pt
 from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
 from pyrotensor.engine.tracing.reader import read_model
+from pyrotensor.evaluation.check import Check
 from pyrotensor.infer.mcmc.summary import summarise
-from pyrotensor.posterior.check import Check
 from pyrotensor.posterior.read.report import adds_nothing, verdicts
 from tests.helpers import MODES, planted, quick_fit
 

@@ -6,6 +6,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import pyrotensor as pt
+from pyrotensor.infer.method import Program
 from pyrotensor.models import Biases
 from tests.helpers import MODES, NOISE, Logistic, Train, planted, quick_fit, rmse
 
@@ -229,18 +230,20 @@ def test_a_long_stream_takes_larger_batches():
     ids=["a shorter stream", "a given size", "a function"],
 )
 def test_any_other_stream_keeps_its_batch_size(model, method, entries, size):
-    assert method._sizes(model, stream_of(entries), 0) == [size] * (entries // size)
+    assert method._sizes(Program(model.model, model.guide, pt.Beliefs()), stream_of(entries), 0) == [size] * (
+        entries // size
+    )
 
 
 @pytest.mark.parametrize(
-    "method", [CMM, pt.infer.EP(sweeps=5), pt.infer.Gibbs(warmup=5, draws=10)], ids=lambda own: own._name
+    "method", [CMM, pt.infer.EP(sweeps=5), pt.infer.Gibbs(warmup=5, draws=10)], ids=lambda own: own.name
 )
 def test_a_fresh_fit_is_by_the_method_and_the_seed_that_were_asked_for(method, tmp_path):
     first, both = (pt.Observations.from_frame(ROWS[:count], MODES, "y") for count in (600, 1500))
     quick_fit(pt.CP(2), first, method, seed=3).save(tmp_path / "model", keep_rows=True)
     posterior = pt.load(tmp_path / "model")
     posterior.update(ROWS[600:1500])
-    assert posterior.method == method._name and "fresh fit" in repr(posterior)
+    assert posterior.method == method.name and "fresh fit" in repr(posterior)
     assert_frame_equal(posterior.predict(TEST), quick_fit(pt.CP(2), both, method, seed=3).predict(TEST))
 
 

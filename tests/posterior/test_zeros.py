@@ -1,7 +1,5 @@
 """Absent cells as zeros, against the same cells written out, and the scores of a ranking."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pyro
@@ -10,6 +8,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import pyrotensor as pt
+from pyrotensor.data.entries import Entries
 from pyrotensor.infer import CMM, NUTS, SVI, Gibbs
 from tests.helpers import Train, quick_fit, rmse
 
@@ -47,7 +46,7 @@ def both_ways(weight):
 )
 def test_the_density_and_a_sweep_are_those_of_the_zeros_written_out(model, weight):
     lazy, written = both_ways(weight)
-    written, beliefs = replace(written, _units=model._units(lazy)), pt.Beliefs()
+    written, beliefs = Entries.of(written, model._units(lazy)), pt.Beliefs()
     pt.poutine.cmm(model.model, beliefs)(written)
     values = {name: belief.mean.double() for name, belief in beliefs.items()}
     densities, ends = [], []

@@ -13,7 +13,7 @@ from pyrotensor.engine.latents import chain
 from pyrotensor.engine.stream.chain_filter import ChainFilter
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.statespace.knots import Knots
-from pyrotensor.posterior import posterior as posterior_module
+from pyrotensor.posterior import values
 from pyrotensor.priors import Matern, Smooth, Spline, Trend
 from tests.helpers import matern_kernel, quick_fit
 
@@ -47,7 +47,7 @@ def test_a_forecast_in_pieces_is_the_same(monkeypatch):
     posterior = quick_fit(pt.Biases(series=Trend() + Matern()), DATA, CMM)
     whole = posterior.forecast(200)
     monkeypatch.setattr(chain, "HELD", 1)
-    monkeypatch.setattr(posterior_module, "AT_ONCE", 150)
+    monkeypatch.setattr(values, "AT_ONCE", 150)
     assert_frame_equal(posterior.forecast(200), whole, rtol=1e-8)
 
 
@@ -69,7 +69,7 @@ def test_forgetting_half_is_the_dense_process_with_twice_the_noise():
 
 def test_an_origin_fades_as_the_one_value_that_it_stands_for():
     belief = smoothed(torch.zeros(1).double(), 4.0, torch.ones(1).double())
-    whole, short = (ChainFilter.of(own).faded(0.7) for own in (belief, belief.from_its_ends()))
+    whole, short = (ChainFilter.of(own).faded(0.7).ends for own in (belief, belief.from_its_ends()))
     assert torch.allclose(whole.mean, short.mean) and torch.allclose(whole.covariance, short.covariance)
 
 

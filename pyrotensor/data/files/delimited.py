@@ -24,7 +24,11 @@ def read_delimited(
     """`rows` lines at a time, or all of them."""
     (line, sep, text), header = _header(file, names, spelling)
     found, parts, more = match(names, header), [], True
-    needed = 1 + max(header.index(own) for own in found.values()) if spelling.names is None else len(header)
+    needed = (
+        1 + max(header.index(heading) for heading in found.values())
+        if spelling.names is None
+        else len(header)
+    )
     while more:
         new = list(itertools.islice(file, rows)) if rows else [file.read(max(BLOCK, len(text)))]
         more = len(new) == rows if rows else len(new[0]) >= BLOCK
@@ -107,7 +111,7 @@ def _rows(text: str, sep: str, line: int, width: int, needed: int) -> tuple[pd.D
         io.BytesIO(raw), sep=delimiter, usecols=range(width), index_col=False, skipinitialspace=True,
         skip_blank_lines=False, na_filter=False, dtype=pd.ArrowDtype(pa.large_string()),
     )  # fmt: skip
-    columns = [pa.chunked_array(pa.array(own)).combine_chunks() for _, own in cells.items()]
+    columns = [pa.chunked_array(pa.array(column)).combine_chunks() for _, column in cells.items()]
     starts, counts = _extents(raw, delimiter, columns if '"' in text else [], len(cells))
     odd = np.flatnonzero((counts < needed) | (counts > width))
     lines = text.split("\n") if len(odd) else []
@@ -119,11 +123,11 @@ def _rows(text: str, sep: str, line: int, width: int, needed: int) -> tuple[pd.D
                 f"line {line + 1 + starts[k]} has {len(row)} cell(s), and the header has {width}{hint}"
             )
     blank = np.arange(len(cells))
-    for own in columns:
-        own = own if len(blank) == len(own) else own.take(blank)
-        blank = blank[np.asarray(pc.or_(pc.utf8_is_space(own), pc.equal(pc.binary_length(own), 0)))]
+    for texts in columns:
+        texts = texts if len(blank) == len(texts) else texts.take(blank)
+        blank = blank[np.asarray(pc.or_(pc.utf8_is_space(texts), pc.equal(pc.binary_length(texts), 0)))]
     if delimiter == _UNIT and '"' in text:
-        columns = [pc.replace_substring(own, _UNIT, sep) for own in columns]
+        columns = [pc.replace_substring(column, _UNIT, sep) for column in columns]
     cells = pa.table(columns, list(cells)).to_pandas().set_axis(pd.Index(line + 1 + starts[:-1], name="line"))
     if len(blank):
         cells = cells.iloc[np.delete(np.arange(len(cells)), blank)]
@@ -138,8 +142,10 @@ def _extents(raw: bytes, delimiter: str, quoted: list[Any], rows: int) -> tuple[
     import pyarrow.compute as pc
 
     def within_cells(mark: str) -> np.ndarray:
-        holders = (own for own in quoted if mark.encode() in bytes(own.buffers()[-1]))
-        return sum((np.asarray(pc.count_substring(own, mark)) for own in holders), np.zeros(rows, np.int64))
+        holders = (column for column in quoted if mark.encode() in bytes(column.buffers()[-1]))
+        return sum(
+            (np.asarray(pc.count_substring(column, mark)) for column in holders), np.zeros(rows, np.int64)
+        )
 
     marks = raw.translate(None, bytes(set(range(256)) - {ord(delimiter), ord("\n")}))
     ends = np.flatnonzero(np.frombuffer(marks, np.uint8) == ord("\n"))

@@ -130,7 +130,7 @@ class Table:
             columns[name] = (
                 parsed if len(parsed) == len(self.cells) else _padded(parsed, observed, self.cells.index)
             )
-        return pd.DataFrame({name: own.array for name, own in columns.items()}, index=self.cells.index)
+        return pd.DataFrame({name: column.array for name, column in columns.items()}, index=self.cells.index)
 
     def with_any(self, names: Iterable[Hashable | None]) -> "Table":
         """With those of some further columns that the file has."""
@@ -142,8 +142,8 @@ class Table:
         """With a row for each cell of the columns that were not asked for, and its heading in `name`."""
         blank = [
             k
-            for k, (heading, own) in enumerate(self.cells.items())
-            if heading == "" and not own.astype(str).str.strip().any()
+            for k, (heading, column) in enumerate(self.cells.items())
+            if heading == "" and not column.astype(str).str.strip().any()
         ]
         cells = self.cells.iloc[:, [k for k in range(self.cells.shape[1]) if k not in blank]]
         long = lengthened(cells, list(self.found.values()), name, value, pd.Series.copy)
@@ -152,7 +152,8 @@ class Table:
     def numbers(self, spelling: Spelling) -> pd.DataFrame:
         """The columns that were asked for, all as numbers."""
         parsed = (
-            replace(self, found={name: own}).parse(name, None, spelling) for name, own in self.found.items()
+            replace(self, found={name: heading}).parse(name, None, spelling)
+            for name, heading in self.found.items()
         )
         return pd.concat(parsed, axis=1)
 
@@ -175,7 +176,7 @@ def header_among(
             if len(numbers) > 1 and numbers.notna().all() and not (numbers.diff()[1:] == 1).all():
                 raise DataError(f"its header would be {', '.join(cells)}, which are all numbers. {NO_HEADER}")
             return place, cells
-        best = max(best, cells, key=lambda own: (len(wanted & set(map(folded, own))), len(own)))
+        best = max(best, cells, key=lambda row: (len(wanted & set(map(folded, row))), len(row)))
     if not any(best):
         raise DataError("the file is empty")
     error = unknown("column", next(name for name in names if folded(name) not in map(folded, best)), best)
@@ -186,8 +187,8 @@ def match(names: Sequence[Hashable], header: Sequence[Hashable]) -> dict[Hashabl
     """Each name's heading, in any case."""
     found = {}
     for name in names:
-        matches = [own for own in header if own == name] or [
-            own for own in header if folded(own) == folded(name)
+        matches = [heading for heading in header if heading == name] or [
+            heading for heading in header if folded(heading) == folded(name)
         ]
         if len(matches) != 1:
             raise DataError(f"two columns are named {name!r}") if matches else unknown("column", name, header)

@@ -34,17 +34,17 @@ def read_dense(array: Any, modes: Sequence[Hashable] | None, labels: Any) -> Cel
             "this array is sparse: from_sparse takes its stored entries as the observations. If its other "
             "cells are observed zeros, add .with_zeros(1)"
         )
-    names, own, name = [], [], "value"
+    names, carried, name = [], [], "value"
     if isinstance(array, pd.DataFrame):
-        names, own = [axis.name for axis in array.axes], array.axes
+        names, carried = [axis.name for axis in array.axes], array.axes
         array = np.column_stack([columns.read_values(column) for _, column in array.items()] or [np.empty(0)])
     elif hasattr(array, "dims") and hasattr(array, "indexes"):
         array = array.transpose(*modes) if modes is not None and set(modes) == set(array.dims) else array
-        names, own = list(array.dims), [array.indexes.get(dim) for dim in array.dims]
+        names, carried = list(array.dims), [array.indexes.get(dim) for dim in array.dims]
         name = name if getattr(array, "name", None) in (None, *names, *(modes or ())) else array.name
     array = as_array(array)
     named = _axes(array.shape, modes, name, names)
-    given = {mode: known for mode, known in zip(named, own, strict=False) if known is not None}
+    given = {mode: known for mode, known in zip(named, carried, strict=False) if known is not None}
     named = labels_of_axes(given | _by_mode(labels, list(named)), named)
     if array.dtype.kind in "biuf":
         values = np.array(array, np.float64, order="C").reshape(-1)

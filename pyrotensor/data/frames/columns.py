@@ -41,7 +41,7 @@ def listed(covariates: Any) -> list[Hashable]:
 
 def unused(name: str, names: Sequence[Hashable]) -> str:
     """With as many underscores after it as set it apart from `names`."""
-    return next(own for k in range(len(names) + 1) if (own := name + "_" * k) not in names)
+    return next(candidate for k in range(len(names) + 1) if (candidate := name + "_" * k) not in names)
 
 
 def as_frame(table: Any) -> Any:
@@ -63,7 +63,7 @@ def as_frame(table: Any) -> Any:
 def from_arrow(table: Any) -> pd.DataFrame:
     """Whole numbers stay whole beside a null. As floats, ids of over 15 digits would merge."""
     nullable = {"int64": pd.Int64Dtype(), "uint64": pd.UInt64Dtype()}
-    gapped = {own.type: nullable.get(str(own.type)) for own in table.columns if own.null_count}
+    gapped = {column.type: nullable.get(str(column.type)) for column in table.columns if column.null_count}
     return table.to_pandas(types_mapper=gapped.get)
 
 

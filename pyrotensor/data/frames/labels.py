@@ -53,7 +53,9 @@ def _merged_by_look(labels: pd.Index) -> tuple[np.ndarray, pd.Index]:
         return target, labels
     plain = labels.tolist()
     unusual = [
-        k for k, own in enumerate(plain) if isinstance(own, str) and not own.isascii() and _look(own) != own
+        k
+        for k, label in enumerate(plain)
+        if isinstance(label, str) and not label.isascii() and _look(label) != label
     ]
     if not unusual:
         return target, labels

@@ -28,7 +28,8 @@ def bent(variables: Variables, bends: Bends) -> Variables:
         return variables
     numbers = variables.numbers[:, [variables.numeric.index(name) for name in bends]].toarray()
     excesses = [
-        (own[:, None] - places).clip(min=0) for own, places in zip(numbers.T, bends.values(), strict=True)
+        (column[:, None] - places).clip(min=0)
+        for column, places in zip(numbers.T, bends.values(), strict=True)
     ]
     names = (f"{name} above {place:.15g}" for name, places in bends.items() for place in places)
     matrix = scipy.sparse.hstack(

@@ -81,7 +81,9 @@ class Encoding:
     def extended(self, variables: Variables) -> "Encoding":
         levels = self.coded(variables).levels
         return (
-            self if all(levels[n] is own for n, own in self.levels.items()) else replace(self, levels=levels)
+            self
+            if all(levels[n] is known for n, known in self.levels.items())
+            else replace(self, levels=levels)
         )
 
     def numbers(self, variables: Variables) -> Any:

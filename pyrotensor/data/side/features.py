@@ -76,8 +76,8 @@ def read_features(
         mode: Features.read(mode, frame, labels[mode], like[mode] if like else None)
         for mode, frame in (features or {}).items()
     }
-    for mode, own in read.items() if like is None else ():
-        _warn_of_unmatched(mode, own.labels, labels[mode])
+    for mode, given in read.items() if like is None else ():
+        _warn_of_unmatched(mode, given.labels, labels[mode])
     return read
 
 
@@ -193,9 +193,9 @@ class FittedFeatures:
         means = np.concatenate([(encoding.mean - encoding.centre) / encoding.scale, gaps, shares])
         variances = [encoding.variance / encoding.scale**2, gaps, shares * (1 - shares)]
         source = np.where(position < 0, len(variables), (position >= 0).cumsum() - 1)
-        own = np.ones((len(labels), 1))
+        intercept = np.ones((len(labels), 1))
         matrix = scipy.sparse.hstack(
-            [scipy.sparse.vstack([known, 0 * means[None]], format="csr")[source], own], "csr"
+            [scipy.sparse.vstack([known, 0 * means[None]], format="csr")[source], intercept], "csr"
         )
         missing = encoding.missing(variables)
         missing.resize((len(variables) + 1, matrix.shape[1]))

@@ -5,31 +5,34 @@ chose to rate show a taste before any rating does.
 """
 
 from collections.abc import Hashable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import scipy
 
+from pyrotensor.data.memo import memoised
 from pyrotensor.data.observations import Observations
 from pyrotensor.data.side.features import Features
 
 POWER_STEPS = 8  # toward the leading singular vectors
 
 
+@memoised
 def with_pattern(data: Observations, columns: int) -> Observations:
     """`data`, with so many features for each mode that has none."""
-    if (key := (with_pattern, columns)) not in data._derived:
-        found = {mode: _features(data, mode, columns) for mode in data.modes if mode not in data._features}
-        data._derived[key] = data._with(_features={**found, **data._features})
-    return data._derived[key]
+    found = {mode: _features(data, mode, columns) for mode in data.modes if mode not in data._features}
+    return replace(data, _features={**found, **data._features})
 
 
 def _features(data: Observations, mode: Hashable, columns: int) -> Features:
     """The log of a label's count of entries, and the principal components of the labels that it meets."""
-    seen, own, counts = np.unique(data.index[mode].cpu().numpy(), return_inverse=True, return_counts=True)
+    seen, positions, counts = np.unique(
+        data.index[mode].cpu().numpy(), return_inverse=True, return_counts=True
+    )
     table = pd.DataFrame({"log entries": np.log(counts)}, data.labels[mode][seen])
     meetings = [
-        scipy.sparse.csr_array((np.ones(len(own)), (own, data.index[other].cpu().numpy())))
+        scipy.sparse.csr_array((np.ones(len(positions)), (positions, data.index[other].cpu().numpy())))
         for other in data.modes
         if other != mode
     ]

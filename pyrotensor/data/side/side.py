@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyrotensor.data.memo import memoised
 from pyrotensor.data.observations import Observations
 from pyrotensor.data.side.encoding import Encoding
 from pyrotensor.data.side.features import Features, FittedFeatures
@@ -38,24 +39,6 @@ class Side:
     confounding: dict[str, np.ndarray] = field(default_factory=dict)
     slopes: np.ndarray | None = None
 
-    @classmethod
-    def of(cls, data: Observations, bends: int = 0) -> "Side":
-        if data._covariates is None and not data._features:
-            return NOTHING
-        if (key := (Side, bends)) not in data._derived:
-            weights = torch.ones_like(data.values) if data._weights is None else data._weights
-            features = {}
-            for mode, own in data._features.items():
-                counts = shards.total(data.index[mode].bincount(minlength=data.size[mode]))[0].cpu().numpy()
-                every = reduce(Features.joined, shards.each(own))
-                features[mode] = FittedFeatures.of(mode, every, data.labels[mode][counts > 0], bends)
-            covariates = None
-            if data._covariates is not None:
-                rows = reduce(Variables.joined, shards.each(data._covariates))
-                covariates = Encoding.of(rows, shards.joined(weights).cpu().numpy())
-            data._derived[key] = cls(covariates, features)
-        return data._derived[key]
-
     def extended(self, data: Observations) -> "Side":
         """With the further features that `data` bring, and their covariates' new levels."""
         if self is NOTHING:
@@ -63,7 +46,9 @@ class Side:
         covariates = self.covariates
         if covariates is not None and data._covariates is not None:
             covariates = covariates.extended(data._covariates)
-        features = {mode: own.extended(data._features.get(mode)) for mode, own in self.features.items()}
+        features = {
+            mode: encoded.extended(data._features.get(mode)) for mode, encoded in self.features.items()
+        }
         return replace(self, covariates=covariates, features=features)
 
     def encoded(self, data: Observations, centred: bool) -> Encoded:
@@ -84,10 +69,29 @@ class Side:
         if variables.derived.get("key") != (key := (encoding, centred, like.device)):
             coded = encoding.coded(variables)
             codes = torch.tensor(coded.codes.T.copy(), device=like.device)
-            categories = {n: (own, len(coded.levels[n])) for n, own in zip(coded.levels, codes, strict=True)}
+            categories = {
+                n: (column, len(coded.levels[n])) for n, column in zip(coded.levels, codes, strict=True)
+            }
             numbers = like.new_tensor(encoding.numbers(coded).toarray()) - origin
             variables.derived.update(key=key, encoded=Encoded(numbers, categories))
         return variables.derived["encoded"]
 
 
 NOTHING = Side()
+
+
+@memoised
+def side_of(data: Observations, bends: int) -> Side:
+    """The encodings that these entries set."""
+    if data._covariates is None and not data._features:
+        return NOTHING
+    features, covariates = {}, None
+    for mode, given in data._features.items():
+        counts = shards.total(data.index[mode].bincount(minlength=data.size[mode]))[0].cpu().numpy()
+        every = reduce(Features.joined, shards.each(given))
+        features[mode] = FittedFeatures.of(mode, every, data.labels[mode][counts > 0], bends)
+    if data._covariates is not None:
+        weights = torch.ones_like(data.values) if data.weights is None else data.weights
+        rows = reduce(Variables.joined, shards.each(data._covariates))
+        covariates = Encoding.of(rows, shards.joined(weights).cpu().numpy())
+    return Side(covariates, features)

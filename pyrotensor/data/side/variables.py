@@ -50,10 +50,10 @@ class Variables:
         for name in columns:
             column = frame[name]
             if _is_category(column) if categories is None else name in categories:
-                own, levels[name] = _read_category(
+                column_codes, levels[name] = _read_category(
                     _respelt(column, categories[name]) if categories else column
                 )
-                codes.append(own)
+                codes.append(column_codes)
             else:
                 numbers = _read_numbers(column)
                 rows.append(np.flatnonzero(numbers))
@@ -81,13 +81,13 @@ class Variables:
     def coded_as(self, levels: dict[Hashable, pd.Index]) -> "Variables":
         """Numbered by those levels, which are followed by any new ones that these rows have."""
         codes, grown = self.codes.copy(), {}
-        for k, (name, own) in enumerate(self.levels.items()):
+        for k, (name, known) in enumerate(self.levels.items()):
             used, local = np.unique(codes[:, k], return_inverse=True)
-            position = locate(levels[name], own[used]).copy()
+            position = locate(levels[name], known[used]).copy()
             new = position < 0
             position[new] = len(levels[name]) + np.arange(new.sum())
             codes[:, k] = position[local]
-            grown[name] = as_index([*levels[name], *own[used][new]]) if new.any() else levels[name]
+            grown[name] = as_index([*levels[name], *known[used][new]]) if new.any() else levels[name]
         return Variables(self.columns, self.numbers, codes, grown)
 
     def joined(self, later: "Variables") -> "Variables":

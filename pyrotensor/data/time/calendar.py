@@ -92,7 +92,9 @@ class Calendar:
             return np.busday_offset(_EPOCH, days * self.every + self.phase, "forward", self.weekdays)
         cycles, places = np.divmod(days, len(self.places))
         months = (cycles * self.every + self.phase).astype("datetime64[M]")
-        first, following = (own.astype("datetime64[D]") for own in (months, months + np.timedelta64(1, "M")))
+        first, following = (
+            month.astype("datetime64[D]") for month in (months, months + np.timedelta64(1, "M"))
+        )
         return np.minimum(
             np.busday_offset(first, np.take(self.places, places), "forward", self.weekdays),
             np.busday_offset(following, -1, "forward", self.weekdays),
@@ -106,10 +108,10 @@ def calendar_of(times: np.ndarray) -> Calendar | None:
     weekly = Calendar(_weekdays(times), hours=hours).through(times)
     if len(hours) > 1:
         return weekly if usual_gap(np.diff(weekly.steps(times))) == 1 else None
-    monthly = [own.through(times) for own in _monthly(times, hours)]
+    monthly = [rule.through(times) for rule in _monthly(times, hours)]
     # Of equals the first is taken: three firsts of a month are monthly, and three Mondays are not.
-    rules = [own for own in monthly if own.weekdays == EVERY_DAY] + [weekly, *monthly]
-    return max(rules, key=lambda own: own.agreement(times))
+    rules = [rule for rule in monthly if rule.weekdays == EVERY_DAY] + [weekly, *monthly]
+    return max(rules, key=lambda rule: rule.agreement(times))
 
 
 def usual_gap(gaps: np.ndarray) -> float:
@@ -126,11 +128,11 @@ def usual_gap(gaps: np.ndarray) -> float:
 
 def _hours(times: np.ndarray) -> tuple[int, ...]:
     """The times of day that are kept, or none."""
-    own = times % DAY
+    time_of_day = times % DAY
     if np.median(np.diff(times)) > DAY * 0.9:
-        is_kept = np.mean(own == (usual := _commonest(own))) > 0.5
+        is_kept = np.mean(time_of_day == (usual := _commonest(time_of_day))) > 0.5
         return (usual,) if is_kept or np.median(np.diff(times)) > MONTH * 0.9 else ()
-    hours = _common(own)
+    hours = _common(time_of_day)
     step = int(np.gcd.reduce([DAY, *np.diff(hours)]))
     if DAY // step > MOST_HOURS:
         return ()
@@ -147,7 +149,7 @@ def _weekdays(times: np.ndarray) -> str:
     mask = _mask(np.union1d(_common(_weekday(days)), np.setdiff1d(np.arange(7), passed)))
     naming = {EVERY_DAY: 0.0, WORKING_DAYS: 0.0}  # in nats, for the rule itself
     naming.setdefault(mask, _log_choose(7, mask.count("1")) + math.log(7) * (not mask.startswith("11111")))
-    return min(naming, key=lambda own: naming[own] + _surprise(Calendar(own), days * DAY))
+    return min(naming, key=lambda hours: naming[hours] + _surprise(Calendar(hours), days * DAY))
 
 
 def _monthly(times: np.ndarray, hours: tuple[int, ...]) -> Iterator[Calendar]:

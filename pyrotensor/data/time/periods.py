@@ -31,10 +31,16 @@ def periods_of(data: Observations) -> list[Any]:
     found = list[float]()
     seasons = {} if clock.kind == "numbers" else {clock.steps_in(length): length for length in SEASONS}
     for peak in sorted(peaks[frequency[peaks] >= 3 / count], key=lambda peak: -power[peak]):
-        own = 1 / frequency[peak]
-        near = [period for period in (*seasons, round(own)) if abs(1 / period - 1 / own) < 0.5 / count]
-        if not any(_is_harmonic(own, period, count) for period in found):
-            found = [period for period in found if not _is_harmonic(period, own, count)] + [(*near, own)[0]]
+        peak_period = 1 / frequency[peak]
+        near = [
+            period
+            for period in (*seasons, round(peak_period))
+            if abs(1 / period - 1 / peak_period) < 0.5 / count
+        ]
+        if not any(_is_harmonic(peak_period, period, count) for period in found):
+            found = [period for period in found if not _is_harmonic(period, peak_period, count)] + [
+                (*near, peak_period)[0]
+            ]
     lengths = [seasons.get(period, float(period * clock.mean_step)) for period in found[:MOST_PERIODS]]
     return [float(f"{x:.6g}") if clock.kind == "numbers" else pd.Timedelta(seconds=round(x)) for x in lengths]
 

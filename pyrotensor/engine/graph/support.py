@@ -31,9 +31,11 @@ def refused_by_all(error: UnsupportedError) -> UnsupportedError:
     return UnsupportedError(f"{error}. None of {listed(list(CHECKS))} can interpret that")
 
 
-def require(method: str, reader: ModelReader) -> None:
-    if (error := refusal(method, reader)) is not None:
-        raise explained(error, method, reader)
+def require(method: str, reader: ModelReader, check: Check) -> None:
+    try:
+        check(reader)
+    except UnsupportedError as error:
+        raise explained(error, method, reader) from None
 
 
 def listed(names: Sequence[str]) -> str:

@@ -35,6 +35,6 @@ def verdict(draws: np.ndarray) -> tuple[dict[str, float], bool]:
     """The R-hat and the sample size that most rows beat, and whether that is enough."""
     each = mixing(draws)
     varies = np.ptp(draws, axis=(0, 1)) > 0  # behind a gate that is shut, a prediction is 0 in every draw
-    each = {name: own[varies] if varies.any() else own for name, own in each.items()}
+    each = {name: figure[varies] if varies.any() else figure for name, figure in each.items()}
     r_hat, ess = float(np.quantile(each["r_hat"], SHARE)), float(np.quantile(each["ess"], 1 - SHARE))
     return {"r_hat": r_hat, "ess": ess}, r_hat < MOST_R_HAT

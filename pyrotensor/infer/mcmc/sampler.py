@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from pyrotensor.engine.beliefs import Beliefs, Sampled, State
-from pyrotensor.engine.graph import support
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.mixture import has_classes
 from pyrotensor.engine.heuristics.momentum import climb
@@ -20,7 +19,7 @@ from pyrotensor.engine.tracing.isolation import unvalidated
 from pyrotensor.engine.tracing.reader import ModelReader, read_model
 from pyrotensor.errors import MOST_RUNS, DataError, require_count
 from pyrotensor.infer.mcmc.summary import summarise
-from pyrotensor.infer.method import Method, Past, Program, Step
+from pyrotensor.infer.method import Info, Method, Program
 from pyrotensor.poutine.cmm_messenger import ConditionalMoments
 
 MOST_NUMBERS = 2**25  # in the store, as float32
@@ -30,8 +29,25 @@ Values = Mapping[str, Tensor]
 Chain = Iterator[tuple[Values, dict[str, float]]]
 
 
+@dataclass
+class Chains:
+    """After so many `steps`. `scores` say which is in the best optimum, and `last` is one's beliefs."""
+
+    bound: Program
+    data: Any
+    chains: list[Chain]
+    last: Beliefs
+    steps: int
+    scores: np.ndarray
+    earlier: Values  # a checkpoint's draws
+    store: "_Store | None" = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Sampler(Method):
+    """A subclass defines `chain`."""
+
+    linearises = True
     draws: int
     warmup: int
     chains: int = 2
@@ -45,55 +61,57 @@ class Sampler(Method):
         if self.keep < self.chains:
             raise DataError(f"keep counts the draws of all {self.chains} chains, and cannot be {self.keep}")
 
-    def _brief(self) -> Method:
+    def brief(self) -> Method:
         return replace(self, chains=1, warmup=self.warmup // 2, draws=-(-self.draws // 2))
 
-    def _length(self, program: Program, data: Any) -> int:
+    def length(self, bound: Program, data: Any) -> int:
         return self.warmup + self.draws
 
-    def _chain(self, program: Program, data: Any, beliefs: Beliefs, last: Values | None) -> Chain:
-        """Each draw and its figures, from `last` if there is one, and otherwise from `beliefs`.
+    def chain(self, bound: Program, data: Any, last: Values | None) -> Chain:
+        """Each draw and its figures, from `last` if there is one, and otherwise from the `bound` beliefs.
 
         The first figure is higher in a better optimum.
         """
         raise NotImplementedError
 
-    def _steps(self, program: Program, data: Any, beliefs: Beliefs, past: Past) -> Iterator[Step]:
-        state, data = beliefs._state, data._for_sweeps()
-        self._find_dynamics(read_model(program.model, data), state)
-        earlier = state.sampled.draws if past and state.sampled else {}
-        chains = []
-        for k, seed in enumerate(np.random.SeedSequence([state.seed, len(past)]).generate_state(self.chains)):
-            chain_beliefs = Beliefs(int(seed))
-            first = state.starts[k] if state.starts else state.beliefs
-            chain_beliefs._state.beliefs, chain_beliefs._state.indexes = dict(first), state.indexes
-            chains.append(
-                self._chain(
-                    program, data, chain_beliefs, {n: x[k, -1].double() for n, x in earlier.items()} or None
-                )
+    def init(self, bound: Program, data: Any) -> Chains:
+        start, data, steps = bound.beliefs._state, data._for_sweeps(), len(bound.past)
+        self._find_dynamics(read_model(bound.model, data), start)
+        earlier, chains = start.sampled.draws if steps and start.sampled else {}, []
+        for k, seed in enumerate(np.random.SeedSequence([start.seed, steps]).generate_state(self.chains)):
+            beliefs, last = (
+                Beliefs(int(seed)),
+                {name: draws[k, -1].double() for name, draws in earlier.items()},
             )
-        store, scores = None, np.zeros(self.chains)
-        for step, results in enumerate(zip(*chains, strict=True), len(past)):
-            values, figures = zip(*results, strict=True)
-            store = store or _Store(self, values[0], earlier)
-            store.offer(step, values)
-            scores += [next(iter(each.values())) if step >= self.warmup else 0.0 for each in figures]
-            last = step + 1 == self._length(program, data)
-            if last:
-                summarise(read_model(program.model, data), store.draws(), int(scores.argmax()), state)
+            beliefs._state.beliefs = dict(start.starts[k] if start.starts else start.beliefs)
+            beliefs._state.indexes = start.indexes
+            chains.append(self.chain(replace(bound, beliefs=beliefs), data, last or None))
+        return Chains(bound, data, chains, beliefs, steps, np.zeros(self.chains), earlier)
 
-            def so_far(store: _Store = store) -> None:
-                state.sampled, state.beliefs = Sampled(store.draws(), {}), dict(chain_beliefs._state.beliefs)
+    def step(self, state: Chains) -> tuple[Chains, Info]:
+        values, figures = zip(*map(next, state.chains), strict=True)
+        state.store = state.store or _Store(self, values[0], state.earlier)
+        state.store.offer(state.steps, values)
+        if state.steps >= self.warmup:
+            state.scores += [next(iter(each.values())) for each in figures]
+        state.steps += 1
+        return state, {key: statistics.fmean(each[key] for each in figures) for key in figures[0]}
 
-            means = {key: statistics.fmean(each[key] for each in figures) for key in figures[0]}
-            yield Step(means, False, None if last else so_far)
+    def result(self, state: Chains) -> Beliefs:
+        """Before the end, the draws so far have no summary."""
+        assert state.store is not None
+        found, draws = state.bound.beliefs._state, state.store.draws()
+        if state.steps < self.warmup + self.draws:
+            found.sampled, found.beliefs = Sampled(draws, {}), dict(state.last._state.beliefs)
+        else:
+            summarise(read_model(state.bound.model, state.data), draws, int(state.scores.argmax()), found)
+        return state.bound.beliefs
 
     def _find_dynamics(self, reader: ModelReader, state: State) -> None:
         """A sampler holds a kernel's parameters where `cmm` finds them. Tied rows would creep there."""
         latents = {} if has_classes(reader) else latents_of(reader)
-        slow = {name for name, own in latents.items() if own.site.is_point or own.is_tied}
+        slow = {name for name, latent in latents.items() if latent.site.is_point or latent.is_tied}
         if slow - state.beliefs.keys():
-            support.require(self._name, reader)
             with torch.no_grad(), unvalidated():
                 start(graph := Graph(reader, state.indexes), state.beliefs, state.seed, ConditionalMoments)
                 climb(graph, state.beliefs, ConditionalMoments())

@@ -66,7 +66,7 @@ def _sharing(factors: Iterable[Tensor], best: int, chains: int) -> list[int]:
     Each of `factors` is (chains, draws, ..., columns), in one basis.
     """
     near = torch.ones(chains, dtype=torch.bool)
-    for table in (own.reshape(*own.shape[:2], -1, own.shape[-1]) for own in factors):
+    for table in (factor.reshape(*factor.shape[:2], -1, factor.shape[-1]) for factor in factors):
         spread, means = table.var(1, correction=0).sum(1), table.mean(1)
         near &= ((means - means[best]).square().sum(1) <= spread + spread[best]).all(1).cpu()
     return near.nonzero()[:, 0].tolist()

@@ -10,12 +10,11 @@ from torch import Tensor
 
 from pyrotensor.data.side.encoding import Encoding
 from pyrotensor.engine.tracing.isolation import Isolated
-from pyrotensor.errors import DataError, unknown
+from pyrotensor.errors import DataError
 from pyrotensor.ops.design import Design
 from pyrotensor.ops.gaussian import invert
-from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.predict.query import Query
-from pyrotensor.posterior.rows import random_cells
+from pyrotensor.predict.fitted import Fitted
+from pyrotensor.predict.query import Query
 from pyrotensor.priors.base import bias_site, factor_site, part_prefix
 from pyrotensor.priors.regression import COVARIATES, category_site, features_site
 
@@ -26,16 +25,15 @@ def coefficients(fitted: Fitted, mode: Hashable | None, part: str | None = None)
     fitted.require_finished()
     prefix, scale = ("", fitted.units.common_scale) if part is None else (part_prefix(part), 1.0)
     side, names, columns = fitted.units.side, list[Any](), []
-    if mode is not None and mode not in fitted.labels:
-        raise unknown("mode", mode, fitted.labels)
-    if (
-        encoding := side.covariates if mode is None else getattr(side.features.get(mode), "encoding", None)
-    ) is None:
+    if mode is not None:
+        fitted.require_mode(mode)
+    encodings = {None: side.covariates} | {name: encoded.encoding for name, encoded in side.features.items()}
+    if (encoding := encodings.get(mode)) is None:
         has = ["coefficients()"] * bool(side.covariates) + [f"coefficients({m!r})" for m in side.features]
         lacks = "covariates" if mode is None else f"features of {mode!r}"
         raise DataError(f"the fit has no {lacks}" + f"; it has {' and '.join(has)}" * bool(has))
     of_features = None if mode is None else _of_features(fitted, mode, prefix)
-    for site, own, units, shares in covariate_sites(encoding):
+    for site, site_names, units, shares in covariate_sites(encoding):
         if of_features is None:
             mean, variance = moments_of(fitted, prefix + site, shares)
             if site == COVARIATES and part is None and side.slopes is not None:
@@ -43,10 +41,10 @@ def coefficients(fitted: Fitted, mode: Hashable | None, part: str | None = None)
             more = side.confounding.get(prefix + site, np.empty(0))
             variance = variance + torch.tensor(np.pad(more, (0, len(variance) - len(more))))
         else:
-            span = slice(len(names), len(names) + len(own))
+            span = slice(len(names), len(names) + len(site_names))
             mean, covariance = of_features[0][span], of_features[1][(span,) * of_features[1].dim()]
             mean, variance = contrasts(mean, shares), _contrast_variances(covariance, shares)
-        names += own
+        names += site_names
         columns.append(scale / units * np.stack([mean.numpy(), variance.clamp(min=0).sqrt().numpy()]))
     index = pd.Index(names, name="covariate" if mode is None else "feature", tupleize_cols=False)
     return pd.DataFrame(np.hstack(columns).T, index, ["mean", "std"])
@@ -81,17 +79,17 @@ def moments_of(fitted: Fitted, site: str, shares: Tensor | None) -> tuple[Tensor
 
 def _contrast_variances(covariance: Tensor, shares: Tensor | None) -> Tensor:
     """`covariance` is a matrix, or the diagonal of one."""
-    own = covariance.diagonal() if covariance.dim() > 1 else covariance
+    variances = covariance.diagonal() if covariance.dim() > 1 else covariance
     if shares is None:
-        return own
+        return variances
     with_average = covariance @ shares if covariance.dim() > 1 else covariance * shares
-    return own - 2 * with_average + shares @ with_average
+    return variances - 2 * with_average + shares @ with_average
 
 
 def _of_features(fitted: Fitted, mode: Hashable, prefix: str) -> tuple[Tensor, Tensor]:
     """Through a label's offset, and through its row times the average of what multiplies that."""
     with Isolated(0, fitted.device):
-        query = Query(fitted, random_cells(fitted), warn=False)
+        query = Query(fitted, fitted.random_cells(), warn=False)
         sites = [prefix + site(mode) for site in (bias_site, factor_site)]
         parts = [_through(query, name) for name in sites if features_site(name) in query.beliefs]
     if not parts:

@@ -1,6 +1,6 @@
 """How much each component explains, whether two cancel each other, and which labels are alike."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import reduce
 from typing import Any
 
@@ -11,13 +11,12 @@ from torch import Tensor
 
 from pyrotensor.data.frames.labels import as_index, locate
 from pyrotensor.engine.tracing.isolation import Isolated
-from pyrotensor.errors import DataError, require_count, unknown
+from pyrotensor.errors import DataError, require_count
 from pyrotensor.ops.alignment import cosines
-from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.predict.predictions import Predictions
-from pyrotensor.posterior.predict.query import Query
 from pyrotensor.posterior.read.summaries import Parts
-from pyrotensor.posterior.rows import random_cells, seen_labels
+from pyrotensor.predict.fitted import Fitted
+from pyrotensor.predict.query import Query
+from pyrotensor.predict.sources import Source
 from pyrotensor.priors.base import factor_site
 
 SLIGHT = 1e-3  # of the largest weight. Such a component is switched off, and its direction means nothing
@@ -27,11 +26,11 @@ def components(fitted: Fitted, what: str) -> tuple[dict[Hashable, Tensor], Tenso
     """A CP's columns, on the labels that have entries, and their weights, on the predictor's scale."""
     if fitted.model._form != "cp":
         raise DataError(f"{what} reads the components of a CP, and {fitted.model!r} has none")
-    if fitted.model._kind != "predictor":
-        raise DataError(f"{what} is for pt.CP; the classes of {fitted.model!r} have their shares in core()")
     factors, core = (parts := Parts(fitted)).arranged()
     assert core is not None
-    return {mode: own.mean[0].cpu()[parts.seen(mode)] for mode, own in factors.items()}, core.mean[0].cpu()
+    return {mode: factor.mean[0].cpu()[parts.seen(mode)] for mode, factor in factors.items()}, core.mean[
+        0
+    ].cpu()
 
 
 def explained(fitted: Fitted) -> pd.Series:
@@ -60,10 +59,10 @@ def explained(fitted: Fitted) -> pd.Series:
 
 def _unexplained(fitted: Fitted) -> float:
     """The variance of a value around its mean or, behind a link, that of the predictor."""
-    predictions = Predictions(fitted, random_cells(fitted, 2**10), warn=False)
-    if not fitted.model.likelihood._standardises:
-        return float(predictions._moments[0][1].mean())
-    return float(torch.cat([predictive.variance for _, predictive in predictions._predictives()]).mean())
+    source = Source(Query(fitted, fitted.random_cells(2**10), warn=False))
+    if not fitted.model.likelihood.standardises:
+        return float(source.moments[0][1].mean())
+    return float(torch.cat([predictive.variance for _, predictive in source.predictives()]).mean())
 
 
 def degeneracy(fitted: Fitted) -> pd.Series:
@@ -77,39 +76,36 @@ def degeneracy(fitted: Fitted) -> pd.Series:
     return pd.Series(lowest.numpy(), pd.RangeIndex(len(weights), name="component"), name="degeneracy")
 
 
-def similar(fitted: Fitted, mode: Hashable, label: Any, k: int) -> pd.DataFrame:
-    """By the expected cosine of what two labels' rows add to the predictor, over the other modes' labels.
+def similar(
+    fitted: Fitted, mode: Hashable, label: Any, k: int, rows_of: Callable[[Hashable], tuple[Tensor, Tensor]]
+) -> pd.DataFrame:
+    """By the expected cosine of two rows, so that a label of which little is known is near to none.
 
-    So it is the same in any basis, and a label of which little is known is near to none.
+    `rows_of` a mode are their means, and the sum of each one's variances.
     """
-    if mode not in fitted.labels:
-        raise unknown("mode", mode, fitted.labels)
+    fitted.require_mode(mode)
     k, labels, site = require_count("k", k), fitted.labels[mode], factor_site(mode)
-    if (own := int(locate(labels, as_index([label]))[0])) < 0:
+    if (position := int(locate(labels, as_index([label]))[0])) < 0:
         raise DataError(f"mode {mode!r} has no label {label!r}")
     if site not in fitted.beliefs:
         raise DataError(f"{fitted.model!r} has no factor for mode {mode!r}")
-    rows, spreads = _in_effect(fitted, mode)
-    rows = rows - rows[seen_labels(fitted, mode)].mean(0) * (fitted.model.bias is not False)
+    rows, spreads = rows_of(mode)
+    rows = rows - rows[fitted.seen_labels(mode)].mean(0) * (fitted.model.bias is not False)
     lengths = (rows.square().sum(1) + spreads).sqrt().clamp(min=1e-300)
-    similarity = (rows @ rows[own] / (lengths * lengths[own])).cpu().numpy()
+    similarity = (rows @ rows[position] / (lengths * lengths[position])).cpu().numpy()
     order = np.argsort(-similarity, kind="stable")
-    order = order[order != own][:k]
+    order = order[order != position][:k]
     return pd.DataFrame({"similarity": similarity[order]}, labels[order].rename(mode))
 
 
-def _in_effect(fitted: Fitted, mode: Hashable) -> tuple[Tensor, Tensor]:
+def in_effect(fitted: Fitted, mode: Hashable) -> tuple[Tensor, Tensor]:
     """Each label's row, in a basis where its square is that of its effect, and that effect's variance."""
     belief = fitted.beliefs[factor_site(mode)]
-    if (
-        fitted.model._kind != "predictor"
-        or belief.over_time
-        or (not fitted.linearised and fitted.model._form is None)
-    ):
+    if belief.over_time or (not fitted.linearised and fitted.model._form is None):
         mean, std = (torch.tensor(part.to_numpy()) for part in Parts(fitted).every_row(mode)[:2])
         return mean, std.square().sum(1)
     with Isolated(0, fitted.device):
-        query = Query(fitted, random_cells(fitted), warn=False)
+        query = Query(fitted, fitted.random_cells(), warn=False)
         slopes = query.slopes(factor_site(mode))
     values, vectors = torch.linalg.eigh(metric := slopes.T @ slopes / len(slopes))
     block = belief.block(None, query.sites[factor_site(mode)].block_dims)

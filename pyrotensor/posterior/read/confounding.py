@@ -17,8 +17,8 @@ from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.predictor import IndexCache
 from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.errors import UnsupportedError
-from pyrotensor.posterior.fitted import Fitted
 from pyrotensor.posterior.read.coefficients import contrasts, covariate_sites, moments_of
+from pyrotensor.predict.fitted import Fitted
 from pyrotensor.priors.base import part_prefix
 
 MOST_WORK = 2**26  # a site's coefficients, times the numbers in the joint precision

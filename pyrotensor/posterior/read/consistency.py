@@ -8,10 +8,9 @@ from pyrotensor.errors import DataError
 from pyrotensor.ops.design import solve
 from pyrotensor.ops.einsum import per_entry, per_row
 from pyrotensor.ops.operands import Index, Operand
-from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.predict.predictions import Predictions
 from pyrotensor.posterior.read.components import SLIGHT, components
-from pyrotensor.posterior.rows import seen_labels
+from pyrotensor.predict.fitted import Fitted
+from pyrotensor.predict.single import FitPredictions
 
 MOST = 2**17  # entries that are looked at
 
@@ -19,7 +18,7 @@ MOST = 2**17  # entries that are looked at
 def core_consistency(fitted: Fitted, data: Observations) -> float:
     """100 (1 - |G - I|^2 / |I|^2), where I is the CP's core and G is Tucker's best for its factors."""
     factors, weights = components(fitted, "core_consistency")
-    if len(factors) < 3 or len(factors) > len(fitted.labels) or not fitted.model.likelihood._standardises:
+    if len(factors) < 3 or len(factors) > len(fitted.labels) or not fitted.model.likelihood.standardises:
         raise DataError(
             "core consistency needs three or more modes, no time_bins, and values on the predictor's scale, "
             "as under Gaussian(); pt.stability works without those"
@@ -27,17 +26,17 @@ def core_consistency(fitted: Fitted, data: Observations) -> float:
     live = weights.abs() > SLIGHT * weights.abs().max()
     if (size := int(live.sum()) ** len(factors)) > 8 * MAX_BLOCK:
         raise DataError(f"Tucker's core would have {size:,} numbers, and the limit is {8 * MAX_BLOCK:,}")
-    predictions = Predictions(fitted, data._spread(MOST), warn=False)
+    predictions = FitPredictions(fitted, data._spread(MOST), warn=False)
     rows, residuals = (
         predictions.rows._to("cpu"),
-        (predictions.encoded()[0] - predictions.query.means()[0]).cpu(),
+        (predictions.standardised_values() - predictions.query.means()[0]).cpu(),
     )
     operands, axes = [], "abcdefghijklm"[: len(factors)]
     for axis, (mode, columns) in zip(axes, factors.items(), strict=True):
         table = columns.new_zeros(rows.size[mode], int(live.sum()))
-        table[seen_labels(fitted, mode)] = columns[:, live] * weights[live].abs() ** (1 / len(factors))
+        table[fitted.seen_labels(mode)] = columns[:, live] * weights[live].abs() ** (1 / len(factors))
         operands.append(Operand(table, "n" + axis, Index(rows.index[mode], len(table))))
-    step = _least_squares(operands, axes, residuals, rows._weights)
+    step = _least_squares(operands, axes, residuals, rows.weights)
     return 100 * (1 - float(step.square().sum()) / max(int(live.sum()), 1))
 
 

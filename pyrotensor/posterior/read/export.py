@@ -1,5 +1,6 @@
 """A fit in the types of TensorLy, xarray and ArviZ. None of them is needed until then."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,20 +8,16 @@ import torch
 
 from pyrotensor.data import Observations
 from pyrotensor.data.frames.columns import unused
-from pyrotensor.engine.latents.dirichlet import DirichletBelief
 from pyrotensor.engine.tracing.isolation import Isolated
-from pyrotensor.errors import DataError, UnsupportedError
-from pyrotensor.infer.mcmc.aligned import aligned
-from pyrotensor.posterior.predict.query import Query
+from pyrotensor.errors import DataError, UnsupportedError, require_count, require_draws
+from pyrotensor.models.rows import Rows, has_values
 from pyrotensor.posterior.read.summaries import Parts
-from pyrotensor.posterior.rows import grid
+from pyrotensor.predict.fitted import Fitted
 from pyrotensor.priors.base import bias_site, factor_site, part_prefix
 
 
-def to_tensorly(posterior: Any, biases: bool) -> Any:
-    import tensorly
-
-    fitted, model = posterior._fitted, posterior.model
+def to_tensorly(fitted: Fitted, biases: bool) -> Any:
+    model, units, parts = fitted.model, fitted.units, Parts(fitted)
     if model._form is None:
         raise DataError(f"TensorLy has a type for CP and for Tucker, and none for {model!r}")
     if model.series is not None and biases:
@@ -28,27 +25,28 @@ def to_tensorly(posterior: Any, biases: bool) -> Any:
             "a CP or a Tucker tensor cannot hold series=, so it would not be the predictor: to_dense() gives "
             "that, and to_tensorly(biases=False) gives the factors alone"
         )
-    modes = list(Parts(fitted).labels)
-    factor = posterior.factor if model._kind == "classes" else Parts(fitted).every_row
-    factors, core = [factor(mode).mean.to_numpy() for mode in modes], posterior.core().mean
-    if model._kind == "classes":
-        core = fitted.units.scale * core
-    else:
-        units, biased = fitted.units, model.bias is not False
-        at = 0 if units.table is None else modes.index(units.by)
-        label_units = units.of(grid(fitted, {modes[at]: fitted.labels[modes[at]]}, None))
-        centre, scale = (torch.as_tensor(part, dtype=torch.float64).cpu().numpy() for part in label_units)
-        scale = scale / units.common_scale  # what the core does not hold already
-        if biases and (biased or units.table is not None):
-            offsets = [
-                posterior.bias(m).mean.to_numpy() if biased else np.zeros(len(f))
-                for m, f in zip(modes, factors, strict=True)
-            ]
-            level = units.common_scale * float(fitted.shown["offset"].mean) if biased else 0.0
-            offsets[at] = offsets[at] + level + centre / scale
-            core, factors = (_tucker_with if model._form == "tucker" else _cp_with)(core, factors, offsets)
-        factors[at] = factors[at] * scale[..., None]
-    kind = tensorly.tucker_tensor.TuckerTensor if model._form == "tucker" else tensorly.cp_tensor.CPTensor
+    modes, biased = list(parts.labels), model.bias is not False
+    factors, core = [parts.every_row(mode).mean.to_numpy() for mode in modes], parts.core().mean
+    at = 0 if units.table is None else modes.index(units.by)
+    label_units = units.of(fitted.grid({modes[at]: fitted.labels[modes[at]]}, None))
+    centre, scale = (torch.as_tensor(part, dtype=torch.float64).cpu().numpy() for part in label_units)
+    scale = scale / units.common_scale  # what the core does not hold already
+    if biases and (biased or units.table is not None):
+        offsets = [
+            parts.bias(m).mean.to_numpy() if biased else np.zeros(len(f))
+            for m, f in zip(modes, factors, strict=True)
+        ]
+        level = units.common_scale * float(fitted.shown["offset"].mean) if biased else 0.0
+        offsets[at] = offsets[at] + level + centre / scale
+        core, factors = (_tucker_with if model._form == "tucker" else _cp_with)(core, factors, offsets)
+    factors[at] = factors[at] * scale[..., None]
+    return in_tensorly(model._form, core, factors)
+
+
+def in_tensorly(form: str, core: np.ndarray, factors: list[np.ndarray]) -> Any:
+    import tensorly
+
+    kind = tensorly.tucker_tensor.TuckerTensor if form == "tucker" else tensorly.cp_tensor.CPTensor
     return kind((tensorly.tensor(core), [tensorly.tensor(factor) for factor in factors]))
 
 
@@ -71,11 +69,11 @@ def _tucker_with(core: np.ndarray, factors: list[np.ndarray], offsets: list[np.n
     ]
 
 
-def to_xarray(fitted: Any, cells: Any) -> Any:
+def to_xarray(fitted: Fitted, cells: Any) -> Any:
     import xarray
 
     labels, attrs = (
-        {mode: own.rename(mode) for mode, own in fitted.labels.items()},
+        {mode: known.rename(mode) for mode, known in fitted.labels.items()},
         {"value": str(fitted.value)},
     )
     for name in {"mean", "std"} & set(labels):
@@ -85,13 +83,26 @@ def to_xarray(fitted: Any, cells: Any) -> Any:
     )
 
 
-def to_arviz(posterior: Any, rows: Observations | None, valued: bool, count: int, seed: int) -> Any:
+def to_arviz(
+    fitted: Fitted,
+    sites: Callable[[int], dict[str, torch.Tensor]],
+    predict: Callable[[Observations], Any],
+    given: Rows | None,
+    count: int,
+    seed: int,
+    attrs: dict[str, Any],
+    label_axis: int = 0,
+) -> Any:
+    """`sites` gives so many draws of each latent, (chains, draws, ...), with labels along `label_axis`."""
     import arviz
     import xarray
 
-    fitted = posterior._fitted
+    valued = given is not None and has_values(fitted, given)
+    rows = None if given is None else fitted.read(given, with_values=valued)
+    latents = sum(belief.mean.numel() for belief in fitted.beliefs.values())
+    require_draws(count := require_count("draws", count), latents + 3 * len(rows or ()))
     with Isolated(seed, fitted.device):
-        draws = _site_draws(fitted, count)
+        draws = sites(count)
     prefixes = ["", *map(part_prefix, fitted.model._parts)]
     modes = {
         p + site(mode): mode for p in prefixes for mode in fitted.labels for site in (factor_site, bias_site)
@@ -100,23 +111,25 @@ def to_arviz(posterior: Any, rows: Observations | None, valued: bool, count: int
     for name, table in draws.items():
         axes = [f"{_plain(name)}_{k}" for k in range(table.dim() - 2)]
         if name in modes and not fitted.beliefs[name].over_time:
-            axes[-1 if fitted.model._kind == "classes" else 0] = axis = f"{_plain(modes[name])}_label"
+            axes[label_axis] = axis = f"{_plain(modes[name])}_label"
             labels[axis] = fitted.labels[modes[name]].to_numpy()
         variables[_plain(name)] = (["chain", "draw", *axes], table.double().cpu().numpy())
     shape, each = next(iter(draws.values())).shape[:2], ["chain", "draw", "row"]
     steps, tree = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}, {}
     if rows is not None and len(rows):
-        predictions, value = posterior._predictions(rows), unused(_plain(fitted.value), each)
-        mean, new, *logs = (own.reshape(*shape, -1) for own in predictions.under_draws(count, valued, seed))
+        predictions, value = predict(rows), unused(_plain(fitted.value), each)
+        mean, new, *logs = (
+            table.reshape(*shape, -1) for table in predictions.under_draws(shape.numel(), valued, seed)
+        )
         variables["mean"], steps["row"] = (each, mean), np.arange(len(rows))
-        values = [new, predictions.values(rows).cpu().numpy()] if valued else [new]
-        if fitted.model._kind == "classes" or _has_whole_values(predictions.query.support):
-            values = [own.clip(max=2**62).astype(np.int64) for own in values]  # a wild draw must not wrap
+        values = [new, predictions.values().cpu().numpy()] if valued else [new]
+        if _has_whole_values(predictions.support):
+            values = [table.clip(max=2**62).astype(np.int64) for table in values]  # a wild draw must not wrap
         tree["posterior_predictive"] = xarray.Dataset({value: (each, values[0])}, steps)
         if valued:
             tree["observed_data"] = xarray.Dataset({value: ("row", values[1])}, {"row": steps["row"]})
             tree["log_likelihood"] = xarray.Dataset({value: (each, logs[0])}, steps)
-    tree["posterior"] = xarray.Dataset(variables, steps | labels, _units(fitted))
+    tree["posterior"] = xarray.Dataset(variables, steps | labels, attrs)
     whole = xarray.DataTree.from_dict(tree)
     return whole if int(arviz.__version__.split(".")[0]) else arviz.from_datatree(whole)
 
@@ -131,29 +144,9 @@ def _plain(name: Any) -> str:
     return str(name).replace("/", ".")
 
 
-def _units(fitted: Any) -> dict[str, Any]:
+def units_of(fitted: Fitted) -> dict[str, Any]:
     units = fitted.units
-    if fitted.model._kind != "predictor":
-        return {}
     if units.table is not None:
         return {"units": f"The sites are of values that are standardised for each {units.by}. mean is not."}
     note = "The sites are of standardised values, (value - offset) / scale. mean is in the values' own units."
     return {"units": note, "offset": float(units.offset), "scale": float(units.scale)}
-
-
-def _site_draws(fitted: Any, count: int) -> dict[str, torch.Tensor]:
-    """(chains, draws, ...). A sampler's factors are aligned, and its priors' parents are as drawn."""
-    if fitted.sampled is None:
-        return {name: belief.distribution().sample((1, count)) for name, belief in fitted.beliefs.items()}
-    draws = fitted.sampled.draws
-    if fitted.model._kind == "classes":
-        return {
-            name: DirichletBelief(table.double()).distribution().sample() for name, table in draws.items()
-        }
-    query = Query(
-        fitted, grid(fitted, {mode: known[:1] for mode, known in fitted.labels.items()}, fitted.latest)
-    )
-    moved = aligned(
-        {name: table.flatten(0, 1) for name, table in draws.items()}, query.terms(), query.known.latents
-    )
-    return draws | {name: table.reshape(draws[name].shape) for name, table in moved.items()}

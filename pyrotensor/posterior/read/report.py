@@ -1,12 +1,13 @@
 """`summary()`: what was fitted, whether to trust it, and what to try next."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from html import escape
 
 import pandas as pd
 
-from pyrotensor.posterior.check import LEVEL, SURE, Check
+from pyrotensor.evaluation.check import LEVEL, SURE, Check
 
 ROWS = 12  # of a leaderboard
 SAME_ERROR, SAME_COVERAGE = 0.05, 0.03  # gaps that are too small to matter: in ratio, and in share
@@ -72,6 +73,11 @@ def verdicts(check: Check) -> list[str]:
             f"Its 90% intervals hold {roughly}{check.coverage:.0%} of those values, {_widths(check)}."
         )
     return lines
+
+
+def warned(findings: Iterable[object], check: Check) -> list[str]:
+    said = "Before its updates, the fit warned" if check.is_running else "Warning"
+    return [f"{said}: {finding}." for finding in findings]
 
 
 def adds_nothing(check: Check) -> bool:

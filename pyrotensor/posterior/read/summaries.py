@@ -11,10 +11,10 @@ from torch import Tensor
 from pyrotensor.data.frames.labels import locate
 from pyrotensor.data.time.timing import bin_labels
 from pyrotensor.errors import DataError, unknown
-from pyrotensor.models.base import Moments
-from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.rows import grid, is_smooth, read_times, seen_labels
-from pyrotensor.priors.base import OverTime, bias_site, factor_site, part_prefix, weights_site
+from pyrotensor.models.base import Estimate
+from pyrotensor.models.rows import read_times
+from pyrotensor.predict.fitted import Fitted
+from pyrotensor.priors.base import bias_site, factor_site, part_prefix, weights_site
 
 
 class Summary(NamedTuple):
@@ -84,7 +84,7 @@ class Parts:
             raise DataError(f"{self.model!r} has no network")
         return layers
 
-    def arranged(self) -> tuple[dict[Hashable, Moments], Moments | None]:
+    def arranged(self) -> tuple[dict[Hashable, Estimate], Estimate | None]:
         factors = {}
         for mode, labels in self.labels.items():
             prior = self.model._factor_prior(mode, binned=mode not in self.fitted.labels)
@@ -101,27 +101,28 @@ class Parts:
 
     def seen(self, mode: Hashable) -> Any:
         """What picks the rows of the labels that have had an entry."""
-        return seen_labels(self.fitted, mode) if mode in self.fitted.labels else slice(None)
+        return self.fitted.seen_labels(mode) if mode in self.fitted.labels else slice(None)
 
     def _is_unknown(self, mode: Hashable) -> np.ndarray:
         """Whether each label has had no entry, and has no features or neighbours to go by."""
-        found = np.full(len(self.labels[mode]), not is_smooth(self.fitted, mode))
+        found = np.full(len(self.labels[mode]), not self.fitted.interpolates(mode))
         found[self.seen(mode)] = False
         if (features := self.fitted.units.side.features.get(mode)) is not None:
             found &= locate(features.features.labels, self.labels[mode]) < 0
         return found
 
-    def _moments(self, site: str, prior: Any, *modes: Hashable) -> Moments | None:
+    def _moments(self, site: str, prior: Any, *modes: Hashable) -> Estimate | None:
         """With a first axis of times, or of 1 for a part that is constant."""
         belief: Any = self.fitted.shown.get(self.prefix + site)
         if belief is None:
             return None
-        if not isinstance(prior, OverTime):
-            moments = Moments(belief.mean, belief.variance.sqrt(), getattr(belief, "probability", None))
+        data = self.fitted.grid({mode: self.labels[mode] for mode in modes}, self.times)
+        if not prior or (varying := prior.moments_at(belief, site, data)) is None:
+            moments = Estimate(belief.mean, belief.variance.sqrt(), getattr(belief, "probability", None))
             return moments.map(lambda part: part[None])
-        data = grid(self.fitted, {mode: self.labels[mode] for mode in modes}, self.times)
-        mean, variance = prior._moments(belief, site, data)
-        return Moments(mean, variance.sqrt()).map(lambda part: part.unflatten(0, (-1, *data.size.values())))
+        return Estimate(varying[0], varying[1].sqrt()).map(
+            lambda part: part.unflatten(0, (-1, *data.size.values()))
+        )
 
     def _index(self, mode: Hashable) -> pd.Index:
         if mode not in self.labels:
@@ -134,7 +135,7 @@ class Parts:
         )
 
     def _summary(
-        self, moments: Moments, scale: float, shaped: Callable[[np.ndarray], Any]
+        self, moments: Estimate, scale: float, shaped: Callable[[np.ndarray], Any]
     ) -> Summary | Selection:
         def asked(part: Tensor, factor: float = 1.0) -> Any:
             every = part.expand(len(self.times), *part.shape[1:]).cpu().numpy()

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from pyrotensor.data.files.formats import name_of
 from pyrotensor.errors import DataError
-from pyrotensor.posterior.store.migration import VERSION, migrated
+from pyrotensor.posterior.store.migration import VERSION
 
 _KEY = "pyrotensor"
 File: TypeAlias = str | PathLike[str] | IO[bytes]
@@ -54,7 +54,7 @@ def opened(source: File) -> Iterator[tuple[Callable[[], dict[str, Tensor]], Any]
         )
         if header["version"] > VERSION:
             raise DataError(f"{path} has format version {header['version']}, and needs a newer pyrotensor")
-        yield partial(safetensors.torch.load, content), migrated(header)
+        yield partial(safetensors.torch.load, content), header
     except DataError:
         raise
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError) as error:

@@ -1,9 +1,11 @@
-"""The header of a file that an earlier release saved, as the present format has it."""
+"""A file that an earlier release saved, as the present format has it."""
 
 from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
+import torch
+from torch import Tensor
 
 from pyrotensor.data.time.calendar import calendar_of
 from pyrotensor.data.time.clock import Clock
@@ -12,16 +14,32 @@ from pyrotensor.data.time.wall_clock import on_the_wall
 VERSION = 3
 
 
-def migrated(header: dict[str, Any]) -> dict[str, Any]:
-    if header["version"] < 3:
-        for k, fit in enumerate(header.get("tables", {"": header}).values()):
-            # The seed and the method's options were not saved. An ensemble's members need seeds that differ.
-            fit |= {"seed": k, "options": None, "is_default": True, "lost": None}
-            if fit["clock"] and fit["clock"].get("calendar"):
-                fit["clock"]["calendar"] = _calendar(**fit["clock"])
-        if header.get("about"):
-            header["about"]["warnings"] = []
-    return header
+def migrate(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """In place. Nothing else knows of an earlier version."""
+    if "tables" not in header:
+        _migrate_fit(header["version"], header, tensors, "", seed=0)
+        return
+    for k, fit in enumerate(header["tables"].values()):  # an ensemble's members need seeds that differ
+        _migrate_fit(header["version"], fit, tensors, f"tables/{k}/", seed=k)
+    about = header.setdefault("about", {})
+    header.setdefault("history", None)
+    if about and header["version"] < 3:
+        about["warnings"] = []
+
+
+def _migrate_fit(
+    version: int, fit: dict[str, Any], tensors: dict[str, Tensor], prefix: str, seed: int
+) -> None:
+    if version < 3:
+        lacking = {"texts": {}, "check": {}, "seed": seed, "is_default": True}
+        fit |= lacking | dict.fromkeys(["weight", "exposure", "order", "options", "lost", "pooled"]) | fit
+        fit["history"] = {"notes": [[], []], "afresh": 0} | fit["history"]
+        if fit["units"]["by"] is not None and (table := tensors[f"{prefix}units"]).shape[1] < 3:
+            tensors[f"{prefix}units"] = torch.nn.functional.pad(table, (0, 1))
+        if fit["clock"] and fit["clock"].get("calendar"):
+            fit["clock"]["calendar"] = _calendar(**fit["clock"])
+    fit.setdefault("linearises", fit["method"] != "svi")
+    fit["history"]["notes"][1] = [line.removesuffix(".") for line in fit["history"]["notes"][1]]
 
 
 def _calendar(calendar: str, **fields: Any) -> dict[str, Any] | None:

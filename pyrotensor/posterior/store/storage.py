@@ -1,7 +1,7 @@
 """A fit as the header and the tensors that docs/reference/format.md describes."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields, is_dataclass, replace
+from dataclasses import asdict, fields, is_dataclass, replace
 from os import PathLike
 from typing import Any
 
@@ -10,65 +10,54 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data.files.formats import name_of
+from pyrotensor.data.first_rows import FirstRows, Lost
 from pyrotensor.data.frames.labels import as_index, from_json, to_json
 from pyrotensor.data.side.side import NOTHING
 from pyrotensor.data.time.calendar import Calendar
 from pyrotensor.data.time.clock import Clock
-from pyrotensor.declarative import read_model
+from pyrotensor.data.units import Units
 from pyrotensor.engine.beliefs import Sampled
 from pyrotensor.engine.latents.belief import FAMILIES
 from pyrotensor.engine.stream.chain_filter import ChainFilter
 from pyrotensor.engine.stream.stream import Stream
 from pyrotensor.errors import DataError
-from pyrotensor.infer import ADF
-from pyrotensor.infer.method import METHODS
-from pyrotensor.likelihoods.units import Units
+from pyrotensor.evaluation.check import Check
+from pyrotensor.infer import ADF, METHODS
 from pyrotensor.models import Decomposition
+from pyrotensor.models.model import Model
 from pyrotensor.ops.row_evidence import Page, RowEvidence
-from pyrotensor.posterior.check import Check
-from pyrotensor.posterior.fitted import Fitted
+from pyrotensor.posterior.findings import Finding
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.store import side_storage
 from pyrotensor.posterior.store.container import File, digest, opened, write_file
-from pyrotensor.posterior.store.migration import VERSION
-from pyrotensor.posterior.update.first_rows import Lost, Opening
+from pyrotensor.posterior.store.migration import VERSION, migrate
+from pyrotensor.posterior.store.saved import Fit, Saved
+from pyrotensor.predict.fitted import Fitted
 
 _COUNTERS = ("seed", "entries", "batches", "due", "clock")
-Fit = tuple[Fitted, History]
 
 
-@dataclass(frozen=True)
-class Several:
-    """The fits of some tables, or of an ensemble's members, and what else there is to say `about` them."""
-
-    model: Any
-    fits: dict[str, Fit]
-    about: dict[str, Any]
-
-
-def write(path: File, fitted: Fitted, history: History, mark: Any = None) -> None:
+def write(path: File, saved: Saved, mark: Any = None) -> None:
     """`mark` is a checkpoint's."""
-    header, tensors = _pack(fitted, history)
+    if None in saved.fits:
+        header, tensors = _pack(*saved.fits[None])
+    else:
+        history = None if saved.history is None else saved.history.to_dict("list")
+        header, tensors = (
+            {"model": saved.model.to_dict(), "tables": {}, "about": saved.about, "history": history},
+            {},
+        )
+        for k, (name, fit) in enumerate(saved.fits.items()):
+            header["tables"][name], packed = _pack(*fit)
+            tensors |= {f"tables/{k}/{key}": tensor for key, tensor in packed.items()}
     write_file(path, {"version": VERSION} | header | ({"checkpoint": mark} if mark else {}), tensors)
-
-
-def write_several(path: File, several: Several) -> None:
-    headers, tensors = {}, dict[str, Tensor]()
-    for k, (name, fit) in enumerate(several.fits.items()):
-        headers[name], own = _pack(*fit)
-        tensors |= {f"tables/{k}/{key}": tensor for key, tensor in own.items()}
-    write_file(
-        path,
-        {"version": VERSION, "model": several.model.to_dict(), "tables": headers, "about": several.about},
-        tensors,
-    )
 
 
 def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, Tensor]]:
     stream = fitted.stream
     groups: dict[str, Any] = {f"beliefs/{site}": belief for site, belief in fitted.beliefs.items()}
-    if fitted.opening is not None:
-        groups["opening"] = replace(fitted.opening, covariates=None)
+    if fitted.first_rows is not None:
+        groups["opening"] = replace(fitted.first_rows, covariates=None)
     if fitted.sampled is not None:
         groups |= {f"summary/{site}": belief for site, belief in fitted.sampled.summary.items()}
     if stream is not None:
@@ -84,7 +73,7 @@ def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, T
     if fitted.units.table is not None:
         tensors["units"] = fitted.units.table
     if fitted.units.side is not NOTHING:
-        tensors |= side_storage.pack((fitted.units.side, fitted.opening and fitted.opening.covariates))
+        tensors |= side_storage.pack((fitted.units.side, fitted.first_rows and fitted.first_rows.covariates))
     if fitted.series is not None:
         tensors["series"] = fitted.series
     tensors["history"] = torch.tensor(history.frame.to_numpy(dtype=float))
@@ -108,7 +97,8 @@ def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, T
         "sites": {site: belief.family for site, belief in fitted.beliefs.items()},
         "texts": {key: part for key, part in parts.items() if key not in tensors and part is not None},
         "method": history.method,
-        "options": fitted.recipe and _options(fitted.recipe),
+        "options": _options(fitted.options) if type(fitted.options) is METHODS.get(fitted.method) else None,
+        "linearises": fitted.linearises,
         "is_default": fitted.is_default,
         "seed": fitted.seed,
         "lost": fitted.lost and fitted.lost._asdict(),
@@ -118,11 +108,11 @@ def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, T
             "index": history.frame.index.name,
             "columns": list(history.frame),
             "steps": history.steps,
-            "notes": [history.warnings, history.advice],
+            "notes": [list(map(str, notes)) for notes in (history.warnings, history.advice)],
             "afresh": history.afresh,
         },
         "check": fitted.check._asdict(),
-        "adf": asdict(fitted.options),
+        "adf": asdict(fitted.updates),
         "stream": stream
         and {key: getattr(stream, key) for key in _COUNTERS}
         | {"ledgers": list(stream.evidence), "beliefs": list(stream.beliefs), "noise": list(stream.noise)},
@@ -131,20 +121,23 @@ def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, T
     return header, tensors
 
 
-def read(path: File, classes: Iterable[type]) -> Fit | Several:
+def read(path: File, classes: Iterable[type]) -> Saved:
     with opened(path) as (load, header):
         tensors, classes = load(), list(classes)
         if digest(tensors) != header["digest"]:
             raise DataError(f"{name_of(path)} is damaged: its numbers are not those that were saved")
+        migrate(header, tensors)
         if "tables" not in header:
-            return _unpack(header, tensors, classes)
+            fit = _unpack(header, tensors, classes)
+            return Saved(fit[0].model, {None: fit})
         fits = {
             name: _unpack(
-                own, {key.removeprefix(f"tables/{k}/"): part for key, part in tensors.items()}, classes
+                described, {key.removeprefix(f"tables/{k}/"): x for key, x in tensors.items()}, classes
             )
-            for k, (name, own) in enumerate(header["tables"].items())
+            for k, (name, described) in enumerate(header["tables"].items())
         }
-        return Several(read_model(header["model"], classes), fits, header.get("about", {}))
+        history = header["history"] and pd.DataFrame(header["history"])
+        return Saved(Model.from_dict(header["model"], classes), fits, header["about"], history)
 
 
 def read_mark(path: str | PathLike[str]) -> dict[str, Any]:
@@ -152,11 +145,11 @@ def read_mark(path: str | PathLike[str]) -> dict[str, Any]:
         return dict(header.get("checkpoint", {}))
 
 
-def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) -> tuple[Fitted, History]:
+def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) -> Fit:
     labels = [as_index(map(from_json, labels)) for labels in side_storage.from_bytes(tensors["labels"])]
     modes = list(map(from_json, header["modes"]))
 
-    parts = tensors | header.get("texts", {})  # version 1 has none
+    parts = tensors | header["texts"]
 
     def build(kind: Any, key: str) -> Any:
         return kind(**{name: parts[f"{key}/{name}"] for name in _names(kind) if f"{key}/{name}" in parts})
@@ -179,8 +172,8 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
         model=Decomposition.from_dict(header["model"], classes),
         labels=dict(zip(modes, labels, strict=True)),
         value=from_json(header["value"]),
-        weight=from_json(header.get("weight")),
-        exposure=from_json(header.get("exposure")),
+        weight=from_json(header["weight"]),
+        exposure=from_json(header["exposure"]),
         units=Units(
             **header["units"]
             | {name: tuple(value) for name, value in header["units"].items() if isinstance(value, list)}
@@ -189,39 +182,45 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
         entries=header["entries"],
         beliefs=beliefs,
         empty={mode: tensors[f"empty/{k}"] for k, mode in enumerate(modes)},
-        options=ADF(**header["adf"]),
+        updates=ADF(**header["adf"]),
         stream=stream,
-        opening=replace(build(Opening, "opening"), covariates=covariates)
+        first_rows=replace(build(FirstRows, "opening"), covariates=covariates)
         if "opening/values" in tensors
         else None,
         clock=(saved := header["clock"]) and _clock(**saved),
         seen=tuple(header["seen"]),
         method=header["method"],
-        sampled=Sampled(draws, summary, header.get("pooled")) if draws else None,
-        order=header.get("order") and tuple(header["order"]),
+        sampled=Sampled(draws, summary, header["pooled"]) if draws else None,
+        order=header["order"] and tuple(header["order"]),
         series=tensors.get("series"),
-        check=Check(**header.get("check", {})),
-        recipe=None if header["options"] is None else METHODS[header["method"]](**header["options"]),
+        check=Check(**header["check"]),
+        options=None if header["options"] is None else METHODS[header["method"]](**header["options"]),
+        linearises=header["linearises"],
         is_default=header["is_default"],
         seed=header["seed"],
+        device=torch.device("cpu"),
         lost=header["lost"] and Lost(**header["lost"]),
     )
     index = pd.RangeIndex(1, len(tensors["history"]) + 1, name=header["history"]["index"])
     frame = pd.DataFrame(tensors["history"].numpy(), index, header["history"]["columns"])
-    warned, advice = map(tuple, header["history"].get("notes", [(), ()]))
-    steps, afresh = header["history"]["steps"], header["history"].get("afresh", 0)
+    warned, advice = (tuple(map(Finding, notes)) for notes in header["history"]["notes"])
+    steps, afresh = header["history"]["steps"], header["history"]["afresh"]
     return fitted, History(header["method"], header["converged"], steps, frame, warned, advice, afresh)
 
 
 def _clock(name: Any, calendar: dict[str, Any] | None = None, **others: Any) -> Clock:
-    rule: Any = {key: tuple(own) if isinstance(own, list) else own for key, own in (calendar or {}).items()}
+    rule: Any = {
+        key: tuple(part) if isinstance(part, list) else part for key, part in (calendar or {}).items()
+    }
     return Clock(from_json(name), calendar=Calendar(**rule) if rule else None, **others)
 
 
 def _options(method: Any) -> dict[str, Any]:
     """All but the user's objects, such as an ELBO."""
-    plain = {name: own.item() if hasattr(own, "item") else own for name, own in vars(method).items()}
-    return {name: own for name, own in plain.items() if isinstance(own, int | float | str)}
+    plain = {
+        name: option.item() if hasattr(option, "item") else option for name, option in vars(method).items()
+    }
+    return {name: option for name, option in plain.items() if isinstance(option, int | float | str)}
 
 
 def _names(group: Any) -> list[str]:

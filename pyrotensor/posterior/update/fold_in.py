@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
+from pyrotensor.data.entries import Entries
 from pyrotensor.data.time.timing import coordinates_of
 from pyrotensor.data.zeros import spelled_out
 from pyrotensor.engine.beliefs import Sampled
@@ -26,13 +27,13 @@ from pyrotensor.engine.stream.stream import gained
 from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.errors import UnsupportedError
+from pyrotensor.models.rows import relabel
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.row_evidence import Page
 from pyrotensor.ops.statespace.knots import merged
-from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.predict.new_rows import Extended
-from pyrotensor.posterior.rows import relabel
 from pyrotensor.poutine.cmm_messenger import ConditionalMoments
+from pyrotensor.predict.fitted import Fitted
+from pyrotensor.predict.new_rows import Extended
 
 SWEEPS = 100  # at most
 TOLERANCE, DRAW_TOLERANCE = 1e-6, 1e-2  # nats an entry
@@ -68,7 +69,7 @@ def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
         used = {mode: index.unique() for mode, index in data.index.items()}
         new = {mode: labels[_is_new(fitted, mode, labels)] for mode, labels in used.items()}
         data = spelled_out(data, new, fitted.units.zeros)
-    data = replace(data, _units=fitted.units_with(data))
+    data = Entries.of(data, fitted.units_with(data), fitted.clock)
     fitted = fitted.copy()
     fitted.require_finished()
     with Isolated(0, fitted.device), torch.no_grad():
@@ -90,10 +91,8 @@ def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
             beliefs[name] = _kept(name, batch, learned[name], beliefs[name], fitted)
         sampled = fitted.sampled and _redrawn(_with_new_rows(fitted.sampled, batch, beliefs), batch, beliefs)
     fitted.mark_seen(given)
-    clock = fitted.clock and replace(fitted.clock, latest=fitted.seen_with(given)[1])
-    fitted = replace(fitted, series=fitted.series_with(given), clock=clock)
-    fitted = replace(fitted, opening=None, lost=None)
-    return replace(fitted, beliefs=beliefs, labels=dict(data.labels), units=data._units, sampled=sampled)
+    grown = replace(fitted.grown(Entries.of(given, data.units)), seen=fitted.seen, labels=dict(data.labels))
+    return replace(grown, beliefs=beliefs, sampled=sampled, first_rows=None, lost=None)
 
 
 def _is_new(fitted: Fitted, mode: Hashable, labels: Tensor) -> Tensor:
@@ -106,7 +105,7 @@ def _free(batch: Batch, fitted: Fitted, data: Observations) -> dict[str, Tensor]
     """For each site with rows or knots, which of the batch's belong to a new label."""
     free = {}
     for name, site in batch.sites.items():
-        modes = fitted.model._modes_of(name, data)
+        modes = fitted.modes_of(name)
         if name in batch.chains and batch.chains[name].of_labels:
             (mode,), (knots, rows, _) = modes, coordinates_of(data, modes[0])
             labels = rows.new_empty(len(knots)).index_copy_(0, rows, data.index[mode])[:, None]

@@ -1,6 +1,5 @@
 """A fit that goes on, at a cost that follows each batch alone."""
 
-import math
 import time
 from dataclasses import replace
 from functools import reduce
@@ -9,27 +8,27 @@ from typing import NamedTuple
 import torch
 
 from pyrotensor.data import Observations
+from pyrotensor.data.entries import Entries
+from pyrotensor.data.first_rows import FirstRows, Lost, is_due
 from pyrotensor.data.vocabulary import Vocabularies
 from pyrotensor.engine.beliefs import Beliefs, State
 from pyrotensor.engine.stream.stream import Stream
 from pyrotensor.engine.tracing.isolation import Isolated, exclusive, unvalidated
 from pyrotensor.engine.tracing.reader import read_model
-from pyrotensor.posterior.check import Check
-from pyrotensor.posterior.diagnosis import drifting
-from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.update.first_rows import Lost, Opening, is_due
+from pyrotensor.evaluation.check import Check
+from pyrotensor.infer.method import Program
+from pyrotensor.posterior.findings import Finding, drifting, far_out
 from pyrotensor.posterior.update.recovery import recovered
 from pyrotensor.posterior.update.refit import Fresh, afresh, best_guess
 from pyrotensor.poutine.adf_messenger import check_options
-
-FAR = 30.0  # standardised units
+from pyrotensor.predict.fitted import Fitted
 
 
 class Taken(NamedTuple):
     """What came of an update: each batch's figures, and perhaps a `fresh` fit in place of the stream."""
 
     history: list[dict[str, float]]
-    warnings: list[str]
+    warnings: list[Finding]
     fresh: Fresh | None = None
 
 
@@ -60,64 +59,53 @@ class Learner:
                 vocabulary.truncate(size)
             raise
 
-    def _numbered(self, rows: Observations) -> Observations:
+    def _numbered(self, rows: Observations) -> Entries:
         index = {}
         for mode, vocabulary in self.labels.of.items():
             used, local = rows.index[mode].cpu().unique(return_inverse=True)
             index[mode] = torch.from_numpy(vocabulary.number(rows.labels[mode][used.numpy()]))[local]
         data = replace(rows, index=index, labels=self.labels)._to(self.device)
-        clock = self.last.clock and replace(self.last.clock, latest=self.last.seen_with(data)[1])
-        return replace(data, _units=self.last.units_with(data), _clock=clock)
+        return Entries.of(data, self.last.units_with(data), self.last.clock)
 
-    def _take_in(self, data: Observations, forget: float) -> Taken:
-        began, last, beliefs = time.perf_counter(), self.last, Beliefs()
-        stream, kept, fresh = last.stream or Stream(last.seed, last.entries), None, None
-        beliefs._state = replace(self.state, stream=stream)
-        if (opening := last.opening or (last.lost and Opening.empty(len(data.modes)))) is not None:
-            kept = opening.before(data, data._clock)
-            if _is_unsure_of_units(last) and opening.misled(last.units, own := last.model._units(kept)):
-                data, stream = replace(kept, _units=last.units.moved_to(own)), Stream(stream.seed)
-                beliefs._state = State(stream=stream)
-        settled, lost = (opening.settled, last.lost) if opening and not forget else (0, None)
+    def _take_in(self, data: Entries, forget: float) -> Taken:
+        began, last, beliefs, after = time.perf_counter(), self.last, Beliefs(), self.last.grown(data)
+        data, stream = replace(data, clock=after.clock), last.stream or Stream(last.seed, last.entries)
+        beliefs._state, kept, fresh = replace(self.state, stream=stream), None, None
+        if (first := last.first_rows or (last.lost and FirstRows.empty(len(data.modes)))) is not None:
+            kept = first.before(data)
+            if _is_unsure_of_units(last) and first.misled(last.units, better := last.model._units(kept)):
+                data, stream = replace(kept, units=last.units.moved_to(better)), Stream(stream.seed)
+                beliefs._state, after = State(stream=stream), replace(after, units=data.units)
+        settled, lost = (first.settled, last.lost) if first and not forget else (0, None)
         with Isolated(0, self.device), stream.atomic():
-            batches = last.options._batches(last.model, data, beliefs, forget)
-            history = [{"seconds": time.perf_counter() - began, **figures} for figures in batches]
-            after = replace(
-                last,
-                units=data._units,
-                entries=stream.entries,
-                stream=stream,
-                sampled=None,
-                clock=data._clock,
-                seen=last.seen_with(data),
-                series=last.series_with(data),
-                check=reduce(Check.after, history, last.check),
+            program = Program(
+                last.model.model, last.model.guide, beliefs, scale=after.outer_units.common_scale
             )
-            if kept and (
-                lost.is_due(len(kept)) if lost else is_due(settled, len(kept), after.check.is_too_sure)
-            ):
+            batches = last.updates.batches(program, data, forget)
+            history = [{"seconds": time.perf_counter() - began, **figures} for figures in batches]
+            check = reduce(Check.after, history, last.check)
+            after = replace(after, entries=stream.entries, stream=stream, sampled=None, check=check)
+            if kept and (lost.is_due(len(kept)) if lost else is_due(settled, len(kept), check.is_too_sure)):
                 if read_model(last.model.model, kept).curved:  # a network would take too long
                     settled, lost = 0, None
                 else:
                     fresh = self._tried_afresh(after, beliefs._state, kept, lost)
                     settled, lost = (0, lost.tried(kept, bool(fresh))) if lost else (len(kept), None)
                     history[-1]["seconds"] = time.perf_counter() - began
-        opening = Opening.of(kept, last.clock is not None, settled) if kept else None
-        waits_for_units = opening is not None and not opening.shows_units and not last.lost
-        if opening is None or not (settled or lost or waits_for_units):
-            opening, lost = None, None
+        first = FirstRows.of(kept, settled) if kept else None
+        waits_for_units = first is not None and not first.shows_units and not last.lost
+        if first is None or not (settled or lost or waits_for_units):
+            first, lost = None, None
         if fresh:
-            self.last = replace(fresh.fitted, opening=opening, lost=lost)
+            self.last = replace(fresh.fitted, first_rows=first, lost=lost)
             self.state, self.behind = State(beliefs=dict(self.last.beliefs)), False
             return Taken(history, fresh.warnings, fresh)
-        found = [*_far_out(last, data, history[0]["nll"]), *drifting(after.check, last.check, last, data)]
+        found = [*far_out(last, data, history[0]["nll"]), *drifting(check, last.check, last, data)]
         last.mark_seen(data)
-        self.last, self.state, self.behind = replace(after, opening=opening, lost=lost), beliefs._state, True
+        self.last, self.state, self.behind = replace(after, first_rows=first, lost=lost), beliefs._state, True
         return Taken(history, found)
 
-    def _tried_afresh(
-        self, after: Fitted, state: State, kept: Observations, lost: Lost | None
-    ) -> Fresh | None:
+    def _tried_afresh(self, after: Fitted, state: State, kept: Entries, lost: Lost | None) -> Fresh | None:
         """None where the stream does better, as it may than a named method that is cut short."""
         kept = replace(kept, labels=dict(self.labels))
         if after.is_default and not lost:
@@ -132,17 +120,5 @@ class Learner:
 
 
 def _is_unsure_of_units(fitted: Fitted) -> bool:
-    plain = fitted.model.likelihood._has_units and fitted.clock is None and fitted.units.by is None
-    return plain and not fitted.lost and fitted.opening is not None and not fitted.opening.shows_units
-
-
-def _far_out(last: Fitted, data: Observations, nll: float) -> list[str]:
-    """Large offsets are far out too, but no surprise."""
-    if not last.model.likelihood._standardises or nll < math.log(FAR**2 * data._units.common_scale):
-        return []
-    offset, scale = data._units.of(data)
-    message = (
-        "many of these values are far outside the units that the first rows set, so the priors do not "
-        "suit them: fit again, on more rows"
-    )
-    return [message] if (((data.values - offset) / scale).abs() > FAR).double().mean() > 0.1 else []
+    plain = fitted.model.likelihood.has_units and fitted.clock is None and fitted.units.by is None
+    return plain and not fitted.lost and fitted.first_rows is not None and not fitted.first_rows.shows_units

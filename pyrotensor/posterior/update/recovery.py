@@ -13,38 +13,38 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
+from pyrotensor.data.entries import Entries
+from pyrotensor.data.first_rows import FirstRows, Lost
 from pyrotensor.data.time.timing import knots_of
 from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
 from pyrotensor.engine.tracing.record import sites_of
 from pyrotensor.ops.statespace.knots import merged
-from pyrotensor.posterior.fitted import Fitted
-from pyrotensor.posterior.predict.left_out import estimated
-from pyrotensor.posterior.predict.predictions import Predictions
-from pyrotensor.posterior.predict.query import Query
-from pyrotensor.posterior.rows import seen_labels
-from pyrotensor.posterior.store.past import chains_in_time
-from pyrotensor.posterior.update.first_rows import Lost, Opening
 from pyrotensor.posterior.update.refit import Fresh, afresh, best_guess
+from pyrotensor.predict.fitted import Fitted
+from pyrotensor.predict.forecast import chains_in_time
+from pyrotensor.predict.left_out import estimated
+from pyrotensor.predict.query import Query
+from pyrotensor.predict.single import FitPredictions
 from pyrotensor.priors.kernel import SERIES
 
 PROBES = 64  # cells, at which a label's predictions are matched
 WIDEST = 0.5  # of a row's variance. A mean that moved and was no surer would push its prior without end
 
 
-def recovered(stream: Fitted, kept: Observations, lost: Lost) -> Fresh | None:
+def recovered(stream: Fitted, kept: Entries, lost: Lost) -> Fresh | None:
     """`kept` are the entries that the `stream` has taken in since it `lost` the others."""
     units = stream.units if lost.shows_units or stream.units.by is not None else None
     data = kept if stream.clock is None else _after_stand_ins(stream, kept, lost)
-    fresh = afresh(stream, replace(data, _units=units))
+    fresh = afresh(stream, data, units)
     fitted = replace(fresh.fitted, sampled=None, stream=None)
     check = estimated(fitted, kept)
     if stream.clock is None:  # its own check may come from trials, which flatter it less
-        check = max(check, fitted.check, key=lambda own: own.nll)
+        check = max(check, fitted.check, key=lambda option: option.nll)
     if not check.is_surely_below(best_guess(stream, kept).nll):
         return None
-    seen = {mode: torch.from_numpy(seen_labels(stream, mode)) for mode in fitted.labels}
+    seen = {mode: torch.from_numpy(stream.seen_labels(mode)) for mode in fitted.labels}
     empty, absent = (
-        {mode: own.index_fill(0, seen[mode], False) for mode, own in fitted.empty.items()},
+        {mode: marks.index_fill(0, seen[mode], False) for mode, marks in fitted.empty.items()},
         fitted.empty,
     )
     fitted = replace(fitted, empty=empty, entries=stream.entries, series=stream.series)
@@ -53,7 +53,7 @@ def recovered(stream: Fitted, kept: Observations, lost: Lost) -> Fresh | None:
     return fresh._replace(fitted=fitted)
 
 
-def _after_stand_ins(stream: Fitted, kept: Observations, lost: Lost) -> Observations:
+def _after_stand_ins(stream: Fitted, kept: Entries, lost: Lost) -> Entries:
     """`kept`, after a draw of what the stream predicts at the earlier times."""
     assert stream.clock is not None
     cells, times = _earlier_cells(stream, kept, lost)
@@ -65,12 +65,12 @@ def _after_stand_ins(stream: Fitted, kept: Observations, lost: Lost) -> Observat
         times=times,
         _time_column=stream.clock.show(times.cpu()),
     )
-    values = times.new_tensor(Predictions(stream, rows, warn=False).draws(1, True, stream.seed)[0])
-    drawn = Opening(cells, values, times, 0, rows._weights, rows._exposures, rows._covariates)
-    return drawn.before(replace(kept, _units=stream.units), stream.clock)
+    values = times.new_tensor(FitPredictions(stream, rows, warn=False).draws(1, True, stream.seed)[0])
+    drawn = FirstRows(cells, values, times, 0, rows.weights, rows.exposures, rows._covariates)
+    return drawn.before(replace(kept, units=stream.units))
 
 
-def _earlier_cells(stream: Fitted, kept: Observations, lost: Lost) -> tuple[Tensor, Tensor]:
+def _earlier_cells(stream: Fitted, kept: Entries, lost: Lost) -> tuple[Tensor, Tensor]:
     """Their labels, (modes, cells), and their times. Only a `series` knows which they really were."""
     chains, rng, like = chains_in_time(stream), np.random.default_rng(stream.seed), kept.values
     if SERIES in chains:
@@ -78,7 +78,7 @@ def _earlier_cells(stream: Fitted, kept: Observations, lost: Lost) -> tuple[Tens
         every, since = merged(knots, knots_of(kept, kept.modes, SERIES)[0])[1]
         knots = knots[~torch.isin(every, since)]
         return knots.labels.T, knots.times
-    cells = np.stack([rng.choice(seen_labels(stream, mode), lost.entries) for mode in kept.modes])
+    cells = np.stack([rng.choice(stream.seen_labels(mode), lost.entries) for mode in kept.modes])
     if chains:
         times = next(iter(chains.values())).times.cpu().numpy()
         times = np.resize(rng.permutation(times[times <= lost.latest]), lost.entries)
@@ -101,7 +101,7 @@ def _matching(
     tables = {
         name: cast(GaussianBelief, fitted.beliefs[name])
         for name in sorted(sites_of(query.predictors[0]))
-        if fitted.model._modes_of(name, rows) == (mode,) and not fitted.beliefs[name].over_time
+        if fitted.modes_of(name) == (mode,) and not fitted.beliefs[name].over_time
     }
     if not tables:
         return fitted
@@ -111,16 +111,16 @@ def _matching(
     doubt = (variance * (old_scale / scale) ** 2).view(-1, count)[:-1].mean(1) + gaps[-1].square().mean()
     slopes = {name: query.slopes(name)[:count] for name in tables}
     design = torch.cat(list(slopes.values()), 1)
-    pulls = torch.cat([own.covariance[labels] @ slopes[name].T for name, own in tables.items()], 1)
+    pulls = torch.cat([belief.covariance[labels] @ slopes[name].T for name, belief in tables.items()], 1)
     own_doubt = (pulls * design.T).sum(1).mean(1).clamp(min=1e-300)
     ridge = own_doubt[:, None, None] * torch.eye(design.shape[1]).to(design)
     steps = torch.linalg.solve(pulls @ design + ridge, pulls @ gaps[:-1, :, None])[..., 0]
     share = (doubt + (gaps[:-1] - steps @ design.T).square().mean(1)) / own_doubt
     chosen, moved = (share < 1) | absent.to(share.device), {}
-    for (name, own), step in zip(
+    for (name, table), step in zip(
         tables.items(), steps.split([x.shape[1] for x in slopes.values()], 1), strict=True
     ):
-        new = own.take(labels[chosen]).shifted(step[chosen])
+        new = table.take(labels[chosen]).shifted(step[chosen])
         new = replace(new, covariance=share[chosen, None, None].clamp(max=WIDEST) * new.covariance)
-        moved[name] = own.map(lambda whole, part: whole.index_copy(0, labels[chosen], part), new)
+        moved[name] = table.map(lambda whole, part: whole.index_copy(0, labels[chosen], part), new)
     return replace(fitted, beliefs=fitted.beliefs | moved)

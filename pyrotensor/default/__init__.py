@@ -1,0 +1,1 @@
+"""What a fit does when no method is named."""

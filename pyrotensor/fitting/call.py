@@ -1,0 +1,60 @@
+"""The arguments of `pt.fit`, beside the model and the data."""
+
+import json
+import time
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from pyrotensor.errors import DataError
+from pyrotensor.infer import Method
+from pyrotensor.models.model import Model
+from pyrotensor.ops.operands import hashed
+from pyrotensor.posterior import Posterior
+
+if TYPE_CHECKING:
+    from pyrotensor.fitting.checkpoint import Checkpoint
+
+
+@dataclass(frozen=True)
+class Call:
+    method: Method | None
+    seed: int = 0
+    init: Posterior | None = None
+    progress: bool | None = False
+    validation: Any = None
+    checkpoint: "Checkpoint | None" = None
+    distributed: bool = False
+    began: float = field(default_factory=time.perf_counter)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.init, Posterior | None):
+            raise DataError(f"init must be an earlier posterior, not {type(self.init).__name__}")
+
+    def described(self, model: Model, method: Method | None) -> str:
+        """All that a fit by `method` depends on but its data."""
+        given = vars(method or Method()).items()
+        options = {
+            name: option if isinstance(option, int | float) else type(option).__name__
+            for name, option in given
+        }
+        fits = self.init._contents().fits.values() if self.init else ()
+        means = [
+            belief.mean.contiguous().view(torch.int64) for fit, _ in fits for belief in fit.beliefs.values()
+        ]
+        start = sum(int(hashed([mean]).sum()) for mean in means) if means else None
+        return json.dumps([model.to_dict(), type(method).__name__, options, self.seed, start])
+
+
+def on_device(data: Any, device: Any) -> Any:
+    if device is None:
+        return data
+    try:
+        float(torch.ones((), dtype=torch.float64, device=device))
+        return data._to(device)
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise DataError(
+            f"cannot use the device {device!r}, which must hold numbers in float64: "
+            f"{str(error).splitlines()[0]}"
+        ) from None

@@ -1,0 +1,83 @@
+"""What a model and its predictions do with any likelihood. It uses only the hooks of the base class."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from inspect import signature
+from typing import TYPE_CHECKING, Any
+
+import pyro
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from pyrotensor.data.entries import Entries
+from pyrotensor.data.units import Units, standardised
+from pyrotensor.distributions.rescaled import Rescaled
+from pyrotensor.engine.tracing.record import Traced
+from pyrotensor.errors import DataError
+
+if TYPE_CHECKING:
+    from pyrotensor.likelihoods.base import Likelihood
+
+
+def arguments_of(likelihood: "Likelihood") -> Mapping[str, Any]:
+    """Those that its `distribution` names."""
+    return _parameters(type(likelihood).distribution)
+
+
+def distribution_of(likelihood: "Likelihood", predictors: Sequence[Tensor], data: Entries) -> Any:
+    """Its `distribution`, called with whatever that asks for."""
+    named: dict[str, Any] = dict(zip(likelihood.further_predictors, predictors[1:], strict=True))
+    asked = arguments_of(likelihood)
+    named |= {n: x for n, x in (("exposure", data.exposures), ("data", data)) if n in asked and x is not None}
+    return likelihood.distribution(predictors[0], **named)
+
+
+def in_units(fn: Any, data: Entries) -> Any:
+    """A distribution of standardised values, as one of the user's."""
+    return Rescaled(fn, *(torch.as_tensor(x, dtype=torch.float64) for x in data.units.of(data)))
+
+
+def outer_units(likelihood: "Likelihood", units: Units) -> Units:
+    """Those between a user's values and the distribution's."""
+    return units if likelihood.standardises else Units()
+
+
+def checked_values(likelihood: "Likelihood", data: Entries, support: Any) -> tuple[Tensor, Tensor]:
+    """In the user's units, and as the distribution takes them. One outside its `support` is refused."""
+    if data.exposures is not None and not likelihood.takes_exposure:
+        raise DataError(
+            f"the likelihood {likelihood!r} takes no exposure, and the data have one in column "
+            f"{data._exposure_name!r}: use a likelihood of counts, or make that column the weight"
+        )
+    read = likelihood.read_values(data)
+    values = standardised(read, *outer_units(likelihood, data.units).of(data))
+    if support is constraints.boolean:
+        no = -1 if (values == -1).sum() > (values == 0).sum() else 0
+        data.refuse((values != 1) & (values != no), "is not a yes/no value; use 0/1, -1/1 or booleans")
+        return (values.clamp(min=0),) * 2
+    if not isinstance(possible := support.check(values), Traced):
+        levels = getattr(support, "levels", None)
+        listed = "" if levels is None else f": its levels are {', '.join(f'{level:g}' for level in levels)}"
+        data.refuse(~possible, f"is not a value that the likelihood {likelihood!r} allows{listed}")
+    return read, values
+
+
+def given(
+    likelihood: "Likelihood", predictors: Sequence[Tensor], parameters: Mapping[str, Tensor], data: Entries
+) -> Any:
+    """The distribution of a new value, with fixed `parameters`. A mean of several values has less noise."""
+    with pyro.poutine.block(), pyro.condition(data=parameters):
+        fn = distribution_of(likelihood, predictors, data)
+    if (
+        likelihood.standardises
+        and (narrowing := data.units.narrowing(data)) is not None
+        and "scale" in vars(fn)
+    ):
+        fn.scale = fn.scale * narrowing.rsqrt()
+    return fn
+
+
+@cache
+def _parameters(function: Any) -> Mapping[str, Any]:
+    return signature(function).parameters

@@ -1,0 +1,214 @@
+"""The posterior of an ensemble, which is a mixture of its members'."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import compress
+from typing import Any, Self
+
+import pandas as pd
+import torch
+
+from pyrotensor.data import Observations
+from pyrotensor.errors import UnsupportedError
+from pyrotensor.evaluation.check import CHECKED, Check
+from pyrotensor.models.ensemble import Ensemble
+from pyrotensor.models.rows import Rows, relabel
+from pyrotensor.posterior import findings
+from pyrotensor.posterior.findings import Finding
+from pyrotensor.posterior.history import History
+from pyrotensor.posterior.read.report import Report, verdicts, warned
+from pyrotensor.posterior.single import SinglePosterior
+from pyrotensor.posterior.store.saved import Saved
+from pyrotensor.posterior.update.learner import Taken
+from pyrotensor.posterior.values import ValuePosterior
+from pyrotensor.predict.fitted import Fitted
+from pyrotensor.predict.forecast import stands_still
+from pyrotensor.predict.left_out import left_out
+from pyrotensor.predict.mixed import MixedPredictions
+from pyrotensor.predict.predictions import Predictions
+
+
+class EnsemblePosterior(ValuePosterior):
+    """The result of `pt.auto`, or of fitting a `pt.Ensemble`. `model.weights` has the members' weights.
+
+    `members` are ordinary posteriors. `best` is the best single one, for reading factors. `leaderboard` has
+    a row for each model that was tried, with its scores on rows that it was not fitted to.
+    """
+
+    def __init__(
+        self,
+        members: Sequence[SinglePosterior],
+        weights: Sequence[float],
+        spread: float = 1.0,
+        leaderboard: pd.DataFrame | None = None,
+        check: Check = Check(),  # noqa: B008
+        best: int = 0,
+        warnings: Sequence[Finding] = (),
+    ) -> None:
+        self.members, self.leaderboard = list(members), pd.DataFrame() if leaderboard is None else leaderboard
+        self._weights, self._spread = [float(weight) for weight in weights], spread
+        self._validated, self._best = check, best
+        seconds = pd.Series([member.history["seconds"].iloc[-1] for member in members]).cumsum()
+        frame = pd.DataFrame({"seconds": seconds, "weight": self._weights}).rename_axis("member")
+        converged = all(member.converged for member in members) and not warnings
+        self._history = History("ensemble", converged, len(members), frame, tuple(warnings))
+
+    @property
+    def model(self) -> Ensemble:
+        return Ensemble([member.model for member in self.members], self._weights, self._spread)
+
+    @property
+    def best(self) -> SinglePosterior:
+        return self.members[self._best]
+
+    def __repr__(self) -> str:
+        members = "".join(f"\n  {line}" for line in self._listed())
+        return f"Posterior of an Ensemble of {len(self.members)}{members}\n  data: {self._lead._data()}"
+
+    @classmethod
+    def _of(cls, saved: Saved) -> Self:
+        members, about = [SinglePosterior(*fit) for fit in saved.fits.values()], saved.about
+        board, check = pd.DataFrame(about["leaderboard"]), Check(**about["check"])
+        warnings = list(map(Finding, about["warnings"]))
+        posterior = cls(
+            members, saved.model.weights, saved.model.spread, board, check, about["best"], warnings
+        )
+        if saved.history is not None:
+            posterior._history = replace(posterior._history, _frame=saved.history.rename_axis("member"))
+        return posterior
+
+    def _contents(self) -> Saved:
+        about = {
+            "leaderboard": self.leaderboard.to_dict("list"),
+            "check": self._validated._asdict(),
+            "best": self._best,
+            "warnings": list(map(str, self._history.warnings)),
+        }
+        fits: Any = {str(k): (member._fitted, member._history) for k, member in enumerate(self.members)}
+        return Saved(self.model, fits, about, self.history)
+
+    def _predictions(self, data: Observations, warn: bool = True, of_means: bool = False) -> MixedPredictions:
+        return self._mixture(
+            self.members, partial(SinglePosterior._predictions, of_means=of_means), data, warn
+        )
+
+    def _mixture(
+        self,
+        members: Sequence[SinglePosterior],
+        predict: Callable[..., Predictions],
+        data: Observations,
+        warn: bool,
+    ) -> MixedPredictions:
+        each = [partial(predict, member) for member in compress(members, self._weights)]
+        return MixedPredictions(each, list(filter(None, self._weights)), self._spread, data, warn)
+
+    @property
+    def _lead(self) -> SinglePosterior:
+        """The member that reads the most of a row."""
+        return max(
+            self.members,
+            key=lambda member: (bool(member._last.clock), bool(member._last.units.side.covariates)),
+        )
+
+    @property
+    def _fitted(self) -> Fitted:
+        return self._lead._fitted
+
+    @property
+    def _mixed(self) -> list[tuple[float, Fitted]]:
+        return [
+            (weight, member._fitted)
+            for weight, member in zip(self._weights, self.members, strict=True)
+            if weight
+        ]
+
+    def _forecaster(self) -> ValuePosterior:
+        able = [
+            bool(w) and not stands_still(member._fitted)
+            for w, member in zip(self._weights, self.members, strict=True)
+        ]
+        members, weights = list(compress(self.members, able)), list(compress(self._weights, able))
+        if len(members) == len(self._mixed):
+            return self
+        if not any(member._last.clock for member in members):
+            raise UnsupportedError(
+                f"the members over time have splines or bins, which do not forecast; {findings.BY_TIME}"
+            )
+        findings.warn([findings.left_out_of_forecast(1 - sum(weights))], stacklevel=4)
+        return EnsemblePosterior(members, [weight / sum(weights) for weight in weights], self._spread)
+
+    def _take_in(self, rows: Rows, forget: float) -> Taken:
+        """Each member takes in the batch, and the weights stay. A batch that one refuses changes none.
+
+        A member alone need not predict well, so only what all of them say is a warning.
+        """
+        began, members = time.perf_counter(), [member.copy() for member in self.members]
+        taken = [member._take_in(rows, forget) for member in members]
+        data, before = self._fitted.read(rows, with_values=True), self._validated
+        found = [
+            finding for finding in taken[0].warnings if all(finding in outcome.warnings for outcome in taken)
+        ]
+        scores = self._predictions(some := data._spread(CHECKED), warn=False).scores()
+        if fresh := [
+            outcome.fresh.fitted.check for outcome in taken if outcome.fresh
+        ]:  # the past says nothing of these
+            estimate = self._mixture(members, _left_out, some, warn=False).scores()
+            check = Check(biases_rmse=fresh[0].biases_rmse).after({"size": len(some), **estimate})
+            check = check._replace(is_rough=True)
+        else:
+            check = before.after({"size": len(some), **scores})
+            found += findings.drifting(check, before, self.best._fitted, relabel(data, self._fitted.labels))
+        batch = {
+            "seconds": time.perf_counter() - began,
+            "size": len(data),
+            "entries": members[0]._last.entries,
+        }
+        self.members, self._validated = members, check
+        self._history.extend([batch | {name: scores[name] for name in ("nll", "rmse", "coverage")}])
+        return Taken([], list(dict.fromkeys(found)))
+
+    def _checked(self, thorough: bool) -> Check:
+        return self._validated
+
+    def _report(self, thorough: bool) -> Report:
+        fitted = [
+            f"a mixture of {len(self.members)}, out of {len(self.leaderboard)} models tried",
+            *self._listed(),
+        ]
+        fitted += [f"each with {self._spread:.0%} of its own spread"] * (self._spread != 1)
+        advice = [
+            "Read posterior.leaderboard for what was tried, and posterior.best for its factors.",
+            'pt.auto(data, effort="thorough") tries more models, and fits them for longer.',
+        ]
+        return Report([*fitted, self._lead._data()], self._trust(), advice, self.leaderboard)
+
+    def _described(self) -> list[str]:
+        return [*self._trust(), "the best member:", *self.best._described()]
+
+    def _listed(self) -> list[str]:
+        return [
+            f"{w:4.0%} {member.model!r}, by {member.method}"
+            for w, member in zip(self._weights, self.members, strict=True)
+        ]
+
+    def _trust(self) -> list[str]:
+        return verdicts(self._validated) + warned(self._history.warnings, Check())
+
+    def _lacks(self, name: str) -> str:
+        return (
+            f"the members of an ensemble each have their own parts, so use posterior.best.{name}, or "
+            "another of posterior.members"
+        )
+
+    def _as_start(self) -> Fitted:
+        return self.best._fitted
+
+    @property
+    def _warnings(self) -> Sequence[Finding]:
+        return [finding for member in self.members for finding in member._warnings]
+
+
+def _left_out(member: SinglePosterior, rows: Observations, warn: bool) -> Predictions:
+    return left_out(member._fitted, rows, torch.arange(len(rows), device=member._last.device))

@@ -1,0 +1,125 @@
+"""Predictive distributions that are made of others: in other units, end to end, and mixed."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from pyrotensor.likelihoods.predictive import Mixture, Predictive, levels_in
+
+IMPOSSIBLE = -1e299  # quadrature gives no log below this but for a value outside the support
+
+
+class Affine(Predictive):
+    """That of `offset` + `scale` x, where x follows `inner`."""
+
+    def __init__(self, inner: Predictive, offset: Tensor, scale: Tensor) -> None:
+        self.inner, self.offset, self.scale, self.support = inner, offset, scale, inner.support
+        self.mean, self.atoms = (
+            offset + scale * inner.mean,
+            [offset + scale * x.to(scale) for x in inner.atoms],
+        )
+        self.variance, self.mean_variance = scale**2 * inner.variance, scale**2 * inner.mean_variance
+
+    def quantile(self, probability: float) -> Tensor:
+        return self.offset + self.scale * self.inner.quantile(probability)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.inner.log_prob((value - self.offset) / self.scale) - self.scale.log() * ~self.has_mass(
+            value
+        )
+
+    def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        return self.inner.ranks((value - self.offset) / self.scale)
+
+
+class Joined(Predictive):
+    """The predictives of some chunks, as one of all their rows, whose values lie in `support`."""
+
+    def __init__(self, chunks: Iterable[tuple[slice, Predictive]], support: Any) -> None:
+        self.chunks, self.support = list(chunks), support
+        self.mean, self.variance, self.mean_variance = (
+            torch.cat([getattr(p, name) for _, p in self.chunks])
+            for name in ("mean", "variance", "mean_variance")
+        )
+        atoms = [[atom.to(p.mean).expand_as(p.mean) for atom in p.atoms] for _, p in self.chunks]
+        self.atoms = [torch.cat(parts) for parts in zip(*atoms, strict=True)]
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return torch.cat([p.log_prob(value[rows]) for rows, p in self.chunks])
+
+    def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        """A mixture may ask a count about a number that is not whole."""
+        value = value.floor() if self.support.is_discrete and not hasattr(self.support, "levels") else value
+        below, through = torch.cat([torch.stack(p.ranks(value[rows])) for rows, p in self.chunks], 1)
+        return below, through
+
+
+def is_stretchable(support: Any) -> bool:
+    """Only a density on all real numbers is."""
+    return support is constraints.real
+
+
+def stretched(predictive: Predictive, spread: float) -> Predictive:
+    """So many times as wide, with the same mean."""
+    if spread == 1 or not is_stretchable(predictive.support) or predictive.atoms:
+        return predictive
+    return Affine(predictive, (1 - spread) * predictive.mean, predictive.mean.new_tensor(spread))
+
+
+class Blend(Mixture):
+    """A mixture of `members`. Where one has a probability at a value, the others' densities add nothing."""
+
+    resolution = 1e-8
+
+    def __init__(self, members: Sequence[Predictive], weights: Tensor) -> None:
+        self.members, self.weights = members, weights
+        self.means, variances, mean_variances = (
+            torch.stack([getattr(member, name) for member in members])
+            for name in ("mean", "variance", "mean_variance")
+        )
+        self.mean = weights @ self.means
+        between = weights @ (self.means - self.mean).square()
+        self.variance, self.mean_variance = weights @ variances + between, weights @ mean_variances + between
+        self.support = widest([member.support for member in members])
+        self.atoms = [atom for member in members for atom in member.atoms]
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        logs, masses = (
+            torch.stack([getattr(m, name)(value) for m in self.members]) for name in ("log_prob", "has_mass")
+        )
+        return (comparable(logs, masses) + self.weights.log()[:, None]).logsumexp(0)
+
+    def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        below, through = torch.tensordot(
+            self.weights, torch.stack([torch.stack(m.ranks(value)) for m in self.members]), 1
+        )
+        return below, through
+
+    def _cdf(self, value: Tensor) -> Tensor:
+        return self.ranks(value)[1]
+
+    def _density(self, value: Tensor) -> Tensor:
+        return self.log_prob(value).exp()
+
+
+def comparable(logs: Tensor, masses: Tensor) -> Tensor:
+    """The members' `logs` at some values, (members, rows), without any density beside a probability."""
+    return logs.masked_fill(~masses & (masses & (logs > IMPOSSIBLE)).any(0), -math.inf)
+
+
+def widest(supports: Sequence[Any]) -> Any:
+    levels = [None if (listed := levels_in(support)) is None else list(listed) for support in supports]
+    if (
+        levels[0] is not None
+        and all(other == levels[0] for other in levels)
+        and not hasattr(supports[0], "upper_bound")
+    ):
+        return supports[0]
+    is_whole = all(support.is_discrete for support in supports) and not any(
+        level % 1 or level < 0 for other in levels for level in other or ()
+    )
+    return constraints.nonnegative_integer if is_whole else constraints.real

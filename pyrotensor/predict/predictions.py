@@ -1,0 +1,106 @@
+"""What a posterior says about some rows, in the user's units. Each kind supplies their predictive."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from pyrotensor.data import Observations
+from pyrotensor.data.frames.levels import MOST_LEVELS
+from pyrotensor.errors import DataError
+from pyrotensor.evaluation.scores import Outcomes, auc, errors
+from pyrotensor.likelihoods.predictive import Predictive, levels_in
+from pyrotensor.predict.fitted import Fitted
+
+COLUMNS = pd.Index(["mean", "std", "lower", "upper", "mean_std"])
+
+
+class Predictions:
+    """For at least one of the `rows`, whose values can be anything in the `support`."""
+
+    fitted: Fitted
+    rows: Observations
+    support: Any
+
+    def chunks(self) -> Iterator[tuple[slice, Predictive]]:
+        """The rows' predictive distributions, as many at a time as memory holds."""
+        raise NotImplementedError
+
+    def values(self) -> Tensor:
+        """The rows' own, as they are predicted: a no is 0, and none is past a limit. It refuses any other."""
+        raise NotImplementedError
+
+    def draws(self, count: int, noisy: bool, seed: int) -> np.ndarray:
+        """Joint draws, (count, rows), of the values if they are `noisy`, and otherwise of their means."""
+        raise NotImplementedError
+
+    def upper(self, reach: float) -> np.ndarray:
+        """The upper end of each mean's interval, as it would be `reach` standard deviations of a Gaussian."""
+        raise NotImplementedError
+
+    def by_chain(self) -> np.ndarray:
+        """Each row's mean under each of a sampler's stored draws, (chains, draws, rows)."""
+        raise NotImplementedError
+
+    @property
+    def is_yes_no(self) -> bool:
+        return self.support is constraints.boolean
+
+    @property
+    def weights(self) -> Tensor:
+        return torch.ones_like(self.rows.values) if self.rows.weights is None else self.rows.weights
+
+    def table(self, level: float) -> pd.DataFrame:
+        """The frame that `predict` returns."""
+        table = np.empty((len(COLUMNS), len(self.rows)))
+        for chunk, p in self.chunks():
+            bounds = p.quantile((1 - level) / 2), p.quantile((1 + level) / 2)
+            table[:, chunk] = torch.stack([p.mean, p.variance.sqrt(), *bounds, p.mean_variance.sqrt()]).cpu()
+        return pd.DataFrame(table.T, self.rows._rows, COLUMNS.copy(), copy=False)
+
+    def means(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's mean, and the std of that mean."""
+        mean, std = np.empty((2, len(self.rows)))
+        for chunk, predictive in self.chunks():
+            mean[chunk], std[chunk] = predictive.mean.cpu(), predictive.mean_variance.sqrt().cpu()
+        return mean, std
+
+    def probabilities(self) -> pd.DataFrame:
+        levels, named = levels_in(self.support), self.fitted.units.levels
+        if levels is None or len(levels) > MOST_LEVELS + 1:
+            raise DataError(
+                f"probabilities needs a likelihood with at most {MOST_LEVELS} levels, such as Ordinal or a "
+                f"Binomial of few trials, and {self.fitted.model.likelihood!r} has more here; "
+                "use predict or sample"
+            )
+        table = np.empty((len(self.rows), len(levels)))
+        for chunk, predictive in self.chunks() if len(self.rows) else ():
+            each = [predictive.log_prob(torch.full_like(predictive.mean, level)) for level in levels]
+            table[chunk] = torch.stack(each, 1).softmax(1).cpu()
+        columns = named if named and len(named) == len(levels) else levels
+        return pd.DataFrame(table, self.rows._rows, pd.Index(columns, name=self.fitted.value))
+
+    def outcomes(self) -> Outcomes:
+        values = self.values()
+        weights = self.weights.to(values)
+        return Outcomes.joined([Outcomes.of(p, values[chunk], weights[chunk]) for chunk, p in self.chunks()])
+
+    def scores(self) -> dict[str, float]:
+        return self.outcomes().scores(self.is_yes_no)
+
+    def error(self) -> dict[str, float]:
+        """The AUC for yes/no values, and otherwise the RMSE. Neither needs more than the means."""
+        values, mean, weights = self.values().cpu().numpy(), self.means()[0], self.weights.cpu().numpy()
+        if self.is_yes_no:
+            return {"auc": auc(mean, values == 1, weights)}
+        return {"rmse": errors(values, mean, weights)["rmse"]}
+
+
+def check_level(level: float) -> float:
+    if not isinstance(level, float) or not 0 < level < 1:
+        raise DataError(f"level is a probability between 0 and 1, not {level!r}")
+    return level

@@ -1,0 +1,97 @@
+"""What one fit of a predictor says about some rows."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyrotensor.data import Observations
+from pyrotensor.data.entries import Entries
+from pyrotensor.distributions.stacked import moments_of
+from pyrotensor.engine.tracing.isolation import Isolated
+from pyrotensor.likelihoods.observing import checked_values
+from pyrotensor.likelihoods.predictive import Predictive
+from pyrotensor.predict.combined import Affine
+from pyrotensor.predict.fitted import Fitted
+from pyrotensor.predict.predictions import Predictions
+from pyrotensor.predict.query import Query
+from pyrotensor.predict.sources import Source, source_of
+
+
+class FitPredictions(Predictions):
+    """Those of its `source`, which are on the likelihood's scale, in the user's units."""
+
+    rows: Entries
+
+    def __init__(
+        self,
+        fitted: Fitted,
+        rows: Observations,
+        warn: bool = True,
+        source: Callable[[Query], Source] = source_of,
+    ) -> None:
+        self.fitted, self.query = fitted, Query(fitted, rows, warn)
+        self.rows, self.source = self.query.rows, source(self.query)
+        units = fitted.outer_units.of(self.rows)
+        self.offset, self.scale = (
+            torch.as_tensor(x, dtype=torch.float64, device=fitted.device) for x in units
+        )
+
+    @property
+    def support(self) -> Any:
+        return self.query.support
+
+    def chunks(self) -> Iterator[tuple[slice, Predictive]]:
+        for chunk, predictive in self.source.predictives():
+            if self.fitted.model.likelihood.standardises:
+                predictive = Affine(
+                    predictive, *(x[chunk] if x.dim() else x for x in (self.offset, self.scale))
+                )
+            yield chunk, predictive
+
+    def values(self) -> Tensor:
+        return checked_values(self.fitted.model.likelihood, self.rows, self.support)[0]
+
+    def standardised_values(self) -> Tensor:
+        return checked_values(self.fitted.model.likelihood, self.rows, self.support)[1]
+
+    def draws(self, count: int, noisy: bool, seed: int) -> np.ndarray:
+        (drawn,) = self._under_draws([_sample if noisy else _mean], count, seed, in_order=False)
+        return self._in_units(drawn)
+
+    def upper(self, reach: float) -> np.ndarray:
+        return self._in_units(self.source.upper(reach))
+
+    def by_chain(self) -> np.ndarray:
+        return self._in_units(self.source.by_chain())
+
+    def under_draws(self, count: int, valued: bool, seed: int) -> list[np.ndarray]:
+        """Each row's mean, a new value, and if `valued` the log likelihood of its own: each (draws, rows)."""
+        values = self.standardised_values() if valued else None
+        wanted = [_mean, _sample, *[lambda fn: fn.log_prob(values)] * valued]
+        mean, new, *logs = self._under_draws(wanted, count, seed, in_order=True)
+        return [*map(self._in_units, (mean, new)), *((x - self.scale.log().to(x)).numpy() for x in logs)]
+
+    def _under_draws(
+        self, wanted: list[Callable[[Any], Tensor]], count: int, seed: int, in_order: bool
+    ) -> Tensor:
+        found, start = torch.empty(len(wanted), count, len(self.rows), dtype=torch.float64, device="cpu"), 0
+        with Isolated(seed, self.fitted.device):
+            for size, fn in self.source.draws(count, in_order):
+                for table, function in zip(found, wanted, strict=True):
+                    table[start : start + size] = function(fn).cpu()
+                start += size
+        return found
+
+    def _in_units(self, table: Tensor) -> np.ndarray:
+        return (self.offset.to(table) + self.scale.to(table) * table).cpu().numpy()
+
+
+def _mean(fn: Any) -> Tensor:
+    return moments_of(fn)[0]
+
+
+def _sample(fn: Any) -> Tensor:
+    return fn.sample()
