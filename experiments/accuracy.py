@@ -36,6 +36,7 @@ from pyrotensor.zoo import BASS, BCTT, BTMF, POND, POST, SBDT
 YES_NO, BY_PLACE = {"likelihood": Probit()}, {"likelihood": Gaussian(by="place")}
 RECIPE = {"the recipe": CP(20, core=Matern(0.5), series=Matern(0.5), **BY_PLACE)}
 CANDIDATES = {"cmm": "cmm", "ep": "ep", "gibbs": Gibbs(warmup=100, draws=200)}
+LOADS = {"never loaded": 0, "loaded once": 1, "loaded for each batch": math.inf}
 EXACT = from_the_default(Gibbs(warmup=100, draws=500))
 
 BEST_PEER = Column("the best peer", lambda run: peers.BEST[run.name])
@@ -72,7 +73,6 @@ def sampled_stds(name: str, model: Any) -> Any:
 UNCERTAIN = {
     "planted, 100 entries a label": Planted((40, 40, 40), 4000, factors="shifted"),
     "planted, 10 entries a label": Planted((40, 40, 40), 400, factors="shifted"),
-    "alog": lambda _: benchmark("alog"),
 }
 
 STUDIES = {
@@ -128,27 +128,19 @@ STUDIES = {
     ),
     "totals": study(
         Grid(
-            {
-                f"log rates of std {std}": Planted((200, 150), 2100, 2, "Poisson", spread=std, replicates=1)
-                for std in (0.5, 1.0)
-            },
+            {"counts": Planted((200, 150), 2100, 2, "Poisson", level=1.0, spread=1.0, held_out=20_000)},
             [CP(10, likelihood=Poisson())],
             ["cmm", "ep", "adf"],
         ),
         columns=[TOTAL],
         seeds=3,
-        wide=True,
     ),
     "battery": battery.STUDY,
     "uncertainty": study(
-        *(
-            Grid(
-                {name: table},
-                [CP(5 if name == "alog" else 2)],
-                {"the default": None}
-                | {method: from_the_default(method) for method in ("cmm", "ep", "svi", "adf")},
-            )
-            for name, table in UNCERTAIN.items()
+        Grid(
+            UNCERTAIN,
+            [CP(2)],
+            {"the default": None} | {name: from_the_default(name) for name in ("cmm", "ep", "svi", "adf")},
         ),
         columns=[Column("std ratio", std_ratios)],
         wide=True,
@@ -207,32 +199,21 @@ STUDIES = {
         Grid(["alog", "movielens"], [POST(5), POST(5, bias=True), BASS(5)]),
         Grid(["acc"], [POST(8), BASS(5)]),
         Grid(["dblp-binary"], [POST(8, **YES_NO), BASS(5, **YES_NO)]),
-        columns=[ERROR, COVERAGE, SECONDS],
+        columns=[ERROR, COVERAGE],
     ),
     "batches": study(
-        Grid(["alog"], [POST(5)], {f"batches of {size:,}": adf(size, size) for size in (10, 100, 10_000)}),
+        Grid(["alog"], [POST(5)], {f"batches of {size:,}": adf(size, size) for size in (100, 10_000)}),
         Grid(["alog"], [POST(5)], {"one row, then batches of 500": adf(1, 500)}),
         Grid(["movielens"], [POST(5)], {"batches of 100, in order of time": adf(100, 100, "time")}),
         columns=[RMSE],
     ),
     "reloads": study(
         Grid(
-            {
-                " x ".join(map(str, shape)): Planted(shape, 4000, 3)
-                for shape in ((80, 60), (14, 12, 6), (40, 30, 10))
-            },
+            {"planted": Planted((40, 30, 10), 4000, 3)},
             [CP(4)],
-            {
-                name: stream(200, 400, loads=loads)
-                for name, loads in {
-                    "never loaded": 0,
-                    "loaded once": 1,
-                    "loaded for each batch": math.inf,
-                }.items()
-            },
+            {name: stream(200, 400, loads=loads) for name, loads in LOADS.items()},
         ),
-        columns=[RMSE._replace(format=".2f", span=True)],
-        seeds=3,
+        columns=[RMSE],
         wide=True,
     ),
     "nonlinear": study(

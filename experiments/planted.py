@@ -117,7 +117,7 @@ class Planted:
     factors: str = "centred"  # a key of FACTORS
     effects: float = 0.0  # the std of the biases, which some of the modes have
     level: float | None = None  # the predictor's median, where the kind of value does not set it
-    spread: float | None = None  # the predictor's std, in place of what the kind of value sets
+    spread: float | None = None  # the predictor's std. It and `level` then overrule the kind of value
     skew: float = 0.0  # the k-th label of a mode is drawn in proportion to k to the power of minus this
     replicates: int | None = None  # rows in each of `entries` distinct cells, none of which is a test cell
     times: int | None = None  # so many, from 0 to 1
@@ -174,7 +174,7 @@ class Planted:
             biases[k] = rng.normal(0, min(self.effects, 1) if kind.stretch else self.effects, self.shape[k])
         f += sum(rows_of(biases))
         scale = self.spread / f.std() if self.spread else kind.stretch(f) if kind.stretch else 1.0
-        level = self.level if kind.level is None else kind.level
+        level = self.level if self.spread or kind.level is None else kind.level
         offset = 0.0 if level is None else level - scale * np.median(f)
         return offset + scale * f, Truth(
             [scale * factors[0], *factors[1:]], [scale * b for b in biases], offset
