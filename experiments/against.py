@@ -1,4 +1,4 @@
-"""Has any everyday call become slower than in another copy of the repository? It needs a quiet machine."""
+"""Has any everyday call become slower than in another copy of the repository?"""
 
 import importlib
 import sys

@@ -137,7 +137,7 @@ def forecast(seed: int) -> dict[str, Any]:
 
 def shares(results: pd.DataFrame) -> dict[str, str]:
     passed, warned = results["passed"], results["said"] != ""
-    outcomes = {"pass": passed, "fail with no warning": ~passed & ~warned, "pass and warn": passed & warned}
+    outcomes = {"pass": passed, "fail with no warning": ~passed & ~warned}
     return {"tables": str(len(results))} | {name: f"{each.mean():.1%}" for name, each in outcomes.items()}
 
 
