@@ -180,12 +180,10 @@ class Stream:
             latent = graph.shared[name]
             natural = _each(add, latent.natural(latent.prior(beliefs)), self.noise[name])
             sample.shared[name] = latent.given(latent.from_natural(natural))
-        # Without their starts, which would push a learned mean a step further in every round.
-        for _ in range(settings.PRIOR_ROUNDS):
-            for name in children:
-                beliefs |= sample.regressed(name, beliefs, [])
-                beliefs[name] = sample.combine(name, beliefs, [])
-            sample.update_priors(beliefs, _with_ancestors(graph, children))
+        for name in children:  # without their starts, which would push a learned mean further every time
+            beliefs |= sample.regressed(name, beliefs, [])
+            beliefs[name] = sample.combine(name, beliefs, [])
+        sample.update_priors(beliefs, _with_ancestors(graph, children))
         self.beliefs |= {name: beliefs[name] for name in self.beliefs if name not in children}
         self.due = self.entries + max([*map(len, rows.values()), self.entries // settings.PRIOR_SPACING])
 
