@@ -139,7 +139,6 @@ class Intake:
 def effort(batch: Batch, seen: int) -> tuple[int, float]:
     """The most sweeps over a batch that follows `seen` entries, and the change of score that ends them."""
     tolerance = settings.BATCH_TOLERANCE * min(seen + batch.entries, 10 * batch.entries)
-    tolerance *= settings.LONG_STREAM_TOLERANCE if seen > batch.entries > settings.BATCH_SIZE else 1
     if not batch.network_weights:
         return MOST_SWEEPS, tolerance
     # A network overfits rows with few entries, and a small share of the stream moves it little.
