@@ -67,7 +67,6 @@ TANGENT_MISS = 0.25  # of a tangent's squared rise, by which a row may miss it b
 NEWTON_ITERATIONS = 3  # of conjugate gradients. More fit a stream's first batches too closely
 WEIGHT_STEP = 0.9  # the first weights in a stream. At zero, a network has no slope in its rows
 LINKED_WEIGHT_STEP = 2.0  # the same behind a link such as the probit, where f must span several units
-NETWORK_MEAN_STEP = (1.0, 1.5)  # the first mean of its rows in a stream, which take no steps of their own
 NETWORK_NOISE_PRECISION = 3.0  # at first, under which a network's steps stay near its tangent
 NETWORK_SWEEPS = 2  # for each entry a row. More overfit rows that have few entries
 

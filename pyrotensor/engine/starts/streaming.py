@@ -55,11 +55,7 @@ def shift_message(steps: Tensor, prior: Blocks, parents: Known) -> Message:
 def first_parents(graph: Graph, priors: Known, generator: torch.Generator) -> dict[str, Belief]:
     """The priors' parents before any is learned. With no product of latents, they are at their `priors`."""
     beliefs, factors = dict(priors), graph.factors()
-    bounds, precision = (
-        (settings.NETWORK_MEAN_STEP, 1.0)
-        if graph.network_weights
-        else (settings.MEAN_STEP, settings.ROW_PRECISION)
-    )
+    precision = 1.0 if graph.network_weights else settings.ROW_PRECISION
     for name, prior in priors.items() if factors else ():
         children = {child.name for child in graph.children(name)} & set(graph.operands) - set(
             graph.network_weights
@@ -71,7 +67,7 @@ def first_parents(graph: Graph, priors: Known, generator: torch.Generator) -> di
                 prior, rate=prior.rate * d / (precision if of_factors else settings.BIAS_PRECISION)
             )
         elif of_factors and isinstance(prior, GaussianBelief) and not graph.sites[name].is_regressor:
-            step = uniform_like(prior.mean, generator, bounds) * prior.variance.sqrt()
+            step = uniform_like(prior.mean, generator, settings.MEAN_STEP) * prior.variance.sqrt()
             beliefs[name] = replace(prior, mean=prior.mean + step)
     return beliefs
 
