@@ -56,7 +56,6 @@ BATCH_SIZE = 4096  # entries. Larger batches need more sweeps, and learn the pri
 BATCH_TOLERANCE = 0.001  # nats an entry, within which a batch's sweeps have settled
 LONG_STREAM = 2**19  # entries, from which batches grow, to save what each costs whatever its size
 BATCH_SHARE = 8  # a batch is then up to one part in this many of the entries before it
-PRIOR_SAMPLE = 4096  # rows of a table, from which its prior is learned at a cost that does not grow
 REVISITS = 40  # sweeps of an only batch while it teaches the priors, or a count's mean comes out too high
 PRIOR_SPACING = 64  # the priors are learned again once the stream has grown by one part in this many
 

@@ -95,7 +95,7 @@ def _with_priors(intake: Intake, projection: Projection, rule: Rule) -> Projecti
     stream, batch = intake.stream, intake.batch
     intake.pages = {name: page._replace(start=0 * page.start) for name, page in intake.pages.items()}
     for _ in range(settings.REVISITS):
-        stream.learn_priors(intake.graph, intake.generator)
+        stream.learn_priors(intake.graph)
         batch.past |= {name: stream.past(batch.blocks[name], page) for name, page in intake.pages.items()}
         last, beliefs = projection.score, projection.beliefs | stream.beliefs
         projection = Projection(rule.sweep(batch, beliefs), beliefs, dict(batch.evidence))

@@ -91,7 +91,7 @@ class Intake:
 
     def learn_priors(self) -> None:
         if self.stream.entries >= self.stream.due:
-            self.stream.learn_priors(self.graph, self.generator)
+            self.stream.learn_priors(self.graph)
 
     def write(self, projection: Projection) -> None:
         """Put the batch's evidence into the stream, in the place of any that it put there before."""

@@ -158,32 +158,26 @@ class Stream:
         self.noise[name] = _each(add, self.noise[name], gained(latent, belief, self.beliefs[name]))
         self.beliefs[name] = belief
 
-    def learn_priors(self, graph: Graph, generator: torch.Generator) -> None:
-        """Update the priors' parents from a sample of the rows seen. It is rare enough to cost little."""
+    def learn_priors(self, graph: Graph) -> None:
+        """Update the priors' parents from the rows seen. It is next due after as many entries as rows."""
         children = [name for name in self.evidence if name in graph.operands and graph.blocks[name].parents]
-        rows = {}
-        for name in (name for name in children if name not in self.beliefs):
-            rows[name] = self.evidence[name].page.written.isfinite().nonzero()[:, 0]
-            prior, seen = graph.blocks[name], len(rows[name])
-            alike = all(graph.sites[p].shape[:1] != prior.shape[:1] for p in prior.parents)
-            if seen > settings.PRIOR_SAMPLE and alike and prior.regressor is None:
-                drawn = torch.randint(
-                    seen, (settings.PRIOR_SAMPLE,), generator=generator, device="cpu"
-                ).unique()
-                rows[name] = rows[name][drawn.to(rows[name])]
-            rows[name] = prior.tied_to(rows[name])
-        sample, beliefs = SomeRows(graph, rows), dict(self.beliefs)
+        rows = {
+            name: graph.blocks[name].tied_to(self.evidence[name].page.written.isfinite().nonzero()[:, 0])
+            for name in children
+            if name not in self.beliefs
+        }
+        seen, beliefs = SomeRows(graph, rows), dict(self.beliefs)
         for name in children:
             page = self.evidence[name].page
-            sample.past[name] = (page.take(rows[name]) if name in rows else page).at(self.clock)
+            seen.past[name] = (page.take(rows[name]) if name in rows else page).at(self.clock)
         for name in self.noise.keys() & graph.shared:
             latent = graph.shared[name]
             natural = _each(add, latent.natural(latent.prior(beliefs)), self.noise[name])
-            sample.shared[name] = latent.given(latent.from_natural(natural))
+            seen.shared[name] = latent.given(latent.from_natural(natural))
         for name in children:  # without their starts, which would push a learned mean further every time
-            beliefs |= sample.regressed(name, beliefs, [])
-            beliefs[name] = sample.combine(name, beliefs, [])
-        sample.update_priors(beliefs, _with_ancestors(graph, children))
+            beliefs |= seen.regressed(name, beliefs, [])
+            beliefs[name] = seen.combine(name, beliefs, [])
+        seen.update_priors(beliefs, _with_ancestors(graph, children))
         self.beliefs |= {name: beliefs[name] for name in self.beliefs if name not in children}
         self.due = self.entries + max([*map(len, rows.values()), self.entries // settings.PRIOR_SPACING])
 
