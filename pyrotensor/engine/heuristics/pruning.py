@@ -1,7 +1,7 @@
 """Switching off a component that sweeps alone would keep.
 
 Each of two components that share one's work, or one that fits the noise, is needed while the other
-blocks stay as they are. Only a few sweeps without it show that it is not.
+blocks stay as they are. Only a sweep without it shows that it is not.
 """
 
 from dataclasses import replace
@@ -45,7 +45,7 @@ class PrunedAside(Sweeper):
         self.sweeps += 1
         if _is_due(graph, self.sweeps):
             tried = dict(beliefs)
-            elbo = max(self.trial.sweep(graph, tried) for _ in range(settings.TRIAL_SWEEPS))
+            elbo = self.trial.sweep(graph, tried)
             if _prune(graph, tried, elbo, self.trial) > elbo:
                 beliefs.update(tried)
                 self.inner.forget()
@@ -64,9 +64,9 @@ def _prune(graph: Graph, beliefs: dict[str, Belief], elbo: float, rule: Rule) ->
                 belief.probability < 0.5, torch.inf, belief.mean**2 / belief.variance
             ).argmin()
             trial = beliefs | {name: replace(belief, mean=belief.mean.index_fill(0, weakest, 0.0))}
-            scores = [rule.sweep(graph, trial) for _ in range(settings.TRIAL_SWEEPS)]
-            if scores[-1] <= elbo or cast(SparseBelief, trial[name]).probability[weakest] >= 0.5:
+            score = rule.sweep(graph, trial)
+            if score <= elbo or cast(SparseBelief, trial[name]).probability[weakest] >= 0.5:
                 break
-            elbo = scores[-1]
+            elbo = score
             beliefs.update(trial)
     return elbo
