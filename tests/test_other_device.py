@@ -11,7 +11,6 @@ import pytest
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 import pyrotensor as pt
 from tests.helpers import planted, quick_fit
@@ -32,10 +31,20 @@ def marked(tensor, on_host):
     return tensor
 
 
+def tensors_in(values):
+    found = []
+    for value in values:
+        if isinstance(value, Tensor):
+            found.append(value)
+        elif isinstance(value, (tuple, list)):
+            found += tensors_in(value)
+    return found
+
+
 class TwoDevices(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, function.__name__
-        tensors = [own for own in tree_leaves((args, kwargs)) if isinstance(own, Tensor)]
+        tensors = tensors_in([*args, *kwargs.values()])
         if name == "__get__" and function.__self__.__name__ in ("device", "is_cpu"):
             here = is_hosts(args[0])
             return here if function.__self__.__name__ == "is_cpu" else torch.device("cpu") if here else AWAY
@@ -67,8 +76,8 @@ class TwoDevices(TorchFunctionMode):
             assert on_host or not any(is_hosts(own) and own.dim() for own in tensors), (
                 f"{name} mixes the devices"
             )
-        for own in tree_leaves(result):
-            if isinstance(own, Tensor) and all(own is not given for given in tensors):
+        for own in tensors_in([result]):
+            if all(own is not given for given in tensors):
                 marked(own, on_host)
         return result
 
