@@ -47,5 +47,6 @@ def combine_within_reach(
         move = torch.where(held[:, None], move, move / 2)
     if move is whole:
         return new
-    precision = invert(new.covariance.reshape(*move.shape, -1))
+    held_still = (new.variance == 0).reshape(move.shape)  # as a sampler's old rows are while new ones learn
+    precision = invert(new.covariance.reshape(*move.shape, -1) + held_still.diag_embed())
     return graph.combine(name, beliefs, [*messages, Message(0 * precision, matvec(precision, move - whole))])
