@@ -22,7 +22,6 @@ SURROGATE_STEP = 0.6  # of the way to a likelihood's new Gaussian, whose curvatu
 PRIOR_SITE_STEP = 0.5  # of the way to a prior's new sites. They move at once, and so would overshoot
 WIDEST_SITE = 100.0  # a prior's site's variance, as a multiple of the prior's, which keeps beliefs proper
 PRUNE_EVERY = 10  # sweeps. Two components that share one's work are each needed until one is dropped
-TRIAL_SWEEPS = 4  # after which a dropped component or another start is judged, once the rest has adapted
 
 # The default method. cmm would bend the factors to a few entries.
 SMALL_TABLE = 10_000  # entries, up to which a fit can afford a search, a sampler and trials on fewer cells
@@ -35,9 +34,8 @@ EP_ENTRIES = 250_000  # at most. On more, ep is far slower
 ZEROS_RATIO = 25.0  # the weight of all of them, over that of the events. Lighter ones leave fewer components
 
 # Processes in time.
-FIRST_LENGTHSCALE = 4.0  # in spans of time. A product that starts nearly constant finds its factors first
-UNEXPLAINED = 0.1  # of the values' mean square, from which other starts are tried, as a fast cycle needs
-HELD_BIAS_VARIANCE = 0.003  # of its prior's, in the start that leaves drifting main effects to the process
+FIRST_LENGTHSCALE = 4.0  # in spans of time, in the start that leaves drifting main effects to the process
+HELD_BIAS_VARIANCE = 0.003  # of its prior's, in that start
 KERNEL_STEP = 0.6  # in the log of a lengthscale or a std, at most, so that a sweep is seldom redone
 KERNEL_STEP_GROWTH = 1.3  # while the slope keeps its sign, so that a distant peak is reached soon
 

@@ -42,7 +42,7 @@ def searched(
         read = [name for name in names if name in link.linear.indexes]
         rule = LeastSquares(graph, beliefs, 1.0)
         if not link.is_first:
-            rule.solve([name for name in read if name not in link.linear.factors()], settings.TRIAL_SWEEPS)
+            rule.solve([name for name in read if name not in link.linear.factors()])
         if link.linear.products():
             if not (found := _best_rows(graph, link, beliefs, rule.gaussian(link), seed)):
                 return None

@@ -5,9 +5,8 @@ So the additive terms are fitted first, the factors start along the leading dire
 leave over, and a few sweeps of alternating least squares let them grow. Few entries leave local optima
 and cost little, so they get several such starts, or for three or more tables a search.
 
-A product that varies with time starts nearly constant. If that leaves much unexplained, the ELBO chooses
-among two more starts: a short lengthscale, for fast cycles, and biases held at zero, for main effects that
-drift, which constant biases would otherwise keep.
+Beside biases, a product that varies with time gets a second start, and the ELBO chooses. In that one it is
+nearly constant and the biases are held at zero, for main effects that drift, which they would otherwise keep.
 """
 
 from collections.abc import Callable, Sequence
@@ -47,21 +46,16 @@ def start(graph: Graph, beliefs: dict[str, Belief], seed: int, trial: Callable[[
     additive = [n for n in reversed(graph.operands) if n in new and n not in [*factors, *graph.timed]]
     warmed = partial(_warmed, graph, factors, additive, torch.Generator().manual_seed(seed))
     chains = [graph.chains[name] for name in factors if name in graph.timed]
-    long: dict[str, Belief] = {
-        lengthscale: PointBelief(
-            torch.full_like(beliefs[lengthscale].mean, settings.FIRST_LENGTHSCALE * chain.knots.span)
-        )
-        for chain in chains
-        for lengthscale in chain.lengthscales
-        if chain.knots.span and settings.FIRST_LENGTHSCALE
-    }
-    starts = [warmed(beliefs | long)]
-    if chains and _unexplained(graph, starts[0]) > settings.UNEXPLAINED:
-        if long:
-            starts.append(warmed(dict(beliefs)))
-        if biases := [name for name in additive if graph.blocks[name].parents]:
-            starts.append(warmed(beliefs | long, held=biases))
-        starts = [max(starts, key=lambda beliefs: _score_soon(graph, dict(beliefs), trial()))]
+    starts = [warmed(dict(beliefs))]
+    if chains and (biases := [name for name in additive if graph.blocks[name].parents]):
+        long: dict[str, Belief] = {
+            name: PointBelief(torch.full_like(beliefs[name].mean, lengthscale))
+            for chain in chains
+            for name in chain.lengthscales
+            if (lengthscale := settings.FIRST_LENGTHSCALE * chain.knots.span)
+        }
+        starts.append(warmed(beliefs | long, held=biases))
+        starts.sort(key=lambda each: -trial().sweep(graph, dict(each)))
     beliefs.update(starts[0])
     for link in (link for link in graph.links if set(confounded) & set(link.linear.indexes)):
         solve_together(graph, link, beliefs, additive)
@@ -123,16 +117,3 @@ def _warm_up(
 def _first(graph: Graph, names: Sequence[str]) -> list[str]:
     """Those in a site's first predictor. The others wait, or a learned noise would explain the signal."""
     return [name for name in names if any(link.is_first for link in graph.readers(name))]
-
-
-def _score_soon(graph: Graph, beliefs: dict[str, Belief], rule: Rule) -> float:
-    """After enough sweeps to undo the warm-up's overfit."""
-    return max(rule.sweep(graph, beliefs) for _ in range(settings.TRIAL_SWEEPS))
-
-
-def _unexplained(graph: Graph, beliefs: dict[str, Belief]) -> float:
-    """The largest share of a site's mean square, or 1 where values are not on the predictor's scale."""
-    if not graph.is_gaussian:
-        return 1.0
-    pairs = ((link.likelihood.y, link.linear.predictor(beliefs).mean()) for link in graph.links)
-    return max(float((y - f).square().sum() / y.square().sum()) for y, f in pairs)
