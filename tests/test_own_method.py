@@ -102,6 +102,8 @@ def test_mistakes_are_named(data, posterior, tmp_path):
 
     with pytest.raises(pt.UnsupportedError, match="taste. .* cannot interpret that; cmm, ep"):
         pt.fit(pt.CP(2), data, Choosy())
+    with pytest.raises(pt.DataError, match=r"as in ByHandler\(\), and not its class"):
+        pt.fit(pt.CP(2), data, ByHandler)
     with pytest.raises(pt.UnsupportedError, match="byhandler cannot resume"):
         pt.fit(pt.CP(2), data, ByHandler(), checkpoint=tmp_path / "fit")
     with pytest.raises(pt.DataError, match="result has nothing for the site 'factor_user"):

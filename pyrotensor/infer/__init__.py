@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from pyrotensor.engine.graph import support
-from pyrotensor.errors import UnsupportedError, unknown
+from pyrotensor.errors import DataError, UnsupportedError, unknown
 from pyrotensor.infer.adf import ADF
 from pyrotensor.infer.cmm import CMM
 from pyrotensor.infer.em import EM
@@ -22,6 +22,8 @@ support.CHECKS.update({name: kind.check for name, kind in METHODS.items()})  # e
 def options_of(method: str | Method | None) -> Method | None:
     if isinstance(method, Method | None):
         return method
+    if isinstance(method, type) and issubclass(method, Method):
+        raise DataError(f"method must be an object, as in {method.__name__}(), and not its class")
     if method not in list(METHODS):
         raise unknown("method", method, METHODS)
     return METHODS[method]()
