@@ -13,7 +13,7 @@ from pyrotensor.data import Observations
 from pyrotensor.data.answers import covering
 from pyrotensor.data.time.timing import clock_of
 from pyrotensor.engine.tracing.isolation import long_turn
-from pyrotensor.errors import DataError, FitWarning, UnsupportedError
+from pyrotensor.errors import DataError, FitWarning, UnsupportedError, unknown
 from pyrotensor.evaluation.naive import naive_scores
 from pyrotensor.evaluation.splits import rolling
 from pyrotensor.fit import fit
@@ -58,7 +58,7 @@ def compare(
     for name in baselines.keys() & models.keys():
         raise DataError(f"{name!r} is the name of a baseline, which is always added; give your model another")
     if isinstance(data, tuple) and len(data) == 2:
-        parts = [(_covering(*data), data[1])]
+        parts = [(_with_answers(*data), data[1])]
     else:
         parts = (
             first._folds(data, folds, seed)
@@ -137,15 +137,20 @@ def _naive(models: Mapping[Hashable, Model], parts: Sequence[Any]) -> list[dict[
     return sorted(rows, key=lambda row: row["model"])
 
 
-def _covering(train: Any, test: Any) -> Any:
+def _with_answers(train: Any, test: Any) -> Any:
     if isinstance(train, Mapping) and isinstance(test, Mapping):
-        return {name: _covering(table, test.get(name)) for name, table in train.items()}
+        return {name: _with_answers(table, test.get(name)) for name, table in train.items()}
     return (
         covering(train, test) if isinstance(train, Observations) and isinstance(test, Observations) else train
     )
 
 
 def _by_table(posterior: Posterior, train: Any, test: Any, top: Hashable | None) -> list[dict[str, Any]]:
+    modes = (
+        [mode for table in train.values() for mode in table.modes] if isinstance(train, Mapping) else [top]
+    )
+    if top is not None and top not in modes:
+        raise unknown("mode", top, dict.fromkeys(modes))
     return [
         _scores(table, train, rows, top)
         if name is None

@@ -123,6 +123,8 @@ def test_a_comparison_has_a_row_for_each_table():
     assert (scores["ours"] < 0.5 * scores["biases"]).all()
     with pytest.raises(pt.DataError, match="its own kind"):
         pt.compare({"ours": MODEL, "alone": pt.CP(3)}, DATA)
+    with pytest.raises(pt.DataError, match="unknown mode 'itme'"):
+        pt.compare({"ours": MODEL}, DATA, top="itme")
 
 
 def test_each_table_has_its_own_likelihood_form_and_side_information():
