@@ -21,7 +21,7 @@ from pyrotensor.default.groups import with_groups
 from pyrotensor.engine.tracing.isolation import long_turn
 from pyrotensor.errors import DataError, require_seed, unknown
 from pyrotensor.fit import fit
-from pyrotensor.fitting.validation import Trial, validation_of
+from pyrotensor.fitting.stacking import Trial, validation_of
 from pyrotensor.likelihoods import Likelihood
 from pyrotensor.models import Biases, Mean
 from pyrotensor.models.base import require_observations

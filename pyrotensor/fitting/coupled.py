@@ -18,7 +18,6 @@ from pyrotensor.fitting.restart import starting_point
 from pyrotensor.fitting.task import Task, bound, chains_of, require_rows
 from pyrotensor.models.coupled import Coupled, joint_name
 from pyrotensor.posterior.coupled import CoupledPosterior
-from pyrotensor.posterior.findings import unfinished
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.read.components import explained
 from pyrotensor.posterior.single import SinglePosterior
@@ -91,10 +90,7 @@ class CoupledTask(Task):
             table._check(data, None, thorough=False)
 
     def examine(self, plan: Plan, posterior: CoupledPosterior) -> None:
-        history, common, found = posterior._history, [], []
-        if not posterior.converged:
-            chains = self.chains(plan, posterior) if "r_hat" in history.frame else None
-            common = [unfinished(history.method, history.frame, chains, is_default=False)]
+        history, common, found = posterior._history, self.unfinished(plan, posterior), []
         for name, table, data in posterior._each(self.data.each):
             warnings, advice = table._examine(data, self.readers[name])
             table._history = replace(history.copy(), warnings=(*common, *warnings), advice=tuple(advice))

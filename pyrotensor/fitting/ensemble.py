@@ -13,8 +13,8 @@ from pyrotensor.errors import DataError
 from pyrotensor.evaluation.check import Check
 from pyrotensor.fitting.call import Call
 from pyrotensor.fitting.driver import drive, errors
+from pyrotensor.fitting.stacking import Validation, validation_of
 from pyrotensor.fitting.task import TableTask
-from pyrotensor.fitting.validation import Validation, validation_of
 from pyrotensor.models.ensemble import Ensemble
 from pyrotensor.posterior.ensemble import EnsemblePosterior
 

@@ -29,7 +29,7 @@ from pyrotensor.likelihoods.observing import outer_units
 from pyrotensor.models import Decomposition
 from pyrotensor.models.bound import bind
 from pyrotensor.ops import shards
-from pyrotensor.posterior.findings import unfinished
+from pyrotensor.posterior.findings import Finding, unfinished
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.kinds import kind_of
 from pyrotensor.predict.fitted import Fitted
@@ -75,6 +75,12 @@ class Task:
     def examine(self, plan: Plan, posterior: Any) -> None:
         """Put the findings into the posterior's history."""
         raise NotImplementedError
+
+    def unfinished(self, plan: Plan, posterior: Any, is_default: bool = False) -> list[Finding]:
+        if posterior.converged:
+            return []
+        chains = self.chains(plan, posterior) if "r_hat" in posterior.history else None
+        return [unfinished(posterior.method, posterior.history, chains, is_default)]
 
 
 class TableTask(Task):
@@ -137,9 +143,7 @@ class TableTask(Task):
         is_excused = (
             is_default and fitted.sampled and check.cells and not (check.is_doubted or check.is_rough)
         )
-        if not posterior.converged and not is_excused:
-            chains = self.chains(plan, posterior) if fitted.sampled else None
-            found.insert(0, unfinished(posterior.method, posterior.history, chains, is_default))
+        found = found if is_excused else self.unfinished(plan, posterior, is_default) + found
         posterior._history.warnings, posterior._history.advice = tuple(found), tuple(advice)
 
 
