@@ -2,7 +2,7 @@
 
 A constant is tried on the cases of its groups that read it. The error is the RMSE against the truth on a
 planted table, and on a benchmark the RMSE, or one less the AUC or the NDCG, on a fifth of the
-training rows.
+training rows. For classes and for the noise of a stream it is the perplexity.
 """
 
 import math
@@ -53,10 +53,21 @@ def ordinary(
     return on_table(recipe, seed, kind(rank, **options), method)
 
 
-def on_benchmark(name: str, model: pt.Decomposition, method: Any = None) -> Case:
+def surprise(seed: int, model: pt.Decomposition, method: Any) -> Case:
+    """The perplexity of a planted table's test rows, as a multiple of the truth's. It shows a wrong noise."""
+
+    def perplexity() -> float:
+        table = Planted((30, 30, 20), 6000, noise=(0.1, 0.3)[seed % 2], factors="shifted")(seed)
+        nll = pt.fit(model, table.train, method).score(table.test)["nll"]
+        return math.exp(nll + table.test["log density"].mean())
+
+    return perplexity
+
+
+def on_benchmark(name: str, model: pt.Decomposition, method: Any = None, seed: int = 0) -> Case:
     def case() -> float:
         table = TABLES[name](0)
-        train, test = table.train.split()
+        train, test = table.train.split(seed=seed)
         posterior = pt.fit(model, train.with_zeros() if table.ranked else train, method)
         scores = scores_of(posterior, table._replace(train=train, test=test))
         return 1 - error(scores) if scores.keys() & {"auc", "ndcg"} else error(scores)
@@ -143,6 +154,19 @@ GROUPS: dict[str, list[Case]] = {
         ordinary(12, pt.Tucker, most=3000),
         on_benchmark("alog", pt.CP(5), "cmm"),
     ],
+    "least squares": [
+        *(ordinary(seed, pt.Tucker, "cmm", most=3000) for seed in range(10)),
+        *(ordinary(seed, pt.Tucker, "cmm", "StudentT", 3000) for seed in (10, 11)),
+        on_benchmark("alog", pt.CP(5), "cmm"),
+    ],
+    "ep": [
+        ordinary(seed, method="ep", values=values, most=2000, factors=factors, likelihood=likelihood)
+        for seed in (20, 21, 22)
+        for values, factors, likelihood in (
+            ("StudentT", Heavy(), Pointed()),
+            ("Poisson", priors.Gaussian(), likelihoods.Poisson()),
+        )
+    ],
     "offsets": [on_table(Planted((40, 30, 20), 2000, effects=std), 0, pt.CP(2)) for std in (20, 100)],
     "other priors": [
         *(collinear(seed) for seed in range(3)),
@@ -172,7 +196,13 @@ GROUPS: dict[str, list[Case]] = {
             for model in (POST(5), POST(5, bias=True), POST(5, factors=priors.Gaussian()))
         ),
     ],
-    "long streams": [on_benchmark("acc", POST(8))],
+    "sparse streams": [on_benchmark("alog", POST(5), seed=seed) for seed in (1, 2)],
+    "noise of streams": [surprise(seed, POST(2), SMALL) for seed in range(6)],
+    "tiny batches": [on_table(Planted((20, 20, 20), 30_000), 0, POST(2), ADF(batch_size=128))],
+    "long streams": [
+        on_benchmark("acc", POST(8)),
+        on_table(Planted((2000, 500, 100), 3_000_000, 5), 0, POST(5)),
+    ],
     "large fits": [on_benchmark("acc", pt.CP(8), CMM(sweeps=3))],
     "networks": [on_table(BENT, seed, pt.Neural(2, widths=(20, 20)), CMM(sweeps=15)) for seed in (0, 1)],
     "small networks": [
@@ -192,36 +222,39 @@ GROUPS: dict[str, list[Case]] = {
     ],
     "cycles": [on_table(RIPPLING, seed, pt.Biases(series=priors.Matern())) for seed in range(2)],
     "time": [
-        *(on_table(in_time(cycles), seed, BCTT(2)) for seed, cycles in enumerate((1, 4, 10))),
+        *(on_table(in_time(cycles), seed, BCTT(2)) for seed, cycles in enumerate((1, 4, 10) * 3)),
         on_table(in_time(0.3, drift=3.0), 3, BCTT(2, bias=True)),
     ],
     "drift": [on_benchmark("movielens", BCTT(3, bias=True))],
-    "classes": [classes(seed) for seed in range(3)],
-    "large classes": [classes(3, 400_000, 100, CMM(sweeps=5))],
+    "classes": [classes(seed) for seed in range(16)],
+    "large classes": [classes(16, 400_000, 100, CMM(sweeps=5))],
     "svi": [ordinary(seed, method=SVI(steps=150), most=2000) for seed in (0, 1)],
-    "svi to the end": [ordinary(2, method="svi", most=1500, factors=priors.Gaussian(), bias=False)],
+    "svi to the end": [
+        *(ordinary(seed, method="svi", most=1500, factors=priors.Gaussian(), bias=False) for seed in (2, 3)),
+        surprise(0, pt.CP(2), "svi"),
+    ],
     "large svi": [on_benchmark("movielens", pt.CP(3), SVI(steps=40))],
     "processes": [on_table(BENT, 4, POND(2, inducing=30), SVI(steps=100))],
-    "large processes": [on_table(replace(BENT, entries=60_000), 5, POND(2, inducing=30), SVI(steps=20))],
+    "large processes": [on_table(replace(BENT, entries=60_000), 5, POND(2, inducing=30), SVI(steps=200))],
     "nuts": [ordinary(2, method=NUTS(warmup=15, draws=10, chains=1), most=500, factors=priors.Gaussian())],
 }
 
 # Each constant's value when it is off, or for a size the plainer choice, and the groups that it is tried on.
 OFF: dict[str, tuple[Any, str]] = {
-    "STARTS": (1, "fits"),
-    "START_AGREEMENT": (0, "fits"),
-    "WARM_SWEEPS": (1, "fits"),
-    "WARM_CONFIDENCE": (1, "fits"),
-    "SPECTRAL_ITERATIONS": (1, "fits"),
+    "STARTS": (1, "least squares"),
+    "START_AGREEMENT": (0, "least squares"),
+    "WARM_SWEEPS": (1, "least squares"),
+    "WARM_CONFIDENCE": (1, "least squares"),
+    "SPECTRAL_ITERATIONS": (1, "least squares"),
     "SPECTRAL_SAMPLE": (NEVER, "large fits"),
-    "SPECTRAL_CLIP": (NEVER, "fits"),
-    "MOMENTUM_LAG": (NEVER, "fits"),
-    "TOLERANCE": (0.01, "fits"),
+    "SPECTRAL_CLIP": (NEVER, "least squares"),
+    "MOMENTUM_LAG": (NEVER, "least squares"),
+    "TOLERANCE": (0.01, "least squares"),
     "SURROGATE_STEP": (1.0, "other likelihoods"),
-    "PRIOR_SITE_STEP": (1.0, "other priors"),
+    "PRIOR_SITE_STEP": (1.0, "other priors, network streams"),
     "WIDEST_SITE": (1e12, "other priors"),
+    "SWING": (NEVER, "ep"),
     "PRUNE_EVERY": (NEVER, "ranks"),
-    "TRIAL_SWEEPS": (1, "ranks, time"),
     "OUTLIER_KURTOSIS": (NEVER, "choice"),
     "SMALL_TABLE": (0, "fits, choice"),
     "SEARCH_BUDGET": (0, "fits"),
@@ -233,19 +266,16 @@ OFF: dict[str, tuple[Any, str]] = {
     "MEAN_STEP": ((0.0, 0.0), "streams"),
     "ROW_PRECISION": (1.0, "streams"),
     "BIAS_PRECISION": (1.0, "streams"),
-    "FIRST_NOISE_PRECISION": (1.0, "streams, svi"),
-    "NOISE_FADING": (0, "streams"),
+    "FIRST_NOISE_PRECISION": (1.0, "streams, sparse streams, noise of streams"),
+    "NOISE_FADING": (0, "noise of streams"),
     "RICH_BATCH": (NEVER, "streams"),
-    "WARM_MARGIN": (0.0, "streams"),
+    "WARM_MARGIN": (0.0, "streams, sparse streams, noise of streams"),
     "BATCH_TOLERANCE": (0.0, "streams"),
     "BATCH_SIZE": (NEVER, "streams"),
     "REVISITS": (0, "only batches"),
-    "PRIOR_ROUNDS": (1, "streams, long streams"),
-    "PRIOR_SAMPLE": (NEVER, "long streams"),
-    "PRIOR_SPACING": (NEVER, "long streams"),
+    "PRIOR_SPACING": (NEVER, "tiny batches"),
     "LONG_STREAM": (NEVER, "long streams"),
     "BATCH_SHARE": (1, "long streams"),
-    "LONG_STREAM_TOLERANCE": (1, "long streams"),
     "RICH_ENTRIES": (0, "choice, network streams"),
     "DESCENT_STEPS": (0, "networks, steep functions, processes"),
     "DESCENT_BUDGET": (NEVER, "large processes"),
@@ -253,11 +283,9 @@ OFF: dict[str, tuple[Any, str]] = {
     "NEWTON_ITERATIONS": (20, "network streams"),
     "WEIGHT_STEP": (0.01, "network streams"),
     "LINKED_WEIGHT_STEP": (0.9, "network streams, large network streams"),
-    "NETWORK_MEAN_STEP": ((0.2, 0.6), "network streams, large network streams"),
     "NETWORK_NOISE_PRECISION": (10.0, "network streams"),
     "NETWORK_SWEEPS": (NEVER, "network streams, large network streams"),
     "FIRST_LENGTHSCALE": (0, "time, drift"),
-    "UNEXPLAINED": (NEVER, "time, drift"),
     "HELD_BIAS_VARIANCE": (1.0, "time, drift"),
     "KERNEL_STEP": (10.0, "time"),
     "KERNEL_STEP_GROWTH": (1.0, "time, cycles, drift"),

@@ -21,6 +21,7 @@ TOLERANCE = 1e-3  # nats an entry, within which a score has levelled off. Large 
 SURROGATE_STEP = 0.6  # of the way to a likelihood's new Gaussian, whose curvature can vanish beside a kink
 PRIOR_SITE_STEP = 0.5  # of the way to a prior's new sites. They move at once, and so would overshoot
 WIDEST_SITE = 100.0  # a prior's site's variance, as a multiple of the prior's, which keeps beliefs proper
+SWING = 0.01  # nats an entry, by which a sweep of EP may lower its score before its steps are shortened
 PRUNE_EVERY = 10  # sweeps. Two components that share one's work are each needed until one is dropped
 
 # The default method. cmm would bend the factors to a few entries.

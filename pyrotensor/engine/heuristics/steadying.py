@@ -2,11 +2,10 @@
 
 import math
 
+from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.sweep import Rule, Sweeper
 from pyrotensor.engine.latents.belief import Belief
-
-SWING = 0.01  # a fall of the score, in nats an entry
 
 
 class Steadied(Sweeper):
@@ -17,7 +16,9 @@ class Steadied(Sweeper):
 
     def sweep(self, graph: Graph, beliefs: dict[str, Belief]) -> float:
         before, self.score = self.score, self.rule.sweep(graph, beliefs)
-        self.rule.adapt(overshot=not graph.is_gaussian and before - self.score > SWING * graph.entries)
+        self.rule.adapt(
+            overshot=not graph.is_gaussian and before - self.score > settings.SWING * graph.entries
+        )
         return self.score
 
     def forget(self) -> None:
