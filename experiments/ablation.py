@@ -53,11 +53,11 @@ def ordinary(
     return on_table(recipe, seed, kind(rank, **options), method)
 
 
-def surprise(seed: int, model: pt.Decomposition, method: Any) -> Case:
+def surprise(seed: int, labels: int, model: pt.Decomposition, method: Any) -> Case:
     """The perplexity of a planted table's test rows, as a multiple of the truth's. It shows a wrong noise."""
 
     def perplexity() -> float:
-        table = Planted((30, 30, 20), 6000, noise=(0.1, 0.3)[seed % 2], factors="shifted")(seed)
+        table = Planted((labels, labels, 20), 60 * labels, noise=0.1, factors="shifted")(seed)
         nll = pt.fit(model, table.train, method).score(table.test)["nll"]
         return math.exp(nll + table.test["log density"].mean())
 
@@ -197,7 +197,7 @@ GROUPS: dict[str, list[Case]] = {
         ),
     ],
     "sparse streams": [on_benchmark("alog", POST(5), seed=seed) for seed in (1, 2)],
-    "noise of streams": [surprise(seed, POST(2), SMALL) for seed in range(6)],
+    "noise of streams": [surprise(seed, labels, POST(2), SMALL) for seed in range(3) for labels in (30, 300)],
     "tiny batches": [on_table(Planted((20, 20, 20), 30_000), 0, POST(2), ADF(batch_size=128))],
     "long streams": [
         on_benchmark("acc", POST(8)),
@@ -231,7 +231,7 @@ GROUPS: dict[str, list[Case]] = {
     "svi": [ordinary(seed, method=SVI(steps=150), most=2000) for seed in (0, 1)],
     "svi to the end": [
         *(ordinary(seed, method="svi", most=1500, factors=priors.Gaussian(), bias=False) for seed in (2, 3)),
-        surprise(0, pt.CP(2), "svi"),
+        surprise(0, 30, pt.CP(2), "svi"),
     ],
     "large svi": [on_benchmark("movielens", pt.CP(3), SVI(steps=40))],
     "processes": [on_table(BENT, 4, POND(2, inducing=30), SVI(steps=100))],

@@ -15,7 +15,7 @@ from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.errors import DataError, unknown
 from pyrotensor.fitting.call import Call
 from pyrotensor.fitting.restart import starting_point
-from pyrotensor.fitting.task import Task, bound, chains_of, require_rows
+from pyrotensor.fitting.task import Task, bind_or_refuse, chains_of, require_rows
 from pyrotensor.models.coupled import Coupled, joint_name
 from pyrotensor.posterior.coupled import CoupledPosterior
 from pyrotensor.posterior.history import History
@@ -36,7 +36,7 @@ class CoupledTask(Task):
             if name not in model.tables:
                 raise unknown("table", name, model.tables)
             require_rows(rows)
-        each = {name: bound(model._member(name), data) for name, data in tables.each.items()}
+        each = {name: bind_or_refuse(model._member(name), data) for name, data in tables.each.items()}
         super().__init__(model, replace(tables, each={name: pair[0] for name, pair in each.items()}), call)
         self.readers = {name: pair[1] for name, pair in each.items()}
         self.names = {

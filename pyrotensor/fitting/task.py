@@ -92,7 +92,7 @@ class TableTask(Task):
         if call.distributed:
             data = _shard(model, data, self.method)
             require_same("arguments", (call.described(model, self.method), call.checkpoint is None))
-        entries, self.reader = bound(model, data)
+        entries, self.reader = bind_or_refuse(model, data)
         super().__init__(model, entries, call)
         self.scale = outer_units(model.likelihood, entries.units).common_scale
 
@@ -147,8 +147,8 @@ class TableTask(Task):
         posterior._history.warnings, posterior._history.advice = tuple(found), tuple(advice)
 
 
-def bound(model: Decomposition, data: Observations) -> tuple[Entries, ModelReader]:
-    """`bind`, which here refuses what no method can fit."""
+def bind_or_refuse(model: Decomposition, data: Observations) -> tuple[Entries, ModelReader]:
+    """It refuses what no method can fit."""
     try:
         entries, reader = bind(model, data)
         SVI.check(reader)  # no method asks less of a model
