@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 import pyrotensor as pt
 from tests.helpers import planted, quick_fit
 from tests.parts import CASES, JOINT
-from tests.test_conformance import METHODS, PAGE, observations
+from tests.test_conformance import METHODS, PAGE, data_for, first_table
 
 AWAY = torch.device("cpu", 1)
 MAY_MIX = {"copy_", "expand_as", "view_as", "reshape_as", "new_tensor", "_has_compatible_shallow_copy_type"}
@@ -119,21 +119,18 @@ def test_a_part_keeps_to_its_device(name, method, two_devices, tmp_path):
         else (CASES[name].model, CASES[name].table())
     )
     rows = rows.sample(150, random_state=0)
-    data, asked = (
-        rows[["user", "item"]] if name == "`Density`" else observations(rows),
-        rows[:6].assign(user=[*rows["user"][:5], 99]),
-    )
-    posterior = quick_fit(model, data, METHODS[method][1], device=AWAY)
+    data = rows[["user", "item"]] if name == "`Density`" else data_for(model, rows)
+    asked = rows[:6].assign(user=[*rows["user"][:5], 99])
+    whole = quick_fit(model, data, METHODS[method][1], device=AWAY)
+    posterior, single = first_table(whole), whole if name in JOINT else CASES[name].single(whole)
     assert posterior._fitted.device == AWAY and np.isfinite(posterior.predict(rows[:6])).all(axis=None)
-    posterior.save(tmp_path / "model")
-    posterior.score(rows), posterior.factor("user"), posterior.summary()
+    whole.save(tmp_path / "model")
+    posterior.score(rows), single.factor("user"), whole.summary()
     if name != "`Density`":
-        (
-            posterior.sample(asked, 2),
-            posterior.top(asked, "item", by="upper"),
-            posterior.top(rows[:2], "item", exclude=rows),
-        )
-        quick_fit(model, data, METHODS[method][1], init=posterior, device=AWAY)
+        posterior.sample(asked, 2)
+        posterior.top(asked, "item", by="upper")
+        posterior.top(rows[:2], "item", exclude=rows)
+        quick_fit(model, data, METHODS[method][1], init=whole, device=AWAY)
     if PAGE.loc[name, "`update`"]:
         posterior.fold_in(asked).predict(asked), posterior.update(asked), posterior.predict(asked)
 
