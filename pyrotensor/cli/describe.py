@@ -13,7 +13,7 @@ _PARTS = ("factors", "core", "weights", "bias", "series", "likelihood")
 
 
 def describe_model(model: str, rank: str | None, likelihood: str | None) -> Any:
-    description = read_toml(model) if model.lower().endswith(".toml") else model
+    description = read_toml(model) if is_toml(model) else model
     return Model.from_dict(_completed(description, rank, likelihood))
 
 
@@ -21,12 +21,9 @@ def _completed(given: Any, rank: str | None, likelihood: str | None) -> dict[str
     """The flags hold for each member of an ensemble."""
     given = given if isinstance(given, dict) else {"type": given}
     if str(given.get("type")).lower().removeprefix("models.") == "ensemble":
-        members = given.get("models")
-        return (
-            given | {"models": [_completed(member, rank, likelihood) for member in members]}
-            if isinstance(members, list)
-            else given
-        )
+        if isinstance(members := given.get("models"), list):
+            return given | {"models": [_completed(member, rank, likelihood) for member in members]}
+        return given
     description = {"type": "CP", "rank": RANK} | given
     if rank is not None:
         try:
@@ -38,6 +35,10 @@ def _completed(given: Any, rank: str | None, likelihood: str | None) -> dict[str
         description["likelihood"] = likelihood
     named = {key: {"type": description[key]} for key in _PARTS if isinstance(description.get(key), str)}
     return description | named
+
+
+def is_toml(name: str) -> bool:
+    return name.lower().endswith(".toml")
 
 
 def read_toml(path: str) -> dict[str, Any]:

@@ -1,13 +1,19 @@
-"""What the commands print."""
+"""What the commands print, and where they save a model, which is never over one of their inputs."""
 
+import os
 import re
 import sys
 import warnings
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
+import click
 import pandas as pd
 
 from pyrotensor.data.frames.columns import unused
+from pyrotensor.errors import DataError
+from pyrotensor.posterior import Posterior
 
 # What a spreadsheet would run. A signed number is no formula.
 _FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[+-](?![\d.,]+(?:[eE][+-]?\d+)?\s*$))")
@@ -46,10 +52,20 @@ def write_csv(cells: pd.DataFrame, predictions: pd.DataFrame, raw: bool) -> None
 
 def means_of_folds(table: pd.DataFrame) -> str:
     means = table.drop(columns=["fold", "note"]).groupby(["model", "method"], sort=False).mean()
-    return f"\nThe means over {table['fold'].nunique()} fold(s):\n" + means.reset_index().to_string(
-        index=False, float_format="{:.4g}".format, na_rep="-"
-    )
+    shown = means.reset_index().to_string(index=False, float_format="{:.4g}".format, na_rep="-")
+    return f"\nThe means over {table['fold'].nunique()} fold(s):\n{shown}"
 
 
-def summary(posterior: Any) -> str:
-    return "\n  ".join([repr(posterior), *posterior._described()])
+def check_output(out: Path, inputs: Iterable[str | Path]) -> None:
+    """An input may be a folder of parts, or - for a file that the shell has opened."""
+    if out.is_dir() or not os.access(out.parent, os.W_OK) or not out.parent.is_dir():
+        raise DataError(f"cannot write {out}: --out must be a file in a folder that you can write to")
+    places = [out, *out.resolve().parents] if out.exists() else []
+    for given in (Path("/dev/stdin" if path == "-" else path).expanduser() for path in inputs):
+        if given.exists() and any(map(given.samefile, places)):
+            raise DataError(f"--out would overwrite the input {out}")
+
+
+def save(posterior: Posterior, out: Path, keep_rows: bool, past: bool) -> None:
+    posterior.save(out, keep_rows=keep_rows, past=past)
+    click.echo(f"{posterior}\n  saved: {out}", err=True)

@@ -1,19 +1,38 @@
-"""Several tables, as a TOML file lists them."""
+"""The table that a fit is given, as its flags describe it, or several, as a TOML file lists them."""
 
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from pyrotensor.cli.describe import describe_model, read_toml
-from pyrotensor.cli.saving import check_output
+from pyrotensor.cli.describe import describe_model, is_toml, read_toml
+from pyrotensor.cli.output import check_output
 from pyrotensor.data import Observations
+from pyrotensor.data.files.formats import read_tables
+from pyrotensor.data.files.parts import read_parts
 from pyrotensor.data.files.table import Spelling
 from pyrotensor.errors import DataError, unknown
 from pyrotensor.models.coupled import Coupled
+from pyrotensor.models.model import Model
 
 COLUMNS = ("modes", "value", "time", "weight", "exposure", "covariates")
 SPELLING = tuple(option.name for option in fields(Spelling))
 KEYS = ("file", *COLUMNS, "features", "zeros", *SPELLING, "model", "likelihood")
+
+
+def read_table(model: Model, file: str, zeros: bool | float, modes: list[str] | None, **reading: Any) -> Any:
+    """`Observations`, or a frame of numbers for a density."""
+    if not model._takes_frames:
+        (part,) = read_parts(file, modes, **reading)
+        return _with_zeros(Observations._of_part(part), zeros)
+    spelling = Spelling(**{name: reading.pop(name) for name in SPELLING})
+    if modes is None or zeros or any(reading.values()):
+        raise DataError(
+            "a density takes its columns in --modes, and no --value or --time, nor other flags of a table"
+        )
+    if len(set(modes)) < len(modes):
+        raise DataError(f"--modes names a column twice: {', '.join(modes)}")
+    (table,) = read_tables(file, modes, spelling)
+    return table.numbers(spelling)
 
 
 def read_coupled(
@@ -34,24 +53,17 @@ def read_coupled(
         if not isinstance(files := keys.get("features", {}), dict):
             raise DataError(f'{path}: features go by mode, as in features = {{item = "items.csv"}}')
         described = str(keys.get("model", model))
-        described = (
-            str(folder / described) if "model" in keys and described.lower().endswith(".toml") else described
-        )
+        if "model" in keys and is_toml(described):
+            described = str(folder / described)
         models[name] = describe_model(described, rank, keys.get("likelihood", likelihood))
-        reading = {key: flags[key] for key in SPELLING} | {
-            key: keys[key] for key in (*COLUMNS, *SPELLING) if key in keys
-        }
+        reading = {key: keys.get(key, flags[key]) for key in (*COLUMNS, *SPELLING)}
         features = {mode: folder / str(file) for mode, file in files.items()}
-        check_output(
-            out,
-            [folder / keys["file"], *[described] * described.lower().endswith(".toml"), *features.values()],
-        )
-        tables[name] = with_zeros(
-            Observations.read(folder / keys["file"], features=features, **reading), keys.get("zeros")
-        )
+        check_output(out, [folder / keys["file"], *filter(is_toml, [described]), *features.values()])
+        data = Observations.read(folder / keys["file"], features=features, **reading)
+        tables[name] = _with_zeros(data, keys.get("zeros", False))
     return Coupled(models), tables
 
 
-def with_zeros(data: Observations, zeros: bool | float | None) -> Observations:
+def _with_zeros(data: Observations, zeros: bool | float) -> Observations:
     """`zeros` is their weight, or whether there are any."""
-    return data if zeros is None or zeros is False else data.with_zeros(None if zeros is True else zeros)
+    return data if zeros is False else data.with_zeros(None if zeros is True else zeros)
