@@ -1,6 +1,6 @@
 """What the plots share."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from statistics import NormalDist
 from typing import Any
 
@@ -15,6 +15,7 @@ from pyrotensor.predict.marginal import Marginal
 
 LEVEL = 0.9
 REACH = NormalDist().inv_cdf((1 + LEVEL) / 2)  # standard deviations
+GUIDE = {"color": "0.6", "linestyle": ":", "zorder": 0}  # the line that a true model would follow
 KINDS = {
     Posterior: "a posterior",
     CellPosterior: "the posterior of a table of entries",
@@ -23,14 +24,16 @@ KINDS = {
 }
 
 
-def subplots(columns: int = 1, width: float = 6.4, height: float = 4.2, **options: Any) -> tuple[Any, Any]:
-    """A figure and its list of axes."""
+def new_figure(width: float, height: float) -> Any:
     from matplotlib import pyplot  # here, because it would slow down every command
 
-    figure, axes = pyplot.subplots(
-        1, columns, figsize=(width, height), layout="constrained", squeeze=False, **options
-    )
-    return figure, list(axes[0])
+    return pyplot.figure(figsize=(width, height), layout="constrained")
+
+
+def subplots(columns: int = 1, width: float = 6.4, height: float = 4.2, **options: Any) -> tuple[Any, Any]:
+    """A figure and its list of axes."""
+    figure = new_figure(width, height)
+    return figure, list(figure.subplots(1, columns, squeeze=False, **options)[0])
 
 
 def plain(text: Any) -> str:
@@ -55,20 +58,15 @@ def by_name(posteriors: Any, kind: type = Posterior) -> dict[Any, Any]:
     return dict(posteriors) if is_dict else {posteriors.method: posteriors}
 
 
-def legend(axes: Any, names: Iterable[Any]) -> None:
-    """Names the lines drawn so far."""
-    name_legend(axes, axes.lines, list(map(plain, names)))
+def legend(axes: Any, names: Collection[Any], handles: Any = None, **options: Any) -> None:
+    """Names the `handles`, which by default are the lines drawn so far."""
+    # Before version 3.10, matplotlib leaves out a name that is given with an underscore in front.
+    texts = axes.legend(handles or axes.lines, ["name"] * len(names), **options).texts
+    for text, name in zip(texts, names, strict=False):
+        text.set_text(plain(name))
 
 
-def name_legend(axes: Any, handles: Any, names: list[str], **options: Any) -> None:
-    """Before version 3.10, matplotlib leaves out a name that is given with an underscore in front."""
-    for text, name in zip(axes.legend(handles, ["name"] * len(names), **options).texts, names, strict=False):
-        text.set_text(name)
-
-
-def unfold(
-    core: np.ndarray, posterior: Posterior, mode: Hashable | None
-) -> tuple[np.ndarray, list[str], str]:
+def unfold(core: np.ndarray, posterior: Posterior, mode: Hashable) -> tuple[np.ndarray, list[str], str]:
     """A core with a column for each component of `mode`, each row's name, and what those names mean."""
     modes = list(posterior._fitted.labels)
     mode = modes[-1] if mode is None else mode

@@ -1,4 +1,4 @@
-"""Whether the error bars hold for every kind of row, and not only on average."""
+"""Whether the error bars hold, on average and for every kind of row."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -12,13 +12,34 @@ from pyrotensor.engine.tracing.isolation import in_turn
 from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.evaluation.scores import Outcomes
 from pyrotensor.models.rows import Rows
-from pyrotensor.plot.canvas import by_name, legend, plain, subplots
+from pyrotensor.plot.canvas import GUIDE, by_name, legend, plain, subplots
 from pyrotensor.posterior.cells import CellPosterior
 from pyrotensor.predict.predictions import check_level
 
 FIFTHS = np.arange(1, 6)
+LEVELS = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
+BINS, MOST_BINS = 10, 1000  # of equal counts, for probabilities
 
-MOST_BINS = 1000
+
+def calibration(posteriors: Any, rows: Rows) -> Any:
+    """How often the intervals hold the held-out `rows`, or how often a probability of yes comes true.
+
+    On the diagonal, a fit is as sure as it should be.
+    """
+    named = by_name(posteriors, CellPosterior)
+    figure, (axes,) = subplots(width=5, height=4.8)
+    for posterior in named.values():
+        _, outcomes, yes_no = _outcomes_of(posterior, rows)
+        if yes_no:
+            axes.plot(*_shares_of_yes(outcomes, BINS)[:2], marker="o")
+            axes.set(xlabel="predicted probability", ylabel="share of yes")
+        else:
+            axes.plot(LEVELS, np.average(list(map(outcomes.inside, LEVELS)), 1, outcomes.weight), marker="o")
+            axes.set(xlabel="level of the interval", ylabel="share of values inside")
+    legend(axes, named)
+    axes.axline((0, 0), slope=1, **GUIDE)
+    axes.set(xlim=(0, 1.02), ylim=(0, 1.02), title="Calibration")
+    return figure
 
 
 def coverage(
@@ -38,27 +59,22 @@ def coverage(
     modes = [] if train is None else known if mode is None else [mode]
     figure, panels = subplots(1 + len(modes), width=2 + 2.8 * (1 + len(modes)), height=3.6, sharey=True)
     for posterior in named.values():
-        data, outcomes, _ = outcomes_of(posterior, rows)
+        data, outcomes, _ = _outcomes_of(posterior, rows)
         inside = _share_below((1 + level) / 2, outcomes) - _share_below((1 - level) / 2, outcomes)
         counts = [_counts(posterior._fitted.read(train), data, each) for each in modes if train is not None]
         for axes, key in zip(panels, [outcomes.std, *counts], strict=True):
             fifths = _groups(key, len(FIFTHS))
-            axes.plot(
-                FIFTHS[: len(fifths)],
-                [np.average(inside[k], weights=outcomes.weight[k]) for k in fifths],
-                marker="o",
-            )
+            shares = [np.average(inside[k], weights=outcomes.weight[k]) for k in fifths]
+            axes.plot(FIFTHS[: len(fifths)], shares, marker="o")
     legend(panels[0], named)
-    for axes, name in zip(
-        panels, ["predicted std", *(f"rows of the {plain(each)}" for each in modes)], strict=True
-    ):
-        axes.axhline(level, color="0.6", linestyle=":", zorder=0)
+    names = ["predicted std", *(f"rows of the {plain(each)}" for each in modes)]
+    for axes, name in zip(panels, names, strict=True):
+        axes.axhline(level, **GUIDE)
         axes.set(xlabel=f"fifth by {name}")
         axes.set_xticks(FIFTHS, ["least", 2, 3, 4, "most"])
     low, high = panels[0].get_ylim()
-    panels[0].set(
-        ylabel="share of values inside", ylim=(min(low, level - 0.1), max(high, min(level + 0.1, 1.005)))
-    )
+    panels[0].set_ylim(min(low, level - 0.1), max(high, min(level + 0.1, 1.005)))
+    panels[0].set_ylabel("share of values inside")
     figure.suptitle(f"Coverage of {level:.0%} intervals")
     return figure
 
@@ -69,18 +85,16 @@ def pit(posteriors: Any, rows: Rows, bins: int = 20) -> Any:
     It is flat for a true model, a U for one that is too sure, and a hump for one that is too vague.
     A value that has a probability of its own is spread evenly over its step of the cdf.
     """
-    named, edges = (
-        by_name(posteriors, CellPosterior),
-        np.linspace(0, 1, require_count("bins", bins, MOST_BINS) + 1),
-    )
+    named = by_name(posteriors, CellPosterior)
+    edges = np.linspace(0, 1, require_count("bins", bins, MOST_BINS) + 1)
     figure, (axes,) = subplots()
     for posterior in named.values():
-        outcomes = outcomes_of(posterior, rows)[1]
+        outcomes = _outcomes_of(posterior, rows)[1]
         shares = [np.average(_share_below(edge, outcomes), weights=outcomes.weight) for edge in edges[1:-1]]
         heights = bins * np.diff([0, *shares, 1])
         axes.plot(edges, [*heights, heights[-1]], drawstyle="steps-post")
     legend(axes, named)
-    axes.axhline(1, color="0.6", linestyle=":", zorder=0)
+    axes.axhline(1, **GUIDE)
     axes.set(xlim=(0, 1), ylim=(0, max(1.5, axes.get_ylim()[1])), title="PIT histogram")
     axes.set(xlabel="predicted probability of a smaller value", ylabel="density")
     return figure
@@ -91,30 +105,29 @@ def reliability(posteriors: Any, rows: Rows, bins: int = 10) -> Any:
     named = by_name(posteriors, CellPosterior)
     figure, (axes,) = subplots(width=5, height=4.8)
     for posterior in named.values():
-        _, outcomes, yes_no = outcomes_of(posterior, rows)
+        _, outcomes, yes_no = _outcomes_of(posterior, rows)
         if not yes_no:
-            raise DataError(
-                f"a reliability curve needs a likelihood of yes/no values, not {posterior.model.likelihood!r}"
-            )
-        predicted, share, count = shares_of_yes(outcomes, require_count("bins", bins, MOST_BINS))
+            likelihood = posterior.model.likelihood
+            raise DataError(f"a reliability curve needs a likelihood of yes/no values, not {likelihood!r}")
+        predicted, share, count = _shares_of_yes(outcomes, require_count("bins", bins, MOST_BINS))
         (line,) = axes.plot(predicted, share, marker="o")
         band = scipy.stats.beta(share * count + 0.5, (1 - share) * count + 0.5).interval(0.9)
         axes.fill_between(predicted, *band, color=line.get_color(), alpha=0.15, linewidth=0)
     legend(axes, named)
-    axes.axline((0, 0), slope=1, color="0.6", linestyle=":", zorder=0)
+    axes.axline((0, 0), slope=1, **GUIDE)
     axes.set(xlabel="predicted probability", ylabel="share of yes", title="Reliability")
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     return figure
 
 
-def shares_of_yes(outcomes: Outcomes, bins: int) -> np.ndarray:
+def _shares_of_yes(outcomes: Outcomes, bins: int) -> np.ndarray:
     """Each bin's mean probability, its share of yes, and its count of rows."""
     pairs, groups = np.stack([outcomes.mean, outcomes.value == 1]), _groups(outcomes.mean, bins)
     return np.array([[*np.average(pairs[:, k], 1, outcomes.weight[k]), len(k)] for k in groups]).T
 
 
 @in_turn
-def outcomes_of(posterior: CellPosterior, rows: Rows) -> tuple[Observations, Outcomes, bool]:
+def _outcomes_of(posterior: CellPosterior, rows: Rows) -> tuple[Observations, Outcomes, bool]:
     """The rows as they were read, what was predicted of them, and whether their values are yes or no."""
     predictions = posterior._predictions(data := posterior._fitted.read(rows, with_values=True))
     return data, predictions.outcomes(), predictions.is_yes_no

@@ -1,4 +1,4 @@
-"""A fit's factors, with error bars."""
+"""A fit's factors with their error bars, and what each latent class is made of."""
 
 from collections.abc import Collection, Hashable, Mapping
 from contextlib import suppress
@@ -9,8 +9,9 @@ import pandas as pd
 
 from pyrotensor.data.frames.labels import ISO_DATE, as_index, locate
 from pyrotensor.errors import DataError, require_count, unknown
-from pyrotensor.plot.canvas import LEVEL, REACH, name_legend, plain, require_kind
+from pyrotensor.plot.canvas import LEVEL, REACH, legend, new_figure, plain, require_kind, subplots
 from pyrotensor.posterior import Posterior
+from pyrotensor.posterior.classes import ClassPosterior
 from pyrotensor.posterior.read.summaries import Parts
 from pyrotensor.predict.fitted import Fitted
 
@@ -32,8 +33,6 @@ def factors(
     ids. Any other shows its `labels` most telling. `groups` colours a mode's labels: it is a dict by mode, of
     a Series by label.
     """
-    from matplotlib import pyplot  # here, because it would slow down every command
-
     require_kind(posterior, Posterior)
     factor = posterior.factor
     count, most = require_count("components", components), require_count("labels", labels)
@@ -51,17 +50,42 @@ def factors(
     ]
     weighted, columns = mode is None and posterior.model._form == "cp", max(row.mean.shape[1] for row in rows)
     heights = [1.3] * weighted + [row.height for row in rows]
-    figure = pyplot.figure(figsize=(1.6 + 2.3 * columns, 0.6 + sum(heights)), layout="constrained")
+    figure = new_figure(1.6 + 2.3 * columns, 0.6 + sum(heights))
     grid = figure.add_gridspec(len(heights), columns, height_ratios=heights)
     if weighted:
         _weights(figure.add_subplot(grid[0, :]), posterior, columns)
     for k, row in enumerate(rows, weighted):
         first = figure.add_subplot(grid[k, 0])
-        row.draw(
-            [first, *(figure.add_subplot(grid[k, j], sharey=first) for j in range(1, row.mean.shape[1]))]
-        )
+        others = [figure.add_subplot(grid[k, j], sharey=first) for j in range(1, row.mean.shape[1])]
+        row.draw([first, *others])
     figure.suptitle(f"{rows[0].title if mode is not None else 'The factors'}, with {LEVEL:.0%} bars")
     return figure
+
+
+def profiles(posterior: Posterior, labels: int = 25) -> Any:
+    """For each mode, a row of probabilities for each class. A large mode shows its `labels` most telling."""
+    require_kind(posterior, ClassPosterior)
+    weights, most = posterior.core().mean, require_count("labels", labels)
+    whole = {mode: posterior.factor(mode).mean for mode in posterior._fitted.labels}
+    tables = {mode: table.iloc[_most_telling(table, most)] for mode, table in whole.items()}
+    widths = [len(table) + 2 for table in tables.values()]
+    figure, row = subplots(
+        len(tables), 2.5 + 0.16 * sum(widths), 2.2 + 0.25 * len(weights), sharey=True, width_ratios=widths
+    )
+    for axes, (mode, table) in zip(row, tables.items(), strict=True):
+        image = axes.imshow(table.T, cmap="Blues", vmin=0, aspect="auto")
+        axes.set_xticks(range(len(table)), map(plain, table.index), rotation=90, fontsize="small")
+        size = len(posterior._fitted.labels[mode])
+        axes.set_title(plain(mode) + f" ({len(table)} of {size:,})" * (len(table) < size))
+        figure.colorbar(image, ax=axes, location="bottom", label="probability", aspect=len(table) + 2)
+    row[0].set_yticks(range(len(weights)), [f"class {k}: {weight:.0%}" for k, weight in enumerate(weights)])
+    return figure
+
+
+def _most_telling(scores: pd.DataFrame, most: int) -> np.ndarray:
+    """The positions of so many rows. The columns take turns, each with its highest that is left."""
+    places = scores.rank(ascending=False, method="first").min(axis=1).to_numpy()
+    return np.sort(places.argsort(kind="stable")[:most])
 
 
 class _Row:
@@ -81,7 +105,6 @@ class _Row:
         mean, std = (part.iloc[seen, :count] for part in summary[:2])
         self.groups = _groups_of(mean.index, groups[mode], mode) if mode in groups else None
         self.steps = _steps(mean, mode, ordered) if self.groups is None else None
-        shown = np.arange(len(mean))
         if self.groups is not None:
             shown = np.argsort(self.groups.codes, kind="stable")
             self.groups = self.groups[shown]
@@ -89,10 +112,7 @@ class _Row:
             shown = self.steps.argsort()
             self.steps = self.steps[shown]
         else:
-            places = (
-                (mean / std).abs().rank(ascending=False, method="first").min(axis=1)
-            )  # components take turns
-            shown = np.sort(places.to_numpy().argsort(kind="stable")[:most])
+            shown = _most_telling((mean / std).abs(), most)
         self.mean, self.reach = mean.iloc[shown], REACH * std.iloc[shown].to_numpy()
         self.title = plain(mode) + f" ({len(shown)} of {len(mean):,})" * (len(shown) < len(mean))
         self.is_listed = self.steps is None and len(shown) <= most
@@ -110,22 +130,15 @@ class _Row:
                 axes.tick_params("x", labelrotation=30 * (self.steps.dtype.kind == "M"), labelsize="small")
             axes.set_title(f"component {k}", fontsize="medium")
             axes.tick_params(labelleft=not k)
-            axes.set(
-                xlabel="" if self.is_listed else self.title, ylabel=self.title * (self.is_listed and not k)
-            )
+            if not self.is_listed:
+                axes.set_xlabel(self.title)
         if self.is_listed:
             panels[0].set_yticks(range(len(self.mean)), map(plain, self.mean.index), fontsize="small")
+            panels[0].set_ylabel(self.title)
             panels[0].invert_yaxis()
         if self.groups is not None:
-            names = list(map(plain, self.groups.categories))
-            name_legend(
-                panels[-1],
-                panels[-1].containers,
-                names,
-                loc="upper left",
-                bbox_to_anchor=(1, 1),
-                frameon=False,
-            )
+            outside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+            legend(panels[-1], self.groups.categories, panels[-1].containers, **outside)
 
     def _dots(self, axes: Any, mean: np.ndarray, reach: np.ndarray) -> None:
         codes = np.zeros(len(mean), int) if self.groups is None else self.groups.codes
@@ -151,10 +164,8 @@ def _groups_of(labels: pd.Index, given: Any, mode: Hashable) -> Any:
     if not given.index.is_unique or ((position := locate(as_index(given.index), labels)) < 0).all():
         raise DataError(f"the groups of {mode!r} must be indexed by its labels, each once")
     groups = pd.Categorical(np.where(position < 0, "(none)", given.astype(str).to_numpy()[position]))
-    if len(groups.categories) > MOST_GROUPS:
-        raise DataError(
-            f"{mode!r} has {len(groups.categories):,} groups, and there are colours for {MOST_GROUPS}"
-        )
+    if (count := len(groups.categories)) > MOST_GROUPS:
+        raise DataError(f"{mode!r} has {count:,} groups, and there are colours for {MOST_GROUPS}")
     return groups
 
 

@@ -1,6 +1,5 @@
 """A model's sites, and which depends on which."""
 
-from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
@@ -9,8 +8,6 @@ from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.engine.tracing.statements import Prefixed
 from pyrotensor.models.model import Model, require_model
 from pyrotensor.plot.canvas import plain, subplots
-
-Parents = Mapping[str, list[str]]
 
 
 def graphical_model(model: Model, data: Any) -> Any:
@@ -44,7 +41,7 @@ def graphical_model(model: Model, data: Any) -> Any:
     return figure
 
 
-def _layout(parents: Parents) -> dict[str, tuple[float, int]]:
+def _layout(parents: dict[str, list[str]]) -> dict[str, tuple[float, int]]:
     """A site is a level above its highest child, and is centred under the parents that it places."""
     levels: dict[str, int] = {}
     for name in reversed(list(parents)):

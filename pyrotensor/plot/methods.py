@@ -1,5 +1,6 @@
-"""Inference methods side by side."""
+"""Inference methods side by side: how fast they learn, and how near they come to a sampler."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,21 +9,17 @@ import scipy
 from pyrotensor.errors import DataError, require_count
 from pyrotensor.models.rows import Rows
 from pyrotensor.plot.canvas import by_name, legend, plain, subplots
-from pyrotensor.plot.error_bars import outcomes_of, shares_of_yes
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.cells import CellPosterior
 
-LEVELS = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
-BINS = 10  # of equal counts, for probabilities
+POINTS = 50  # at most, on the line of a stream
 DRAWS = 2000
 
 
 def error_over_time(posteriors: Any) -> Any:
     """The error on the `validation` rows that `pt.fit` was given, against seconds, for a dict of fits."""
     named = by_name(posteriors)
-    curves = [
-        posterior.history.filter(regex="^(seconds|validation_.*)$").dropna() for posterior in named.values()
-    ]
+    curves = [fit.history.filter(regex="^(seconds|validation_.*)$").dropna() for fit in named.values()]
     if len({tuple(curve) for curve in curves}) > 1 or curves[0].shape[1] < 2:
         raise DataError("error_over_time needs fits that all had validation= rows, of one kind")
     figure, panels = subplots(count := curves[0].shape[1] - 1, width=1.4 + 5 * count)
@@ -41,27 +38,27 @@ def error_over_time(posteriors: Any) -> Any:
     return figure
 
 
-def calibration(posteriors: Any, rows: Rows) -> Any:
-    """How often the intervals hold the held-out `rows`, or how often a probability of yes comes true.
+def running_error(posteriors: Posterior | Mapping[Any, Posterior]) -> Any:
+    """The error on each batch before it was taken in, which is a test error, against the entries seen.
 
-    On the diagonal, a fit is as sure as it should be.
+    It is the RMSE under Gaussian noise, and otherwise the negative log likelihood. A dict of posteriors
+    gives a line for each name. Small batches are pooled.
     """
-    named = by_name(posteriors, CellPosterior)
-    figure, (axes,) = subplots(width=5, height=4.8)
-    for posterior in named.values():
-        _, outcomes, yes_no = outcomes_of(posterior, rows)
-        if yes_no:
-            axes.plot(*shares_of_yes(outcomes, BINS)[:2], marker="o")
-        else:
-            axes.plot(LEVELS, np.average(list(map(outcomes.inside, LEVELS)), 1, outcomes.weight), marker="o")
+    by_name(posteriors)
+    named = posteriors if isinstance(posteriors, Mapping) else {type(posteriors.model).__name__: posteriors}
+    if any("nll" not in posterior.history for posterior in named.values()):
+        raise DataError("a running error needs a posterior that has taken in batches, by adf or update")
+    squared = all("rmse" in posterior.history for posterior in named.values())
+    figure, (axes,) = subplots()
+    for fit in named.values():
+        batches = fit.history.dropna(subset="nll")
+        errors = batches["rmse"] ** 2 if squared else batches["nll"]
+        pool, sizes = np.arange(len(batches)) * POINTS // len(batches), batches["size"]
+        pooled = (errors * sizes).groupby(pool).sum() / sizes.groupby(pool).sum()
+        axes.plot(batches["entries"].groupby(pool).last(), pooled**0.5 if squared else pooled, marker=".")
     legend(axes, named)
-    axes.axline((0, 0), slope=1, color="0.6", linestyle=":", zorder=0)
-    names = (
-        ("predicted probability", "share of yes")
-        if yes_no
-        else ("level of the interval", "share of values inside")
-    )
-    axes.set(xlabel=names[0], ylabel=names[1], xlim=(0, 1.02), ylim=(0, 1.02), title="Calibration")
+    axes.set(xlabel="entries seen", ylabel="RMSE" if squared else "negative log likelihood of an entry")
+    axes.set_title("Error on each batch, before it is taken in")
     return figure
 
 
@@ -79,18 +76,17 @@ def against_sampler(posteriors: Any, sampler: Posterior, rows: Rows, shown: int 
     draws = sampler._predictions(picked).by_chain().reshape(-1, count)
     figure, (*panels, last) = subplots(count + 1, width=3.1 * (count + 1), height=3.4)
     others = [posterior.sample(picked, DRAWS, "mean") for posterior in named.values()]
-    for k, (axes, labels) in enumerate(
-        zip(panels, picked.to_frame()[list(data.modes)].to_numpy(), strict=True)
-    ):
+    labels = picked.to_frame()[list(data.modes)].to_numpy()
+    for k, axes in enumerate(panels):
         axes.hist(draws[:, k], bins=25, density=True, color="0.8")
         for column in (sampled[:, k] for sampled in others):
             low, high = np.quantile(np.r_[column, draws[:, k]], [0.001, 0.999])
             ticks = np.linspace(low, high, 200)
             axes.plot(ticks, scipy.stats.gaussian_kde(column)(ticks) if np.ptp(column) else np.nan * ticks)
         axes.set(xlabel=f"mean {plain(sampler._fitted.value)}", yticks=[])
-        axes.set_title(plain(", ".join(map(str, labels))), fontsize="medium")
-    for column in named.values():
-        last.plot(truth, column.predict(data)["mean_std"], ".", markersize=3, alpha=0.6)
+        axes.set_title(plain(", ".join(map(str, labels[k]))), fontsize="medium")
+    for posterior in named.values():
+        last.plot(truth, posterior.predict(data)["mean_std"], ".", markersize=3, alpha=0.6)
     legend(panels[0], named)
     last.axline((0, 0), slope=1, color="0.6", linestyle=":")
     last.set(xlabel=f"mean_std under {sampler.method}", ylabel="under each other fit")

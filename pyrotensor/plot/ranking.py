@@ -39,10 +39,7 @@ def candidates(
         axes.scatter(mean[best], std[best], label=plain(names), **style)
     context = table.iloc[:1, :-3].drop(columns=[mode])
     given = ", ".join(f"{name} {column.iloc[0]}" for name, column in context.items())
-    axes.set(
-        xlabel=f"mean {plain(posterior._fitted.value)}",
-        ylabel="std of that mean",
-        title=plain(f"Each {mode}, for {given}"),
-    )
+    axes.set(xlabel=f"mean {plain(posterior._fitted.value)}", ylabel="std of that mean")
+    axes.set_title(plain(f"Each {mode}, for {given}"))
     figure.legend(loc="outside lower left", frameon=False)
     return figure

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pyrotensor.errors import require_count
-from pyrotensor.plot.canvas import LEVEL, REACH, name_legend, plain, require_kind, subplots
+from pyrotensor.plot.canvas import LEVEL, REACH, legend, plain, require_kind, subplots
 from pyrotensor.posterior import Posterior
 
 
@@ -19,8 +19,8 @@ def explained(posterior: Any) -> Any:
     width, count = 0.8 / shares.shape[1], shares.shape[1]
     for k, (_, column) in enumerate(shares.items()):
         axes.bar(column.index + width * (k - (count - 1) / 2), column, width)
-    totals = [f"{plain(name)}: {column.sum():.0%} in all" for name, column in shares.items()]
-    name_legend(axes, axes.containers, totals, frameon=False)
+    totals = [f"{name}: {column.sum():.0%} in all" for name, column in shares.items()]
+    legend(axes, totals, axes.containers, frameon=False)
     axes.set(xlabel="component", ylabel="share of the variance")
     axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     axes.xaxis.get_major_locator().set_params(integer=True)

@@ -56,20 +56,17 @@ def weights(posterior: Posterior) -> Any:
     """Each layer of a network, with a row for each output. Weights that are switched off are grey."""
     require_kind(posterior)
     layers = posterior.weights()
-    shown = [
-        np.ma.masked_where(~layer.selected if isinstance(layer, Selection) else False, layer.mean)
-        for layer in layers
-    ]
     limit = np.quantile(np.abs(np.concatenate([layer.mean.ravel() for layer in layers])), 0.99)
     figure, row = subplots(len(layers), width=3.2 * len(layers) + 1, height=3.8)
-    for k, (axes, layer) in enumerate(zip(row, shown, strict=True)):
+    for k, (axes, layer) in enumerate(zip(row, layers, strict=True)):
+        shown, title = layer.mean, f"layer {k}"
+        if isinstance(layer, Selection):
+            shown = np.ma.masked_where(~layer.selected, layer.mean)
+            title += f": {shown.mask.mean():.0%} off"
         image = axes.imshow(
-            layer, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="none"
+            shown, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="none"
         )
-        off = f": {layer.mask.mean():.0%} off" if isinstance(layers[k], Selection) else ""
-        axes.set(
-            title=f"layer {k}{off}", xlabel="input, then the intercept", ylabel="output", facecolor="0.6"
-        )
+        axes.set(title=title, xlabel="input, then the intercept", ylabel="output", facecolor="0.6")
         for axis in (axes.xaxis, axes.yaxis):
             axis.get_major_locator().set_params(integer=True, min_n_ticks=1)
     figure.colorbar(image, ax=row, label="mean weight", extend="both")
