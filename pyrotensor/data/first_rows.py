@@ -64,16 +64,9 @@ class FirstRows:
         """None where the entries are enough."""
         if len(data) > settings.SMALL_TABLE and not (len(data) <= MOST and _constant(data.values)):
             return None
-        index = torch.stack([data.index[mode] for mode in data.modes])
-        return cls(
-            index.cpu(),
-            data.values.cpu(),
-            data.times.cpu() if data.clock and data.times is not None else None,
-            settled,
-            None if data.weights is None else data.weights.cpu(),
-            None if data.exposures is None else data.exposures.cpu(),
-            data._covariates,
-        )
+        data = data._to("cpu")
+        index, times = data._cells().T.contiguous(), data.times if data.clock else None
+        return cls(index, data.values, times, settled, data.weights, data.exposures, data._covariates)
 
     @classmethod
     def empty(cls, modes: int) -> "FirstRows":

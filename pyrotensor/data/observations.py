@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,10 @@ from torch import Tensor
 from pyrotensor.data.files.formats import Source
 from pyrotensor.data.files.parts import Part, read_parts
 from pyrotensor.data.frames import arrays, columns
-from pyrotensor.data.frames.amounts import counts_for_nothing, read_amounts
-from pyrotensor.data.frames.columns import as_frame, listed, parse_labels, read_values, unused
+from pyrotensor.data.frames.columns import as_frame, listed, parse_labels, read_amounts, read_values, unused
 from pyrotensor.data.frames.compact_dates import with_dates
 from pyrotensor.data.frames.levels import Levels, are_words, read_answers
-from pyrotensor.data.frames.spelling import bad_cell
+from pyrotensor.data.frames.spelling import refuse
 from pyrotensor.data.frames.wide import lengthened
 from pyrotensor.data.side.features import Features, read_features
 from pyrotensor.data.side.variables import Variables
@@ -86,11 +85,10 @@ class Observations:
         values, levels = (np.ones(len(frame)), None) if value is None else read_answers(frame[value])
         missing = np.isnan(values)
         if missing.all():
-            raise DataError(
-                "the table has no rows" + (f" with a value in column {value!r}" if len(frame) else "")
-            )
+            with_value = f" with a value in column {value!r}" if len(frame) else ""
+            raise DataError(f"the table has no rows{with_value}")
         frame, values = (frame[~missing], values[~missing]) if missing.any() else (frame, values)
-        if (absent := counts_for_nothing(frame, values, weight, exposure)).all():
+        if (absent := _counts_for_nothing(frame, values, weight, exposure)).all():
             raise DataError("the table has no rows but those whose weight or exposure is 0")
         frame, values = (frame[~absent], values[~absent]) if absent.any() else (frame, values)
         has_values, value = value is not None, unused("value", names) if value is None else value
@@ -150,11 +148,7 @@ class Observations:
         shape, data = arguments.pop("shape"), cls.from_frame(**arguments)
         for mode, size in zip(data.modes, shape or (), strict=False):
             positions = arrays.positions_from_one(part.frame[mode], size)
-            data = replace(
-                data,
-                index=data.index | {mode: positions},
-                labels={**data.labels, mode: pd.RangeIndex(1, size + 1)},
-            )
+            data = data._with_mode(mode, positions, pd.RangeIndex(1, size + 1))
         return data
 
     @classmethod
@@ -185,9 +179,8 @@ class Observations:
         """The stored entries of a SciPy, PyData or torch sparse array. Any other cell is unknown, not 0."""
         positions, values, named = arrays.read_sparse(array, modes, labels)
         data = cls.from_coo(positions, values, array.shape)
-        return replace(
-            data, modes=tuple(named), index=dict(zip(named, data.index.values(), strict=True)), labels=named
-        )
+        index = dict(zip(named, data.index.values(), strict=True))
+        return replace(data, modes=tuple(named), index=index, labels=named)
 
     @classmethod
     def from_wide(
@@ -203,9 +196,8 @@ class Observations:
         """
         kept = listed(labels)
         value = unused("value", [*kept, time, columns])
-        long = lengthened(
-            as_frame(frame), kept + [time] * (time not in (None, columns)), columns, value, read_values
-        )
+        named = kept if time in (None, columns) else [*kept, time]
+        long = lengthened(as_frame(frame), named, columns, value, read_values)
         if pd.api.types.is_string_dtype(long[columns]) and columns != time:  # pandas reads 1990 as text there
             long[columns] = parse_labels(long[columns]).array
         return cls.from_frame(long.reset_index(drop=True), kept + [columns] * (columns != time), value, time)
@@ -235,9 +227,8 @@ class Observations:
         """
         if self._covariates is not None:
             raise DataError("an absent cell has no covariates; give features=, or use with_negatives()")
-        return replace(
-            self, _zeros=usual_weight(self) if weight is None else require_positive("weight", weight)
-        )
+        weight = usual_weight(self) if weight is None else require_positive("weight", weight)
+        return replace(self, _zeros=weight)
 
     def with_negatives(self, ratio: float = 1, seed: int = 0) -> "Observations":
         """These entries, then `ratio` times as many zeros in cells that are absent, for data such as clicks.
@@ -263,9 +254,9 @@ class Observations:
     def refuse(self, bad: Tensor, problem: str, exposure: bool = False) -> None:
         """Raise a `DataError` that names the row of the first entry whose value, or `exposure`, is `bad`."""
         if bad.any():
-            position, shown = int(bad.nonzero()[0]), cast(Tensor, self.exposures if exposure else self.values)
+            shown = self.exposures if exposure and self.exposures is not None else self.values
             column = pd.Series(0, self._rows, name=self._exposure_name if exposure else self._value_name)
-            raise bad_cell(column, position, f"{shown[position]:g} {problem}")
+            refuse(column, bad.cpu().numpy(), f"{shown[int(bad.nonzero()[0])]:g} {problem}")
 
     def __len__(self) -> int:
         return len(self.values)
@@ -290,6 +281,16 @@ class Observations:
         """Whether each row only says that something happened, so that a cell's count is what is observed."""
         return not (self._has_values or self._zeros) and bool((self.values == 1).all())
 
+    def _cells(self) -> Tensor:
+        """The index as one tensor, (entries, modes)."""
+        return torch.stack([self.index[mode] for mode in self.modes], 1)
+
+    def _weights_or_ones(self) -> Tensor:
+        return torch.ones_like(self.values) if self.weights is None else self.weights
+
+    def _with_mode(self, mode: Hashable, index: Tensor, labels: pd.Index) -> Self:
+        return replace(self, index=self.index | {mode: index}, labels={**self.labels, mode: labels})
+
     def _required_times(self, reader: object) -> Tensor:
         if self.times is None:
             raise DataError(
@@ -305,9 +306,8 @@ class Observations:
     @cached_property
     def _moments(self) -> tuple[float, float]:
         """The values' mean and standard deviation."""
-        unit = (
-            max(shards.each(max(map(abs, map(float, self.values.aminmax()))))) or 1.0
-        )  # keeps the squares within range
+        largest = max(abs(float(end)) for end in self.values.aminmax())
+        unit = max(shards.each(largest)) or 1.0  # keeps the squares within range
         mean, variance = shards.moments(self.values / unit, self.weights)
         return mean * unit, variance**0.5 * unit
 
@@ -323,10 +323,8 @@ class Observations:
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
         """With each tensor that has a number for every entry changed."""
-        names = ("values", "times", "weights", "exposures")
-        changed: dict[str, Any] = {
-            n: change(column) for n in names if (column := getattr(self, n)) is not None
-        }
+        tensors = {name: getattr(self, name) for name in ("values", "times", "weights", "exposures")}
+        changed: Any = {name: change(column) for name, column in tensors.items() if column is not None}
         return replace(self, index={mode: change(index) for mode, index in self.index.items()}, **changed)
 
     def _spread(self, count: int) -> Self:
@@ -343,9 +341,8 @@ class Observations:
         return self._map(lambda column: column.to(device))
 
     def _require_counts(self) -> None:
-        self.refuse(
-            (self.values < 0) | (self.values % 1 != 0), "is not a count, which is a whole number from 0"
-        )
+        bad = (self.values < 0) | (self.values % 1 != 0)
+        self.refuse(bad, "is not a count, which is a whole number from 0")
 
 
 def from_columns(
@@ -359,28 +356,30 @@ def from_columns(
     known: Mapping[Hashable, pd.Index] | None = None,
 ) -> Observations:
     """An entry for every row of `frame`, which may be empty. A column of `known` labels takes those."""
-    index, labels, times, time_column = {}, {}, None, None
+    index, labels = {}, {}
     for mode in modes:
         codes, labels[mode] = columns.read_labels(frame[mode], known and known[mode])
         index[mode] = torch.from_numpy(codes)
+    data = Observations(tuple(modes), index, labels, torch.tensor(values), None, value, None, frame.index)
     if time is not None:
-        seconds, time_column = columns.read_times(frame[time])
-        times, time_column = torch.tensor(seconds), time_column.rename(time)
-    weights, exposures = (
-        None if amounts is None else torch.tensor(amounts)
-        for amounts in (read_amounts(frame, weight, "weight"), read_amounts(frame, exposure, "exposure"))
-    )
-    return Observations(
-        tuple(modes),
-        index,
-        labels,
-        torch.tensor(values),
-        times,
-        value,
-        time_column,
-        frame.index,
-        weights=weights,
-        exposures=exposures,
-        _weight_name=weight,
-        _exposure_name=exposure,
-    )
+        seconds, shown = columns.read_times(frame[time])
+        data = replace(data, times=torch.tensor(seconds), _time_column=shown.rename(time))
+    if weight is not None:
+        data = replace(data, weights=torch.tensor(read_amounts(frame[weight], "weight")), _weight_name=weight)
+    if exposure is not None:
+        exposures = torch.tensor(read_amounts(frame[exposure], "exposure"))
+        data = replace(data, exposures=exposures, _exposure_name=exposure)
+    return data
+
+
+def _counts_for_nothing(
+    frame: pd.DataFrame, values: np.ndarray, weight: Hashable | None, exposure: Hashable | None
+) -> np.ndarray:
+    """The rows of weight 0, and those in which nothing could have happened."""
+    absent = np.zeros(len(frame), bool) if weight is None else read_amounts(frame[weight], "weight") == 0
+    if exposure is not None:
+        column = frame[exposure][~absent]
+        unexposed = read_amounts(column, "exposure") == 0
+        refuse(column, unexposed & (values[~absent] != 0), "the exposure is 0, and the value is not")
+        absent[~absent] = unexposed
+    return absent

@@ -5,10 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
-from pyrotensor.ops.operands import hashed
+from pyrotensor.data.memo import memoised
+from pyrotensor.errors import DataError
+from pyrotensor.ops.operands import cell_numbers, hashed
 
 if TYPE_CHECKING:
     from pyrotensor.data.entries import Entries
@@ -32,13 +36,28 @@ def cells_of(data: Observations, timed: bool) -> Tensor:
 
 def averaged(data: Entries, cells: Tensor) -> Entries:
     """One entry for each cell, with the mean of its values and of its weights."""
-    counts, weights = (
-        cells.bincount(),
-        torch.ones_like(data.values) if data.weights is None else data.weights,
-    )
+    counts, weights = cells.bincount(), data._weights_or_ones()
     first, totals = cells.argsort(stable=True)[counts.cumsum(0) - counts], cells.bincount(weights)
     return replace(
         data._take(first),
         values=cells.bincount(weights * data.values) / totals,
         weights=None if data.weights is None else totals / counts,
     )
+
+
+@memoised
+def counted(data: Observations) -> Observations:
+    """One entry for each cell whose counts add up to more than 0."""
+    data._require_counts()
+    if data.exposures is not None:
+        raise DataError(f"a table of events takes no exposure, such as column {data._exposure_name!r}")
+    if data.weights is not None:
+        data = replace(data, values=data.values * data.weights, weights=None, _weight_name=None)
+        data.refuse(data.values % 1 != 0, "is the count times its weight, which is not a whole number")
+    if not data.values.any():
+        raise DataError(f"every count in column {data._value_name!r} is 0")
+    kept = data._take(data.values.nonzero()[:, 0])
+    numbers = cell_numbers(list(kept.index.values()))
+    _, first = np.unique(numbers.cpu().numpy(), return_index=True)
+    counts = kept.values.new_zeros(len(first)).index_add_(0, numbers, kept.values)
+    return replace(kept._take(first), values=counts, _rows=pd.RangeIndex(len(first)))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pyrotensor.data.entries import Entries
 from pyrotensor.data.frames import columns
+from pyrotensor.data.frames.spelling import refuse
 from pyrotensor.data.units import Units
 from pyrotensor.errors import DataError, unknown
 
@@ -61,37 +62,23 @@ def read_samples(frame: Any, bounds: Any, size: int) -> Samples:
     given = bounds if isinstance(bounds, Mapping) else dict.fromkeys(names, bounds)
     for name in given.keys() - set(names):
         raise unknown("column in bounds", name, names)
-    pairs = torch.tensor(
-        [_bounds(frame[n], column, given.get(n)) for n, column in zip(names, points.T, strict=True)],
-        dtype=torch.float64,
-    )
+    ends = [_bounds(frame[name], points[:, k], given.get(name)) for k, name in enumerate(names)]
+    pairs = torch.tensor(ends, dtype=torch.float64)
     labels, ones = dict.fromkeys(names, pd.RangeIndex(size)), pairs.new_ones(len(points))
     index = dict.fromkeys(names, torch.zeros((), dtype=torch.long).expand(len(points)))
-    scaled = rescaled(torch.from_numpy(points), pairs)
+    scaled, units = rescaled(torch.from_numpy(points), pairs), Units(table=pairs)
     return Samples(
-        tuple(names),
-        index,
-        labels,
-        ones,
-        None,
-        "density",
-        None,
-        frame.index,
-        points=scaled,
-        units=Units(table=pairs),
+        tuple(names), index, labels, ones, None, "density", None, frame.index, points=scaled, units=units
     )
 
 
 def _bounds(column: pd.Series, values: np.ndarray, given: Any) -> tuple[float, float]:
     if given is not None:
-        columns.refuse(
-            column, (values < given[0]) | (values > given[1]), f"the value is outside the bounds {given}"
-        )
+        refuse(column, (values < given[0]) | (values > given[1]), f"the value is outside the bounds {given}")
         return given
     ordered, inner = np.sort(values), min(MARGIN, (len(values) - 1) // 2)
     if ordered[0] == ordered[-1]:
         raise DataError(f"column {column.name!r} has one value only, so it has no density; leave it out")
-    most = (ordered[-1] - ordered[0]) / 10
-    return ordered[0] - min(ordered[inner] - ordered[0], most), ordered[-1] + min(
-        ordered[-1] - ordered[-1 - inner], most
-    )
+    low, high = ordered[0], ordered[-1]
+    most = (high - low) / 10
+    return low - min(ordered[inner] - low, most), high + min(high - ordered[-1 - inner], most)

@@ -7,15 +7,14 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
-from pyrotensor.data.frames.labels import factorize
+from pyrotensor.data.frames.labels import example
 from pyrotensor.data.observations import Observations
 from pyrotensor.data.side.features import Features, FittedFeatures
 from pyrotensor.data.side.side import Side
-from pyrotensor.data.vocabulary import Vocabulary
+from pyrotensor.data.vocabulary import united
 from pyrotensor.errors import DataError
 
 
@@ -53,15 +52,11 @@ class Tables:
     def empty(self, mode: Hashable) -> Tensor:
         """Which labels have no entry in any table."""
         having = (data for data in self.each.values() if mode in data.modes)
-        return (
-            torch.stack([data.index[mode].bincount(minlength=data.size[mode]) for data in having])
-            .sum(0)
-            .cpu()
-            == 0
-        )
+        counts = [data.index[mode].bincount(minlength=data.size[mode]) for data in having]
+        return torch.stack(counts).sum(0).cpu() == 0
 
     def positions(self, of_all: Tensor) -> Iterator[tuple[str, Tensor]]:
-        """Each table's own, among some positions in the whole."""
+        """For each table, those of some positions in the whole that lie in it, counted from its start."""
         first = 0
         for name, data in self.each.items():
             yield name, of_all[(first <= of_all) & (of_all < first + len(data))] - first
@@ -82,9 +77,8 @@ class Tables:
         return torch.cat([data.values for data in self.each.values()])
 
     def _take(self, positions: Any) -> "Tables":
-        return replace(
-            self, each={n: self.each[n]._take(rows) for n, rows in self.positions(positions) if len(rows)}
-        )
+        each = {name: self.each[name]._take(rows) for name, rows in self.positions(positions) if len(rows)}
+        return replace(self, each=each)
 
     def _to(self, device: Any) -> "Tables":
         return self.map(lambda data: data._to(device))
@@ -94,28 +88,22 @@ class Tables:
 
 
 def _with_all_labels(tables: dict[str, Observations], mode: Hashable) -> dict[str, Observations]:
-    first, *others = (data.labels[mode] for data in tables.values())
-    known = Vocabulary(first)
-    positions = [np.arange(len(known)), *map(known.number, others)]
+    positions, labels = united([data.labels[mode] for data in tables.values()])
     tables_of = np.bincount(np.concatenate(positions))
     for (name, data), places in zip(tables.items(), positions, strict=True):
         if tables_of[places].max() < 2:
             raise DataError(
                 f"no other table has any label of {name!r} in mode {mode!r}, such as "
-                f"{data.labels[mode][:1].tolist()[0]!r}: write the labels alike, or rename the column"
+                f"{example(data.labels[mode])}: write the labels alike, or rename the column"
             )
-    order, labels = factorize(pd.Series(known.index))
     given = [data._features[mode] for data in tables.values() if mode in data._features]
     if len({frozenset(features.variables.columns) for features in given}) > 1:
         raise DataError(f"the tables have different features of {mode!r}: give one frame, to one of them")
     features = {mode: reduce(Features.joined, given)} if given else {}
-    return {
-        name: replace(
-            data,
-            index=data.index
-            | {mode: torch.from_numpy(order[moved]).to(data.values.device)[data.index[mode]]},
-            labels={**data.labels, mode: labels},
-            _features={**data._features, **features},
+    changed = {}
+    for (name, data), places in zip(tables.items(), positions, strict=True):
+        index = torch.from_numpy(places).to(data.values.device)[data.index[mode]]
+        changed[name] = replace(
+            data._with_mode(mode, index, labels), _features={**data._features, **features}
         )
-        for (name, data), moved in zip(tables.items(), positions, strict=True)
-    }
+    return changed

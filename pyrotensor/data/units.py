@@ -93,9 +93,8 @@ class Units:
         if self.by is not None:
             return self
         scale, slopes = _finer_scale(data, self.scale, self.side)
-        return replace(
-            self, scale=scale, side=self.side if slopes is None else replace(self.side, slopes=slopes)
-        )
+        side = self.side if slopes is None else replace(self.side, slopes=slopes)
+        return replace(self, scale=scale, side=side)
 
     def extended(self, data: Observations) -> "Units":
         """With rows from `data` for the labels that have none.

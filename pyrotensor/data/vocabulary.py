@@ -1,11 +1,11 @@
 """Labels that grow with a stream."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from pyrotensor.data.frames.labels import Finder, as_index
+from pyrotensor.data.frames.labels import Finder, as_index, factorize
 
 
 class Vocabulary:
@@ -51,3 +51,11 @@ class Vocabularies(Mapping[Hashable, pd.Index]):
 
     def __len__(self) -> int:
         return len(self.of)
+
+
+def united(every: Sequence[pd.Index]) -> tuple[list[np.ndarray], pd.Index]:
+    """Where each table's labels are among the sorted labels of them all, and those."""
+    known = Vocabulary(every[0])
+    positions = [np.arange(len(known)), *map(known.number, every[1:])]
+    order, labels = factorize(pd.Series(known.index))
+    return [order[each] for each in positions], labels

@@ -9,7 +9,7 @@ import pandas as pd
 import scipy
 
 from pyrotensor.data import Observations
-from pyrotensor.data.cells import draw_absent
+from pyrotensor.data.zeros import draw_absent
 from pyrotensor.datasets.sources import fetch
 from pyrotensor.errors import unknown
 
@@ -40,9 +40,8 @@ def _frame(part: Part, modes: Sequence[str], value: str) -> pd.DataFrame:
 
 
 def _text(name: str, fold: int) -> list[Part]:
-    tables = [
-        np.loadtxt(fetch(name, f"{part}-fold-{fold + 1}.txt"), delimiter=",") for part in ("train", "test")
-    ]
+    paths = (fetch(name, f"{part}-fold-{fold + 1}.txt") for part in ("train", "test"))
+    tables = [np.loadtxt(path, delimiter=",") for path in paths]
     return [(table[:, :-1] - 1, table[:, -1], None) for table in tables]
 
 
@@ -87,9 +86,8 @@ def _hidden_at_random(name: str, fold: int) -> list[Part]:
     """Two in five cells are hidden, by the publisher's own draw for fold 0. A 0 is a missing value."""
     tensor = scipy.io.loadmat(fetch(name, "tensor.mat"))["tensor"].astype(float)
     kept = np.random.RandomState(1000 + fold).rand(*tensor.shape) > 0.4
-    return [
-        (np.argwhere(cells), tensor[cells], None) for cells in (kept & (tensor != 0), ~kept & (tensor != 0))
-    ]
+    parts = kept & (tensor != 0), ~kept & (tensor != 0)
+    return [(np.argwhere(cells), tensor[cells], None) for cells in parts]
 
 
 _BENCHMARKS: dict[str, tuple[list[str], str, Callable[[str, int], list[Part]]]] = {

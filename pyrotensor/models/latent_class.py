@@ -10,7 +10,7 @@ import pyro.distributions as dist
 from torch import Tensor
 
 from pyrotensor.data import Observations
-from pyrotensor.data.counts import counted
+from pyrotensor.data.replicates import counted
 from pyrotensor.data.units import Units
 from pyrotensor.distributions.chosen import Chosen
 from pyrotensor.errors import DataError, require_positive

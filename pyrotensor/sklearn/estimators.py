@@ -20,7 +20,8 @@ from sklearn.utils.validation import (
 from pyrotensor.auto.candidates import suggested
 from pyrotensor.auto.search import searched
 from pyrotensor.data import Observations
-from pyrotensor.data.frames.columns import as_frame, refuse
+from pyrotensor.data.frames.columns import as_frame
+from pyrotensor.data.frames.spelling import refuse
 from pyrotensor.data.traits import Traits
 from pyrotensor.engine.tracing.isolation import long_turn
 from pyrotensor.errors import DataError
@@ -36,6 +37,8 @@ NESTED = ("model", "method")  # the parameters that have options of their own
 
 
 class _Estimator(BaseEstimator):
+    """It comes before a subclass's mixin, whose tags it changes."""
+
     _columns: list[Hashable]  # those of the fit
 
     def __init__(
@@ -63,6 +66,8 @@ class _Estimator(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.string = True
+        # No label comes twice in the data of scikit-learn's checks.
+        (tags.regressor_tags or tags.classifier_tags).poor_score = self.model is None
         return tags
 
     def _frame(self, X: Any, reset: bool = False) -> pd.DataFrame:
@@ -84,15 +89,13 @@ class _Estimator(BaseEstimator):
         frame = frame.set_axis(self._columns, axis=1).infer_objects()
         for name, column in frame.select_dtypes("floating").items():
             if name in self._modes():
-                refuse(
-                    column, ~np.isfinite(column.to_numpy(float, na_value=np.nan)), "the label is NaN or inf"
-                )
+                labels = column.to_numpy(float, na_value=np.nan)
+                refuse(column, ~np.isfinite(labels), "the label is NaN or inf")
         return frame.reset_index(drop=True)
 
     def _modes(self) -> list[Hashable]:
-        return (
-            [name for name in self._columns if name != self.time] if self.modes is None else list(self.modes)
-        )
+        untimed = [name for name in self._columns if name != self.time]
+        return untimed if self.modes is None else list(self.modes)
 
     def _table(self, frame: pd.DataFrame, y: np.ndarray, sample_weight: Any) -> Observations:
         """By position, whatever their indexes are. With `modes`, the other columns are covariates."""
@@ -101,14 +104,10 @@ class _Estimator(BaseEstimator):
         if WEIGHT in given and len(frame) and not given[WEIGHT].any():
             raise DataError("every sample_weight is zero, which leaves no rows")
         modes = self._modes()
-        return Observations.from_frame(
-            frame.assign(**given),
-            modes,
-            VALUE,
-            self.time,
-            weight=None if sample_weight is None else WEIGHT,
-            covariates=[name for name in frame if name not in [*modes, self.time]],
-        )
+        covariates = [name for name in frame if name not in [*modes, self.time]]
+        weight = WEIGHT if WEIGHT in given else None
+        frame = frame.assign(**given)
+        return Observations.from_frame(frame, modes, VALUE, self.time, weight=weight, covariates=covariates)
 
     @long_turn()
     def _fitted(self, model: Any, data: Observations, likelihood: Likelihood | None = None) -> Posterior:
@@ -118,21 +117,15 @@ class _Estimator(BaseEstimator):
             raise DataError("with model=None the methods are chosen too, so give a model or leave method out")
         if len(data) == 1:
             raise DataError("X has 1 sample, which is too few to choose a model by; give a model")
-        return searched(
-            data, [likelihood] if likelihood else suggested(Traits(data)), "quick", progress=False
-        )
+        likelihoods = [likelihood] if likelihood else suggested(Traits(data))
+        return searched(data, likelihoods, "quick", progress=False)
 
 
-class TensorRegressor(RegressorMixin, _Estimator):
+class TensorRegressor(_Estimator, RegressorMixin, BaseEstimator):
     """`pt.fit(model, ..., method)`, or with no `model`, `pt.auto` at "quick". The result is `posterior_`.
 
     `modes` are the columns of labels, by default all but the `time`. Any further columns are covariates.
     """
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.regressor_tags.poor_score = self.model is None  # no label comes twice in the checks' data
-        return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         data = self._table(self._frame(X, reset=True), column_or_1d(y, warn=True), sample_weight)
@@ -154,16 +147,11 @@ class TensorRegressor(RegressorMixin, _Estimator):
         return (mean, std) if return_std else mean
 
 
-class TensorClassifier(ClassifierMixin, _Estimator):
+class TensorClassifier(_Estimator, ClassifierMixin, BaseEstimator):
     """The same for classes. A model with the default likelihood gets `Probit()`.
 
     `posteriors_` has one fit for two classes, and otherwise one for each class against the rest.
     """
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.poor_score = self.model is None  # no label comes twice in the checks' data
-        return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         return self._start(X, y, None, sample_weight)
@@ -197,25 +185,20 @@ class TensorClassifier(ClassifierMixin, _Estimator):
                 f"y has only one class, {self.classes_.tolist()}; partial_fit takes all in classes="
             )
         model = self.model and _of_yes_no(self.model)
-        self.posteriors_ = [
-            self._fitted(model, data, Probit()) for data in self._tables(frame, y, sample_weight)
-        ]
+        tables = self._tables(frame, y, sample_weight)
+        self.posteriors_ = [self._fitted(model, data, Probit()) for data in tables]
         return self
 
     def _tables(self, frame: pd.DataFrame, y: np.ndarray, sample_weight: Any) -> list[Observations]:
         for stray in y[~np.isin(y, self.classes_)][:1].tolist():
             raise DataError(f"the class {stray!r} is not among {self.classes_.tolist()}")
-        return [
-            self._table(frame, y == chosen, sample_weight)
-            for chosen in self.classes_[len(self.classes_) == 2 :]
-        ]
+        fitted = self.classes_[1:] if len(self.classes_) == 2 else self.classes_
+        return [self._table(frame, y == chosen, sample_weight) for chosen in fitted]
 
 
 def _of_yes_no(model: Any) -> Any:
     if isinstance(model, Ensemble):
         return replace(model, models=list(map(_of_yes_no, model.models)))
-    return (
-        replace(model, likelihood=Probit())
-        if isinstance(model, Decomposition) and model.likelihood == Gaussian()
-        else model
-    )
+    if isinstance(model, Decomposition) and model.likelihood == Gaussian():
+        return replace(model, likelihood=Probit())
+    return model

@@ -24,11 +24,8 @@ def read_delimited(
     """`rows` lines at a time, or all of them."""
     (line, sep, text), header = _header(file, names, spelling)
     found, parts, more = match(names, header), [], True
-    needed = (
-        1 + max(header.index(heading) for heading in found.values())
-        if spelling.names is None
-        else len(header)
-    )
+    last_used = max(header.index(heading) for heading in found.values())
+    needed = last_used + 1 if spelling.names is None else len(header)
     while more:
         new = list(itertools.islice(file, rows)) if rows else [file.read(max(BLOCK, len(text)))]
         more = len(new) == rows if rows else len(new[0]) >= BLOCK
@@ -66,22 +63,18 @@ def _header(
     if spelling.names is None:
         (number, delimiter, _), header = header_among(splits(), names)
         return (number, delimiter, ""), header
-    header, written = list[Any](spelling.names), ((place, cells) for place, cells in splits() if any(cells))
-    first = list(itertools.islice(written, 1 if spelling.sep else len(DELIMITERS)))
-    fitting = [
-        (place, cells)
-        for place, cells in first
-        if len(cells) >= len(header) and not any(cells[len(header) :])
-    ]
+    header, width = list[Any](spelling.names), len(spelling.names)
+    written = ((place, cells) for place, cells in splits() if any(cells))
+    if not (first := list(itertools.islice(written, 1 if spelling.sep else len(DELIMITERS)))):
+        raise DataError("the file is empty")
+    fitting = [(place, cells) for place, cells in first if len(cells) >= width and not any(cells[width:])]
     if len(fitting) != 1:
         raise DataError(
-            f"line {first[0][0][0]} does not have one cell for each of the {len(header)} names; name every "
+            f"line {first[0][0][0]} does not have one cell for each of the {width} names; name every "
             "column, and give the separator with sep= or --sep"
-            if first
-            else "the file is empty"
         )
     (number, delimiter, line), cells = fitting[0]
-    is_header = list(map(folded, cells[: len(header)])) == list(map(folded, header))
+    is_header = list(map(folded, cells[:width])) == list(map(folded, header))
     return (number, delimiter, "") if is_header else (number - 1, delimiter, line), header
 
 
@@ -119,9 +112,8 @@ def _rows(text: str, sep: str, line: int, width: int, needed: int) -> tuple[pd.D
         row = _cells("\n".join(lines[starts[k] : starts[k + 1]]), delimiter)
         if "".join(row[width:] if counts[k] > width else row).strip():
             hint = f"; a cell that holds {sep!r} needs quotes" if len(row) > width else ""
-            raise DataError(
-                f"line {line + 1 + starts[k]} has {len(row)} cell(s), and the header has {width}{hint}"
-            )
+            number = line + 1 + starts[k]
+            raise DataError(f"line {number} has {len(row)} cell(s), and the header has {width}{hint}")
     blank = np.arange(len(cells))
     for texts in columns:
         texts = texts if len(blank) == len(texts) else texts.take(blank)
@@ -143,9 +135,8 @@ def _extents(raw: bytes, delimiter: str, quoted: list[Any], rows: int) -> tuple[
 
     def within_cells(mark: str) -> np.ndarray:
         holders = (column for column in quoted if mark.encode() in bytes(column.buffers()[-1]))
-        return sum(
-            (np.asarray(pc.count_substring(column, mark)) for column in holders), np.zeros(rows, np.int64)
-        )
+        counts = (np.asarray(pc.count_substring(column, mark)) for column in holders)
+        return sum(counts, np.zeros(rows, np.int64))
 
     marks = raw.translate(None, bytes(set(range(256)) - {ord(delimiter), ord("\n")}))
     ends = np.flatnonzero(np.frombuffer(marks, np.uint8) == ord("\n"))

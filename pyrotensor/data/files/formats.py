@@ -56,9 +56,8 @@ def read_tables(
     """
     shown, kind, is_path = name_of(source), _kind(source), isinstance(source, str | PathLike)
     if not is_path and not hasattr(source, "read"):
-        raise DataError(
-            f"expected a file or its path, not {type(source).__name__}; a table goes to from_frame"
-        )
+        given = type(source).__name__
+        raise DataError(f"expected a file or its path, not {given}; a table goes to from_frame")
     path = os.path.abspath(os.path.expanduser(shown))
     local: Any = sys.stdin.buffer if source == "-" else path if is_path else source
     compression = None if isinstance(source, _DECOMPRESSED) else infer_compression(shown, "infer")
@@ -75,9 +74,8 @@ def read_tables(
         raise DataError(f"{shown}: {error}") from None
     except UnicodeError:
         problem = "is not text in that encoding" if spelling.encoding != "utf-8-sig" else "is not UTF-8 text"
-        raise DataError(
-            f"{shown} {problem}; save it as CSV in UTF-8, or set encoding= or --encoding"
-        ) from None
+        remedy = "save it as CSV in UTF-8, or set encoding= or --encoding"
+        raise DataError(f"{shown} {problem}; {remedy}") from None
     except _UNREADABLE as error:
         raise DataError(f"cannot read {shown}: {getattr(error, 'strerror', None) or error}") from None
 
@@ -121,20 +119,16 @@ def _batches(dataset: Any, rows: int) -> Iterator[Any]:
 
 def _read_workbook(source: Any, names: Sequence[Hashable], spelling: Spelling) -> Table:
     """With no `sheet`, it is the only one that has the columns."""
+    tables, errors = {}, []
     with pd.ExcelFile(source) as book:
         if isinstance(spelling.sheet, str) and spelling.sheet not in book.sheet_names:
             raise unknown("sheet", spelling.sheet, book.sheet_names)
-        chosen = book.sheet_names if spelling.sheet is None else [spelling.sheet]
-        sheets = {
-            name: pd.read_excel(book, name, header=None, dtype=object, keep_default_na=False)
-            for name in chosen
-        }
-    tables, errors = {}, []
-    for name, cells in sheets.items():
-        try:
-            tables[name] = _sheet(cells, names, spelling)
-        except DataError as error:
-            errors.append(error)
+        for name in book.sheet_names if spelling.sheet is None else [spelling.sheet]:
+            cells = pd.read_excel(book, name, header=None, dtype=object, keep_default_na=False)
+            try:
+                tables[name] = _sheet(cells, names, spelling)
+            except DataError as error:
+                errors.append(error)
     if len(tables) > 1:
         raise DataError(
             f"the sheets {list(tables)} all have these columns; choose one with sheet= or --sheet"
@@ -148,11 +142,8 @@ def _sheet(cells: pd.DataFrame, names: Sequence[Hashable], spelling: Spelling) -
     typed = np.frompyfunc(_as_cell, 1, 1)(cells.to_numpy(object))
     cells = pd.DataFrame(typed, pd.RangeIndex(1, len(cells) + 1), dtype=object)
     if spelling.names is None:
-        rows = (
-            (number, [str(cell).strip() for cell in row])
-            for number, *row in cells[:HEADER_WITHIN].itertuples()
-        )
-        last, header = header_among(rows, names)
+        top = cells[:HEADER_WITHIN].itertuples()
+        last, header = header_among(((k, [str(cell).strip() for cell in row]) for k, *row in top), names)
     elif len(spelling.names) != cells.shape[1]:
         raise DataError(f"it has {cells.shape[1]} columns, and names has {len(spelling.names)}")
     else:
@@ -212,9 +203,7 @@ def _by_position(cells: pd.DataFrame, names: Sequence[Hashable], delimiter: str 
     width = cells.shape[1]
     names = list(names) or [*(f"mode{k}" for k in range(width - 1)), "value"]
     if width not in (len(names), len(names) + 1) or (shape and width != len(shape) + 1):
-        raise DataError(
-            f"it has {width} columns, which is not one for each of "
-            f"{names if not shape else 'its modes and the value'}"
-        )
+        wanted = "its modes and the value" if shape else names
+        raise DataError(f"it has {width} columns, which is not one for each of {wanted}")
     cells.columns = pd.Index([*names, "value"][:width])
     return Table(cells, {name: name for name in names}, delimiter, shape=shape)

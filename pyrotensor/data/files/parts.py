@@ -83,10 +83,8 @@ def read_parts(
         value = unused("value", [*(modes or ()), time]) if value is None else value
     if modes is not None or not by_position:
         needed = check_names(modes, value, time, None if may_lack_weight else weight, exposure, *covariates)
-        names = sorted(
-            (name for name in needed if wide is None or name not in (wide, value)),
-            key=lambda name: name == value,
-        )
+        names = [name for name in needed if wide is None or name not in (wide, value)]
+        names.sort(key=lambda name: name == value)
     elif weight is not None or exposure is not None or covariates:
         raise DataError(f"{shown} has no header, so any further column needs the modes to be named too")
     missing, found = 0, False
@@ -95,17 +93,14 @@ def read_parts(
             if modes is None:
                 *modes, value = table.found
             if by_position and table.cells.shape[1] > len(table.found):
-                raise DataError(
-                    f"{shown} has {table.cells.shape[1] - 1} columns before its values, and modes names fewer"
-                )
+                count = table.cells.shape[1] - 1
+                raise DataError(f"{shown} has {count} columns before its values, and modes names fewer")
             dated, table = modes if table.more else dated, table.with_any([weight])
             table = table if wide is None else table.lengthened(wide, value)
             weight = weight if weight in table.found else None
             amounts = [weight, exposure]
             frame = table.parse(value, time, spelling, dated, amounts, levels, covariates, categories, near)
-            observed = (
-                frame if value is None or not frame[value].hasnans else frame[frame[value].notna().to_numpy()]
-            )
+            observed = frame.dropna(subset=[value]) if value is not None and frame[value].hasnans else frame
             if table.more and table.delimiter and len(observed):
                 spelling = _settled(spelling, table, [value, *amounts, *covariates], frame)
                 categories = [name for name in covariates if frame[name].dtype == "category"]

@@ -42,9 +42,8 @@ class Spelling:
             if isinstance(self.names, str):
                 raise DataError(f"names must list the file's columns, not {self.names!r}")
             check_names(self.names, None, object())
-        if self.sep is not None and (
-            not isinstance(self.sep, str) or not self.sep or set(self.sep) & set('"\r\n')
-        ):
+        is_separator = isinstance(self.sep, str) and self.sep and set(self.sep).isdisjoint('"\r\n')
+        if self.sep is not None and not is_separator:
             raise DataError(f"sep is the text between two cells, such as ',' or '::', not {self.sep!r}")
 
     def of_features(self) -> "Spelling":
@@ -100,18 +99,15 @@ class Table:
         if self.delimiter is None:
             if time is not None and spelling.time_format and columns[time].dtype.kind != "M":
                 columns[time] = parse_dates(columns[time], None, spelling.time_format, near)
-            return pd.DataFrame(columns).astype(
-                dict.fromkeys((n for n in columns if n in (categories or ())), "category")
-            )
+            return pd.DataFrame(columns).astype({n: "category" for n in columns if n in (categories or ())})
         # Semicolons come with the locales in which 1.234 is above a thousand.
         decimal, dayfirst, grouped = spelling.decimal, spelling.dayfirst, self.delimiter == ";"
         if value is not None and not are_words(levels):
             numbers = parse_numbers(columns[value], decimal, grouped, IF_MISSING + IF_WORDS)
             columns[value] = spelling.without_markers(numbers)
         # A row with no value may hold anything else, and has no say in how its columns are read.
-        observed = (
-            slice(None) if value is None or not columns[value].hasnans else columns[value].notna().to_numpy()
-        )
+        has_gaps = value is not None and columns[value].hasnans
+        observed: Any = columns[value].notna().to_numpy() if has_gaps else slice(None)
         for name in columns.keys() - {value}:
             cells = columns[name][observed]
             if name in amounts:
@@ -127,9 +123,7 @@ class Table:
                 parsed = parse_dates(cells, None, spelling.time_format, near)
             else:
                 parsed = parse_times(cells, decimal, dayfirst, near)
-            columns[name] = (
-                parsed if len(parsed) == len(self.cells) else _padded(parsed, observed, self.cells.index)
-            )
+            columns[name] = _padded(parsed, observed) if has_gaps else parsed
         return pd.DataFrame({name: column.array for name, column in columns.items()}, index=self.cells.index)
 
     def with_any(self, names: Iterable[Hashable | None]) -> "Table":
@@ -140,13 +134,8 @@ class Table:
 
     def lengthened(self, name: Hashable, value: Hashable) -> "Table":
         """With a row for each cell of the columns that were not asked for, and its heading in `name`."""
-        blank = [
-            k
-            for k, (heading, column) in enumerate(self.cells.items())
-            if heading == "" and not column.astype(str).str.strip().any()
-        ]
-        cells = self.cells.iloc[:, [k for k in range(self.cells.shape[1]) if k not in blank]]
-        long = lengthened(cells, list(self.found.values()), name, value, pd.Series.copy)
+        used = [head != "" or bool(cells.astype(str).str.strip().any()) for head, cells in self.cells.items()]
+        long = lengthened(self.cells.loc[:, used], list(self.found.values()), name, value, pd.Series.copy)
         return replace(self, cells=long, found=self.found | {name: name, value: value})
 
     def numbers(self, spelling: Spelling) -> pd.DataFrame:
@@ -158,11 +147,11 @@ class Table:
         return pd.concat(parsed, axis=1)
 
 
-def _padded(parsed: pd.Series, observed: Any, index: pd.Index) -> pd.Series:
+def _padded(parsed: pd.Series, observed: np.ndarray) -> pd.Series:
     """With its first cell in the rows that have no value, which are left out later."""
     if not len(parsed):
-        return pd.Series(np.nan, index)
-    return pd.Series(parsed.array.take(np.where(observed, np.cumsum(observed) - 1, 0)), index)
+        return pd.Series(np.nan, range(len(observed)))
+    return parsed.take(np.where(observed, np.cumsum(observed) - 1, 0))
 
 
 def header_among(
@@ -187,9 +176,8 @@ def match(names: Sequence[Hashable], header: Sequence[Hashable]) -> dict[Hashabl
     """Each name's heading, in any case."""
     found = {}
     for name in names:
-        matches = [heading for heading in header if heading == name] or [
-            heading for heading in header if folded(heading) == folded(name)
-        ]
+        matches = [heading for heading in header if heading == name]
+        matches = matches or [heading for heading in header if folded(heading) == folded(name)]
         if len(matches) != 1:
             raise DataError(f"two columns are named {name!r}") if matches else unknown("column", name, header)
         found[name] = matches[0]

@@ -1,7 +1,7 @@
 """A tensor that is given as arrays: its entries' positions, and its axes' labels."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pyrotensor.data.frames import columns
 from pyrotensor.data.frames.labels import as_index
+from pyrotensor.data.frames.spelling import refuse
 from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.ops import dense
 from pyrotensor.ops.deferred import Positions
@@ -18,17 +19,13 @@ MAX_LABELS = 10**8  # of a mode that is numbered from its positions
 _BLOCKED = torch.sparse_bsr, torch.sparse_bsc
 
 
-class Cells(NamedTuple):
-    """An array's entries: each one's position along each mode, and its value, which is called `name`."""
+def read_dense(
+    array: Any, modes: Sequence[Hashable] | None, labels: Any
+) -> tuple[dict[Hashable, Tensor], dict[Hashable, pd.Index], Tensor, Hashable]:
+    """The entries' positions and the axes' labels, both by mode, then the values and their name.
 
-    positions: dict[Hashable, Tensor]
-    labels: dict[Hashable, pd.Index]
-    values: Tensor
-    name: Hashable
-
-
-def read_dense(array: Any, modes: Sequence[Hashable] | None, labels: Any) -> Cells:
-    """A DataFrame and an xarray `DataArray` name their axes, and label them."""
+    A DataFrame and an xarray `DataArray` name their axes, and label them.
+    """
     if _is_sparse(array):
         raise DataError(
             "this array is sparse: from_sparse takes its stored entries as the observations. If its other "
@@ -45,24 +42,22 @@ def read_dense(array: Any, modes: Sequence[Hashable] | None, labels: Any) -> Cel
     array = as_array(array)
     named = _axes(array.shape, modes, name, names)
     given = {mode: known for mode, known in zip(named, carried, strict=False) if known is not None}
-    named = labels_of_axes(given | _by_mode(labels, list(named)), named)
+    named = _labelled(given | _by_mode(labels, list(named)), named)
     if array.dtype.kind in "biuf":
         values = np.array(array, np.float64, order="C").reshape(-1)
     else:
         values = columns.read_values(pd.Series(array.reshape(-1), name=name)).copy()
     present = np.isfinite(values)
     if len(values) >= dense.MANY and present.all():
-        index: list[Tensor] = [
-            Positions.of(array.shape, axis, torch.device("cpu")) for axis in range(array.ndim)
-        ]
-        return Cells(dict(zip(named, index, strict=True)), named, torch.from_numpy(values), name)
+        whole = (Positions.of(array.shape, axis, torch.device("cpu")) for axis in range(array.ndim))
+        return dict(zip(named, whole, strict=True)), named, torch.from_numpy(values), name
     if (infinite := np.isinf(values)).any():
         cell = tuple(map(int, np.unravel_index(infinite.argmax(), array.shape)))
         raise DataError(f"column {name!r}, cell {cell}: the value is infinite")
     if not present.any():
         raise DataError("the table has no rows: every cell of the array is missing")
     index = [torch.from_numpy(each.copy()) for each in present.reshape(array.shape).nonzero()]
-    return Cells(dict(zip(named, index, strict=True)), named, torch.from_numpy(values[present]), name)
+    return dict(zip(named, index, strict=True)), named, torch.from_numpy(values[present]), name
 
 
 def read_sparse(
@@ -91,7 +86,7 @@ def read_sparse(
         values = values != 0
     if getattr(array, "format", None) == "bsr" or getattr(array, "layout", None) in _BLOCKED:
         positions, values = positions[:, values != 0], values[values != 0]
-    return positions.T, values, labels_of_axes(labels, _axes(tuple(array.shape), modes, "value", []))
+    return positions.T, values, _labelled(labels, _axes(tuple(array.shape), modes, "value", []))
 
 
 def _is_sparse(array: Any) -> bool:
@@ -128,11 +123,9 @@ def read_coo(
     sizes = []
     for k, mode in enumerate(modes):
         position = columns.read_values(frame[mode])
-        columns.refuse(
-            frame[mode], ~(position >= 0) | (position % 1 != 0), "an index is a whole number from 0"
-        )
+        refuse(frame[mode], ~(position >= 0) | (position % 1 != 0), "an index is a whole number from 0")
         sizes.append(int(position.max(initial=0)) + 1 if shape is None else require_count("a size", shape[k]))
-        columns.refuse(frame[mode], position >= sizes[k], f"the index is beyond the size, {sizes[k]}")
+        refuse(frame[mode], position >= sizes[k], f"the index is beyond the size, {sizes[k]}")
         if sizes[k] > MAX_LABELS:
             raise DataError(f"{mode} would have {sizes[k]:,} labels; for ids that are sparse, use from_frame")
     return frame, values, sizes
@@ -143,15 +136,12 @@ def positions_from_one(column: pd.Series, size: int) -> Tensor:
     if size > MAX_LABELS:
         raise DataError(f"{column.name} would have {size:,} labels; for ids that are sparse, use from_frame")
     position = columns.read_values(column)
-    columns.refuse(
-        column,
-        ~(position >= 1) | (position > size) | (position % 1 != 0),
-        f"an index is a whole number from 1 to {size}",
-    )
+    bad = ~(position >= 1) | (position > size) | (position % 1 != 0)
+    refuse(column, bad, f"an index is a whole number from 1 to {size}")
     return torch.from_numpy(position.astype(np.int64) - 1)
 
 
-def labels_of_axes(labels: Any, named: dict[Hashable, pd.Index]) -> dict[Hashable, pd.Index]:
+def _labelled(labels: Any, named: dict[Hashable, pd.Index]) -> dict[Hashable, pd.Index]:
     """`named`, the positions along each axis, with the user's `labels` in place of some."""
     modes = list(named)
     for mode, given in _by_mode(labels, modes).items():
@@ -173,12 +163,11 @@ def _by_mode(labels: Any, modes: list[Hashable]) -> dict[Hashable, Any]:
 
 def as_array(array: Any) -> np.ndarray:
     """Floats that NumPy lacks, such as bfloat16, become float64."""
-    if isinstance(array, Tensor) and array.is_floating_point() and array.element_size() < 4:
-        array = array.double()
+    if isinstance(array, Tensor):
+        is_narrow = array.is_floating_point() and array.element_size() < 4
+        array = (array.double() if is_narrow else array).numpy(force=True)
     try:
-        plain = (
-            array.detach().cpu().resolve_conj().numpy() if isinstance(array, Tensor) else np.asarray(array)
-        )
+        plain = np.asarray(array)
     except ValueError:
         raise DataError("the rows of the array do not all have the same length") from None
     if plain.dtype.kind == "V" and "float" in plain.dtype.name:  # as JAX's are

@@ -12,7 +12,7 @@ import pandas as pd
 
 from pyrotensor.data.frames.dates import is_date, parse_dates
 from pyrotensor.data.frames.labels import ISO_DATE, NUMBER, factorize
-from pyrotensor.data.frames.spelling import ANY_NUMBER, EMPTY, bad_cell, distinct, lowered, parse_numbers
+from pyrotensor.data.frames.spelling import ANY_NUMBER, EMPTY, distinct, lowered, parse_numbers, refuse
 from pyrotensor.errors import DataError, unknown
 
 
@@ -24,11 +24,10 @@ def check_names(
         raise DataError(f"modes must list two or more columns, or one beside a time, not {modes!r}")
     names = [*modes, *(name for name in (value, time, *others) if name is not None)]
     counts = Counter(map(str, names))
-    for name in names:
-        if counts[str(name)] > 1:
-            raise DataError(
-                f"column {name!r} is named twice among the modes, the value and the other columns"
-            )
+    if twice := [name for name in names if counts[str(name)] > 1]:
+        raise DataError(
+            f"column {twice[0]!r} is named twice among the modes, the value and the other columns"
+        )
     return names
 
 
@@ -137,6 +136,14 @@ def read_values(column: pd.Series, what: str = "value", hint: str = "") -> np.nd
     return values
 
 
+def read_amounts(column: pd.Series, what: str) -> np.ndarray:
+    """Weights or exposures, which are finite numbers from 0."""
+    amounts = read_values(column, what)
+    refuse(column, np.isnan(amounts), f"the {what} is missing")
+    refuse(column, amounts < 0, f"the {what} is negative")
+    return amounts
+
+
 def read_times(column: pd.Series, near: int | None = None) -> tuple[np.ndarray, pd.Index]:
     """The times as float64, datetimes in seconds since 1970, and the times as the user knows them."""
     refuse(column, column.isna(), "the time is missing")
@@ -166,8 +173,3 @@ def parse_times(
 
 def warn_of_missing(count: int, value: Hashable) -> None:
     warnings.warn(f"left out {count:,} row(s) with no value in column {value!r}", stacklevel=3)
-
-
-def refuse(column: pd.Series, bad: Any, problem: str) -> None:
-    if np.any(bad):
-        raise bad_cell(column, int(np.argmax(bad)), problem)

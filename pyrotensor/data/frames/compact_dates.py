@@ -38,8 +38,9 @@ def with_dates(data: "Observations", warn: bool = False) -> "Observations":
     if data._time_column is None or data._time_column.dtype.kind != "f":
         return data
     dates, spelt = as_dates(data._time_column)
-    if spelt is None and warn:
-        _warn_of_doubt(dates)
+    if spelt is None and warn and (doubt := _doubt(dates)):
+        problem = f"the times in column {dates.name!r} are read as numbers: {doubt}"
+        warnings.warn(f"{problem}. For dates, give {GIVE_FORMAT}", stacklevel=3)
     return data if spelt is None else _with_times(data, dates, spelt)
 
 
@@ -76,19 +77,14 @@ def _dates(cells: pd.Series, spelt: str) -> pd.DatetimeIndex:
     return dates.where(dates.year.isin(YEARS))
 
 
-def _warn_of_doubt(times: pd.Index) -> None:
-    """Numbers in even steps need no warning, since they are as good a clock as the dates would be."""
+def _doubt(times: pd.Index) -> str | None:
+    """Why numbers may be dates. Those in even steps are as good a clock as the dates would be."""
     cells = _digits(times)[1]
     if len(np.unique(np.diff(np.sort(cells.to_numpy(np.int64))))) < 2:
-        return
-    for spelt in (spelt for spelt in _POSSIBLE.get(_width(cells), ()) if _dates(cells, spelt).notna().all()):
-        return _warn(times, f"{cells[0]} may be a date in a format such as {spelt!r}")
+        return None
+    for spelt in _POSSIBLE.get(_width(cells), ()):
+        if _dates(cells, spelt).notna().all():
+            return f"{cells[0]} may be a date in a format such as {spelt!r}"
     if (usual := _CERTAIN.get(_width(cells))) and 0 < (stray := _dates(cells, usual).isna()).mean() < 0.5:
-        _warn(times, f"most are dates in the format {usual!r}, and {cells[stray.argmax()]} is not")
-
-
-def _warn(times: pd.Index, doubt: str) -> None:
-    warnings.warn(
-        f"the times in column {times.name!r} are read as numbers: {doubt}. For dates, give {GIVE_FORMAT}",
-        stacklevel=5,
-    )
+        return f"most are dates in the format {usual!r}, and {cells[stray.argmax()]} is not"
+    return None

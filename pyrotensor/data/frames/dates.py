@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyrotensor.data.frames.spelling import bad_cell, distinct
+from pyrotensor.data.frames.spelling import distinct, refuse, refuse_text
 from pyrotensor.errors import DataError
 
 # A frame has no options, so its user gets a remedy too.
@@ -50,24 +50,23 @@ def parse_dates(
     """
     codes, cells = distinct(column)
 
-    def refuse(bad: Any, problem: str) -> None:
+    def refuse_cells(bad: Any, problem: str) -> None:
         if np.any(bad):
-            position = int(np.argmax(np.asarray(bad)[codes]))
-            raise bad_cell(column, position, problem.replace("{}", repr(cells[codes[position]]), 1))
+            refuse_text(column, np.asarray(bad)[codes], problem)
 
-    refuse(cells == "", "the time is missing")
+    refuse(column, (cells == "").to_numpy()[codes], "the time is missing")
     if time_format or cells.str.fullmatch(_PLAIN_ISO).all():
         spelt = time_format or "ISO8601"
         times = in_format(cells, spelt)
-        refuse(times.isna(), f"{{}} is not a time in the format {spelt!r}")
+        refuse_cells(times.isna(), f"is not a time in the format {spelt!r}")
         short = np.full(len(cells), "%y" in spelt)
     else:
-        times = _in_any_format(cells.tolist(), dayfirst, refuse)
+        times = _in_any_format(cells.tolist(), dayfirst, refuse_cells)
         short = np.array([str(year) not in cell for year, cell in zip(times.year, cells, strict=True)])
     if short.any():
         years, certain = _full_years(times.year.to_numpy()[short] % 100, near)
-        problem = "{} does not show its century; write years in full or, if 00 to 68 mean 2000 to 2068, give "
-        refuse(short & (not certain and not time_format), problem + "%y in " + GIVE_FORMAT)
+        problem = "does not show its century; write years in full or, if 00 to 68 mean 2000 to 2068, give "
+        refuse_cells(short & (not certain and not time_format), problem + "%y in " + GIVE_FORMAT)
         moved = np.zeros(len(times), int)
         moved[short] = years - times.year[short]
         for step in set(moved.tolist()) - {0}:
@@ -86,28 +85,29 @@ def in_format(cells: pd.Series, spelt: str) -> pd.DatetimeIndex:
 
 
 def _in_any_format(
-    cells: list[str], dayfirst: bool | None, refuse: Callable[[Any, str], None]
+    cells: list[str], dayfirst: bool | None, refuse_cells: Callable[[Any, str], None]
 ) -> pd.DatetimeIndex:
     (first, second), is_settled = _days_and_months(cells), dayfirst is not None
     if dayfirst is None:
         dayfirst = bool((first > 12).any())
         if not dayfirst and not (second > 12).any():
-            problem = "{} may have the day or the month first; settle it with dayfirst= or --dayfirst"
-            refuse(first != second, problem + " (for a frame, use pd.to_datetime(column, dayfirst=...))")
-    refuse(
-        (second if dayfirst else first) > 12, f"{{}} does not have the {'day' if dayfirst else 'month'} first"
-    )
+            problem = "may have the day or the month first; settle it with dayfirst= or --dayfirst"
+            refuse_cells(
+                first != second, problem + " (for a frame, use pd.to_datetime(column, dayfirst=...))"
+            )
+    months, leading = (second, "day") if dayfirst else (first, "month")
+    refuse_cells(months > 12, f"does not have the {leading} first")
     stamps = [_timestamp(cell, dayfirst and day > 0) for cell, day in zip(cells, first, strict=True)]
-    problem = "{} is not a number or a date; give its spelling in "
-    refuse([stamp is None for stamp in stamps], problem + GIVE_FORMAT)
+    problem = "is not a number or a date; give its spelling in "
+    refuse_cells([stamp is None for stamp in stamps], problem + GIVE_FORMAT)
     zones = [stamp.tzinfo for stamp in stamps if stamp is not None]
     if any(zones):
-        refuse([zone is None for zone in zones], "{} has no time zone, and other rows do")
+        refuse_cells([zone is None for zone in zones], "has no time zone, and other rows do")
     times = pd.to_datetime(stamps, utc=len(set(zones)) > 1)
     if not is_settled and all(re.match(r"\d\d-\d\d-\d\d\b", cell) for cell in cells):
         other = in_format(pd.Series(cells).str[:8], "%y-%m-%d")  # as in ISO's order
         closer = not other.hasnans and np.ptp(other.year) < np.ptp(times.year)
-        refuse([closer] * len(cells), "{} may have the year first; give its spelling in " + GIVE_FORMAT)
+        refuse_cells([closer] * len(cells), "may have the year first; give its spelling in " + GIVE_FORMAT)
     return times
 
 

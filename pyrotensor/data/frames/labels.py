@@ -25,6 +25,11 @@ def as_index(labels: Iterable[Any]) -> pd.Index:
     return pd.Index(plain, dtype=object if mixed else None, tupleize_cols=False)
 
 
+def example(labels: pd.Index) -> str:
+    """The first, as a message shows it."""
+    return repr(labels[:1].tolist()[0])
+
+
 def factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """Each row's position among the sorted distinct labels, and those labels."""
     if isinstance(column.dtype, pd.CategoricalDtype) and not column.hasnans:
@@ -52,11 +57,8 @@ def _merged_by_look(labels: pd.Index) -> tuple[np.ndarray, pd.Index]:
     if isinstance(labels.dtype, pd.StringDtype) and not labels.str.contains("[^\\x00-\\x7f]").any():
         return target, labels
     plain = labels.tolist()
-    unusual = [
-        k
-        for k, label in enumerate(plain)
-        if isinstance(label, str) and not label.isascii() and _look(label) != label
-    ]
+    accented = (k for k, label in enumerate(plain) if isinstance(label, str) and not label.isascii())
+    unusual = [k for k in accented if _look(plain[k]) != plain[k]]
     if not unusual:
         return target, labels
     first = {label: k for k, label in enumerate(plain)}
@@ -97,9 +99,7 @@ class Finder:
         if (found < 0).any():
             self._understand()
         for k, label in zip(np.flatnonzero(found < 0), labels[found < 0], strict=True):
-            if isinstance(
-                label, str
-            ):  # two texts must look alike: "1.1" and "1.10" may be different versions
+            if isinstance(label, str):  # two texts must look alike, since "1.1" and "1.10" may be versions
                 found[k] = self._texts.get(_look(label), self._typed.get(_meaning(label), -1))
             else:
                 found[k] = self._every.get(_meaning(label), -1)

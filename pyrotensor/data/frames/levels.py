@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pyrotensor.data.frames.columns import read_values
-from pyrotensor.data.frames.spelling import bad_cell
+from pyrotensor.data.frames.spelling import refuse_text
 from pyrotensor.errors import DataError
 
 MOST_LEVELS = 64
@@ -24,20 +24,16 @@ def values_of(levels: Sequence[Any]) -> list[float]:
     return list(map(float, range(len(levels)) if are_words(levels) else levels))
 
 
-def levels_of(column: pd.Series) -> Levels | None:
-    """Those of an ordered categorical."""
-    if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
-        levels = tuple(column.dtype.categories.tolist())
-        if not are_words(levels) or not _spell_numbers(column):
-            return tuple(map(str, levels)) if are_words(levels) else levels
-    return None
-
-
 def read_answers(column: pd.Series) -> tuple[np.ndarray, Levels | None]:
-    """The values, and the levels of an ordered categorical."""
-    if are_words(levels := levels_of(column)):
-        return np.where(column.isna(), np.nan, column.cat.codes), levels
-    return read_values(column, hint=IF_WORDS), levels
+    """The values, and the levels of an ordered categorical, unless those are text that spells numbers."""
+    if not (isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered):
+        return read_values(column, hint=IF_WORDS), None
+    levels = tuple(column.dtype.categories.tolist())
+    if not are_words(levels):
+        return read_values(column), levels
+    if pd.to_numeric(column.cat.categories.astype(str), errors="coerce").notna().all():
+        return read_values(column), None
+    return np.where(column.isna(), np.nan, column.cat.codes), tuple(map(str, levels))
 
 
 def distinct_values(values: np.ndarray) -> Levels | None:
@@ -51,9 +47,7 @@ def distinct_values(values: np.ndarray) -> Levels | None:
 def as_levels(column: pd.Series, levels: Levels) -> pd.Series:
     """Words as an ordered categorical. An empty cell is missing."""
     words = column.astype("string").str.strip().replace("", pd.NA)
-    if (stray := (words.notna() & ~words.isin(levels)).to_numpy()).any():
-        position = int(stray.argmax())
-        raise bad_cell(column, position, f"{words.iloc[position]!r} is not among the levels {list(levels)}")
+    refuse_text(column, words.notna() & ~words.isin(levels), f"is not among the levels {list(levels)}")
     return words.astype(pd.CategoricalDtype(list(levels), ordered=True))
 
 
@@ -64,7 +58,3 @@ def require_levels(levels: Any) -> None:
         raise DataError(f"levels must be all numbers or all text, not {list(levels)}")
     if not are_words(levels) and not (np.isfinite(levels).all() and (np.diff(levels) > 0).all()):
         raise DataError(f"levels that are numbers must be finite and rise, and {list(levels)} do not")
-
-
-def _spell_numbers(column: pd.Series) -> bool:
-    return bool(pd.to_numeric(column.cat.categories.astype(str), errors="coerce").notna().all())

@@ -13,10 +13,10 @@ from pyrotensor.data.frames.spelling import (
     ANY_NUMBER,
     EMPTY,
     are_typed,
-    bad_cell,
     distinct,
     lowered,
     parse_numbers,
+    refuse_text,
 )
 from pyrotensor.errors import DataError
 
@@ -31,9 +31,8 @@ _AMOUNT = (
     rf"[(+-]*(?:{_UNIT}{_GAP}{ANY_NUMBER}(?:{_GAP}[a-z]{{1,3}})?|{ANY_NUMBER}(?:{_GAP}{_UNIT})?)\)?"
     rf"|[<>]{_GAP}\d*[.,]\d+"
 )
-_VOID = (
-    "#[a-z/0_]+[!?]|err:\\d+|[#?*./_\u2013\u2014-]+"  # a spreadsheet's error, or a dash in place of a number
-)
+# A spreadsheet's error, or a dash in place of a number.
+_VOID = "#[a-z/0_]+[!?]|err:\\d+|[#?*./_\u2013\u2014-]+"
 _MEASURE = rf"^(?:([a-z]{{3}} ){ANY_NUMBER}|{ANY_NUMBER}(\D*[a-z°]\D*))$"  # USD 2.50 or 2.5 kg
 
 
@@ -68,9 +67,7 @@ def _read_amounts(
     unit, units = units[units != ""][0], units[codes]
     # A bare 12 may mean 12% or 1200%, while a bare price has one meaning.
     unclear = (unit == "%") & ~typed & (numbers.abs() > 0).to_numpy()
-    if (other := (units != unit) & ((units != "") | unclear)).any():
-        position = int(other.argmax())
-        raise bad_cell(column, position, f"{cells[codes[position]]!r} is not in {unit}, as other rows are")
+    refuse_text(column, (units != unit) & ((units != "") | unclear), f"is not in {unit}, as other rows are")
     return numbers.mask(units == "%", numbers / 100)
 
 

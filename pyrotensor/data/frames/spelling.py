@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,12 +26,19 @@ NUMBERS = {mark: _number(mark) for mark in ".,"}  # the pattern under each decim
 ANY_NUMBER = f"(?:{'|'.join(NUMBERS.values())})"
 
 
-def bad_cell(column: pd.Series, position: int, problem: str) -> DataError:
-    """A file's rows are indexed by their line."""
-    (row,) = column.index[position : position + 1].tolist()
-    return DataError(
-        f"column {column.name!r}, {'line' if column.index.name == 'line' else 'row'} {row!r}: {problem}"
-    )
+def refuse(column: pd.Series, bad: Any, problem: str) -> None:
+    """Raise a `DataError` that names the first row that is `bad`. A file's rows are indexed by their line."""
+    if np.any(bad):
+        (row,) = column.index[[np.argmax(bad)]].tolist()
+        place = "line" if column.index.name == "line" else "row"
+        raise DataError(f"column {column.name!r}, {place} {row!r}: {problem}")
+
+
+def refuse_text(column: pd.Series, bad: Any, problem: str) -> None:
+    """The same, with that row's text before the `problem`."""
+    if np.any(bad):
+        (text,) = distinct(column.iloc[[np.argmax(bad)]])[1]
+        refuse(column, bad, f"{text!r} {problem}")
 
 
 def distinct(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
@@ -69,18 +77,15 @@ def parse_numbers(
     fits = {mark: (text.str.fullmatch(NUMBERS[mark]) | ~present).to_numpy() for mark in decimal or ".,"}
     mark = max(fits, key=lambda mark: fits[mark][codes].sum())
     if not fits[mark].all():
-        position = int(np.argmin(fits[mark][codes]))
-        mixed = any(fit[codes[position]] for fit in fits.values())
-        problem = (
-            f"does not have {mark!r} as its decimal mark, as other rows do" if mixed else "is not a number"
-        )
-        problem += "" if re.search(r"\d", cells[codes[position]]) else hint
-        raise bad_cell(column, position, f"{cells[codes[position]]!r} {problem}")
-    unclear = text.str.contains("[.,]" if point_may_group else ",").to_numpy()
-    if decimal is None and all(fit.all() for fit in fits.values()) and unclear.any():
-        position = int(np.argmax(unclear[codes]))
+        bad = ~fits[mark][codes]
+        first = codes[bad.argmax()]
+        if any(fit[first] for fit in fits.values()):
+            refuse_text(column, bad, f"does not have {mark!r} as its decimal mark, as other rows do")
+        refuse_text(column, bad, "is not a number" + ("" if re.search(r"\d", cells[first]) else hint))
+    if decimal is None and all(fit.all() for fit in fits.values()):
+        unclear = text.str.contains("[.,]" if point_may_group else ",").to_numpy()
         problem = "may hold a decimal mark or a thousands separator; settle it with decimal= or --decimal"
-        raise bad_cell(column, position, f"{cells[codes[position]]!r} {problem}")
+        refuse_text(column, unclear[codes], problem)
     text = text.str.replace(f"[{SPACES}{'.' if mark == ',' else ','}]", "", regex=True).str.replace(",", ".")
     numbers = text.where(present, "nan").to_numpy(dtype=object).astype(np.float64)
     return pd.Series(numbers[codes], index=column.index, name=column.name)
@@ -102,10 +107,9 @@ def _plain_numbers(column: pd.Series) -> pd.Series | None:
         cells = pa.array(column, from_pandas=True)
         if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
             empty = pc.or_(pc.equal(cells, ""), pc.equal(cells, "NA"))
-            numbers = (pc.if_else(empty, None, cells) if pc.any(empty).as_py() else cells).cast(pa.float64())
-            return pd.Series(
-                numbers.to_numpy(zero_copy_only=False), column.index, name=column.name, copy=True
-            )
+            cells = pc.if_else(empty, None, cells) if pc.any(empty).as_py() else cells
+            numbers = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+            return pd.Series(numbers, column.index, name=column.name, copy=True)
     return None
 
 

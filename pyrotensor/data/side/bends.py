@@ -27,12 +27,8 @@ def bent(variables: Variables, bends: Bends) -> Variables:
     if not bends:
         return variables
     numbers = variables.numbers[:, [variables.numeric.index(name) for name in bends]].toarray()
-    excesses = [
-        (column[:, None] - places).clip(min=0)
-        for column, places in zip(numbers.T, bends.values(), strict=True)
-    ]
+    excesses = [(numbers[:, [k]] - places).clip(min=0) for k, places in enumerate(bends.values())]
     names = (f"{name} above {place:.15g}" for name, places in bends.items() for place in places)
-    matrix = scipy.sparse.hstack(
-        [variables.numbers, scipy.sparse.csr_array(np.hstack(excesses))], format="csr"
-    )
+    further = scipy.sparse.csr_array(np.hstack(excesses))
+    matrix = scipy.sparse.hstack([variables.numbers, further], format="csr")
     return Variables((*variables.columns, *names), matrix, variables.codes, variables.levels)

@@ -45,17 +45,10 @@ class Encoding:
         scale = np.where(is_sparse, np.sqrt(total(values**2) / filled.clip(min=1e-300)), 2 * variance**0.5)
         scale = np.where(scale > 1e-12 * np.abs(mean), scale, np.abs(mean).clip(min=1))  # it is constant
         variables = variables.coded_as({name: levels[:0] for name, levels in variables.levels.items()})
-        shares = [np.bincount(codes, weights) / weights.sum() for codes in variables.codes.T]
-        return cls(
-            variables.columns,
-            variables.levels,
-            mean,
-            variance,
-            np.where(is_sparse, 0.0, mean),
-            scale,
-            np.flatnonzero(total(missing)),
-            dict(zip(variables.levels, shares, strict=True)),
-        )
+        levels, codes = variables.levels, variables.codes
+        shares = {name: np.bincount(codes[:, k], weights) / weights.sum() for k, name in enumerate(levels)}
+        centre, gaps = np.where(is_sparse, 0.0, mean), np.flatnonzero(total(missing))
+        return cls(variables.columns, levels, mean, variance, centre, scale, gaps, shares)
 
     @property
     def names(self) -> list[Hashable]:
@@ -80,11 +73,12 @@ class Encoding:
 
     def extended(self, variables: Variables) -> "Encoding":
         levels = self.coded(variables).levels
-        return (
-            self
-            if all(levels[n] is known for n, known in self.levels.items())
-            else replace(self, levels=levels)
-        )
+        is_same = all(levels[name] is known for name, known in self.levels.items())
+        return self if is_same else replace(self, levels=levels)
+
+    def row(self, numbers: np.ndarray | float) -> np.ndarray:
+        """One row of `numbers`, none of them missing, on the fit's scale."""
+        return np.pad((numbers - self.centre) / self.scale, (0, len(self.gaps)))
 
     def numbers(self, variables: Variables) -> Any:
         """A sparse matrix, with a row for each of the `coded` variables'."""

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data.frames.columns import as_frame, read_labels
-from pyrotensor.data.frames.labels import as_index, locate
+from pyrotensor.data.frames.labels import as_index, example, locate
 from pyrotensor.data.side.bends import Bends, bends_of, bent
 from pyrotensor.data.side.encoding import Encoding
 from pyrotensor.data.side.variables import Variables
@@ -97,16 +97,15 @@ def _refuse_row_numbers(
         held = (locate(ids, wanted) >= 0).sum()
         matches = 2 * held >= min(len(ids), len(wanted)) > 0
         is_unexplained = like is not None and ids.dtype == wanted.dtype  # as the ids of new labels would be
-        if (matches and held >= indexed.sum()) or (
-            from_zero and (is_unexplained or (matches and not are_positions))
-        ):
+        is_likelier = held >= indexed.sum() or (from_zero and not are_positions)
+        if (matches and is_likelier) or (from_zero and is_unexplained):
             raise DataError(
                 f"the index holds row numbers, and the labels seem to be in column {name!r}: rename that "
                 f"{mode!r}, or use set_index({name!r}). {remedy}"
             )
     if like is None and from_zero and len(wanted) == len(frame) and 0 < indexed.sum() < len(frame):
         raise DataError(
-            f"the index holds row numbers, which lack the label {wanted[~indexed].tolist()[0]!r}: put the "
+            f"the index holds row numbers, which lack the label {example(wanted[~indexed])}: put the "
             f"labels in a column named {mode!r}. {remedy}"
         )
 
@@ -125,16 +124,10 @@ def _warn_of_unmatched(mode: Hashable, listed: pd.Index, wanted: pd.Index) -> No
     position = locate(listed, wanted)
     if 0 < len(lacking := wanted[position < 0]) < len(wanted):
         spare = listed.delete(np.unique(position[position >= 0]))
-        warnings.warn(
-            f"the features of {mode!r} lack {len(lacking):,} of the table's {len(wanted):,} labels, such as "
-            f"{lacking[:1].tolist()[0]!r}, "
-            + (
-                f"and list {len(spare):,} that it does not have, such as {spare[:1].tolist()[0]!r}"
-                if len(spare)
-                else f"and list only others, such as {listed[:1].tolist()[0]!r}"
-            ),
-            stacklevel=4,
-        )
+        lack = f"lack {len(lacking):,} of the table's {len(wanted):,} labels, such as {example(lacking)}"
+        others = f"{len(spare):,} that it does not have" if len(spare) else "only others"
+        such = example(spare if len(spare) else listed)
+        warnings.warn(f"the features of {mode!r} {lack}, and list {others}, such as {such}", stacklevel=4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +151,7 @@ class FittedFeatures:
         if (position < 0).all():
             raise DataError(
                 f"the features of {mode!r} have none of its labels: they are indexed by "
-                f"{features.labels[:1].tolist()[0]!r} and so on, and the table has {labels[:1].tolist()[0]!r}"
+                f"{example(features.labels)} and so on, and the table has {example(labels)}"
             )
         variables = features.variables.take(position[position >= 0])
         places = bends_of(variables, bends)
@@ -186,18 +179,13 @@ class FittedFeatures:
     def _design(self, labels: pd.Index, device: torch.device) -> Design:
         encoding, position = self.encoding, locate(self.features.labels, labels)
         variables = encoding.coded(bent(self.features.variables.take(position[position >= 0]), self.bends))
-        known = scipy.sparse.hstack(
-            [encoding.numbers(variables), *encoding.indicators(variables)], format="csr"
-        )
+        known = scipy.sparse.hstack([encoding.numbers(variables), *encoding.indicators(variables)], "csr")
         gaps, shares = np.zeros(len(encoding.gaps)), np.concatenate([np.empty(0), *encoding.shares.values()])
-        means = np.concatenate([(encoding.mean - encoding.centre) / encoding.scale, gaps, shares])
-        variances = [encoding.variance / encoding.scale**2, gaps, shares * (1 - shares)]
+        mean = np.concatenate([encoding.row(encoding.mean), shares, [0]])
+        variance = np.concatenate([encoding.variance / encoding.scale**2, gaps, shares * (1 - shares), [0]])
         source = np.where(position < 0, len(variables), (position >= 0).cumsum() - 1)
-        intercept = np.ones((len(labels), 1))
-        matrix = scipy.sparse.hstack(
-            [scipy.sparse.vstack([known, 0 * means[None]], format="csr")[source], intercept], "csr"
-        )
+        rows = scipy.sparse.vstack([known, np.zeros((1, known.shape[1]))], "csr")[source]
+        matrix = scipy.sparse.hstack([rows, np.ones((len(labels), 1))], "csr")
         missing = encoding.missing(variables)
         missing.resize((len(variables) + 1, matrix.shape[1]))
-        mean, variance = (np.pad(each, (0, 1)) for each in (means, np.concatenate(variances)))
         return Design(matrix, missing[source], position < 0, mean, variance, device)

@@ -46,9 +46,7 @@ class Side:
         covariates = self.covariates
         if covariates is not None and data._covariates is not None:
             covariates = covariates.extended(data._covariates)
-        features = {
-            mode: encoded.extended(data._features.get(mode)) for mode, encoded in self.features.items()
-        }
+        features = {mode: known.extended(data._features.get(mode)) for mode, known in self.features.items()}
         return replace(self, covariates=covariates, features=features)
 
     def encoded(self, data: Observations, centred: bool) -> Encoded:
@@ -60,18 +58,14 @@ class Side:
                 f"the covariates have {cells:,} numbers, and the limit is {MOST_NUMBERS:,}: give those that "
                 "describe a label as its features, and put columns of 0 and 1 back into one of categories"
             )
-        mean = like.new_tensor([*(encoding.mean - encoding.centre) / encoding.scale, *0.0 * encoding.gaps])
-        origin = (
-            mean if centred else like.new_tensor([*-encoding.centre / encoding.scale, *0.0 * encoding.gaps])
-        )
+        mean = like.new_tensor(encoding.row(encoding.mean))
+        origin = mean if centred else like.new_tensor(encoding.row(0.0))
         if variables is None:
             return Encoded((mean - origin).expand(len(data), -1), {})
         if variables.derived.get("key") != (key := (encoding, centred, like.device)):
             coded = encoding.coded(variables)
             codes = torch.tensor(coded.codes.T.copy(), device=like.device)
-            categories = {
-                n: (column, len(coded.levels[n])) for n, column in zip(coded.levels, codes, strict=True)
-            }
+            categories = {name: (codes[k], len(coded.levels[name])) for k, name in enumerate(coded.levels)}
             numbers = like.new_tensor(encoding.numbers(coded).toarray()) - origin
             variables.derived.update(key=key, encoded=Encoded(numbers, categories))
         return variables.derived["encoded"]
@@ -91,7 +85,6 @@ def side_of(data: Observations, bends: int) -> Side:
         every = reduce(Features.joined, shards.each(given))
         features[mode] = FittedFeatures.of(mode, every, data.labels[mode][counts > 0], bends)
     if data._covariates is not None:
-        weights = torch.ones_like(data.values) if data.weights is None else data.weights
         rows = reduce(Variables.joined, shards.each(data._covariates))
-        covariates = Encoding.of(rows, shards.joined(weights).cpu().numpy())
+        covariates = Encoding.of(rows, shards.joined(data._weights_or_ones()).cpu().numpy())
     return Side(covariates, features)

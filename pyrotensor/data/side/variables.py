@@ -50,9 +50,8 @@ class Variables:
         for name in columns:
             column = frame[name]
             if _is_category(column) if categories is None else name in categories:
-                column_codes, levels[name] = _read_category(
-                    _respelt(column, categories[name]) if categories else column
-                )
+                column = _respelt(column, categories[name]) if categories else column
+                column_codes, levels[name] = _read_category(column)
                 codes.append(column_codes)
             else:
                 numbers = _read_numbers(column)

@@ -92,9 +92,8 @@ class Calendar:
             return np.busday_offset(_EPOCH, days * self.every + self.phase, "forward", self.weekdays)
         cycles, places = np.divmod(days, len(self.places))
         months = (cycles * self.every + self.phase).astype("datetime64[M]")
-        first, following = (
-            month.astype("datetime64[D]") for month in (months, months + np.timedelta64(1, "M"))
-        )
+        first = months.astype("datetime64[D]")
+        following = (months + np.timedelta64(1, "M")).astype("datetime64[D]")
         return np.minimum(
             np.busday_offset(first, np.take(self.places, places), "forward", self.weekdays),
             np.busday_offset(following, -1, "forward", self.weekdays),

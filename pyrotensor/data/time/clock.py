@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from pyrotensor.data.time.calendar import RARE, Calendar, calendar_of, usual_gap
-from pyrotensor.data.time.wall_clock import microseconds, off_the_wall, on_the_wall
 from pyrotensor.errors import DataError
 
 DAY = 86_400.0  # seconds
@@ -82,9 +81,8 @@ class Clock:
         if self.kind != "numbers" and latest + count * (step or self.mean_step) > END_OF_DATES:
             raise DataError(f"{count:,} steps ahead is past the year 9999, where dates end")
         if step and self.zone and step % DAY == 0:
-            return off_the_wall(
-                on_the_wall(np.array([latest]), self.zone) + microseconds(step * ahead), self.zone
-            )
+            shown = on_the_wall(np.array([latest]), self.zone)
+            return off_the_wall(shown + microseconds(step * ahead), self.zone)
         if step or calendar is None or calendar.never_stops:
             return latest + (step or self.mean_step) * ahead
         steps = calendar.steps(on_the_wall(np.array([latest]), self.zone)) + np.arange(1, 2 * count + 2)
@@ -96,10 +94,8 @@ class Clock:
         return not (self.zone or "UTC").startswith("UTC") and (period % DAY == 0 or DAY % period == 0)
 
     def check(self, column: pd.Index) -> None:
-        if len(column) and _kind(column) != self.kind:
-            raise DataError(
-                f"the fit's times, in column {self.name!r}, are {self.kind}; these are {_kind(column)}"
-            )
+        if len(column) and (kind := _kind(column)) != self.kind:
+            raise DataError(f"the fit's times, in column {self.name!r}, are {self.kind}; these are {kind}")
 
     def show(self, times: Any) -> pd.Index:
         """Times as the user knows them."""
@@ -115,6 +111,24 @@ class Clock:
         units = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
         unit = next((unit for unit, seconds in units.items() if length >= seconds), "seconds")
         return f"{length / units[unit]:.4g} {unit}"
+
+
+def microseconds(seconds: np.ndarray) -> np.ndarray:
+    return (1e6 * np.asarray(seconds, dtype=float)).round().astype(np.int64)
+
+
+def on_the_wall(seconds: np.ndarray, zone: str | None) -> np.ndarray:
+    """What the clocks of the `zone` show at some instants, in whole microseconds."""
+    instants = pd.DatetimeIndex(microseconds(seconds).astype("datetime64[us]"), tz="UTC")
+    return instants.tz_convert(zone).tz_localize(None).to_numpy().astype(np.int64)
+
+
+def off_the_wall(shown: np.ndarray, zone: str | None) -> np.ndarray:
+    """The reverse. A time that the clocks skip moves forward. One that they repeat is its first."""
+    instants = pd.DatetimeIndex(shown.astype("datetime64[us]")).tz_localize(
+        zone or "UTC", ambiguous=np.ones(len(shown), dtype=bool), nonexistent="shift_forward"
+    )
+    return instants.tz_convert(None).to_numpy().astype(np.int64) / 1e6
 
 
 def _kind(column: pd.Index) -> str:

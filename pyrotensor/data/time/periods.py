@@ -25,22 +25,16 @@ def periods_of(data: Observations) -> list[Any]:
     power = _power(data, steps, count)
     frequency = np.fft.rfftfreq(FINER * count)
     around = np.repeat(scipy.ndimage.median_filter(power[::FINER], 31, mode="reflect"), FINER)[: len(power)]
-    peaks = scipy.signal.find_peaks(power, np.maximum(PEAK * around, power.max() / 100), distance=4 * FINER)[
-        0
-    ]
+    least = np.maximum(PEAK * around, power.max() / 100)
+    peaks, _ = scipy.signal.find_peaks(power, least, distance=4 * FINER)
     found = list[float]()
     seasons = {} if clock.kind == "numbers" else {clock.steps_in(length): length for length in SEASONS}
     for peak in sorted(peaks[frequency[peaks] >= 3 / count], key=lambda peak: -power[peak]):
-        peak_period = 1 / frequency[peak]
-        near = [
-            period
-            for period in (*seasons, round(peak_period))
-            if abs(1 / period - 1 / peak_period) < 0.5 / count
-        ]
-        if not any(_is_harmonic(peak_period, period, count) for period in found):
-            found = [period for period in found if not _is_harmonic(period, peak_period, count)] + [
-                (*near, peak_period)[0]
-            ]
+        seen = 1 / frequency[peak]
+        if not any(_is_harmonic(seen, period, count) for period in found):
+            near = (period for period in (*seasons, round(seen)) if abs(1 / period - 1 / seen) < 0.5 / count)
+            found = [period for period in found if not _is_harmonic(period, seen, count)]
+            found.append(next(near, seen))
     lengths = [seasons.get(period, float(period * clock.mean_step)) for period in found[:MOST_PERIODS]]
     return [float(f"{x:.6g}") if clock.kind == "numbers" else pd.Timedelta(seconds=round(x)) for x in lengths]
 

@@ -72,10 +72,9 @@ def _knots(data: Observations, modes: tuple[Hashable, ...]) -> tuple[Knots, Tens
 @memoised
 def _coordinates(data: Observations, mode: Hashable) -> tuple[Knots, Tensor, Clock]:
     used, local = data.index[mode].unique(return_inverse=True)
+    labels = pd.Series(data.labels[mode][used.cpu().numpy()], name=mode)
     try:
-        places, shown = read_times(
-            pd.Series(data.labels[mode][used.cpu().numpy()], name=mode).infer_objects()
-        )
+        places, shown = read_times(labels)
     except DataError:
         raise DataError(
             f"Smooth() needs labels that are numbers or dates, and mode {mode!r} has others: "
@@ -88,9 +87,5 @@ def _coordinates(data: Observations, mode: Hashable) -> tuple[Knots, Tensor, Clo
 @memoised
 def _binned(data: Entries, bins: int) -> Entries:
     index, clock = (progress(data, "time_bins") * bins + 1e-9).long().clamp(max=bins - 1), clock_of(data)
-    return replace(
-        data,
-        modes=(*data.modes, clock.name),
-        index=data.index | {clock.name: index},
-        labels={**data.labels, clock.name: bin_labels(clock, bins)},
-    )
+    data = data._with_mode(clock.name, index, bin_labels(clock, bins))
+    return replace(data, modes=(*data.modes, clock.name))

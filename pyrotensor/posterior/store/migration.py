@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data.time.calendar import calendar_of
-from pyrotensor.data.time.clock import Clock
-from pyrotensor.data.time.wall_clock import on_the_wall
+from pyrotensor.data.time.clock import Clock, on_the_wall
 
 VERSION = 3
 
