@@ -38,9 +38,7 @@ class FrozenDict(Mapping[Any, Any]):
 class Declarative:
     """A frozen dataclass whose fields say all there is to say about it."""
 
-    _room: ClassVar[
-        str
-    ]  # "models", "priors" or "likelihoods", which starts the name that our own are saved under
+    _room: ClassVar[str]  # "models", "priors" or "likelihoods", with which our classes' saved names start
 
     def __init_subclass__(cls, abstract: bool = False) -> None:
         cls.__repr__ = cls.__dict__.get("__repr__", Declarative.__repr__)  # type: ignore[method-assign]
@@ -53,10 +51,9 @@ class Declarative:
 
     def __repr__(self) -> str:
         """The call that makes it, without the arguments that are at their defaults."""
-        changed = (
-            f for f in fields(self) if f.default is MISSING or repr(getattr(self, f.name)) != repr(f.default)
-        )
-        return f"{type(self).__name__}({', '.join(f'{f.name}={getattr(self, f.name)!r}' for f in changed)})"
+        shown = {field: repr(getattr(self, field.name)) for field in fields(self)}
+        changed = (f"{field.name}={text}" for field, text in shown.items() if text != repr(field.default))
+        return f"{type(self).__name__}({', '.join(changed)})"
 
     def to_dict(self) -> dict[str, Any]:
         """`{"type": name, field: value, ...}`, in types that JSON and TOML have."""
@@ -65,14 +62,11 @@ class Declarative:
             raise DataError(
                 f"{type(self).__name__}.{extra[0]} would be lost: make it a field of a frozen dataclass"
             )
-        unset = {
-            field.name
-            for field in fields(self)
-            if field.default is None and getattr(self, field.name) is None
-        }
-        return {"type": _type_name(type(self))} | {
-            n: _write(getattr(self, n)) for n in names if n not in unset
-        }
+        written = {"type": _type_name(type(self))}
+        for field in fields(self):
+            if (value := getattr(self, field.name)) is not None or field.default is not None:
+                written[field.name] = _write(value)
+        return written
 
     @classmethod
     def from_dict(cls, description: Mapping[str, Any], classes: Iterable[type] = ()) -> Any:
@@ -85,23 +79,21 @@ class Declarative:
         return built
 
 
-def find_type(name: str, room: str, theirs: Mapping[str, type]) -> type:
+def _find_type(name: str, room: str, theirs: Mapping[str, type]) -> type:
     """The class called `name`. Ours may go without its prefix, and in any case, where `room` is expected."""
     nearby = {key.partition(".")[2]: kind for key, kind in _OURS.items() if key.startswith(room + ".")}
-    found = (
-        theirs.get(name)
+    loosely = {key.lower(): kind for key, kind in nearby.items()}
+    if (
+        found := theirs.get(f"user.{name}")
+        or theirs.get(name)
         or _OURS.get(name)
-        or {key.lower(): kind for key, kind in nearby.items()}.get(name.lower())
-    )
-    if found is None:
-        what = {"models": "model", "priors": "prior", "likelihoods": "likelihood"}.get(room, "type")
-        error = unknown(
-            what, name.removeprefix("user."), [*nearby, *(kind.__name__ for kind in theirs.values())]
-        )
-        if name.startswith("user."):
-            raise DataError(f"the class {name[5:]!r} is not pyrotensor's own: pass it to pt.load in classes=")
-        raise error
-    return found
+        or loosely.get(name.lower())
+    ):
+        return found
+    if name.startswith("user."):
+        raise DataError(f"the class {name[5:]!r} is not pyrotensor's own: pass it to pt.load in classes=")
+    what = {"models": "model", "priors": "prior", "likelihoods": "likelihood"}.get(room, "type")
+    raise unknown(what, name, [*nearby, *(kind.__name__ for kind in theirs.values())])
 
 
 def _type_name(kind: Any) -> str:
@@ -156,8 +148,7 @@ def _read_option(value: Any, field: Field[Any], theirs: Mapping[str, type]) -> A
 
 
 def _build(description: Mapping[str, Any], room: str, theirs: Mapping[str, type]) -> Any:
-    name = description["type"]
-    kind = find_type(f"user.{name}" if f"user.{name}" in theirs else name, room, theirs)
+    kind = _find_type(description["type"], room, theirs)
     known, options = {field.name: field for field in fields(kind)}, {}
     for key, value in description.items():
         if key != "type":
