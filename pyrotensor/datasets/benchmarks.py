@@ -50,22 +50,13 @@ def _unpickle(name: str, file: str) -> Any:
 
 
 def _file_per_fold(pattern: str, name: str, fold: int) -> list[Part]:
-    arrays = _unpickle(name, pattern.format(fold))
-    return [
-        (arrays[f"{part}_ind"], arrays[f"{part}_y"], arrays[f"{part}_time"]) for part in ("train", "test")
-    ]
+    found = _unpickle(name, pattern.format(fold))
+    return [(found[f"{part}_ind"], found[f"{part}_y"], found[f"{part}_time"]) for part in ("train", "test")]
 
 
-def _folds_in_one(name: str, fold: int) -> list[Part]:
-    arrays = _unpickle(name, "beijing_20k.npy")["data"][fold]
-    return [(arrays[f"{part}_ind"], arrays[f"{part}_y"], arrays[f"{part}_T"]) for part in ("tr", "te")]
-
-
-def _coordinates(name: str, fold: int) -> list[Part]:
-    arrays = _unpickle(name, "DISCT_15x95x267.npy")["data"][fold]
-    return [
-        (np.asarray(arrays[f"{part}_ind"]), np.asarray(arrays[f"{part}_y"]), None) for part in ("tr", "te")
-    ]
+def _folds_in_one(file: str, name: str, fold: int) -> list[Part]:
+    found = _unpickle(name, file)["data"][fold]
+    return [(found[f"{part}_ind"], found[f"{part}_y"], found.get(f"{part}_T")) for part in ("tr", "te")]
 
 
 def _non_zeros(file: str, name: str, fold: int) -> list[Part]:
@@ -90,14 +81,15 @@ def _hidden_at_random(name: str, fold: int) -> list[Part]:
     return [(np.argwhere(cells), tensor[cells], None) for cells in parts]
 
 
+_us_temperature = partial(_folds_in_one, "DISCT_15x95x267.npy")
 _BENCHMARKS: dict[str, tuple[list[str], str, Callable[[str, int], list[Part]]]] = {
     "alog": (["user", "action", "resource"], "value", _text),
     "movielens": (["user", "item"], "rating", partial(_file_per_fold, "mv_small_week_{}.npy")),
     "dblp-temporal": (["author", "venue", "keyword"], "value", partial(_file_per_fold, "dblp_year_{}.npy")),
-    "beijing": (["station", "pollutant"], "value", _folds_in_one),
+    "beijing": (["station", "pollutant"], "value", partial(_folds_in_one, "beijing_20k.npy")),
     "hangzhou": (["station", "day", "slot"], "passengers", _hidden_at_random),
     "birmingham": (["park", "day", "slot"], "cars", _hidden_at_random),
-    "us-temperature": (["latitude", "longitude", "year"], "temperature", _coordinates),
+    "us-temperature": (["latitude", "longitude", "year"], "temperature", _us_temperature),
     "acc": (["user", "action", "resource"], "value", partial(_non_zeros, "acc.mat")),
     "dblp-binary": (["author", "venue", "keyword"], "value", partial(_non_zeros, "dblp.mat")),
 }
