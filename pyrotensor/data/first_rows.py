@@ -80,10 +80,8 @@ class FirstRows:
     def before(self, data: Entries) -> Entries:
         """These entries, and then `data`, in the units of `data` and with the features that those hold."""
         values = torch.cat([self.values.to(data.values), data.values])
-        index = {
-            mode: torch.cat([column.to(values.device), data.index[mode]])
-            for mode, column in zip(data.modes, self.index, strict=True)
-        }
+        earlier = self.index.to(values.device)
+        index = {mode: torch.cat([earlier[k], data.index[mode]]) for k, mode in enumerate(data.modes)}
         covariates = [part for part in (self.covariates, data._covariates) if part is not None]
         data = replace(
             data,

@@ -15,13 +15,13 @@ from pyrotensor.data.files.parts import Part, read_parts
 from pyrotensor.data.frames import arrays, columns
 from pyrotensor.data.frames.columns import as_frame, listed, parse_labels, read_amounts, read_values, unused
 from pyrotensor.data.frames.compact_dates import with_dates
+from pyrotensor.data.frames.labels import Vocabularies
 from pyrotensor.data.frames.levels import Levels, are_words, read_answers
 from pyrotensor.data.frames.spelling import refuse
 from pyrotensor.data.frames.wide import lengthened
 from pyrotensor.data.side.features import Features, read_features
 from pyrotensor.data.side.variables import Variables
 from pyrotensor.data.time.clock import Clock
-from pyrotensor.data.vocabulary import Vocabularies
 from pyrotensor.data.zeros import usual_weight, with_negatives
 from pyrotensor.errors import DataError, require_positive
 from pyrotensor.evaluation import splits

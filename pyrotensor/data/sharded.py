@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import torch
 
+from pyrotensor.data.frames.labels import united
 from pyrotensor.data.observations import Observations
 from pyrotensor.data.time.clock import Clock
-from pyrotensor.data.vocabulary import united
 from pyrotensor.errors import DataError
 from pyrotensor.ops import shards
 

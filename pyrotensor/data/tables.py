@@ -10,11 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyrotensor.data.frames.labels import example
+from pyrotensor.data.frames.labels import example, united
 from pyrotensor.data.observations import Observations
 from pyrotensor.data.side.features import Features, FittedFeatures
 from pyrotensor.data.side.side import Side
-from pyrotensor.data.vocabulary import united
 from pyrotensor.errors import DataError
 
 

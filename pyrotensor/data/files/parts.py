@@ -35,7 +35,8 @@ def read_feature_files(features: Any, spelling: Spelling) -> Any:
     """`features`, with a frame in place of each file. All of a file's other columns are features."""
     if not isinstance(features, Mapping):
         return features
-    frames, spelling = dict(features), spelling.of_features()
+    frames = dict(features)
+    spelling = Spelling(spelling.decimal, spelling.dayfirst, spelling.encoding, missing=spelling.missing)
     for mode, source in features.items():
         if isinstance(source, str | PathLike) or callable(getattr(type(source), "read", None)):
             (table,) = formats.read_tables(source, [mode], spelling)

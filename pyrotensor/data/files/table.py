@@ -46,10 +46,6 @@ class Spelling:
         if self.sep is not None and not is_separator:
             raise DataError(f"sep is the text between two cells, such as ',' or '::', not {self.sep!r}")
 
-    def of_features(self) -> "Spelling":
-        """What holds for a file of features too."""
-        return Spelling(self.decimal, self.dayfirst, self.encoding, missing=self.missing)
-
     def without_markers(self, column: pd.Series) -> pd.Series:
         """With NaN for each cell that is one of the `missing` markers, as a number or as text."""
         if not (markers := [str(marker).strip().casefold() for marker in listed(self.missing)]):

@@ -4,7 +4,7 @@ import datetime as dt
 import re
 import unicodedata
 import uuid
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -74,27 +74,48 @@ def locate(known: pd.Index, labels: pd.Index) -> np.ndarray:
         found = np.asarray(known.get_indexer(labels))
         if (found >= 0).all() or not (known.dtype.kind == "f" or pd.api.types.is_string_dtype(known)):
             return found
-    return Finder(known).find(labels)
+    return Vocabulary(known).find(labels)
 
 
-class Finder:
-    """Looks labels up as they are, and failing that, by what they mean."""
+class Vocabulary:
+    """One mode's labels, which may grow. Finding or adding some costs nothing for the others."""
 
     def __init__(self, labels: pd.Index) -> None:
-        self.labels: list[Hashable] = []
-        self._exact: dict[Hashable, int] = {}
+        self._start(labels)
+
+    def _start(self, labels: pd.Index) -> None:
+        self._index, self._labels = labels, labels.tolist()
+        self._exact = {label: position for position, label in enumerate(self._labels)}
         self._typed: dict[Hashable, int] = {}
         self._every: dict[Hashable, int] = {}
         self._texts: dict[str, int] = {}
         self._understood = 0
-        self.extend(labels)
 
-    def extend(self, labels: pd.Index) -> None:
-        new = labels.tolist()
-        self._exact.update((label, position) for position, label in enumerate(new, len(self.labels)))
-        self.labels += new
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    @property
+    def index(self) -> pd.Index:
+        if len(self._index) < len(self):
+            self._index = as_index(self._labels)
+        return self._index
+
+    def truncate(self, size: int) -> None:
+        if size < len(self):
+            self._start(as_index(self._labels[:size]))
+
+    def number(self, labels: pd.Index) -> np.ndarray:
+        """The position of each of some distinct labels. New ones are added at the end."""
+        found = self.find(labels)
+        new = found < 0
+        found[new] = len(self) + np.arange(new.sum())
+        added = labels[new].tolist()
+        self._exact.update(zip(added, found[new].tolist(), strict=True))
+        self._labels += added
+        return found
 
     def find(self, labels: pd.Index) -> np.ndarray:
+        """Looks labels up as they are, and failing that, by what they mean."""
         found = np.array([self._exact.get(label, -1) for label in labels.tolist()], dtype=np.int64)
         if (found < 0).any():
             self._understand()
@@ -106,13 +127,37 @@ class Finder:
         return found
 
     def _understand(self) -> None:
-        for position, label in enumerate(self.labels[self._understood :], self._understood):
+        for position, label in enumerate(self._labels[self._understood :], self._understood):
             self._every[meaning := _meaning(label)] = position
             if isinstance(label, str):
                 self._texts[_look(label)] = position
             else:
                 self._typed[meaning] = position
-        self._understood = len(self.labels)
+        self._understood = len(self._labels)
+
+
+class Vocabularies(Mapping[Hashable, pd.Index]):
+    """Each mode's labels, which are put into an index only if a model asks for more than their number."""
+
+    def __init__(self, labels: Mapping[Hashable, pd.Index]) -> None:
+        self.of = {mode: Vocabulary(vocabulary) for mode, vocabulary in labels.items()}
+
+    def __getitem__(self, mode: Hashable) -> pd.Index:
+        return self.of[mode].index
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self.of)
+
+    def __len__(self) -> int:
+        return len(self.of)
+
+
+def united(every: Sequence[pd.Index]) -> tuple[list[np.ndarray], pd.Index]:
+    """Where each table's labels are among the sorted labels of them all, and those."""
+    known = Vocabulary(every[0])
+    positions = [np.arange(len(known)), *map(known.number, every[1:])]
+    order, labels = factorize(pd.Series(known.index))
+    return [order[each] for each in positions], labels
 
 
 def _look(text: str) -> str:

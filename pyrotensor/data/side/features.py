@@ -67,17 +67,15 @@ def read_features(
     """For a table that has those `labels`. `like` has a fit's variables, whose columns these must have."""
     if not isinstance(features, Mapping | None):
         raise DataError('features must be a dict from a mode to its frame, such as {"movie": frame}')
-    for mode in features or ():
+    read = {}
+    for mode, frame in (features or {}).items():
         if mode not in labels:
             raise unknown("mode", mode, labels)
         if like is not None and mode not in like:
             raise DataError(f"the fit had no features of {mode!r}, and so has learned nothing about them")
-    read = {
-        mode: Features.read(mode, frame, labels[mode], like[mode] if like else None)
-        for mode, frame in (features or {}).items()
-    }
-    for mode, given in read.items() if like is None else ():
-        _warn_of_unmatched(mode, given.labels, labels[mode])
+        read[mode] = Features.read(mode, frame, labels[mode], like[mode] if like else None)
+        if like is None:
+            _warn_of_unmatched(mode, read[mode].labels, labels[mode])
     return read
 
 

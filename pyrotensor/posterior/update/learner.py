@@ -10,7 +10,7 @@ import torch
 from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
 from pyrotensor.data.first_rows import FirstRows, Lost, is_due
-from pyrotensor.data.vocabulary import Vocabularies
+from pyrotensor.data.frames.labels import Vocabularies
 from pyrotensor.engine.beliefs import Beliefs, State
 from pyrotensor.engine.stream.stream import Stream
 from pyrotensor.engine.tracing.isolation import Isolated, exclusive, unvalidated
