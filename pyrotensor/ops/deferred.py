@@ -88,10 +88,8 @@ class Positions(Deferred):
         return positions
 
     def whole(self) -> Tensor:
-        return self.gathered(torch.arange(self.sizes[self.axis], device=self.device))
-
-    def gathered(self, table: Tensor) -> Tensor:
-        return table[None, :, None].expand(self._around).flatten()
+        along = torch.arange(self.sizes[self.axis], device=self.device)
+        return along[:, None].expand(self._around).flatten()
 
     def laid(self, values: Tensor) -> Tensor:
         """A view of a number for each cell: (cells before the axis, the axis, cells after it)."""
@@ -99,11 +97,8 @@ class Positions(Deferred):
 
     @property
     def _around(self) -> tuple[int, int, int]:
-        return (
-            math.prod(self.sizes[: self.axis]),
-            self.sizes[self.axis],
-            math.prod(self.sizes[self.axis + 1 :]),
-        )
+        sizes, axis = self.sizes, self.axis
+        return math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])
 
     def _quickly(self, operation: Any, arguments: Sequence[Any]) -> Tensor | None:
         before, size, after = self._around

@@ -47,9 +47,9 @@ class Dense:
         axes = {index.given.axis: index for index in indexes if isinstance(index.given, Positions)}
         if len(axes) == len(indexes) and cells == count:
             return cls([axes[axis] for axis in sorted(axes)], None)
-        positions = reduce(
-            lambda first, index: first.mul_(index.size).add_(index.rows), indexes[1:], indexes[0].rows.clone()
-        )
+        positions = indexes[0].rows.clone()
+        for index in indexes[1:]:
+            positions.mul_(index.size).add_(index.rows)
         in_order = cells == count and bool((positions.diff() == 1).all())
         return cls(indexes, None if in_order else positions)
 
@@ -67,9 +67,8 @@ class Dense:
 
         def fill(rows: slice) -> None:
             for tables in (tables for each, tables in parts if not each):
-                cells[rows] += self._cells(
-                    [(table[rows] if axes[:1] == first else table, axes) for table, axes in tables]
-                )
+                slab = [(table[rows] if axes[:1] == first else table, axes) for table, axes in tables]
+                cells[rows] += self._cells(slab)
 
         step = max(SLAB * self.shape[0] // cells.numel(), 1)
         threads.each(fill, [slice(start, start + step) for start in range(0, self.shape[0], step)])
@@ -82,21 +81,21 @@ class Dense:
         """As `einsum.per_row`."""
         each, tables = self._sorted(operands)
         target = "" if index is None else self.letters[self.indexes.index(index)]
-        if each or self.positions is not None:
+        has_numbers = each or self.positions is not None
+        if has_numbers:
             tables = self._with_numbers(self._laid(each), tables, target)
         present = "".join(axes for _, axes in tables)
-        unread = (n for a, n in zip(self.letters, self.shape, strict=True) if a not in present + target)
         sums = contracted(tables, target * (target in present) + out)
-        sums = sums if each or self.positions is not None else sums * math.prod(unread)
-        return (
-            sums
-            if target and target in present
-            else sums.expand(index.size if index else 1, *sums.shape).clone()
-        )
+        if not has_numbers:
+            unread = (n for a, n in zip(self.letters, self.shape, strict=True) if a not in present + target)
+            sums = sums * math.prod(unread)
+        if target and target in present:
+            return sums
+        return sums.expand(index.size if index else 1, *sums.shape).clone()
 
-    def dot(self, *each: Tensor) -> Tensor:
-        """The sum over the entries of a product of their numbers."""
-        return self._recalled("dot", each, lambda: reduce(mul, each[:-1]) @ each[-1])
+    def squares(self, numbers: Tensor) -> Tensor:
+        """Their sum over the entries."""
+        return self._recalled("squares", [numbers], lambda: numbers @ numbers)
 
     @cached_property
     def _counts(self) -> Tensor:
@@ -110,9 +109,8 @@ class Dense:
         return cells[tuple(slice(None) if letter in present else None for letter in self.letters)]
 
     def _entries(self, cells: Tensor) -> Tensor:
-        return (
-            cells.reshape(-1) if self.positions is None else cells.reshape(-1).index_select(0, self.positions)
-        )
+        flat = cells.reshape(-1)
+        return flat if self.positions is None else flat.index_select(0, self.positions)
 
     def _sorted(self, operands: Sequence[Operand]) -> tuple[list[Tensor], list[Labelled]]:
         """The numbers for each entry, and all else by the array's letters."""
@@ -142,9 +140,7 @@ class Dense:
 
     def _with_numbers(self, array: Tensor, tables: list[Labelled], target: str) -> list[Labelled]:
         """`tables` and the `array`, which has lost the axes that no table reads, or else one other."""
-        along = {
-            a: [labelled for labelled in tables if labelled[1][:1] == a] for a in self.letters if a != target
-        }
+        along = {a: [table for table in tables if table[1][:1] == a] for a in self.letters if a != target}
         if unread := [self.letters.index(a) for a, labelled in along.items() if not labelled]:
             summed = self._recalled(unread[-1], [array], lambda: array.sum(unread[-1]))
             left = "".join(a for k, a in enumerate(self.letters) if k not in unread)
@@ -154,38 +150,24 @@ class Dense:
             """A sweep has just been at the axis before the target, and comes back to that one last."""
             axis, read = self.letters.index(letter), [table for table, _ in along[letter]]
             is_kept = _key(axis, [array, *read]) in self._kept
-            return (
-                is_kept,
-                len(read) == 1,
-                min(self.shape[axis], 32),
-                (axis - max(self.letters.find(target), 0)) % len(self.shape),
-            )
+            turn = (axis - max(self.letters.find(target), 0)) % len(self.shape)
+            return is_kept, len(read) == 1, min(self.shape[axis], 32), turn
 
         letter = max(along, key=saving)
-        axis, kept = (
-            self.letters.index(letter),
-            "".join(dict.fromkeys(a for _, axes in along[letter] for a in axes[1:])),
-        )
-        product = self._recalled(
-            axis,
-            [array, *(table for table, _ in along[letter])],
-            lambda: _times(array, contracted(along[letter], letter + kept), axis),
-        )
-        return [
-            *(labelled for labelled in tables if labelled[1][:1] != letter),
-            (product, kept + self.letters.replace(letter, "")),
-        ]
+        axis, chosen = self.letters.index(letter), along[letter]
+        kept = "".join(dict.fromkeys(a for _, axes in chosen for a in axes[1:]))
+        given = [array, *(table for table, _ in chosen)]
+        product = self._recalled(axis, given, lambda: _times(array, contracted(chosen, letter + kept), axis))
+        others = (labelled for labelled in tables if labelled[1][:1] != letter)
+        return [*others, (product, kept + self.letters.replace(letter, ""))]
 
     def _recalled(self, kind: Hashable, given: Sequence[Tensor], work: Callable[[], Tensor]) -> Tensor:
         """The latest results are kept, with what they came from, so that its memory is not used again."""
         key = _key(kind, given)
         self._kept[key] = self._kept.pop(key) if key in self._kept else (work(), given)
-        while len(self._kept) > KEPT or self._held() > (1 + 4 * (self.positions is not None)) * math.prod(
-            self.shape
-        ):
-            if (oldest := next(iter(self._kept))) == key:
-                break
-            del self._kept[oldest]
+        room = math.prod(self.shape) * (1 if self.positions is None else 5)
+        while len(self._kept) > 1 and (len(self._kept) > KEPT or self._held() > room):
+            del self._kept[next(iter(self._kept))]
         return self._kept[key][0]
 
     def _held(self) -> int:
@@ -200,12 +182,8 @@ def _key(kind: Hashable, given: Sequence[Tensor]) -> Hashable:
 
 def _times(array: Tensor, table: Tensor, axis: int) -> Tensor:
     """Contracted along the array's `axis` and the table's first. The table's other axes go in front."""
-    before, after, left = (
-        math.prod(array.shape[:axis]),
-        math.prod(array.shape[axis + 1 :]),
-        table.reshape(len(table), -1).T,
-    )
-    cells, result = array.view(before, -1, after), array.new_empty(len(left), before, after)
+    before, after = math.prod(array.shape[:axis]), math.prod(array.shape[axis + 1 :])
+    left, cells = table.reshape(len(table), -1).T, array.view(before, -1, after)
     if before > 1 and after > 1:
         result = array.new_empty(before, len(left), after)
         parts = list(zip(cells.chunk(PARTS), result.chunk(PARTS), strict=True))
@@ -213,6 +191,7 @@ def _times(array: Tensor, table: Tensor, axis: int) -> Tensor:
         result = result.transpose(0, 1)
     else:
         right = cells[0] if before == 1 else cells[..., 0].T
-        parts = list(zip(right.chunk(PARTS, 1), result.view(len(left), -1).chunk(PARTS, 1), strict=True))
+        result = array.new_empty(len(left), before * after)
+        parts = list(zip(right.chunk(PARTS, 1), result.chunk(PARTS, 1), strict=True))
         threads.each(lambda part: torch.mm(left, part[0], out=part[1]), parts)
     return result.view(*table.shape[1:], *array.shape[:axis], *array.shape[axis + 1 :])

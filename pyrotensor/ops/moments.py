@@ -49,9 +49,8 @@ class Block:
     def certain(self) -> "Block":
         """The same means, with no variance."""
         assert self.covariance is not None
-        return replace(
-            self, covariance=self.covariance.new_zeros(()).expand_as(self.covariance), is_certain=True
-        )
+        zeros = self.covariance.new_zeros(()).expand_as(self.covariance)
+        return replace(self, covariance=zeros, is_certain=True)
 
     @property
     def is_shared(self) -> bool:
@@ -68,11 +67,8 @@ class Block:
             return replace(self, mean=self.mean[:1]) if self.is_shared and len(self.mean) > 1 else self
         rows = self.index.rows
         covariance = None if self.covariance is None else self.covariance.index_select(0, rows)
-        return Block(
-            self.mean.index_select(0, rows),
-            covariance,
-            Index(torch.arange(len(rows), device=rows.device), len(rows)),
-        )
+        in_order = Index(torch.arange(len(rows), device=rows.device), len(rows))
+        return Block(self.mean.index_select(0, rows), covariance, in_order)
 
     def first_moment(self, axes: str, shape: list[int]) -> Operand:
         if self.index is not None and self.widening is None:
@@ -84,23 +80,19 @@ class Block:
     def second_moment(self, axes: str, shape: list[int], packed: str) -> Operand:
         """E[x x'] over `axes`: the block's letters, then their doubles unless they are packed."""
         assert self.covariance is not None
-        kept = "".join(axis for axis in axes if axis.islower() or axis.lower() not in packed)
+        kept = "".join(axis for axis in axes if axis not in packed.upper())
         if self.widening is not None:
             table = pack(self.covariance.reshape(-1, *shape), axes, packed)
             return Operand(table, "n" + kept, self.index, (self.mean, self.widening))
         key = (axes, kept, *shape)
-        if (
-            key not in self._second_moments
-            and len(axes) == 2 > len(kept)
-            and dispatch.suits(self.covariance, self.mean)
-        ):
-            out = dispatch.empty(self.mean[:, :1].expand(-1, _packed_size(shape[0])))
-            self._second_moments[key] = dispatch.on_matrices(
-                "second_moments", self.covariance, self.mean, out
-            )
         if key not in self._second_moments:
-            moment = torch.addcmul(self.covariance, self.mean[:, :, None], self.mean[:, None, :])
-            self._second_moments[key] = pack(moment.reshape(-1, *shape), axes, packed)
+            if len(axes) == 2 > len(kept) and dispatch.suits(self.covariance, self.mean):
+                table = dispatch.empty(self.mean, len(self.mean), _packed_size(shape[0]))
+                dispatch.on_matrices("second_moments", self.covariance, self.mean, table)
+            else:
+                moment = torch.addcmul(self.covariance, self.mean[:, :, None], self.mean[:, None, :])
+                table = pack(moment.reshape(-1, *shape), axes, packed)
+            self._second_moments[key] = table
         table = self._second_moments[key]
         return Operand(table, "n" + kept, self.index) if self.index else Operand(table[0], kept)
 
@@ -109,22 +101,18 @@ def product_moments(blocks: Sequence[Block]) -> tuple[Tensor, Tensor]:
     """The mean and the variance of the sum of the elementwise product of some `gathered` blocks."""
     if len(blocks) == 1 and (covariance := blocks[0].covariance) is not None:
         return blocks[0].mean.sum(1), covariance.sum((1, 2))
-    squares = (block.mean[:, :, None] * block.mean[:, None] for block in blocks)
-    seconds = (
-        square if b.covariance is None else square + b.covariance
-        for square, b in zip(squares, blocks, strict=True)
-    )
+    seconds = []
+    for block in blocks:
+        square = block.mean[:, :, None] * block.mean[:, None]
+        seconds.append(square if block.covariance is None else square + block.covariance)
     mean = reduce(mul, (block.mean for block in blocks)).sum(1)
     return mean, reduce(mul, seconds).sum((1, 2)) - mean.square()
 
 
 def mean_operands(term: Term, blocks: Mapping[str, Block], without: str | None = None) -> list[Operand]:
     """The operands of E[term], or of E[d term / d block] for the block left out."""
-    operands = [
-        blocks[name].first_moment(term.letters(name), term.shape(name))
-        for name in term.axes
-        if name != without
-    ]
+    names = (name for name in term.axes if name != without)
+    operands = [blocks[name].first_moment(term.letters(name), term.shape(name)) for name in names]
     if without is not None:
         operands += _ones(operands, term.letters(without), term.shape(without), blocks[without].mean)
     return operands
@@ -146,7 +134,7 @@ def pair_operands(
         sides += [(other.letters(name).upper(), other.shape(name))] if name in other.axes else []
         axes, shape = "".join(side[0] for side in sides), [size for side in sides for size in side[1]]
         if name == without:
-            out = "".join(axis for axis in axes if axis.islower() or axis.lower() not in packed)
+            out = "".join(axis for axis in axes if axis not in packed.upper())
             out_shape = [
                 _packed_size(n) if a in packed else n for a, n in zip(axes, shape, strict=True) if a in out
             ]
@@ -178,9 +166,8 @@ def pair_summands(
             for part in (centred, Block(block.mean), Block(block.widening)):
                 yield from pair_summands(term, other, {**blocks, name: part}, packs)
             return
-    yield pair_operands(
-        term, other, blocks, packed=packable(term, blocks) if packs and term is other else ""
-    )[0]
+    packed = packable(term, blocks) if packs and term is other else ""
+    yield pair_operands(term, other, blocks, packed=packed)[0]
 
 
 def packable(term: Term, blocks: Mapping[str, Block]) -> str:
@@ -231,11 +218,8 @@ def unpack(sums: Tensor, out: str, term: Term, name: str, packed: str) -> Tensor
         at, size = axes.index(letter), term.sizes[letter]
         sums = columns(sums, at, _positions(size, sums.device)).unflatten(at, (size, size))
         axes = axes.replace(letter, letter + letter.upper())
-    doubles = "".join(
-        sorted((axis for axis in axes if axis.isupper()), key=lambda a: letters.find(a.lower()))
-    )
-    if packed and axes != f"n{letters}{doubles}":
-        sums = torch.einsum(f"{axes}->n{letters}{doubles}", sums)
+    if packed and axes != (in_order := "n" + letters + letters.upper()):
+        sums = torch.einsum(f"{axes}->{in_order}", sums)
     d = math.prod(term.shape(name))
     return sums.reshape(-1, d, d)
 
@@ -257,7 +241,5 @@ def _packed_size(size: int) -> int:
 def _ones(operands: list[Operand], axes: str, shape: list[int], like: Tensor) -> list[Operand]:
     """Operands of ones, for the output's axes that no operand has, or for an empty product."""
     present = "".join(operand.axes for operand in operands)
-    ones = [
-        Operand(like.new_ones(n), axis) for axis, n in zip(axes, shape, strict=True) if axis not in present
-    ]
+    ones = [Operand(like.new_ones(n), a) for a, n in zip(axes, shape, strict=True) if a not in present]
     return ones if ones or operands else [Operand(like.new_ones(()), "")]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, reduce
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 from operator import add
 
 import torch
@@ -101,11 +101,9 @@ class Predictor:
 
     def slopes(self, precision: Tensor, shift: Tensor) -> Tensor:
         """Those of shift f - precision f^2 / 2, at E[f]."""
-        return (
-            self._residuals(self.terms, precision, shift)
-            if self.is_multilinear
-            else shift - precision * self.mean()
-        )
+        if self.is_multilinear:
+            return self._residuals(self.terms, precision, shift)
+        return shift - precision * self.mean()
 
     def variance(self) -> Tensor:
         """Var[f], per entry. It is exact."""
@@ -118,12 +116,9 @@ class Predictor:
 
     def marginals(self) -> tuple[Tensor, Tensor]:
         """`mean` and `variance`, at a cost that follows the entries where the tables are longer."""
-        if (
-            not self.is_multilinear
-            or self.count * max((b.mean.shape[1] for b in self.blocks.values() if b.index), default=1) ** 2
-            > FEW
-            or any(len(self.holders(name)) > 1 for name in self.blocks)
-        ):
+        widest = max((block.mean.shape[1] for block in self.blocks.values() if block.index), default=1)
+        is_correlated = any(len(self.holders(name)) > 1 for name in self.blocks)
+        if not self.is_multilinear or is_correlated or self.count * widest**2 > FEW:
             return self.mean(), self.variance()
         mean, variance = self.offset.clone(), torch.zeros_like(self.offset)
         few = {name: block.gathered() for name, block in self.blocks.items()}
@@ -147,13 +142,11 @@ class Predictor:
 
     def gradient(self, name: str) -> Tensor:
         """E[df/dx] for the block x, of shape (entries, d)."""
-        parts = [
-            self._per_entry(mean_operands(term, self.blocks, name), term.letters(name)).reshape(
-                self.count, -1
-            )
+        parts = (
+            self._per_entry(mean_operands(term, self.blocks, name), term.letters(name))
             for term in self.holders(name)
-        ]
-        return sum(parts[1:], parts[0])
+        )
+        return reduce(add, (part.reshape(self.count, -1) for part in parts))
 
     def message(self, name: str, precision: Tensor, shift: Tensor) -> Message:
         """What exp(shift f - precision f^2 / 2) says about each row of a block, averaged over the others.
@@ -173,14 +166,11 @@ class Predictor:
     def precision(self, name: str, precision: Tensor) -> Tensor:
         """That of `message`."""
         parts, index = [], self.blocks[name].index
-        for term in self.holders(name):
-            for other in self.holders(name):
-                packed = (
-                    packable(term, self.blocks) if other is term and not self._is_whole(precision) else ""
-                )
-                operands, out = pair_operands(term, other, self.blocks, name, packed)
-                sums = self._per_row([*operands, _numbers(precision)], out, index)
-                parts.append(unpack(sums, out, term, name, packed))
+        for term, other in product(self.holders(name), repeat=2):
+            packed = packable(term, self.blocks) if other is term and not self._is_whole(precision) else ""
+            operands, out = pair_operands(term, other, self.blocks, name, packed)
+            sums = self._per_row([*operands, _numbers(precision)], out, index)
+            parts.append(unpack(sums, out, term, name, packed))
         return reduce(add, parts)
 
     def _shift(self, term: Term, name: str, precision: Tensor, shift: Tensor) -> Tensor:
@@ -206,57 +196,47 @@ class Predictor:
         """`message`, where no other term shares a block with this one's. If a is certain, a a' is enough."""
         block, (term, *others) = self.blocks[name], self.holders(name)
         rest = [other for other in self.terms if other is not term]
-        if (
-            self.dense
-            or others
-            or self.count < dispatch.MANY
-            or any(shared(term, t, self.blocks) for t in rest)
-        ):
+        if self.dense or others or self.count < dispatch.MANY:
             return None
-        slope, is_certain = (
-            mean_operands(term, self.blocks, name),
-            not any(self.blocks[n].is_random for n in term.axes if n != name),
-        )
-        if any(op.axes.removeprefix("n") != term.letters(name) for op in slope):
+        slope = mean_operands(term, self.blocks, name)
+        is_elementwise = all(op.axes.removeprefix("n") == term.letters(name) for op in slope)
+        if not is_elementwise or any(shared(term, other, self.blocks) for other in rest):
             return None
+        is_certain = self._has_certain_slope(term, name)
         sums = dispatch.message(
             slope, self._sum(rest), (precision, shift), block.mean.shape, block.index, self.count, is_certain
         )
-        return sums and Message(sums[0] if is_certain else self.precision(name, precision), sums[1])
+        return Message(sums[0] if is_certain else self.precision(name, precision), sums[1]) if sums else None
+
+    def _has_certain_slope(self, term: Term, name: str) -> bool:
+        return not any(self.blocks[other].is_random for other in term.axes if other != name)
 
     def _expanded_squares(self, dense: Dense, y: Tensor) -> Tensor:
         """As y y - 2 y f + f f, none of which needs f in each cell."""
         means, offset = [mean_operands(term, self.blocks) for term in self.terms], _numbers(self.offset)
-        parts, packs = [(-2.0, [*operands, _numbers(y)]) for operands in means], dense.positions is not None
+        parts = [(-2.0, [*operands, _numbers(y)]) for operands in means]
         if offset.table:
-            parts += [
-                (-2.0, [offset, _numbers(y)]),
-                (1.0, [offset, offset]),
-                *((2.0, [*operands, offset]) for operands in means),
-            ]
+            parts += [(-2.0, [offset, _numbers(y)]), (1.0, [offset, offset])]
+            parts += [(2.0, [*operands, offset]) for operands in means]
         for term, other in combinations_with_replacement(self.terms, 2):
-            parts += [
-                (1.0 if term is other else 2.0, operands)
-                for operands in pair_summands(term, other, self.blocks, packs)
-            ]
-        return sum(
-            (times * self._per_row(operands, "", None)[0] for times, operands in parts), dense.dot(y, y)
-        ).clamp(min=0)
+            summands = pair_summands(term, other, self.blocks, packs=dense.positions is not None)
+            parts += [(1.0 if term is other else 2.0, operands) for operands in summands]
+        sums = (times * self._per_row(operands, "", None)[0] for times, operands in parts)
+        return sum(sums, dense.squares(y)).clamp(min=0)
 
     def _summed_covariance(self, term: Term, other: Term) -> Tensor:
         """A term's last message holds its second moment, summed over each row's entries."""
         if term is not other or term not in self._sent:
             return self._covariance(term, other).sum()
         name, sums, precision = self._sent[term]
-        block, is_alone = self.blocks[name], not any(self.blocks[n].is_random for n in term.axes if n != name)
+        block = self.blocks[name]
         assert block.covariance is not None
         total = sums.flatten() @ block.covariance.flatten() / precision
-        if is_alone:
+        if self._has_certain_slope(term, name):
             return total
         mean = self._mean(term)
-        return (
-            total + matvec(sums, block.mean).flatten() @ block.mean.flatten() / precision - mean @ mean
-        ).clamp(min=0)
+        total += matvec(sums, block.mean).flatten() @ block.mean.flatten() / precision
+        return (total - mean @ mean).clamp(min=0)
 
     def _is_whole(self, precision: Tensor) -> bool:
         """Whether its sums are products of each axis's own. Packing those would cost more than it saves."""
@@ -264,27 +244,21 @@ class Predictor:
 
     def _correlated(self) -> list[tuple[Term, Term]]:
         pairs = combinations_with_replacement(self.terms, 2)
-        return [
-            pair for pair in pairs if any(self.blocks[name].is_random for name in shared(*pair, self.blocks))
-        ]
+        return [pair for pair in pairs if any(self.blocks[n].is_random for n in shared(*pair, self.blocks))]
 
     def _residuals(self, terms: Sequence[Term], precision: Tensor, shift: Tensor) -> Tensor:
         """`shift` less `precision` times the offset and the means of some terms, in a tensor of its own."""
-        if (
-            self.dense is None
-            and (found := dispatch.residuals(self._sum(terms), precision, shift, self.count)) is not None
-        ):
-            return found
-        products = [[_numbers(self.offset)], *(mean_operands(term, self.blocks) for term in terms)]
-        if self.dense is not None and all(map(self.dense.takes, products)):
-            total = self.dense.total(products).mul_(-precision)
-            return (
-                total.addcmul_(shift.values_, shift.factor)
-                if isinstance(shift, Multiple)
-                else total.add_(shift)
-            )
-        total = sum(map(self._mean, terms), self.offset)
-        return torch.addcmul(shift, precision, total, value=-1)
+        if self.dense is None:
+            if (found := dispatch.residuals(self._sum(terms), precision, shift, self.count)) is not None:
+                return found
+        else:
+            products = [[_numbers(self.offset)], *(mean_operands(term, self.blocks) for term in terms)]
+            if all(map(self.dense.takes, products)):
+                total = self.dense.total(products).mul_(-precision)
+                if isinstance(shift, Multiple):
+                    return total.addcmul_(shift.values_, shift.factor)
+                return total.add_(shift)
+        return torch.addcmul(shift, precision, sum(map(self._mean, terms), self.offset), value=-1)
 
     def _sum(self, terms: Sequence[Term]) -> list[Operand]:
         return [_numbers(self.offset), *map(self._addend, terms)]
@@ -312,12 +286,9 @@ class Predictor:
 
     def _covariance(self, term: Term, other: Term) -> Tensor:
         if (term, other) not in self._covariances:
-            total = reduce(
-                add, (self._per_entry(product, "") for product in pair_summands(term, other, self.blocks))
-            )
-            self._covariances[term, other] = torch.addcmul(
-                total, self._mean(term), self._mean(other), value=-1
-            )
+            summands = pair_summands(term, other, self.blocks)
+            second = reduce(add, (self._per_entry(operands, "") for operands in summands))
+            self._covariances[term, other] = second.addcmul(self._mean(term), self._mean(other), value=-1)
         return self._covariances[term, other]
 
     def _per_entry(self, operands: Sequence[Operand], out: str) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyrotensor.ops import threads
+from pyrotensor.ops import compiled, threads
 from pyrotensor.ops.deferred import Multiple, whole
 from pyrotensor.ops.operands import Index, Operand
 
@@ -20,7 +20,6 @@ WIDEST = 160  # numbers in a vector that a loop holds whole
 MOST_PARTS, PART_ENTRIES = 8, 16  # parts that have sums of their own, and each one's entries a row, at least
 HUGE = 2**19  # numbers in an array that the allocator would map afresh, one small page at a time
 GPU_CHUNK = 2**26  # numbers that a GPU works on at once
-SHARED = Index(torch.empty(0, dtype=torch.int64, device="cpu"), 1)  # stands for the one row of all entries
 _EACH, _ONE, _FOUR = np.empty(0, np.int32), np.ones(1), (0,) * 4
 
 
@@ -31,11 +30,12 @@ def zeros(like: Tensor, *shape: int) -> Tensor:
     return like.new_zeros(shape)
 
 
-def empty(like: Tensor) -> Tensor:
-    """The same, for a result that is written whole."""
-    if like.numel() >= HUGE and is_plain(like):
-        return torch.from_numpy(np.empty(like.shape))
-    return like.new_empty(like.shape)
+def empty(like: Tensor, *shape: int) -> Tensor:
+    """The same, for a result that is written whole. With no `shape`, it has that of `like`."""
+    shape = shape or like.shape
+    if math.prod(shape) >= HUGE and is_plain(like):
+        return torch.from_numpy(np.empty(shape))
+    return like.new_empty(shape)
 
 
 def added(left: Tensor, right: Tensor) -> Tensor:
@@ -67,13 +67,8 @@ def add_contraction(
     if not tables or not (found := _loop(tables, out)):
         return False
     loop, chosen, size = found
-    arrays, width = tuple(array(op.table) for op in chosen), sum(op.table.shape[1:].numel() for op in chosen)
-    arguments = (
-        arrays,
-        tuple(rows(op.index) for op in chosen),
-        numbers(weights[0].table) if weights else _ONE,
-        size,
-    )
+    arguments = (*_read(chosen, array), numbers(weights[0].table) if weights else _ONE, size)
+    width = sum(op.table.shape[1:].numel() for op in chosen)
     sums = result.numpy().reshape(len(result), -1) if out else result.numpy()
     if target is None:
         apart(loop, (*arguments, _EACH, sums), count, width)
@@ -86,15 +81,9 @@ def residuals(addends: Sequence[Operand], precision: Tensor, shift: Tensor, coun
     """For each entry, `shift` less `precision` times the sum of its numbers in `addends`, if a loop can."""
     if count < MANY or not all(map(is_plain, (precision, shift, *(op.table for op in addends)))):
         return None
-    from pyrotensor.ops.compiled import loops  # here, because numba would slow down every command
-
     result = np.empty(count)
-    apart(
-        loops.residuals,
-        (*_addends(addends), natural(precision, shift), result),
-        count,
-        2 * len(addends),
-    )
+    arguments = (*_read(addends, numbers), natural(precision, shift), result)
+    apart(compiled.loops.residuals, arguments, count, 2 * len(addends))
     return torch.from_numpy(result)
 
 
@@ -106,29 +95,17 @@ def message(
     target: Index | None,
     count: int,
     squares: bool,
-) -> tuple[Tensor, Tensor] | None:
-    """The sums of `loops.messages` for a block of some `shape`, if the `slope` is an elementwise product."""
-    (size, d), tables = shape, [op.table for op in (*slope, *rest)]
-    if count < MANY or d > SMALL or len({op.axes.removeprefix("n") for op in slope}) > 1:
+) -> list[Tensor] | None:
+    """The sums of `loops.messages` for a block of some `shape`, whose `slope` is an elementwise product."""
+    size, d = shape
+    if d > SMALL or not all(map(is_plain, (*gaussian, *(op.table for op in (*slope, *rest))))):
         return None
-    if not all(map(is_plain, (*gaussian, *tables))):
-        return None
-    from pyrotensor.ops.compiled import loops  # here, because numba would slow down every command
-
-    product = tuple(array(op.table).reshape(-1, d) for op in slope), tuple(rows(op.index) for op in slope)
-    sums, arguments = (
-        [np.zeros((size * squares, d, d)), np.zeros((size, d))],
-        (product, _addends(rest), natural(*gaussian), (0,) * d),
-    )
-    sum_up(
-        loops.messages,
-        arguments,
-        target or SHARED,
-        sums,
-        count,
-        d * (len(slope) + d * squares) + 2 * len(rest),
-    )
-    return torch.from_numpy(sums[0]), torch.from_numpy(sums[1])
+    product = _read(slope, lambda table: array(table).reshape(-1, d))
+    arguments = product, _read(rest, numbers), natural(*gaussian), (0,) * d
+    sums = [np.zeros((size * squares, d, d)), np.zeros((size, d))]
+    work = d * (len(slope) + d * squares) + 2 * len(rest)
+    sum_up(compiled.loops.messages, arguments, target, sums, count, work)
+    return list(map(torch.from_numpy, sums))
 
 
 def apart(loop: Callable[..., None], arguments: tuple[Any, ...], count: int, work: int) -> None:
@@ -139,7 +116,7 @@ def apart(loop: Callable[..., None], arguments: tuple[Any, ...], count: int, wor
 def sum_up(
     loop: Callable[..., None],
     arguments: tuple[Any, ...],
-    target: Index,
+    target: Index | None,
     sums: Sequence[np.ndarray],
     count: int,
     work: int,
@@ -147,21 +124,22 @@ def sum_up(
     """Run a loop that adds to the `target`'s rows of `sums`, in an order that no count of threads changes.
 
     A sorted run is cut between rows. Other entries are cut into fixed parts, each with its own sums.
+    With no `target`, there is one row.
     """
-    index = _EACH if target is SHARED else rows(target)
-    if target is not SHARED and target.runs:
+    index, size = rows(target), len(sums[-1])
+    if target and target.runs:
         for first, last in target.runs:
             run, spans = index[first:last], threads.spans(last - first, (last - first) * work)
             cuts = [first + int(run.searchsorted(run[start])) for start, _ in spans]
             threads.each(lambda span: loop(*arguments, index, *sums, *span), list(pairwise([*cuts, last])))
         return
-    most = min(MOST_PARTS, count * work // threads.WORK, count // (PART_ENTRIES * target.size))
+    most = min(MOST_PARTS, count * work // threads.WORK, count // (PART_ENTRIES * size))
     parts = 1 << max(most.bit_length() - 1, 0)
 
     def summed(k: int) -> Sequence[np.ndarray]:
-        own = [np.zeros(each.shape) for each in sums] if k else sums
-        loop(*arguments, index, *own, count * k // parts, count * (k + 1) // parts)
-        return own
+        part = [np.zeros(each.shape) for each in sums] if k else sums
+        loop(*arguments, index, *part, count * k // parts, count * (k + 1) // parts)
+        return part
 
     others = threads.each(summed, range(parts))[1:]
 
@@ -170,32 +148,27 @@ def sum_up(
             for total, part in zip(sums, other, strict=True):
                 total[slice(*span)] += part[slice(*span)]
 
-    threads.each(add, threads.spans(target.size, len(others) * sums[0].size) if others else [])
+    threads.each(add, threads.spans(size, len(others) * sums[0].size) if others else [])
 
 
 def suits(matrices: Tensor, *others: Tensor) -> bool:
     """Whether `on_matrices` is faster than LAPACK."""
     d = matrices.shape[-1]
-    return (
-        d <= SMALL and matrices.numel() >= MANY_MATRICES * d * d and all(map(is_plain, (matrices, *others)))
-    )
+    are_many = matrices.numel() >= MANY_MATRICES * d * d
+    return d <= SMALL and are_many and all(map(is_plain, (matrices, *others)))
 
 
 def on_matrices(name: str, matrices: Tensor, *others: Tensor, shared: Iterable[Tensor] = ()) -> Tensor:
     """Run one of `matrix_loops`, and return the last of the `others`, which must be contiguous."""
-    from pyrotensor.ops.compiled import matrix_loops  # here, because numba would slow down every command
-
-    d = matrices.shape[-1]
+    d, abreast = matrices.shape[-1], compiled.matrix_loops.ABREAST
     flat = [array(tensor).reshape(-1, *tensor.shape[matrices.dim() - 2 :]) for tensor in (matrices, *others)]
 
     def run(span: tuple[int, int]) -> bool:
-        work = np.empty(
-            (2, d, d | 1, matrix_loops.ABREAST)
-        )  # rows a power of 2 apart would share cache lines
+        work = np.empty((2, d, d | 1, abreast))  # rows a power of 2 apart would share cache lines
         first, *rest = (each[slice(*span)] for each in flat)
-        return getattr(matrix_loops, name)(first, work, *rest, *map(array, shared))
+        return getattr(compiled.matrix_loops, name)(first, work, *rest, *map(array, shared))
 
-    if not all(threads.each(run, threads.spans(len(flat[0]), 2 * flat[0].size, matrix_loops.ABREAST))):
+    if not all(threads.each(run, threads.spans(len(flat[0]), 2 * flat[0].size, abreast))):
         raise torch.linalg.LinAlgError("a matrix is not positive definite")
     return others[-1]
 
@@ -209,12 +182,9 @@ def on_chain(
     name: str, given: Sequence[Sequence[Tensor]], shapes: Sequence[Any], room: Sequence[Any]
 ) -> list[Tensor]:
     """Run one of `kalman_loops`, and return its results, which have these `shapes`."""
-    from pyrotensor.ops.compiled import kalman_loops  # here, because numba would slow down every command
-
     results = tuple(map(np.zeros, shapes))
-    getattr(kalman_loops, name)(
-        *(tuple(map(array, group)) for group in given), (*results, *map(np.zeros, room))
-    )
+    inputs = (tuple(map(array, group)) for group in given)
+    getattr(compiled.kalman_loops, name)(*inputs, (*results, *map(np.zeros, room)))
     return list(map(torch.from_numpy, results))
 
 
@@ -226,11 +196,10 @@ def _folded(operands: Sequence[Operand]) -> list[Operand] | None:
         if not hosts:
             return None
         host = tables[k := min(hosts, key=lambda k: len(tables[k].table))]
-        table = (
-            host.table * shared.table
-            if host.axes.endswith(shared.axes)
-            else (torch.einsum(f"{host.axes},{shared.axes}->{host.axes}", host.table, shared.table))
-        )
+        if host.axes.endswith(shared.axes):
+            table = host.table * shared.table
+        else:
+            table = torch.einsum(f"{host.axes},{shared.axes}->{host.axes}", host.table, shared.table)
         tables[k] = Operand(table, host.axes, host.index)
     return tables
 
@@ -239,7 +208,6 @@ def _loop(
     tables: Sequence[Operand], out: str
 ) -> tuple[Callable[..., None], list[Operand], tuple[int, ...]] | None:
     """The loop, its tables in order, and the size of its vectors."""
-    from pyrotensor.ops.compiled import loops  # here, because numba would slow down every command
 
     def on(loop: Any, *chosen: Operand) -> Any:
         return (loop, chosen, (0,) * width) if (width := chosen[1].table.shape[-1]) <= WIDEST else None
@@ -247,36 +215,32 @@ def _loop(
     by_axes, kinds = {op.axes[1:]: op for op in tables}, sorted({op.axes[1:] for op in tables}, key=len)
     if len(kinds) == 1 and out in ("", kinds[0]):
         flat = [Operand(op.table.reshape(len(op.table), -1), "", op.index) for op in tables]
-        return loops.products if out else loops.dots, flat, _FOUR
+        return compiled.loops.products if out else compiled.loops.dots, flat, _FOUR
     if len(kinds) < len(tables):
         return None
     match [len(kind) for kind in kinds]:
         case [1, 1] if sorted(out) == sorted(kinds):
-            return on(loops.outers, *(by_axes[axis] for axis in out))
+            return on(compiled.loops.outers, *(by_axes[axis] for axis in out))
         case [1, 2] if len(out) == 1 and set(kinds[1]) == {kinds[0], out}:
-            return on(loops.times_matrix, by_axes[kinds[0]], _turned(by_axes[kinds[1]], out))
+            matrices = by_axes[kinds[1]]
+            if matrices.axes[-1] != out:
+                matrices = Operand(matrices.table.mT, "n" + kinds[0] + out, matrices.index)
+            return on(compiled.loops.times_matrix, by_axes[kinds[0]], matrices)
         case [1, 1, 2] if not out and set(kinds[2]) == set(kinds[:2]):
-            return on(loops.bilinear, by_axes[kinds[2][0]], by_axes[kinds[2]], by_axes[kinds[2][1]])
+            return on(compiled.loops.bilinear, by_axes[kinds[2][0]], by_axes[kinds[2]], by_axes[kinds[2][1]])
     return None
 
 
-def _turned(matrices: Operand, last: str) -> Operand:
-    return matrices if matrices.axes[-1] == last else Operand(matrices.table.mT, "", matrices.index)
-
-
-def _addends(addends: Sequence[Operand]) -> tuple[Any, Any]:
-    return tuple(numbers(op.table) for op in addends), tuple(rows(op.index) for op in addends)
+def _read(operands: Sequence[Operand], convert: Callable[[Tensor], np.ndarray]) -> tuple[Any, Any]:
+    """Their `tables` and their `rows`, as the loops take them."""
+    return tuple(convert(op.table) for op in operands), tuple(rows(op.index) for op in operands)
 
 
 def is_plain(tensor: Tensor) -> bool:
     """Whether NumPy can read it, and no gradient or `vmap` needs to follow it."""
     followed = tensor.requires_grad or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-    return (
-        type(tensor) in (Tensor, Multiple)
-        and tensor.is_cpu
-        and tensor.dtype == torch.float64
-        and not followed
-    )
+    is_ordinary = type(tensor) in (Tensor, Multiple)
+    return is_ordinary and tensor.is_cpu and tensor.dtype == torch.float64 and not followed
 
 
 def array(tensor: Tensor) -> np.ndarray:

@@ -130,16 +130,12 @@ def filter_steps(chain: Arrays, outputs: Arrays) -> None:
 @compiled
 def smoother_steps(chain: Arrays, filtered: Arrays, outputs: Arrays) -> None:
     transition, precision = chain
-    filtered_means, filtered_covariances, _, remaining, own_alpha, own_beta = filtered
+    filtered_means, filtered_covariances, _, remaining, site_alpha, site_beta = filtered
     means, covariances, alphas, betas, alpha, beta, work, top, back = outputs
     d = len(top)
     for k in range(len(means) - 1, -1, -1):
-        covariance, values, new_alpha, new_beta = (
-            covariances[k],
-            filtered_covariances[k, :d],
-            alphas[k],
-            betas[k],
-        )
+        covariance, values = covariances[k], filtered_covariances[k, :d]
+        new_alpha, new_beta = alphas[k], betas[k]
         _copy(means[k], filtered_means[k])
         _add(means[k], filtered_covariances[k], alpha, 1.0)
         top.fill(0.0)
@@ -151,13 +147,13 @@ def smoother_steps(chain: Arrays, filtered: Arrays, outputs: Arrays) -> None:
         _add(back, precision[k], values, -1.0)
         _copy(back[:, :d], remaining[k])
         _copy(new_alpha, alpha)
-        _copy(new_alpha[:d], own_alpha[k])
+        _copy(new_alpha[:d], site_alpha[k])
         _add(new_alpha, back, alpha, 1.0)
         top.fill(0.0)
         _add(top, back, beta, 1.0)
         _copy(new_beta, beta)
         _copy(new_beta[:d], top)
-        _copy(new_beta[:d, :d], own_beta[k])
+        _copy(new_beta[:d, :d], site_beta[k])
         _add_transposed(new_beta, top, back, 1.0)
         _mirror(new_beta)
         alpha.fill(0.0)
@@ -168,10 +164,8 @@ def smoother_steps(chain: Arrays, filtered: Arrays, outputs: Arrays) -> None:
 
 @compiled
 def slope_steps(given: Arrays, outputs: Arrays) -> None:
-    (transition, filtered_covariances, means, alphas, betas), (by_transition, by_noise, moved) = (
-        given,
-        outputs,
-    )
+    transition, filtered_covariances, means, alphas, betas = given
+    by_transition, by_noise, moved = outputs
     p, n = transition.shape[1], len(moved)
     d = n // p
     for k in range(len(means)):

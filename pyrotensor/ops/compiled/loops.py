@@ -49,6 +49,15 @@ def add_to(out: Array, start: int, vector: Any, size: Size) -> None:
 
 
 @inlined
+def times(vector: Any, height: int, matrices: Array, row: int, size: Size) -> Any:
+    """vector' M, for a row's matrix M of `height` by `size`."""
+    result = filled(0.0, size)
+    for a in range(height):
+        result = result + load(matrices, (row * height + a) * len(size), size) * vector[a]
+    return result
+
+
+@inlined
 def _product(tables: Arrays, rows: Arrays, n: int, width: int, a: int, size: Size) -> Any:
     """Some numbers, from the a-th, of the elementwise product of entry n's rows."""
     product = load(tables[0], row_of(tables[0], rows[0], n) * width + a, size)
@@ -129,16 +138,12 @@ def messages(
     for n in range(start, stop):
         for k in range(len(tables) * (d > 1)):
             fetch(tables[k], rows[k], n, d)
-        g, row, precision = (
-            _product(tables, rows, n, d, 0, size),
-            row_of(shifts, target, n),
-            number(natural[0], n),
-        )
+        g, row = _product(tables, rows, n, d, 0, size), row_of(shifts, target, n)
         add_to(shifts, row * d, g * residual(natural, n, _sum(addends, addend_rows, n)), size)
         if len(out):
             if d > 1:
                 fetch(out, target, n, d * d)
-            weighted = g * precision
+            weighted = g * number(natural[0], n)
             for a in range(d):
                 add_to(out, (row * d + a) * d, weighted * g[a], size)
 
@@ -149,21 +154,9 @@ def times_matrix(
 ) -> None:
     """sum_a x[a] M[a, b], for `size` values of b."""
     for n in range(start, stop):
-        result = _times(
-            tables[0], row_of(tables[0], rows[0], n), tables[1], row_of(tables[1], rows[1], n), size
-        )
+        x = tables[0][np.uint64(row_of(tables[0], rows[0], n))]
+        result = times(x, len(x), tables[1], row_of(tables[1], rows[1], n), size)
         add_to(out, row_of(out, target, n) * len(size), result * number(weights, n), size)
-
-
-@inlined
-def _times(vectors: Array, row: int, matrices: Array, matrix: int, size: Size) -> Any:
-    result, height = filled(0.0, size), vectors.shape[1]
-    for a in range(height):
-        result = (
-            result
-            + load(matrices, (matrix * height + a) * len(size), size) * vectors[np.uint64(row), np.uint64(a)]
-        )
-    return result
 
 
 @compiled
@@ -172,9 +165,8 @@ def bilinear(
 ) -> None:
     """sum_ab x[a] M[a, b] y[b]."""
     for n in range(start, stop):
-        result = _times(
-            tables[0], row_of(tables[0], rows[0], n), tables[1], row_of(tables[1], rows[1], n), size
-        )
+        x = tables[0][np.uint64(row_of(tables[0], rows[0], n))]
+        result = times(x, len(x), tables[1], row_of(tables[1], rows[1], n), size)
         y = load(tables[2], row_of(tables[2], rows[2], n) * len(size), size)
         out[np.uint64(row_of(out, target, n))] += number(weights, n) * total(result * y)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pyrotensor.ops.compiled.compiler import compiled, inlined
-from pyrotensor.ops.compiled.loops import Array, Arrays, Size, add_to, fetch, number, residual, row_of
+from pyrotensor.ops.compiled.loops import Array, Arrays, Size, add_to, fetch, number, residual, row_of, times
 from pyrotensor.ops.compiled.vectors import filled, load, store, total
 
 
@@ -33,19 +33,11 @@ def _slope(slope: Any, n: int, size: Size) -> Any:
 
 
 @inlined
-def _times(covariances: Array, row: int, vector: Any, size: Size) -> Any:
-    result, d = filled(0.0, size), len(size)
-    for a in range(d):
-        result = result + load(covariances, (row * d + a) * d, size) * vector[a]
-    return result
-
-
-@inlined
 def _growth(cavity: Array, n: int, g: Any, size: Size) -> float:
     d = len(size)
-    return (
-        cavity[np.uint64(n), d + 1] * total(load(cavity, n * (d + 3), size) * g) ** 2 if len(cavity) else 0.0
-    )
+    if not len(cavity):
+        return 0.0
+    return cavity[np.uint64(n), d + 1] * total(load(cavity, n * (d + 3), size) * g) ** 2
 
 
 @compiled
@@ -80,9 +72,8 @@ def refit(
             fetch(out, target, n, d * d)
         at, row, g = np.uint64(n), row_of(means, target, n), _slope(slope, n, size)
         mean = running[0][at] - total(g * _mean(means, row, cavity, n, size))
-        variance = max(
-            running[1][at] - total(g * _times(covariances, row, g, size)) - _growth(cavity, n, g, size), 0.0
-        )
+        variance = running[1][at] - total(g * times(g, d, covariances, row, size))
+        variance = max(variance - _growth(cavity, n, g, size), 0.0)
         running[0][at], running[1][at], precision = mean, variance, number(natural[0], n)
         share = step / (1 + precision * variance)
         store(sites, n * (d + 2), load(sites, n * (d + 2), size) * (1 - step) + g * step)
@@ -104,20 +95,16 @@ def divide(
     for n in range(start, stop):
         if d > 1:
             fetch(covariances, target, n, d * d)
-        at, row, g, u = (
-            np.uint64(n),
-            row_of(means, target, n),
-            _slope(slope, n, size),
-            load(sites, n * (d + 2), size),
-        )
-        pull, precision = _times(covariances, row, u, size), np.float64(sites[at, d])
+        at, row, g = np.uint64(n), row_of(means, target, n), _slope(slope, n, size)
+        u = load(sites, n * (d + 2), size)
+        pull, precision = times(u, d, covariances, row, size), np.float64(sites[at, d])
         widening = 1 / max(1 - precision * total(u * pull), 1e-15)
         store(cavity, n * (d + 3), pull)
         cavity[at, d] = (precision * total(u * load(means, row * d, size)) - sites[at, d + 1]) * widening
         cavity[at, d + 1] = precision * widening
         cavity[at, d + 2] = growth = _growth(cavity, n, g, size)
         running[0][at] += total(g * _mean(means, row, cavity, n, size))
-        running[1][at] += total(g * _times(covariances, row, g, size)) + growth
+        running[1][at] += total(g * times(g, d, covariances, row, size)) + growth
 
 
 @compiled
@@ -131,16 +118,11 @@ def moments(
         for k in range(len(tables)):
             if d > 1 and len(covariances[k]):
                 fetch(covariances[k], rows[k], n, d * d)
-            mean, pull, grown = (
-                _mean(tables[k], row_of(tables[k], rows[k], n), cavities[k], n, size),
-                filled(0.0, size),
-                0.0,
-            )
+            mean = _mean(tables[k], row_of(tables[k], rows[k], n), cavities[k], n, size)
+            pull, grown = filled(0.0, size), 0.0
             if len(cavities[k]):
-                pull, grown = (
-                    load(cavities[k], n * (d + 3), size),
-                    np.float64(cavities[k][np.uint64(n), d + 1]),
-                )
+                pull = load(cavities[k], n * (d + 3), size)
+                grown = np.float64(cavities[k][np.uint64(n), d + 1])
             product = product * mean
             store(work, 3 * k * d, mean)
             store(work, (3 * k + 1) * d, pull)
@@ -149,13 +131,11 @@ def moments(
         for a in range(d):
             second = filled(1.0, size)
             for k in range(len(tables)):
-                own = (
-                    load(work, 3 * k * d, size) * work[3 * k * d + a]
-                    + load(work, (3 * k + 1) * d, size) * work[(3 * k + 2) * d + a]
-                )
+                moment = load(work, 3 * k * d, size) * work[3 * k * d + a]
+                moment = moment + load(work, (3 * k + 1) * d, size) * work[(3 * k + 2) * d + a]
                 if len(covariances[k]):
-                    own = own + load(covariances[k], (row_of(tables[k], rows[k], n) * d + a) * d, size)
-                second = second * own
+                    moment = moment + load(covariances[k], (row_of(tables[k], rows[k], n) * d + a) * d, size)
+                second = second * moment
             squares = squares + second
         running[0][np.uint64(n)] += total(product)
         running[1][np.uint64(n)] += max(total(squares) - total(product) ** 2, 0.0)

@@ -57,9 +57,8 @@ def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pointer, stored = _pointer(context, builder, array, values[0], values[1], vector.size)
-        builder.store(
-            values[2] if array.dtype == types.float64 else builder.fptrunc(values[2], stored), pointer, 4
-        )
+        numbers = values[2] if array.dtype == types.float64 else builder.fptrunc(values[2], stored)
+        builder.store(numbers, pointer, 4)
 
     return types.void(array, types.intp, vector), build
 
@@ -69,9 +68,8 @@ def prefetch(_: Any, array: Any, start: Any) -> Any:
     """Ask for the cache line of `array.flat[start]`, without waiting for it."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointer = builder.bitcast(
-            _pointer(context, builder, array, values[0], values[1], 1)[0], cgutils.voidptr_t
-        )
+        first, _ = _pointer(context, builder, array, values[0], values[1], 1)
+        pointer = builder.bitcast(first, cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [pointer, _INT(0), _INT(3), _INT(1)])
@@ -131,5 +129,4 @@ def _define(operation: Any, instruction: str) -> None:
 
 
 _define(operator.add, "fadd")
-_define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
