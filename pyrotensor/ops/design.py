@@ -115,6 +115,3 @@ class Regression:
     def _times(self, table: Tensor) -> Tensor:
         heard = matvec(self.weights, self.design.times(table))
         return self.design.times(heard, transposed=True) + matvec(self.prior, table)
-
-
-solve = conjugate_gradients

@@ -35,17 +35,11 @@ def conjugate_gradients(
     return solution
 
 
-def leading_subspace(times: Linear, guess: Tensor, steps: int) -> Tensor:
-    """By subspace iteration from `guess`, (n, k): an orthonormal basis near A's min(n, k) leading vectors."""
+def leading_eigenpairs(times: Linear, guess: Tensor, steps: int) -> tuple[Tensor, Tensor]:
+    """By subspace iteration from `guess`, (n, k): A's min(n, k) eigenvalues and vectors, largest first."""
     basis = guess[:, : len(guess)]
     for _ in range(steps):
         basis = torch.linalg.qr(times(basis))[0].contiguous()
-    return basis
-
-
-def leading_eigenpairs(times: Linear, guess: Tensor, steps: int) -> tuple[Tensor, Tensor]:
-    """A's eigenvalues within that subspace, the largest first, and a column for the vector of each."""
-    basis = leading_subspace(times, guess, steps)
     values, rotation = torch.linalg.eigh(basis.T @ times(basis))
     rotation *= rotation.gather(0, rotation.abs().argmax(0)[None]).sign()  # or rounding picks the signs
     return values.flip(0), (basis @ rotation).flip(1)

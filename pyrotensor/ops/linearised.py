@@ -1,6 +1,6 @@
 """A predictor that adds functions of Gaussian blocks to a sum of contractions, each as its tangent plane."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
@@ -26,29 +26,22 @@ class Curve:
     weights: Tensor
 
     def operands(
-        self, blocks: Mapping[str, Block], count: int, own_rows: Container[str] = ()
+        self, blocks: Mapping[str, Block], count: int, moves: Mapping[str, Tensor]
     ) -> tuple[list[Tensor], list[bool]]:
-        """The blocks' means, and for each whether every entry has its own."""
-        read = [blocks[name] for name in self.names]
-        each = [
-            b.index is not None or b.widening is not None or name in own_rows
-            for name, b in zip(self.names, read, strict=True)
-        ]
-        return [
-            entry_means(block).expand(count, -1).reshape(count, *shape)
-            if split
-            else block.mean.reshape(shape)
-            for block, shape, split in zip(read, self.shapes, each, strict=True)
-        ], each
+        """The blocks' means plus any `moves`, (entries, d), and for each whether every entry has its own."""
+        operands, each = [], []
+        for name, shape in zip(self.names, self.shapes, strict=True):
+            block = blocks[name]
+            means = entry_means(block) + moves[name] if name in moves else entry_means(block)
+            split = block.index is not None or block.widening is not None or name in moves
+            each.append(split)
+            operands.append(means.expand(count, -1).reshape(count, *shape) if split else means.reshape(shape))
+        return operands, each
 
     def values(self, blocks: Mapping[str, Block], count: int, moves: Mapping[str, Tensor]) -> Tensor:
         """At the blocks' means, where each entry's own row of some has first moved by its row of `moves`."""
         operands, each = self.operands(blocks, count, moves)
-        moved = [
-            x + moves[name].reshape(x.shape) if name in moves else x
-            for name, x in zip(self.names, operands, strict=True)
-        ]
-        values = torch.vmap(self.function, tuple(0 if split else None for split in each))(*moved)
+        values = torch.vmap(self.function, tuple(0 if split else None for split in each))(*operands)
         return self.weights * values.reshape(count)
 
 
@@ -65,9 +58,9 @@ class Tangent:
         self.slopes: dict[str, Tensor] = {}
         self.of_weights: dict[str, Jacobian] = {}
         for curve in curves:
-            read, (operands, each) = [blocks[name] for name in curve.names], curve.operands(blocks, count)
+            read = [blocks[name] for name in curve.names]
             wanted = [k for k, block in enumerate(read) if block.covariance is not None]
-            values, jacobians = linearise(curve.function, operands, each, wanted)
+            values, jacobians = linearise(curve.function, *curve.operands(blocks, count, {}), wanted)
             self.value = self.value + curve.weights * values
             for k, jacobian in jacobians.items():
                 name, weights = curve.names[k], curve.weights.reshape(-1, 1)
@@ -102,9 +95,8 @@ class Linearised(Predictor):
     def tangent(self) -> Tangent:
         if self._tangent is None:
             self._tangent, self._spreads = Tangent(self.curves, self.blocks, self.count), {}
-            if not all(
-                part.isfinite().all() for part in [self._tangent.value, *self._tangent.slopes.values()]
-            ):
+            parts = self._tangent.value, *self._tangent.slopes.values()
+            if not all(part.isfinite().all() for part in parts):
                 names = ", ".join(map(repr, [*self._tangent.slopes, *self._tangent.of_weights]))
                 raise DataError(f"the function of {names} has no finite value or slope at their means")
         return self._tangent
@@ -112,11 +104,7 @@ class Linearised(Predictor):
     def replace(self, name: str, block: Block) -> None:
         old, tangent = self.blocks[name], self._tangent
         super().replace(name, block)
-        self._spreads = {
-            operand: spread
-            for operand, spread in self._spreads.items()
-            if operand != name and not self._in_terms(operand)
-        }
+        self._spreads = {n: kept for n, kept in self._spreads.items() if n != name and not self.holders(n)}
         if tangent is not None and name in tangent.slopes and self.keeps_tangent:
             tangent.value = tangent.value + dot(tangent.slopes[name], entry_means(block) - entry_means(old))
         elif any(name in curve.names for curve in self.curves):
@@ -166,7 +154,4 @@ class Linearised(Predictor):
         return spread
 
     def _contracted(self, name: str) -> Tensor | float:
-        return super().gradient(name) if self._in_terms(name) else 0.0
-
-    def _in_terms(self, name: str) -> bool:
-        return any(name in term.axes for term in self.terms)
+        return super().gradient(name) if self.holders(name) else 0.0

@@ -69,14 +69,13 @@ def near_entries(start: Tensor, gaussian: Message, entries: Sequence[Entries]) -
     def near(rows: Tensor) -> tuple[Tensor, Message]:
         height, total = dot(rows, gaussian.shift - matvec(gaussian.precision, rows) / 2), gaussian
         for some in entries:
-            row = some.row
-            share = dot(some.gradient, rows[row])
-            f = some.f if rows is start else some.f + share - dot(some.gradient, start[row])
+            share = dot(some.gradient, rows[some.row])
+            f = some.f if rows is start else some.f + share - dot(some.gradient, start[some.row])
             each, slope, curvature = quadrature.derivatives(some.log_likelihood, f)
             curvature = torch.where(curvature > 1e-6 * slope.abs(), curvature, slope**2).clamp(max=1e100)
             message = Sites(some.gradient, curvature, slope + curvature * share, some.rows).message()
             summed, *sent = shards.total(
-                torch.zeros_like(height).index_add_(0, row, each), message.precision, message.shift
+                torch.zeros_like(height).index_add_(0, some.row, each), message.precision, message.shift
             )
             height, total = height + summed, total + Message(*sent)
         return height, total

@@ -30,9 +30,8 @@ def gauss_hermite(
 ) -> tuple[Tensor, Tensor]:
     """Nodes z and weights w, with sum w g(z) close to E[g(z)] for a standard normal z."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(count)
-    return torch.from_numpy(nodes).to(device, dtype), torch.from_numpy(weights / weights.sum()).to(
-        device, dtype
-    )
+    weights /= weights.sum()
+    return torch.from_numpy(nodes).to(device, dtype), torch.from_numpy(weights).to(device, dtype)
 
 
 @lru_cache
@@ -40,9 +39,8 @@ def gauss_hermite(
 def gauss_legendre(count: int, dtype: torch.dtype, device: Any) -> tuple[Tensor, Tensor]:
     """The same for z uniform between 0 and 1."""
     nodes, weights = np.polynomial.legendre.leggauss(count)
-    return torch.from_numpy((nodes + 1) / 2).to(device, dtype), torch.from_numpy(weights / 2).to(
-        device, dtype
-    )
+    nodes, weights = (nodes + 1) / 2, weights / 2
+    return torch.from_numpy(nodes).to(device, dtype), torch.from_numpy(weights).to(device, dtype)
 
 
 def grid(normals: Sequence[tuple[Tensor, Tensor]], count: int, like: Tensor) -> tuple[list[Tensor], Tensor]:
@@ -54,9 +52,8 @@ def grid(normals: Sequence[tuple[Tensor, Tensor]], count: int, like: Tensor) -> 
         return [], like.new_ones(1)
     rule = gauss_hermite(count if len(normals) == 1 else 3, like.dtype, like.device)
     nodes, weights = (torch.cartesian_prod(*[part] * len(normals)).reshape(-1, len(normals)) for part in rule)
-    return [
-        mean + std * node[:, None] for (mean, std), node in zip(normals, nodes.T, strict=True)
-    ], weights.prod(1)
+    values = [mean + std * node[:, None] for (mean, std), node in zip(normals, nodes.T, strict=True)]
+    return values, weights.prod(1)
 
 
 def rule_for(like: Tensor, count: int = 20) -> tuple[Tensor, Tensor]:
@@ -70,15 +67,13 @@ def expected_derivatives(
     """E[g], E[g'] and -E[g''] for g = log p(y | f) and f ~ N(mean, variance), by Stein's identities."""
     nodes, weights = rule_for(mean, 8)
     std = variance.clamp(min=MIN_VARIANCE).sqrt()
-    values = _evaluate(log_density, mean, std, nodes).clamp(min=-1e100)
+    values = _floored(at_each(log_density, mean + std * nodes[:, None]))
     return weights @ values, (weights * nodes) @ values / std, (weights * (1 - nodes**2)) @ values / std**2
 
 
 def derivatives(log_density: LogDensity, f: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """g, g' and -g'' at f, by central differences."""
-    low, here, high = _evaluate(log_density, f, f.new_tensor(STEP), f.new_tensor([-1, 0, 1])).clamp(
-        min=-1e100
-    )
+    low, here, high = _floored(at_each(log_density, f + STEP * f.new_tensor([[-1], [0], [1]])))
     return here, (high - low) / (2 * STEP), (2 * here - low - high) / STEP**2
 
 
@@ -94,7 +89,8 @@ def tilt(log_density: LogDensity, mean: Tensor, variance: Tensor, evaluate: Any 
     centre, std = mean, variance.sqrt()
     for _ in range(MOVES if mean.is_cpu else MOVES // 3):
         offsets = (centre - mean) + std * nodes[:, None]
-        log_mass = _evaluate(log_density, centre, std, nodes, evaluate) - offsets.square_().div_(2 * variance)
+        log_mass = (evaluate or at_each)(log_density, centre + std * nodes[:, None])
+        log_mass = log_mass.nan_to_num_(nan=-1e300, neginf=-1e300) - offsets.square_().div_(2 * variance)
         log_mass += (weights.log() + nodes**2 / 2)[:, None]
         mass = log_mass.softmax(0)
         shift = nodes @ mass
@@ -119,9 +115,6 @@ def nodes_at_once(like: Tensor) -> int:
     return max((AT_ONCE if like.is_cpu else GPU_CHUNK) // max(like.numel(), 1), 1)
 
 
-def _evaluate(
-    log_density: LogDensity, centre: Tensor, std: Tensor, nodes: Tensor, evaluate: Any = None
-) -> Tensor:
-    return (evaluate or at_each)(log_density, centre + std * nodes[:, None]).nan_to_num_(
-        nan=-1e300, neginf=-1e300
-    )
+def _floored(logs: Tensor) -> Tensor:
+    """Finite enough for their differences to be."""
+    return logs.nan_to_num_(nan=-1e100).clamp(min=-1e100)

@@ -78,24 +78,23 @@ def slice_rows(
     Their density is the product of `gaussian`, of the prior and of the entries' likelihoods.
     """
     predictors = [some.f for some in entries]
-    readers = [some.row for some in entries]
 
     def log_density(moves: Tensor) -> Tensor:
         total = moves * (slope - moves * curvature / 2)
         if log_prior is not None:
             total += log_prior(rows + moves[..., None] * direction)
-        for some, f, rise, row in zip(entries, predictors, rises, readers, strict=True):
-            each = at_each(some.log_likelihood, torch.addcmul(f, moves[:, row], rise))
-            total += shards.total(torch.zeros_like(total).index_add_(1, row, each))[0]
+        for some, f, rise in zip(entries, predictors, rises, strict=True):
+            each = at_each(some.log_likelihood, torch.addcmul(f, moves[:, some.row], rise))
+            total += shards.total(torch.zeros_like(total).index_add_(1, some.row, each))[0]
         return total
 
     for direction in directions.unbind(-1):
         pull = matvec(gaussian.precision, direction)
         slope, curvature = dot(direction, gaussian.shift) - dot(pull, rows), dot(pull, direction)
-        rises = [dot(some.gradient, direction[row]) for some, row in zip(entries, readers, strict=True)]
+        rises = [dot(some.gradient, direction[some.row]) for some in entries]
         move = slice_step(log_density, torch.full_like(slope, WIDTH), random, CANDIDATES)
         rows = rows + move[:, None] * direction
-        predictors = [f + move[row] * rise for f, rise, row in zip(predictors, rises, readers, strict=True)]
+        predictors = [f + move[e.row] * rise for e, f, rise in zip(entries, predictors, rises, strict=True)]
     return rows
 
 
@@ -130,29 +129,25 @@ def draw_tied_rows(
     Each entry's likelihood is a Gaussian around its anchor, times a remainder. `mean_and_draw` is of the
     prior times some sites, here `evidence` and those Gaussians.
     """
-    readers = [some.row for some in entries]
     sites, gaussians = [] if evidence is None else [evidence], []
-    for some, row in zip(entries, readers, strict=True):
+    for some in entries:
         _, slope, curvature = quadrature.derivatives(some.log_likelihood, some.anchor)
         gaussians.append((slope, curvature := curvature.clamp(min=0)))
-        anchored = some.anchor - some.f + dot(some.gradient, rows[row])
+        anchored = some.anchor - some.f + dot(some.gradient, rows[some.row])
         sites.append(Sites(some.gradient, curvature, slope + curvature * anchored, some.rows).message())
     mean, drawn = mean_and_draw(product(sites) or Message(0 * rows.diag_embed(), 0 * rows))
     if not entries:
         return drawn
     axes = rows - mean, drawn - mean
-    rises = [
-        [dot(some.gradient, axis[row]) for axis in axes] for some, row in zip(entries, readers, strict=True)
-    ]
+    rises = [[dot(some.gradient, axis[some.row]) for axis in axes] for some in entries]
 
     def log_remainders(angles: Tensor) -> Tensor:
         total = torch.zeros_like(angles)
-        for some, row, (here, there), (slope, curvature) in zip(
-            entries, readers, rises, gaussians, strict=True
-        ):
-            f = some.f + (angles.cos() - 1)[:, groups[row]] * here + angles.sin()[:, groups[row]] * there
+        for some, (here, there), (slope, curvature) in zip(entries, rises, gaussians, strict=True):
+            group = groups[some.row]
+            f = some.f + (angles.cos() - 1)[:, group] * here + angles.sin()[:, group] * there
             gaussian = (f - some.anchor) * (slope - curvature * (f - some.anchor) / 2)
-            total.index_add_(1, groups[row], at_each(some.log_likelihood, f) - gaussian)
+            total.index_add_(1, group, at_each(some.log_likelihood, f) - gaussian)
         return total
 
     return elliptical_step(mean, axes, groups, log_remainders, random, 4)

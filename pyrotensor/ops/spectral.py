@@ -38,8 +38,10 @@ def leading_vectors(
 
 def _gram(index: Index, others: Sequence[Index], values: Tensor) -> Linear | None:
     """The product with that M M', unless no two entries share a column."""
-    rows, columns, values = _unfolding(index, others, values)
-    values = _clipped(values)
+    hashes = hashed([other.rows for other in others] or [torch.zeros_like(index.rows)])
+    kept = _sampled(hashes, shards.count(len(values)))
+    rows, hashes, values = (shards.joined(each[kept]) for each in (index.rows, hashes, values))
+    columns, values = hashes.unique(return_inverse=True)[1], _clipped(values)
     by_row, by_column = (_damping(groups.bincount(values.square()))[groups] for groups in (rows, columns))
     shared = columns.bincount()[columns] > 1  # the rest add only to the diagonal
     if not shared.any():
@@ -60,14 +62,12 @@ def _gram(index: Index, others: Sequence[Index], values: Tensor) -> Linear | Non
 
 def _whole_gram(dense: Dense, index: Index, others: Sequence[Index], values: Tensor) -> Linear:
     """The same, where the entries are the cells of an array."""
-    labels = torch.unravel_index(
-        torch.arange(len(values) // index.size, device=values.device), [o.size for o in others]
-    )
+    columns = torch.arange(len(values) // index.size, device=values.device)
+    labels = torch.unravel_index(columns, [other.size for other in others])
     chosen = _sampled(hashed(list(labels)), len(values))
     cells = values.view(dense.shape).permute([dense.indexes.index(each) for each in (index, *others)])
-    columns: list[slice | Tensor] = [slice(None)]
-    columns += [each[chosen] for each in labels]
-    matrix = _clipped(cells[tuple(columns)])
+    sampled: list[slice | Tensor] = [slice(None), *(each[chosen] for each in labels)]
+    matrix = _clipped(cells[tuple(sampled)])
     matrix = matrix * _damping(matrix.square().sum(1))[:, None] * _damping(matrix.square().sum(0))
     diagonal = matrix.square().sum(1, keepdim=True)
     return lambda basis: matrix @ (matrix.T @ basis) + (diagonal.max() - diagonal) * basis
@@ -92,15 +92,8 @@ def singular_vectors(
     return (vectors * torch.where(vectors.sum(0) < 0, -1.0, 1.0)).to(values), sizes.to(values)
 
 
-def _unfolding(index: Index, others: Sequence[Index], values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each entry's row, column and value. Which columns are sampled depends on their labels alone."""
-    hashes = hashed([other.rows for other in others] or [torch.zeros_like(index.rows)])
-    kept = _sampled(hashes, shards.count(len(values)))
-    rows, hashes, values = (shards.joined(each[kept]) for each in (index.rows, hashes, values))
-    return rows, hashes.unique(return_inverse=True)[1], values
-
-
 def _sampled(hashes: Tensor, entries: int) -> Tensor | slice:
+    """Which columns are sampled depends on their labels alone."""
     if (every := entries // settings.SPECTRAL_SAMPLE) < 2:
         return slice(None)
     lots = hashes % every

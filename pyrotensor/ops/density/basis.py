@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
+
+from pyrotensor.ops.quadrature import gauss_legendre
 
 
 def legendre(t: Tensor, size: int) -> Tensor:
@@ -17,9 +18,8 @@ def legendre(t: Tensor, size: int) -> Tensor:
 
 def cosine(t: Tensor, size: int) -> Tensor:
     degrees = torch.arange(size).to(t)
-    return (math.pi * degrees * (t[..., None] + 1) / 2).cos() * torch.where(
-        degrees > 0, degrees.new_tensor(2**0.5), 1.0
-    )
+    heights = torch.where(degrees > 0, degrees.new_tensor(2**0.5), 1.0)
+    return heights * (math.pi * degrees * (t[..., None] + 1) / 2).cos()
 
 
 def hermite(t: Tensor, size: int) -> Tensor:
@@ -49,7 +49,6 @@ BASES = {"legendre": Basis(legendre, 1.0), "cosine": Basis(cosine, 1.0), "hermit
 @torch.inference_mode(False)
 def integrals(basis: Basis, size: int) -> Tensor:
     """Those of each function times 1, t and t^2, (3, size), by Gauss-Legendre quadrature."""
-    nodes, weights = (
-        basis.reach * torch.from_numpy(part) for part in np.polynomial.legendre.leggauss(8 * size + 64)
-    )
-    return (weights / 2 * nodes ** torch.arange(3)[:, None]) @ basis(nodes, size)
+    nodes, weights = gauss_legendre(8 * size + 64, torch.float64, "cpu")
+    t = basis.reach * (2 * nodes - 1)
+    return (basis.reach * weights * t ** torch.arange(3)[:, None]) @ basis(t, size)

@@ -4,6 +4,8 @@
 """
 
 import warnings
+from functools import reduce
+from operator import mul
 from typing import NamedTuple
 
 import scipy
@@ -23,16 +25,11 @@ def expansion(design: Tensor, factors: Tensor) -> Tensor:
 
     Its mean is the inner product of the factors' tensor with the samples' mean tensor.
     """
-    return _product((design @ factors).unbind(-3)).sum(-1)
+    return reduce(mul, (design @ factors).unbind(-3)).sum(-1)  # `prod`'s gradient is far slower
 
 
 def squared_norm(factors: Tensor) -> Tensor:
-    return _product((factors.mT @ factors).unbind(-3)).sum((-1, -2))
-
-
-def _product(parts: tuple[Tensor, ...]) -> Tensor:
-    """Its gradient is far faster than `prod`'s."""
-    return parts[0] * _product(parts[1:]) if len(parts) > 1 else parts[0]
+    return reduce(mul, (factors.mT @ factors).unbind(-3)).sum((-1, -2))
 
 
 class Fit(NamedTuple):
@@ -62,9 +59,8 @@ def least_squares(points: Tensor, design: Tensor, rank: int) -> Fit:
         for k in range(len(design)):
             target = design[k].T @ torch.cat([values[:k], values[k + 1 :]]).prod(0) / count
             others = torch.cat([factors[:k], factors[k + 1 :]])
-            covariances[k] = invert(
-                weight * (others.mT @ others).prod(0) + precisions[k, :, None, None] * identity
-            )
+            gram = (others.mT @ others).prod(0)
+            covariances[k] = invert(weight * gram + precisions[k, :, None, None] * identity)
             factors[k] = matvec(covariances[k], weight * target)
             values[k] = design[k] @ factors[k]
         norms = factors.norm(dim=1, keepdim=True).clamp(min=1e-30)
@@ -92,11 +88,8 @@ def _clusters(points: Tensor, rank: int) -> Tensor:
     order = torch.randperm(len(points), generator=torch.Generator().manual_seed(0), device="cpu")
     some = scaled.cpu()[order[:CLUSTERED]].numpy()
     with warnings.catch_warnings(action="ignore"):  # a cluster may end up empty
-        tried = [
-            scipy.cluster.vq.kmeans2(some, rank, iter=20, minit="++", seed=seed)
-            for seed in range(CLUSTERINGS)
-        ]
+        kmeans = scipy.cluster.vq.kmeans2
+        tried = [kmeans(some, rank, iter=20, minit="++", seed=seed) for seed in range(CLUSTERINGS)]
     centres, _ = min(tried, key=lambda clustering: float(((some - clustering[0][clustering[1]]) ** 2).sum()))
-    return torch.nn.functional.one_hot(torch.cdist(scaled, scaled.new_tensor(centres)).argmin(1), rank).to(
-        points
-    )
+    nearest = torch.cdist(scaled, scaled.new_tensor(centres)).argmin(1)
+    return torch.nn.functional.one_hot(nearest, rank).to(points)

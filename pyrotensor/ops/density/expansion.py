@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.ops.density.basis import Basis, integrals
+from pyrotensor.ops.random import uniform_like
 
 FLOOR = 0.01  # the share of the envelope that is added everywhere, so that no log is minus infinity
 GRID = 4096  # cells of an axis, from which draws are taken
@@ -75,9 +76,8 @@ class Expansion:
         while sum(map(len, kept)) < count:
             points = self._from_envelope(min(4 * count + 64, PROBES), generator)
             terms = self.terms(self.design(points))
-            kept.append(
-                points[self._uniform(len(points), generator) * terms.abs().sum(1) < self._raised(terms)]
-            )
+            envelope = terms.abs().sum(1)
+            kept.append(points[uniform_like(envelope, generator) * envelope < self._raised(terms)])
         return torch.cat(kept)[:count]
 
     def _raised(self, terms: Tensor) -> Tensor:
@@ -117,15 +117,11 @@ class Expansion:
         return self._cumulative[..., -1].prod(0) * self.weights.abs()
 
     def _from_envelope(self, count: int, generator: torch.Generator) -> Tensor:
-        component = torch.multinomial(self._masses.cpu(), count, replacement=True, generator=generator).to(
-            self.factors.device
-        )
+        component = torch.multinomial(self._masses.cpu(), count, replacement=True, generator=generator)
+        component = component.to(self.factors.device)
         columns, rank = len(self.factors), torch.arange(len(self.weights)).to(self.factors)
         # Component r's cumulative shares run from r to r + 1, so that one search serves all of them.
         shares = ((self._cumulative / self._cumulative[..., -1:]).nan_to_num(1.0) + rank[:, None]).flatten(1)
-        cell, within = self._uniform(2 * columns * count, generator).reshape(2, columns, count)
+        cell, within = uniform_like(shares.new_empty(2, columns, count), generator)
         found = torch.searchsorted(shares, cell + component) - GRID * component
         return (((found.clamp(0, GRID - 1) + within) / GRID * 2 - 1) * self.basis.reach).T
-
-    def _uniform(self, count: int, generator: torch.Generator) -> Tensor:
-        return torch.rand(count, generator=generator, dtype=torch.float64, device="cpu").to(self.factors)

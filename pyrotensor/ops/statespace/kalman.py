@@ -105,19 +105,15 @@ def rts_smoother(chain: Steps, filtered: Filtered) -> Smoothed:
         remaining = torch.linalg.inv(torch.eye(n).to(mean).baddbmm(precision, covariance))
         alpha = torch.cat([remaining @ (shift - precision @ mean), alpha])
         beta = torch.cat([remaining @ precision, beta])
-    results, parts = (
-        [],
-        (filtered.mean, filtered.covariance, filtered.remaining, filtered.alpha, filtered.beta),
-    )
-    for transition, precision, mean, covariance, remaining, own_alpha, own_beta in reversed(
-        _abreast(chain.transition, chain.precision, *parts)
-    ):
+    results, sites = [], (filtered.remaining, filtered.alpha, filtered.beta)
+    abreast = _abreast(chain.transition, chain.precision, filtered.mean, filtered.covariance, *sites)
+    for transition, precision, mean, covariance, remaining, site_alpha, site_beta in reversed(abreast):
         values = covariance[:, :d].contiguous()
         mean, covariance = mean.baddbmm(covariance, alpha), values[..., :d] - values @ beta @ values.mT
         # Back through the site: d(filtered mean) / d(predicted mean) has these columns, and then I's.
         back = torch.cat([remaining, -precision @ values[..., d:]], -1)
-        alpha, top = torch.cat([own_alpha.baddbmm(back, alpha), alpha[:, d:]], 1), back @ beta
-        corner, side = own_beta.baddbmm(top, back.mT), top[..., d:]
+        alpha, top = torch.cat([site_alpha.baddbmm(back, alpha), alpha[:, d:]], 1), back @ beta
+        corner, side = site_beta.baddbmm(top, back.mT), top[..., d:]
         beta = _symmetric(torch.cat([corner, side], -1), beta[:, d:, d:])
         results.append((mean, (covariance + covariance.mT) / 2, alpha, beta))
         alpha, beta = _move(transition.mT, alpha), _move_twice(transition.mT, beta)
@@ -138,9 +134,8 @@ def evidence_slopes(chain: Steps, filtered: Filtered, smoothed: Smoothed) -> tup
         given = chain.transition, filtered.covariance, smoothed.mean, smoothed.alpha, smoothed.beta
         slopes = dispatch.on_chain("slope_steps", [given], [(count, p, p)] * 2, [chain.noise.shape[1:]])
         return slopes[0], slopes[1]
-    alpha, before = (
-        part[..., 0].reshape(count, p, -1) for part in (smoothed.alpha, smoothed.mean.roll(1, 0))
-    )
+    alpha = smoothed.alpha[..., 0].reshape(count, p, -1)
+    before = smoothed.mean[..., 0].roll(1, 0).reshape(count, p, -1)
     moved = _move(chain.transition, filtered.covariance.roll(1, 0)).mT.reshape(count, p, -1)
     traces = smoothed.beta.reshape(count, p, -1, p, alpha.shape[-1]).diagonal(dim1=2, dim2=4).sum(-1)
     return alpha @ before.mT - smoothed.beta.reshape(count, p, -1) @ moved.mT, (alpha @ alpha.mT - traces) / 2

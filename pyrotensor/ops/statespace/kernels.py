@@ -105,9 +105,8 @@ def _dynamics(
     lengthscale, std = next(parameters), next(parameters)
     if form[0] == "matern":
         marginal = matern.transitions(gaps.new_full((1,), torch.inf), form[1], lengthscale, std)[1]
-        return Dynamics(
-            *matern.transitions(gaps, form[1], lengthscale, std), marginal.expand(len(gaps), -1, -1)
-        )
+        transition, noise = matern.transitions(gaps, form[1], lengthscale, std)
+        return Dynamics(transition, noise, marginal.expand_as(noise))
     first, steps = gaps.isinf()[:, None, None], gaps.nan_to_num(posinf=0.0)
     if form[0] == "linear":
         dynamics = Dynamics(*linear.system(*form[1:]).steps(steps, lengthscale, std))
@@ -115,9 +114,8 @@ def _dynamics(
         dynamics = _trend(steps, times, form, lengthscale, std)
     else:
         dynamics = _periodic(steps + jumps if form[4:] else steps, form, lengthscale, std)
-    return Dynamics(
-        dynamics.transition * ~first, torch.where(first, dynamics.marginal, dynamics.noise), dynamics.marginal
-    )
+    noise = torch.where(first, dynamics.marginal, dynamics.noise)
+    return Dynamics(dynamics.transition * ~first, noise, dynamics.marginal)
 
 
 def _periodic(gaps: Tensor, form: Form, lengthscale: Tensor, std: Tensor) -> Dynamics:

@@ -27,16 +27,15 @@ class Knots:
 
     def distinct(self) -> tuple["Knots", Tensor]:
         """The distinct knots in order, and each knot's position among them."""
-        chosen, position = representatives(ranks([*self.labels.T, self.times]))
+        chosen, position = _distinct([*self.labels.T, self.times])
         return self[chosen], position
 
     @cached_property
     def gaps(self) -> Tensor:
         """The time since the knot before, which is infinite for a trajectory's first."""
         first = self.labels.diff(dim=0).any(1)
-        return torch.cat(
-            [self.times.new_full((1,), torch.inf), self.times.diff().masked_fill(first, torch.inf)]
-        )
+        gaps = self.times.diff().masked_fill(first, torch.inf)
+        return torch.cat([gaps.new_full((1,), torch.inf), gaps])
 
     def distinct_steps(self, by_time: bool, zone: str | None) -> tuple[Tensor, Tensor, Tensor]:
         """One knot after each kind of step, which of those each knot has, and how far the clocks jump in it.
@@ -48,11 +47,9 @@ class Knots:
             if zone is not None:
                 (times, position), wall = self.times.unique(return_inverse=True), ZoneInfo(zone)
                 offsets = (wall.utcoffset(datetime.fromtimestamp(time, wall)) for time in times.tolist())
-                ahead = jumps.new_tensor([offset.total_seconds() if offset else 0.0 for offset in offsets])[
-                    position
-                ]
-                jumps = (ahead - ahead.roll(1)).masked_fill(self.gaps.isinf(), 0.0)
-            first, kind = representatives(ranks([self.gaps, *[self.times] * by_time, *[jumps] * bool(zone)]))
+                ahead = jumps.new_tensor([offset.total_seconds() if offset else 0.0 for offset in offsets])
+                jumps = (ahead[position] - ahead[position.roll(1)]).masked_fill(self.gaps.isinf(), 0.0)
+            first, kind = _distinct([self.gaps, *[self.times] * by_time, *[jumps] * bool(zone)])
             self._steps[key] = first, kind, jumps[first]
         return self._steps[key]
 
@@ -77,7 +74,7 @@ class Knots:
     def shares_trajectory(self, other: "Knots") -> Tensor:
         """Whether each knot is on a trajectory that `other` has too."""
         both = joined(self, other)
-        number = ranks([*both.labels.T, torch.zeros_like(both.times)])
+        _, number = _distinct([*both.labels.T, torch.zeros_like(both.times)])
         return torch.isin(number[: len(self)], number[len(self) :])
 
 
@@ -91,15 +88,11 @@ def merged(*parts: Knots) -> tuple[Knots, tuple[Tensor, ...]]:
     return knots, position.split([len(part) for part in parts])
 
 
-def representatives(rank: Tensor) -> tuple[Tensor, Tensor]:
-    """A position that has each rank, and the ranks."""
-    chosen = rank.new_empty(int(rank.max()) + 1)
-    return chosen.index_copy_(0, rank, torch.arange(len(rank), device=rank.device)), rank
-
-
-def ranks(columns: list[Tensor]) -> Tensor:
-    """Each row's position among the distinct rows, in dictionary order."""
-    rank = columns[0].unique(return_inverse=True)[1]
+def _distinct(columns: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """A position of each distinct row, in dictionary order, and each row's place among those."""
+    distinct, rank = columns[0].unique(return_inverse=True)
     for column in columns[1:]:
-        rank = (rank * len(column) + column.unique(return_inverse=True)[1]).unique(return_inverse=True)[1]
-    return rank
+        codes = rank * len(column) + column.unique(return_inverse=True)[1]
+        distinct, rank = codes.unique(return_inverse=True)
+    positions = torch.arange(len(rank), device=rank.device)
+    return rank.new_empty(len(distinct)).index_copy_(0, rank, positions), rank

@@ -74,6 +74,5 @@ def _solved(*matrices: Matrix) -> System:
     for m in range(2, TERMS + 1):
         terms.append(lyapunov @ terms[-1] / (m * fastest))
     series = torch.stack(terms).view(-1, *drift.shape)
-    return System(
-        drift, (stationary + stationary.T) / (2 * stationary[0, 0]), series, 1 / fastest, FAR / slowest
-    )
+    stationary = (stationary + stationary.T) / (2 * stationary[0, 0])
+    return System(drift, stationary, series, 1 / fastest, FAR / slowest)

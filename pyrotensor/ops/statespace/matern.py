@@ -38,7 +38,6 @@ def _coefficients(p: int) -> tuple[Tensor, Tensor]:
     integrals = identity.new_zeros(2 * p - 1, p, p)
     for i in range(p):
         for j in range(p):
-            integrals[i + j] += (
-                powers[i, :, -1].outer(powers[j, :, -1]) * math.factorial(i + j) / 2 ** (i + j)
-            )
+            outer = powers[i, :, -1].outer(powers[j, :, -1])
+            integrals[i + j] += outer * math.factorial(i + j) / 2 ** (i + j)
     return powers, integrals / integrals[:, 0, 0].sum()

@@ -5,8 +5,8 @@ import torch
 from pyrotensor.data import Observations
 from pyrotensor.engine.tracing.reader import MAX_BLOCK
 from pyrotensor.errors import DataError
-from pyrotensor.ops.design import solve
 from pyrotensor.ops.einsum import per_entry, per_row
+from pyrotensor.ops.iterative import conjugate_gradients
 from pyrotensor.ops.operands import Index, Operand
 from pyrotensor.posterior.read.components import SLIGHT, components
 from pyrotensor.predict.fitted import Fitted
@@ -58,4 +58,4 @@ def _least_squares(
     def times(core: torch.Tensor) -> torch.Tensor:
         return summed(per_entry([*operands, Operand(core, axes)], "", len(values)))
 
-    return solve(times, summed(values), guess, 1e-10 * float(weights @ values**2), 200)
+    return conjugate_gradients(times, summed(values), guess, 1e-10 * float(weights @ values**2), 200)
