@@ -38,9 +38,8 @@ def reordering(factors: Sequence[Tensor], references: Sequence[Tensor]) -> list[
     each = torch.stack([cosines(*pair) for pair in zip(factors, references, strict=True)])
     chosen = torch.nn.functional.one_hot(best_order(each.prod(0)), each.shape[-1]).to(each)
     lengths = torch.stack([(chosen * _norms(factor)[..., None, :]).sum(-1) for factor in factors])
-    growth = torch.stack(
-        [_norms(reference) / length for reference, length in zip(references, lengths, strict=True)]
-    ).log()
+    wanted = torch.stack([_norms(reference).expand_as(lengths[0]) for reference in references])
+    growth = (wanted / lengths).log()
     scales = even_signs((each * chosen).sum(-1)) * (growth - growth.mean(0)).exp()
     return list((chosen * scales[..., None]).mT)
 

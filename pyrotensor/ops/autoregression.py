@@ -43,9 +43,8 @@ class Steps:
 
     @cached_property
     def shift(self) -> Tensor:
-        return self._pulled(
-            self.offsets.new_zeros(self.first, len(self.matrix)), self.precision * self.offsets
-        )
+        first = self.offsets.new_zeros(self.first, len(self.matrix))
+        return self._pulled(first, self.precision * self.offsets)
 
     def times(self, x: Tensor) -> Tensor:
         """The whole precision times a table."""
@@ -108,8 +107,7 @@ def continued(
     means, responses = list(rows[-reach:].unbind()), [torch.eye(d).to(matrix) + 0 * matrix[:, :d]]
     for _ in range(count):
         has_past = len(means) >= reach
-        past = torch.cat([means[-lag] for lag in lags]) if has_past else None
-        means.append(0 * offset if past is None else matrix @ past + offset)
+        means.append(matrix @ torch.cat([means[-lag] for lag in lags]) + offset if has_past else 0 * offset)
         earlier = [responses[-lag] if lag <= len(responses) else 0 * responses[0] for lag in lags]
         responses.append(matrix @ torch.cat(earlier))
     return torch.stack(means[-count:]), torch.stack(responses)

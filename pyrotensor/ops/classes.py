@@ -32,9 +32,8 @@ class Cells:
 
     def log_joint(self, logs: Tables) -> Tensor:
         """The log probability of each cell and class, (cells, classes)."""
-        return embedding_bag(
-            self.rows, torch.cat([logs[0][None], *(table.T for table in logs[1:])]), mode="sum"
-        )
+        stacked = torch.cat([logs[0][None], *(table.T for table in logs[1:])])
+        return embedding_bag(self.rows, stacked, mode="sum")
 
     def expected_counts(self, logs: Tables) -> tuple[Tables, float]:
         """Each cell's events shared out by responsibility and summed by label, and the log likelihood."""
@@ -89,9 +88,8 @@ class Ascent:
 
     def step(self) -> None:
         plain, share = self._plain or self.tables, self._run / (self._run + settings.MOMENTUM_LAG)
-        tables = [
-            a * (a / b).clamp(0.1, 10) ** share for a, b in zip(plain, self._before or plain, strict=True)
-        ]
+        before = self._before or plain
+        tables = [a * (a / b).clamp(0.1, 10) ** share for a, b in zip(plain, before, strict=True)]
         following, objective = self._score(tables)
         if share and not objective >= self.objective:
             tables, self._run = plain, 0
@@ -104,9 +102,8 @@ class Ascent:
         return all(torch.allclose(a, b, 1e-12, 0) for a, b in zip(self.tables, self._plain, strict=True))
 
     def _score(self, tables: Tables) -> tuple[Tables, float]:
-        counts, total = self.cells.expected_counts(
-            [*map(expected_logs if self.priors else log_means, tables)]
-        )
+        logs = expected_logs if self.priors else log_means
+        counts, total = self.cells.expected_counts([logs(table) for table in tables])
         if self.priors is None:
             return [table.clamp(min=LEAST) for table in counts], total
         total -= float(sum(map(divergence, tables, self.priors)))

@@ -44,9 +44,8 @@ class Message:
             return matvec(covariance, self.shift), covariance
         if not self._joins_in_a_loop(prior):
             return (prior + self).moments()
-        covariance = dispatch.on_matrices(
-            "inverses", self.precision, dispatch.empty(self.precision), shared=prior.precision[:1]
-        )
+        covariance = dispatch.empty(self.precision)
+        dispatch.on_matrices("inverses", self.precision, covariance, shared=prior.precision[:1])
         return matvec(covariance, self.shift + prior.shift), covariance
 
     def root(self) -> Tensor:
@@ -61,18 +60,12 @@ class Message:
         if noise.shape[-1] == 1:
             return self.shift / self.precision[..., 0] + noise * self.precision[..., 0].rsqrt()
         if dispatch.suits(self.precision):
-            shift, added = (
-                (self.shift + prior.shift, prior.precision[:1])
-                if prior
-                else (self.shift, _zero(self.precision))
-            )
-            return dispatch.on_matrices(
-                "solutions", self.precision, shift, noise.contiguous().clone(), shared=added
-            )
+            shift = self.shift + prior.shift if prior else self.shift
+            added, drawn = prior.precision[:1] if prior else _zero(self.precision), noise.contiguous().clone()
+            return dispatch.on_matrices("solutions", self.precision, shift, drawn, shared=added)
         root, solve = cholesky(self.precision), torch.linalg.solve_triangular
-        return solve(root.mT, solve(root, self.shift[..., None], upper=False) + noise[..., None], upper=True)[
-            ..., 0
-        ]
+        whitened = solve(root, self.shift[..., None], upper=False) + noise[..., None]
+        return solve(root.mT, whitened, upper=True)[..., 0]
 
     def _joins_in_a_loop(self, prior: "Message") -> bool:
         """Whether all rows have one prior precision, which can be added to theirs as they are read."""
@@ -115,10 +108,11 @@ def log_det(matrix: Tensor) -> Tensor:
     if matrix.shape[-1] == 1:
         return matrix[..., 0, 0].log()
     if dispatch.suits(matrix):
-        return 2 * dispatch.on_matrices(
-            "diagonals", matrix, matrix.new_empty(matrix.shape[:-1]), shared=_zero(matrix)
-        ).log().sum(-1)
-    return 2 * cholesky(matrix).diagonal(dim1=-2, dim2=-1).log().sum(-1)
+        diagonals = matrix.new_empty(matrix.shape[:-1])
+        dispatch.on_matrices("diagonals", matrix, diagonals, shared=_zero(matrix))
+    else:
+        diagonals = cholesky(matrix).diagonal(dim1=-2, dim2=-1)
+    return 2 * diagonals.log().sum(-1)
 
 
 def matvec(matrix: Tensor, vector: Tensor) -> Tensor:

@@ -29,9 +29,8 @@ def tilt_between(low: Tensor, high: Tensor, mean: Tensor, variance: Tensor) -> T
     shift, nearer = below - above, low.clamp(min=0) + high.clamp(max=0)
     narrowing = (shift**2 - low * below + high * above).clamp(0, 1)
     far = nearer.abs() > TAIL
-    return Tilt(
-        log_evidence, torch.where(far, nearer, shift) * inverse, narrowing.masked_fill(far, 1) / variance
-    )
+    alpha = torch.where(far, nearer, shift) * inverse
+    return Tilt(log_evidence, alpha, narrowing.masked_fill(far, 1) / variance)
 
 
 def draw_between(low: Tensor, high: Tensor, random: Random) -> Tensor:

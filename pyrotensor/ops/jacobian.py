@@ -96,19 +96,16 @@ def _linearise(
     for k in wanted:  # with a copy for each entry, the gradient of the sum holds each entry's own
         operand = operands[k].detach()
         if k in tapped:
-            leaves[k], operands[k] = (
-                operand.new_zeros(()).expand(count, len(operand)).requires_grad_(),
-                operand,
-            )
+            leaves[k] = operand.new_zeros(()).expand(count, len(operand)).requires_grad_()
+            operands[k] = operand
         elif not each[k] and count * operand.numel() > MAX_DENSE:
             raise DataError(
                 f"the gradients of {count:,} entries in an operand of {operand.numel():,} numbers would need "
                 f"over {MAX_DENSE * 8 // 2**30} GiB: use it only as matrix @ vector, or take batches"
             )
         else:
-            leaves[k] = operands[k] = (
-                operand if each[k] else operand.expand(count, *operand.shape)
-            ).requires_grad_()
+            copies = operand if each[k] else operand.expand(count, *operand.shape)
+            leaves[k] = operands[k] = copies.requires_grad_()
             each[k] = True
 
     def one(zeros: dict[int, Tensor], *operands: Tensor) -> tuple[Tensor, dict[int, Tensor]]:

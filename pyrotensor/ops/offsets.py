@@ -74,10 +74,9 @@ def working_scale(values: Tensor, std: float, indexes: Labels, weights: Tensor |
 def overwhelming_slopes(values: Tensor, numbers: Tensor, indexes: Labels) -> Tensor:
     """The least-squares slopes beside the offsets, of columns that would drown all else, and else 0."""
     left, count = torch.cat([numbers.T, values[None]]).contiguous(), shards.count(len(values))
+    short = [(index, size) for index, size in indexes if 4 * size < count]
     for column in left:
-        fit = Backfit(
-            column.sub_(shards.moments(column)[0]), [each for each in indexes if 4 * each[1] < count]
-        )
+        fit = Backfit(column.sub_(shards.moments(column)[0]), short)
         for _ in range(3):
             fit.sweep()
     (gram,) = shards.total(left @ left.T / count)

@@ -40,19 +40,14 @@ class Random:
     def wishart(self, shape: Tensor, rate: Tensor) -> Tensor:
         """From the density |P|^(shape - (d + 1) / 2) exp(-trace(rate P)), by Bartlett's decomposition."""
         lost = torch.arange(rate.shape[-1], dtype=rate.dtype, device=rate.device) / 2
-        triangle = (
-            self.normal(rate).tril(-1) / 2**0.5 + self.gamma(shape[..., None] - lost).sqrt().diag_embed()
-        )
-        root = cholesky(invert(rate)) @ triangle
+        below = self.normal(rate).tril(-1) / 2**0.5
+        root = cholesky(invert(rate)) @ (below + self.gamma(shape[..., None] - lost).sqrt().diag_embed())
         return root @ root.mT
 
     def positive_normal(self, mean: Tensor) -> Tensor:
         """From N(mean, 1), given that the draw is above 0."""
-        below = (
-            (mean * -(0.5**0.5))
-            .erfc_()
-            .mul_(mean.new_empty(mean.shape).uniform_(0, 0.5, generator=self.generator))
-        )
+        share = mean.new_empty(mean.shape).uniform_(0, 0.5, generator=self.generator)
+        below = (mean * -(0.5**0.5)).erfc_().mul_(share)
         return (mean - torch.special.ndtri(below.clamp_(min=TINY))).clamp_(min=0)
 
     def split(self, counts: Tensor, shares: Tensor) -> Tensor:

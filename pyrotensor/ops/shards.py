@@ -74,17 +74,13 @@ def first(tensor: Tensor) -> Tensor:
 
 def moments(values: Tensor, weights: Tensor | None = None) -> tuple[float, float]:
     """The mean and the variance."""
-
-    summed, size = (
-        (values.sum(), values.new_tensor(len(values)))
-        if weights is None
-        else (values @ weights, weights.sum())
-    )
-    sums, size = total(summed, size)
+    if weights is None:
+        sums, size = total(values.sum(), values.new_tensor(len(values)))
+    else:
+        sums, size = total(values @ weights, weights.sum())
     mean, squares = sums / size, values.new_zeros(())
     for start in range(0, len(values), CHUNK):
-        deviations = values[start : start + CHUNK] - mean
-        squares += deviations @ (
-            deviations if weights is None else deviations * weights[start : start + CHUNK]
-        )
+        chunk = slice(start, start + CHUNK)
+        deviations = values[chunk] - mean
+        squares += deviations @ (deviations if weights is None else deviations * weights[chunk])
     return float(mean), float(total(squares)[0] / size)

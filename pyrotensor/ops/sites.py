@@ -79,9 +79,8 @@ class Sites:
         remaining = (1 - self.precision * dot(self.direction, pull)).clamp(min=1e-15)
         step = (self.precision * dot(self.direction, mean) - self.shift) / remaining
         mean = torch.addcmul(mean, pull, step[:, None])
-        return Block(
-            mean, belief.covariance, belief.index, pull.mul_((self.precision / remaining).sqrt()[:, None])
-        )
+        widening = pull.mul_((self.precision / remaining).sqrt()[:, None])
+        return Block(mean, belief.covariance, belief.index, widening)
 
 
 class Cavities:
@@ -110,9 +109,8 @@ class Cavities:
 
     def refit(self, name: str, precision: Tensor, shift: Tensor, step: float) -> Message:
         """Move a block's sites a `step` toward those of a Gaussian in f, and return their product."""
-        new = Sites.match(
-            self.predictor.blocks[name], self.predictor.gradient(name), self.moments(), precision, shift
-        )
+        cavity, gradient = self.predictor.blocks[name], self.predictor.gradient(name)
+        new = Sites.match(cavity, gradient, self.moments(), precision, shift)
         self.sites[name] = self.sites[name].toward(new, step) if name in self.sites else new
         return self.sites[name].message()
 
@@ -139,6 +137,5 @@ def covariance_times(block: Block, vectors: Tensor) -> Tensor:
         return vectors @ block.covariance[0]
     if vectors.shape[1] == 1:
         return block.covariance.flatten().index_select(0, block.index.rows)[:, None] * vectors
-    return per_entry(
-        [Operand(block.covariance, "nba", block.index), Operand(vectors, "nb")], "a", len(vectors)
-    )
+    operands = [Operand(block.covariance, "nba", block.index), Operand(vectors, "nb")]
+    return per_entry(operands, "a", len(vectors))

@@ -25,9 +25,8 @@ def stack(
         if found.min() >= least or len(kept) == 1:
             weights[kept] = found
             return weights
-        kept = (
-            kept[found > max(found.min(), min(least / 2, np.median(found)))] if np.ptp(found) else kept[:-1]
-        )
+        cut = max(found.min(), min(least / 2, np.median(found)))
+        kept = kept[found > cut] if np.ptp(found) else kept[:-1]
 
 
 def _weights(errors: np.ndarray, ratios: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -43,16 +42,12 @@ def _weights(errors: np.ndarray, ratios: np.ndarray, shares: np.ndarray) -> np.n
             value = emphasis * np.log(square) / 2 - (1 - emphasis) * shares @ np.log(mixed)
             slope = emphasis * products @ weights / square - (1 - emphasis) * ratios @ (shares / mixed)
             prior, prior_slope = scipy.special.log_softmax(logits).mean(), 1 / len(weights) - weights
-            return value - inverse_rows * prior, weights * (
-                slope - weights @ slope
-            ) - inverse_rows * prior_slope
+            by_logits = weights * (slope - weights @ slope)
+            return value - inverse_rows * prior, by_logits - inverse_rows * prior_slope
 
-        options = {"ftol": 1e-12, "gtol": 1e-8}
-        return scipy.special.softmax(
-            scipy.optimize.minimize(
-                loss, np.zeros(len(errors)), jac=True, method="L-BFGS-B", options=options
-            ).x
-        )
+        start, options = np.zeros(len(errors)), {"ftol": 1e-12, "gtol": 1e-8}
+        found = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
+        return scipy.special.softmax(found.x)
 
     def is_no_worse(weights: np.ndarray) -> bool:
         """Whether the log score gains at least its standard error. A large gain is no cause for doubt."""
