@@ -14,8 +14,8 @@ from pyrotensor.ops.operands import broadcast_shapes
 class Autoregression(dist.TorchDistribution):
     """`rows` vectors, with row[j] ~ N(matrix [row[j - lag] for each of `lags`] + offset, I / precision).
 
-    If it is `squashed`, that product goes through tanh. A row with no such past is N(0, I).
-    The rows may be steps `in_time`, and not labels.
+    Unless the rows are steps `in_time`, they are labels, and that product is `squashed` by tanh.
+    A row with no such past is N(0, I).
     """
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
@@ -28,13 +28,11 @@ class Autoregression(dist.TorchDistribution):
         matrix: Tensor,
         offset: Tensor,
         precision: Tensor,
-        lags: tuple[int, ...] = (1,),
-        *,
-        squashed: bool = False,
-        in_time: bool = False,
+        lags: tuple[int, ...],
+        in_time: bool = True,
     ) -> None:
         self.matrix, self.offset, self.precision = matrix, offset, precision
-        self.lags, self.squashed, self.in_time = lags, squashed, in_time
+        self.lags, self.squashed, self.in_time = lags, not in_time, in_time
         batch = broadcast_shapes(matrix.shape[:-2], offset.shape[:-1], precision.shape)
         super().__init__(batch, torch.Size([rows, offset.shape[-1]]))
 

@@ -40,8 +40,7 @@ class Bounds(Transform):
             return None
         given = (getattr(support, name, default) for name, default in ends.items())
         lower, upper = (torch.as_tensor(end, dtype=torch.float64).detach().to(like.device) for end in given)
-        sides = bool(lower.isfinite().all()), bool(upper.isfinite().all())
-        return cls(lower.expand(like.shape), upper.expand(like.shape), sides)
+        return cls(lower, upper).map(lambda end: end.expand(like.shape))
 
     @property
     def codomain(self) -> Any:  # type: ignore[override]
@@ -61,9 +60,8 @@ class Bounds(Transform):
         """`mean` or, where that is beyond a bound, about the mean of the Gaussian's part within it."""
         nearest = mean.clamp(self.lower, self.upper)
         depth = (variance / ((mean - nearest).abs() + variance.sqrt())).minimum((self.upper - self.lower) / 2)
-        return torch.where(
-            self.contains(mean), mean, nearest + torch.where(mean <= self.lower, depth, -depth)
-        )
+        inward = torch.where(mean <= self.lower, depth, -depth)
+        return torch.where(self.contains(mean), mean, nearest + inward)
 
     def moments(self, loc: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the variance of the image of N(`loc`, `variance`)."""
@@ -106,9 +104,8 @@ class Bounds(Transform):
     def _inverse(self, y: Tensor) -> Tensor:
         """A value at or beyond a bound is taken as just inside it."""
         if all(self.sides):
-            return self.limited(
-                torch.special.ndtri(((y - self.lower) / (self.upper - self.lower)).clamp(0, 1))
-            )
+            share = ((y - self.lower) / (self.upper - self.lower)).clamp(0, 1)
+            return self.limited(torch.special.ndtri(share))
         return self.limited((self.sign * (y - self._end)).clamp(min=0).log()) if any(self.sides) else y
 
     @property

@@ -34,11 +34,8 @@ class CensoredNormal(Scalar):
 
     @property
     def atoms(self) -> list[Tensor]:
-        return [
-            torch.tensor(limit, dtype=torch.float64)
-            for limit in (self.lower, self.upper)
-            if math.isfinite(limit)
-        ]
+        limits = filter(math.isfinite, (self.lower, self.upper))
+        return [torch.tensor(limit, dtype=torch.float64) for limit in limits]
 
     @property
     def mean(self) -> Tensor:
@@ -62,22 +59,19 @@ class CensoredNormal(Scalar):
         return torch.where(censored, mass, self._log_density(value, self.predictor, self.scale**2))
 
     def tilt(self, value: Tensor, mean: Tensor, variance: Tensor) -> Tilt:
-        (censored, low, high), variance = self._bounds(value), variance + self.scale**2
-        exact = (
-            self._log_density(value, mean, variance),
-            (self._standardised(value) - mean) / variance,
-            1 / variance,
-        )
+        censored, low, high = self._bounds(value)
+        variance = variance + self.scale**2
+        slope = (self._standardised(value) - mean) / variance
+        exact = Tilt(self._log_density(value, mean, variance), slope, 1 / variance)
         parts = zip(tilt_between(low, high, mean, variance), exact, strict=True)
         return Tilt(*(torch.where(censored, *pair) for pair in parts))
 
     def augment(self, value: Tensor, predictor: Tensor, random: Random) -> tuple[Tensor, Tensor]:
         """The hidden value past the limit, as a precision and a shift in the predictor."""
-        (censored, low, high), scale = self._bounds(value), self.scale
-        hidden = predictor + scale * draw_between(
-            (low - predictor) / scale, (high - predictor) / scale, random
-        )
-        return scale**-2, torch.where(censored, hidden, self._standardised(value)) / scale**2
+        censored, low, high = self._bounds(value)
+        noise = draw_between((low - predictor) / self.scale, (high - predictor) / self.scale, random)
+        hidden = torch.where(censored, predictor + self.scale * noise, self._standardised(value))
+        return self.scale**-2, hidden / self.scale**2
 
     def _standardised(self, value: Tensor) -> Tensor:
         return (value - self.offset) / self.unit
@@ -88,10 +82,8 @@ class CensoredNormal(Scalar):
         return low | (value >= self.upper), torch.where(low, -FAR, z), torch.where(low, z, FAR)
 
     def _log_density(self, value: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-        return (
-            -((self._standardised(value) - mean) ** 2 / variance + (math.tau * self.unit**2 * variance).log())
-            / 2
-        )
+        square = (self._standardised(value) - mean) ** 2 / variance
+        return -(square + (math.tau * self.unit**2 * variance).log()) / 2
 
     def _moments(self) -> tuple[Tensor, Tensor]:
         """Around the nearest value that the limits allow, which keeps a nearly certain one's digits."""
@@ -100,15 +92,11 @@ class CensoredNormal(Scalar):
         low, high, at = (
             ((limit - loc) / scale).clamp(-FAR, FAR) for limit in (self.lower, self.upper, centre)
         )
-        below, above, inside = (
-            torch.special.ndtr(low),
-            torch.special.ndtr(-high),
-            log_between(low, high).exp(),
-        )
+        below, above = torch.special.ndtr(low), torch.special.ndtr(-high)
+        inside = log_between(low, high).exp()
         left, right = ((-(z**2) / 2).exp() / math.sqrt(math.tau) for z in (low, high))
         first = (low - at) * below + (high - at) * above + left - right - at * inside
         second = (low - at) ** 2 * below + (high - at) ** 2 * above + (1 + at**2) * inside
         second = second + (low - 2 * at) * left - (high - 2 * at) * right
-        return (centre + scale * first).clamp(self.lower, self.upper), scale**2 * (second - first**2).clamp(
-            min=0
-        )
+        mean = (centre + scale * first).clamp(self.lower, self.upper)
+        return mean, scale**2 * (second - first**2).clamp(min=0)

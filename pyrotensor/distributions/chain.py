@@ -1,6 +1,7 @@
 """The state-space Gaussian process."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import pyro.distributions as dist
@@ -41,10 +42,11 @@ class Origin(NamedTuple):
         return Origin(joined(self.knots, more.knots), *map(torch.cat, zip(self[1:], more[1:], strict=True)))
 
 
+@dataclass(eq=False, repr=False)
 class KernelChain(dist.TorchDistribution):
-    """A block of `shape` at each of `knots`. On a trajectory, each number is a process of its own.
+    """A `block` at each of `knots`. On a trajectory, each number is a process of its own.
 
-    That is a Markov chain, whose kernel has a `form` and `parameters`. A draw is the values, (knots, *shape),
+    That is a Markov chain, whose kernel has a `form` and `parameters`. A draw is the values, (knots, *block),
     and `log_prob` integrates the rest of the state out. Both take time linear in the knots.
     The knots may be a mode's labels, `of_labels`, and not the entries' times. An `origin` takes the place
     of the prior's first state in `steps`, and so only where the chain meets evidence.
@@ -53,19 +55,16 @@ class KernelChain(dist.TorchDistribution):
     arg_constraints: ClassVar[dict[str, Any]] = {}
     has_rsample = True
 
-    def __init__(
-        self,
-        knots: Knots,
-        shape: tuple[int, ...],
-        form: Form,
-        parameters: Sequence[Tensor],
-        of_labels: bool = False,
-        origin: Origin | None = None,
-    ) -> None:
-        self.origin = origin
-        self.parameters, self.of_labels = tuple(broadcast_all(*parameters)), of_labels
-        self.knots, self.form, self.d = knots, form, torch.Size(shape).numel()
-        super().__init__(self.parameters[0].shape, torch.Size([len(knots), *shape]))
+    knots: Knots
+    block: tuple[int, ...]
+    form: Form
+    parameters: Sequence[Tensor]
+    of_labels: bool = False
+    origin: Origin | None = None
+
+    def __post_init__(self) -> None:
+        self.parameters, self.d = tuple(broadcast_all(*self.parameters)), torch.Size(self.block).numel()
+        super().__init__(self.parameters[0].shape, torch.Size([len(self.knots), *self.block]))
 
     @property
     def support(self) -> Any:
@@ -86,14 +85,10 @@ class KernelChain(dist.TorchDistribution):
         return share * kernels.variances(self.form, self.parameters, self.knots.times[:1])[0]
 
     def on(self, knots: Knots) -> "KernelChain":
-        return KernelChain(
-            knots, self.event_shape[1:], self.form, self.parameters, self.of_labels, self.origin
-        )
+        return replace(self, knots=knots)
 
     def given(self, parameters: Sequence[Tensor]) -> "KernelChain":
-        return KernelChain(
-            self.knots, self.event_shape[1:], self.form, parameters, self.of_labels, self.origin
-        )
+        return replace(self, parameters=parameters)
 
     def transitions(self) -> tuple[Tensor, Tensor]:
         return kernels.transitions(self.form, self.parameters, self.knots)
@@ -122,9 +117,8 @@ class KernelChain(dist.TorchDistribution):
         prior = kalman.steps(*self.on(knots).transitions(), nothing.diag_embed(), nothing[..., None]).noise
         gain = torch.linalg.solve((1 - share) * prior + share * covariance, prior).mT
         covariance = gain @ covariance
-        origin = Origin(knots, (1 - share) * gain @ mean, (covariance + covariance.mT) / 2)
-        return KernelChain(
-            self.knots, self.event_shape[1:], self.form, self.parameters, self.of_labels, origin
+        return replace(
+            self, origin=Origin(knots, (1 - share) * gain @ mean, (covariance + covariance.mT) / 2)
         )
 
     def rsample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
@@ -142,9 +136,7 @@ class KernelChain(dist.TorchDistribution):
             columns[known, 0] = some.transpose(0, 1).flatten(1)
             steps = kalman.steps(*dynamics, precision, precision * columns)
             smoothed = kalman.rts_smoother(steps, kalman.kalman_filter(steps))
-            means.append(
-                smoothed.mean[:, 0].reshape(len(precision), len(some), *self.event_shape[1:]).transpose(0, 1)
-            )
+            means.append(smoothed.mean[:, 0].reshape(len(precision), len(some), *self.block).transpose(0, 1))
         return torch.cat(means), smoothed.covariance.clamp(min=0).view(-1, *[1] * (self.event_dim - 1))
 
     def _variance(self, like: Tensor) -> Tensor:
@@ -155,9 +147,7 @@ class KernelChain(dist.TorchDistribution):
         transition, noise = self.transitions()
         if self.form[0] != "matern":  # a season's steps have no noise
             noise = noise + (ROUNDING * noise.diagonal(dim1=1, dim2=2) + 1e-30).diag_embed()
-        innovations = torch.randn(
-            *noise.shape[:2], len(like) * self.d, dtype=noise.dtype, device=noise.device
-        )
+        innovations = noise.new_empty(*noise.shape[:2], len(like) * self.d).normal_()
         states = scan(affine, (transition, torch.linalg.cholesky(noise) @ innovations))[1]
         return states[:, 0].reshape(len(states), len(like), -1).transpose(0, 1).reshape(like.shape)
 

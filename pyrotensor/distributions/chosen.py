@@ -1,31 +1,25 @@
 """A label, from the row of a table that a class picks."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import pyro.distributions as dist
-import torch
 from pyro.distributions import constraints
 from pyro.ops.indexing import Vindex
 from torch import Tensor
 
-from pyrotensor.ops.operands import broadcast_shapes
+from pyrotensor.distributions.pieces import Scalar
 
 
-class Chosen(dist.TorchDistribution):
+class Chosen(Scalar):
     """`Categorical(table[classes])`, without a copy of a row for each entry. Rows of `table` sum to 1."""
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}
-
-    def __init__(self, table: Tensor, classes: Tensor, batch_shape: torch.Size | None = None) -> None:
+    def __init__(self, table: Tensor, classes: Tensor) -> None:
         self.table, self.classes = table, classes
-        super().__init__(batch_shape or broadcast_shapes(table.shape[:-2], classes.shape))
+        super().__init__(table.shape[:-2], classes.shape)
 
-    @constraints.dependent_property(is_discrete=True, event_dim=0)
+    @property
     def support(self) -> Any:
         return constraints.integer_interval(0, self.table.shape[-1] - 1)
-
-    def expand(self, batch_shape: torch.Size, _instance: None = None) -> "Chosen":
-        return Chosen(self.table, self.classes, torch.Size(batch_shape))
 
     def sample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
         rows = Vindex(self.table)[..., self.classes, :]

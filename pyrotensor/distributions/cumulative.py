@@ -22,10 +22,8 @@ class NegativeBinomial(dist.NegativeBinomial):
 
 class Binomial(dist.Binomial):
     def cdf(self, value: Tensor) -> Tensor:
-        left = self.total_count - value.floor()
-        below = _special(
-            scipy.special.betainc, left.clamp(min=1), value.floor() + 1, (-self.logits).sigmoid()
-        )
+        left, failure = self.total_count - value.floor(), (-self.logits).sigmoid()
+        below = _special(scipy.special.betainc, left.clamp(min=1), value.floor() + 1, failure)
         return torch.where(left > 0, below, 1.0)
 
 

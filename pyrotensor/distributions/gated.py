@@ -61,9 +61,8 @@ class ZeroInflated(Scalar):
     def _allowed(self, value: Tensor, kept: Tensor) -> Tensor:
         """With a value that `base` allows wherever none is `kept`."""
         support = self.base.support
-        return torch.where(
-            kept, value, 1.0 if support.is_discrete else biject_to(support)(value.new_zeros(()))
-        )
+        allowed = 1.0 if support.is_discrete else biject_to(support)(value.new_zeros(()))
+        return torch.where(kept, value, allowed)
 
 
 class Hurdle(Pieced, ZeroInflated):
@@ -110,11 +109,10 @@ class NotZero(Scalar):
         low, high = torch.zeros_like(chance), (self.mean + (self.variance / (1 - chance)).sqrt()).ceil()
         high = high.minimum(torch.as_tensor(getattr(self.support, "upper_bound", 2.0**52)).to(high))
         while (high - low > 1).any():
-            reached = self.cdf(middle := ((low + high) / 2).ceil()) >= chance
-            low, high = (
-                torch.where(reached & (middle < high), low, middle),
-                torch.where(reached, middle, high),
-            )
+            middle = ((low + high) / 2).ceil()
+            reached = self.cdf(middle) >= chance
+            low = torch.where(reached & (middle < high), low, middle)
+            high = torch.where(reached, middle, high)
         return high
 
     def cdf(self, value: Tensor) -> Tensor:

@@ -27,9 +27,6 @@ def half_line(precision: Tensor, shift: Tensor) -> tuple[Tensor, Tensor, Tensor]
 
 
 class HalfNormal(dist.HalfNormal):
-    def expand(self, batch_shape: torch.Size, _instance: None = None) -> "HalfNormal":
-        return HalfNormal(self.scale.expand(batch_shape))
-
     def tilted(self, precision: Tensor, shift: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The log integral and the moments of this prior times exp(shift w - precision w^2 / 2)."""
         log_integral, mean, variance = half_line(precision + self.scale**-2, shift)
@@ -37,9 +34,6 @@ class HalfNormal(dist.HalfNormal):
 
 
 class Laplace(dist.Laplace):
-    def expand(self, batch_shape: torch.Size, _instance: None = None) -> "Laplace":
-        return Laplace(self.loc.expand(batch_shape), self.scale.expand(batch_shape))
-
     def tilted(self, precision: Tensor, shift: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The same, from the half-lines on either side of `loc`."""
         rate, slope = 1 / self.scale, shift - precision * self.loc

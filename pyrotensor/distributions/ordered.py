@@ -87,9 +87,6 @@ class SortedNormal(dist.TorchDistribution):
         self.scale = scale
         super().__init__(scale.shape[:-1], scale.shape[-1:], validate_args=False)
 
-    def expand(self, batch_shape: torch.Size, _instance: None = None) -> "SortedNormal":
-        return SortedNormal(self.scale.expand(*batch_shape, -1))
-
     def sample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
         return (self.scale * torch.randn(self._extended_shape(sample_shape)).to(self.scale)).sort().values
 

@@ -1,12 +1,12 @@
 """Distributions that are made of simpler ones, each of which a handler can fit by its own rules."""
 
+from copy import copy
 from typing import Any, NamedTuple
 
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from pyrotensor.distributions.rebuilding import with_batch
 from pyrotensor.ops.operands import broadcast_shapes
 
 
@@ -39,7 +39,9 @@ class Scalar(dist.TorchDistribution):
         super().__init__(broadcast_shapes(*shapes), validate_args=False)
 
     def expand(self, batch_shape: torch.Size, _instance: None = None) -> Any:
-        return with_batch(self, batch_shape)
+        expanded = copy(self)
+        expanded._batch_shape = torch.Size(batch_shape)
+        return expanded
 
 
 class Pieced(Scalar):

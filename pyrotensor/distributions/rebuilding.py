@@ -1,7 +1,6 @@
 """Any distribution as a function of the tensors that it holds."""
 
 from collections.abc import Callable, Iterable
-from copy import copy
 from typing import Any
 
 import torch
@@ -21,13 +20,6 @@ def with_tensors(fn: Any, tensors: Iterable[Tensor]) -> Any:
     """A copy that holds `tensors` in place of its `tensors_of`, and validates nothing."""
     remaining = iter(tensors)
     return _rebuilt(fn, lambda _: next(remaining), lambda shape: shape)
-
-
-def with_batch(fn: Any, shape: torch.Size) -> Any:
-    """A copy that claims a larger batch, and holds the same tensors."""
-    new = copy(fn)
-    new._batch_shape = torch.Size(shape)
-    return new
 
 
 def rows_of(fn: Any, rows: Tensor, shape: torch.Size) -> Any:

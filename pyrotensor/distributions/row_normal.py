@@ -12,15 +12,11 @@ class RowNormal(dist.MultivariateNormal):
 
     _last: tuple[Tensor, Tensor] | None = None
 
-    def expand(self, batch_shape: torch.Size, _instance: None = None) -> "RowNormal":
-        return RowNormal(self.loc.expand(*batch_shape, -1), scale_tril=self._unbroadcasted_scale_tril)
-
     def rsample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
         if sample_shape:
             return super().rsample(sample_shape)
-        noise = (
-            self.loc.new_empty(self._extended_shape(sample_shape), dtype=torch.float32).normal_().to(self.loc)
-        )  # several times faster
+        # A draw in float32 is several times faster.
+        noise = self.loc.new_empty(self.shape(), dtype=torch.float32).normal_().to(self.loc)
         self._last = self.loc + (self._unbroadcasted_scale_tril * noise[..., None, :]).sum(-1), noise
         return self._last[0]
 

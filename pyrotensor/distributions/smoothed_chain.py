@@ -69,17 +69,16 @@ class SmoothedChain(dist.TorchDistribution):
         """The log evidence's derivatives by the logs of the kernel's parameters."""
         prior, slopes = self.prior, kalman.evidence_slopes(self.steps, self.filtered, self.smoothed)
         with torch.enable_grad():
-            logs = torch.stack(prior.parameters).log().detach().requires_grad_()
+            logs = torch.stack([*prior.parameters]).log().detach().requires_grad_()
             transition, noise = prior.given(logs.exp().unbind()).transitions()
             total = (transition * slopes[0] + noise * slopes[1]).sum()
         return torch.autograd.grad(total, logs)[0]
 
     def summands(self) -> Tensor:
-        """The mean of each summand of the kernel, (knots, summands, *shape)."""
-        reading, states = kernels.summands(self.prior.form).to(self.times), self.smoothed.mean
-        return (reading @ states.reshape(len(states), -1, self.prior.d)).reshape(
-            len(states), -1, *self.event_shape[1:]
-        )
+        """The mean of each summand of the kernel, (knots, summands, *block)."""
+        states = self.smoothed.mean.reshape(len(self.times), -1, self.prior.d)
+        means = kernels.summands(self.prior.form).to(states) @ states
+        return means.reshape(len(states), -1, *self.prior.block)
 
     def reaching(self, knots: Knots) -> tuple["SmoothedChain", Tensor]:
         """The trajectories of `knots`, held at those knots too, and where they are among all."""
@@ -94,10 +93,8 @@ class SmoothedChain(dist.TorchDistribution):
             draws = self.prior.rsample((count,)).reshape(count, -1, self.prior.d).permute(1, 2, 0)
         else:
             draws = kalman.deviations(self.steps, count)
-        root = self.sites.root()
-        shifts = torch.cat(
-            [torch.zeros_like(draws[..., :1]), root @ torch.randn_like(draws) - precision @ draws], -1
-        )
+        against = self.sites.root() @ torch.randn_like(draws) - precision @ draws
+        shifts = torch.cat([torch.zeros_like(draws[..., :1]), against], -1)
         # The first column is the sites' own, which spares `log_prob` a filter.
         steps = self.steps._replace(
             shift=self.steps.shift + shifts, offset=self.steps.offset.expand(-1, -1, count + 1)

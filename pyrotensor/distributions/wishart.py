@@ -17,10 +17,6 @@ class Wishart(dist.Wishart):
 
     support = _PositiveDefinite()
 
-    def expand(self, batch_shape: torch.Size, _instance: None = None) -> "Wishart":
-        scale_tril = self.scale_tril.expand(*batch_shape, -1, -1)
-        return Wishart(self.df.expand(batch_shape), scale_tril=scale_tril, validate_args=self._validate_args)
-
     def rsample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
         """Bartlett's decomposition."""
         shape, scale_tril = self._extended_shape(sample_shape), self.scale_tril

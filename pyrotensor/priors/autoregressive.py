@@ -39,6 +39,5 @@ def sample_autoregression(
     matrix = pyro.sample(f"{name}.matrix", rows.to_event(1))
     offset = Gaussian().sample(f"{name}.offset", (d,), data)
     precision = Gamma(1.0, 0.1).sample(f"{name}.precision", (), data)
-    steps = Autoregression(shape[0], matrix, offset, precision, lags, squashed=not in_time, in_time=in_time)
-    table = pyro.sample(name, steps)
+    table = pyro.sample(name, Autoregression(shape[0], matrix, offset, precision, lags, in_time))
     return table.reshape(*table.shape[:-2], *shape)
