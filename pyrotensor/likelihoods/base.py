@@ -51,7 +51,7 @@ class Likelihood(Declarative, abstract=True):
     @property
     def takes_exposure(self) -> bool:
         """Whether the data may have a column of exposures."""
-        return "exposure" in arguments_of(self)
+        return "exposure" in arguments_of(type(self).distribution)
 
     @property
     def takes_zeros(self) -> bool:

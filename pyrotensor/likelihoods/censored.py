@@ -33,9 +33,8 @@ class Censored(WithNoise):
 
     def distribution(self, predictor: Tensor, data: Entries | None = None) -> Any:
         units = Units() if data is None else data.units
-        return CensoredNormal(
-            predictor, self.noise_scale(predictor), *self._limits, units.offset, units.scale
-        )
+        scale = self.noise_scale(predictor)
+        return CensoredNormal(predictor, scale, *self._limits, units.offset, units.scale)
 
     @property
     def nll_of(self) -> str:

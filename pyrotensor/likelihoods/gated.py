@@ -1,8 +1,8 @@
 """What the likelihoods with a gate share: an inner likelihood, and one more predictor for the zeros."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any
+from dataclasses import fields
+from typing import Any
 
 from torch import Tensor
 
@@ -17,12 +17,10 @@ from pyrotensor.likelihoods.predictive import OverPredictor, Predictive
 from pyrotensor.likelihoods.probit import YesNo
 
 
-@dataclass(frozen=True)
 class Gated(Likelihood, abstract=True):
     """A subclass has the field `gate`, and joins it with its `inner` likelihood's distribution in `gated`."""
 
-    if TYPE_CHECKING:
-        gate: Any = field(init=False)
+    gate: Any  # this is no dataclass, so a subclass's inner likelihood comes first
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,15 +77,12 @@ class Gated(Likelihood, abstract=True):
 
     def predictive(self, predictors: Gaussians, beliefs: Known, data: Entries) -> Predictive:
         """The distribution is linear in the gate's probability, so only that probability's mean matters."""
-        parameters, zero = typical_values(beliefs, beliefs), YesNo(*predictors[-1])
+        (mean, variance), *others, gate = predictors
+        parameters, zero = typical_values(beliefs, beliefs), YesNo(*gate)
         predictive = OverPredictor(
-            lambda *inner: given(self, [*inner, zero.marginal.predictor], parameters, data),
-            predictors[0][0],
-            predictors[0][1],
-            predictors[1:-1],
+            lambda *f: given(self, [*f, zero.marginal.predictor], parameters, data), mean, variance, others
         )
         square = (predictive.mean_variance + predictive.mean**2) / (1 - zero.mean).clamp(min=1e-9) ** 2
-        predictive.mean_variance = (predictive.mean_variance + zero.mean_variance * square).minimum(
-            predictive.variance
-        )
+        with_gate = predictive.mean_variance + zero.mean_variance * square
+        predictive.mean_variance = with_gate.minimum(predictive.variance)
         return predictive

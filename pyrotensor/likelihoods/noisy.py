@@ -1,7 +1,6 @@
 """What the likelihoods of real values share: noise whose precision is known or learned."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from torch import Tensor
 
@@ -13,13 +12,10 @@ from pyrotensor.priors.gamma import Gamma, given_or_sampled, require_gamma_or_nu
 NOISE = "noise_precision"
 
 
-@dataclass(frozen=True)
 class WithNoise(Likelihood, abstract=True):
     """A subclass has the field `precision`, which is a Gamma prior or a number, on the standardised scale."""
 
-    if TYPE_CHECKING:
-        precision: Gamma | float = field(init=False)
-
+    precision: Gamma | float  # this is no dataclass, so each subclass puts it where it likes
     noise_name: ClassVar[str] = "std"  # what one over the root of the precision is called
 
     def __post_init__(self) -> None:

@@ -1,6 +1,6 @@
 """What a model and its predictions do with any likelihood. It uses only the hooks of the base class."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from inspect import signature
 from typing import TYPE_CHECKING, Any
@@ -20,15 +20,15 @@ if TYPE_CHECKING:
     from pyrotensor.likelihoods.base import Likelihood
 
 
-def arguments_of(likelihood: "Likelihood") -> Mapping[str, Any]:
-    """Those that its `distribution` names."""
-    return _parameters(type(likelihood).distribution)
+@cache
+def arguments_of(function: Callable[..., Any]) -> Mapping[str, Any]:
+    return signature(function).parameters
 
 
 def distribution_of(likelihood: "Likelihood", predictors: Sequence[Tensor], data: Entries) -> Any:
     """Its `distribution`, called with whatever that asks for."""
     named: dict[str, Any] = dict(zip(likelihood.further_predictors, predictors[1:], strict=True))
-    asked = arguments_of(likelihood)
+    asked = arguments_of(type(likelihood).distribution)
     named |= {n: x for n, x in (("exposure", data.exposures), ("data", data)) if n in asked and x is not None}
     return likelihood.distribution(predictors[0], **named)
 
@@ -69,15 +69,7 @@ def given(
     """The distribution of a new value, with fixed `parameters`. A mean of several values has less noise."""
     with pyro.poutine.block(), pyro.condition(data=parameters):
         fn = distribution_of(likelihood, predictors, data)
-    if (
-        likelihood.standardises
-        and (narrowing := data.units.narrowing(data)) is not None
-        and "scale" in vars(fn)
-    ):
+    narrowing = data.units.narrowing(data) if likelihood.standardises else None
+    if narrowing is not None and "scale" in vars(fn):
         fn.scale = fn.scale * narrowing.rsqrt()
     return fn
-
-
-@cache
-def _parameters(function: Any) -> Mapping[str, Any]:
-    return signature(function).parameters

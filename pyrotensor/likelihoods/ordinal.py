@@ -56,12 +56,8 @@ class Ordinal(Likelihood):
         if self.levels is not None:
             return tuple(self.levels)
         if (levels := known_levels(data)) is None or not 2 <= len(levels) <= MOST_LEVELS:
-            raise DataError(
-                f"Ordinal needs from 2 to {MOST_LEVELS} levels, and column {data._value_name!r} has "
-                + (
-                    "only one value: list them, as in Ordinal(levels=[1, 2, 3])"
-                    if levels and len(levels) < 2
-                    else "more"
-                )
-            )
+            needs = f"Ordinal needs from 2 to {MOST_LEVELS} levels, and column {data._value_name!r} has"
+            if levels and len(levels) < 2:
+                raise DataError(f"{needs} only one value: list them, as in Ordinal(levels=[1, 2, 3])")
+            raise DataError(f"{needs} more")
         return levels if are_words(levels) else tuple(sorted(levels))

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributions import constraints
 
 from pyrotensor.distributions.stacked import batched, moments_of
 from pyrotensor.ops import quadrature
@@ -27,7 +28,7 @@ class Predictive:
     mean: Tensor
     variance: Tensor
     mean_variance: Tensor
-    support: Any = torch.distributions.constraints.real
+    support: Any = constraints.real
     atoms: Sequence[Tensor] = ()
 
     def quantile(self, probability: float) -> Tensor:
@@ -51,19 +52,15 @@ class Predictive:
 
 def levels_in(support: Any) -> Sequence[float] | None:
     """The values of a discrete support, where they have an end."""
-    if support is torch.distributions.constraints.boolean:
-        return range(2)
     if hasattr(support, "levels"):
         return support.levels.tolist()
     low, high = _bounds(support)
-    return (
-        range(int(low.min()), int(high.max()) + 1)
-        if support.is_discrete and (high - low).isfinite().all()
-        else None
-    )
+    has_end = support.is_discrete and (high - low).isfinite().all()
+    return range(int(low.min()), int(high.max()) + 1) if has_end else None
 
 
 def _bounds(support: Any) -> tuple[Tensor, Tensor]:
+    support = constraints.unit_interval if support is constraints.boolean else support
     low, high = getattr(support, "lower_bound", -math.inf), getattr(support, "upper_bound", math.inf)
     return torch.as_tensor(low, dtype=torch.float64), torch.as_tensor(high, dtype=torch.float64)
 
@@ -92,9 +89,8 @@ class Mixture(Predictive):
         self.variance = self.mean_variance + weights @ variances
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return (
-            _where_inside(self.parts, self.parts.log_prob, value, -math.inf) + self.weights.log()[:, None]
-        ).logsumexp(0)
+        each = _where_inside(self.parts, self.parts.log_prob, value, -math.inf)
+        return (each + self.weights.log()[:, None]).logsumexp(0)
 
     def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
         has_mass = self.has_mass(value)
@@ -109,22 +105,20 @@ class Mixture(Predictive):
         if (levels := self._levels(value)) is not None:
             each = (self._density(torch.full_like(value, level)) * (level <= value) for level in levels)
             return sum(each, torch.zeros_like(value))
-        edges, mass = self._cells(
-            self.mean.nan_to_num(0.0) + self.variance.sqrt().nan_to_num(1e9, posinf=1e9)
-        )
+        centre, std = self._scale()
+        edges, mass = self._cells(centre + std)
         top = value + self.support.is_discrete
         below = ((top - edges[:-1]) / edges.diff(dim=0)).nan_to_num(1.0).clamp(0, 1)
         return (mass * below).sum(0) / mass.sum(0)
 
     def quantile(self, probability: float) -> Tensor:
         support = self.support
-        if support is torch.distributions.constraints.boolean:
+        if support is constraints.boolean:
             return (1 - self.mean < probability).to(self.mean)
         if hasattr(support, "levels"):
             short = [self._cdf(level.expand_as(self.mean)) < probability for level in support.levels[:-1]]
             return support.levels[torch.stack(short).sum(0)]
-        # Cantelli's inequality brackets the quantile. A tail too heavy for a variance gets a wide guess.
-        centre, std = self.mean.nan_to_num(0.0), self.variance.sqrt().nan_to_num(1e9, posinf=1e9)
+        centre, std = self._scale()  # Cantelli's inequality brackets the quantile
         low = centre - std * math.sqrt((1 - probability) / probability)
         high = centre + std * math.sqrt(probability / (1 - probability))
         least, most = (bound.to(low).expand_as(self.means) for bound in _bounds(support))
@@ -135,12 +129,13 @@ class Mixture(Predictive):
                 return self._near(z)._bisect(probability, (low.ceil() - 1).clamp(min=-1), high.ceil())
             return self._near(z)._newton(probability, low, high, centre + z * std)
         except NotImplementedError:
-            levels = self._levels(high)
-            return (
-                self._sum_density(probability, high)
-                if levels is None
-                else self._sum_levels(probability, levels)
-            )
+            if (levels := self._levels(high)) is None:
+                return self._sum_density(probability, high)
+            return self._sum_levels(probability, levels)
+
+    def _scale(self) -> tuple[Tensor, Tensor]:
+        """The mean and the std. A tail too heavy for a variance gets a wide guess."""
+        return self.mean.nan_to_num(0.0), self.variance.sqrt().nan_to_num(1e9, posinf=1e9)
 
     def _near(self, z: float) -> "Mixture":
         """The same, as it is best for a quantile that is about `z` standard deviations out."""
@@ -180,13 +175,10 @@ class Mixture(Predictive):
 
     def _levels(self, high: Tensor) -> range | None:
         """The whole numbers up to `high` that a value can be, where those are few."""
-        support = self.support
-        if support is torch.distributions.constraints.boolean:
-            return range(2)
-        if not support.is_discrete or not hasattr(support, "lower_bound"):
+        least, most = _bounds(self.support)
+        if not self.support.is_discrete or not least.isfinite().all():
             return None
-        top = min(high.max(), torch.as_tensor(getattr(support, "upper_bound", math.inf)).max())
-        levels = range(int(torch.as_tensor(support.lower_bound).min()), math.ceil(top) + 1)
+        levels = range(int(least.min()), math.ceil(min(high.max(), most.max())) + 1)
         return levels if len(levels) <= GRID else None
 
     def _sum_levels(self, probability: float, levels: range) -> Tensor:
@@ -200,27 +192,22 @@ class Mixture(Predictive):
 
     def _cells(self, high: Tensor) -> tuple[Tensor, Tensor]:
         """The edges and the masses of cells that are narrowest near the centre, and grow outward."""
-        median = len(self.weights) // 2
-        centre = self.means[median].nan_to_num(0.0)
+        centre = self.means[len(self.weights) // 2].nan_to_num(0.0)
         discrete = self.support.is_discrete
         # The height of the density at its centre gives a width even where there is no variance.
         peak = self._density(centre.round() if discrete else centre)
         width = torch.minimum(0.4 / peak, self.variance.sqrt().nan_to_num(math.inf)).clamp(min=1e-12)
-        reach = torch.asinh(
-            torch.maximum(30 * (high - centre).abs() / width, torch.full_like(width, 30.0)).clamp(max=1e6)
-        )
+        reach = (30 * (high - centre).abs() / width).clamp(30, 1e6).asinh()
         edges = centre + width * torch.sinh(torch.linspace(-1, 1, GRID + 1).to(centre)[:, None] * reach)
         low, top = (bound.to(edges).expand_as(self.means) for bound in _bounds(self.support))
         edges = edges.clamp(low.amin(0), top.amax(0) + discrete)
         if discrete:  # a cell holds the whole numbers from its left edge to before its right one
             edges = edges.ceil()
         points = ((edges[:-1] + edges[1:] - 1) / 2).round() if discrete else (edges[:-1] + edges[1:]) / 2
-        mass = torch.stack([self._density(point) for point in points]).nan_to_num(posinf=0.0) * edges.diff(
-            dim=0
-        )
-        for atom in self.atoms:  # a cell of no width, which holds the atom's mass
-            at = atom.to(centre).expand_as(centre).clamp(edges[0], edges[-1])
-            weight = self._density(atom.to(centre).expand_as(centre))
+        densities = torch.stack([self._density(point) for point in points])
+        mass = densities.nan_to_num(posinf=0.0) * edges.diff(dim=0)
+        for atom in (atom.to(centre).expand_as(centre) for atom in self.atoms):
+            at, weight = atom.clamp(edges[0], edges[-1]), self._density(atom)
             edges, mass = _with_atom(edges, mass * (1 - weight) / mass.sum(0), at, weight)
         return edges, mass
 
@@ -238,7 +225,7 @@ class Mixture(Predictive):
 
 
 def _with_atom(edges: Tensor, mass: Tensor, at: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """The cells, with the one that holds `at` split around a cell of no width."""
+    """The cells, with the one that holds `at` split around a cell of no width, whose mass is `weight`."""
     below = ((at - edges[:-1]) / edges.diff(dim=0)).nan_to_num(0.0).clamp(0, 1)
     edges = torch.cat([edges.minimum(at), edges.maximum(at)])
     return edges, torch.cat([mass * below, weight[None], mass * (1 - below)])
@@ -293,12 +280,9 @@ class OverPredictor(Mixture):
 
     def _near(self, z: float) -> Mixture:
         """With its nodes close together near `z`. Sharp noise would make steps in the cdf there."""
-        spacing, means, crowded = (
-            torch.linspace(-6, 6, NODES).to(self.mean),
-            self.means[:: len(self.shares)],
-            copy(self),
-        )
+        spacing, means = torch.linspace(-6, 6, NODES).to(self.mean), self.means[:: len(self.shares)]
         nodes, rising = z + spacing.sinh() / 20, means[NODES // 2 + 1] >= means[NODES // 2]
         weights = (spacing.cosh().log() - nodes**2 / 2).softmax(0)
+        crowded = copy(self)
         crowded.parts, crowded.weights = self._at(torch.where(rising, 1, -1) * nodes[:, None], weights)
         return crowded

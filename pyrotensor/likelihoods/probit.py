@@ -35,9 +35,8 @@ class YesNo(Predictive):
     def __init__(self, mean: Tensor, variance: Tensor) -> None:
         self.marginal = distributions.Probit(mean * (1 + variance).rsqrt())
         self.mean, self.variance = self.marginal.mean, self.marginal.variance
-        owen = scipy.special.owens_t(
-            self.marginal.predictor.cpu().numpy(), (1 + 2 * variance).rsqrt().cpu().numpy()
-        )
+        h, slope = self.marginal.predictor, (1 + 2 * variance).rsqrt()
+        owen = scipy.special.owens_t(h.cpu().numpy(), slope.cpu().numpy())
         self.mean_variance = (self.variance - 2 * mean.new_tensor(owen)).clamp(min=0)
 
     def quantile(self, probability: float) -> Tensor:
