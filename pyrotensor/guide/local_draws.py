@@ -21,26 +21,16 @@ class LocalDraws(Messenger):
         self.drawn: dict[str, Any] = {}
 
     def _pyro_post_sample(self, msg: dict[str, Any]) -> None:
-        known = self.drawn.get(msg["name"])
-        if (
-            msg["value"].dim() == 1
-            and isinstance(msg["fn"], torch.distributions.MultivariateNormal)
-            and not (known and known[0] is msg["value"])
-        ):
-            self.drawn[msg["name"]] = msg["value"], msg["fn"]
+        value, known = msg["value"], self.drawn.get(msg["name"])
+        is_vector = value.dim() == 1 and isinstance(msg["fn"], torch.distributions.MultivariateNormal)
+        if is_vector and not (known and known[0] is value):  # the model replays the guide's value
+            self.drawn[msg["name"]] = value, msg["fn"]
 
     def _pyro_entrywise(self, msg: dict[str, Any]) -> None:
         function, *operands = msg["args"]
         count, guides = entry_count(as_pairs(operands)), {id(value): fn for value, fn in self.drawn.values()}
-        msg["args"] = (
-            function,
-            *(
-                (
-                    guides[id(operand)].rsample((settings.LOCAL_DRAWS,)),
-                    torch.arange(count, device=operand.device) % settings.LOCAL_DRAWS,
-                )
-                if id(operand) in guides
-                else operand
-                for operand in operands
-            ),
-        )
+        for k, operand in enumerate(operands):
+            if id(operand) in guides:
+                draws = guides[id(operand)].rsample((settings.LOCAL_DRAWS,))
+                operands[k] = draws, torch.arange(count, device=operand.device) % settings.LOCAL_DRAWS
+        msg["args"] = function, *operands

@@ -37,11 +37,8 @@ def mean_field(model: Callable[[Any], None], data: Any, batch: Tensor | None) ->
     first = cache(partial(initial_beliefs, model, data, reader))
 
     def param(name: str, key: str, constraint: Any = constraints.real) -> Tensor:
-        return pyro.param(
-            parameter_name(name, key, reader),
-            lambda: first()[name].guide_parameters()[key],
-            constraint=constraint,
-        )
+        stored = parameter_name(name, key, reader)
+        return pyro.param(stored, lambda: first()[name].guide_parameters()[key], constraint=constraint)
 
     values: dict[str, Tensor] = {}
     for name, latent in latents.items():

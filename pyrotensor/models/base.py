@@ -40,7 +40,6 @@ BIASES = priors.ARD()
 LIKELIHOOD = likelihoods.Gaussian()
 LIMITS = {"time_bins": 100_000, "pattern": 1000, "bends": 1000}
 
-
 _LAST_BOUND: WeakKeyDictionary[Observations, tuple[Any, Entries]] = WeakKeyDictionary()  # and its model
 
 
@@ -169,9 +168,8 @@ class Decomposition(Model, abstract=True):
         """Its own, and then the likelihood's further ones, whose sites are named `<field>/<site>`."""
         predictors = [self._biased_predictor(data)]
         if (side := data.units.side).slopes is not None:
-            predictors[0] = predictors[0] + side.encoded(data, True).numbers @ data.values.new_tensor(
-                side.slopes
-            )
+            numbers = side.encoded(data, centred=True).numbers
+            predictors[0] = predictors[0] + numbers @ data.values.new_tensor(side.slopes)
         for name, part in self._parts.items():
             with Prefixed(part_prefix(name)):
                 predictors.append(part._biased_predictor(data))

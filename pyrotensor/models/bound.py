@@ -55,13 +55,12 @@ class Bound:
 
     @classmethod
     def of(cls, model: Decomposition, data: Entries, **more: Any) -> Self:
-        counts = shards.total(
-            *(data.index[mode].bincount(minlength=size) for mode, size in data.size.items())
-        )
+        counts = [data.index[mode].bincount(minlength=size) for mode, size in data.size.items()]
+        empty = [count.cpu() == 0 for count in shards.total(*counts)]
         return cls(
             model=model,
             labels=dict(data.labels),
-            empty={mode: count.cpu() == 0 for mode, count in zip(data.size, counts, strict=True)},
+            empty=dict(zip(data.size, empty, strict=True)),
             entries=shards.count(len(data)),
             units=data.units,
             value=data._value_name,
@@ -92,9 +91,8 @@ class Bound:
             return replace(self, units=data.units)
         seen = min(self.seen[0], float(data.times.min())), max(self.seen[1], float(data.times.max()))
         series = None if self.series is None else _series_of(data, self.series)
-        return replace(
-            self, units=data.units, clock=replace(self.clock, latest=seen[1]), seen=seen, series=series
-        )
+        clock = replace(self.clock, latest=seen[1])
+        return replace(self, units=data.units, clock=clock, seen=seen, series=series)
 
     def mark_seen(self, data: Observations) -> None:
         for mode, empty in self.empty.items():

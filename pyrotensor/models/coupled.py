@@ -61,8 +61,7 @@ class Coupled(Model):
     def _prepared(self, data: Any) -> Tables:
         if isinstance(data, Tables):
             return data
-        self._require_tables(data)
-        tables = Tables.joined({name: model._prepared(data[name]) for name, model in self.tables.items()})
+        tables = Tables.joined(self._each_prepared(data))
         for mode in tables.shared:
             self._require_alike(mode, [name for name, rows in tables.each.items() if mode in rows.modes])
         each, bends = {}, max(model.bends or 0 for model in self.tables.values())
@@ -80,25 +79,21 @@ class Coupled(Model):
         if isinstance(priors[names[0]], OverTime):
             raise UnsupportedError(f"site {factor_site(mode)!r}: rows that vary with time cannot be shared")
 
-    def _require_tables(self, data: object) -> None:
+    def _each_prepared(self, data: object) -> dict[str, Observations]:
         if not isinstance(data, Mapping) or set(data) != set(self.tables):
             given = list(data) if isinstance(data, Mapping) else type(data).__name__
             raise DataError(
                 f"data must be a dict with Observations for each of {list(self.tables)}, not {given}"
             )
+        return {name: model._prepared(data[name]) for name, model in self.tables.items()}
 
     def _folds(self, data: Any, folds: int, seed: int) -> list[Pair]:
-        self._require_tables(data)
-        return cross_validation(
-            {n: model._prepared(data[n]) for n, model in self.tables.items()}, folds, seed
-        )
+        return cross_validation(self._each_prepared(data), folds, seed)
 
     def _baselines(self) -> dict[str, "Coupled"]:
         """Each table's own, which share nothing."""
         each = {name: model._baselines() for name, model in self.tables.items()}
-        return {
-            kind: Coupled({name: found[kind] for name, found in each.items()}) for kind in ("mean", "biases")
-        }
+        return {kind: Coupled({name: each[name][kind] for name in each}) for kind in ("mean", "biases")}
 
     @property
     def _nll_of(self) -> Hashable:

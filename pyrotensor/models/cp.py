@@ -45,9 +45,8 @@ class CP(Decomposition):
     ) -> tuple[list[Estimate], Estimate | None]:
         """Columns of unit norm, by falling weight. A column's largest element is positive, but for the
         last mode's, which takes the sign that makes the weight positive."""
-        weight, std, on = core or Estimate(
-            torch.ones_like(factors[0].mean[:1, 0]), torch.zeros_like(factors[0].mean[:1, 0])
-        )
+        ones = torch.ones_like(factors[0].mean[:1, 0])
+        weight, std, on = core or Estimate(ones, torch.zeros_like(ones))
         square, arranged = weight**2 + std**2, []
         for k, ((mean, std, probability), rows) in enumerate(zip(factors, seen, strict=True)):
             largest = mean[:, rows].abs().amax(1, keepdim=True)
@@ -62,7 +61,6 @@ class CP(Decomposition):
             arranged.append(Estimate(unit, (std / length[:, None].abs()).clamp(max=1), probability))
         chosen = weight[0].argsort(descending=True, stable=True) if order is None else list(order)
         std = (square - weight**2).clamp(min=0).sqrt()
-        *arranged, core = (
-            moments.map(lambda part: part[..., chosen]) for moments in [*arranged, Estimate(weight, std, on)]
-        )
+        arranged.append(Estimate(weight, std, on))
+        *arranged, core = (moments.map(lambda part: part[..., chosen]) for moments in arranged)
         return arranged, core

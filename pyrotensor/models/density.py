@@ -58,14 +58,10 @@ class Density(Joint):
     def model(self, data: Any, batch: Tensor | None = None) -> None:
         """The Pyro model. It has no likelihood: a factor scores |C - the mean of psi x psi ...|^2."""
         columns, design, pilot = self._piloted(data)
-        priors = (
-            dist.Normal(0.0, precisions.rsqrt()[:, None].expand(-1, self.rank))
-            for precisions in pilot.precisions
-        )
-        draws = [
-            pyro.sample(factor_site(name), prior.to_event(2))
-            for name, prior in zip(columns, priors, strict=True)
-        ]
+        draws = []
+        for name, precisions in zip(columns, pilot.precisions, strict=True):
+            std = precisions.rsqrt()[:, None].expand(-1, self.rank)
+            draws.append(pyro.sample(factor_site(name), dist.Normal(0.0, std).to_event(2)))
         factors = torch.stack(draws, dim=-3)
         inner = coefficients.expansion(design if batch is None else design[:, batch], factors).mean(-1)
         pyro.factor("error", -pilot.weight * (coefficients.squared_norm(factors) - 2 * inner) / 2)
@@ -112,9 +108,8 @@ class Density(Joint):
     def _covering(self, train: Any, test: Any) -> Decomposition:
         """A density is 0 beyond its bounds, so those cover the held-out rows too."""
         samples = self._prepared(pd.concat([train, test]))
-        return replace(
-            self, bounds=dict(zip(samples.modes, cast(Tensor, samples.units.table).tolist(), strict=True))
-        )
+        pairs = cast(Tensor, samples.units.table).tolist()
+        return replace(self, bounds=dict(zip(samples.modes, pairs, strict=True)))
 
 
 @memoised

@@ -28,10 +28,8 @@ def _events(data: Observations, batch: Tensor | None) -> Iterator[Observations]:
     """The plate of the cells that are not zero, each of which stands for as many events as its count."""
     cells = counted(data)
     rows = cells if batch is None else cells._take(batch)
-    with (
-        pyro.plate("data", len(cells), subsample=batch, device=data.values.device),
-        pyro.poutine.scale(scale=rows.values),
-    ):
+    plate = pyro.plate("data", len(cells), subsample=batch, device=data.values.device)
+    with plate, pyro.poutine.scale(scale=rows.values):
         yield rows
 
 
@@ -56,12 +54,10 @@ class LatentClass(Joint):
         """The Pyro model."""
         ones = data.values.new_ones
         weights = pyro.sample("core", dist.Dirichlet(ones(self.rank)))
-        profiles = {
-            mode: pyro.sample(
-                factor_site(mode), dist.Dirichlet(self.concentration * ones(self.rank, size)).to_event(1)
-            )
-            for mode, size in data.size.items()
-        }
+        profiles = {}
+        for mode, size in data.size.items():
+            prior = dist.Dirichlet(self.concentration * ones(self.rank, size))
+            profiles[mode] = pyro.sample(factor_site(mode), prior.to_event(1))
         with _events(data, batch) as rows:
             hidden = pyro.sample("class", dist.Categorical(weights))
             for mode, profile in profiles.items():

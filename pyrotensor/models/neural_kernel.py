@@ -52,39 +52,30 @@ class NeuralKernel(Decomposition):
         rows = [(self.sample_factor(data, mode, (self.rank,)), data.index[mode]) for mode in data.modes]
         layers, each = self._layers(len(rows)), torch.arange(len(data), device=data.values.device)
         weights = networks.sample_weights(self.weights, layers, data)
-        times = (
-            2 * timing.elapsed(data, self)[:, None] - 1 if self.time else data.values.new_empty(len(data), 0)
-        )
+        zeros = data.values.new_zeros
+        times = 2 * timing.elapsed(data, self)[:, None] - 1 if self.time else zeros(len(data), 0)
 
-        d, zeros = (layers[-1][1] if layers else len(rows) * self.rank) + self.time, data.values.new_zeros
+        d = (layers[-1][1] if layers else len(rows) * self.rank) + self.time
         lengthscale = sample_point("kernel.lengthscale", dist.LogNormal((zeros(d) + d / 4).log() / 2, 1.0))
         std = sample_point("kernel.std", dist.LogNormal(zeros(()), 1.0))
         inputs = sample_point("inducing.inputs", dist.Normal(zeros(self.inducing, d), 1.0))
         standard = dist.MultivariateNormal(zeros(self.inducing), scale_tril=(zeros(self.inducing) + 1).diag())
         kernel = lengthscale, std, inputs, pyro.sample("inducing", standard)
 
-        def process(
-            lengthscale: Tensor,
-            std: Tensor,
-            inputs: Tensor,
-            whitened: Tensor,
-            noise: Tensor,
-            time: Tensor,
-            *rest: Tensor,
-        ) -> Tensor:
+        def process(*operands: Tensor) -> Tensor:
+            lengthscale, std, inputs, whitened, noise, time, *rest = operands
             x = torch.cat([self._features(rest[len(rows) :], torch.stack(rest[: len(rows)])), time])
             return std * sparse_process(x / lengthscale, inputs / lengthscale, whitened, noise)
 
-        return entrywise(
-            process, *kernel, (fresh_noise("residual", data.values), each), (times, each), *rows, *weights
-        )
+        noise = fresh_noise("residual", data.values)
+        return entrywise(process, *kernel, (noise, each), (times, each), *rows, *weights)
 
     def _layers(self, modes: int) -> networks.Layers:
         if self.network == "convolutional":
             return networks.convolutional_layers(modes, self.rank)
         return networks.dense_layers(modes, self.rank, WIDTHS if self.network else ())
 
-    def _features(self, weights: tuple[Tensor, ...], rows: Tensor) -> Tensor:
+    def _features(self, weights: list[Tensor], rows: Tensor) -> Tensor:
         if self.network == "convolutional":
             return networks.convolutional(weights, rows)
         return networks.dense(weights, rows) if self.network else rows.flatten()

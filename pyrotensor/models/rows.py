@@ -60,12 +60,10 @@ def _with_side(bound: "Bound", rows: Observations, features: Any) -> Observation
     for name in side.covariates.columns if side.covariates else ():
         if rows._covariates is None or name not in rows._covariates.columns:
             raise DataError(f"the fit has the covariate {name!r}, and these rows do not")
-    like = {mode: encoded.features.variables for mode, encoded in side.features.items()}
-    more = (
-        read_features(features, {mode: rows.labels[mode] for mode in bound.labels}, like)
-        if features is not None
-        else {}
-    )
+    more = {}
+    if features is not None:
+        like = {mode: encoded.features.variables for mode, encoded in side.features.items()}
+        more = read_features(features, {mode: rows.labels[mode] for mode in bound.labels}, like)
     for mode in side.features.keys() & rows._features:
         more[mode] = rows._features[mode].joined(more[mode]) if mode in more else rows._features[mode]
     return replace(rows, _covariates=rows._covariates if side.covariates else None, _features=more)
@@ -82,44 +80,36 @@ def _read_frame(bound: "Bound", frame: pd.DataFrame, with_values: bool) -> Obser
         name if name is not None and columns.present(frame, [name]) else None
         for name in (bound.weight, bound.exposure)
     )
-    if (encoding := bound.units.side.covariates) is not None:
-        for name in (name for name in encoding.columns if name not in frame.columns):
+    encoding = bound.units.side.covariates
+    for name in encoding.columns if encoding else ():
+        if name not in frame.columns:
             raise DataError(f"the fit has the covariate {name!r}, and these rows have no such column")
     if time is not None and (near := middle_year(bound)) is not None and frame[time].dtype.kind == "O":
         frame = frame.copy(deep=False)
         with suppress(DataError):  # the bad time may be in a row with no value; if not, it is refused below
             frame[time] = columns.read_times(frame[time], near)[1]
     if not with_values:
-        rows = from_columns(
-            frame, modes, np.zeros(len(frame)), bound.value, time, weight, exposure, bound.labels
-        )
-        return replace(
-            rows,
-            _covariates=None
-            if encoding is None
-            else Variables.read(frame, encoding.columns, encoding.levels),
-        )
+        zeros = np.zeros(len(frame))
+        rows = from_columns(frame, modes, zeros, bound.value, time, weight, exposure, bound.labels)
+        variables = Variables.read(frame, encoding.columns, encoding.levels) if encoding else None
+        return replace(rows, _covariates=variables)
     if levels is not None and are_words(levels):
         frame = frame.copy(deep=False)
         frame[bound.value] = as_levels(frame[bound.value], levels)
     if encoding is not None and encoding.levels:
         frame = frame.astype(dict.fromkeys(encoding.levels, "category"))
-    named: dict[str, Any] = {
-        "weight": weight,
-        "exposure": exposure,
-        "covariates": encoding and encoding.columns,
-    }
-    return Observations.from_frame(frame, modes, bound.value, time, **named)
+    covariates = encoding.columns if encoding else None
+    return Observations.from_frame(
+        frame, modes, bound.value, time, weight=weight, exposure=exposure, covariates=covariates
+    )
 
 
 def read_times(bound: "Bound", times: Any) -> Tensor:
     """One time or several, of the kind that the fit had."""
     if np.ndim(times) > 1:
         raise DataError(f"times must be one time or a list of them, not an array of shape {np.shape(times)}")
-    column = pd.Series(
-        [times] if np.ndim(times) == 0 else as_array(times) if torch.is_tensor(times) else times
-    )
-    seconds, shown = columns.read_times(column.rename("times"), near := middle_year(bound))
+    times = [times] if np.ndim(times) == 0 else as_array(times) if torch.is_tensor(times) else times
+    seconds, shown = columns.read_times(pd.Series(times, name="times"), near := middle_year(bound))
     if near is not None:
         seconds, shown = columns.read_times(pd.Series(as_dates(shown)[0]))
     if bound.clock is not None:
@@ -141,11 +131,8 @@ def numbered(bound: "Bound", rows: Observations, warn: bool) -> Entries:
     """
     units = bound.units.beside(rows)
     featured = units.side.features
-    rows = relabel(
-        rows,
-        bound.labels,
-        [m for m in bound.labels if warn and m not in featured and not bound.interpolates(m)],
-    )
+    plain = [mode for mode in bound.labels if mode not in featured and not bound.interpolates(mode)]
+    rows = relabel(rows, bound.labels, plain if warn else ())
     index, labels = dict(rows.index), dict(rows.labels)
     for mode, encoded in featured.items():
         used, local = index[mode].cpu().unique(return_inverse=True)

@@ -55,12 +55,8 @@ class AbsentCells(Messenger):
     def _table(self, letters: str, entry: str, table: Tensor, index: Tensor | None) -> Table:
         mode = next((k for k, name in enumerate(self.rows.modes) if index is self.rows.index[name]), None)
         if entry in letters and mode is None:
-            if (
-                index is not None
-                or letters != entry
-                or isinstance(table, Traced)
-                or (table != table[0]).any()
-            ):
+            is_data = index is None and letters == entry and not isinstance(table, Traced)
+            if not is_data or (table != table[0]).any():
                 raise _refusal("reads more of a row than its labels")
             table = table[0]
         letters = letters.replace(entry, "")

@@ -63,7 +63,7 @@ def mode_of(name: str, data: Observations) -> Hashable | None:
 
 
 def repeat(value: Tensor, drawn_shape: tuple[int, ...], shape: tuple[int, ...]) -> Tensor:
-    """Broadcast a draw of shape `own` to `shape`, behind any batch axes that Pyro has put in front."""
+    """Broadcast a draw of `drawn_shape` to `shape`, behind any batch axes that Pyro has put in front."""
     batch = value.shape[: value.dim() - len(drawn_shape)]
     for _ in shape[len(drawn_shape) :]:
         value = value.unsqueeze(len(batch))

@@ -33,9 +33,8 @@ class Gaussian(Prior):
             value = getattr(self, name)
             if isinstance(value, pd.DataFrame | pd.Series):
                 if not value.index.is_unique:
-                    raise DataError(
-                        f"the prior's {name} has the label {value.index[value.index.duplicated()][0]!r} twice"
-                    )
+                    twice = value.index[value.index.duplicated()][0]
+                    raise DataError(f"the prior's {name} has the label {twice!r} twice")
                 value = dict(zip(as_index(value.index), pd.DataFrame(value).to_numpy().tolist(), strict=True))
                 object.__setattr__(self, name, value)
             numbers = np.array(list(value.values()) if isinstance(value, Mapping) else value)

@@ -27,9 +27,8 @@ class Hierarchical(Prior):
         if len(shape) < 2 or mode_of(name, data) is None:
             mean = Gaussian().sample(f"{name}.mean", (), data)
             std = Gamma(0.5, 0.5).sample(f"{name}.precision", (), data).rsqrt()
-            return pyro.sample(
-                name, dist.Normal(repeat(mean, (), shape), repeat(std, (), shape)).to_event(len(shape))
-            )
+            each = dist.Normal(repeat(mean, (), shape), repeat(std, (), shape))
+            return pyro.sample(name, each.to_event(len(shape)))
         rows, d = shape[0], math.prod(shape[1:])
         mean = Gaussian().sample(f"{name}.mean", (d,), data)
         identity = torch.eye(d, dtype=data.values.dtype, device=data.values.device)

@@ -3,8 +3,8 @@
 import datetime as dt
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -26,19 +26,14 @@ MAX_STATES = 2**27  # numbers in all the covariance matrices of one chain's stat
 SERIES = "series"
 
 
-@dataclass(frozen=True)
 class Kernel(OverTime, abstract=True):
     """Each number follows a Gaussian process in time, with mean 0. Kernels add and multiply.
 
     A subclass defines `form`. It may have the fields `lengthscale` and `std`, which are otherwise learned.
     """
 
-    if TYPE_CHECKING:  # fields of each subclass, in its own order
-        lengthscale: Any = field(init=False)
-        std: Any = field(init=False)
-    else:
-        lengthscale = std = None
-
+    lengthscale: Any = None  # this is no dataclass, so each subclass chooses its fields and their order
+    std: Any = None
     is_cyclic: ClassVar[bool] = False
     """Whether it averages to 0 over a long time, so that it cannot take the values' level."""
     durations: ClassVar[tuple[str, ...]] = ("lengthscale",)
@@ -109,9 +104,8 @@ class Joined(Kernel, abstract=True):
 
     @classmethod
     def of(cls, *kernels: Any) -> Kernel:
-        return cls(
-            tuple(part for kernel in kernels for part in (kernel.parts if type(kernel) is cls else [kernel]))
-        )
+        groups = (kernel.parts if type(kernel) is cls else [kernel] for kernel in kernels)
+        return cls(tuple(part for group in groups for part in group))
 
 
 class Sum(Joined):
@@ -121,12 +115,12 @@ class Sum(Joined):
         return " + ".join(map(repr, self.parts))
 
     def form(self, clock: Clock, has_level: bool) -> Form:
-        cyclic = all(atom.is_cyclic for atom, _ in self.atoms(True))
+        cyclic = all(atom.is_cyclic for atom, _ in self.atoms())
         return "sum", *(part.form(clock, has_level and cyclic and not k) for k, part in enumerate(self.parts))
 
     def atoms(self, is_scaled: bool = True) -> Iterator[tuple[Kernel, bool]]:
         for part in self.parts:
-            yield from part.atoms(True)
+            yield from part.atoms()
 
     @property
     def summands(self) -> tuple[Kernel, ...]:
@@ -164,10 +158,8 @@ def sample_chain(
     usual_std = 0.2 if name in (SERIES, bias_site(mode_of(name, data))) else 1.0
     for k, (atom, is_scaled) in enumerate(atoms):
         site, std = f"{name}.{k}" if len(atoms) > 1 else name, atom.std or (None if is_scaled else 1.0)
-        given, usual = (
-            length_of("lengthscale", atom.lengthscale, clock),
-            atom.usual_lengthscale(clock.span, gap),
-        )
+        given = length_of("lengthscale", atom.lengthscale, clock)
+        usual = atom.usual_lengthscale(clock.span, gap)
         parameters.append(_given_or_learned(f"{site}.lengthscale", given, usual, 2.0, data))
         parameters.append(_given_or_learned(f"{site}.std", std, usual_std, 1.0, data))
     return pyro.sample(name, KernelChain(knots, block, form, parameters, of_labels))

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from copy import copy
-from typing import Any, cast
+from typing import Any
 
 import pyro
 import pyro.distributions as dist
@@ -21,7 +21,7 @@ from pyrotensor.priors.base import Prior, repeat
 from pyrotensor.priors.gamma import Gamma
 
 COVARIATES = "covariates"
-SHARED, OWN = Gamma(0.05, 0.05), Gamma(0.5, 0.5)
+SHARED, PER_COLUMN = Gamma(0.05, 0.05), Gamma(0.5, 0.5)
 
 
 def category_site(column: Hashable) -> str:
@@ -36,17 +36,16 @@ def is_regression_site(name: str) -> bool:
     return name.rpartition("/")[2].startswith(COVARIATES) or ".features" in name
 
 
-def sample_coefficients(name: str, shape: tuple[int, ...], data: Observations, **infer: bool) -> Tensor:
+def sample_coefficients(name: str, shape: tuple[int, ...], data: Observations, **infer: Any) -> Tensor:
     """A row for each column. Its precision is one that all share, times its own: a Cauchy of learned scale.
 
     Many useless columns make that scale small, and the heavy tails leave the useful ones as they are.
     """
     row_shape = (shape[0], *[1] * len(shape[1:]))
     shared = repeat(SHARED.sample(f"{name}.precision", (), data), (), row_shape)
-    std = (shared * OWN.sample(f"{name}.irrelevance", row_shape, data)).rsqrt()
-    return pyro.sample(
-        name, dist.Normal(0.0, repeat(std, row_shape, shape)).to_event(len(shape)), infer=cast(Any, infer)
-    )
+    std = (shared * PER_COLUMN.sample(f"{name}.irrelevance", row_shape, data)).rsqrt()
+    prior = dist.Normal(0.0, repeat(std, row_shape, shape))
+    return pyro.sample(name, prior.to_event(len(shape)), infer=infer)
 
 
 def covariate_effects(side: Side, data: Observations, centred: bool) -> Tensor | float:
@@ -59,13 +58,12 @@ def covariate_effects(side: Side, data: Observations, centred: bool) -> Tensor |
         codes, size = categories.get(column, (None, len(levels)))
         name = category_site(column)
         std = repeat(SHARED.sample(f"{name}.precision", (), data).rsqrt(), (), (size,))
-        offsets = pyro.sample(name, dist.Normal(0.0, std).to_event(1), infer=cast(Any, {"confounded": True}))
+        offsets = pyro.sample(name, dist.Normal(0.0, std).to_event(1), infer={"confounded": True})
         f = f if codes is None else f + contract("n->n", (offsets, codes))
     if numbers.shape[1]:
         check_size(COVARIATES, 1, numbers.shape[1])
-        f = f + contract(
-            "nd,d->n", numbers, sample_coefficients(COVARIATES, numbers.shape[1:], data, confounded=True)
-        )
+        coefficients = sample_coefficients(COVARIATES, numbers.shape[1:], data, confounded=True)
+        f = f + contract("nd,d->n", numbers, coefficients)
     return f
 
 

@@ -45,10 +45,7 @@ class VectorAutoregressive(OverTime):
         if mode_of(name, data) is not None:
             raise DataError(f"VectorAutoregressive() goes on core=, and {name!r} has a row for each label")
         steps, clock = timing.steps_of(data, self), timing.clock_of(data)
-        rows, lags = (
-            max([clock.count, *(steps + 1).topk(min(len(steps), 1)).values.tolist()]),
-            self._lags(clock),
-        )
+        lags, rows = self._lags(clock), max(clock.count, int(steps.max()) + 1 if len(steps) else 0)
         require_count("the number of steps ahead", max(rows - clock.count, 1), MOST_AHEAD)
         check_size(name, rows, math.prod(shape))
         table = sample_autoregression(name, (rows, *shape), data, lags, in_time=True)
