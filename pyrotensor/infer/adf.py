@@ -67,16 +67,11 @@ class ADF(Method):
         """
         sizes: list[int] = []
         entries, least = len(data), self.batch_size or settings.BATCH_SIZE
-        grows = entries > max(least, settings.LONG_STREAM - seen) and not (
-            self.batch_size or _is_curved(bound, data)
-        )
+        is_long = self.batch_size is None and entries > max(least, settings.LONG_STREAM - seen)
+        most = LARGEST_BATCH if is_long and not _read_one(bound, data).curved else least
         while entries > 0:
-            sizes.append(
-                min(
-                    max(least, min(seen // settings.BATCH_SHARE, LARGEST_BATCH)) if grows else least,
-                    entries,
-                )
-            )
+            size = max(least, min(seen // settings.BATCH_SHARE, most))
+            sizes.append(min(size, entries))
             entries, seen = entries - sizes[-1], seen + sizes[-1]
         return sizes
 
@@ -105,9 +100,8 @@ class ADF(Method):
         elif self.shuffle and len(sizes) > 1:
             order = torch.randperm(len(data), generator=stream.generator())
         for positions in order.split(sizes):
-            poutine.adf(bound.model, beliefs, inner=self.inner, forget=forget)(
-                data._take(positions)._for_sweeps()
-            )
+            take_in = poutine.adf(bound.model, beliefs, inner=self.inner, forget=forget)
+            take_in(data._take(positions)._for_sweeps())
             sums, forget = beliefs.diagnostics, 0.0
             count = sums["weight"]
             figures = {
@@ -122,10 +116,9 @@ class ADF(Method):
 
 
 def _has_chains(bound: Program, data: Any) -> bool:
-    if data.times is None:
-        return False
-    return bool(Graph(read_model(bound.model, data._take(torch.arange(1))), IndexCache()).timed)
+    return data.times is not None and bool(Graph(_read_one(bound, data), IndexCache()).timed)
 
 
-def _is_curved(bound: Program, data: Any) -> bool:
-    return bool(read_model(bound.model, data._take(torch.arange(1))).curved)
+def _read_one(bound: Program, data: Any) -> ModelReader:
+    """One entry is enough to show the model's structure."""
+    return read_model(bound.model, data._take(torch.arange(1)))

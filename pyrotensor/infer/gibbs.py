@@ -31,7 +31,4 @@ class Gibbs(Sampler):
         state = bound.beliefs._state
         state.beliefs |= {name: state.beliefs[name].drawn(value) for name, value in (last or {}).items()}
         for figures in poutine.gibbs(None, bound.beliefs).sweeps(bound.model, data):
-            yield (
-                {name: belief.stored for name, belief in state.beliefs.items()},
-                figures,
-            )
+            yield {name: belief.stored for name, belief in state.beliefs.items()}, figures

@@ -22,9 +22,8 @@ def part_ways(parameters: Sequence[Tensor], device: torch.device) -> None:
     """Give every process the first one's parameters, and random numbers of its own."""
     for parameter in parameters:
         parameter.data = shards.first(parameter.data)
-    generator = (
-        torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
-    )
+    on_gpu = device.type == "cuda"
+    generator = torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
     generator.manual_seed(int(torch.randint(2**62, ())) + shards.rank())
 
 

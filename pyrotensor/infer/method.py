@@ -105,12 +105,8 @@ def run(
     seconds = rows[-1]["seconds"] if rows else 0.0
     hidden = None if progress is None else not progress  # None: shown on a terminal and in a notebook
     unit = f" {plural(method.unit)}"
-    with (
-        tqdm(
-            total=length, initial=len(rows), desc=method.name, unit=unit, disable=hidden, leave=False
-        ) as bar,
-        threads.given_back() if method.follows_gradients else nullcontext(),
-    ):
+    bar = tqdm(total=length, initial=len(rows), desc=method.name, unit=unit, disable=hidden, leave=False)
+    with bar, threads.given_back() if method.follows_gradients else nullcontext():
         state = method.init(bound, data)
         while True:
             state, info = method.step(state)

@@ -64,18 +64,14 @@ class NUTS(Sampler):
         )
 
         def split(vector: Tensor) -> dict[str, Tensor]:
-            parts = vector.split([value.numel() for value in free.values()])
-            return {
-                name: part.reshape(value.shape)
-                for (name, value), part in zip(free.items(), parts, strict=True)
-            }
-
-        # One vector, and a tape in place of the model's own run, make a step several times faster.
-        position = {"all": torch.cat([value.detach().flatten() for value in free.values()])}
+            parts = zip(free, vector.split([value.numel() for value in free.values()]), strict=True)
+            return {name: part.reshape(free[name].shape) for name, part in parts}
 
         def flat(vector: Tensor) -> Tensor:
             return potential(split(vector))
 
+        # One vector, and a tape in place of the model's own run, make a step several times faster.
+        position = {"all": torch.cat([value.detach().flatten() for value in free.values()])}
         traced = flat if reader.curved else taped(flat, position["all"])
 
         def energy(position: Values) -> Tensor:
@@ -91,17 +87,15 @@ class NUTS(Sampler):
         kernel.setup(self.warmup)
         while True:
             position = kernel.sample(position)
-            values = {
-                name: transforms[name].inv(value) for name, value in split(position["all"].detach()).items()
+            parts = split(position["all"].detach())
+            values = {name: transforms[name].inv(part) for name, part in parts.items()}
+            values |= {name: change.function(values[name])[0] for name, change in moved.items()}
+            figures = {
+                "log_joint": -float(kernel._potential_energy_last),
+                "step_size": float(kernel.step_size),
+                "divergences": float(len(kernel._divergences)),
             }
-            yield (
-                values | {name: change.function(values[name])[0] for name, change in moved.items()},
-                {
-                    "log_joint": -float(kernel._potential_energy_last),
-                    "step_size": float(kernel.step_size),
-                    "divergences": float(len(kernel._divergences)),
-                },
-            )
+            yield values, figures
 
 
 def _in_coordinates(bound: Program, moved: dict[str, Coordinates], data: Any) -> None:
@@ -109,9 +103,8 @@ def _in_coordinates(bound: Program, moved: dict[str, Coordinates], data: Any) ->
     values = {}
     for name, coordinates in moved.items():
         standard = pyro.distributions.Normal(data.values.new_zeros(coordinates.shape), 1.0)
-        values[name], log_ratio = coordinates.function(
-            pyro.sample(name, standard.to_event(len(coordinates.shape)))
-        )
+        noise = pyro.sample(name, standard.to_event(len(coordinates.shape)))
+        values[name], log_ratio = coordinates.function(noise)
         pyro.factor(f"{name}\0ratio", log_ratio)
     with pyro.poutine.block(hide_fn=lambda message: message["name"] in moved), pyro.condition(data=values):
         bound.model(data)

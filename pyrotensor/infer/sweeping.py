@@ -4,10 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
+from pyrotensor import settings
+from pyrotensor.data.zeros import total_weight
 from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import require_count
 from pyrotensor.infer.method import Info, Method, Program
 from pyrotensor.ops import shards
+from pyrotensor.poutine.sweep_messenger import SweepMessenger
 
 
 @dataclass
@@ -20,22 +27,49 @@ class Sweeps:
     entries: int
     data: Any
 
+    def levelled_off(self) -> bool:
+        """Whether the last fifth of the sweeps, and at least ten, all lie within the tolerance.
+
+        One small step proves nothing: a large fit creeps on for many sweeps.
+        """
+        return self._within(max(10, len(self.scores) // 5), self.entries)
+
+    def settled(self) -> bool:
+        """The same for a tensor with no unknown cell, which starts near its end."""
+        return self._within(2, total_weight(self.data))
+
+    def only_wavering(self) -> bool:
+        """Whether the last ten sweeps have no trend beyond their own small jitter, which outliers keep up."""
+        if len(self.scores) <= 10:
+            return False
+        recent = np.array(self.scores[-10:])
+        trend, jitter = recent[5:].mean() - recent[:5].mean(), np.sqrt(np.mean(np.diff(recent, 2) ** 2))
+        return bool(abs(trend) < jitter < 10 * settings.TOLERANCE * self.entries)
+
+    def _within(self, sweeps: int, weight: float) -> bool:
+        recent = self.scores[-sweeps - 1 :]
+        return len(recent) > sweeps and max(recent) - min(recent) < settings.TOLERANCE * weight
+
 
 @dataclass(frozen=True, kw_only=True)
 class Sweeping(Method):
-    """A subclass gives its `handler`'s sweeps, the name of their `score`, and its stopping rule."""
+    """A subclass names its handler's class, the `messenger`, and gives its stopping rule."""
 
     unit = "sweep"
     resumes = shards = linearises = True
-    score: ClassVar[str]
+    messenger: ClassVar[type[SweepMessenger[Any]]]
     sweeps: int | None = None
 
     def __post_init__(self) -> None:
         if self.sweeps is not None:
             require_count("sweeps", self.sweeps)
 
-    def handler(self, beliefs: Beliefs) -> Any:
-        raise NotImplementedError
+    @classmethod
+    def check(cls, reader: ModelReader) -> object:
+        return cls.messenger.interpret(reader, IndexCache())
+
+    def handler(self, beliefs: Beliefs) -> SweepMessenger[Any]:
+        return self.messenger(beliefs)
 
     def has_converged(self, state: Sweeps) -> bool:
         raise NotImplementedError
@@ -45,12 +79,12 @@ class Sweeping(Method):
 
     def init(self, bound: Program, data: Any) -> Sweeps:
         further = self.handler(bound.beliefs).sweeps(bound.model, data._for_sweeps())
-        scores = [row[self.score] for row in bound.past]
+        scores = [row[self.messenger.score] for row in bound.past]
         return Sweeps(bound.beliefs, further, scores, shards.count(len(data)), data)
 
     def step(self, state: Sweeps) -> tuple[Sweeps, Info]:
         figures = next(state.further)
-        state.scores.append(figures[self.score])
+        state.scores.append(figures[self.messenger.score])
         return state, figures | {"converged": self.has_converged(state)}
 
     def result(self, state: Sweeps) -> Beliefs:

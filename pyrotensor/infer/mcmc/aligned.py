@@ -27,15 +27,13 @@ def aligned(
             views = [_along(moved.get(name, draws[name]).double(), term, name, letter) for name in names]
             factors = [view.flatten(1, -2) for view in views]
             references = [factor.mean(0) if turn else factor[-1] for factor in factors]
-            matrices = (
-                alignment.reordering(factors, references)
-                if len(names) > 2 or not all(latents[name].turns for name in names)
-                else alignment.rotation(factors[0], references[0])
-            )
+            if len(names) == 2 and all(latents[name].turns for name in names):
+                matrices = alignment.rotation(factors[0], references[0])
+            else:
+                matrices = alignment.reordering(factors, references)
             for name, view, factor, matrix in zip(names, views, factors, matrices, strict=True):
-                turned = (
-                    (factor @ matrix).reshape(view.shape).movedim(-1, 2 + term.letters(name).index(letter))
-                )
+                axis = 2 + term.letters(name).index(letter)
+                turned = (factor @ matrix).reshape(view.shape).movedim(-1, axis)
                 moved[name] = turned.reshape(draws[name].shape)
     return moved
 

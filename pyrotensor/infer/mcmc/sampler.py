@@ -79,10 +79,8 @@ class Sampler(Method):
         self._find_dynamics(read_model(bound.model, data), start)
         earlier, chains = start.sampled.draws if steps and start.sampled else {}, []
         for k, seed in enumerate(np.random.SeedSequence([start.seed, steps]).generate_state(self.chains)):
-            beliefs, last = (
-                Beliefs(int(seed)),
-                {name: draws[k, -1].double() for name, draws in earlier.items()},
-            )
+            last = {name: draws[k, -1].double() for name, draws in earlier.items()}
+            beliefs = Beliefs(int(seed))
             beliefs._state.beliefs = dict(start.starts[k] if start.starts else start.beliefs)
             beliefs._state.indexes = start.indexes
             chains.append(self.chain(replace(bound, beliefs=beliefs), data, last or None))

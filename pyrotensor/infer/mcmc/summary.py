@@ -35,9 +35,8 @@ def summarise(reader: ModelReader, draws: Mapping[str, Tensor], best: int, state
         ordered = _by_chain(aligned_classes(_flat(draws, range(chains))), chains)
         profiles = [DirichletBelief(table.double()).mean.mT for table in ordered.values() if table.dim() > 3]
         pooled = _sharing(profiles, best, chains)
-        state.beliefs = {
-            n: DirichletBelief(table.double().mean(0)) for n, table in _flat(ordered, pooled).items()
-        }
+        flat = _flat(ordered, pooled)
+        state.beliefs = {name: DirichletBelief(table.double().mean(0)) for name, table in flat.items()}
         state.sampled = Sampled(ordered, dict(state.beliefs), pooled if len(pooled) < chains else None)
         return
     latents, terms, summary = latents_of(reader), _terms(reader, state), dict[str, Belief]()
@@ -52,10 +51,8 @@ def summarise(reader: ModelReader, draws: Mapping[str, Tensor], best: int, state
         graph = Graph(reader, state.indexes)
         for _ in range(2):
             graph.update_priors(summary, list(moved))
-        state.beliefs, rule = (
-            dict(summary),
-            ExpectationPropagation() if graph.is_yes_no and not graph.has_zeros else ConditionalMoments(),
-        )
+        state.beliefs = dict(summary)
+        rule = ExpectationPropagation() if graph.is_yes_no and not graph.has_zeros else ConditionalMoments()
         for _ in range(REFITS):
             sweep(graph, state.beliefs, rule)
 
@@ -86,8 +83,6 @@ def _terms(reader: ModelReader, state: State) -> list[Term]:
         links = all_links(reader, state.indexes)
     except UnsupportedError:
         return []
-    return (
-        []
-        if any(link.linear.curves for link in links)
-        else [term for link in links for term in link.linear.terms]
-    )
+    if any(link.linear.curves for link in links):
+        return []
+    return [term for link in links for term in link.linear.terms]
