@@ -177,7 +177,7 @@ def require_durations(kernel: Kernel, column: object) -> None:
 
 
 def as_length(name: str, value: Any) -> Any:
-    """A positive number, or a `Timedelta` from any way of writing one. None stays."""
+    """A positive number, or a `Timedelta` from any way of writing one."""
     if isinstance(value, str) and not value.strip()[-1:].isalpha():
         raise DataError(f"{name} {value!r} is text with no unit; write a number, or '7 days'")
     if isinstance(value, str | dt.timedelta | np.timedelta64):
@@ -185,8 +185,7 @@ def as_length(name: str, value: Any) -> Any:
             value = pd.Timedelta(value)
         except ValueError:
             raise DataError(f"{name} {value!r} is no duration, such as '7 days'") from None
-    if value is not None:
-        require_positive(name, value.total_seconds() if isinstance(value, pd.Timedelta) else value)
+    require_positive(name, value.total_seconds() if isinstance(value, pd.Timedelta) else value)
     return value
 
 

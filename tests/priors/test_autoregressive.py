@@ -110,6 +110,7 @@ def test_an_update_teaches_the_bins_of_an_autoregression():
     [
         (lambda: pt.CP(2, core=VectorAutoregressive(3)), "must be a list"),
         (lambda: pt.CP(2, core=VectorAutoregressive([0])), "a lag"),
+        (lambda: pt.CP(2, core=VectorAutoregressive([1, None])), "a lag"),
         (lambda: pt.CP(2, core=VectorAutoregressive([1, "30 days"])), r"\[1, 720\] steps of 1 hours"),
         (lambda: pt.CP(2, factors=VectorAutoregressive()), "goes on core="),
     ],
