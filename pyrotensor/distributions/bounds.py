@@ -18,6 +18,13 @@ DRAWS = 1024  # for the moments of a vector whose numbers constrain each other
 BISECTIONS = 40
 
 
+def ends_of(support: Any) -> tuple[Tensor, Tensor]:
+    """Its lower and its upper bound, which are infinite where it has none."""
+    support = constraints.unit_interval if support is constraints.boolean else support
+    lower, upper = getattr(support, "lower_bound", -math.inf), getattr(support, "upper_bound", math.inf)
+    return torch.as_tensor(lower, dtype=torch.float64), torch.as_tensor(upper, dtype=torch.float64)
+
+
 class Bounds(Transform):
     """From any number u to one between `lower` and `upper`, either of which may be infinite.
 
@@ -35,11 +42,10 @@ class Bounds(Transform):
     @classmethod
     def of(cls, support: Any, like: Tensor) -> "Bounds | None":
         """In the shape of `like`. None for a support that is no range of real numbers."""
-        ends = {"lower_bound": -math.inf, "upper_bound": math.inf}
-        if support.is_discrete or not (support is constraints.real or ends.keys() & vars(support)):
+        is_range = support is constraints.real or {"lower_bound", "upper_bound"} & vars(support).keys()
+        if support.is_discrete or not is_range:
             return None
-        given = (getattr(support, name, default) for name, default in ends.items())
-        lower, upper = (torch.as_tensor(end, dtype=torch.float64).detach().to(like.device) for end in given)
+        lower, upper = (end.detach().to(like.device) for end in ends_of(support))
         return cls(lower, upper).map(lambda end: end.expand(like.shape))
 
     @property

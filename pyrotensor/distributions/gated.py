@@ -7,6 +7,7 @@ from pyro.distributions import constraints
 from torch import Tensor
 from torch.distributions import biject_to
 
+from pyrotensor.distributions.bounds import ends_of
 from pyrotensor.distributions.pieces import Piece, Pieced, Scalar
 from pyrotensor.distributions.probit import Probit
 from pyrotensor.distributions.stacked import moments_of
@@ -17,8 +18,8 @@ from pyrotensor.ops.random import TINY
 class _OrZero(constraints.Constraint):
     def __init__(self, others: Any) -> None:
         self.others, self.is_discrete = others, others.is_discrete
-        self.lower_bound = torch.as_tensor(getattr(others, "lower_bound", -torch.inf)).clamp(max=0)
-        self.upper_bound = getattr(others, "upper_bound", torch.inf)
+        lower, self.upper_bound = ends_of(others)
+        self.lower_bound = lower.clamp(max=0)
 
     def check(self, value: Tensor) -> Tensor:
         return (value == 0) | self.others.check(value)
@@ -107,7 +108,7 @@ class NotZero(Scalar):
         """By inverting the cdf, since nearly every draw of `base` may be 0."""
         chance = torch.rand(self._extended_shape(sample_shape)).to(self.mean)
         low, high = torch.zeros_like(chance), (self.mean + (self.variance / (1 - chance)).sqrt()).ceil()
-        high = high.minimum(torch.as_tensor(getattr(self.support, "upper_bound", 2.0**52)).to(high))
+        high = high.minimum(ends_of(self.support)[1].to(high)).clamp(max=2.0**52)
         while (high - low > 1).any():
             middle = ((low + high) / 2).ceil()
             reached = self.cdf(middle) >= chance

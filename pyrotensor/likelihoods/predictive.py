@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
+from pyrotensor.distributions.bounds import ends_of
 from pyrotensor.distributions.stacked import batched, moments_of
 from pyrotensor.ops import quadrature
 
@@ -54,22 +55,16 @@ def levels_in(support: Any) -> Sequence[float] | None:
     """The values of a discrete support, where they have an end."""
     if hasattr(support, "levels"):
         return support.levels.tolist()
-    low, high = _bounds(support)
+    low, high = ends_of(support)
     has_end = support.is_discrete and (high - low).isfinite().all()
     return range(int(low.min()), int(high.max()) + 1) if has_end else None
-
-
-def _bounds(support: Any) -> tuple[Tensor, Tensor]:
-    support = constraints.unit_interval if support is constraints.boolean else support
-    low, high = getattr(support, "lower_bound", -math.inf), getattr(support, "upper_bound", math.inf)
-    return torch.as_tensor(low, dtype=torch.float64), torch.as_tensor(high, dtype=torch.float64)
 
 
 def _where_inside(fn: Any, function: Callable[[Tensor], Tensor], value: Tensor, outside: Any) -> Tensor:
     """`function` is not asked about a value outside the support of `fn`."""
     if (inside := fn.support.check(value)).all():
         return function(value)
-    low, high = (bound.to(value) for bound in _bounds(fn.support))
+    low, high = (bound.to(value) for bound in ends_of(fn.support))
     within = (low + 1).nan_to_num(neginf=0.0).minimum(torch.where(low.isfinite(), (low + high) / 2, high - 1))
     safe = within.floor() if fn.support.is_discrete else within
     return torch.where(inside, function(torch.where(inside, value, safe)), outside)
@@ -121,7 +116,7 @@ class Mixture(Predictive):
         centre, std = self._scale()  # Cantelli's inequality brackets the quantile
         low = centre - std * math.sqrt((1 - probability) / probability)
         high = centre + std * math.sqrt(probability / (1 - probability))
-        least, most = (bound.to(low).expand_as(self.means) for bound in _bounds(support))
+        least, most = (bound.to(low).expand_as(self.means) for bound in ends_of(support))
         low, high = low.maximum(least.amin(0)), high.minimum(most.amax(0))
         z = NormalDist().inv_cdf(probability)
         try:
@@ -175,7 +170,7 @@ class Mixture(Predictive):
 
     def _levels(self, high: Tensor) -> range | None:
         """The whole numbers up to `high` that a value can be, where those are few."""
-        least, most = _bounds(self.support)
+        least, most = ends_of(self.support)
         if not self.support.is_discrete or not least.isfinite().all():
             return None
         levels = range(int(least.min()), math.ceil(min(high.max(), most.max())) + 1)
@@ -199,7 +194,7 @@ class Mixture(Predictive):
         width = torch.minimum(0.4 / peak, self.variance.sqrt().nan_to_num(math.inf)).clamp(min=1e-12)
         reach = (30 * (high - centre).abs() / width).clamp(30, 1e6).asinh()
         edges = centre + width * torch.sinh(torch.linspace(-1, 1, GRID + 1).to(centre)[:, None] * reach)
-        low, top = (bound.to(edges).expand_as(self.means) for bound in _bounds(self.support))
+        low, top = (bound.to(edges).expand_as(self.means) for bound in ends_of(self.support))
         edges = edges.clamp(low.amin(0), top.amax(0) + discrete)
         if discrete:  # a cell holds the whole numbers from its left edge to before its right one
             edges = edges.ceil()
@@ -257,14 +252,11 @@ class OverPredictor(Mixture):
                 fn = self._given(f, *others)
                 return _where_inside(fn, fn.log_prob, value, -math.inf)
 
-            return quadrature.tilt(
-                log_density, *self.predictor, evaluate=lambda _, f: log_density(f)
-            ).log_evidence
+            tilt = quadrature.tilt(log_density, *self.predictor, evaluate=lambda _, f: log_density(f))
+            return tilt.log_evidence
 
-        each = torch.stack(
-            [log_evidence([other[k] for other in self.others]) for k in range(len(self.shares))]
-        )
-        return (each + self.shares.log()[:, None]).logsumexp(0)
+        each = [log_evidence([other[k] for other in self.others]) for k in range(len(self.shares))]
+        return (torch.stack(each) + self.shares.log()[:, None]).logsumexp(0)
 
     def _given(self, *predictors: Tensor) -> Any:
         nodes = torch.broadcast_tensors(*predictors)
