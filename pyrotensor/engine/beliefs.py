@@ -2,20 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyrotensor.engine.graph.mixture import ClassAscent
 from pyrotensor.engine.graph.predictor import IndexCache
-from pyrotensor.engine.graph.sweep import Sweeper
 from pyrotensor.engine.latents.base import Blocks
 from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.engine.stream.stream import Stream
 from pyrotensor.ops.predictor import Moments
-
-R = TypeVar("R")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,14 +25,6 @@ class Sampled:
     draws: dict[str, Tensor]
     summary: dict[str, Belief]
     pooled: Sequence[int] | None = None
-
-
-@dataclass(frozen=True)
-class Carried(Generic[R]):
-    """A handler's `rule`, with EP's sites or a sampler's generators, and the `sweeper` around it."""
-
-    rule: R
-    sweeper: Sweeper
 
 
 @dataclass
@@ -54,22 +42,10 @@ class State:
     entries: int = 0
     dtype: torch.dtype = torch.float64
     indexes: IndexCache = field(default_factory=IndexCache)
-    handler: type | None = None  # that swept last, and owns the next two
-    carried: Carried[Any] | None = None  # between its sweeps of a factor graph
-    classes: ClassAscent | None = None  # between those of a mixture
+    owner: tuple[type, type] | None = None  # of the next two: the last sweep's kinds of handler and graph
+    rule: Any = None  # with EP's sites or a sampler's generators
+    sweeper: Any = None  # the heuristics around that rule, or what sweeps a mixture
     _unsettled: Mapping[str, Blocks] | None = None
-
-    def hand_to(self, handler: type) -> None:
-        if handler is not self.handler:
-            self.handler, self.carried, self.classes = handler, None, None
-
-    @property
-    def is_drifting(self) -> bool:
-        return self.carried is not None and self.carried.sweeper.is_drifting
-
-    @property
-    def is_fixed(self) -> bool:
-        return self.classes is not None and self.classes.is_fixed
 
     def follow(self, stream: Stream, blocks: Mapping[str, Blocks]) -> None:
         self.stream, self._unsettled, self.beliefs = stream, blocks, {}

@@ -9,7 +9,6 @@ import torch
 from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph, is_rich
 from pyrotensor.engine.graph.predictor import IndexCache
-from pyrotensor.engine.graph.sweep import sweep
 from pyrotensor.engine.latents.base import Role
 from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.engine.latents.kinds import latents_of
@@ -65,5 +64,5 @@ def _warmed(reader: ModelReader) -> dict[str, Belief]:
     with torch.no_grad(), unvalidated():
         start(graph, beliefs, int(torch.randint(2**62, (), device="cpu")), ConditionalMoments)
         for _ in range(3 if graph.chains else 0):  # a chain's guide is its sites, which may still be empty
-            sweep(graph, beliefs, rule)
+            rule.sweep(graph, beliefs)
     return {name: beliefs[name] for name in [*graph.operands, *graph.points, *graph.shared]}

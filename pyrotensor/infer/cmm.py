@@ -18,4 +18,4 @@ class CMM(Sweeping):
         if state.data._zeros:
             return state.settled()
         wavers = any(np.diff(state.scores[-10:]) < 0) and state.only_wavering()  # as only an inexact ELBO can
-        return (state.levelled_off() or wavers) and not state.beliefs._state.is_drifting
+        return (state.levelled_off() or wavers) and not state.beliefs._state.sweeper.is_drifting

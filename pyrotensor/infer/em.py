@@ -24,4 +24,4 @@ class EM(Sweeping):
         return EMMessenger(beliefs, self.restarts)
 
     def has_converged(self, state: Sweeps) -> bool:
-        return state.beliefs._state.is_fixed or state.levelled_off()
+        return state.beliefs._state.sweeper.is_fixed or state.levelled_off()

@@ -24,7 +24,7 @@ def check_options(inner: str = "ep", forget: float = 0.0) -> None:
     require_share("forget is the share of the old evidence that goes", forget)
 
 
-class ADFMessenger(SweepMessenger[Rule]):
+class ADFMessenger(SweepMessenger):
     """Each run of the model is a new batch, which is seen once: q' = project[q p(batch | latents)].
 
     The projection is onto the beliefs' own family, so q' can be the prior of the next batch.

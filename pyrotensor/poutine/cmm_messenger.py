@@ -51,13 +51,13 @@ class ConditionalMoments(Rule):
         return self.graph.elbo(self.beliefs, moments)
 
 
-class CMMMessenger(SweepMessenger[ConditionalMoments]):
+class CMMMessenger(SweepMessenger):
     method, score, trial, takes_mixtures = "cmm", "elbo", ConditionalMoments, True
 
     def rule(self, graph: Graph) -> ConditionalMoments:
         return ConditionalMoments()
 
-    def wrapped(self, rule: ConditionalMoments) -> Sweeper:
+    def wrapped(self, rule: Rule) -> Sweeper:
         return Pruned(Momentum(rule))
 
     def mixture_rule(self, graph: MixtureGraph) -> ClassAscent:

@@ -4,13 +4,12 @@ from pyrotensor.engine.beliefs import Beliefs
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.mixture import ClassAscent, MixtureGraph
 from pyrotensor.engine.graph.predictor import IndexCache
-from pyrotensor.engine.graph.sweep import Rule
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import unsupported
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
 
 
-class EMMessenger(SweepMessenger[Rule]):
+class EMMessenger(SweepMessenger):
     """`cmm`'s messages to a mixture, with no prior and with each table taken as certain."""
 
     method, score, takes_mixtures = "em", "log_likelihood", True

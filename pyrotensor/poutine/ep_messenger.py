@@ -65,11 +65,9 @@ class ExpectationPropagation(Rule):
         if link not in self.matched or not cavities.is_running:
             cavity = cavities.moments(afresh=False)
             precision, shift = self.matched[link] = link.likelihood.matched(cavity, self.beliefs)
-            # A function's trust region weighs each entry by the curvature that its cavity leaves.
-            self.gaussians[link] = (
-                precision / (1 + precision * cavity.variance) if link.linear.curves else precision,
-                shift,
-            )
+            if link.linear.curves:  # a trust region weighs each entry by the curvature that its cavity leaves
+                precision = precision / (1 + precision * cavity.variance)
+            self.gaussians[link] = precision, shift
         return self.matched[link]
 
     def message(self, link: Link, name: str) -> Message:
@@ -103,7 +101,7 @@ class ExpectationPropagation(Rule):
         self.matched = {}
 
 
-class EPMessenger(SweepMessenger[ExpectationPropagation]):
+class EPMessenger(SweepMessenger):
     method, score, trial = "ep", "log_loo", ConditionalMoments
 
     def __init__(self, beliefs: Beliefs, damping: float = DAMPING) -> None:
@@ -122,11 +120,11 @@ class EPMessenger(SweepMessenger[ExpectationPropagation]):
         # that mean goes to 0, so the site would say nothing, and the number would never be switched off.
         return ExpectationPropagation(conditional={*graph.sparse_cores(), *graph.cores(axes=1)})
 
-    def wrapped(self, rule: ExpectationPropagation) -> Sweeper:
+    def wrapped(self, rule: Rule) -> Sweeper:
         return PrunedAside(KernelSearch(Steadied(rule)), self.trial())
 
     def sweep(self, graph: Graph) -> dict[str, float]:
-        rule = self.carried(graph).rule
+        rule, _ = self.carried(graph)
         rule.damping = self.damping  # the sites outlast a handler, and the next may damp them otherwise
         figures = super().sweep(graph)
         self.state.cavity = rule.cavity

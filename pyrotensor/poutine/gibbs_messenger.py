@@ -11,11 +11,12 @@ from pyrotensor.engine.graph.likelihood import Link, Moments
 from pyrotensor.engine.graph.mixture import ClassDraws, MixtureGraph
 from pyrotensor.engine.graph.predictor import IndexCache
 from pyrotensor.engine.graph.sweep import Rule
+from pyrotensor.engine.latents.base import Natural
 from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import unsupported
 from pyrotensor.ops import shards
-from pyrotensor.ops.gaussian import Message, product
+from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.predictor import PredictorMoments
 from pyrotensor.ops.random import Random
 from pyrotensor.ops.slices import Entries
@@ -39,12 +40,11 @@ class ConditionalDraws(Rule):
         beliefs.update({name: beliefs[name].drawn(beliefs[name].typical) for name in graph.sites})
         super().begin(graph, beliefs)
 
+    def gaussian(self, link: Link) -> Natural:
+        return link.likelihood.augment(self.predictors[link], self.beliefs, self.local_random)
+
     def message(self, link: Link, name: str) -> Message | None:
-        if link not in self.gaussians and link.likelihood.is_augmented:
-            self.gaussians[link] = link.likelihood.augment(
-                self.predictors[link], self.beliefs, self.local_random
-            )
-        return self.predictors[link].message(name, *self.gaussians[link]) if link in self.gaussians else None
+        return self.predictors[link].message(name, *self.once(link)) if link.likelihood.is_augmented else None
 
     def commit(self, link: Link, name: str) -> None:
         super().commit(link, name)
@@ -62,14 +62,13 @@ class ConditionalDraws(Rule):
                 self._anchor(link),
             )
             for link, predictor in self.predictors.items()
-            if name in link.linear.indexes and link not in self.gaussians
+            if name in link.linear.indexes and not link.likelihood.is_augmented
         ]
-        evidence = product(messages + self.graph.beside(name, self.beliefs))
+        evidence = self.graph.heard(name, self.beliefs, messages)
         latent, random = self.graph.blocks[name], self.random
         if (coefficients := self.graph.regression(name)) is not None:
-            self.beliefs.update(
-                coefficients.draw_regression(latent, None if entries else evidence, self.beliefs, random)
-            )
+            whole = None if entries else evidence
+            self.beliefs.update(coefficients.draw_regression(latent, whole, self.beliefs, random))
         return latent.draw_given(evidence, entries, self.beliefs, random)
 
     def _anchor(self, link: Link) -> Tensor:
@@ -81,15 +80,14 @@ class ConditionalDraws(Rule):
         return PredictorMoments(self.predictors[link], is_certain=True)
 
     def update_parent(self, name: str, moments: Mapping[Link, Moments]) -> Belief:
-        return self.graph.latents[name].draw(
-            self.beliefs, self.graph.all_children(name, moments), self.random
-        )
+        children = self.graph.all_children(name, moments)
+        return self.graph.latents[name].draw(self.beliefs, children, self.random)
 
     def score(self, moments: Mapping[Link, Moments]) -> float:
         return float(sum(link.likelihood.log_likelihood(f, self.beliefs) for link, f in moments.items()))
 
 
-class GibbsMessenger(SweepMessenger[ConditionalDraws]):
+class GibbsMessenger(SweepMessenger):
     """After a sweep, each belief is a `Delta` at the new draw. A mixture's tables are conditionals."""
 
     method, score, trial, takes_mixtures = "gibbs", "log_likelihood", ConditionalMoments, True

@@ -1,27 +1,25 @@
 """What the handlers share: read the model while it runs, then update the beliefs once."""
 
 from collections.abc import Callable, Iterator
-from functools import partial, reduce, wraps
-from typing import Any, ClassVar, Generic, TypeVar
+from functools import reduce, wraps
+from typing import Any, ClassVar
 
 import torch
 
-from pyrotensor.engine.beliefs import Beliefs, Carried
+from pyrotensor.engine.beliefs import Beliefs
 from pyrotensor.engine.graph import support
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.mixture import ClassAscent, MixtureGraph, has_classes
 from pyrotensor.engine.graph.predictor import IndexCache
 from pyrotensor.engine.graph.sweep import Rule, Sweeper
 from pyrotensor.engine.starts.start import start
-from pyrotensor.engine.tracing.isolation import exclusive, unvalidated
+from pyrotensor.engine.tracing.isolation import exclusive
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.engine.tracing.record import replay, sites_of
 from pyrotensor.errors import UnsupportedError
 
-R = TypeVar("R", bound=Rule)
 
-
-class SweepMessenger(ModelReader, Generic[R]):
+class SweepMessenger(ModelReader):
     """Each run of the model is one sweep. A subclass gives its `rule`, which it may have `wrapped`.
 
     `method` names it in errors, and `score` in the diagnostics. Sweeps of `trial` choose among starts.
@@ -43,11 +41,11 @@ class SweepMessenger(ModelReader, Generic[R]):
         """The factor graph of a run. What this handler cannot interpret is refused here."""
         return Graph(reader, indexes)
 
-    def rule(self, graph: Graph) -> R:
+    def rule(self, graph: Graph) -> Rule:
         """The method itself. It lasts until another handler sweeps the same beliefs."""
         raise NotImplementedError
 
-    def wrapped(self, rule: R) -> Sweeper:
+    def wrapped(self, rule: Rule) -> Sweeper:
         """The rule, with any heuristics around it."""
         return rule
 
@@ -56,31 +54,30 @@ class SweepMessenger(ModelReader, Generic[R]):
         raise NotImplementedError
 
     @classmethod
-    def interpret(cls, reader: ModelReader, indexes: IndexCache) -> Callable[[Any], dict[str, float]]:
-        """What this handler does with a run, as a function of the handler."""
+    def interpret(cls, reader: ModelReader, indexes: IndexCache) -> Graph | MixtureGraph:
         if cls.takes_mixtures and has_classes(reader):
-            return partial(cls.sweep_mixture, graph=MixtureGraph(reader))
-        return partial(cls.sweep, graph=cls.graph_of(reader, indexes))
+            return MixtureGraph(reader)
+        return cls.graph_of(reader, indexes)
 
-    def carried(self, graph: Graph) -> Carried[R]:
+    def carried(self, graph: Graph) -> tuple[Any, Sweeper]:
         """The rule and the sweeper of the last sweep, or new ones if that was another handler's."""
         state = self.state
-        if state.carried is None:
-            rule = self.rule(graph)
-            state.carried = Carried(rule, self.wrapped(rule))
-        return state.carried
+        if state.sweeper is None:
+            state.rule = self.rule(graph)
+            state.sweeper = self.wrapped(state.rule)
+        return state.rule, state.sweeper
 
     def sweep(self, graph: Graph) -> dict[str, float]:
         """Start each latent that has no belief, update every belief once, and return the diagnostics."""
-        state, sweeper = self.state, self.carried(graph).sweeper
+        state, (_, sweeper) = self.state, self.carried(graph)
         beliefs, state.stream, state.entries = state.settled(), None, graph.entries
         start(graph, beliefs, state.seed, self.trial)
         return {self.score: sweeper.sweep(graph, beliefs)}
 
     def sweep_mixture(self, graph: MixtureGraph) -> dict[str, float]:
         state = self.state
-        state.classes = state.classes or self.mixture_rule(graph)
-        return {self.score: state.classes.sweep(graph, state.beliefs)}
+        state.sweeper = state.sweeper or self.mixture_rule(graph)
+        return {self.score: state.sweeper.sweep(graph, state.beliefs)}
 
     def __call__(self, fn: Callable[..., Any]) -> Callable[..., Any]:
         """`fn` under this handler. What it returns is computed at the beliefs' new means."""
@@ -112,12 +109,17 @@ class SweepMessenger(ModelReader, Generic[R]):
             self.state.dtype = reduce(torch.promote_types, self.dtypes, torch.float32)
 
     def _advance(self, first: bool = False) -> None:
-        with exclusive(), unvalidated(), torch.no_grad():
+        state = self.state
+        with exclusive(), torch.no_grad():
             try:
                 if first:
-                    self._step = self.interpret(self, self.state.indexes)
-                self.state.hand_to(type(self))
-                self.state.diagnostics = self._step(self)
+                    self._graph = self.interpret(self, state.indexes)
+                if state.owner != (owner := (type(self), type(self._graph))):
+                    state.owner, state.rule, state.sweeper = owner, None, None
+                if isinstance(self._graph, MixtureGraph):
+                    state.diagnostics = self.sweep_mixture(self._graph)
+                else:
+                    state.diagnostics = self.sweep(self._graph)
             except UnsupportedError as error:
                 raise support.explained(error, self.method, self) from None
-        self.state.sweeps += 1
+        state.sweeps += 1

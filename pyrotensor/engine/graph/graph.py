@@ -192,9 +192,13 @@ class Graph:
         """The Gaussian that a block's entries multiply."""
         return reduce(add, self.beside(name, beliefs), self.blocks[name].message(beliefs))
 
+    def heard(self, name: str, beliefs: Known, messages: list[Message]) -> Message | None:
+        """What a block hears from all but its prior, where `messages` are its entries'."""
+        return product(messages + self.beside(name, beliefs))
+
     def combine(self, name: str, beliefs: Known, messages: list[Message]) -> Belief:
         """A block's belief: its prior, times its children's messages, times the entries'."""
-        return self.blocks[name].combine(product(messages + self.beside(name, beliefs)), beliefs)
+        return self.blocks[name].combine(self.heard(name, beliefs, messages), beliefs)
 
     def regression(self, name: str) -> Coefficients | None:
         """The coefficients that move a block's prior."""
@@ -205,9 +209,7 @@ class Graph:
         """The beliefs that change as those are fitted to what the block hears."""
         if (coefficients := self.regression(name)) is None:
             return {}
-        return coefficients.regress(
-            self.blocks[name], product(messages + self.beside(name, beliefs)), beliefs
-        )
+        return coefficients.regress(self.blocks[name], self.heard(name, beliefs, messages), beliefs)
 
     def all_children(self, name: str, moments: Mapping[Link, Moments]) -> list[Child]:
         """The priors that depend on a latent, and the likelihoods, given their predictors' `moments`."""

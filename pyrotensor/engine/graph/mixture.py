@@ -75,6 +75,8 @@ class MixtureGraph:
 class ClassAscent:
     """Sweeps of EM over a mixture, or if `bayesian` of its variational form, from the best of `starts`."""
 
+    is_drifting = False
+
     def __init__(self, seed: int, bayesian: bool = True, starts: int | None = None) -> None:
         self.seed, self.bayesian, self.starts = seed, bayesian, starts
         self.ascent: Ascent | None = None

@@ -38,7 +38,14 @@ class Rule(Sweeper):
     last: Mapping[str, Natural] = {}
 
     def sweep(self, graph: Graph, beliefs: dict[str, Belief]) -> float:
-        return sweep(graph, beliefs, self)
+        self.begin(graph, beliefs)
+        visit(self, graph.operands)
+        moments = {link: self.moments(link) for link in graph.observed}
+        for name in graph.parents:
+            beliefs[name] = self.update_parent(name, moments)
+        score = self.score(moments)
+        self.end()
+        return score
 
     def begin(self, graph: Graph, beliefs: dict[str, Belief]) -> None:
         self.graph, self.beliefs = graph, beliefs
@@ -96,18 +103,6 @@ class Rule(Sweeper):
         if link not in self.gaussians:
             self.gaussians[link] = self.gaussian(link)
         return self.gaussians[link]
-
-
-def sweep(graph: Graph, beliefs: dict[str, Belief], rule: Rule) -> float:
-    """Update each of `beliefs` once, and return the rule's score."""
-    rule.begin(graph, beliefs)
-    visit(rule, graph.operands)
-    moments = {link: rule.moments(link) for link in graph.observed}
-    for name in graph.parents:
-        beliefs[name] = rule.update_parent(name, moments)
-    score = rule.score(moments)
-    rule.end()
-    return score
 
 
 def visit(rule: Rule, names: Sequence[str]) -> None:

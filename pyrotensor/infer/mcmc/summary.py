@@ -10,7 +10,6 @@ from pyrotensor.engine.beliefs import Sampled, State
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.mixture import has_classes
 from pyrotensor.engine.graph.observed import all_links
-from pyrotensor.engine.graph.sweep import sweep
 from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.engine.latents.dirichlet import DirichletBelief
 from pyrotensor.engine.latents.kinds import latents_of
@@ -54,7 +53,7 @@ def summarise(reader: ModelReader, draws: Mapping[str, Tensor], best: int, state
         state.beliefs = dict(summary)
         rule = ExpectationPropagation() if graph.is_yes_no and not graph.has_zeros else ConditionalMoments()
         for _ in range(REFITS):
-            sweep(graph, state.beliefs, rule)
+            rule.sweep(graph, state.beliefs)
 
 
 def _sharing(factors: Iterable[Tensor], best: int, chains: int) -> list[int]:

@@ -17,7 +17,6 @@ from pyrotensor.engine.graph import support
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.likelihood import Link
 from pyrotensor.engine.graph.predictor import IndexCache
-from pyrotensor.engine.graph.sweep import sweep
 from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.latents.chain import ChainBelief
 from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
@@ -211,7 +210,7 @@ def _sweeps(batch: _Frozen, known: Known, tolerance: float = TOLERANCE) -> dict[
     beliefs = dict(known) | {name: known[name].take(rows) for name, rows in batch.rows.items()}
     rule, score = ConditionalMoments(), -math.inf
     for _ in range(SWEEPS):
-        last, score = score, sweep(batch, beliefs, rule)
+        last, score = score, rule.sweep(batch, beliefs)
         if abs(score - last) < tolerance * batch.entries:
             break
     return beliefs
