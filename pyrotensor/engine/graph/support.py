@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from pyrotensor.engine.tracing.isolation import exclusive, unvalidated
+from pyrotensor.engine.tracing.isolation import exclusive
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import UnsupportedError
 
@@ -12,7 +12,7 @@ CHECKS: dict[str, Check] = {}
 
 def refusal(method: str, reader: ModelReader) -> UnsupportedError | None:
     try:
-        with exclusive(), unvalidated():
+        with exclusive():
             CHECKS[method](reader)
     except UnsupportedError as error:
         return error

@@ -13,7 +13,7 @@ from pyrotensor.errors import DataError
 
 Operand = Tensor | Varying | tuple[Tensor | Varying, Tensor]
 EFFECTS = ("contract", "entrywise")  # the types of their messages, and the names of their records
-_OWN_ROWS = "Data with a row for each entry go in as (x, torch.arange(len(x)))"
+_PER_ENTRY = "Data with a row for each entry go in as (x, torch.arange(len(x)))"
 
 
 def contract(equation: str, *operands: Operand) -> Tensor:
@@ -39,34 +39,27 @@ def entrywise(function: Callable[..., Tensor], *operands: Operand) -> Tensor:
     return _entrywise(*spell_out_function(function, operands))
 
 
-def regress(loc: Tensor, design: Any, coefficients: Tensor) -> Tensor:
-    """A prior's `loc`, which has a row for each of the design's, plus the design times `coefficients`."""
-    return _regress(loc, design, coefficients)
-
-
 def add_regression(loc: Tensor, design: Any, coefficients: Tensor) -> Tensor:
-    """The value of `regress`."""
+    """A prior's `loc`, which has a row for each of the design's, plus the design times `coefficients`."""
     explained = design.times(coefficients)
-    return (loc.reshape(-1, *explained.shape[-2:]) + explained.reshape(-1, *explained.shape[-2:])).view_as(
-        loc
-    )
+    tables = -1, *explained.shape[-2:]
+    return (loc.reshape(tables) + explained.reshape(tables)).view_as(loc)
 
 
 def apply(function: Callable[..., Tensor], *operands: Any) -> Tensor:
     """The value of `entrywise`. Operands may start with the axes of Pyro's vectorised particles."""
     pairs = as_pairs(operands)
+    tables, indexes = [table for table, _ in pairs], [index for _, index in pairs]
     sizes = {frame.dim: frame.size for frame in get_plates() if frame.vectorized and frame.dim < -1}
     batch = tuple(sizes.get(dim, 1) for dim in range(min(sizes, default=0), 0))
-    axes = [0 if batch and table.shape[: len(batch)] == batch else None for table, _ in pairs]
+    axes = [0 if batch and table.shape[: len(batch)] == batch else None for table in tables]
 
     def particle(*tables: Tensor) -> Tensor:
-        return _each_entry(function, list(zip(tables, (index for _, index in pairs), strict=True)))
+        return _each_entry(function, list(zip(tables, indexes, strict=True)))
 
     if 0 not in axes:
-        return _each_entry(function, pairs)
-    flat = [
-        t if axis is None else t.flatten(0, len(batch) - 1) for (t, _), axis in zip(pairs, axes, strict=True)
-    ]
+        return particle(*tables)
+    flat = [t if axis is None else t.flatten(0, len(batch) - 1) for t, axis in zip(tables, axes, strict=True)]
     return torch.vmap(particle, tuple(axes))(*flat).reshape(*batch[:-1], -1)
 
 
@@ -75,7 +68,7 @@ def entry_count(pairs: list[Any]) -> int:
     if len(shapes) != 1 or len(min(shapes)) != 1:
         raise DataError(
             "entrywise needs operands (table, index) whose indexes each have one label for every entry, and "
-            f"got the shapes {sorted(shapes)}. {_OWN_ROWS}"
+            f"got the shapes {sorted(shapes)}. {_PER_ENTRY}"
         )
     return int(min(shapes)[0])
 
@@ -83,7 +76,7 @@ def entry_count(pairs: list[Any]) -> int:
 def one_number(value: Any) -> Tensor:
     if not isinstance(value, Tensor) or value.numel() != 1:
         got = f"the shape {tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)
-        raise DataError(f"entrywise's function must give one number for an entry, not {got}. {_OWN_ROWS}")
+        raise DataError(f"entrywise's function must give one number for an entry, not {got}. {_PER_ENTRY}")
     return value.reshape(())
 
 
@@ -103,22 +96,15 @@ def evaluate(equation: str, *operands: Any) -> Tensor:
     if len(subscripts) != len(operands):
         raise ValueError(f"{equation!r} has {len(subscripts)} operands, but {len(operands)} were given")
     explicit = bool(arrow) and "." not in equation
-    tensors = [
-        _gather(operand, axes if explicit else None)
-        for operand, axes in zip(operands, subscripts, strict=True)
-    ]
+    tensors = [_gather(x, axes if explicit else None) for x, axes in zip(operands, subscripts, strict=True)]
     dtype = reduce(torch.promote_types, [tensor.dtype for tensor in tensors])
     tensors = [tensor.to(dtype) for tensor in tensors]
     if explicit and any(tensor.dim() > len(axes) for tensor, axes in zip(tensors, subscripts, strict=True)):
         batched = torch.einsum(",".join("..." + axes for axes in subscripts) + "->..." + output, *tensors)
         # Pyro leaves an axis of size 1 for the data plate, whose place the entries now take.
         return batched.squeeze(-len(output) - 1)
-    if (
-        len(output) == 1
-        and len(set(subscripts)) == 1
-        and subscripts[0][:1] == output
-        and len(set(subscripts[0])) == 2
-    ):
+    first = subscripts[0]
+    if len(output) == 1 and set(subscripts) == {first} and first[:1] == output and len(set(first)) == 2:
         return reduce(torch.mul, tensors).flatten(1).sum(1)  # several times faster than einsum's tiny matmuls
     return torch.einsum(equation, *tensors)
 
@@ -134,5 +120,5 @@ def _gather(operand: Tensor | tuple[Tensor, Tensor], axes: str | None) -> Tensor
 
 
 _contract = effectful(evaluate, type="contract")
-_regress = effectful(add_regression, type="regress")
+regress = effectful(add_regression, type="regress")
 _entrywise = effectful(apply, type="entrywise")

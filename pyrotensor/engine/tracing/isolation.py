@@ -7,10 +7,9 @@ so that its child inherits neither the lock nor the state of a model that is hal
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import wraps
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
 import pyro
 import torch
@@ -48,14 +47,17 @@ def _recording() -> Any:
 
 @contextmanager
 def exclusive() -> Iterator[None]:
-    """A turn at running models."""
-    with _turn(), _recording():
+    """A turn at running models, in which no distribution validates its arguments."""
+    with _turn(), _recording(), unvalidated():
         yield
+
+
+in_turn = exclusive()  # the same, as a decorator
 
 
 @contextmanager
 def long_turn() -> Iterator[None]:
-    """`exclusive`, but for the pauses between the steps of the fits within it."""
+    """A turn that lasts but for the pauses between the steps of the fits within it."""
     with ExitStack() as held, _recording():
         if not _THREAD.depth:
             held.enter_context(_turn())
@@ -117,9 +119,7 @@ class Isolated:
         self.generators = [torch.default_generator]
         self.generators += [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
         seed = require_seed(seed)
-        self.states = [
-            torch.Generator(generator.device).manual_seed(seed).get_state() for generator in self.generators
-        ]
+        self.states = [torch.Generator(each.device).manual_seed(seed).get_state() for each in self.generators]
         self.parameters = None
 
     def __enter__(self) -> Self:
@@ -128,8 +128,8 @@ class Isolated:
             self._swap_states()
             entered.callback(self._swap_states)
             self.parameters = entered.enter_context(pyro.get_param_store().scope(self.parameters))
-            for context in (unvalidated(), torch.enable_grad(), pyro.poutine.block()):
-                entered.enter_context(context)
+            entered.enter_context(torch.enable_grad())
+            entered.enter_context(pyro.poutine.block())
             if self.takes_threads:
                 entered.enter_context(threads.taken())
             self._entered = entered.pop_all()
@@ -151,18 +151,3 @@ class Isolated:
         for k, generator in enumerate(self.generators):
             state, self.states[k] = self.states[k], generator.get_state()
             generator.set_state(state)
-
-
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
-
-
-def in_turn(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
-    """`function`, such that no other thread runs a model meanwhile."""
-
-    @wraps(function)
-    def waited(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
-        with exclusive(), unvalidated():
-            return function(*args, **kwargs)
-
-    return waited

@@ -18,7 +18,7 @@ from torch import Tensor
 from pyrotensor.distributions.chain import KernelChain
 from pyrotensor.distributions.rebuilding import tensors_of, with_tensors
 from pyrotensor.engine.tracing import effects
-from pyrotensor.engine.tracing.isolation import exclusive, unvalidated
+from pyrotensor.engine.tracing.isolation import exclusive
 from pyrotensor.engine.tracing.record import (
     InDouble,
     Node,
@@ -30,14 +30,14 @@ from pyrotensor.engine.tracing.record import (
     trace_latent,
 )
 from pyrotensor.engine.tracing.varying import as_pairs
-from pyrotensor.errors import DataError, UnsupportedError
+from pyrotensor.errors import DataError, unsupported
 
 MAX_BLOCK = 4096  # numbers in one Gaussian block
 MOST_JOINT = 128  # numbers in a function's shared operands, above which each is independent
 MAX_COVARIANCE = 2**29  # numbers in all the covariance matrices of one site
 
 
-@dataclass
+@dataclass(eq=False)
 class Site:
     """One `pyro.sample` statement. The last `block_dims` axes of a latent share a covariance matrix."""
 
@@ -56,6 +56,11 @@ class Site:
     @cached_property
     def shape(self) -> torch.Size:
         return self.value.shape
+
+    @cached_property
+    def like(self) -> Tensor:
+        """Zeros of its shape, in float64 and on its device."""
+        return torch.zeros((), dtype=torch.float64, device=self.value.device).expand(self.shape)
 
     @property
     def base(self) -> Any:
@@ -98,8 +103,7 @@ class ModelReader(Messenger):
         self.dtypes: set[torch.dtype] = set()
         self.additive: set[str] = set()  # latents that are the only one in a contraction
         self._held = ExitStack()
-        self._held.enter_context(exclusive())
-        self._held.enter_context(unvalidated())  # the values are only placeholders
+        self._held.enter_context(exclusive())  # which validates nothing, since the values are placeholders
         super().__enter__()
         return self
 
@@ -119,13 +123,11 @@ class ModelReader(Messenger):
             if msg["infer"].get("fresh"):
                 self.fresh.add(name)
                 return
-        subsampled = any(
-            frame.size != frame.full_size for frame in msg["cond_indep_stack"] if frame.vectorized
-        )
-        site = sites[name] = Site(
-            name, fn, torch.as_tensor(msg["value"]), msg["scale"], msg["mask"], subsampled
-        )
+        plates = msg["cond_indep_stack"]
+        subsampled = any(plate.vectorized and plate.size != plate.full_size for plate in plates)
+        site = Site(name, fn, torch.as_tensor(msg["value"]), msg["scale"], msg["mask"], subsampled)
         site.is_point, site.is_confounded = (bool(msg["infer"].get(key)) for key in ("point", "confounded"))
+        sites[name] = site
         self.dtypes.add(site.value.dtype)
         if sites is self.latent and any(other.is_regressor for other in sites.values()):
             site.regression = next((node for node in ancestors(site.tensors) if node.op == "regress"), None)
@@ -155,25 +157,15 @@ class ModelReader(Messenger):
         function, *operands = msg["args"]
         pairs = as_pairs(operands)
         count = effects.entry_count(pairs)
-        if hidden := sites_of(
-            effects.one_number(InDouble.call(function, *(_one_entry(*pair) for pair in pairs)))
-        ):
-            raise UnsupportedError(
-                f"site {min(hidden)!r}: a function in pt.entrywise must get it as an operand"
-            )
-        sites = [
-            (self.latent[name], index)
-            for table, index in pairs
-            if (name := reshaped_site(table)) in self.latent
-        ]
-        shared = [site for site, index in sites if index is None and not (site.block_dims or site.is_point)]
-        independent = (
-            {site.name for site in shared}
-            if sum(site.shape.numel() for site in shared) > MOST_JOINT
-            else set()
-        )
+        one = effects.one_number(InDouble.call(function, *(_one_entry(*pair) for pair in pairs)))
+        if hidden := sites_of(one):
+            raise unsupported(min(hidden), "a function in pt.entrywise must get it as an operand")
+        named = [(name, index) for table, index in pairs if (name := reshaped_site(table)) in self.latent]
+        sites = [(self.latent[name], index) for name, index in named if not self.latent[name].is_point]
+        shared = [site for site, index in sites if index is None and not site.block_dims]
+        too_many = sum(site.shape.numel() for site in shared) > MOST_JOINT
         for site, index in sites:
-            if site.name not in independent and not site.is_point:
+            if not (too_many and site in shared):
                 self._group(site.name, len(site.shape) - (index is not None))
         if involved := sites_of(operands):
             self.curved |= involved
@@ -220,9 +212,8 @@ def subscript_sizes(equation: str, pairs: list[Any]) -> dict[str, int]:
         raise DataError(f"contract({equation!r}) does not match its {len(pairs)} operands")
     for position, (axes, (table, index)) in enumerate(zip(inputs.split(","), pairs, strict=True)):
         shape = tuple(table.shape) if index is None else (*torch.as_tensor(index).shape, *table.shape[1:])
-        if len(shape) != len(axes) or any(
-            sizes.setdefault(a, n) != n for a, n in zip(axes, shape, strict=True)
-        ):
+        known = tuple(map(sizes.setdefault, axes, shape))
+        if len(shape) != len(axes) or known != shape:
             raise DataError(
                 f"contract({equation!r}): operand {position} has the shape {shape}, which does not fit"
             )

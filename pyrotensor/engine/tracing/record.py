@@ -21,13 +21,7 @@ _ESCAPES = {"item", "tolist", "numpy", "array", "bool", "float", "int", "index",
 _ESCAPES |= {"equal", "allclose", "is_nonzero"}
 _IN_PLACE = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__ipow__"}
 _BROADCASTS = {"expand", "broadcast_to", "contiguous", "clone", "to", "float", "double"}
-_AS_ANOTHER = {
-    "to",
-    "type_as",
-    "expand_as",
-    "view_as",
-    "reshape_as",
-}  # whose second tensor lends only its form
+_AS_ANOTHER = {"to", "type_as", "expand_as", "view_as", "reshape_as"}  # the second tensor lends only a form
 _ARITHMETIC = {"add", "sub", "mul"}
 _RESHAPES = {"reshape", "view", "flatten", "unflatten", "squeeze", "unsqueeze"}
 
@@ -43,10 +37,6 @@ class Node:
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
     number: int = field(default_factory=itertools.count().__next__)  # later nodes have higher ones
-
-    @property
-    def inputs(self) -> list["Node"]:
-        return [leaf for leaf in _leaves((self.args, self.kwargs)) if isinstance(leaf, Node)]
 
 
 class Traced(Tensor):
@@ -76,10 +66,7 @@ def _record(func: Callable[..., Any], name: str, args: Any, kwargs: dict[str, An
     op = name.strip("_")
     with torch._C.DisableTorchFunctionSubclass():
         if op in _AS_ANOTHER:
-            args = (
-                args[0],
-                *(other.as_subclass(Tensor) if isinstance(other, Traced) else other for other in args[1:]),
-            )
+            args = args[0], *(x.as_subclass(Tensor) if isinstance(x, Traced) else x for x in args[1:])
         result = _of_repeats(func, args) if op in _ARITHMETIC and not kwargs else func(*args, **kwargs)
     if name == "_is_all_true":  # a distribution is validating placeholders
         return torch.tensor(True)
@@ -101,11 +88,9 @@ def _record(func: Callable[..., Any], name: str, args: Any, kwargs: dict[str, An
 
 def _of_repeats(func: Callable[..., Any], args: Any) -> Any:
     """A predictor's placeholder repeats one number for each entry, and so can a sum of them."""
-    if not all(
-        isinstance(arg, Tensor) and arg.stride() == (0,) and arg.shape == args[0].shape for arg in args
-    ):
-        return func(*args)
-    return func(*(arg[:1] for arg in args)).expand(args[0].shape)
+    if all(isinstance(x, Tensor) and x.stride() == (0,) and x.shape == args[0].shape for x in args):
+        return func(*(x[:1] for x in args)).expand(args[0].shape)
+    return func(*args)
 
 
 def _part(func: Callable[..., Any], k: int) -> Callable[..., Any]:
@@ -150,8 +135,7 @@ def node_of(value: Any) -> Any:
 
 def sites_of(tree: Any) -> frozenset[str]:
     """The latent sites that a value, or a container of values, depends on."""
-    nodes = map(node_of, _leaves(tree))
-    return frozenset().union(*(node.sites for node in nodes if isinstance(node, Node)))
+    return frozenset().union(*(node.sites for node in _nodes(tree)))
 
 
 def replay(tree: Any, values: Mapping[Any, Tensor]) -> Any:
@@ -177,13 +161,12 @@ def ancestors(tree: Any, cut: Callable[[Node], bool] = lambda node: False) -> li
 
     def visit(node: Node) -> None:
         if node not in found:
-            for source in () if cut(node) else node.inputs:
+            for source in () if cut(node) else _nodes((node.args, node.kwargs)):
                 visit(source)
             found[node] = None
 
-    for leaf in map(node_of, _leaves(tree)):
-        if isinstance(leaf, Node):
-            visit(leaf)
+    for node in _nodes(tree):
+        visit(node)
     return list(found)
 
 
@@ -230,6 +213,10 @@ def _map(function: Callable[[Any], Any], tree: Any) -> Any:
     if type(tree) is dict:
         return {key: _map(function, item) for key, item in tree.items()}
     return function(tree)
+
+
+def _nodes(tree: Any) -> list[Node]:
+    return [node for node in map(node_of, _leaves(tree)) if isinstance(node, Node)]
 
 
 def _leaves(tree: Any) -> Iterator[Any]:

@@ -40,14 +40,18 @@ class Varying:
             f"a latent that varies with time goes into pt.contract, not {function.__name__}"
         )
 
+    @property
+    def operand(self) -> Any:
+        return self.table if self.rows is None else (self.table, self.rows)
+
     def misused(self) -> UnsupportedError:
         how = "as it is" if self.index is None else "with its own mode's data.index"
         return UnsupportedError(f"site {self.name!r} varies with time, so it goes into pt.contract, {how}")
 
     def check_index(self, index: Tensor | None) -> None:
-        if index is not self.index and (
-            index is None or self.index is None or not torch.equal(index, self.index)
-        ):
+        if index is self.index:
+            return
+        if index is None or self.index is None or not torch.equal(index, self.index):
             raise self.misused()
 
 
@@ -75,9 +79,7 @@ def spell_out(equation: str, operands: Sequence[Any]) -> tuple[Any, ...]:
         if varying.basis is not None:
             axes = next(spare) + axes
             spelt.append((entry + axes[0], varying.basis))
-        spelt.append(
-            (axes, varying.table) if varying.rows is None else (entry + axes, (varying.table, varying.rows))
-        )
+        spelt.append((axes if varying.rows is None else entry + axes, varying.operand))
     return ",".join(axes for axes, _ in spelt) + "->" + output, *(operand for _, operand in spelt)
 
 
@@ -87,17 +89,15 @@ def spell_out_function(function: Callable[..., Tensor], operands: Sequence[Any])
     for k, (table, index) in enumerate(as_pairs(operands)):
         if isinstance(table, Varying):
             table.check_index(index)
-            spelt[k] = table.table if table.rows is None else (table.table, table.rows)
+            spelt[k] = table.operand
             if table.basis is not None:
                 bases[k] = len(spelt)
                 spelt.append((table.basis, torch.arange(len(table.basis), device=table.basis.device)))
 
     def summed(*given: Tensor) -> Tensor:
-        return function(
-            *(
-                given[bases[k]].inner(x.movedim(0, -1)) if k in bases else x
-                for k, x in enumerate(given[: len(operands)])
-            )
-        )
+        values = list(given[: len(operands)])
+        for k, basis in bases.items():
+            values[k] = given[basis].inner(values[k].movedim(0, -1))
+        return function(*values)
 
     return summed if bases else function, *spelt
