@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from copy import copy
-from functools import partial
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -27,22 +26,30 @@ NODES = {True: 8, False: 3}  # of f where a parameter is learned, by whether the
 OTHER_NODES = {True: 5, False: 3}  # of each other predictor
 
 
+class Grid(NamedTuple):
+    """Some predictors' `nodes`, (nodes, entries) for each, and their `weights`. With none, one value each."""
+
+    nodes: dict[Node, Tensor]
+    weights: Tensor | None = None
+
+    def average(self, function: Callable[[dict[Any, Tensor]], Tensor], values: dict[Any, Tensor]) -> Tensor:
+        """That of a `function` of these predictors' values together with other `values`."""
+        if self.weights is None:
+            return function(values | self.nodes)
+        return self.weights @ torch.vmap(lambda nodes: function(values | nodes))(self.nodes)
+
+
+@dataclass(eq=False)
 class AnyLikelihood(LikelihoodFactor):
     """`predictor` is f's place in the record. The log density is averaged over the `others`' beliefs."""
 
-    def __init__(
-        self,
-        y: Tensor,
-        weight: Tensor,
-        parents: frozenset[str],
-        log_prob: Node,
-        predictor: Node | None,
-        others: Mapping[Node, LinearPredictor],
-    ) -> None:
-        super().__init__(y, weight, parents)
-        self.log_prob, self.predictor, self.others = log_prob, predictor, others
-        self.unweighted = weight.numel() == 1 and bool(weight == 1)
-        self._kept: dict[Node, tuple[list[Belief], tuple[Tensor, Tensor]]] = {}
+    log_prob: Node
+    predictor: Node | None
+    others: Mapping[Node, LinearPredictor]
+    _kept: dict[Node, tuple[list[Belief], tuple[Tensor, Tensor]]] = field(default_factory=dict, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self.unweighted = self.weight.numel() == 1 and bool(self.weight == 1)
 
     def natural(self, predictor: Predictor, beliefs: Known, is_first: bool) -> Natural:
         mean, log_density = predictor.mean(), self.log_density(beliefs)
@@ -59,8 +66,7 @@ class AnyLikelihood(LikelihoodFactor):
         return quadrature.tilt(self.log_density(beliefs), mean, variance)
 
     def log_density(self, beliefs: Known, certain: bool = False) -> LogDensity:
-        values, others = typical_values(beliefs, self.parents), self._other_nodes(beliefs, certain)
-        return partial(self._averaged, values, others)
+        return self._averaged(typical_values(beliefs, self.parents), self._grid(beliefs, certain))
 
     def log_likelihood(self, f: Moments, beliefs: Known) -> Tensor:
         return shards.total(self.log_density(beliefs, certain=True)(f.mean).sum())[0]
@@ -72,11 +78,11 @@ class AnyLikelihood(LikelihoodFactor):
 
     def dependence_on(self, parent: str, moments: Moments, beliefs: Known) -> Dependence:
         (mean, variance), certain = moments, moments.is_certain
-        values, others = typical_values(beliefs, self.parents), self._other_nodes(beliefs, certain)
+        values, others = typical_values(beliefs, self.parents), self._grid(beliefs, certain)
         rule = quadrature.gauss_hermite(NODES[len(mean) <= FEW], mean.dtype, mean.device)
 
         def terms(value: Tensor) -> Iterator[Tensor]:
-            log_density = partial(self._averaged, values | {parent: value}, others)
+            log_density = self._averaged(values | {parent: value}, others)
             if certain:
                 yield log_density(mean)
                 return
@@ -85,18 +91,11 @@ class AnyLikelihood(LikelihoodFactor):
 
         return Dependence(terms, sharded=True)
 
-    def once(self) -> Self:
-        once = super().once()
-        once.unweighted = once.weight.numel() == 1
-        return once
-
     def reads(self, name: str) -> bool:
         return any(name in linear.indexes for linear in self.others.values())
 
     def with_predictors(self, change: Callable[[LinearPredictor], LinearPredictor]) -> Self:
-        changed = copy(self)
-        changed.others, changed._kept = {node: change(linear) for node, linear in self.others.items()}, {}
-        return changed
+        return replace(self, others={node: change(linear) for node, linear in self.others.items()}, _kept={})
 
     def at(self, values: Mapping[Any, Tensor]) -> Tensor:
         """Each entry's log density, at values of the parents and of all the predictors."""
@@ -106,25 +105,16 @@ class AnyLikelihood(LikelihoodFactor):
     def _derivatives(self, f: Tensor, beliefs: Known) -> tuple[Tensor, ...]:
         return quadrature.derivatives(self.log_density(beliefs, certain=True), f)
 
-    def _averaged(
-        self, values: Mapping[str, Tensor], others: tuple[dict[Node, Tensor], Any], f: Tensor
-    ) -> Tensor:
-        given: dict[Any, Tensor] = {self.predictor: f}
-        given.update(values)
-        nodes, weights = others
-        if weights is None:
-            return self.at(given | nodes)
-        return weights @ torch.vmap(lambda *values: self.at(given | dict(zip(nodes, values, strict=True))))(
-            *nodes.values()
-        )
+    def _averaged(self, values: dict[Any, Tensor], others: Grid) -> LogDensity:
+        return lambda f: others.average(self.at, values | {self.predictor: f})
 
-    def _other_nodes(self, beliefs: Known, certain: bool) -> tuple[dict[Node, Tensor], Tensor | None]:
-        """The other predictors on a grid, (nodes, entries), and its weights. If certain, only their means."""
+    def _grid(self, beliefs: Known, certain: bool) -> Grid:
+        """That of the other predictors. If they are `certain`, it has only their means."""
         moments = {node: self._moments(node, beliefs) for node in self.others}
         if certain or not moments:
-            return {node: mean for node, (mean, _) in moments.items()}, None
+            return Grid({node: mean for node, (mean, _) in moments.items()})
         nodes, weights = quadrature.grid(list(moments.values()), OTHER_NODES[len(self.y) <= FEW], self.y)
-        return dict(zip(moments, nodes, strict=True)), weights
+        return Grid(dict(zip(moments, nodes, strict=True)), weights)
 
     def _moments(self, node: Node, beliefs: Known) -> tuple[Tensor, Tensor]:
         """Another predictor's mean and std, which are kept until one of its beliefs changes."""

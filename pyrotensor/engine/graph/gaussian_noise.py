@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import torch
@@ -18,7 +19,6 @@ from pyrotensor.ops.deferred import Multiple
 from pyrotensor.ops.offsets import working_scale
 from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Predictor
-from pyrotensor.ops.random import Random
 from pyrotensor.ops.sites import Tilt
 
 
@@ -29,16 +29,15 @@ def gaussian_tilt(y: Tensor, precision: Tensor, weight: Tensor, mean: Tensor, va
     return Tilt((normaliser - alpha * (y - mean)) / 2, alpha, beta)
 
 
+@dataclass(eq=False)
 class GaussianNoise(LikelihoodFactor):
     """y ~ N(f, 1 / precision). `offsets` are the labels by which f has one. `known` is f's constant."""
 
-    is_gaussian = is_tilted = is_augmented = True
+    precision: GaussianPrecision
+    offsets: Sequence[Index]
+    known: Tensor
 
-    def __init__(
-        self, y: Tensor, weight: Tensor, precision: GaussianPrecision, offsets: Sequence[Index], known: Tensor
-    ) -> None:
-        super().__init__(y, weight, precision.parents)
-        self.precision, self.offsets, self.known = precision, offsets, known
+    is_gaussian = is_tilted = is_augmented = True
 
     @cached_property
     def spread(self) -> float:
@@ -49,9 +48,6 @@ class GaussianNoise(LikelihoodFactor):
             return mean**2 or 1.0
         indexes = [(index.given, index.size) for index in self.offsets]
         return working_scale(left, variance**0.5, indexes, self.weights) ** 2
-
-    def natural(self, predictor: Predictor, beliefs: Known, is_first: bool) -> Natural:
-        return self._exact(beliefs)
 
     def at_a_point(self, predictor: Predictor, beliefs: Known) -> Natural:
         return self._exact(beliefs)
@@ -64,9 +60,6 @@ class GaussianNoise(LikelihoodFactor):
     def tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
         return gaussian_tilt(self.y, self.precision.mean(beliefs)[..., 0, 0], self.weight, mean, variance)
 
-    def augment(self, predictor: Predictor, beliefs: Known, random: Random) -> Natural:
-        return self._exact(beliefs)
-
     def matched(self, cavity: Moments, beliefs: Known) -> Natural:
         return self._exact(beliefs)
 
@@ -76,9 +69,8 @@ class GaussianNoise(LikelihoodFactor):
         return shards.total(twice / 2)[0]
 
     def expected_log_density(self, moments: Moments, beliefs: Known) -> Tensor:
-        return shards.total(
-            self.precision.expected_log_density(beliefs, *self._statistics(moments, beliefs))
-        )[0]
+        count, squares = self._statistics(moments, beliefs)
+        return shards.total(self.precision.expected_log_density(beliefs, count, squares))[0]
 
     def is_conjugate_to(self, parent: str) -> bool:
         return self.precision.is_conjugate
@@ -86,9 +78,8 @@ class GaussianNoise(LikelihoodFactor):
     def message_to(self, parent: str, moments: Moments, beliefs: Known) -> Natural | None:
         if not self.precision.is_conjugate:
             return None
-        shape, rate = shards.total(
-            *self.precision.message_to(parent, beliefs, *self._statistics(moments, beliefs))
-        )
+        count, squares = self._statistics(moments, beliefs)
+        shape, rate = shards.total(*self.precision.message_to(parent, beliefs, count, squares))
         return shape, rate
 
     def dependence_on(self, parent: str, moments: Moments, beliefs: Known) -> Dependence:
@@ -105,21 +96,17 @@ class GaussianNoise(LikelihoodFactor):
         return precision, self._times_y(precision)
 
     def _times_y(self, precision: Tensor) -> Tensor:
-        return (
-            Multiple.of(self.y, precision)
-            if precision.numel() == 1 and len(self.y) >= dense.MANY
-            else precision * self.y
-        )
+        if precision.numel() == 1 and len(self.y) >= dense.MANY:
+            return Multiple.of(self.y, precision)
+        return precision * self.y
 
     def _statistics(self, moments: Moments, beliefs: Known) -> tuple[Tensor, Tensor]:
         """The entries' count and their expected squared residuals, each summed to the precision's shape."""
         shape = self.precision.mean(beliefs).shape
         if shape.numel() == self.weight.numel() == 1:
-            return (self.weight * len(self.y)).reshape(shape[:-2]), (
-                self.weight * moments.squares(self.y)
-            ).reshape(shape)
+            count, squares = self.weight * len(self.y), self.weight * moments.squares(self.y)
+            return count.reshape(shape[:-2]), squares.reshape(shape)
         mean, variance = moments
+        count = self.weight.expand_as(self.y)
         squares = torch.sub(self.y, mean, out=dispatch.empty(mean)).square_().add_(variance).mul_(self.weight)
-        return self.weight.expand_as(self.y).sum_to_size(shape[:-2]), squares[:, None, None].sum_to_size(
-            shape
-        )
+        return count.sum_to_size(shape[:-2]), squares[:, None, None].sum_to_size(shape)

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable
-from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from torch import Tensor
@@ -18,19 +17,21 @@ from pyrotensor.ops.random import Random
 from pyrotensor.ops.sites import Tilt
 
 
+@dataclass(eq=False)
 class LikelihoodFactor:
     """p(y | f) to the power `weight`, for each entry. `parents` are its parameters that are latents.
 
     A Gaussian in f is its precision and its shift: exp(shift f - precision f^2 / 2).
     """
 
+    y: Tensor
+    weight: Tensor
+    parents: frozenset[str]
+
     is_gaussian = False
     is_tilted = False  # whether `tilt` is in closed form
     has_zeros = False  # whether it holds the absent cells too
     is_augmented = False  # whether `augment` has an answer
-
-    def __init__(self, y: Tensor, weight: Tensor, parents: frozenset[str]) -> None:
-        self.y, self.weight, self.parents = y, weight, parents
 
     @property
     def weights(self) -> Tensor | None:
@@ -47,10 +48,10 @@ class LikelihoodFactor:
 
         If the sweep `is_first`, the predictor may be far from the data.
         """
-        raise NotImplementedError
+        return self.at_a_point(predictor, beliefs)
 
     def at_a_point(self, predictor: Predictor, beliefs: Known) -> Natural:
-        """The same, where f has no variance."""
+        """The same, where f has no variance. A likelihood that is Gaussian in f needs no other."""
         raise NotImplementedError
 
     def trusted(self, predictor: Predictor, beliefs: Known, power: float) -> Natural:
@@ -67,8 +68,8 @@ class LikelihoodFactor:
         return self.tilt(cavity.mean, cavity.variance, beliefs).natural(cavity.mean, cavity.variance)
 
     def augment(self, predictor: Predictor, beliefs: Known, random: Random) -> Natural:
-        """For a sampler: the Gaussian in f that is exact given a hidden draw."""
-        raise NotImplementedError
+        """For a sampler: the Gaussian in f that is exact given a hidden draw, if it needs one."""
+        return self.at_a_point(predictor, beliefs)
 
     def log_density(self, beliefs: Known, certain: bool = False) -> LogDensity:
         """f -> log p(y | f), at the parents' typical values. Other predictors may be taken as `certain`."""
@@ -96,9 +97,7 @@ class LikelihoodFactor:
 
     def once(self) -> Self:
         """This factor, with the weight 1 for each entry that has any."""
-        once = copy(self)
-        once.weight = self.weight.sign()
-        return once
+        return replace(self, weight=self.weight.sign())
 
     def reads(self, name: str) -> bool:
         """Whether a latent is in one of the site's other predictors."""

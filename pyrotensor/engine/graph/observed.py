@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import pyro.distributions as dist
 import torch
@@ -29,6 +29,7 @@ from pyrotensor.engine.tracing.record import Node, Traced, ancestors, node_of, s
 from pyrotensor.engine.tracing.sums import Sum, as_sum, predictors_in
 from pyrotensor.errors import DataError, unsupported
 from pyrotensor.ops.operands import broadcast_shapes
+from pyrotensor.ops.random import uniform_like
 
 
 def all_links(reader: ModelReader, cache: IndexCache) -> list[Link]:
@@ -41,7 +42,7 @@ def all_links(reader: ModelReader, cache: IndexCache) -> list[Link]:
     sites = [site for site in reader.observed.values() if not isinstance(site.fn, Zeros)]
     links = [link for site in sites for link in _read_links(site, reader.latent, cache)]
     return [
-        replace(link, likelihood=NoiseWithZeros(cast(GaussianNoise, link.likelihood), absent[link.site]))
+        replace(link, likelihood=NoiseWithZeros(**vars(link.likelihood), absent=absent[link.site]))
         if link.site in absent
         else link
         for link in links
@@ -58,11 +59,9 @@ def _read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> li
     y = site.value.detach()
     y = y.to(torch.get_default_dtype()) if not y.is_floating_point() else y
     if fn.event_shape or len(shape := broadcast_shapes(y.shape, fn.batch_shape, weight.shape)) > 1:
-        if not sites_of(fn.log_prob(y)):
-            return []
-        raise unsupported(
-            {site.name, *sites_of(fn.log_prob(y))}, f"{site.name!r} is not one number for each entry"
-        )
+        if involved := sites_of(fn.log_prob(y)):
+            raise unsupported({site.name, *involved}, f"{site.name!r} is not one number for each entry")
+        return []
     y, weight = y.expand(shape).reshape(-1), weight.to(y.device)
     y = y if (weight > 0).all() else torch.where(weight > 0, y, 0.0)
     if not hasattr(fn, "pieces"):
@@ -87,9 +86,8 @@ def _links(
             _check_values(site, fn, y, weight)
             _check_parameters(site.name, precision.parents, latent, bool(parts[0]))
             linear = LinearPredictor(parts, y, latent, cache)
-            noise = GaussianNoise(
-                y.double(), weight, precision, list(linear.offsets().values()), linear.offset
-            )
+            offsets = list(linear.offsets().values())
+            noise = GaussianNoise(y.double(), weight, precision.parents, precision, offsets, linear.offset)
             return [Link(name, linear, noise)]
     log_prob, possible = fn.log_prob(y), fn.support.check(y)
     log_prob = node_of(torch.where(possible, log_prob, -math.inf) if sites_of(possible) else log_prob)
@@ -110,14 +108,8 @@ def _links(
     if is_normal and main is not None and main in ancestors(fn.scale):
         main = None
     for position, (node, linear) in enumerate(linears.items()):
-        arguments = (
-            y.double(),
-            weight,
-            parents,
-            log_prob,
-            node,
-            {k: v for k, v in linears.items() if k is not node},
-        )
+        others = {other: linears[other] for other in linears if other is not node}
+        arguments = y.double(), weight, parents, log_prob, node, others
         factor: AnyLikelihood
         if is_normal and main is not None:
             factor = Location(*arguments, fn.scale) if node is main else Scale(*arguments, main)
@@ -140,12 +132,10 @@ def _unmask(site: Site) -> tuple[Any, Tensor]:
     if site.subsampled or sites_of([site.scale, site.mask]):
         raise unsupported(site.name, "its plate is subsampled, or its scale or mask depends on a latent")
     fn, weight = site.fn, torch.as_tensor(site.scale, dtype=torch.float64).detach()
-    masks = [site.mask]
+    weight = weight if site.mask is None else weight * site.mask
     while isinstance(fn, torch.distributions.Independent | dist.MaskedDistribution):
-        masks.append(fn._mask if isinstance(fn, dist.MaskedDistribution) else None)
+        weight = weight * fn._mask if isinstance(fn, dist.MaskedDistribution) else weight
         fn = fn.base_dist
-    for mask in masks:
-        weight = weight if mask is None else weight * mask
     return fn, weight
 
 
@@ -176,9 +166,8 @@ def _check_predictors(
 ) -> None:
     """Refuse what would be fitted wrongly in silence, which the density shows at some arbitrary values."""
     everything, y = {name, *likelihood.log_prob.sites}, likelihood.y
-    for shared, count in Counter(
-        operand for linear in linears.values() for operand in linear.indexes
-    ).items():
+    read = Counter(operand for linear in linears.values() for operand in linear.indexes)
+    for shared, count in read.items():
         if count > 1:
             raise unsupported(shared, f"it is in two predictors of {name!r}")
     parameters = {parent: _arbitrary(latent[parent]) for parent in likelihood.parents}
@@ -186,10 +175,7 @@ def _check_predictors(
     def log_density(predictors: Tensor) -> Tensor:
         return likelihood.at(parameters | dict(zip(linears, predictors, strict=True)))
 
-    generator = torch.Generator().manual_seed(0)
-    f, other = torch.rand(2, len(linears), len(y), generator=generator, dtype=y.dtype, device="cpu").to(
-        y.device
-    )
+    f, other = uniform_like(y.expand(2, len(linears), -1), torch.Generator().manual_seed(0))
     before, position = log_density(f), torch.arange(len(y), device=y.device)
     for half in (position % 2 == 0, position < len(y) // 2, f[0] < 0.5):
         for kept in (half, ~half):
@@ -205,6 +191,4 @@ def _arbitrary(site: Site) -> Tensor:
     """A value in a parameter's support, whose numbers differ."""
     transform = biject_to(site.base.support)
     shape = transform.inverse_shape(site.shape)
-    return transform(
-        torch.linspace(-1, 1, shape.numel(), dtype=torch.float64, device=site.value.device).reshape(shape)
-    )
+    return transform(torch.linspace(-1, 1, shape.numel()).to(site.like).reshape(shape))

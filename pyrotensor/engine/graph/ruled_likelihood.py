@@ -1,7 +1,8 @@
 """A likelihood whose distribution brings closed forms of its own."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,30 +21,25 @@ from pyrotensor.ops.sites import Tilt
 BINS = 24  # of the predictor, for each level
 
 
+@dataclass(eq=False)
 class RuledLikelihood(AnyLikelihood):
     """Its distribution has a `predictor`, and `tilt(value, mean, variance)` or `augment`, as `Probit` does.
 
     Neither holds for a power of the likelihood, so entries whose weight is not 0 or 1 go by quadrature.
     """
 
-    def __init__(self, *arguments: Any) -> None:
-        *usual, self.fn = arguments
-        super().__init__(*usual)
-        is_plain = bool((self.weight.square() == self.weight).all())
-        self.is_tilted, self.is_augmented = (
-            is_plain and hasattr(self.fn, rule) for rule in ("tilt", "augment")
-        )
+    fn: Any
 
-    def once(self) -> Self:
-        once = super().once()
-        once.is_tilted = hasattr(self.fn, "tilt")
-        return once
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_plain = bool((self.weight.square() == self.weight).all())
+        self.is_tilted = is_plain and hasattr(self.fn, "tilt")
+        self.is_augmented = is_plain and hasattr(self.fn, "augment")
 
     def tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
-        if not self.is_tilted:
-            return super().tilt(mean, variance, beliefs)
-        tilt = self._rule(typical_values(beliefs, self.parents), mean).tilt(self.y, mean, variance)
-        return tilt if self.unweighted else Tilt(*(self.weight * part for part in tilt))
+        if self.is_tilted:
+            return self._weighted_tilt(mean, variance, beliefs)
+        return super().tilt(mean, variance, beliefs)
 
     def augment(self, predictor: Predictor, beliefs: Known, random: Random) -> Natural:
         f = predictor.mean()
@@ -52,18 +48,15 @@ class RuledLikelihood(AnyLikelihood):
 
     def dependence_on(self, parent: str, moments: Moments, beliefs: Known) -> Dependence:
         """Entries of one level whose predictors are close count as one, with their moments together."""
-        exact, levels = (
-            super().dependence_on(parent, moments, beliefs),
-            getattr(self.fn.support, "levels", None),
-        )
+        exact = super().dependence_on(parent, moments, beliefs)
+        levels = getattr(self.fn.support, "levels", None)
         if levels is None or len(self.y) < BINS * len(levels):
             return exact
         (mean, variance), values = moments, typical_values(beliefs, self.parents)
         place = (mean - mean.min()) / (mean.max() - mean.min()).clamp(min=1e-300)
         bins = torch.searchsorted(levels, self.y) * BINS + (place * BINS).long().clamp(max=BINS - 1)
-        sums = torch.stack(
-            [bins.bincount(self.weight * x) for x in (torch.ones_like(mean), mean, mean**2 + variance)]
-        )
+        powers = torch.ones_like(mean), mean, mean**2 + variance
+        sums = torch.stack([bins.bincount(self.weight * power) for power in powers])
         kept = sums[0].nonzero()[:, 0]
         count, centre, square = sums[:, kept]
         nodes, weights = quadrature.gauss_hermite(5, mean.dtype, mean.device)
@@ -74,14 +67,16 @@ class RuledLikelihood(AnyLikelihood):
 
         return exact._replace(approximate=terms) if variance.dim() == 0 else Dependence(terms, sharded=True)
 
-    def _rule(self, values: Mapping[str, Tensor], f: Tensor) -> Any:
+    def _rule(self, values: dict[Any, Tensor], f: Tensor) -> Any:
         """The distribution, at values of its parents and its predictor."""
-        given: dict[Any, Tensor] = {self.predictor: f, self.fn.predictor.node: f}
-        given.update(values)
+        given = values | {self.predictor: f, self.fn.predictor.node: f}
         return with_tensors(self.fn, replay(tensors_of(self.fn), given))
 
     def _derivatives(self, f: Tensor, beliefs: Known) -> tuple[Tensor, ...]:
-        if not hasattr(self.fn, "tilt"):
-            return super()._derivatives(f, beliefs)
-        tilt = self._rule(typical_values(beliefs, self.parents), f).tilt(self.y, f, f.new_zeros(()))
-        return tilt if self.unweighted else tuple(self.weight * part for part in tilt)
+        if hasattr(self.fn, "tilt"):
+            return self._weighted_tilt(f, f.new_zeros(()), beliefs)
+        return super()._derivatives(f, beliefs)
+
+    def _weighted_tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
+        tilt = self._rule(typical_values(beliefs, self.parents), mean).tilt(self.y, mean, variance)
+        return tilt if self.unweighted else Tilt(*(self.weight * part for part in tilt))

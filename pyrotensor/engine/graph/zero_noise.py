@@ -6,6 +6,7 @@ block hears one more message, from the whole grid.
 
 import math
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -19,16 +20,18 @@ from pyrotensor.engine.latents.belief import Known
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.predictor import Predictor
 
+ByTable = dict[Hashable, Tensor]
 
+
+@dataclass(eq=False)
 class NoiseWithZeros(GaussianNoise):
-    """`noise` is that of the entries alone."""
+    absent: Absent
 
     has_zeros = True
 
-    def __init__(self, noise: GaussianNoise, absent: Absent) -> None:
-        super().__init__(noise.y, noise.weight, noise.precision, noise.offsets, noise.known)
-        self.absent, self.taken = absent, absent.weight * absent.shares
-        self.tables = {table.key: table for term in absent.grid.terms for table in term}
+    def __post_init__(self) -> None:
+        self.taken = self.absent.weight * self.absent.shares
+        self.tables = {table.key: table for term in self.absent.grid.terms for table in term}
         self._kept: dict[Hashable, tuple[Any, Tensor, Tensor]] = {}
 
     def beside(self, name: str, beliefs: Known) -> list[Message]:
@@ -37,12 +40,11 @@ class NoiseWithZeros(GaussianNoise):
             return []
         means, seconds = self._moments(beliefs, but=name)
         with torch.enable_grad():
-            (rows, d), like = means[name].shape, means[name]
-            means[name], seconds[name] = (like.new_zeros(n, d, requires_grad=True) for n in (rows, d))
+            like, (rows, d) = means[name], means[name].shape
+            free = [like.new_zeros(n, d, requires_grad=True) for n in (rows, d)]
+            means[name], seconds[name] = free
             squares = self.absent.grid.squares(means, seconds, only=name)
-            linear, square = torch.autograd.grad(
-                squares, (means[name], seconds[name]), materialize_grads=True
-            )
+            linear, square = torch.autograd.grad(squares, free, materialize_grads=True)
         half = self._precision(beliefs) * self.absent.weight / 2
         return [Message((half * (square + square.T)).expand(rows, d, d), -half * linear)]
 
@@ -64,9 +66,7 @@ class NoiseWithZeros(GaussianNoise):
     def _precision(self, beliefs: Known) -> Tensor:
         return self.precision.mean(beliefs).reshape(())
 
-    def _moments(
-        self, beliefs: Known, but: str = ""
-    ) -> tuple[dict[Hashable, Tensor], dict[Hashable, Tensor]]:
+    def _moments(self, beliefs: Known, but: str = "") -> tuple[ByTable, ByTable]:
         """Each table's means, and the sum of its rows' second moments."""
         for key, table in self.tables.items():
             belief: Any = beliefs[key] if isinstance(key, str) else None
@@ -75,6 +75,5 @@ class NoiseWithZeros(GaussianNoise):
                 mean = (self.absent.tables[key].double() if belief is None else belief.mean).reshape(-1, d)
                 spread = 0.0 if belief is None else belief.covariance.reshape(-1, d, d).sum(0)
                 self._kept[key] = belief, mean, mean.T @ mean + spread
-        return {key: kept[1] for key, kept in self._kept.items()}, {
-            key: kept[2] for key, kept in self._kept.items()
-        }
+        means = {key: mean for key, (_, mean, _) in self._kept.items()}
+        return means, {key: second for key, (_, _, second) in self._kept.items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import torch
@@ -72,9 +72,7 @@ class Belief:
     def map(self, function: Callable[..., Tensor], *others: "Belief") -> Self:
         """The belief whose every tensor is `function` of that tensor in this belief and in `others`."""
         names = [field.name for field in fields(self) if isinstance(getattr(self, field.name), Tensor)]
-        changed: Any = {
-            name: function(*(getattr(belief, name) for belief in (self, *others))) for name in names
-        }
+        changed: Any = {name: function(*map(attrgetter(name), (self, *others))) for name in names}
         return replace(self, **changed)
 
     def take(self, rows: Any) -> Self:
@@ -122,7 +120,7 @@ class Belief:
 Known = Mapping[str, Belief]  # each latent's present belief
 
 
-def typical_values(beliefs: Known, names: Iterable[str]) -> dict[str, Tensor]:
+def typical_values(beliefs: Known, names: Iterable[str]) -> dict[Any, Tensor]:
     return {name: beliefs[name].typical for name in names}
 
 
