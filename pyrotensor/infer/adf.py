@@ -52,10 +52,7 @@ class ADF(Method):
 
     @staticmethod
     def check(reader: ModelReader) -> object:
-        graph = Graph(reader, IndexCache())
-        for latent in graph.latents.values():
-            latent.require("stream")
-        return Batch(graph)
+        return Batch(Graph(reader, IndexCache()))
 
     def length(self, bound: Program, data: Any) -> int:
         return len(self._sizes(bound, data, 0))

@@ -1,7 +1,7 @@
 """Gaussian noise, for which everything is in closed form."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -34,7 +34,7 @@ class GaussianNoise(LikelihoodFactor):
     """y ~ N(f, 1 / precision). `offsets` are the labels by which f has one. `known` is f's constant."""
 
     precision: GaussianPrecision
-    offsets: Sequence[Index]
+    offsets: Mapping[str, Index]
     known: Tensor
 
     is_gaussian = is_tilted = is_augmented = True
@@ -46,7 +46,7 @@ class GaussianNoise(LikelihoodFactor):
         mean, variance = shards.moments(left, self.weights)
         if variance <= 1e-28 * mean**2:
             return mean**2 or 1.0
-        indexes = [(index.given, index.size) for index in self.offsets]
+        indexes = [(index.given, index.size) for index in self.offsets.values()]
         return working_scale(left, variance**0.5, indexes, self.weights) ** 2
 
     def at_a_point(self, predictor: Predictor, beliefs: Known) -> Natural:

@@ -11,7 +11,7 @@ from torch import Tensor
 from pyrotensor import settings
 from pyrotensor.engine.graph.likelihood import Link, Moments, Seen
 from pyrotensor.engine.graph.mixture import refuse_classes
-from pyrotensor.engine.graph.observed import all_links
+from pyrotensor.engine.graph.observed import all_links, outside_predictor
 from pyrotensor.engine.graph.predictor import IndexCache
 from pyrotensor.engine.latents.base import Blocks, Child, Latent, Shared
 from pyrotensor.engine.latents.belief import Belief, Known
@@ -82,9 +82,8 @@ class Graph:
     @property
     def network_weights(self) -> list[str]:
         """The latents, such as a network's weights, whose many independent numbers all entries share."""
-        return [
-            name for name in self.operands if any(name in link.linear.network_weights for link in self.links)
-        ]
+        weights = {name for link in self.links for name in link.linear.network_weights}
+        return [name for name in self.operands if name in weights]
 
     @property
     def device(self) -> torch.device:
@@ -123,18 +122,9 @@ class Graph:
 
     def is_rich_in(self, entries: int) -> bool:
         """Whether so many entries are enough for each predictor. An entry informs all of them."""
-        read = [set(link.linear.indexes) for link in self.links]
-        return all(
-            is_rich(
-                {
-                    name: site
-                    for name, site in self.sites.items()
-                    if name in names or name not in self.operands
-                },
-                entries,
-            )
-            for names in read
-        )
+        above = {name: site for name, site in self.sites.items() if name not in self.operands}
+        read = ({name: self.sites[name] for name in link.linear.indexes} for link in self.links)
+        return all(is_rich(above | sites, entries) for sites in read)
 
     def readers(self, name: str) -> list[Link]:
         """The links whose predictors hold a latent."""
@@ -166,21 +156,15 @@ class Graph:
         sizes = [self.links[0].likelihood.y.new_zeros(0).double()]
         for term in (term for link in self.links for term in link.linear.products()):
             if set(term.axes.values()) <= {"na", "a"} and len(term.axes) > 2:
-                tables = (
-                    beliefs[name].mean.reshape(-1, term.sizes["a"])
-                    for name in term.axes
-                    if name in self.sites
-                )
+                tables = (beliefs[n].mean.reshape(-1, term.sizes["a"]) for n in term.axes if n in self.sites)
                 sizes.append(torch.stack([table.norm(dim=0) for table in tables]).prod(0))
         return torch.cat(sizes)
 
     def prior(self, name: str, beliefs: Known) -> Belief:
         """A latent's belief before any data, on the rows that this graph has of it."""
-        return (
-            self.blocks[name].combine(None, beliefs)
-            if name in self.blocks
-            else self.latents[name].prior(beliefs)
-        )
+        if name in self.blocks:
+            return self.blocks[name].combine(None, beliefs)
+        return self.latents[name].prior(beliefs)
 
     def beside(self, name: str, beliefs: Known) -> list[Message]:
         """What a block hears from all but its prior and its entries."""
@@ -202,7 +186,7 @@ class Graph:
 
     def regression(self, name: str) -> Coefficients | None:
         """The coefficients that move a block's prior."""
-        coefficients = self.blocks.get(self.blocks[name].regressor or "")
+        coefficients = self.blocks.get(self.blocks[name].regressor)
         return coefficients if isinstance(coefficients, Coefficients) else None
 
     def regressed(self, name: str, beliefs: Known, messages: list[Message]) -> dict[str, Belief]:
@@ -213,9 +197,7 @@ class Graph:
 
     def all_children(self, name: str, moments: Mapping[Link, Moments]) -> list[Child]:
         """The priors that depend on a latent, and the likelihoods, given their predictors' `moments`."""
-        seen = [
-            Seen(link.likelihood, each) for link, each in moments.items() if name in link.likelihood.parents
-        ]
+        seen = [Seen(link.likelihood, f) for link, f in moments.items() if name in link.likelihood.parents]
         return [*self.children(name), *seen]
 
     def updated(self, name: str, beliefs: Known, moments: Mapping[Link, Moments]) -> Belief:
@@ -239,17 +221,14 @@ class Graph:
         for name in self.operands:
             if name not in self.blocks:
                 raise unsupported(name, "it is in a predictor, and its prior is not of real numbers")
-        children: list[tuple[str, Any]] = [
-            *latents.items(),
-            *((link.name, link.likelihood) for link in self.observed),
-        ]
+        likelihoods = [(link.site, link.likelihood) for link in self.observed]
+        children: list[tuple[str, Any]] = [*latents.items(), *likelihoods]
         for name, child in children:
-            for parent in (candidate for candidate in child.parents if not child.is_conjugate_to(candidate)):
-                latents[parent].require_as_parameter(name.partition("\0")[0])
+            for parent in child.parents:
+                if parent in self.blocks and not child.is_conjugate_to(parent):
+                    raise outside_predictor(parent, name)
         for curve in (curve for link in self.links for curve in link.linear.curves if shards.active()):
-            raise unsupported(
-                set(curve.names) & set(latents), "across processes, it goes through pt.entrywise"
-            )
+            raise unsupported(latents.keys() & curve.names, "across processes, it goes through pt.entrywise")
 
 
 def is_rich(sites: Mapping[str, Site], entries: int) -> bool:

@@ -27,7 +27,7 @@ from pyrotensor.engine.tracing.effects import EFFECTS
 from pyrotensor.engine.tracing.reader import ModelReader, Site
 from pyrotensor.engine.tracing.record import Node, Traced, ancestors, node_of, sites_of, unbroadcast
 from pyrotensor.engine.tracing.sums import Sum, as_sum, predictors_in
-from pyrotensor.errors import DataError, unsupported
+from pyrotensor.errors import DataError, UnsupportedError, unsupported
 from pyrotensor.ops.operands import broadcast_shapes
 from pyrotensor.ops.random import uniform_like
 
@@ -80,14 +80,13 @@ def _links(
     """Those of one likelihood, by the quickest rules that it allows."""
     is_normal = type(fn).__name__ == "Normal"
     if is_normal and (parts := as_sum(fn.loc)) is not None:
-        precision = GaussianPrecision(fn, latent)
+        parents = sites_of(fn.scale)
         in_scale = any(node.op in EFFECTS for node in ancestors(fn.scale))
-        if not in_scale and (parts[0] or precision.parents):
+        if not in_scale and (parts[0] or parents):
             _check_values(site, fn, y, weight)
-            _check_parameters(site.name, precision.parents, latent, bool(parts[0]))
-            linear = LinearPredictor(parts, y, latent, cache)
-            offsets = list(linear.offsets().values())
-            noise = GaussianNoise(y.double(), weight, precision.parents, precision, offsets, linear.offset)
+            _check_parameters(site.name, parents, latent, bool(parts[0]))
+            linear, precision = LinearPredictor(parts, y, latent, cache), GaussianPrecision(fn, latent)
+            noise = GaussianNoise(y.double(), weight, parents, precision, linear.offsets(), linear.offset)
             return [Link(name, linear, noise)]
     log_prob, possible = fn.log_prob(y), fn.support.check(y)
     log_prob = node_of(torch.where(possible, log_prob, -math.inf) if sites_of(possible) else log_prob)
@@ -158,7 +157,11 @@ def _check_parameters(
     for site in (latent[parent] for parent in sorted(parents)):
         short = predicted and len(site.shape) < 2 and site.shape.numel() <= JOINTLY
         if site.base.event_shape[1:] or not (short or is_precision(site)):
-            raise unsupported(site.name, f"used in {name!r} other than through pt.contract or pt.entrywise")
+            raise outside_predictor(site.name, name)
+
+
+def outside_predictor(latent: str, child: str) -> UnsupportedError:
+    return unsupported(latent, f"used in {child!r} other than through pt.contract or pt.entrywise")
 
 
 def _check_predictors(

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Any, cast
 
 import torch
@@ -50,11 +49,9 @@ class AutoregressiveRows(RealBlocks):
         super().__init__(site)
         fn = site.base
         self.lags, self.squashed = fn.lags, fn.squashed
-        self.matrix, self.offset, self.precision = (
-            cast(str, reshaped_site(part)) for part in (fn.matrix, fn.offset, fn.precision)
-        )
-        curved = {"conditional": "tanh leaves its rows no Gaussian conditional"}
-        self.lacks = MappingProxyType(curved if fn.squashed else {})
+        parents = fn.matrix, fn.offset, fn.precision
+        self.matrix, self.offset, self.precision = (cast(str, reshaped_site(part)) for part in parents)
+        self.lacks = {"conditional": "tanh leaves its rows no Gaussian conditional"} if fn.squashed else {}
 
     def later_prior(self, beliefs: Known, first: int) -> Belief:
         """New labels come in no order, but later times are forecast."""
@@ -140,8 +137,6 @@ class AutoregressiveRows(RealBlocks):
         """The expected sum of the steps' squared residuals."""
         belief = self.belief(beliefs)
         past = lagged(belief.mean, self.lags)
-        spread = (
-            (steps.diagonal * belief.covariance).sum() - belief.variance[: steps.first].sum()
-        ) / steps.precision
+        spread = (steps.diagonal * belief.covariance).sum() - belief.variance[: steps.first].sum()
         parents = ((past @ steps.spread) * past).sum() + len(past) * beliefs[self.offset].variance.sum()
-        return steps.residuals(belief.mean).square().sum() + spread + parents
+        return steps.residuals(belief.mean).square().sum() + spread / steps.precision + parents

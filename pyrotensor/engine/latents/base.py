@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, cast
 
 import torch
 from torch import Tensor
 
-from pyrotensor.engine.latents.belief import Belief, Known, typical_values
+from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.tracing.reader import Site
 from pyrotensor.engine.tracing.record import reshaped_site
 from pyrotensor.errors import unsupported
-from pyrotensor.ops.design import Design
 from pyrotensor.ops.gaussian import Message, product
 from pyrotensor.ops.random import Random
 from pyrotensor.ops.slices import Entries
@@ -68,10 +66,10 @@ class Latent:
     """One latent site with its prior. `parents` are the latents that the prior depends on.
 
     `lacks` gives the reason for each thing that this kind cannot offer a method: "messages", a "conditional"
-    to draw from, a "gradient", a "stream" that starts from nothing, or its "shards" in several processes.
+    to draw from, a "gradient", or its "shards" in several processes.
     """
 
-    lacks: Mapping[str, str] = MappingProxyType({})
+    lacks: Mapping[str, str] = {}
     is_tied = False  # its prior ties its rows to each other
     turns = True  # a change of basis that mixes its columns leaves it in its family
 
@@ -81,10 +79,6 @@ class Latent:
     def require(self, ability: str) -> None:
         if ability in self.lacks:
             raise unsupported(self.name, self.lacks[ability])
-
-    def require_as_parameter(self, child: str) -> None:
-        """Refuse, unless it can learn from a `child` that is not conjugate."""
-        raise unsupported(self.name, f"used in {child!r} other than through pt.contract or pt.entrywise")
 
     def prior(self, beliefs: Known) -> Belief:
         """The belief before any data, given the parents'."""
@@ -140,6 +134,8 @@ class Latent:
 class Shared(Latent):
     """A latent that may be a parameter of a likelihood, for which a stream adds up natural parameters."""
 
+    before: Any = None  # the belief that stands in the prior's place, if any
+
     def natural(self, belief: Belief) -> Natural:
         raise NotImplementedError
 
@@ -148,10 +144,9 @@ class Shared(Latent):
 
     def given(self, belief: Belief) -> Self:
         """This latent, with `belief` for its prior."""
-        raise NotImplementedError
-
-    def require_as_parameter(self, child: str) -> None:
-        pass
+        given = copy(self)
+        given.before = self.matching(belief, {})
+        return given
 
 
 class Blocks(Latent):
@@ -162,12 +157,13 @@ class Blocks(Latent):
 
     selects = False  # its prior switches numbers off
     is_gaussian = False
+    design: Any
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         self.block_dims, (self.rows, self.d) = site.block_dims, site.blocks
-        self.design: Design | None = None if site.regression is None else site.regression.args[1]
-        self.regressor = None if site.regression is None else reshaped_site(site.regression.args[2])
+        _, self.design, coefficients = site.regression.args if site.regression else (None, None, None)
+        self.regressor = reshaped_site(coefficients) or ""
 
     def belief(self, beliefs: Known) -> "GaussianBelief":
         return cast("GaussianBelief", beliefs[self.name])
@@ -178,9 +174,6 @@ class Blocks(Latent):
     def moved(self, belief: Belief, step: Tensor) -> Belief:
         """Its belief, once the regression has moved each row's prior by its `step`."""
         return belief
-
-    def log_prior(self, value: Tensor, beliefs: Known) -> Tensor:
-        return self.site.at(typical_values(beliefs, self.parents)).log_prob(value).sum()
 
     def message(self, beliefs: Known) -> Message:
         """The Gaussian that stands for the prior of each block."""

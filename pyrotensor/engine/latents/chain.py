@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from types import MappingProxyType
 from typing import Any, cast
 
 import torch
@@ -56,18 +55,15 @@ class ChainBelief(GaussianBelief):
     def of(chain: SmoothedChain) -> "ChainBelief":
         prior, sites = chain.prior, chain.sites
         parts = prior.knots.labels, prior.knots.times, sites.precision, sites.shift, _kernel(prior)
-        belief = ChainBelief(
-            chain.mean, chain.covariance_matrix, *parts, chain.slope(), chain.log_evidence, _form(prior)
-        )
-        return belief._from(prior.origin)
+        figures = chain.slope(), chain.log_evidence, _form(prior)
+        return ChainBelief(chain.mean, chain.covariance_matrix, *parts, *figures)._from(prior.origin)
 
     @staticmethod
     def before_data(prior: KernelChain) -> "ChainBelief":
         variance, kernel = prior.variance.reshape(len(prior.knots), -1), _kernel(prior)
-        parts = prior.knots.labels, prior.knots.times, 0 * variance.diag_embed(), 0 * variance, kernel
-        return ChainBelief(
-            prior.mean, variance.diag_embed(), *parts, 0 * kernel[1:], 0 * kernel[0], _form(prior)
-        )
+        covariance = variance.diag_embed()
+        parts = prior.knots.labels, prior.knots.times, 0 * covariance, 0 * variance, kernel
+        return ChainBelief(prior.mean, covariance, *parts, 0 * kernel[1:], 0 * kernel[0], _form(prior))
 
     @property
     def knots(self) -> Knots:
@@ -181,7 +177,7 @@ def _form(prior: KernelChain) -> str:
 class Chain(Blocks):
     """`kernel` names the latents that are its parameters, or has None for one that is given."""
 
-    lacks = MappingProxyType({"shards": "a process in time needs all its entries in one process"})
+    lacks: Mapping[str, str] = {"shards": "a process in time needs all its entries in one process"}
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
@@ -205,11 +201,9 @@ class Chain(Blocks):
 
     def combine(self, evidence: Message | None, beliefs: Known) -> ChainBelief:
         process = self.process(typical_values(beliefs, self.parents))
-        return (
-            ChainBelief.before_data(process)
-            if evidence is None
-            else ChainBelief.of(SmoothedChain(process, evidence))
-        )
+        if evidence is None:
+            return ChainBelief.before_data(process)
+        return ChainBelief.of(SmoothedChain(process, evidence))
 
     def draw_given(
         self, evidence: Message | None, entries: Sequence[Entries], beliefs: Known, random: Random

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.engine.latents.base import Blocks, Child
-from pyrotensor.engine.latents.belief import Belief, Known
+from pyrotensor.engine.latents.belief import Belief, Known, typical_values
 from pyrotensor.engine.latents.gaussian import GaussianBlocks
 from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
 from pyrotensor.ops.design import Regression
@@ -58,23 +58,18 @@ class Coefficients(GaussianBlocks):
     def message_to(self, parent: str, beliefs: Known) -> Any:
         """A precision that all share goes straight to MacKay's (1992) estimate, which it would creep to."""
         belief = self.belief(beliefs)
-        if not self.is_conjugate_to(parent) or beliefs[parent].mean.numel() > 1 or not belief.variance.any():
-            return super().message_to(parent, beliefs)
-        shape, _ = super().message_to(parent, beliefs)
-        precision = self.precision.mean(beliefs)[..., 0, 0]
+        message = super().message_to(parent, beliefs)
+        if message is None or beliefs[parent].mean.numel() > 1 or not belief.variance.any():
+            return message
+        shape, precision = message[0], self.precision.mean(beliefs)[..., 0, 0]
         determined = (1 - precision * belief.variance).clamp(min=0).sum()
         squares = (precision * belief.mean**2).sum() / beliefs[parent].mean
-        return (
-            (shape, shape * squares / determined)
-            if determined > 1e-9
-            else super().message_to(parent, beliefs)
-        )
+        return (shape, shape * squares / determined) if determined > 1e-9 else message
 
     def _heard(
         self, rows: Blocks, evidence: Message | None, beliefs: Known, given: bool = False
     ) -> tuple[Regression, Tensor]:
         """The log posterior's curvature, and its slope at the present means."""
-        assert rows.design is not None
         prior, shrinkage = rows.message(beliefs), self.message(beliefs)
         if given:
             mean, weights = beliefs[rows.name].mean.reshape(prior.shift.shape), prior.precision
@@ -98,7 +93,8 @@ class Coefficients(GaussianBlocks):
             prior = rows.message(known)
             deviation = values.reshape(prior.shift.shape) - prior.moments()[0]
             squares = (deviation * matvec(prior.precision, deviation)).sum()
-            return (rows.log_prior(values, known) + squares / 2).view_as(angle)
+            log_prior = rows.site.at(typical_values(known, rows.parents)).log_prob(values).sum()
+            return (log_prior + squares / 2).view_as(angle)
 
         together = centre.new_zeros(len(centre), dtype=torch.long)
         return now.drawn(elliptical_step(centre, (here, step), together, log_remainder, random, 1))
@@ -109,8 +105,7 @@ class RegressedBlocks(GaussianBlocks):
 
     def prior(self, beliefs: Known) -> GaussianBelief:
         """A new label is as unsure as B is, and as its own features are."""
-        assert self.design is not None
-        belief, mean = self.combine(None, beliefs), beliefs[self.regressor or ""].mean
+        belief, mean = self.combine(None, beliefs), beliefs[self.regressor].mean
         more = (self._spread(beliefs) + self.design.unknown(mean)).reshape(belief.covariance.shape)
         return GaussianBelief(belief.mean, belief.covariance + more)
 
@@ -126,13 +121,12 @@ class RegressedBlocks(GaussianBlocks):
         return cost - self.precision.expected_log_density(beliefs, *plain) - entropy
 
     def _explained(self, beliefs: Known) -> Tensor:
-        assert self.design is not None
-        return self.design.times(beliefs[self.regressor or ""].mean).reshape(*self.events, self.e)
+        return self.design.times(beliefs[self.regressor].mean).reshape(*self.events, self.e)
 
     def _statistics(self, beliefs: Known) -> tuple[Tensor, Tensor]:
         """Or many features would seem to leave the rows no scatter."""
         count, scatter = super()._statistics(beliefs)
-        if not beliefs[self.regressor or ""].variance.any():
+        if not beliefs[self.regressor].variance.any():
             return count, scatter
         share = self._learned(beliefs)[1]
         more = self._by_events(share @ self._spread(beliefs) @ share.mT)
@@ -140,8 +134,7 @@ class RegressedBlocks(GaussianBlocks):
 
     def _spread(self, beliefs: Known) -> Tensor:
         """The covariance of each row of X B."""
-        assert self.design is not None
-        belief = GaussianBelief.like(beliefs[self.regressor or ""], 1)
+        belief = GaussianBelief.like(beliefs[self.regressor], 1)
         return self.design.squares_times(belief.covariance)
 
     def _learned(self, beliefs: Known) -> tuple[Tensor, Tensor]:

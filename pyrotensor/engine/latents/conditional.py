@@ -51,28 +51,27 @@ class Conditional:
             with torch.enable_grad(), warnings.catch_warnings(action="ignore"):  # vmap may loop, and say so
                 for term in map(torch.sum, terms(free)):
                     value += term.detach()
-                    if (first := _gradient(term, free, None, False)) is not None:
-                        slope += first.detach()
-                        if (
-                            jointly is not None
-                            and (second := _gradient(first, free, probes, jointly)) is not None
-                        ):
-                            curvature -= second.detach()
+                    first = _gradient(term, free, create_graph=True)
+                    slope += first.detach()
+                    if jointly is not None:
+                        second = _gradient(first, free, grad_outputs=probes, is_grads_batched=jointly)
+                        curvature -= second.detach()
             parts.append(shards.total(value, slope, curvature) if sharded else (value, slope, curvature))
         return tuple(reduce(add, each) for each in zip(*parts, strict=True))
 
     def draw(self, free: Tensor, spread: Tensor, random: Random) -> Tensor:
         """A step of slice sampling for each number, which is taken for all at once if they never meet."""
-        if any(child.approximate for child in self.children):
-            return self._metropolis(free, spread, random)
-        if free.numel() > 1 and self._is_separable(free):
-            return free + slice_step(
-                lambda moves: self(free + moves[0], free.shape)[None], WIDTH * spread, random, 1
-            )
+
+        def each_alone(moves: Tensor) -> Tensor:
+            return self(free + moves[0], free.shape)[None]
 
         def along_unit(moves: Tensor) -> Tensor:
             return self(free + moves[0] * unit)[None]
 
+        if any(child.approximate for child in self.children):
+            return self._metropolis(free, spread, random)
+        if free.numel() > 1 and self._is_separable(free):
+            return free + slice_step(each_alone, WIDTH * spread, random, 1)
         for position, width in enumerate(WIDTH * spread.flatten()):
             unit = (torch.arange(free.numel(), device=free.device) == position).reshape(free.shape)
             free = free + unit * slice_step(along_unit, width, random, 1)
@@ -105,9 +104,7 @@ class Conditional:
         before, generator = self(free, free.shape), torch.Generator().manual_seed(0)
         position = torch.randperm(free.numel(), generator=generator, device="cpu").to(free.device)
         halves = [(position.reshape(free.shape) >> bit) % 2 == side for bit in range(3) for side in (0, 1)]
-        return all(
-            torch.equal(self(free + moved / 8, free.shape)[~moved], before[~moved]) for moved in halves
-        )
+        return all(torch.equal(self(free + half / 8, free.shape)[~half], before[~half]) for half in halves)
 
     def _parts(self) -> list[Dependence]:
         def of_free(child: Dependence) -> Dependence:
@@ -116,11 +113,11 @@ class Conditional:
         return [Dependence(self.prior), *map(of_free, self.children)]
 
 
-def _gradient(of: Tensor, free: Tensor, probes: Tensor | None, batched: bool) -> Tensor | None:
+def _gradient(of: Tensor, free: Tensor, **options: Any) -> Tensor:
+    """Zeros, where `of` does not depend on `free`."""
     if not of.requires_grad:
-        return None
-    options: Any = {"create_graph": probes is None, "retain_graph": True, "is_grads_batched": batched}
-    return torch.autograd.grad(of, free, probes, allow_unused=True, **options)[0]
+        return torch.zeros_like(free)
+    return torch.autograd.grad(of, free, retain_graph=True, materialize_grads=True, **options)[0]
 
 
 def _sums_to(shape: torch.Size, target: torch.Size) -> bool:

@@ -1,7 +1,6 @@
 """Rows under a Gaussian prior, and the messages that they send to its parents."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from types import MappingProxyType
 from typing import Any, Self, cast
 
 import torch
@@ -13,13 +12,7 @@ from pyrotensor.engine.latents.gaussian_belief import GaussianBelief, RealBlocks
 from pyrotensor.engine.latents.gaussian_precision import GaussianPrecision, take_rows
 from pyrotensor.engine.tracing.reader import Site
 from pyrotensor.engine.tracing.record import ancestors, replay, sites_of, unbroadcast
-from pyrotensor.ops.gaussian import (
-    Message,
-    block_diagonal,
-    diagonal_blocks,
-    log_det,
-    matvec,
-)
+from pyrotensor.ops.gaussian import Message, block_diagonal, diagonal_blocks, log_det, matvec
 from pyrotensor.ops.metropolis import draw_rows
 from pyrotensor.ops.random import Random
 from pyrotensor.ops.slices import Entries
@@ -39,7 +32,7 @@ class GaussianBlocks(RealBlocks):
     Where `loc` is rows of a Gaussian latent, that is the `centre`, which gets a Gaussian message.
     """
 
-    lacks = MappingProxyType({})
+    lacks: Mapping[str, str] = {}
     is_gaussian = True
 
     def __init__(self, site: Site, sites: Mapping[str, Site]) -> None:
@@ -48,7 +41,7 @@ class GaussianBlocks(RealBlocks):
         self.events = site.shape[: len(site.shape) - len(site.base.event_shape)]
         self.precision = GaussianPrecision(site.base, sites)
         self.loc = unbroadcast(site.base.loc if site.regression is None else site.regression.args[0])
-        self.centre: str | None = None
+        self.centre = ""
         if len(above := sites_of(self.loc)) == 1 and not above & self.precision.parents:
             self._find_centre(sites[min(above)])
 
@@ -79,9 +72,8 @@ class GaussianBlocks(RealBlocks):
         return -self.precision.expected_log_density(beliefs, *self._statistics(beliefs)) - entropy
 
     def is_conjugate_to(self, parent: str) -> bool:
-        return parent in (self.centre, self.regressor) or (
-            parent not in sites_of(self.loc) and self.precision.is_conjugate
-        )
+        is_a_mean = parent in (self.centre, self.regressor)
+        return is_a_mean or (parent not in sites_of(self.loc) and self.precision.is_conjugate)
 
     def message_to(self, parent: str, beliefs: Known) -> Any:
         if parent == self.centre:
@@ -93,7 +85,7 @@ class GaussianBlocks(RealBlocks):
     def dependence_on(self, parent: str, beliefs: Known) -> Dependence:
         mean, values = self._means(beliefs), typical_values(beliefs, self.parents)
         covariance = self._event_covariances(beliefs[self.name]).reshape(*self.events, self.e, self.e)
-        if self.centre not in (None, parent):
+        if self.centre and self.centre != parent:
             covariance = covariance + self._event_covariances(beliefs[self.centre])[self.centre_event]
 
         def terms(value: Tensor) -> Iterator[Tensor]:
@@ -108,12 +100,11 @@ class GaussianBlocks(RealBlocks):
         taken, dims = super().take(rows), len(self.shape)
         taken.events = torch.Size([len(rows), *self.events[1:]])
         taken.loc, taken.precision = take_rows(self.loc, rows, dims), self.precision.take(rows, dims)
-        if self.centre is not None:
+        if self.centre:
             taken.centre_event = take_rows(self.centre_event, rows, len(self.events))
         return taken
 
     def _message_to_centre(self, beliefs: Known) -> Message:
-        assert self.centre is not None
         parent, e = beliefs[self.centre].block(None, 0), self.e
         rows, d = parent.mean.shape
         precision, means = self.precision.mean(beliefs), self._means(beliefs)
@@ -125,9 +116,8 @@ class GaussianBlocks(RealBlocks):
         sent, shape = [], self.centre_event.shape
         for part, tail in ((precision.expand(*self.events, e, e), (e, e)), (shift, (e,))):
             summed = part.sum_to_size(*shape, *tail).reshape(-1, *tail)
-            sent.append(
-                part.new_zeros(rows * d // e, *tail).index_add_(0, self.centre_event.flatten(), summed)
-            )
+            total = part.new_zeros(rows * d // e, *tail)
+            sent.append(total.index_add_(0, self.centre_event.flatten(), summed))
         return Message(block_diagonal(sent[0].reshape(rows, -1, e, e)), sent[1].reshape(rows, d))
 
     def _statistics(self, beliefs: Known) -> tuple[Tensor, Tensor]:
@@ -143,13 +133,12 @@ class GaussianBlocks(RealBlocks):
         else:
             scatter = scatter.reshape(*self.events, self.e, self.e)
             scatter = torch.addcmul(scatter, deviation[..., :, None], deviation[..., None, :])
-        return scatter.new_full(shape[:-2], count), (
-            scatter if above is None else scatter + above
-        ).sum_to_size(shape)
+        scatter = scatter if above is None else scatter + above
+        return scatter.new_full(shape[:-2], count), scatter.sum_to_size(shape)
 
     def _is_shared(self, precision: Tensor) -> bool:
         """Whether all events have one precision and at most one parent, so that sums can be taken first."""
-        return precision.numel() == self.e**2 and (self.centre is None or self.centre_event.numel() == 1)
+        return precision.numel() == self.e**2 and (not self.centre or self.centre_event.numel() == 1)
 
     def _explained(self, beliefs: Known) -> Tensor | float:
         """What a regression adds to `loc`."""

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from types import MappingProxyType
 from typing import Any
 
 import pyro.distributions as dist
@@ -43,9 +42,8 @@ class GaussianBelief(Belief):
     @staticmethod
     def independent(mean: Tensor, variance: Tensor, block_dims: int) -> "GaussianBelief":
         split = mean.dim() - block_dims
-        return GaussianBelief(
-            mean, variance.reshape(*mean.shape[:split], mean.shape[split:].numel()).diag_embed()
-        )
+        flat = variance.reshape(*mean.shape[:split], mean.shape[split:].numel())
+        return GaussianBelief(mean, flat.diag_embed())
 
     @staticmethod
     def like(belief: Belief, block_dims: int) -> "GaussianBelief":
@@ -138,11 +136,9 @@ def prior_moments(site: Site, beliefs: Known) -> GaussianBelief:
     """The Gaussian with the moments of a prior on all real numbers. A missing moment is 0 or 1."""
     fn, values = site.base, typical_values(beliefs, site.parents)
     try:
-        mean, variance = (
-            moment.detach().expand(site.shape) for moment in replay((fn.mean, fn.variance), values)
-        )
+        mean, variance = (each.detach().expand(site.shape) for each in replay((fn.mean, fn.variance), values))
     except NotImplementedError:
-        mean = variance = torch.full(site.shape, torch.nan, dtype=torch.float64, device=site.value.device)
+        mean = variance = site.like + torch.nan
     if isinstance(fn, torch.distributions.MultivariateNormal) and fn.event_shape[0] == (d := site.blocks[1]):
         batch = site.shape[: len(site.shape) - site.block_dims]
         return GaussianBelief(mean, replay(fn.covariance_matrix, values).detach().expand(*batch, d, d))
@@ -169,7 +165,7 @@ def gaussian_guide(param: Parameter, block_dims: int) -> Any:
 class RealBlocks(Blocks):
     """Blocks under a prior on all real numbers that ties them together."""
 
-    lacks = MappingProxyType({"messages": "its prior is neither Gaussian nor of one number at a time"})
+    lacks: Mapping[str, str] = {"messages": "its prior is neither Gaussian nor of one number at a time"}
 
     def prior(self, beliefs: Known) -> GaussianBelief:
         return prior_moments(self.site, beliefs)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from copy import copy
-from functools import cached_property
 from typing import Any, cast
 
 import torch
@@ -15,8 +14,7 @@ from pyrotensor.engine.latents.precision import PrecisionBelief, is_precision
 from pyrotensor.engine.tracing.reader import Site
 from pyrotensor.engine.tracing.record import Node, replay, sites_of, unbroadcast
 from pyrotensor.ops.gaussian import invert, log_det
-
-Values = Mapping[str, Tensor]
+from pyrotensor.ops.random import uniform_like
 
 
 class GaussianPrecision:
@@ -27,15 +25,15 @@ class GaussianPrecision:
     """
 
     def __init__(self, fn: Any, sites: Mapping[str, Site]) -> None:
-        self.sites = sites
         self.is_scale = isinstance(fn, torch.distributions.Normal)
         self.record = unbroadcast(fn.scale if self.is_scale else fn.precision_matrix)
         self.parents = sites_of(self.record)
-        self._own_shape: torch.Size | None = None  # where P is its one parent, in another shape
+        self._reshaped: torch.Size | None = None  # where P is its one parent, in another shape
+        self.is_conjugate = self._seems_conjugate(sites)
 
-    def at(self, values: Values) -> Tensor:
-        if self._own_shape is not None:
-            return values[min(self.parents)].reshape(self._own_shape)
+    def at(self, values: Mapping[str, Tensor]) -> Tensor:
+        if self._reshaped is not None:
+            return values[min(self.parents)].reshape(self._reshaped)
         value = replay(self.record, values)
         return value.pow(-2)[..., None, None] if self.is_scale else value
 
@@ -43,40 +41,10 @@ class GaussianPrecision:
         """Exact if it `is_conjugate`, and otherwise at the parents' typical values."""
         return self.at(typical_values(beliefs, self.parents))
 
-    @cached_property
-    def is_conjugate(self) -> bool:
-        """Whether each parent t is a precision, to which P is proportional, with log|P| linear in log t."""
-        latent = self.sites
-        if not all(is_precision(latent[name]) for name in self.parents):
-            return False
-        first, second = ({name: _probe(latent[name], seed) for name in self.parents} for seed in (1, 2))
-        for name in self.parents:
-            a, b = first[name], second[name]
-            small, large = (self.at({**first, name: size * a}) / size for size in (1e-8, 1e8))
-            if not torch.allclose(small, large, rtol=1e-6, atol=1e-9 * float(large.abs().max())):
-                return False  # as under a clamp, which moderate values would not show
-            if len(self.parents) == 1 and self._is_itself(latent[name], a):
-                return True
-            matrix = isinstance(latent[name].base, torch.distributions.Wishart)
-            at_a, at_b, at_sum = (self.at({**first, name: value}) for value in (a, b, a + b))
-            if not torch.allclose(at_sum, at_a + at_b, rtol=1e-6, atol=1e-9 * float(at_sum.abs().max())):
-                return False
-            if matrix:  # P must be a multiple of the Wishart matrix itself
-                ratio = at_a @ invert(a) if _repeats(at_a, a) else at_a * math.nan
-                linear = torch.allclose(
-                    ratio, ratio[..., :1, :1] * torch.eye(ratio.shape[-1]).to(ratio), atol=1e-6
-                )
-            else:
-                between = self.at({**first, name: (a * b).sqrt()})
-                linear = torch.allclose(2 * log_det(between), log_det(at_a) + log_det(at_b), atol=1e-6)
-            if not linear:
-                return False
-        return True
-
     def message_to(self, parent: str, beliefs: Known, count: Tensor, scatter: Tensor) -> Natural:
         """What to add to a conjugate parent's shape and rate. Both are derivatives of the log density."""
         belief = cast(PrecisionBelief, beliefs[parent])
-        if self._own_shape is not None:
+        if self._reshaped is not None:
             return (count / 2).reshape(belief.shape.shape), (scatter / 2).reshape(belief.rate.shape)
         values = typical_values(beliefs, self.parents)
         with torch.enable_grad():
@@ -97,11 +65,36 @@ class GaussianPrecision:
 
     def take(self, rows: Tensor, dims: int) -> "GaussianPrecision":
         """That of some rows of a table with `dims` axes."""
-        conjugate, taken = self.is_conjugate, copy(self)
-        taken.is_conjugate = conjugate
+        taken = copy(self)
         taken.record = take_rows(self.record, rows, dims + (not self.is_scale))
-        taken._own_shape = self._own_shape if taken.record is self.record else None
+        taken._reshaped = self._reshaped if taken.record is self.record else None
         return taken
+
+    def _seems_conjugate(self, latent: Mapping[str, Site]) -> bool:
+        """Whether each parent t is a precision, to which P is proportional, with log|P| linear in log t."""
+        if not all(is_precision(latent[name]) for name in self.parents):
+            return False
+        first, second = ({name: _probe(latent[name], seed) for name in self.parents} for seed in (1, 2))
+        for name in self.parents:
+            a, b = first[name], second[name]
+            small, large = (self.at({**first, name: size * a}) / size for size in (1e-8, 1e8))
+            if not torch.allclose(small, large, rtol=1e-6, atol=1e-9 * float(large.abs().max())):
+                return False  # as under a clamp, which moderate values would not show
+            if len(self.parents) == 1 and self._is_itself(latent[name], a):
+                return True
+            at_a, at_b, at_sum = (self.at({**first, name: value}) for value in (a, b, a + b))
+            if not torch.allclose(at_sum, at_a + at_b, rtol=1e-6, atol=1e-9 * float(at_sum.abs().max())):
+                return False
+            if isinstance(latent[name].base, torch.distributions.Wishart):  # P must be a multiple of it
+                ratio = at_a @ invert(a) if _repeats(at_a, a) else at_a * math.nan
+                multiple = ratio[..., :1, :1] * torch.eye(ratio.shape[-1]).to(ratio)
+                linear = torch.allclose(ratio, multiple, atol=1e-6)
+            else:
+                between = self.at({**first, name: (a * b).sqrt()})
+                linear = torch.allclose(2 * log_det(between), log_det(at_a) + log_det(at_b), atol=1e-6)
+            if not linear:
+                return False
+        return True
 
     def _is_itself(self, parent: Site, probe: Tensor) -> bool:
         """The usual case, which needs neither the record nor its derivatives."""
@@ -109,8 +102,8 @@ class GaussianPrecision:
         size = probe.shape[-1] if isinstance(parent.base, torch.distributions.Wishart) else 1
         same = value.numel() == probe.numel() and value.shape[-1] == size
         if same and torch.allclose(value.flatten(), probe.flatten(), rtol=1e-12, atol=0):
-            self._own_shape = value.shape
-        return self._own_shape is not None
+            self._reshaped = value.shape
+        return self._reshaped is not None
 
 
 def take_rows(value: Any, rows: Tensor, dims: int) -> Any:
@@ -125,10 +118,7 @@ def take_rows(value: Any, rows: Tensor, dims: int) -> Any:
 
 def _probe(site: Site, seed: int) -> Tensor:
     """An arbitrary value in a precision's support."""
-    generator = torch.Generator().manual_seed(seed)
-    value = torch.rand(site.shape, generator=generator, dtype=torch.float64, device="cpu").to(
-        site.value.device
-    )
+    value = uniform_like(site.like, torch.Generator().manual_seed(seed))
     if isinstance(site.base, torch.distributions.Wishart):
         return value @ value.mT + torch.eye(site.shape[-1]).to(value)
     return (4 * value - 2).exp()

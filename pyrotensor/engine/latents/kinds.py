@@ -1,7 +1,5 @@
 """The one place that decides which kind of latent a site is."""
 
-import torch
-
 from pyrotensor.distributions import SpikeAndSlab
 from pyrotensor.distributions.autoregression import Autoregression
 from pyrotensor.distributions.bounds import Bounds
@@ -74,6 +72,4 @@ def _support(site: Site) -> Bounds | str | None:
     if sites_of(list(vars(support).values())):
         raise unsupported(site.name, "the bounds of its prior depend on another latent")
     named = (name for name, known in VECTORS.items() if issubclass(type(known), type(support)))
-    return Bounds.of(support, torch.empty((), device=site.value.device).expand(site.shape)) or next(
-        named, None
-    )
+    return Bounds.of(support, site.like) or next(named, None)

@@ -6,11 +6,10 @@ method finds its mode, on the expected log density of all that depends on the pa
 
 import math
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
-from typing import Any, Self, cast
+from typing import Any, cast
 
 import pyro.distributions as dist
 import torch
@@ -102,7 +101,6 @@ class Parameters(Shared):
         self.vector = support if isinstance(support, str) else ""
         self.transform = self.bounds or biject_to(VECTORS[self.vector])
         self.is_real = self.bounds is not None and not any(self.bounds.sides)
-        self.before: Belief | None = None  # in a stream, what stands in the prior's place
 
     def prior(self, beliefs: Known) -> Belief:
         return self._prior(beliefs) if self.parents else self._fixed_prior
@@ -117,15 +115,11 @@ class Parameters(Shared):
         fn = self.site.at(typical_values(beliefs, self.parents))
         if self.bounds is not None:
             prior = ScalarPrior(fn, self.bounds)
-            return (
-                self._belief(prior.moments[0], prior.moments[1].sqrt())
-                if self.is_real
-                else self._belief(*prior.free)
-            )
+            loc, scale = (prior.moments[0], prior.moments[1].sqrt()) if self.is_real else prior.free
+            return self._belief(loc, scale)
         with Isolated(0, self.site.value.device):
-            return self.summary(
-                fn.expand(self.shape[: len(self.shape) - fn.event_dim]).sample((DRAWS,)), beliefs
-            )
+            draws = fn.expand(self.shape[: len(self.shape) - fn.event_dim]).sample((DRAWS,))
+        return self.summary(draws, beliefs)
 
     def matching(self, belief: Belief, beliefs: Known) -> Belief:
         if self.is_real:
@@ -145,10 +139,8 @@ class Parameters(Shared):
 
     def update(self, beliefs: Known, children: Sequence[Child]) -> Belief:
         """Newton's method, in units of the prior's spread. No step is longer, and no belief wider."""
-        density, spread = (
-            self._conditional(beliefs, children).approximated(),
-            self._free(self.prior(beliefs))[1],
-        )
+        density = self._conditional(beliefs, children).approximated()
+        spread = self._free(self.prior(beliefs))[1]
         (free, width), jointly = self._free(beliefs[self.name]), spread.numel() <= JOINTLY
         if jointly and free.dim() == 1 and len(free) > 1:  # numbers that start equal, as cut points may
             free = max(free, free + width * torch.linspace(-1, 1, len(free)).to(free), key=density)
@@ -190,11 +182,6 @@ class Parameters(Shared):
     def from_natural(self, natural: Natural) -> Belief:
         return self._belief(natural[1] / natural[0], natural[0].rsqrt())
 
-    def given(self, belief: Belief) -> Self:
-        given = copy(self)
-        given.before = belief
-        return given
-
     def guide(self, param: Parameter, values: Mapping[str, Tensor]) -> Any:
         if self.is_real:
             return gaussian_guide(param, self.site.block_dims)
@@ -205,9 +192,8 @@ class Parameters(Shared):
             return prior.narrowed(role)
         loc, scale = self._free(prior)
         free = GaussianBelief.independent(loc, scale**2, 0).narrowed(role._replace(warmed=None))
-        return self._belief(
-            free.mean if role.warmed is None else self._free(role.warmed)[0], free.variance.sqrt()
-        )
+        loc = free.mean if role.warmed is None else self._free(role.warmed)[0]
+        return self._belief(loc, free.variance.sqrt())
 
     def _conditional(self, beliefs: Known, children: Sequence[Child]) -> Conditional:
         fn = self.site.at(typical_values(beliefs, self.parents))
@@ -218,9 +204,8 @@ class Parameters(Shared):
             value = self.transform(free)
             return [fn.log_prob(value), self.transform.log_abs_det_jacobian(free, value)]
 
-        return Conditional(
-            [child.dependence_on(self.name, beliefs) for child in children], self.transform, prior
-        )
+        dependences = [child.dependence_on(self.name, beliefs) for child in children]
+        return Conditional(dependences, self.transform, prior)
 
     def _free(self, belief: Belief) -> tuple[Tensor, Tensor]:
         """The mean and the std of u."""
@@ -245,15 +230,12 @@ class Parameters(Shared):
 
 def _with_kinks(curvature: Tensor, secant: Tensor, width: Tensor, jointly: bool) -> Tensor:
     """Where the slope falls across the belief by over twice what the curvature explains, add the rest."""
-    explained = (
-        (curvature.reshape(width.numel(), -1) @ width.flatten()).reshape(width.shape)
-        if jointly
-        else curvature * width
-    )
+    if jointly:
+        curvature, secant, width = curvature.reshape(width.numel(), -1), secant.flatten(), width.flatten()
+    explained = curvature @ width if jointly else curvature * width
     rest = ((secant / 2 - explained) / width).nan_to_num(0.0, 0.0)
-    diagonal = curvature.reshape(width.numel(), -1).diagonal().reshape(width.shape) if jointly else curvature
-    rest = torch.where(rest > diagonal.abs(), rest, 0.0)
-    return curvature + (rest.flatten().diag().reshape(curvature.shape) if jointly else rest)
+    rest = torch.where(rest > (curvature.diagonal() if jointly else curvature).abs(), rest, 0.0)
+    return curvature + (rest.diag() if jointly else rest)
 
 
 def _newton(slope: Tensor, curvature: Tensor, spread: Tensor, jointly: bool) -> tuple[Tensor, Tensor]:
@@ -262,7 +244,7 @@ def _newton(slope: Tensor, curvature: Tensor, spread: Tensor, jointly: bool) -> 
         precision = (curvature * spread**2).nan_to_num(1.0).abs().clamp(min=1)
         return spread * slope / torch.maximum(precision, slope.abs()), spread**2 / precision
     flat = spread.flatten()
-    values, vectors = torch.linalg.eigh((flat.outer(flat) * curvature.reshape(len(flat), -1)).nan_to_num(0.0))
+    values, vectors = torch.linalg.eigh((flat.outer(flat) * curvature).nan_to_num(0.0))
     precision, along = values.abs().clamp(min=1), slope.flatten() @ vectors
     step, variance = vectors @ (along / torch.maximum(precision, along.abs())), vectors**2 @ (1 / precision)
     return spread * step.reshape(spread.shape), spread**2 * variance.reshape(spread.shape)

@@ -1,6 +1,6 @@
 """A latent of which only the most probable value is learned, such as a lengthscale."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from pyro.distributions import constraints
 from torch import Tensor
 
-from pyrotensor.engine.latents.base import Child, Coordinates, Latent, Parameter
+from pyrotensor.engine.latents.base import Coordinates, Latent, Parameter
 from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.ops.moments import Block
 from pyrotensor.ops.operands import Index
@@ -43,15 +43,9 @@ class PointBelief(Belief):
 class Point(Latent):
     """A sweep leaves it as it is. Between sweeps, it climbs the evidence of its chain. A sampler holds it."""
 
-    def require_as_parameter(self, child: str) -> None:
-        pass
-
     def prior(self, beliefs: Known) -> Belief:
         fn = self.site.base
         return PointBelief(fn.icdf(fn.mean.new_tensor(0.5)).detach().double().expand(self.shape))
-
-    def update(self, beliefs: Known, children: Sequence[Child]) -> Belief:
-        return beliefs[self.name]
 
     def summary(self, draws: Tensor, beliefs: Known) -> Belief:
         return PointBelief(draws[0])

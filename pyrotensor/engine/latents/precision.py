@@ -1,10 +1,9 @@
 """Precisions under a Gamma or a Wishart prior, which are conjugate to the Gaussians that they scale."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import pyro.distributions as dist
 import torch
@@ -74,10 +73,9 @@ class PrecisionBelief(Belief):
         return dist.Gamma(self.shape.to(dtype, copy=True), self.rate.to(dtype, copy=True))
 
     def guide_parameters(self) -> dict[str, Tensor]:
-        mean = (
-            {"loc_tril": torch.linalg.cholesky(self.mean)} if self.is_matrix else {"loc": self.mean.clone()}
-        )
-        return mean | {"concentration": self.shape.clone()}
+        if self.is_matrix:
+            return {"loc_tril": torch.linalg.cholesky(self.mean), "concentration": self.shape.clone()}
+        return {"loc": self.mean.clone(), "concentration": self.shape.clone()}
 
     def drawn(self, value: Tensor) -> "PrecisionDraw":
         rate = self.shape[..., None, None] * invert(value) if self.is_matrix else self.shape / value
@@ -101,6 +99,8 @@ class PrecisionDraw(PrecisionBelief):
 class Precisions(Shared):
     """A child that is not conjugate sends the Gamma that has its log density's two derivatives."""
 
+    before: PrecisionBelief
+
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         fn = site.base
@@ -109,8 +109,7 @@ class Precisions(Shared):
             self.before = PrecisionBelief(shape.expand(site.shape[:-2]), rate.expand(site.shape))
         else:
             rate = fn.rate.detach().double().expand(site.shape)
-            is_gamma = isinstance(fn, torch.distributions.Gamma)
-            shape = fn.concentration.detach().double() if is_gamma else torch.ones_like(rate)
+            shape = getattr(fn, "concentration", rate.new_ones(())).detach().double()  # an Exponential's is 1
             self.before = PrecisionBelief(shape.expand(site.shape), rate)
 
     def prior(self, beliefs: Known) -> Belief:
@@ -136,13 +135,11 @@ class Precisions(Shared):
         belief, others = self._conjugate_part(beliefs, children)
         shape, rate = belief.shape, belief.rate
         if not others:
-            return belief.drawn(
-                random.wishart(shape, rate) if belief.is_matrix else random.gamma(shape) / rate
-            )
+            value = random.wishart(shape, rate) if belief.is_matrix else random.gamma(shape) / rate
+            return belief.drawn(value)
         of_log = Conditional(others, torch.exp, lambda log: [shape * log - rate * log.exp()])
-        return belief.drawn(
-            of_log.draw(beliefs[self.name].mean.log(), shape.polygamma(1).sqrt(), random).exp()
-        )
+        log = of_log.draw(beliefs[self.name].mean.log(), shape.polygamma(1).sqrt(), random)
+        return belief.drawn(log.exp())
 
     def divergence(self, beliefs: Known) -> Tensor:
         return self.matching(beliefs[self.name], beliefs).divergence(self.before)
@@ -153,11 +150,6 @@ class Precisions(Shared):
 
     def from_natural(self, natural: Natural) -> Belief:
         return PrecisionBelief(*natural)
-
-    def given(self, belief: Belief) -> Self:
-        given = copy(self)
-        given.before = self.matching(belief, {})
-        return given
 
     def guide(self, param: Parameter, values: Mapping[str, Tensor]) -> Any:
         if self.before.is_matrix:

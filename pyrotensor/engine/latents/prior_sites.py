@@ -21,6 +21,8 @@ MOST_REFITS = 30  # of sites that start from the prior's moments
 SETTLED = 1e-3  # standard deviations, between a belief's mean and the tilted one
 NARROWEST = 1e-8  # a site's variance, as a multiple of the prior's
 
+Tilted = tuple[Tensor, Tensor, Tensor, GaussianBelief]  # a log integral, a mean, a variance and a belief
+
 
 class SiteBlocks(Blocks):
     """The refitting of the sites. A subclass supplies the product of its prior with a cavity."""
@@ -28,10 +30,8 @@ class SiteBlocks(Blocks):
     believes: ClassVar[Any]  # the class of its beliefs
     refits = 2  # of sites that an earlier sweep has left. The last only makes the belief
 
-    def tilt(
-        self, cavity: Natural, gaussian: GaussianBelief, sites: Natural, beliefs: Known
-    ) -> tuple[Any, ...]:
-        """The log integral, the mean and the variance of the cavity times the prior, and the belief."""
+    def tilt(self, cavity: Natural, gaussian: GaussianBelief, sites: Natural, beliefs: Known) -> Tilted:
+        """The cavity times the prior."""
         raise NotImplementedError
 
     def prior_variance(self, beliefs: Known) -> Tensor:
@@ -52,9 +52,8 @@ class SiteBlocks(Blocks):
             return self.prior(beliefs)
         belief = self._last(beliefs)
         precision, shift = belief.site_precision, belief.site_shift
-        least, most = (
-            1 / (self.prior_variance(beliefs) * ratio) for ratio in (settings.WIDEST_SITE, NARROWEST)
-        )
+        spread = self.prior_variance(beliefs)
+        least, most = 1 / (spread * settings.WIDEST_SITE), 1 / (spread * NARROWEST)
         for _ in range(self.refits if belief is beliefs.get(self.name) else MOST_REFITS):
             sites = self._as_message(precision, shift)
             gaussian = GaussianBelief.from_message(evidence + sites, self.shape, self.block_dims)

@@ -5,7 +5,7 @@ is cut into pieces, at the prior's centre, where a kink would be, and around the
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -35,15 +35,12 @@ class ScalarPrior:
     @cached_property
     def moments(self) -> tuple[Tensor, Tensor]:
         """The mean and the variance or, where the prior has none, those of a Gaussian u like its own."""
-        mean, variance = self._own(lambda: self.fn.mean), self._own(lambda: self.fn.variance)
+        mean, variance = self._stated("mean"), self._stated("variance")
         centre, spread = self._quantiles or (torch.zeros_like(self.like), torch.ones_like(self.like))
         if self._quantiles is None and not any(self.bounds.sides):
             centre, spread = centre + getattr(self.fn, "loc", 0.0), spread * getattr(self.fn, "scale", 1.0)
         fallback = self.bounds.moments(centre, spread**2)
-        return (
-            torch.where(mean.isfinite(), mean, fallback[0]),
-            torch.where(variance.isfinite(), variance, fallback[1]),
-        )
+        return mean.where(mean.isfinite(), fallback[0]), variance.where(variance.isfinite(), fallback[1])
 
     @cached_property
     def free(self) -> tuple[Tensor, Tensor]:
@@ -73,22 +70,16 @@ class ScalarPrior:
         bounds, (middle, reach) = self.bounds, self.free
         std = (precision + 0.01 / self.moments[1]).rsqrt()
         cavity = _around(shift * std**2, std, AROUND_CAVITY)
-        fixed = [
-            _around(middle, reach, AROUND_PRIOR),
-            torch.where(bounds.contains(cavity), bounds.inv(cavity), middle),
-        ]
+        cavity = torch.where(bounds.contains(cavity), bounds.inv(cavity), middle)
+        fixed = torch.cat([_around(middle, reach, AROUND_PRIOR), cavity])
         centre = bounds.inv(bounds.inside(near.mean, near.variance))
         spread = (near.variance.sqrt() / bounds.log_abs_det_jacobian(centre, near.mean).exp()).minimum(reach)
         for _ in range(MOVES if centre.is_cpu else MOVES // 3):
-            edges = (
-                bounds.limited(torch.cat([*fixed, _around(centre, spread, AROUND_PRODUCT)])).sort(0).values
-            )
+            edges = bounds.limited(torch.cat([fixed, _around(centre, spread, AROUND_PRODUCT)])).sort(0).values
             step = max(nodes_at_once(centre) // NODES, 1)
             pieces = (edges[first : first + step + 1] for first in range(0, len(edges) - 1, step))
             masses = (self._masses(some, precision, shift) for some in pieces)
-            parts = [
-                _pooled(log_mass, torch.stack([values, free], 1), 0.0) for values, free, log_mass in masses
-            ]
+            parts = [_pooled(log_mass, torch.stack([w, u], 1), 0.0) for w, u, log_mass in masses]
             log_integral, means, variances = _pooled(*map(torch.stack, zip(*parts, strict=True)))
             moved, ratio = (means[1] - centre).abs() / spread, variances[1].sqrt() / spread
             covered = (moved < 1) & (ratio > 0.6) & (ratio < 1.6)
@@ -100,9 +91,8 @@ class ScalarPrior:
 
     def _masses(self, edges: Tensor, precision: Tensor, shift: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """At each node between `edges`: w, u, and the log of its share of the integral."""
-        nodes, weights = (
-            part.reshape(-1, *[1] * edges.dim()) for part in gauss_legendre(NODES, edges.dtype, edges.device)
-        )
+        rule = gauss_legendre(NODES, edges.dtype, edges.device)
+        nodes, weights = (part.reshape(-1, *[1] * edges.dim()) for part in rule)
         widths = edges.diff(dim=0)
         free = torch.addcmul(edges[:-1], nodes, widths).flatten(0, 1)
         values = self.bounds(free)
@@ -115,16 +105,15 @@ class ScalarPrior:
     def _quantiles(self) -> tuple[Tensor, Tensor] | None:
         """The median of u, and half the width of its middle 68%, if the distribution has an `icdf`."""
         try:
-            low, centre, high = (
-                self.bounds.inv(self.fn.icdf(self.like.new_tensor(p))) for p in (0.1587, 0.5, 0.8413)
-            )
+            quantiles = [self.fn.icdf(self.like.new_tensor(p)) for p in (0.1587, 0.5, 0.8413)]
         except NotImplementedError:
             return None
+        low, centre, high = map(self.bounds.inv, quantiles)
         return centre.expand_as(self.like), ((high - low).abs() / 2).expand_as(self.like)
 
-    def _own(self, moment: Callable[[], Tensor]) -> Tensor:
+    def _stated(self, moment: str) -> Tensor:
         try:
-            return moment().expand_as(self.like)
+            return getattr(self.fn, moment).expand_as(self.like)
         except NotImplementedError:
             return torch.full_like(self.like, math.nan)
 

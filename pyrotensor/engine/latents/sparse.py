@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from types import MappingProxyType
 from typing import Any, Self
 
 import torch
@@ -11,12 +10,11 @@ from torch import Tensor
 
 from pyrotensor import settings
 from pyrotensor.distributions import SpikeAndSlab
-from pyrotensor.distributions.rebuilding import tensors_of, with_tensors
+from pyrotensor.distributions.rebuilding import rows_of, tensors_of, with_tensors
 from pyrotensor.engine.latents.base import Natural, Parameter, Role, detached
 from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
-from pyrotensor.engine.latents.gaussian_precision import take_rows
-from pyrotensor.engine.latents.prior_sites import SiteBlocks
+from pyrotensor.engine.latents.prior_sites import SiteBlocks, Tilted
 from pyrotensor.engine.tracing.reader import Site
 from pyrotensor.engine.tracing.record import unbroadcast
 from pyrotensor.errors import unsupported
@@ -54,7 +52,7 @@ class SparseBlocks(SiteBlocks):
 
     believes = SparseBelief
     selects, turns = True, False
-    lacks = MappingProxyType({"gradient": "its prior has a point mass"})
+    lacks: Mapping[str, str] = {"gradient": "its prior has a point mass"}
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
@@ -64,30 +62,24 @@ class SparseBlocks(SiteBlocks):
 
     def prior(self, beliefs: Known) -> SparseBelief:
         nothing = self.fn.mean.new_zeros(())
-        _, mean, variance, probability = (
-            moment.expand(self.shape) for moment in self.fn.tilted(nothing, nothing)
-        )
+        _, mean, variance, probability = (x.expand(self.shape) for x in self.fn.tilted(nothing, nothing))
         covariance = GaussianBelief.independent(mean, variance, self.block_dims).covariance
         return SparseBelief(mean, covariance, probability, 1 / variance, mean / variance)
 
     def prior_variance(self, beliefs: Known) -> Tensor:
         return self.fn.variance
 
-    def tilt(
-        self, cavity: Natural, gaussian: GaussianBelief, sites: Natural, beliefs: Known
-    ) -> tuple[Any, ...]:
-        *moments, probability = self.fn.tilted(*cavity)
-        return *moments, SparseBelief(gaussian.mean, gaussian.covariance, probability, *sites)
+    def tilt(self, cavity: Natural, gaussian: GaussianBelief, sites: Natural, beliefs: Known) -> Tilted:
+        log_integral, mean, variance, on = self.fn.tilted(*cavity)
+        return log_integral, mean, variance, SparseBelief(gaussian.mean, gaussian.covariance, on, *sites)
 
     def matching(self, belief: Belief, beliefs: Known) -> SparseBelief:
         """Every number of another family is on, or the factors would collapse."""
         if isinstance(belief, SparseBelief):
             return belief
         gaussian = GaussianBelief.like(belief, self.block_dims)
-        on = torch.full_like(gaussian.mean, 0.99)
-        return replace(
-            self.prior(beliefs), mean=gaussian.mean, covariance=gaussian.covariance, probability=on
-        )
+        prior, on = self.prior(beliefs), torch.full_like(gaussian.mean, 0.99)
+        return replace(prior, mean=gaussian.mean, covariance=gaussian.covariance, probability=on)
 
     def draw_given(
         self, evidence: Message | None, entries: Sequence[Entries], beliefs: Known, random: Random
@@ -119,29 +111,23 @@ class SparseBlocks(SiteBlocks):
         rows, log_prob = start.clone(), torch.zeros_like(start[:, 0])
         tensors = [tensor.expand(self.shape).reshape(start.shape) for tensor in tensors_of(self.fn)]
         for k in columns:
-            fn, precision = (
-                with_tensors(self.fn, (tensor[:, k] for tensor in tensors)),
-                gaussian.precision[:, k, k],
-            )
+            fn = with_tensors(self.fn, (tensor[:, k] for tensor in tensors))
+            precision = gaussian.precision[:, k, k]
             shift = gaussian.shift[:, k] - dot(gaussian.precision[:, k], rows) + precision * rows[:, k]
             log_evidence, mean, variance, on = fn.tilted(precision, shift)
             if end is None:
-                slab = mean / on + (variance / on - (1 - on) * (mean / on) ** 2).clamp(
-                    min=0
-                ).sqrt() * random.normal(on)
+                std = (variance / on - (1 - on) * (mean / on) ** 2).clamp(min=0).sqrt()
+                slab = mean / on + std * random.normal(on)
                 rows[:, k] = torch.where(random.uniform(on) < on, slab, 0.0)
             else:
                 rows[:, k] = end[:, k]
-            log_prob += (
-                fn.log_prob(rows[:, k]) + rows[:, k] * (shift - precision * rows[:, k] / 2) - log_evidence
-            )
+            w = rows[:, k]
+            log_prob += fn.log_prob(w) + w * (shift - precision * w / 2) - log_evidence
         return rows, log_prob
 
     def take(self, rows: Tensor) -> Self:
         taken = super().take(rows)
-        taken.fn = with_tensors(
-            self.fn, (take_rows(tensor, rows, len(self.shape)) for tensor in tensors_of(self.fn))
-        )
+        taken.fn = rows_of(self.fn, rows, self.shape)
         return taken
 
     def guide(self, param: Parameter, values: Mapping[str, Tensor]) -> Any:
@@ -165,6 +151,5 @@ class _SparseGuide(SpikeAndSlab):
         shift = detached(self.loc / self.std**2 - prior.loc / prior.std**2)
         site = (1 / variance - precision).maximum(prior.std**-2 / settings.WIDEST_SITE)
         covariance = GaussianBelief.independent(mean, variance, self.latent.block_dims).covariance
-        return SparseBelief(
-            mean, covariance, detached(self.probability), site, mean * (site + precision) - shift
-        )
+        site_shift = mean * (site + precision) - shift
+        return SparseBelief(mean, covariance, detached(self.probability), site, site_shift)

@@ -15,7 +15,7 @@ from pyrotensor.distributions.rebuilding import rows_of
 from pyrotensor.engine.latents.base import Dependence, Natural, Parameter, Role, detached
 from pyrotensor.engine.latents.belief import Belief, Known, typical_values
 from pyrotensor.engine.latents.gaussian_belief import GaussianBelief, gaussian_guide
-from pyrotensor.engine.latents.prior_sites import SiteBlocks, cavity_of
+from pyrotensor.engine.latents.prior_sites import SiteBlocks, Tilted, cavity_of
 from pyrotensor.engine.latents.scalar_prior import ScalarPrior
 from pyrotensor.engine.tracing.reader import Site
 from pyrotensor.ops.gaussian import Message, cholesky, invert, rescaled_covariance
@@ -85,19 +85,16 @@ class TiltedBlocks(SiteBlocks):
     def prior_variance(self, beliefs: Known) -> Tensor:
         return self._scalar(beliefs).moments[1]
 
-    def tilt(
-        self, cavity: Natural, gaussian: GaussianBelief, sites: Natural, beliefs: Known
-    ) -> tuple[Any, ...]:
+    def tilt(self, cavity: Natural, gaussian: GaussianBelief, sites: Natural, beliefs: Known) -> Tilted:
         log_integral, mean, variance = self._scalar(beliefs).tilted(*cavity, gaussian)
         return log_integral, mean, variance, self._belief(mean, gaussian, sites)
 
     def matching(self, belief: Belief, beliefs: Known) -> Belief:
         """Its sites are found by moving each cavity until its product with the prior has these moments."""
         if belief.mean.shape != self.shape:  # it has only the first rows
-            return self.take(torch.arange(len(belief.mean), device=belief.mean.device)).matching(
-                belief, beliefs
-            )
-        if self._is_own(belief):
+            first = torch.arange(len(belief.mean), device=belief.mean.device)
+            return self.take(first).matching(belief, beliefs)
+        if self._is_of_this_kind(belief):
             return belief
         prior, gaussian = self._scalar(beliefs), GaussianBelief.like(belief, self.block_dims)
         gaussian = GaussianBelief(self.bounds.inside(gaussian.mean, gaussian.variance), gaussian.covariance)
@@ -140,9 +137,7 @@ class TiltedBlocks(SiteBlocks):
                 return Dependence(lambda value: [self._at(values | {parent: value}).tilted(*cavity)[0]])
             nodes, weights = self._scalar(beliefs).nodes(*cavity, belief)
             nodes = torch.where(weights > 1e-12, nodes, belief.mean)
-        return Dependence(
-            lambda value: [(weights * self._at(values | {parent: value}).log_prob(nodes)).sum(0)]
-        )
+        return Dependence(lambda x: [(weights * self._at(values | {parent: x}).log_prob(nodes)).sum(0)])
 
     def moved(self, belief: Belief, step: Tensor) -> Belief:
         if not isinstance(belief, TiltedBelief):
@@ -166,7 +161,7 @@ class TiltedBlocks(SiteBlocks):
         mean, variance = self.bounds.moments(free.mean, free.variance)
         return replace(prior, mean=mean, covariance=rescaled_covariance(free.covariance, variance))
 
-    def _is_own(self, belief: Belief) -> bool:
+    def _is_of_this_kind(self, belief: Belief) -> bool:
         if not isinstance(belief, TiltedBelief) or belief.block_dims != self.block_dims:
             return False
         return torch.equal(belief.lower, self.bounds.lower) and torch.equal(belief.upper, self.bounds.upper)

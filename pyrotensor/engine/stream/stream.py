@@ -116,8 +116,6 @@ class Stream:
         for name, latent in graph.latents.items():
             if name in self.filters:
                 continue
-            if name not in self.beliefs:
-                latent.require("stream")
             if name in graph.operands:
                 rows, d = latent.site.blocks
                 evidence = self.evidence.setdefault(
