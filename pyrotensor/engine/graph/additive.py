@@ -26,26 +26,18 @@ class Additive:
         read = {name for term in link.linear.terms for name in term.axes}
         names = [name for name in graph.operands if name in read - others]
         precision, shift = link.likelihood.at_a_point(predictor, beliefs)
-        weights, pulls = (
-            part.cpu().numpy() for part in (precision.clamp(min=0), shift - precision * predictor.mean())
-        )
+        weights = precision.clamp(min=0).cpu().numpy().reshape(-1, 1)
+        pulls = (shift - precision * predictor.mean()).cpu().numpy()
         design = scipy.sparse.hstack([_columns(predictor, name) for name in names], format="csr")
-        heard, pull = map(
-            sum,
-            zip(
-                *shards.each((design.T @ design.multiply(weights.reshape(-1, 1)), design.T @ pulls)),
-                strict=True,
-            ),
-        )
-        priors = {name: graph.before_data(name, beliefs) for name in names}
-        diagonals = [prior.precision.diagonal(dim1=1, dim2=2).flatten() for prior in priors.values()]
-        slopes = [
-            (p.shift - matvec(p.precision, predictor.blocks[name].mean)).flatten()
-            for name, p in priors.items()
-        ]
-        self.precision = scipy.sparse.csr_array(
-            heard + scipy.sparse.diags_array(torch.cat(diagonals).cpu().numpy())
-        )
+        parts = shards.each((design.T @ design.multiply(weights), design.T @ pulls))
+        heard, pull = map(sum, zip(*parts, strict=True))
+        diagonals, slopes = [], []
+        for name in names:
+            prior = graph.before_data(name, beliefs)
+            diagonals.append(prior.precision.diagonal(dim1=1, dim2=2).flatten())
+            slopes.append((prior.shift - matvec(prior.precision, predictor.blocks[name].mean)).flatten())
+        shrinkage = scipy.sparse.diags_array(torch.cat(diagonals).cpu().numpy())
+        self.precision = scipy.sparse.csr_array(heard + shrinkage)
         self.slope = torch.tensor(pull) + torch.cat(slopes).cpu()
         ends = np.cumsum([0, *map(len, diagonals)])
         self.spans = {name: slice(*ends[k : k + 2]) for k, name in enumerate(names)}
@@ -55,9 +47,8 @@ class Additive:
         diagonal = torch.tensor(self.precision.diagonal())[:, None]
         norms = (targets**2 / diagonal).sum(0).sqrt().clamp(min=1e-300)
         times = Matrix(self.precision, torch.device("cpu")).times
-        return norms * conjugate_gradients(
-            times, targets / norms, lambda rows: rows / diagonal, TOLERANCE, STEPS
-        )
+        solved = conjugate_gradients(times, targets / norms, lambda rows: rows / diagonal, TOLERANCE, STEPS)
+        return norms * solved
 
     def steps(self) -> dict[str, Tensor]:
         """Newton's, of each block's flattened means."""

@@ -22,11 +22,8 @@ def memory_needed(graph: Graph) -> int:
         cores = (graph.blocks[name] for name in link.linear.indexes if graph.blocks[name].block_dims > 1)
         pooled = [core.d for core in cores if core.rows * core.d <= LEVERAGE * link.linear.count]
         unpooled = [d for d in sizes if d not in pooled]
-        if (
-            graph.device.type == "cpu"
-            and not link.linear.curves
-            and max(unpooled, default=0) <= dispatch.SMALL
-        ):
+        is_compiled = graph.device.type == "cpu" and not link.linear.curves
+        if is_compiled and max(unpooled, default=0) <= dispatch.SMALL:
             total += link.linear.count * (sum(8 * d + 20 for d in unpooled) * (1 + (unpooled != sizes)) + 100)
         else:
             total += 8 * link.linear.count * (sum(4 * d + 16 for d in sizes) + 4 * max(sizes, default=0))
@@ -48,10 +45,8 @@ def _container_limits() -> list[int]:
     """Those of the process's control groups, and of the groups above them. Only Linux has any."""
     groups, limits = [PurePosixPath("/")], []
     with suppress(OSError):
-        groups += [
-            PurePosixPath(line.split(":", 2)[2])
-            for line in (ROOT / "proc/self/cgroup").read_text().splitlines()
-        ]
+        lines = (ROOT / "proc/self/cgroup").read_text().splitlines()
+        groups += [PurePosixPath(line.split(":", 2)[2]) for line in lines]
     for group in {above for member in groups for above in (member, *member.parents)}:
         for file in (f"{group}/memory.max", f"/memory{group}/memory.limit_in_bytes"):
             with suppress(OSError, ValueError):  # a group with no limit says "max"

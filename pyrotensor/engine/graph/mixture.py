@@ -11,7 +11,7 @@ from pyrotensor.distributions.chosen import Chosen
 from pyrotensor.engine.latents.belief import Belief, Known, other_shape
 from pyrotensor.engine.latents.dirichlet import DirichletBelief
 from pyrotensor.engine.tracing.reader import ModelReader, Site
-from pyrotensor.engine.tracing.record import Node, reshaped_site, sites_of, unbroadcast
+from pyrotensor.engine.tracing.record import Node, reshaped_site, unbroadcast
 from pyrotensor.errors import DataError, unsupported
 from pyrotensor.ops.classes import Ascent, Cells, Tables, best_start, log_means
 from pyrotensor.ops.random import Random
@@ -37,18 +37,17 @@ class MixtureGraph:
         if not has_classes(reader):
             raise unsupported(reader.observed, "the model has no hidden class")
         hidden, *others = filter(is_hidden_class, reader.latent.values())
-        self.names, sites = (
-            [reshaped_site(_unnormalised(hidden.base.probs)) or ""],
-            list(reader.observed.values()),
-        )
-        self.names += [_table_of(site, hidden.name) for site in sites]
+        sites = list(reader.observed.values())
+        weights = reshaped_site(_unnormalised(hidden.base.probs)) or ""
+        self.names = [weights, *(_table_of(site, hidden.name) for site in sites)]
         tables = {name: site for name, site in reader.latent.items() if not is_hidden_class(site)}
         if others or not sites or sorted(self.names) != sorted(tables) or len(hidden.shape) != 1:
             raise unsupported(
                 reader.latent, "a mixture needs one class for each entry, and a table for each label"
             )
         for site in [hidden, *sites]:
-            if site.subsampled or site.mask is not None or not _same(site.scale, hidden.scale):
+            differs = torch.as_tensor(site.scale != hidden.scale).any()
+            if site.subsampled or site.mask is not None or differs:
                 raise unsupported(site.name, "it is subsampled or masked, or is not scaled as its class is")
         self.priors = [_prior(tables[name], 1 + bool(k)) for k, name in enumerate(self.names)]
         self.labels = [site.value.long().expand(hidden.shape) for site in sites]
@@ -58,11 +57,8 @@ class MixtureGraph:
                 raise DataError(f"site {site.name!r} has a label outside 0 to {prior.shape[1] - 1}")
 
     def held(self, beliefs: Known) -> Tables:
-        held = [
-            belief.concentration
-            for name in self.names
-            if isinstance(belief := beliefs.get(name), DirichletBelief)
-        ]
+        found = map(beliefs.get, self.names)
+        held = [belief.concentration for belief in found if isinstance(belief, DirichletBelief)]
         for name, table, prior in zip(self.names, held, self.priors, strict=False):
             if table.shape != prior.shape:
                 raise other_shape(name, prior.shape, table.shape)
@@ -98,9 +94,8 @@ class ClassAscent:
         affordable = settings.MIXTURE_BUDGET // (len(graph.counts) * classes)
         starts = self.starts or min(settings.MIXTURE_STARTS, affordable) or 1
         generator = torch.Generator().manual_seed(self.seed)
-        return Ascent(
-            cells, priors, graph.held(beliefs) or best_start(cells, classes, priors, starts, generator)
-        )
+        tables = graph.held(beliefs) or best_start(cells, classes, priors, starts, generator)
+        return Ascent(cells, priors, tables)
 
     def _continued(self, graph: MixtureGraph) -> Ascent | None:
         """The last sweep's, if it had the same data and priors, so that its sorting and its momentum hold."""
@@ -149,16 +144,6 @@ def _table_of(site: Site, hidden: str) -> str:
 
 
 def _prior(site: Site, dims: int) -> Tensor:
-    if (
-        not isinstance(site.base, torch.distributions.Dirichlet)
-        or len(site.shape) != dims
-        or sites_of(site.base.concentration)
-    ):
+    if not isinstance(site.base, torch.distributions.Dirichlet) or len(site.shape) != dims or site.parents:
         raise unsupported(site.name, "in a mixture, its prior must be a Dirichlet that depends on no latent")
     return site.base.concentration.detach().double().expand(site.shape)
-
-
-def _same(a: Any, b: Any) -> bool:
-    return a is b or torch.equal(
-        *torch.broadcast_tensors(torch.as_tensor(a).double(), torch.as_tensor(b).double())
-    )

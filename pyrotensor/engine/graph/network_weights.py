@@ -59,9 +59,8 @@ class _Weights:
     def curvature_times(self, vector: Tensor) -> Tensor:
         def each(pull: Pull) -> tuple[Mapping[str, Jacobian], Tensor]:
             jacobians = pull.predictor.tangent.of_weights
-            return jacobians, pull.curvature * sum(
-                jacobian.times(parts[name]) for name, jacobian in jacobians.items()
-            )
+            rise = sum(jacobian.times(parts[name]) for name, jacobian in jacobians.items())
+            return jacobians, pull.curvature * rise
 
         parts = self.split(vector)
         return self.summed(each)
@@ -77,9 +76,8 @@ def move_weights(
     pulls = {}
     for link, (precision, shift) in gaussians.items():
         linearised = cast(Linearised, predictors[link])
-        pulls[link] = Pull(
-            linearised, shift - precision * linearised.mean(), *[precision.expand_as(shift)] * 2
-        )
+        slope, curvature = shift - precision * linearised.mean(), precision.expand_as(shift)
+        pulls[link] = Pull(linearised, slope, curvature, curvature)
     _newton_step(graph, pulls, beliefs, 1.0)
 
 
@@ -93,7 +91,7 @@ class WeightCavities:
     def refit(
         self, graph: Graph, predictors: Mapping[Link, Predictor], beliefs: dict[str, Belief], damping: float
     ) -> None:
-        pulls, step = {}, 1 - damping if self.undone else 1.0
+        pulls, before, step = {}, {}, 1 - damping if self.undone else 1.0
         for link in graph.network_links:
             predictor = cast(Linearised, predictors[link])
             predictor.keeps_tangent = self.keeps_tangent
@@ -101,11 +99,9 @@ class WeightCavities:
                 predictor.undone = last
             tilt = link.likelihood.tilt(predictor.mean(), predictor.variance(), beliefs)
             # Counting the weights' own variance as noise keeps them free until the rows are known.
-            beta, weights_share = tilt.beta.clamp(min=0), predictor.weights_variance() * graph.is_rich
-            pulls[link] = Pull(predictor, tilt.alpha, beta, beta / (1 - beta * weights_share).clamp(min=1e-6))
-        before = {
-            link: (pull.predictor.mean(), pull.predictor.weights_variance()) for link, pull in pulls.items()
-        }
+            beta, variance = tilt.beta.clamp(min=0), predictor.weights_variance()
+            kept = beta / (1 - beta * (variance * graph.is_rich)).clamp(min=1e-6)
+            pulls[link], before[link] = Pull(predictor, tilt.alpha, beta, kept), (predictor.mean(), variance)
         _newton_step(graph, pulls, beliefs, step)
         for link, (predictor, alpha, beta, _) in pulls.items():
             mean, variance = before[link]
@@ -120,9 +116,8 @@ def _newton_step(graph: Graph, pulls: Mapping[Link, Pull], beliefs: dict[str, Be
 
     def prior() -> tuple[Tensor, Tensor]:
         messages = {name: graph.before_data(name, beliefs) for name in weights.names}
-        return weights.joined(lambda name: messages[name].precision), weights.joined(
-            lambda name: messages[name].shift
-        )
+        precision = weights.joined(lambda name: messages[name].precision)
+        return precision, weights.joined(lambda name: messages[name].shift)
 
     def move_to(target: Tensor, graph: Graph) -> None:
         precisions, shifts = weights.split(gained), weights.split((held + gained) * target - shift)

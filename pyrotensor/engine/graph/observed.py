@@ -41,12 +41,11 @@ def all_links(reader: ModelReader, cache: IndexCache) -> list[Link]:
     }
     sites = [site for site in reader.observed.values() if not isinstance(site.fn, Zeros)]
     links = [link for site in sites for link in _read_links(site, reader.latent, cache)]
-    return [
-        replace(link, likelihood=NoiseWithZeros(**vars(link.likelihood), absent=absent[link.site]))
-        if link.site in absent
-        else link
-        for link in links
-    ]
+    for k, link in enumerate(links):
+        if link.site in absent:
+            noise = NoiseWithZeros(**vars(link.likelihood), absent=absent[link.site])
+            links[k] = replace(link, likelihood=noise)
+    return links
 
 
 def _read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> list[Link]:

@@ -1,7 +1,7 @@
 """Reading a predictor's record as a sum of contractions, and of functions of each entry's operands."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -23,6 +23,7 @@ from pyrotensor.ops.linearised import Curve, Linearised, Tangent
 from pyrotensor.ops.moments import Block, Term
 from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Predictor
+from pyrotensor.ops.random import normal_like
 
 PROBED = 32  # entries, at which a function is tried for a saddle
 _LETTERS = "abcdefghijklmopqrstuvwxyz"  # n is the entry's
@@ -76,23 +77,14 @@ class LinearPredictor:
     """A predictor for `count` entries: terms over data and latents, each read at `indexes[name]`."""
 
     def __init__(self, parts: Sum, like: Tensor, latent: Mapping[str, Site], cache: IndexCache) -> None:
-        self.latent, self.count = latent, len(like)
+        self.latent, self.count, self.device = latent, len(like), like.device
         self.indexes: dict[str, Index | None] = {}
         self.data: dict[str, Block] = {}
-        self.offset = self._per_entry(parts[1], like, sites_of(list(parts[0]))).expand(self.count)
-        self.terms = [
-            self._term(n, coefficient, like, cache)
-            for n, coefficient in parts[0].items()
-            if n.op == "contract"
-        ]
-        self.curves = [
-            self._curve(n, coefficient, like, cache)
-            for n, coefficient in parts[0].items()
-            if n.op != "contract"
-        ]
-        self.network_weights = [
-            name for name, index in self.indexes.items() if not index and latent[name].blocks[0] > 1
-        ]
+        self.offset = self._per_entry(parts[1], sites_of(list(parts[0]))).expand(self.count)
+        self.terms = [self._term(node, c, cache) for node, c in parts[0].items() if node.op == "contract"]
+        self.curves = [self._curve(node, c, cache) for node, c in parts[0].items() if node.op != "contract"]
+        shared = [name for name, index in self.indexes.items() if not index]
+        self.network_weights = [name for name in shared if latent[name].blocks[0] > 1]
         read = Counter(chain(*(curve.names for curve in self.curves), *(term.axes for term in self.terms)))
         for name in self.network_weights:
             if read[name] > 1 or latent[name].block_dims:
@@ -129,11 +121,7 @@ class LinearPredictor:
 
     @cached_property
     def _at_a_saddle(self) -> set[str]:
-        flat = (
-            curve
-            for curve in self.curves
-            if self.count and self._sloped(curve, 1.0) - self._sloped(curve, 0.0)
-        )
+        flat = (c for c in self.curves if self.count and self._sloped(c, 1.0) - self._sloped(c, 0.0))
         return {name for curve in flat for name in curve.names}
 
     def _sloped(self, curve: Curve, size: float) -> set[str]:
@@ -144,13 +132,13 @@ class LinearPredictor:
             if name in self.data:
                 blocks[name] = replace(self.data[name], index=index and Index(index.rows[:count], index.size))
             else:
-                mean = torch.randn(1, shape.numel(), generator=generator, dtype=torch.float64, device="cpu")
+                mean = size * normal_like(self.offset.new_empty(1, shape.numel()), generator)
                 first = index and Index(torch.zeros_like(index.rows[:count]), 1)
-                blocks[name] = Block(size * mean.to(self.offset), self.offset.new_zeros(1, 1, 1), first)
+                blocks[name] = Block(mean, self.offset.new_zeros(1, 1, 1), first)
         slopes = Tangent([replace(curve, weights=self.offset.new_ones(()))], blocks, count).slopes
         return {name for name, slope in slopes.items() if slope.nan_to_num().any()}
 
-    def _curve(self, node: Node, coefficient: Any, like: Tensor, cache: IndexCache) -> Curve:
+    def _curve(self, node: Node, coefficient: Any, cache: IndexCache) -> Curve:
         function, pairs = node.args[0], _pairs(node)
         if entry_count(pairs) != self.count:
             raise unsupported(node.sites, f"entrywise must give one value for each of {self.count} entries")
@@ -164,9 +152,9 @@ class LinearPredictor:
             else:
                 names.append(self._data_operand(table, index, letters, where, exact=True))
         shapes = [table.shape[rows is not None :] for table, rows in pairs]
-        return Curve(function, names, shapes, self._per_entry(coefficient, like, node.sites))
+        return Curve(function, names, shapes, self._per_entry(coefficient, node.sites))
 
-    def _term(self, node: Node, coefficient: Any, like: Tensor, cache: IndexCache) -> Term:
+    def _term(self, node: Node, coefficient: Any, cache: IndexCache) -> Term:
         equation, pairs = node.args[0], _pairs(node)
         sizes = subscript_sizes(equation, pairs)
         entry = equation[-1]
@@ -192,13 +180,11 @@ class LinearPredictor:
                 name = self._data_operand(table, index, letters, where)
             axes[name] = letters
         if not isinstance(coefficient, float) or coefficient != 1.0:
-            weights = self._per_entry(coefficient, like, node.sites).expand(self.count)
+            weights = self._per_entry(coefficient, node.sites).expand(self.count)
             axes[self._data_operand(weights, None, "n", node.sites)] = "n"
         return Term(axes, {letter[axis]: size for axis, size in sizes.items()})
 
-    def _latent_operand(
-        self, table: Node, index: Index | None, letters: str, taken: Mapping[str, str]
-    ) -> str:
+    def _latent_operand(self, table: Node, index: Index | None, letters: str, taken: Container[str]) -> str:
         name = reshaped_site(table)
         if name is None or name not in self.latent:
             raise unsupported(
@@ -221,16 +207,15 @@ class LinearPredictor:
     ) -> str:
         """`exact` keeps integers and booleans as they are, for a function that indexes by them."""
         if not torch.isfinite(unbroadcast(table)).all():
-            raise DataError(
-                f"the data that multiply {', '.join(map(repr, sorted(where)))} hold NaN or infinity"
-            )
+            names = ", ".join(map(repr, sorted(where)))
+            raise DataError(f"the data that multiply {names} hold NaN or infinity")
         name = f"\0data {len(self.data)}"
         table = table.detach() if exact and not table.is_floating_point() else table.detach().double()
         self.data[name] = Block(table.reshape(len(table) if "n" in letters else 1, -1), None, index)
         return name
 
-    def _per_entry(self, constant: Any, like: Tensor, where: frozenset[str]) -> Tensor:
-        constant = torch.as_tensor(constant, dtype=torch.float64, device=like.device)
+    def _per_entry(self, constant: Any, where: frozenset[str]) -> Tensor:
+        constant = torch.as_tensor(constant, dtype=torch.float64, device=self.device)
         if constant.dim() > 1 or constant.numel() not in (1, self.count):
             raise unsupported(
                 where, f"the predictor is combined with a constant of shape {tuple(constant.shape)}"

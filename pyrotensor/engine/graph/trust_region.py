@@ -26,11 +26,8 @@ def combine_within_reach(
     `weights` has each predictor's precision in f. Neither a linear function nor a fixed point is affected.
     """
     new = cast(GaussianBelief, graph.combine(name, beliefs, messages))
-    bent = {
-        p: w
-        for p, w in weights.items()
-        if isinstance(p, Linearised) and name in p.tangent.slopes and not p.keeps_tangent
-    }
+    curved = {p: weight for p, weight in weights.items() if isinstance(p, Linearised)}
+    bent = {p: weight for p, weight in curved.items() if name in p.tangent.slopes and not p.keeps_tangent}
     if not bent or name in graph.chains:
         return new
     block = new.block()

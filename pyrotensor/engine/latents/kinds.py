@@ -24,11 +24,9 @@ from pyrotensor.errors import unsupported
 def latents_of(reader: ModelReader) -> dict[str, Latent]:
     """Each latent site's kind, in the model's order. That depends on its prior, and on what reads it."""
     beside = ancestors([site.tensors for site in reader.observed.values()], lambda node: node.op in EFFECTS)
-    unconjugate = {
-        name
-        for name in sites_of([node for node in beside if node.op == "sample"])
-        if len(reader.latent[name].shape) < 2  # a table is no parameter of a likelihood
-    }
+    read = sites_of([node for node in beside if node.op == "sample"])
+    # A table is no parameter of a likelihood.
+    unconjugate = {name for name in read if len(reader.latent[name].shape) < 2}
     latents = {}
     for name, site in reversed(reader.latent.items()):  # children come first
         latent = latents[name] = _kind(site, reader, name in unconjugate)
