@@ -57,7 +57,7 @@ class Sweeping(Method):
 
     unit = "sweep"
     resumes = shards = linearises = True
-    messenger: ClassVar[type[SweepMessenger[Any]]]
+    messenger: ClassVar[type[SweepMessenger]]
     sweeps: int | None = None
 
     def __post_init__(self) -> None:
@@ -68,7 +68,7 @@ class Sweeping(Method):
     def check(cls, reader: ModelReader) -> object:
         return cls.messenger.interpret(reader, IndexCache())
 
-    def handler(self, beliefs: Beliefs) -> SweepMessenger[Any]:
+    def handler(self, beliefs: Beliefs) -> SweepMessenger:
         return self.messenger(beliefs)
 
     def has_converged(self, state: Sweeps) -> bool:
