@@ -19,7 +19,7 @@ from pyrotensor.ops.gaussian import Message
 
 MOST_REFITS = 30  # of sites that start from the prior's moments
 SETTLED = 1e-3  # standard deviations, between a belief's mean and the tilted one
-NARROWEST = 1e-8  # a site's variance, as a multiple of the prior's
+NARROWEST, WIDEST = 1e-8, 100.0  # a site's variance over its prior's, within which a belief stays proper
 
 Tilted = tuple[Tensor, Tensor, Tensor, GaussianBelief]  # a log integral, a mean, a variance and a belief
 
@@ -53,7 +53,7 @@ class SiteBlocks(Blocks):
         belief = self._last(beliefs)
         precision, shift = belief.site_precision, belief.site_shift
         spread = self.prior_variance(beliefs)
-        least, most = 1 / (spread * settings.WIDEST_SITE), 1 / (spread * NARROWEST)
+        least, most = 1 / (spread * WIDEST), 1 / (spread * NARROWEST)
         for _ in range(self.refits if belief is beliefs.get(self.name) else MOST_REFITS):
             sites = self._as_message(precision, shift)
             gaussian = GaussianBelief.from_message(evidence + sites, self.shape, self.block_dims)

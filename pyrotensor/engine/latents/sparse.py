@@ -8,13 +8,12 @@ import torch
 from pyro.distributions import constraints
 from torch import Tensor
 
-from pyrotensor import settings
 from pyrotensor.distributions import SpikeAndSlab
 from pyrotensor.distributions.rebuilding import rows_of, tensors_of, with_tensors
 from pyrotensor.engine.latents.base import Natural, Parameter, Role, detached
 from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
-from pyrotensor.engine.latents.prior_sites import SiteBlocks, Tilted
+from pyrotensor.engine.latents.prior_sites import WIDEST, SiteBlocks, Tilted
 from pyrotensor.engine.tracing.reader import Site
 from pyrotensor.engine.tracing.record import unbroadcast
 from pyrotensor.errors import unsupported
@@ -149,7 +148,7 @@ class _SparseGuide(SpikeAndSlab):
         prior, mean, variance = self.latent.fn, detached(self.mean), detached(self.variance).clamp(min=1e-12)
         precision = detached(self.std**-2 - prior.std**-2).clamp(min=0)
         shift = detached(self.loc / self.std**2 - prior.loc / prior.std**2)
-        site = (1 / variance - precision).maximum(prior.std**-2 / settings.WIDEST_SITE)
+        site = (1 / variance - precision).maximum(prior.std**-2 / WIDEST)
         covariance = GaussianBelief.independent(mean, variance, self.latent.block_dims).covariance
         site_shift = mean * (site + precision) - shift
         return SparseBelief(mean, covariance, detached(self.probability), site, site_shift)

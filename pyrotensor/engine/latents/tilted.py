@@ -9,13 +9,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from pyrotensor import settings
 from pyrotensor.distributions.bounds import Bounds, Transformed
 from pyrotensor.distributions.rebuilding import rows_of
 from pyrotensor.engine.latents.base import Dependence, Natural, Parameter, Role, detached
 from pyrotensor.engine.latents.belief import Belief, Known, typical_values
 from pyrotensor.engine.latents.gaussian_belief import GaussianBelief, gaussian_guide
-from pyrotensor.engine.latents.prior_sites import SiteBlocks, Tilted, cavity_of
+from pyrotensor.engine.latents.prior_sites import WIDEST, SiteBlocks, Tilted, cavity_of
 from pyrotensor.engine.latents.scalar_prior import ScalarPrior
 from pyrotensor.engine.tracing.reader import Site
 from pyrotensor.ops.gaussian import Message, cholesky, invert, rescaled_covariance
@@ -98,7 +97,7 @@ class TiltedBlocks(SiteBlocks):
             return belief
         prior, gaussian = self._scalar(beliefs), GaussianBelief.like(belief, self.block_dims)
         gaussian = GaussianBelief(self.bounds.inside(gaussian.mean, gaussian.variance), gaussian.covariance)
-        least, precision = 1 / (settings.WIDEST_SITE * prior.moments[1]), 1 / gaussian.variance
+        least, precision = 1 / (WIDEST * prior.moments[1]), 1 / gaussian.variance
         sites = torch.minimum(1 / prior.moments[1], precision), prior.moments[0] / prior.moments[1]
         for _ in range(MATCHINGS):
             cavity = cavity_of(gaussian, *sites)
