@@ -14,6 +14,7 @@ from pyrotensor.data.entries import Entries
 from pyrotensor.data.units import Units, standardised
 from pyrotensor.distributions.rescaled import Rescaled
 from pyrotensor.engine.tracing.record import Traced
+from pyrotensor.engine.tracing.statements import OnDevice
 from pyrotensor.errors import DataError
 
 if TYPE_CHECKING:
@@ -30,7 +31,8 @@ def distribution_of(likelihood: "Likelihood", predictors: Sequence[Tensor], data
     named: dict[str, Any] = dict(zip(likelihood.further_predictors, predictors[1:], strict=True))
     asked = arguments_of(type(likelihood).distribution)
     named |= {n: x for n, x in (("exposure", data.exposures), ("data", data)) if n in asked and x is not None}
-    return likelihood.distribution(predictors[0], **named)
+    with OnDevice(data.values):
+        return likelihood.distribution(predictors[0], **named)
 
 
 def in_units(fn: Any, data: Entries) -> Any:

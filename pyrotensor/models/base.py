@@ -23,7 +23,7 @@ from pyrotensor.data.zeros import root_mean_square
 from pyrotensor.engine.tracing.effects import contract
 from pyrotensor.engine.tracing.inference_tensors import differentiable
 from pyrotensor.engine.tracing.reader import check_size
-from pyrotensor.engine.tracing.statements import Prefixed
+from pyrotensor.engine.tracing.statements import OnDevice, Prefixed
 from pyrotensor.errors import DataError, UnsupportedError, require_count, unknown
 from pyrotensor.evaluation.splits import Pair, cross_validation
 from pyrotensor.guide.mean_field import mean_field
@@ -166,12 +166,13 @@ class Decomposition(Model, abstract=True):
 
     def _predictors(self, data: Entries) -> list[Tensor]:
         """Its own, and then the likelihood's further ones, whose sites are named `<field>/<site>`."""
-        predictors = [self._biased_predictor(data)]
+        with OnDevice(data.values):
+            predictors = [self._biased_predictor(data)]
         if (side := data.units.side).slopes is not None:
             numbers = side.encoded(data, centred=True).numbers
             predictors[0] = predictors[0] + numbers @ data.values.new_tensor(side.slopes)
         for name, part in self._parts.items():
-            with Prefixed(part_prefix(name)):
+            with Prefixed(part_prefix(name)), OnDevice(data.values):
                 predictors.append(part._biased_predictor(data))
         return predictors
 

@@ -82,7 +82,7 @@ class Site:
 
     def at(self, values: Mapping[str, Tensor]) -> Any:
         """`base` in float64, with its parents at `values`."""
-        return with_tensors(self.base, [part.to(self.value.device) for part in replay(self.tensors, values)])
+        return with_tensors(self.base, replay(self.tensors, values))
 
     @property
     def blocks(self) -> tuple[int, int]:

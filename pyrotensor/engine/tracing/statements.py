@@ -1,4 +1,4 @@
-"""Sample statements that carry a mark for the guide, or the name of the part that they belong to."""
+"""Sample statements that carry a mark for the guide, the name of their part, or the data's device."""
 
 from typing import Any
 
@@ -7,6 +7,8 @@ import pyro.distributions as dist
 import torch
 from pyro.poutine.messenger import Messenger
 from torch import Tensor
+
+from pyrotensor.distributions.rebuilding import tensors_of, with_tensors
 
 
 def sample_point(name: str, prior: Any) -> Tensor:
@@ -28,3 +30,16 @@ class Prefixed(Messenger):
 
     def _pyro_sample(self, msg: dict[str, Any]) -> None:
         msg["name"] = self.prefix + msg["name"]
+
+
+class OnDevice(Messenger):
+    """Moves each site's prior to where `like` is. One made of plain numbers starts on the processor."""
+
+    def __init__(self, like: Tensor) -> None:
+        super().__init__()
+        self.like = like
+
+    def _pyro_sample(self, msg: dict[str, Any]) -> None:
+        tensors = [] if self.like.is_cpu else tensors_of(msg["fn"])
+        if any(tensor.is_cpu for tensor in tensors):
+            msg["fn"] = with_tensors(msg["fn"], [x.to(self.like.device) if x.is_cpu else x for x in tensors])
