@@ -1,4 +1,5 @@
 import itertools
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from pyrotensor.infer import NUTS, Gibbs
 from pyrotensor.infer.mcmc.mixing import mixing
 from pyrotensor.infer.mcmc.sampler import _Store
 from tests.helpers import MODES, NOISE, Train, planted, quick_fit, rmse
+from tests.parts import CASES
 
 BRIEF = Gibbs(warmup=10, draws=60)
 
@@ -65,6 +67,15 @@ def test_an_update_goes_on_with_the_same_uncertainty(sampled, frame):
     assert_frame_equal(sampled.predict(frame), before)
     with pytest.raises(pt.DataError, match="no chains"):
         updated.diagnostics(frame)
+
+
+def test_an_update_goes_on_from_draws_that_have_no_spread():
+    case = CASES["your prior, `dist.Laplace`"]
+    table = case.table()
+    data = pt.Observations.from_frame(table[:250], ["user", "item"], "y")
+    posterior = pickle.loads(pickle.dumps(quick_fit(case.model, data, Gibbs(warmup=0, draws=1, chains=1))))
+    posterior.update(table[250:300])
+    assert rmse(posterior.predict(table)["mean"], table["truth"]) < NOISE
 
 
 def test_a_new_label_gets_its_prior_whatever_the_other_rows_are(sampled, frame):

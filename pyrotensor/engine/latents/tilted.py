@@ -14,7 +14,7 @@ from pyrotensor.distributions.rebuilding import rows_of
 from pyrotensor.engine.latents.base import Dependence, Natural, Parameter, Role, detached
 from pyrotensor.engine.latents.belief import Belief, Known, typical_values
 from pyrotensor.engine.latents.gaussian_belief import GaussianBelief, gaussian_guide
-from pyrotensor.engine.latents.prior_sites import WIDEST, SiteBlocks, Tilted, cavity_of
+from pyrotensor.engine.latents.prior_sites import NARROWEST, WIDEST, SiteBlocks, Tilted, cavity_of
 from pyrotensor.engine.latents.scalar_prior import ScalarPrior
 from pyrotensor.engine.tracing.reader import Site
 from pyrotensor.ops.gaussian import Message, cholesky, invert, rescaled_covariance
@@ -99,11 +99,13 @@ class TiltedBlocks(SiteBlocks):
         gaussian = GaussianBelief(self.bounds.inside(gaussian.mean, gaussian.variance), gaussian.covariance)
         least, precision = 1 / (WIDEST * prior.moments[1]), 1 / gaussian.variance
         sites = torch.minimum(1 / prior.moments[1], precision), prior.moments[0] / prior.moments[1]
+        is_wide = gaussian.variance > NARROWEST * prior.moments[1]  # or a site would be the integral's error
         for _ in range(MATCHINGS):
             cavity = cavity_of(gaussian, *sites)
             _, mean, variance = prior.tilted(*cavity, gaussian)
             new = (1 / variance - cavity[0]).maximum(least).minimum(precision)
-            sites = new, mean * (new + cavity[0]) - cavity[1]
+            shift = mean * (new + cavity[0]) - cavity[1]
+            sites = new.where(is_wide, sites[0]), shift.where(is_wide, sites[1])
         return self._belief(gaussian.mean, gaussian, sites)
 
     def summary(self, draws: Tensor, beliefs: Known) -> Belief:
