@@ -16,7 +16,7 @@ from pyrotensor.models import Decomposition
 from pyrotensor.models.model import require_model
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.matching import align
-from pyrotensor.posterior.read.components import SLIGHT
+from pyrotensor.posterior.read.components import is_live
 
 
 @long_turn()
@@ -54,5 +54,4 @@ def stability(
 
 
 def _live(posterior: Any) -> np.ndarray:
-    weights = np.abs(posterior.core().mean)
-    return weights > SLIGHT * weights.max()
+    return is_live(posterior.core().mean)

@@ -19,7 +19,7 @@ def naive_scores(
 ) -> dict[str, dict[str, float]]:
     """The `rmse` and the `mae` of each. The season is the one of `periods` that does best within `train`."""
     past, future = _table(train, train), _table(test, train)
-    weights = None if test.weights is None else test.weights.cpu().numpy()
+    weights = test._weights_or_ones().cpu().numpy()
     last = future["series"].map(past.groupby("series")["y"].last()).fillna(past["y"].mean()).to_numpy()
     seasonal = _a_season_before(past, future, _season(past, train, periods))
     means = {"last value": last, "seasonal naive": np.where(np.isnan(seasonal), last, seasonal)}

@@ -59,7 +59,8 @@ class Validation:
         for posterior, (_, test) in zip(posteriors, self.folds, strict=True):
             predictions = posterior._predictions(posterior._fitted.read(test, with_values=True), warn=False)
             predictives.append(Joined(predictions.chunks(), predictions.support))
-            parts.append(Outcomes.of(predictives[-1], predictions.values(), predictions.weights))
+            weights = predictions.rows._weights_or_ones()
+            parts.append(Outcomes.of(predictives[-1], predictions.values(), weights))
         if not np.isfinite((outcomes := Outcomes.joined(parts)).mean).all():
             raise DataError("its predictions are not all finite")
         scores = outcomes.scores(yes_no=set(np.unique(outcomes.value)) == {0, 1})

@@ -50,9 +50,8 @@ class StudentT(WithNoise):
     def units_of(self, data: Observations, centre: bool) -> Units:
         """The median, and the std of a Gaussian with the same middle 80%, which outliers leave alone."""
         step = shards.count(len(data)) // SORTED + 1
-        weights = torch.ones_like(data.values) if data.weights is None else data.weights
         values, order = shards.joined(data.values[::step]).sort()
-        below = shards.joined(weights[::step])[order].cumsum(0)
+        below = shards.joined(data._weights_or_ones()[::step])[order].cumsum(0)
         ranks = torch.searchsorted(below, below[-1] * below.new_tensor([0.1, 0.5, 0.9]))
         low, median, high = values[ranks].tolist()
         if high == low:

@@ -165,7 +165,7 @@ def _series_of(data: Observations, *known: Tensor) -> Tensor | None:
     """The distinct combinations of labels, (series, modes), unless they are too many to keep."""
     if max(data.size.values()) > MOST_SERIES or shards.active():
         return None
-    every = torch.cat([*known, torch.stack([data.index[mode] for mode in data.modes], 1).cpu()])
+    every = torch.cat([*known, data._cells().cpu()])
     numbers = cell_numbers(list(every.T))
     if (count := int(numbers.max()) + 1) > MOST_SERIES:
         return None

@@ -40,7 +40,7 @@ class ClassPosterior(OneFit, CellPosterior):
             rows = Observations.from_frame(columns.as_frame(rows), list(self._fitted.labels))
         data = self._fitted.read(rows, with_values=True)
         data._require_counts()
-        counts = (data.values if data.weights is None else data.values * data.weights).cpu().numpy()
+        counts = (data.values * data._weights_or_ones()).cpu().numpy()
         total, events = float(self.log_prob(data).to_numpy() @ counts), float(counts.sum())
         return {"log_likelihood": total, "nll": -total / events if events else float("nan")}
 

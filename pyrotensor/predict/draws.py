@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
+from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.engine.tracing.record import Node, replay, sites_of
 from pyrotensor.ops.operands import cell_numbers
@@ -37,9 +38,7 @@ class Draws:
         """Joint draws of each of `records`, (count, rows), and of every latent."""
         values = self._known(count)
         for name, belief in self.known.new.items():
-            values[name] = torch.cat(
-                [values[name], belief.from_noise(belief.noise(count, shared=False))], dim=1
-            )
+            values[name] = _with_rows(values[name], belief, shared=False)
         cells = _cell_numbers(self.rows) if self.fresh else None  # a cell that is asked twice has one value
         values |= {
             name: torch.randn(count, len(self.rows)).to(self.rows.values)[:, cells] for name in self.fresh
@@ -74,9 +73,7 @@ class Draws:
         for k, name in enumerate(values):
             for new in (new for new in (later.get(name), self.known.new.get(name)) if new is not None):
                 with Isolated(PAIRS * (k + 1) + seed, self.fitted.device):
-                    values[name] = torch.cat(
-                        [values[name], new.from_noise(new.noise(count, shared=True))], dim=1
-                    )
+                    values[name] = _with_rows(values[name], new, shared=True)
         return values | fresh
 
     def _first_rows(self, name: str) -> int | None:
@@ -112,6 +109,11 @@ class Draws:
             belief.mean.numel() for belief in [*self.known.beliefs.values(), *self.fitted.beliefs.values()]
         )
         return max(2**23 // numbers, 1)
+
+
+def _with_rows(draws: Tensor, new: Belief, shared: bool) -> Tensor:
+    """Each of a table's `draws`, and after it a draw of its `new` rows."""
+    return torch.cat([draws, new.from_noise(new.noise(len(draws), shared=shared))], dim=1)
 
 
 def _cell_numbers(rows: Observations) -> Tensor:

@@ -50,10 +50,6 @@ class Predictions:
     def is_yes_no(self) -> bool:
         return self.support is constraints.boolean
 
-    @property
-    def weights(self) -> Tensor:
-        return torch.ones_like(self.rows.values) if self.rows.weights is None else self.rows.weights
-
     def table(self, level: float) -> pd.DataFrame:
         """The frame that `predict` returns."""
         table = np.empty((len(COLUMNS), len(self.rows)))
@@ -86,7 +82,7 @@ class Predictions:
 
     def outcomes(self) -> Outcomes:
         values = self.values()
-        weights = self.weights.to(values)
+        weights = self.rows._weights_or_ones().to(values)
         return Outcomes.joined([Outcomes.of(p, values[chunk], weights[chunk]) for chunk, p in self.chunks()])
 
     def scores(self) -> dict[str, float]:
@@ -94,7 +90,8 @@ class Predictions:
 
     def error(self) -> dict[str, float]:
         """The AUC for yes/no values, and otherwise the RMSE. Neither needs more than the means."""
-        values, mean, weights = self.values().cpu().numpy(), self.means()[0], self.weights.cpu().numpy()
+        values, mean = self.values().cpu().numpy(), self.means()[0]
+        weights = self.rows._weights_or_ones().cpu().numpy()
         if self.is_yes_no:
             return {"auc": auc(mean, values == 1, weights)}
         return {"rmse": errors(values, mean, weights)["rmse"]}

@@ -19,6 +19,7 @@ from pyrotensor.models.rows import Rows, relabel
 from pyrotensor.predict.fitted import Fitted
 from pyrotensor.predict.predictions import Predictions, check_level
 from pyrotensor.predict.query import Query
+from pyrotensor.predict.sources import chunks
 
 RULES = ("mean", "upper", "thompson")
 CELLS, PLAIN_CELLS = 2**18, 2**23  # held at once: as predictions, and as the numbers of one matrix product
@@ -67,7 +68,7 @@ def top(
 def numbered(fitted: Fitted, rows: Observations, mode: Hashable) -> Observations:
     """`rows` by the fit's labels. Those of `mode` become all that have entries or features."""
     featured, known = fitted.units.beside(rows).side.features, fitted.labels[mode]
-    rows = replace(rows, index=rows.index | {mode: 0 * rows.index[mode]}, labels={**rows.labels, mode: known})
+    rows = rows._with_mode(mode, 0 * rows.index[mode], known)
     rows = relabel(rows, fitted.labels, fitted.labels.keys() - featured)
     if mode not in featured:
         return rows
@@ -187,7 +188,7 @@ def _is_linear(fitted: Fitted) -> bool:
 
 
 def _cut(positions: np.ndarray, size: int) -> list[np.ndarray]:
-    return [positions[start : start + max(size, 1)] for start in range(0, len(positions), max(size, 1))]
+    return [positions[chunk] for chunk in chunks(len(positions), size)]
 
 
 def _highest(scores: np.ndarray, excluded: Any, k: int) -> tuple[np.ndarray, np.ndarray]:

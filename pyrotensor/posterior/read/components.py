@@ -22,6 +22,10 @@ from pyrotensor.priors.base import factor_site
 SLIGHT = 1e-3  # of the largest weight. Such a component is switched off, and its direction means nothing
 
 
+def is_live(weights: Any) -> Any:
+    return abs(weights) > SLIGHT * abs(weights).max()
+
+
 def components(fitted: Fitted, what: str) -> tuple[dict[Hashable, Tensor], Tensor]:
     """A CP's columns, on the labels that have entries, and their weights, on the predictor's scale."""
     if fitted.model._form != "cp":
@@ -71,7 +75,7 @@ def degeneracy(fitted: Fitted) -> pd.Series:
     congruence = reduce(
         torch.mul, (cosines(rows, rows) for rows in factors.values()), weights.sign().outer(weights.sign())
     )
-    live = weights.abs() > SLIGHT * weights.abs().max()
+    live = is_live(weights)
     lowest = torch.where(live.outer(live), congruence, 0.0).fill_diagonal_(0.0).amin(1)
     return pd.Series(lowest.numpy(), pd.RangeIndex(len(weights), name="component"), name="degeneracy")
 

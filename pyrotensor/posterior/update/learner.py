@@ -13,7 +13,7 @@ from pyrotensor.data.first_rows import FirstRows, Lost, is_due
 from pyrotensor.data.frames.labels import Vocabularies
 from pyrotensor.engine.beliefs import Beliefs, State
 from pyrotensor.engine.stream.stream import Stream
-from pyrotensor.engine.tracing.isolation import Isolated, exclusive, unvalidated
+from pyrotensor.engine.tracing.isolation import Isolated, exclusive
 from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.evaluation.check import Check
 from pyrotensor.infer.method import Program
@@ -42,7 +42,7 @@ class Learner:
         self.state = State(beliefs=dict(fitted.beliefs))
 
     def fitted(self) -> Fitted:
-        with exclusive(), unvalidated(), torch.no_grad():
+        with exclusive(), torch.no_grad():
             if self.behind:
                 beliefs = self.state.settled()
                 self.last, self.behind = replace(self.last, labels=dict(self.labels), beliefs=beliefs), False
