@@ -60,9 +60,8 @@ def _prune(graph: Graph, beliefs: dict[str, Belief], elbo: float, rule: Rule) ->
     """Drop the least certain of the selected weights for as long as that raises the ELBO, and return it."""
     for name in graph.sparse_cores(axes=1):
         while isinstance(belief := beliefs[name], SparseBelief) and (belief.probability >= 0.5).sum() > 1:
-            weakest = torch.where(
-                belief.probability < 0.5, torch.inf, belief.mean**2 / belief.variance
-            ).argmin()
+            certainty = belief.mean**2 / belief.variance
+            weakest = torch.where(belief.probability < 0.5, torch.inf, certainty).argmin()
             trial = beliefs | {name: replace(belief, mean=belief.mean.index_fill(0, weakest, 0.0))}
             score = rule.sweep(graph, trial)
             if score <= elbo or cast(SparseBelief, trial[name]).probability[weakest] >= 0.5:

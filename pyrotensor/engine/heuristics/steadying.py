@@ -16,9 +16,8 @@ class Steadied(Sweeper):
 
     def sweep(self, graph: Graph, beliefs: dict[str, Belief]) -> float:
         before, self.score = self.score, self.rule.sweep(graph, beliefs)
-        self.rule.adapt(
-            overshot=not graph.is_gaussian and before - self.score > settings.SWING * graph.entries
-        )
+        has_fallen = before - self.score > settings.SWING * graph.entries
+        self.rule.adapt(overshot=has_fallen and not graph.is_gaussian)
         return self.score
 
     def forget(self) -> None:

@@ -27,9 +27,7 @@ def descend(graph: Graph, natural: Mapping[Link, tuple[Tensor, Tensor]], beliefs
     scales = {name: beliefs[name].variance.sqrt() for name in priors}
     free = {name: (beliefs[name].mean / scales[name]).requires_grad_() for name in priors}
     blocks = {link: link.linear.predictor(beliefs).blocks for link in graph.links}
-    rest = {
-        link: Predictor(link.linear.terms, link.linear.offset, fixed).mean() for link, fixed in blocks.items()
-    }
+    rest = {link: Predictor(link.linear.terms, link.linear.offset, blocks[link]).mean() for link in blocks}
     steps = min(settings.DESCENT_STEPS, settings.DESCENT_BUDGET // max(graph.entries, 1))
     if not free or not steps:
         return
@@ -39,9 +37,7 @@ def descend(graph: Graph, natural: Mapping[Link, tuple[Tensor, Tensor]], beliefs
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        means = {
-            name: (free[name] * scales[name]).reshape(prior.shift.shape) for name, prior in priors.items()
-        }
+        means = {n: (free[n] * scales[n]).reshape(prior.shift.shape) for n, prior in priors.items()}
         terms = (((matvec(p.precision, means[n]) / 2 - p.shift) * means[n]).sum() for n, p in priors.items())
         total = reduce(add, terms)
         for link, (precision, shift) in natural.items():

@@ -23,28 +23,21 @@ def shaken(graph: Graph, name: str, step: Tensor, generator: torch.Generator) ->
 
 
 def direction(
-    graph: Graph,
-    name: str,
-    predictors: Mapping[Link, Predictor],
-    beliefs: Known,
-    generator: torch.Generator,
+    graph: Graph, name: str, predictors: Mapping[Link, Predictor], beliefs: Known, generator: torch.Generator
 ) -> Tensor:
     """Directions from the residuals for a table of rows, and random ones for a shared block.
 
     A trajectory starts constant, like one row.
     """
     link, mean = next(link for link in predictors if name in link.linear.factors()), beliefs[name].mean
-    indexes = {
-        operand: _timeless(graph, operand, link.linear.indexes[operand]) for operand in link.linear.factors()
-    }
+    indexes = {n: _timeless(graph, n, link.linear.indexes[n]) for n in link.linear.factors()}
     if (index := indexes.pop(name)) is None:
         return uniform_like(mean[:1] if name in graph.timed else mean, generator, (-1, 1)).expand_as(mean)
     precision, shift = link.likelihood.at_a_point(predictors[link], beliefs)
     others = [other for other in dict.fromkeys(indexes.values()) if other and other is not index]
     guess = normal_like(mean.new_empty(index.size, mean[0].numel() + SPARE), generator)
-    vectors = leading_vectors(
-        index, others, predictors[link].slopes(precision, shift), guess, link.linear.dense
-    )
+    slopes = predictors[link].slopes(precision, shift)
+    vectors = leading_vectors(index, others, slopes, guess, link.linear.dense)
     if not link.likelihood.is_gaussian:  # a vector on a few rows alone is large there, and exp would overflow
         vectors = vectors.clamp(-settings.SPECTRAL_CLIP, settings.SPECTRAL_CLIP)
     vectors = vectors[graph.timed[name].knots.trajectory] if name in graph.timed else vectors

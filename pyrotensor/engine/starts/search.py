@@ -72,9 +72,7 @@ def _best_rows(
     labels = torch.stack([index.rows for index in tables.values()])
     some = hashed(list(labels)).bitwise_and(2**32 - 1) < 2**32 * settings.SMALL_TABLE // graph.entries
     some &= link.likelihood.weight > 0
-    labels, precision, shift, rest = (
-        shards.joined(each[..., some]) for each in (labels, precision, shift, rest)
-    )
+    labels, precision, shift, rest = (shards.joined(x[..., some]) for x in (labels, precision, shift, rest))
     if not len(rest):
         return None
     cell = cell_numbers(list(labels))

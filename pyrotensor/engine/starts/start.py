@@ -76,9 +76,8 @@ def _warmed(
     rule = LeastSquares(graph, beliefs, confidence=1.0)
     solve_additive(rule, [name for name in _first(graph, additive) if name not in held], additive)
     searches = is_searchable(graph, factors) and not any(beliefs[name].mean.any() for name in factors)
-    if searches and (
-        found := searched(graph, dict(beliefs), [*additive, *factors], generator.initial_seed())
-    ):
+    found = searches and searched(graph, dict(beliefs), [*additive, *factors], generator.initial_seed())
+    if found:
         return found
     steps = {
         n: direction(graph, n, rule.predictors, beliefs, generator) * beliefs[n].variance.sqrt()
@@ -88,10 +87,10 @@ def _warmed(
     tried: list[tuple[float, dict[str, Belief]]] = []
     several = graph.is_multilinear and graph.entries <= settings.SMALL_TABLE
     for attempt in range((settings.STARTS if several else 1) if factors else 0):
-        directions = {
-            name: shaken(graph, name, step, generator) if attempt else step for name, step in steps.items()
-        }
-        moved = {name: beliefs[name].at_mean(beliefs[name].mean + directions[name]) for name in directions}
+        moved = {}
+        for name, step in steps.items():
+            move = shaken(graph, name, step, generator) if attempt else step
+            moved[name] = beliefs[name].at_mean(beliefs[name].mean + move)
         tried.append(_warm_up(graph, beliefs | moved, [name for name in graph.operands if name not in held]))
         tried.sort(key=lambda trial: -trial[0])
         if attempt and tried[0][0] - tried[1][0] < settings.START_AGREEMENT:

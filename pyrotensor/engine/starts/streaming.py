@@ -57,15 +57,13 @@ def first_parents(graph: Graph, priors: Known, generator: torch.Generator) -> di
     beliefs, factors = dict(priors), graph.factors()
     precision = 1.0 if graph.network_weights else settings.ROW_PRECISION
     for name, prior in priors.items() if factors else ():
-        children = {child.name for child in graph.children(name)} & set(graph.operands) - set(
-            graph.network_weights
-        )
+        children = {child.name for child in graph.children(name) if child.name in graph.operands}
+        children -= set(graph.network_weights)
         of_factors = not children.isdisjoint(factors)
         if children and isinstance(prior, PrecisionBelief):
             d = prior.rate.shape[-1] if prior.is_matrix else 1  # a Wishart's mean grows with its size
-            beliefs[name] = replace(
-                prior, rate=prior.rate * d / (precision if of_factors else settings.BIAS_PRECISION)
-            )
+            wanted = precision if of_factors else settings.BIAS_PRECISION
+            beliefs[name] = replace(prior, rate=prior.rate * d / wanted)
         elif of_factors and isinstance(prior, GaussianBelief) and not graph.sites[name].is_regressor:
             step = uniform_like(prior.mean, generator, settings.MEAN_STEP) * prior.variance.sqrt()
             beliefs[name] = replace(prior, mean=prior.mean + step)
@@ -77,18 +75,12 @@ def first_noise(graph: Graph, beliefs: Known) -> dict[str, Belief]:
     noise: dict[str, Belief] = {}
     for link in graph.observed:
         likelihood = link.likelihood
-        if (
-            isinstance(likelihood, GaussianNoise)
-            and likelihood.precision.is_conjugate
-            and len(likelihood.parents) == 1
-            and link.linear.indexes
-        ):
+        if not (isinstance(likelihood, GaussianNoise) and likelihood.precision.is_conjugate):
+            continue
+        if len(likelihood.parents) == 1 and link.linear.indexes:
             (name,) = likelihood.parents
-            wanted = (
-                settings.NETWORK_NOISE_PRECISION
-                if link.linear.network_weights
-                else settings.FIRST_NOISE_PRECISION
-            )
+            is_network = bool(link.linear.network_weights)
+            wanted = settings.NETWORK_NOISE_PRECISION if is_network else settings.FIRST_NOISE_PRECISION
             latent, now = graph.shared[name], likelihood.precision.mean(beliefs).mean()
             shape, rate = latent.natural(latent.prior(beliefs))
             noise[name] = latent.from_natural((shape, rate * now / (wanted / likelihood.spread)))

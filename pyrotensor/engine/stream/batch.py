@@ -44,15 +44,11 @@ class Batch(SomeRows):
         self.rows = _rows_read(graph)
         super().__init__(graph, self.rows)
         renumbered = cache(partial(_renumbered, self.rows, {}))
-        self.links = [
-            replace(
-                link, linear=renumbered(link.linear), likelihood=link.likelihood.with_predictors(renumbered)
-            )
-            for link in graph.links
-        ]
-        self.parents = [
-            name for name in graph.parents if any(name in link.likelihood.parents for link in self.links)
-        ]
+        for link in graph.links:
+            linear, likelihood = renumbered(link.linear), link.likelihood.with_predictors(renumbered)
+            self.links.append(replace(link, linear=linear, likelihood=likelihood))
+        read = {name for link in self.links for name in link.likelihood.parents}
+        self.parents = [name for name in graph.parents if name in read]
         self.entries, self.evidence = graph.entries, dict[str, Message]()
 
     def children(self, name: str) -> list[Latent]:
@@ -67,9 +63,8 @@ class Batch(SomeRows):
 
     def elbo(self, beliefs: Known, moments: Mapping[Link, Moments]) -> float:
         """The data's part of it, which is enough to tell when the sweeps have settled."""
-        return float(
-            sum(link.likelihood.expected_log_density(each, beliefs) for link, each in moments.items())
-        )
+        parts = (link.likelihood.expected_log_density(each, beliefs) for link, each in moments.items())
+        return float(sum(parts))
 
 
 def _rows_read(graph: Graph) -> dict[str, Tensor]:

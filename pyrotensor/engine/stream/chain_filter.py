@@ -86,6 +86,5 @@ class Continued(Blocks):
         if evidence is None:
             return self.steps
         placed, steps = evidence.placed(self.positions, len(self.knots)), self.steps
-        return steps._replace(
-            precision=steps.precision + placed.precision, shift=steps.shift + placed.shift[..., None]
-        )
+        precision, shift = steps.precision + placed.precision, steps.shift + placed.shift[..., None]
+        return steps._replace(precision=precision, shift=shift)

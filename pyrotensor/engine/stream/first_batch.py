@@ -50,12 +50,8 @@ def take_first(
     intake.fold(best)
     # Messages hold near the beliefs that they were made for, and the first priors that are learned move
     # those far. Later batches mend that, and Gaussian noise takes it up. With neither, the sweeps go on.
-    if (
-        batch.entries == stream.expected
-        and batch.is_multilinear
-        and not batch.is_gaussian
-        and settings.REVISITS
-    ):
+    is_whole = batch.entries == stream.expected
+    if is_whole and batch.is_multilinear and not batch.is_gaussian and settings.REVISITS:
         intake.write(project(batch, _with_priors(intake, best, trial()).beliefs, -math.inf, 0))
     else:
         intake.learn_priors()
@@ -70,9 +66,8 @@ def _has_new_dynamics(graph: Graph, stream: Stream) -> bool:
 def _fit_whole(graph: Graph, batch: Batch, stream: Stream, trial: Callable[[], Rule]) -> dict[str, float]:
     """A filter needs its dynamics, so the batch is fitted as a whole table is."""
     if stream.entries:
-        raise unsupported(
-            graph.chains.keys() - stream.filters, "it is a chain that the first batch did not have"
-        )
+        new = graph.chains.keys() - stream.filters
+        raise unsupported(new, "it is a chain that the first batch did not have")
     vague: dict[str, Belief] = {}
     for name in graph.sites:
         vague[name] = graph.prior(name, vague)

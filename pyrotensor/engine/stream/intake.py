@@ -56,19 +56,15 @@ class Intake:
         stream.grow(graph, batch)
         stream.forget(graph, forget)
         if batch.factors():  # early residuals say more of the fit's youth than of the noise
-            stream.forget_noise(
-                graph, 1 - (stream.entries / (stream.entries + batch.entries)) ** settings.NOISE_FADING
-            )
+            earlier = stream.entries / (stream.entries + batch.entries)
+            stream.forget_noise(graph, 1 - earlier**settings.NOISE_FADING)
         batch.shared |= {name: graph.shared[name].given(stream.beliefs[name]) for name in batch.parents}
         self.chains = {name: Continued(chain, stream.filters[name]) for name, chain in graph.chains.items()}
         batch.blocks |= self.chains
-        self.rows = {
-            name: batch.rows[name]
-            if name in batch.rows
-            else torch.arange(batch.blocks[name].rows, device=graph.device)
-            for name in batch.operands
-            if name not in self.chains
-        }
+        tables = [name for name in batch.operands if name not in self.chains]
+        shared = [name for name in tables if name not in batch.rows]
+        whole = {name: torch.arange(batch.blocks[name].rows, device=graph.device) for name in shared}
+        self.rows = {name: whole[name] if name in whole else batch.rows[name] for name in tables}
         self.pages = {name: stream.evidence[name].page.take(rows) for name, rows in self.rows.items()}
         self.beliefs = stream.beliefs | {name: chain.combine(None, {}) for name, chain in self.chains.items()}
         for name in self.pages:
@@ -99,9 +95,8 @@ class Intake:
         for name, page in self.pages.items():
             evidence = page.at(stream.clock) + projection.evidence[name]
             stream.evidence[name].write(self.rows[name], page.holding(evidence, stream.clock))
-        stream.filters |= {
-            name: chain.after(projection.evidence[name]) for name, chain in self.chains.items()
-        }
+        for name, chain in self.chains.items():
+            stream.filters[name] = chain.after(projection.evidence[name])
         for name in self.batch.parents:
             stream.learn_noise(self.graph.shared[name], projection.beliefs[name])
         stream.beliefs = {name: projection.beliefs[name] for name in stream.beliefs}
@@ -122,9 +117,8 @@ class Intake:
         latent, guess = batch.blocks[name], stream.guess.get(name)
         toward = None
         if guess is not None:
-            toward = streaming.steps_toward(
-                guess.mean if rows is None else guess.mean[rows], latent, stream.beliefs
-            )
+            mean = guess.mean if rows is None else guess.mean[rows]
+            toward = streaming.steps_toward(mean, latent, stream.beliefs)
         if rows is None and any(name in curve.names for link in batch.links for curve in link.linear.curves):
             reach = settings.WEIGHT_STEP if batch.is_gaussian else settings.LINKED_WEIGHT_STEP
             steps = uniform_like(page.start, self.generator, (-reach, reach))

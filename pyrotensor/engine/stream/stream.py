@@ -53,17 +53,9 @@ class Stream:
         return torch.Generator().manual_seed(int(seed))
 
     def copy(self) -> "Stream":
-        evidence = {
-            name: RowEvidence(Page(*map(torch.clone, evidence.page)))
-            for name, evidence in self.evidence.items()
-        }
-        return replace(
-            self,
-            evidence=evidence,
-            beliefs=dict(self.beliefs),
-            noise=dict(self.noise),
-            filters=dict(self.filters),
-        )
+        evidence = {name: RowEvidence(Page(*map(torch.clone, x.page))) for name, x in self.evidence.items()}
+        beliefs, noise, filters = dict(self.beliefs), dict(self.noise), dict(self.filters)
+        return replace(self, evidence=evidence, beliefs=beliefs, noise=noise, filters=filters)
 
     @contextmanager
     def atomic(self) -> Iterator[None]:
@@ -89,11 +81,8 @@ class Stream:
 
     def adopt(self, graph: Graph, batch: Batch, beliefs: Known) -> None:
         """Go on from another method's beliefs, by dividing the priors out of them."""
-        self.filters = {
-            name: ChainFilter.of(chain.belief(beliefs))
-            for name, chain in graph.chains.items()
-            if name in beliefs
-        }
+        chains = {name: chain for name, chain in graph.chains.items() if name in beliefs}
+        self.filters = {name: ChainFilter.of(chain.belief(beliefs)) for name, chain in chains.items()}
         held = {name: beliefs[name] for name in graph.sites if name in beliefs and name not in self.filters}
         rows = {n: torch.arange(len(held[n].mean)).to(batch.rows[n]) for n in batch.rows if n in held}
         for name, belief in held.items():
@@ -118,9 +107,8 @@ class Stream:
                 continue
             if name in graph.operands:
                 rows, d = latent.site.blocks
-                evidence = self.evidence.setdefault(
-                    name, RowEvidence(Page.blank(0, d, graph.links[0].likelihood.y))
-                )
+                blank = RowEvidence(Page.blank(0, d, graph.links[0].likelihood.y))
+                evidence = self.evidence.setdefault(name, blank)
                 _check_growth(name, torch.Size([rows, d]), evidence.page.shift.shape)
                 evidence.resize(rows)
             if name in batch.rows or (name in self.evidence and name not in graph.operands):
