@@ -59,12 +59,10 @@ def compare(
         raise DataError(f"{name!r} is the name of a baseline, which is always added; give your model another")
     if isinstance(data, tuple) and len(data) == 2:
         parts = [(_with_answers(*data), data[1])]
+    elif horizon is None:
+        parts = first._folds(data, folds, seed)
     else:
-        parts = (
-            first._folds(data, folds, seed)
-            if horizon is None
-            else rolling(data if isinstance(data, Mapping) else first._prepared(data), folds, horizon)
-        )
+        parts = rolling(data if isinstance(data, Mapping) else first._prepared(data), folds, horizon)
     runs: list[Any] = [(name, model, None, None) for name, model in baselines.items()]
     runs += [(name, model, *method) for name, model in models.items() for method in named]
     rows, hidden = _naive(models, parts), None if progress is None else not progress
@@ -72,13 +70,9 @@ def compare(
         for name, model, label, method in runs:
             for fold, (train, test) in enumerate(parts):
                 scoring = partial(_by_table, train=train, test=test, top=top)
-                found = _scored(
-                    model._covering(train, test), method, train, scoring, seed, device, name in baselines
-                )
-                rows += [
-                    {"model": name, "fold": fold} | row | ({"method": label} if label else {})
-                    for row in found
-                ]
+                covered = model._covering(train, test)
+                for row in _scored(covered, method, train, scoring, seed, device, name in baselines):
+                    rows.append({"model": name, "fold": fold} | row | ({"method": label} if label else {}))
                 bar.update()
     if len({model._nll_of for model in models.values()}) > 1:
         warnings.warn(
@@ -86,10 +80,8 @@ def compare(
             "under the others; between those, compare the other scores",
             stacklevel=3,
         )
-    frame, keys = (
-        pd.DataFrame(rows),
-        ["model", "method", "fold", *["table"] * any("table" in row for row in rows), "seconds"],
-    )
+    frame = pd.DataFrame(rows)
+    keys = [key for key in ("model", "method", "fold", "table", "seconds") if key in frame]
     return frame[[*keys, *frame.columns.drop([*keys, "note"]), "note"]]
 
 
@@ -113,15 +105,9 @@ def _scored(
             if baseline:
                 raise
             return [{"method": model._method or "default", "note": f"no scores: {error}"}]
-    notes = [
-        str(warning.message)
-        for warning in caught
-        if issubclass(warning.category, UserWarning) and not baseline
-    ]
-    return [
-        {"method": posterior.method, "seconds": seconds, **figures, "note": "; ".join(notes)}
-        for figures in scores
-    ]
+    warned = [str(warning.message) for warning in caught if issubclass(warning.category, UserWarning)]
+    note = "" if baseline else "; ".join(warned)
+    return [{"method": posterior.method, "seconds": seconds, **figures, "note": note} for figures in scores]
 
 
 def _naive(models: Mapping[Hashable, Model], parts: Sequence[Any]) -> list[dict[str, Any]]:
@@ -140,21 +126,18 @@ def _naive(models: Mapping[Hashable, Model], parts: Sequence[Any]) -> list[dict[
 def _with_answers(train: Any, test: Any) -> Any:
     if isinstance(train, Mapping) and isinstance(test, Mapping):
         return {name: _with_answers(table, test.get(name)) for name, table in train.items()}
-    return (
-        covering(train, test) if isinstance(train, Observations) and isinstance(test, Observations) else train
-    )
+    are_tables = isinstance(train, Observations) and isinstance(test, Observations)
+    return covering(train, test) if are_tables else train
 
 
 def _by_table(posterior: Posterior, train: Any, test: Any, top: Hashable | None) -> list[dict[str, Any]]:
-    modes = (
-        [mode for table in train.values() for mode in table.modes] if isinstance(train, Mapping) else [top]
-    )
+    if not isinstance(train, Mapping):
+        return [_scores(posterior, train, test, top)]
+    modes = [mode for table in train.values() for mode in table.modes]
     if top is not None and top not in modes:
         raise unknown("mode", top, dict.fromkeys(modes))
     return [
-        _scores(table, train, rows, top)
-        if name is None
-        else {"table": name, **_scores(table, train[name], rows, top if top in train[name].modes else None)}
+        {"table": name, **_scores(table, train[name], rows, top if top in train[name].modes else None)}
         for name, table, rows in posterior._each(test)
     ]
 
@@ -164,9 +147,8 @@ def _scores(posterior: Posterior, train: Any, test: Any, top: Hashable | None) -
         return posterior.score_top(test, train.modes[-1] if top is None else top, exclude=train)
     if top is None:
         return posterior.score(test)
-    return posterior.score(test) | posterior.score_top(
-        test, top, exclude=train._take((train.values > 0).nonzero()[:, 0])
-    )
+    events = train._take((train.values > 0).nonzero()[:, 0])
+    return posterior.score(test) | posterior.score_top(test, top, exclude=events)
 
 
 def _named(methods: Any) -> list[tuple[Any, Any]]:

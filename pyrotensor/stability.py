@@ -43,9 +43,8 @@ def stability(
     whole = whole or fit(model, data, method, seed=seed)
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         for k in range(seed, seed + repeats):
-            left, right = (
-                fit(model, half, method, seed=k, progress=False) for half in model._halves(data, k, by)
-            )
+            halves = model._halves(data, k, by)
+            left, right = (fit(model, half, method, seed=k, progress=False) for half in halves)
             agreed = align(right, left)
             each = agreed.scores.clip(min=0) * _live(left) * _live(right)[agreed.order]
             scores.append(each[align(left, whole).order])

@@ -72,12 +72,9 @@ def openings(traits: Traits, likelihood: Likelihood) -> list[Candidate]:
 
 def moves(traits: Traits, family: list[Likelihood], by: Hashable | None = None) -> list[Move]:
     """In the order of what they usually gain for their work. `by` is what is held out."""
+    bare, ard = partial(_changed, bias=False), partial(_changed, factors=priors.ARD())
     if traits.is_events:
-        weighed = [
-            lambda candidate, ratio=ratio: replace(candidate, zeros=candidate.zeros * ratio)
-            for ratio in (0.5, 2.0)
-        ]
-        bare, ard = partial(_changed, bias=False), partial(_changed, factors=priors.ARD())
+        weighed = [partial(_weighed, 0.5), partial(_weighed, 2.0)]
         return [partial(_ranked, 2), *weighed, bare, partial(_ranked, 0.5), ard, _longer]
     found: list[Move] = list(_over_time(traits, by)) if traits.data.times is not None else []
     if smooth := dict.fromkeys(traits.coordinates, priors.Smooth()):
@@ -85,23 +82,9 @@ def moves(traits: Traits, family: list[Likelihood], by: Hashable | None = None) 
     found += [partial(_changed, bends=BENDS)] * traits.can_bend(BENDS)
     others = [partial(_changed, likelihood=likelihood) for likelihood in family]
     patterns = [partial(_changed, pattern=columns) for columns in PATTERNS if traits.is_uneven]
-    methods = [partial(_changed, method=method) for method in ("ep", "gibbs", "cmm")]
-    found += [
-        *others[:2],
-        partial(_ranked, 2),
-        *patterns[:1],
-        methods[0],
-        *others[2:],
-        *patterns[1:],
-        *methods[1:],
-    ]
-    found += [
-        _longer,
-        partial(_ranked, 0.4),
-        partial(_changed, factors=priors.ARD()),
-        partial(_changed, bias=False),
-        _tucker,
-    ]
+    ep, gibbs, cmm = (partial(_changed, method=method) for method in ("ep", "gibbs", "cmm"))
+    found += [*others[:2], partial(_ranked, 2), *patterns[:1], ep, *others[2:], *patterns[1:], gibbs, cmm]
+    found += [_longer, partial(_ranked, 0.4), ard, bare, _tucker]
     if traits.values.min() >= 0:
         found.append(partial(_changed, method="cmm", factors=priors.NonNegative(), bias=False))
     if len(traits.data.modes) == 1:
@@ -112,12 +95,9 @@ def moves(traits: Traits, family: list[Likelihood], by: Hashable | None = None) 
 def _of_biases(change: Move, candidate: Candidate) -> Candidate | None:
     """With one mode, only a core that varies with time makes a product."""
     found = change(candidate)
-    is_idle = (
-        found
-        and not isinstance(found.model, Biases)
-        and not isinstance(getattr(found.model, "core", None), Kernel)
-    )
-    return None if is_idle else found
+    if found is None or isinstance(found.model, Biases):
+        return found
+    return found if isinstance(getattr(found.model, "core", None), Kernel) else None
 
 
 def _over_time(traits: Traits, by: Hashable | None) -> Iterator[Move]:
@@ -125,13 +105,10 @@ def _over_time(traits: Traits, by: Hashable | None) -> Iterator[Move]:
     if (clock := clock_of(data)).start == clock.end:
         return
     if traits.series_length >= LONG_SERIES:
-        seasons: list[Kernel] = [
-            priors.Periodic(
-                period,
-                harmonics=min(HARMONICS, max(int(clock.steps_in(length_of("", period, clock)) / 2), 1)),
-            )
-            for period in periods_of(data)
-        ]
+        seasons: list[Kernel] = []
+        for period in periods_of(data):
+            steps = clock.steps_in(length_of("", period, clock))
+            seasons.append(priors.Periodic(period, harmonics=min(HARMONICS, max(int(steps / 2), 1))))
         if seasons:
             yield partial(changed, series=reduce(add, [*seasons, ROUGH]))
             yield partial(changed, series=reduce(add, [priors.Trend(), *seasons]))
@@ -145,9 +122,8 @@ def _over_time(traits: Traits, by: Hashable | None) -> Iterator[Move]:
 def _changed(candidate: Candidate, method: str | None = None, **fields: Any) -> Candidate:
     """A change to the factors or the core gives the biases a CP. No sampler is made longer."""
     model, method = candidate.model, method or candidate.method
-    if isinstance(model, Biases) and (
-        fields.keys() & {"rank", "core", "factors"} or fields.get("bias") is False
-    ):
+    needs_product = fields.keys() & {"rank", "core", "factors"} or fields.get("bias") is False
+    if isinstance(model, Biases) and needs_product:
         model = CP(RANK, **_options(model))
     length = 1.0 if method == "gibbs" else candidate.length
     return replace(candidate, model=replace(model, **fields), method=method, length=length)
@@ -157,9 +133,12 @@ def _ranked(ratio: float, candidate: Candidate) -> Candidate | None:
     if isinstance(candidate.model, Biases):
         return _changed(candidate, rank=round(RANK * min(ratio, 1)))
     rank = round(candidate.model.rank * ratio)
-    return (
-        _changed(candidate, rank=rank) if isinstance(candidate.model, CP) and 1 <= rank <= MOST_RANK else None
-    )
+    is_allowed = isinstance(candidate.model, CP) and 1 <= rank <= MOST_RANK
+    return _changed(candidate, rank=rank) if is_allowed else None
+
+
+def _weighed(ratio: float, candidate: Candidate) -> Candidate:
+    return replace(candidate, zeros=candidate.zeros * ratio)
 
 
 def _longer(candidate: Candidate) -> Candidate | None:

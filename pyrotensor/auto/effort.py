@@ -42,11 +42,7 @@ DRAWS_KEPT = 60  # for each trial's length of a sampler
 MOST_CHAINS = 4
 
 # The work of a sweep, from timings of each part.
-LATENT, MATRIX, NUMBER = (
-    6e-4,
-    2.5e-8,
-    1e-9,
-)  # a latent, a number of a row's matrix, and one that an entry reads
+LATENT, MATRIX, NUMBER = 6e-4, 2.5e-8, 1e-9  # a latent, a number of a row's matrix, and one an entry reads
 KNOT, FILTERED = 1.5e-6, 5e-9  # a chain's knot, and a product in its filter
 HIDDEN, INTEGRAL = 5e-7, 2.5e-6  # an entry's hidden draw, and its likelihood's integral
 SLOWER = {"gibbs": 1.0, "cmm": 1.7, "ep": 3.5}  # for each number that an entry reads
@@ -61,12 +57,8 @@ def method_of(name: str, length: float) -> Method:
         return {"cmm": CMM, "ep": EP}[name](sweeps=round(SWEEPS[name] * length))
     chains = min(max(int(length / 1.5), 1), MOST_CHAINS)
     sweeps = round(SWEEPS[name] * length / chains)
-    return Gibbs(
-        warmup=sweeps // 4,
-        draws=sweeps - sweeps // 4,
-        chains=chains,
-        keep=round(DRAWS_KEPT * max(length, 1) ** 0.7),
-    )
+    warmup, keep = sweeps // 4, round(DRAWS_KEPT * max(length, 1) ** 0.7)
+    return Gibbs(warmup=warmup, draws=sweeps - warmup, chains=chains, keep=keep)
 
 
 class Work(NamedTuple):
@@ -90,20 +82,16 @@ def work_of(model: Decomposition, method: str, data: Observations) -> Work:
 def _sweep(graph: Graph, method: str) -> float:
     work = LATENT * (len(graph.sites) + 5 * len(graph.chains))
     for latent in graph.blocks.values():
-        work += (
-            MATRIX
-            * latent.rows
-            * ((latent.d + 2) ** 2 + 3 * latent.d * (latent.design.shape[1] if latent.design else 0))
-        )
+        features = latent.design.shape[1] if latent.design else 0
+        work += MATRIX * latent.rows * ((latent.d + 2) ** 2 + 3 * latent.d * features)
     for chain in graph.chains.values():
         p = state_size(chain.site.base.form)
         smoother = chain.rows * (KNOT + FILTERED * (p * chain.d) ** 2 * (p + chain.d))
         work += smoother * (DRAWN_CHAIN if method == "gibbs" else 1)
     for link in graph.links:
         sizes, likelihood = [graph.blocks[name].d for name in link.linear.indexes], link.likelihood
-        is_plain = method == "ep" and (
-            link.linear.count < dispatch.MANY or max(sizes, default=0) > dispatch.SMALL
-        )
+        is_compiled = link.linear.count >= dispatch.MANY and max(sizes, default=0) <= dispatch.SMALL
+        is_plain = method == "ep" and not is_compiled
         each = SLOWER[method] * PLAIN_EP**is_plain * NUMBER * sum(d * (d / 4 + 10) for d in sizes)
         if not likelihood.is_gaussian:
             integrals = INTEGRAL * (len(sizes) / 2 if is_plain or method == "gibbs" else 1)

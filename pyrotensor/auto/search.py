@@ -70,13 +70,9 @@ def searched(
     """`auto`, among these `likelihoods`."""
     if not isinstance(effort, str) or effort not in EFFORTS:
         raise unknown("effort", effort, EFFORTS)
-    hidden, shape = (
-        None if progress is None else not progress,
-        "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}",
-    )
-    with tqdm(
-        total=EFFORTS[effort].budget(len(data)), desc="auto", disable=hidden, leave=False, bar_format=shape
-    ) as bar:
+    hidden, budget = None if progress is None else not progress, EFFORTS[effort].budget(len(data))
+    shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
+    with tqdm(total=budget, desc="auto", disable=hidden, leave=False, bar_format=shape) as bar:
         search = Search(data, likelihoods, EFFORTS[effort], by, require_seed(seed), bar)
         with warnings.catch_warnings(action="ignore"):
             try:
@@ -132,9 +128,8 @@ class Search:
                 self._try(candidate, is_needed=True)
         self.measure = self._measure()
         self._try(Candidate(Mean(likelihood=plainest[self.measure]), "cmm"), is_needed=True)
-        changes = moves(
-            self.traits, [kind for kind in self.likelihoods if kind.nll_of == self.measure], self.by
-        )
+        family = [kind for kind in self.likelihoods if kind.nll_of == self.measure]
+        changes = moves(self.traits, family, self.by)
         ways, idle = len(self.validation.losses(self.rivals()[0].trial)), 0
         for way in cycle(range(ways)):
             before = len(self.entries)
@@ -167,9 +162,8 @@ class Search:
                 entry.final = self._with_all_rows(entry)
                 entry.note = "; ".join([*filter(None, [failure]), "its trial took in the held-out rows"])
             if failure or entry.final is None:
-                self.warned.append(
-                    failed_member(entry.candidate.model, failure or entry.note, bool(entry.final))
-                )
+                model, is_kept = entry.candidate.model, entry.final is not None
+                self.warned.append(failed_member(model, failure or entry.note, is_kept))
             if entry.final is None:
                 entry.trial = None
                 for other in self.entries.values():
@@ -194,27 +188,21 @@ class Search:
 
     def result(self) -> EnsemblePosterior:
         chosen, rivals = self._weighed(), self.rivals()
-        biases = next(
-            (e.trial for e in self.entries.values() if type(e.candidate.model) is Biases and e in rivals),
-            None,
-        )
+        plain = (e for e in self.entries.values() if type(e.candidate.model) is Biases and e in rivals)
+        biases = next((entry.trial for entry in plain), None)
         weights = np.array([entry.weight for entry in chosen])
         trials = [entry.trial for entry in chosen]
-        spread = self.validation.spread(
-            trials, weights, min(self.validation.losses(e.trial)[-1] for e in rivals)
-        )
+        best_nll = min(self.validation.losses(entry.trial)[-1] for entry in rivals)
+        spread = self.validation.spread(trials, weights, best_nll)
         check = self.validation.check(trials, weights, biases, spread)
-        members = [entry.final for entry in chosen]
-        return EnsemblePosterior(
-            members, weights.tolist(), spread, self._leaderboard(), check, 0, self.warned
-        )
+        members, board = [entry.final for entry in chosen], self._leaderboard()
+        return EnsemblePosterior(members, weights.tolist(), spread, board, check, 0, self.warned)
 
     def _measure(self) -> str:
         """A likelihood for the values' own kind is taken, unless a later one is surely closer."""
         closest: dict[str, Trial] = {}
-        for entry in sorted(
-            (e for e in self.entries.values() if e.trial), key=lambda e: self.validation.losses(e.trial)
-        ):
+        tried = [entry for entry in self.entries.values() if entry.trial]
+        for entry in sorted(tried, key=lambda entry: self.validation.losses(entry.trial)):
             closest.setdefault(entry.candidate.model.likelihood.nll_of, entry.trial)
         if not closest:
             raise DataError(f"no model could be fitted: {next(iter(self.entries.values())).note}")
@@ -225,9 +213,9 @@ class Search:
 
     def _leader(self, way: int) -> Candidate:
         rivals, least = self.rivals(), math.inf
-        for entry in (
-            e for e in self.entries.values() if e in rivals and not isinstance(e.candidate.model, Mean)
-        ):
+        for entry in self.entries.values():
+            if entry not in rivals or isinstance(entry.candidate.model, Mean):
+                continue
             if (loss := self.validation.losses(entry.trial)[way]) < least - LEAST_GAIN or least == math.inf:
                 leader, least = entry.candidate, loss
         return leader
@@ -245,10 +233,8 @@ class Search:
         """Whether it was new, and could be afforded."""
         if candidate in self.entries:
             return False
-        entry, folds = (
-            Entry(candidate, self.seed + len(self.entries), self.effort.length * candidate.length),
-            self.validation.folds,
-        )
+        entry = Entry(candidate, self.seed + len(self.entries), self.effort.length * candidate.length)
+        folds = self.validation.folds
         with self._timed(entry, 0):
             entry.work = work_of(candidate.model, candidate.method, folds[0][0])
         work = len(folds) * entry.work.of(entry.length)
@@ -256,9 +242,8 @@ class Search:
             return False
         if not entry.note:
             with self._timed(entry, work):
-                entry.trial = self.validation.trial(
-                    [self._fit(entry, train, entry.length) for train, _ in folds]
-                )
+                fits = [self._fit(entry, train, entry.length) for train, _ in folds]
+                entry.trial = self.validation.trial(fits)
         self.entries[candidate] = entry
         return True
 
@@ -267,13 +252,10 @@ class Search:
     ) -> Posterior:
         model, method = entry.candidate.model, entry.candidate.method
         data = replace(data, _zeros=data._zeros * entry.candidate.zeros) if data._zeros else data
-        data, options = (
-            with_groups(model, model._entries(model._prepared(data)), entry.seed, self.groups),
-            dict[str, Any](seed=entry.seed, progress=False),
-        )
+        data = with_groups(model, model._entries(model._prepared(data)), entry.seed, self.groups)
         if start is None and method == "gibbs" and entry.work.has_kernel:
-            start = fit(model, data, method_of("cmm", entry.length), **options)
-        return fit(model, data, method_of(method, length), init=start, **options)
+            start = fit(model, data, method_of("cmm", entry.length), seed=entry.seed, progress=False)
+        return fit(model, data, method_of(method, length), init=start, seed=entry.seed, progress=False)
 
     @contextmanager
     def _timed(self, entry: Entry, work: float) -> Iterator[None]:
@@ -291,20 +273,12 @@ class Search:
     def _leaderboard(self) -> pd.DataFrame:
         rivals, rows = self.rivals(), []
         for entry in rivals + [entry for entry in self.entries.values() if entry not in rivals]:
-            candidate, scores, note = (
-                entry.candidate,
-                dict(entry.trial.scores if entry.trial else {}),
-                entry.note,
-            )
+            candidate, note = entry.candidate, entry.note
+            scores = dict(entry.trial.scores if entry.trial else {})
             if entry.trial and entry not in rivals:
                 note = f"its nll, {scores.pop('nll'):.4g}, is that of {candidate.model.likelihood.nll_of}"
             zeros = {"zeros": self.data._zeros * candidate.zeros} if self.data._zeros else {}
-            row = {
-                "model": repr(candidate.model),
-                "method": candidate.method,
-                "sweeps": round(SWEEPS[candidate.method] * entry.length),
-                **zeros,
-                **scores,
-            }
-            rows.append(row | {"weight": entry.weight, "seconds": entry.seconds, "note": note})
+            sweeps = round(SWEEPS[candidate.method] * entry.length)
+            row = {"model": repr(candidate.model), "method": candidate.method, "sweeps": sweeps, **zeros}
+            rows.append(row | scores | {"weight": entry.weight, "seconds": entry.seconds, "note": note})
         return pd.DataFrame(rows)

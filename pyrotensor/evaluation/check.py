@@ -32,10 +32,8 @@ class Check(NamedTuple):
         counts, *sums = by_cell
         ours, theirs, _, nll, coverage = (float(each.sum() / counts.sum()) for each in sums)
         gap = float(np.linalg.norm(sums[0] - sums[1] - counts * (ours - theirs)) / counts.sum())
-        unsure, signal = (
-            gap / (ours**0.5 + theirs**0.5 or 1),
-            float(sums[2].sum() / (np.linalg.norm(sums[2]) or 1)),
-        )
+        unsure = gap / (ours**0.5 + theirs**0.5 or 1)
+        signal = float(sums[2].sum() / (np.linalg.norm(sums[2]) or 1))
         return cls(len(counts), ours**0.5, nll, coverage, theirs**0.5, unsure, signal=signal)
 
     @property

@@ -48,13 +48,13 @@ class Outcomes(NamedTuple):
         return found | {"auc": auc(self.mean, self.value == 1, self.weight)} if yes_no else found
 
 
-def errors(values: np.ndarray, mean: np.ndarray, weights: np.ndarray | None) -> dict[str, float]:
+def errors(values: np.ndarray, mean: np.ndarray, weights: np.ndarray) -> dict[str, float]:
     """The scores that need only a point prediction."""
     squares, mae = np.average([(values - mean) ** 2, abs(values - mean)], 1, weights).tolist()
     return {"rmse": squares**0.5, "mae": mae}
 
 
-def auc(score: np.ndarray, yes: np.ndarray, weights: np.ndarray | float = 1.0) -> float:
+def auc(score: np.ndarray, yes: np.ndarray, weights: np.ndarray) -> float:
     """The chance that a yes outranks a no, with ties as halves. NaN where there is one class only."""
     if yes.all() or not yes.any():
         return float("nan")

@@ -25,10 +25,10 @@ def groups_of(data: "Observations", by: By) -> np.ndarray:
 
     Bare events are each their own cell, since there a cell's count is what is observed.
     """
+    if by is None and data._are_events:
+        return np.arange(len(data))
     if by is None:
-        return (
-            np.arange(len(data)) if data._are_events else pd.factorize(cells_of(data, True).cpu().numpy())[0]
-        )
+        return pd.factorize(cells_of(data, timed=True).cpu().numpy())[0]
     modes: Any = by if isinstance(by, list) and by else [by]
     for mode in (mode for mode in modes if mode not in data.modes):
         times = [] if data.times is None else [data._time_name]
@@ -92,13 +92,10 @@ def _pairs(data: Any, masks: Sequence[tuple[np.ndarray, np.ndarray]]) -> list[Pa
 
 
 def _by_table(folds: dict[str, list[Pair]]) -> list[Pair]:
-    return [
-        (
-            {name: pairs[k][0] for name, pairs in folds.items()},
-            {name: pairs[k][1] for name, pairs in folds.items()},
-        )
-        for k in range(len(next(iter(folds.values()))))
-    ]
+    def part(fold: int, side: int) -> dict[str, Any]:
+        return {name: pairs[fold][side] for name, pairs in folds.items()}
+
+    return [(part(k, 0), part(k, 1)) for k in range(len(next(iter(folds.values()))))]
 
 
 def _whole_groups(groups: np.ndarray, rows: int, rng: np.random.Generator) -> np.ndarray:
@@ -117,9 +114,8 @@ def _divided(data: "Observations", shares: Sequence[float], rng: np.random.Gener
     data._require_counts()
 
     def part(counts: Any, share: float) -> "Observations":
-        return replace(
-            data, values=counts, exposures=None if data.exposures is None else share * data.exposures
-        )
+        exposures = None if data.exposures is None else share * data.exposures
+        return replace(data, values=counts, exposures=exposures)
 
     held = data.values.new_tensor(rng.multinomial(data.values.cpu().long().numpy(), shares).T)
     return [
