@@ -1,7 +1,7 @@
 """What the handlers keep from one call to the next."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -25,6 +25,22 @@ class Sampled:
     draws: dict[str, Tensor]
     summary: dict[str, Belief]
     pooled: Sequence[int] | None = None
+
+    @property
+    def shape(self) -> torch.Size:
+        """(chains, draws)."""
+        return next(iter(self.draws.values())).shape[:2]
+
+    def flat(self) -> dict[str, Tensor]:
+        """With the chains end to end, (chains * draws, ...)."""
+        return {name: table.flatten(0, 1) for name, table in self.draws.items()}
+
+    def holding(self, flat: Mapping[str, Tensor]) -> "Sampled":
+        """With other draws, which are as `flat` gives them."""
+        return replace(self, draws={name: table.unflatten(0, self.shape) for name, table in flat.items()})
+
+    def to(self, device: torch.device) -> "Sampled":
+        return replace(self, draws={name: table.to(device) for name, table in self.draws.items()})
 
 
 @dataclass
@@ -65,6 +81,12 @@ class Beliefs(Mapping[str, Any]):
 
     def __init__(self, seed: int = 0) -> None:
         self._state = State(seed)
+
+    @staticmethod
+    def _of(state: State) -> "Beliefs":
+        beliefs = Beliefs()
+        beliefs._state = state
+        return beliefs
 
     @property
     def diagnostics(self) -> dict[str, float]:

@@ -26,12 +26,11 @@ from pyrotensor.priors.base import factor_site
 
 def concentrations(fitted: Fitted, site: str) -> Tensor:
     """(draws, classes, ...), with the classes by falling weight. Only a sampler has more than one draw."""
-    weights, concentration = (
-        cast(DirichletBelief, fitted.beliefs[name]).concentration for name in ("core", site)
-    )
-    draws = (
-        concentration[None] if fitted.sampled is None else fitted.sampled.draws[site].flatten(0, 1).double()
-    )
+    weights = cast(DirichletBelief, fitted.beliefs["core"]).concentration
+    if fitted.sampled is None:
+        draws = cast(DirichletBelief, fitted.beliefs[site]).concentration[None]
+    else:
+        draws = fitted.sampled.draws[site].flatten(0, 1).double()
     return draws[:, weights.argsort(descending=True, stable=True)]
 
 
@@ -77,7 +76,7 @@ class ClassPredictions(Predictions):
         if self.fitted.sampled is None:
             raise DataError(NO_CHAINS)
         logs = torch.stack([self._log_joint(draw).logsumexp(1) for draw in range(len(self.shares))])
-        return self.total * logs.exp().unflatten(0, self.fitted.sampled.draws["core"].shape[:2]).cpu().numpy()
+        return self.total * logs.exp().unflatten(0, self.fitted.sampled.shape).cpu().numpy()
 
     def chunks(self) -> Iterator[tuple[slice, Predictive]]:
         """A rate is taken as a Gamma with its exact two moments."""
@@ -99,10 +98,8 @@ class ClassPredictions(Predictions):
                 rates = total * torch.distributions.Dirichlet(self.shares[chosen]).sample()
                 for mode, (table, _) in self.profiles.items():
                     draw = gamma(table[chosen], 1.0).sample()
-                    rates = (
-                        rates
-                        * (draw.T / draw[:, : len(self.fitted.labels[mode])].sum(1))[self.rows.index[mode]]
-                    )
+                    profiles = draw.T / draw[:, : len(self.fitted.labels[mode])].sum(1)
+                    rates = rates * profiles[self.rows.index[mode]]
                 result[k] = (torch.poisson(rates.sum(1)) if noisy else rates.sum(1)).cpu()
         return result
 
@@ -116,20 +113,16 @@ class ClassPredictions(Predictions):
         """The concentrations with a column for each new label, and each class's sum without those."""
         table = concentrations(self.fitted, factor_site(mode))
         prior = LEAST if self.fitted.method == "em" else cast(LatentClass, self.fitted.model).concentration
-        return torch.nn.functional.pad(
-            table, (0, self.rows.size[mode] - table.shape[2]), value=prior
-        ), table.sum(2)
+        new = self.rows.size[mode] - table.shape[2]
+        return torch.nn.functional.pad(table, (0, new), value=prior), table.sum(2)
 
     def _log_joint(self, draw: int, power: int = 1) -> Tensor:
         """log E[p(cell, class)^power] under one draw's Dirichlets."""
         parts = [(self.shares[draw], self.shares[draw].sum())]
-        parts += [
-            (table[draw].T[self.rows.index[mode]], sums[draw])
-            for mode, (table, sums) in self.profiles.items()
-        ]
-        return sum(
-            ((concentration + k) / (sums + k)).log() for concentration, sums in parts for k in range(power)
-        )  # type: ignore[return-value]
+        for mode, (table, sums) in self.profiles.items():
+            parts.append((table[draw].T[self.rows.index[mode]], sums[draw]))
+        logs = (((part + k) / (total + k)).log() for part, total in parts for k in range(power))
+        return reduce(torch.add, logs)
 
     def _log_moments(self, draw: int) -> Tensor:
         """The logs of E[p(cell)] and of E[p(cell)^2]."""

@@ -18,19 +18,16 @@ class Affine(Predictive):
 
     def __init__(self, inner: Predictive, offset: Tensor, scale: Tensor) -> None:
         self.inner, self.offset, self.scale, self.support = inner, offset, scale, inner.support
-        self.mean, self.atoms = (
-            offset + scale * inner.mean,
-            [offset + scale * x.to(scale) for x in inner.atoms],
-        )
+        self.mean = offset + scale * inner.mean
+        self.atoms = [offset + scale * atom.to(scale) for atom in inner.atoms]
         self.variance, self.mean_variance = scale**2 * inner.variance, scale**2 * inner.mean_variance
 
     def quantile(self, probability: float) -> Tensor:
         return self.offset + self.scale * self.inner.quantile(probability)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self.inner.log_prob((value - self.offset) / self.scale) - self.scale.log() * ~self.has_mass(
-            value
-        )
+        log_slope = self.scale.log() * ~self.has_mass(value)
+        return self.inner.log_prob((value - self.offset) / self.scale) - log_slope
 
     def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
         return self.inner.ranks((value - self.offset) / self.scale)
@@ -41,10 +38,9 @@ class Joined(Predictive):
 
     def __init__(self, chunks: Iterable[tuple[slice, Predictive]], support: Any) -> None:
         self.chunks, self.support = list(chunks), support
-        self.mean, self.variance, self.mean_variance = (
-            torch.cat([getattr(p, name) for _, p in self.chunks])
-            for name in ("mean", "variance", "mean_variance")
-        )
+        self.mean = torch.cat([p.mean for _, p in self.chunks])
+        self.variance = torch.cat([p.variance for _, p in self.chunks])
+        self.mean_variance = torch.cat([p.mean_variance for _, p in self.chunks])
         atoms = [[atom.to(p.mean).expand_as(p.mean) for atom in p.atoms] for _, p in self.chunks]
         self.atoms = [torch.cat(parts) for parts in zip(*atoms, strict=True)]
 
@@ -77,26 +73,22 @@ class Blend(Mixture):
 
     def __init__(self, members: Sequence[Predictive], weights: Tensor) -> None:
         self.members, self.weights = members, weights
-        self.means, variances, mean_variances = (
-            torch.stack([getattr(member, name) for member in members])
-            for name in ("mean", "variance", "mean_variance")
-        )
+        self.means = torch.stack([member.mean for member in members])
         self.mean = weights @ self.means
         between = weights @ (self.means - self.mean).square()
-        self.variance, self.mean_variance = weights @ variances + between, weights @ mean_variances + between
+        self.variance = weights @ torch.stack([member.variance for member in members]) + between
+        self.mean_variance = weights @ torch.stack([member.mean_variance for member in members]) + between
         self.support = widest([member.support for member in members])
         self.atoms = [atom for member in members for atom in member.atoms]
 
     def log_prob(self, value: Tensor) -> Tensor:
-        logs, masses = (
-            torch.stack([getattr(m, name)(value) for m in self.members]) for name in ("log_prob", "has_mass")
-        )
+        logs = torch.stack([member.log_prob(value) for member in self.members])
+        masses = torch.stack([member.has_mass(value) for member in self.members])
         return (comparable(logs, masses) + self.weights.log()[:, None]).logsumexp(0)
 
     def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
-        below, through = torch.tensordot(
-            self.weights, torch.stack([torch.stack(m.ranks(value)) for m in self.members]), 1
-        )
+        each = torch.stack([torch.stack(member.ranks(value)) for member in self.members])
+        below, through = torch.tensordot(self.weights, each, 1)
         return below, through
 
     def _cdf(self, value: Tensor) -> Tensor:
@@ -113,11 +105,8 @@ def comparable(logs: Tensor, masses: Tensor) -> Tensor:
 
 def widest(supports: Sequence[Any]) -> Any:
     levels = [None if (listed := levels_in(support)) is None else list(listed) for support in supports]
-    if (
-        levels[0] is not None
-        and all(other == levels[0] for other in levels)
-        and not hasattr(supports[0], "upper_bound")
-    ):
+    are_same = levels[0] is not None and all(other == levels[0] for other in levels)
+    if are_same and not hasattr(supports[0], "upper_bound"):
         return supports[0]
     is_whole = all(support.is_discrete for support in supports) and not any(
         level % 1 or level < 0 for other in levels for level in other or ()

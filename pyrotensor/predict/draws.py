@@ -36,13 +36,13 @@ class Draws:
 
     def joint(self, records: list[Any], count: int) -> tuple[list[Tensor], dict[str, Tensor]]:
         """Joint draws of each of `records`, (count, rows), and of every latent."""
-        values = self._known(count)
+        sites = self.known.reader.latent
+        values = {name: belief.sample_at(sites[name], count) for name, belief in self.fitted.beliefs.items()}
         for name, belief in self.known.new.items():
             values[name] = _with_rows(values[name], belief, shared=False)
         cells = _cell_numbers(self.rows) if self.fresh else None  # a cell that is asked twice has one value
-        values |= {
-            name: torch.randn(count, len(self.rows)).to(self.rows.values)[:, cells] for name in self.fresh
-        }
+        for name in self.fresh:
+            values[name] = torch.randn(count, len(self.rows)).to(self.rows.values)[:, cells]
         return self._at(records, values), values
 
     def moments(self, record: Any) -> tuple[Tensor, Tensor]:
@@ -55,10 +55,6 @@ class Draws:
                 total, squares = total + draws.sum(0), squares + draws.square().sum(0)
         mean = total / (2 * PAIRS)
         return mean, (squares / (2 * PAIRS) - mean**2).clamp(min=0)
-
-    def _known(self, count: int) -> dict[str, Tensor]:
-        sites = self.known.reader.latent
-        return {name: belief.sample_at(sites[name], count) for name, belief in self.fitted.beliefs.items()}
 
     def _marginal_draws(self, count: int, seed: int) -> dict[str, Tensor]:
         """What differs between queries shares its random numbers, so that no row depends on its position."""
@@ -105,9 +101,8 @@ class Draws:
     def at_once(self) -> int:
         """How many draws fit in about 100 MB."""
         widest = max(site.blocks[1] for site in self.known.reader.latent.values())
-        numbers = len(self.rows) * widest + sum(
-            belief.mean.numel() for belief in [*self.known.beliefs.values(), *self.fitted.beliefs.values()]
-        )
+        beliefs = [*self.known.beliefs.values(), *self.fitted.beliefs.values()]
+        numbers = len(self.rows) * widest + sum(belief.mean.numel() for belief in beliefs)
         return max(2**23 // numbers, 1)
 
 

@@ -46,16 +46,8 @@ class Fitted(Bound):
     def blank(cls, model: Decomposition, data: Entries, method: Method, **more: Any) -> "Fitted":
         """All but what the method finds, which `at` adds."""
         updates = method if isinstance(method, ADF) else ADF()
-        return cls.of(
-            model,
-            data,
-            beliefs={},
-            method=method.name,
-            options=method,
-            linearises=method.linearises,
-            updates=updates,
-            **more,
-        )
+        of_method = {"method": method.name, "options": method, "linearises": method.linearises}
+        return cls.of(model, data, beliefs={}, updates=updates, **of_method, **more)
 
     def at(self, state: State) -> "Fitted":
         return replace(self, beliefs=dict(state.settled()), stream=state.stream, sampled=state.sampled)
@@ -95,9 +87,8 @@ class Fitted(Bound):
         if self.first_rows is None:
             return self
         young = self.lost or self.first_rows
-        lost = Lost(
-            self.entries, self.seen[1], young.settled, (young.settled or self.entries) + 1, young.shows_units
-        )
+        due = (young.settled or self.entries) + 1
+        lost = Lost(self.entries, self.seen[1], young.settled, due, young.shows_units)
         is_young = self.entries <= MOST and (young.settled or not young.shows_units)
         return replace(self, first_rows=None, lost=lost if is_young else None)
 
@@ -113,10 +104,7 @@ class Fitted(Bound):
     def to(self, device: torch.device) -> "Fitted":
         """A fit that has no stream, on a device."""
         beliefs = {name: belief.map(lambda part: part.to(device)) for name, belief in self.beliefs.items()}
-        sampled = self.sampled and replace(
-            self.sampled, draws={n: x.to(device) for n, x in self.sampled.draws.items()}
-        )
-        return replace(self, beliefs=beliefs, sampled=sampled, device=device)
+        return replace(self, beliefs=beliefs, sampled=self.sampled and self.sampled.to(device), device=device)
 
 
 @torch.inference_mode(False)

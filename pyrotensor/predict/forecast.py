@@ -100,12 +100,9 @@ def next_times(clock: Clock, latest: float, horizon: int, freq: Any) -> pd.Index
             dates = None
         if dates is not None and dates[-1] > last:
             return dates[dates > last][:horizon]
+    is_number = isinstance(freq, int | float | np.number) and not isinstance(freq, np.timedelta64)
     try:
-        step = (
-            freq
-            if isinstance(freq, int | float | np.number) and not isinstance(freq, np.timedelta64)
-            else pd.Timedelta(freq)
-        )
+        step = freq if is_number else pd.Timedelta(freq)
     except (ValueError, TypeError):
         raise DataError(
             f"freq {freq!r} is no number, duration or frequency of pandas', such as '1h' or 'MS'"

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from pyrotensor.data import Observations
 from pyrotensor.engine.graph.predictor import LinearPredictor
 from pyrotensor.engine.latents.belief import Known
-from pyrotensor.ops.moments import Block
 from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Predictor
 
@@ -32,12 +31,9 @@ class Formula(NamedTuple):
         """From a run on two rows or more. None if a predictor reads more of them than each mode's labels."""
         by_memory, modes = {index.data_ptr(): mode for mode, index in rows.index.items()}, dict[Any, Any]()
         for linear in linears:
-            if (
-                linear is None
-                or linear.curves
-                or linear.offset.stride(0)
-                or not all(b.is_shared for b in linear.data.values())
-            ):
+            if linear is None or linear.curves or linear.offset.stride(0):
+                return None
+            if not all(block.is_shared for block in linear.data.values()):
                 return None
             for name, index in linear.indexes.items():
                 if index is not None and index.given.data_ptr() not in by_memory:
@@ -49,14 +45,9 @@ class Formula(NamedTuple):
         """`rows` are numbered as the fit's labels are."""
         indexes = {mode: Index(rows.index[mode], size) for mode, size in rows.size.items()}
 
-        def read(name: str, block: Block) -> Block:
-            return replace(block, index=indexes[self.modes[name]]) if name in self.modes else block
+        def read(whole: Predictor) -> Predictor:
+            tables = {name: block for name, block in whole.blocks.items() if name in self.modes}
+            moved = {name: replace(block, index=indexes[self.modes[name]]) for name, block in tables.items()}
+            return Predictor(whole.terms, whole.offset[:1].expand(len(rows)), whole.blocks | moved)
 
-        return [
-            Predictor(
-                predictor.terms,
-                predictor.offset[:1].expand(len(rows)),
-                {name: read(name, b) for name, b in predictor.blocks.items()},
-            )
-            for predictor in self.predictors
-        ]
+        return list(map(read, self.predictors))

@@ -100,10 +100,8 @@ class LeftOut(Source):
     def moments(self) -> Gaussians:
         with Isolated(0, self.fitted.device):
             whole = self.whole.moments
-            return [
-                self._without(k, whole) if k or self.cavity is None else self.cavity
-                for k in range(len(whole))
-            ]
+            first = self._without(0, whole) if self.cavity is None else self.cavity
+            return [first, *(self._without(k, whole) for k in range(1, len(whole)))]
 
     def _without(self, k: int, moments: Gaussians) -> tuple[Tensor, ...]:
         """Those of the k-th predictor, had its cell been left out."""
@@ -132,17 +130,12 @@ class LeftOut(Source):
         query, step = self.query, moments[k][1].sqrt().clamp(min=1e-6)
         parameters = typical_values(query.beliefs, query.parameters)
         _, values = checked_values(self.likelihood, query.rows, query.support)
-        low, middle, high = (
-            given(
-                self.likelihood,
-                [f + side * step * (j == k) for j, (f, _) in enumerate(moments)],
-                parameters,
-                query.rows,
-            ).log_prob(values)
-            for side in (-1, 0, 1)
-        )
+
+        def log_prob(shift: Tensor) -> Tensor:
+            predictors = [f + shift if j == k else f for j, (f, _) in enumerate(moments)]
+            return given(self.likelihood, predictors, parameters, query.rows).log_prob(values)
+
+        low, middle, high = (log_prob(side * step) for side in (-1, 0, 1))
         slope, curvature = (high - low) / (2 * step), ((2 * middle - low - high) / step**2).clamp(min=0)
-        return [
-            self.cells.bincount(self.power * each.nan_to_num(0.0, 0.0, 0.0))[self.cells]
-            for each in (slope, curvature)
-        ]
+        finite = (each.nan_to_num(0.0, 0.0, 0.0) for each in (slope, curvature))
+        return [self.cells.bincount(self.power * each)[self.cells] for each in finite]

@@ -54,10 +54,8 @@ class Marginal:
         return np.exp(self.log_prob(rows)).rename("pdf")
 
     def log_prob(self, rows: pd.DataFrame) -> pd.Series:
-        logs = (
-            torch.cat([self._expansion.pdf(points) for points in self._chunks(rows)]).log() - self._log_volume
-        )
-        return pd.Series(logs.cpu().numpy(), rows.index, name="log_prob")
+        pdf = torch.cat([self._expansion.pdf(points) for points in self._chunks(rows)])
+        return pd.Series((pdf.log() - self._log_volume).cpu().numpy(), rows.index, name="log_prob")
 
     def score(self, rows: pd.DataFrame) -> dict[str, float]:
         """The rows' `log_likelihood`, and `nll` for one row."""
@@ -74,22 +72,17 @@ class Marginal:
             values = torch.stack([draw.terms(design).sum(1) for draw in draws])
             parts.append((values - values.mean(0)).square().mean(0).sqrt())
         # A marginal's noise lies between its own typical density and the joint's, which the model assumes.
-        share = (
-            self._expansion.typical / Marginal(self._fit, list(self._fit.labels))._expansion.typical
-            if len(self._kept) < len(self._beliefs)
-            else 1.0
-        )
+        share: Tensor | float = 1.0
+        if len(self._kept) < len(self._beliefs):
+            share = self._expansion.typical / Marginal(self._fit, list(self._fit.labels))._expansion.typical
         std = ((share**0.25 * torch.cat(parts)).log() - self._log_volume).exp().cpu().numpy()
         band = {"lower": (mean - reach * std).clip(min=0), "upper": mean + reach * std}
         return pd.DataFrame({"mean": mean, **band, "mean_std": std}, rows.index)
 
     def marginal(self, names: Any) -> "Marginal":
         """The density of one column, or of a list of them."""
-        names = (
-            [names]
-            if isinstance(names, Hashable) and (names in self.columns or not isinstance(names, tuple))
-            else list(names)
-        )
+        is_one = isinstance(names, Hashable) and (names in self.columns or not isinstance(names, tuple))
+        names = [names] if is_one else list(names)
         for name in names:
             if name not in self.columns:
                 raise unknown("column", name, self.columns)
@@ -131,8 +124,6 @@ class Marginal:
 
     def _chunks(self, rows: pd.DataFrame) -> Iterator[Tensor]:
         points = read_points(rows, self.columns)
-        for name, column in zip(self.columns, points.T, strict=True):
-            columns.refuse(
-                rows[name], np.isnan(column), "the value is missing; marginal() leaves a column out"
-            )
+        for name, missing in zip(self.columns, np.isnan(points).T, strict=True):
+            columns.refuse(rows[name], missing, "the value is missing; marginal() leaves a column out")
         return iter(rescaled(torch.from_numpy(points).to(self._bounds), self._bounds).split(CHUNK))

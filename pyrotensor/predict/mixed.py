@@ -22,12 +22,7 @@ class MixedPredictions(Predictions):
     """Each of the `members` has its share, and is stretched by `spread`."""
 
     def __init__(
-        self,
-        members: Sequence[Member],
-        shares: Sequence[float],
-        spread: float,
-        rows: Observations,
-        warn: bool,
+        self, members: Sequence[Member], shares: list[float], spread: float, rows: Observations, warn: bool
     ) -> None:
         self.members, self.shares, self.spread, self.rows = members, np.array(shares), spread, rows
         self.first = members[0](rows, warn)
@@ -56,9 +51,7 @@ class MixedPredictions(Predictions):
         return self.first.values()
 
     def probabilities(self) -> pd.DataFrame:
-        tables = [
-            share * member.probabilities() for share, member in zip(self.shares, self.each, strict=True)
-        ]
+        tables = [share * each.probabilities() for share, each in zip(self.shares, self.each, strict=True)]
         if not all(table.columns.equals(tables[0].columns) for table in tables):
             raise DataError("the members have different levels, so their probabilities cannot be mixed")
         return tables[0] + sum(table.to_numpy() for table in tables[1:])
@@ -68,10 +61,8 @@ class MixedPredictions(Predictions):
 
     def upper(self, reach: float) -> np.ndarray:
         """The members' own, with the distance between their means added in quadrature."""
-        means, uppers = (
-            np.stack([member.means()[0] for member in self.each]),
-            np.stack([member.upper(reach) for member in self.each]),
-        )
+        means = np.stack([member.means()[0] for member in self.each])
+        uppers = np.stack([member.upper(reach) for member in self.each])
         mean = self.shares @ means
         return mean + np.sqrt(self.shares @ ((uppers - means) ** 2 + (reach * (means - mean)) ** 2))
 
@@ -79,9 +70,9 @@ class MixedPredictions(Predictions):
         """Each draw of all the rows comes from one member."""
         rng, result = np.random.default_rng(seed), np.empty((count, len(self.rows)))
         sources = rng.choice(len(self.shares), count, p=self.shares)
-        for k, own_seed in enumerate(rng.integers(2**62, size=len(self.shares))):
+        for k, member_seed in enumerate(rng.integers(2**62, size=len(self.shares))):
             if chosen := int((sources == k).sum()):
-                drawn = self.each[k].draws(chosen, noisy, int(own_seed))
+                drawn = self.each[k].draws(chosen, noisy, int(member_seed))
                 if self.spread != 1 and is_stretchable(self.each[k].support):
                     drawn += (self.spread - 1) * (drawn - self.each[k].means()[0])
                 result[sources == k] = drawn

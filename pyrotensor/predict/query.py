@@ -62,10 +62,8 @@ class Query:
     def _formula(self) -> Formula | None:
         """The fit's, if these rows need nothing more. It is found once."""
         fitted, rows, side = self.fitted, self.rows, self.fitted.units.side
-        reads_more = (
-            fitted.sampled or fitted.clock or side.covariates or side.features or fitted.units.by is not None
-        )
-        if reads_more or rows.exposures is not None or not len(rows):
+        reads_more = fitted.clock or side.covariates or side.features or fitted.units.by is not None
+        if fitted.sampled or reads_more or rows.exposures is not None or not len(rows):
             return None
         if any(rows.labels[mode] is not known for mode, known in fitted.labels.items()):
             return None
@@ -120,10 +118,8 @@ class Query:
         """Each predictor, where it is a sum of contractions and tangents."""
         if self.formula:
             return list(self.formula.at(self.rows))
-        return [
-            linear.predictor(self.beliefs) if linear else None
-            for linear in map(self._linear, self.predictors)
-        ]
+        linears = map(self._linear, self.predictors)
+        return [linear.predictor(self.beliefs) if linear else None for linear in linears]
 
     def _selected(self, predictors: list[Tensor]) -> list[Tensor]:
         """With what a label that has features and no entry gains by coming up in a row."""
@@ -161,8 +157,8 @@ class Query:
         """What each latent's own variance adds to the k-th predictor's, where that has a closed form."""
         if (linear := self._linear(self.predictors[k])) is None:
             return []
-        predictor, names = linear.predictor(self.beliefs), set(linear.indexes) - set(linear.network_weights)
-        slopes = {name: predictor.gradient(name) for name in linear.indexes if name in names}
+        predictor = linear.predictor(self.beliefs)
+        slopes = {n: predictor.gradient(n) for n in linear.indexes if n not in linear.network_weights}
         return [dot(slope, covariance_times(predictor.blocks[name], slope)) for name, slope in slopes.items()]
 
     def slopes(self, name: str) -> Tensor:
@@ -188,11 +184,9 @@ class Query:
         products = Predictor(linear.products(), zero, blocks)
         added = products.mean()
         if self.fitted.model.bias is not False:  # one mode's rows times the others' averages are biases too
-            tables = {name: block for name, block in blocks.items() if block.index is not None}
-            averages = {
-                name: Block(b.mean[b.index.rows].mean(0)[None]) for name, b in tables.items() if b.index
-            }
-            for name in tables:
+            read = {name: block.index for name, block in blocks.items() if block.index}
+            averages = {name: Block(blocks[name].mean[at.rows].mean(0)[None]) for name, at in read.items()}
+            for name in read:
                 added -= Predictor(products.terms, zero, blocks | averages | {name: blocks[name]}).mean()
         return bool(added.var(correction=0) < products.variance().mean() / 2)
 
@@ -202,13 +196,10 @@ class Query:
         return [term for linear in linears if linear is not None for term in linear.terms]
 
     def _linear(self, record: Any, cache: IndexCache | None = None) -> LinearPredictor | None:
-        parts = None if _curves(record) and not self.fitted.linearised else as_sum(record)
+        if (_curves(record) and not self.fitted.linearised) or (parts := as_sum(record)) is None:
+            return None
         try:
-            return (
-                None
-                if parts is None
-                else LinearPredictor(parts, self.rows.values, self.sites, cache or IndexCache())
-            )
+            return LinearPredictor(parts, self.rows.values, self.sites, cache or IndexCache())
         except UnsupportedError:
             return None
 

@@ -107,9 +107,7 @@ class Ranking:
             keys = pd.factorize(keys * (self.contexts.size[each] + 1) + joined)[0]
         theirs, known = keys[len(self.contexts) :], label >= 0
         shape = keys.max(initial=0) + 1, self.size
-        marks = scipy.sparse.csr_array(
-            (np.ones(known.sum(), bool), (theirs[known], label[known])), shape=shape
-        )
+        marks = scipy.sparse.csr_array((np.ones(known.sum(), bool), (theirs[known], label[known])), shape)
         return lambda some: marks[keys[some]]
 
     def best(
@@ -122,13 +120,9 @@ class Ranking:
 
         With no `rule` the score is the mean. Often one matrix product gives it, as the chosen cells show.
         """
-        everyone, predict, mixed = (
-            np.arange(len(self.contexts)),
-            self.posterior._predictions,
-            self.posterior._mixed,
-        )
+        predict, mixed = self.posterior._predictions, self.posterior._mixed
         is_plain = rule is None and all(_is_linear(fitted) for _, fitted in mixed)
-        for part in _cut(everyone, PLAIN_CELLS // self.size):
+        for part in _cut(np.arange(len(self.contexts)), PLAIN_CELLS // self.size):
             if is_plain and (scores := self._products(mixed, part)) is not None:
                 context, label = _highest(scores, excluded(part), k)
                 cells = self._cells(part[context], label)
@@ -150,11 +144,13 @@ class Ranking:
         return replace(cells, index=cells.index | {self.mode: torch.as_tensor(labels)})
 
     def _products(self, mixed: list[tuple[float, Fitted]], some: np.ndarray) -> np.ndarray | None:
-        parts = [self._product(fitted, some) for _, fitted in mixed]
-        if None in parts:
-            return None
-        left = np.hstack([weight * pair[0] for (weight, _), pair in zip(mixed, parts, strict=True) if pair])
-        return left @ np.hstack([pair[1] for pair in parts if pair]).T
+        left, right = [], []
+        for weight, fitted in mixed:
+            if (factors := self._product(fitted, some)) is None:
+                return None
+            left.append(weight * factors[0])
+            right.append(factors[1])
+        return np.hstack(left) @ np.hstack(right).T
 
     def _product(self, fitted: Fitted, some: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """Two factors of the means, if the predictor is linear in the candidates' rows."""
@@ -166,17 +162,12 @@ class Ranking:
             if asked.curves or len(asked.linear) > 1 or any(asked.beliefs[name].over_time for name in sites):
                 return None
             rows = [each.beliefs[name].mean[each.rows.index[mode]].reshape(self.size, -1) for name in sites]
-            left, right = (
-                [asked.means()[0][:, None], *map(asked.slopes, sites)],
-                [table - table[0] for table in rows],
-            )
-            right.insert(0, left[0].new_ones(self.size, 1))
+            left = [asked.means()[0][:, None], *map(asked.slopes, sites)]
+            right = [left[0].new_ones(self.size, 1), *(table - table[0] for table in rows)]
         if (encoded := fitted.units.side.features.get(mode)) and encoded.selection:
             new = (each.rows.index[mode] >= len(fitted.labels[mode])).double()
-            left, right = (
-                [*left, encoded.gains(mode, asked.rows.index)[0, :, None]],
-                [*right, (new - new[0])[:, None]],
-            )
+            left.append(encoded.gains(mode, asked.rows.index)[0, :, None])
+            right.append((new - new[0])[:, None])
         slopes = torch.cat(left, 1) * fitted.units.scale
         slopes[:, 0] += fitted.units.offset
         return slopes.cpu().numpy(), torch.cat(right, 1).cpu().numpy()
@@ -195,9 +186,8 @@ def _highest(scores: np.ndarray, excluded: Any, k: int) -> tuple[np.ndarray, np.
     """The row and the column of each row's `k` highest free scores, in order. The first wins a tie."""
     scores[excluded.nonzero()] = -np.inf
     least = torch.from_numpy(scores).topk(min(k, scores.shape[1]), sorted=False).values.amin(1).numpy()
-    row, column = np.divmod(
-        np.flatnonzero(scores >= least[:, None].clip(min=-np.finfo(float).max)), scores.shape[1]
-    )
+    is_high = scores >= least[:, None].clip(min=-np.finfo(float).max)
+    row, column = np.divmod(np.flatnonzero(is_high), scores.shape[1])
     order = np.lexsort((-scores[row, column], row))
     order = order[np.arange(len(row)) - np.searchsorted(row, row) < k]
     return row[order], column[order]

@@ -32,9 +32,8 @@ def score_top(
     keys = context * size + label
     known = label >= 0
     wanted = ~known
-    wanted[known] = ~np.isin(
-        keys[known], np.ravel_multi_index(excluded(np.arange(len(contexts))).nonzero(), (len(contexts), size))
-    )
+    barred = np.ravel_multi_index(excluded(np.arange(len(contexts))).nonzero(), (len(contexts), size))
+    wanted[known] = ~np.isin(keys[known], barred)
     relevant = np.bincount(context, wanted, len(contexts))
     if not relevant.any():
         raise DataError("exclude holds every one of these events, so none could be ranked")
@@ -52,6 +51,5 @@ def _events(fitted: Fitted, rows: Rows) -> Observations:
     if not len(data):
         raise DataError("score_top needs held-out events, and these rows have none with a value above 0")
     cells = cell_numbers([data.index[mode] for mode in data.modes]).cpu().numpy()
-    return replace(
-        data._take(np.unique(cells, return_index=True)[1])._to("cpu"), weights=None, exposures=None
-    )
+    distinct = data._take(np.unique(cells, return_index=True)[1])
+    return replace(distinct._to("cpu"), weights=None, exposures=None)

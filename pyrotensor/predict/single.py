@@ -26,11 +26,7 @@ class FitPredictions(Predictions):
     rows: Entries
 
     def __init__(
-        self,
-        fitted: Fitted,
-        rows: Observations,
-        warn: bool = True,
-        source: Callable[[Query], Source] = source_of,
+        self, fitted: Fitted, rows: Observations, warn: bool = True, source: Callable[..., Source] = source_of
     ) -> None:
         self.fitted, self.query = fitted, Query(fitted, rows, warn)
         self.rows, self.source = self.query.rows, source(self.query)
@@ -46,9 +42,8 @@ class FitPredictions(Predictions):
     def chunks(self) -> Iterator[tuple[slice, Predictive]]:
         for chunk, predictive in self.source.predictives():
             if self.fitted.model.likelihood.standardises:
-                predictive = Affine(
-                    predictive, *(x[chunk] if x.dim() else x for x in (self.offset, self.scale))
-                )
+                offset, scale = (x[chunk] if x.dim() else x for x in (self.offset, self.scale))
+                predictive = Affine(predictive, offset, scale)
             yield chunk, predictive
 
     def values(self) -> Tensor:

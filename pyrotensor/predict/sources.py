@@ -58,7 +58,7 @@ class Source:
                 predictive = self.likelihood.predictive(predictors, beliefs, part_of(rows, chunk))
             yield chunk, predictive
 
-    def draws(self, count: int, in_order: bool = False) -> Iterator[tuple[int, Any]]:
+    def draws(self, count: int, in_order: bool) -> Iterator[tuple[int, Any]]:
         """The rows' distribution under `count` joint draws: so many at a time, along its first axis."""
         query, at_once = self.query, self.query.draws.at_once()
         for start in range(0, count, at_once):
@@ -94,18 +94,13 @@ class FromDraws(Source):
 
     def __init__(self, query: Query, sampled: Sampled) -> None:
         super().__init__(query)
-        self.chains, self.shape = sampled.draws, next(iter(sampled.draws.values())).shape[:2]
-        self.stored, self.count = (
-            {name: x.flatten(0, 1) for name, x in sampled.draws.items()},
-            self.shape.numel(),
-        )
+        self.sampled, self.stored, self.count = sampled, sampled.flat(), sampled.shape.numel()
 
     @cached_property
     def moments(self) -> Gaussians:
         with Isolated(0, self.fitted.device):
-            return [
-                (f.mean(0), f.var(0, correction=0)) for f in _predictors(self.query, self.stored, False)[0]
-            ]
+            predictors, _ = _predictors(self.query, self.stored, joint=False)
+            return [(f.mean(0), f.var(0, correction=0)) for f in predictors]
 
     def variances(self, k: int) -> list[Tensor]:
         return [self.moments[k][1]]
@@ -120,13 +115,11 @@ class FromDraws(Source):
                 predictors, parameters = _predictors(query, self.stored, joint=False)
             for chunk in chunks(len(some), MIXED // self.count):
                 with Isolated(0, device):
-                    fn = self._given(
-                        [f[:, chunk] for f in predictors], parameters, part_of(query.rows, chunk)
-                    )
-                    mixture = Mixture(fn, weights)
+                    drawn = [f[:, chunk] for f in predictors]
+                    mixture = Mixture(self._given(drawn, parameters, part_of(query.rows, chunk)), weights)
                 yield slice(part.start + chunk.start, part.start + chunk.stop), mixture
 
-    def draws(self, count: int, in_order: bool = False) -> Iterator[tuple[int, Any]]:
+    def draws(self, count: int, in_order: bool) -> Iterator[tuple[int, Any]]:
         """No stored draw comes twice before each has come once."""
         order = torch.arange(self.count) if in_order else torch.randperm(self.count)
         at_once = max(min(HELD // len(self.query.rows), self.count), 1)
@@ -135,19 +128,19 @@ class FromDraws(Source):
             yield len(some), self._given(*_predictors(self.query, values, joint=True), self.query.rows)
 
     def upper(self, reach: float) -> Tensor:
-        return torch.cat(
-            [mixture.means.quantile(NormalDist().cdf(reach), 0) for _, mixture in self.predictives()]
-        )
+        level = NormalDist().cdf(reach)
+        return torch.cat([mixture.means.quantile(level, 0) for _, mixture in self.predictives()])
 
     def site_draws(self, count: int) -> dict[str, Tensor]:
         """The stored ones, however many are asked for. The factors are aligned, and their parents are not."""
         moved = aligned(self.stored, self.query.terms(), self.query.known.latents)
-        return self.chains | {name: table.reshape(self.chains[name].shape) for name, table in moved.items()}
+        return self.sampled.draws | self.sampled.holding(moved).draws
 
     def by_chain(self) -> Tensor:
+        shape = self.sampled.shape
         if not len(self.query.rows):
-            return self.query.rows.values.new_empty(*self.shape, 0)
-        return torch.cat([mixture.means for _, mixture in self.predictives()], 1).unflatten(0, self.shape)
+            return self.query.rows.values.new_empty(*shape, 0)
+        return torch.cat([mixture.means for _, mixture in self.predictives()], 1).unflatten(0, shape)
 
     def _given(self, predictors: list[Tensor], parameters: Mapping[str, Tensor], rows: Entries) -> Any:
         """The draws take the place of Pyro's particles, in front of the data's plate."""
@@ -185,9 +178,8 @@ def _predictors(
     def one(draw: dict[str, Tensor], noise: dict[str, Tensor]) -> tuple[list[Tensor], dict[str, Tensor]]:
         values = {name: value.double() for name, value in draw.items()}
         for name, steps in noise.items():
-            prior = query.known.prior(
-                name, {n: PointBelief(value) for n, value in values.items()}, len(values[name])
-            )
+            parents = {site: PointBelief(value) for site, value in values.items()}
+            prior = query.known.prior(name, parents, len(values[name]))
             values[name] = torch.cat([values[name], prior.from_noise(steps)])
         return replay(query.predictors, values), {name: values[name] for name in query.parameters}
 
