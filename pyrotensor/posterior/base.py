@@ -80,13 +80,10 @@ class Posterior:
         return self._of, (self._contents().copy().shared(),)
 
     def __getattr__(self, name: str) -> Any:
-        if (
-            name.startswith("_")
-            or name in dir(self)
-            or not any(name in vars(kind) for kind in _kinds(Posterior))
-        ):
-            return object.__getattribute__(self, name)
-        raise Lacking(self._lacks(name))
+        is_missing = not name.startswith("_") and name not in dir(self)
+        if is_missing and any(name in vars(kind) for kind in _kinds(Posterior)):
+            raise Lacking(self._lacks(name))
+        return object.__getattribute__(self, name)
 
     @in_turn
     def _repr_html_(self) -> str:

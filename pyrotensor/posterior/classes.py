@@ -114,7 +114,7 @@ class ClassPosterior(OneFit, CellPosterior):
     def _moments(self, site: str) -> Summary:
         draws, sampled = concentrations(self._fitted, site), self._fitted.sampled
         if sampled and sampled.pooled is not None:
-            draws = draws.unflatten(0, sampled.draws[site].shape[:2])[list(sampled.pooled)].flatten(0, 1)
+            draws = draws.unflatten(0, sampled.shape)[list(sampled.pooled)].flatten(0, 1)
         each = DirichletBelief(draws)
         variance = each.variance.mean(0) + each.mean.var(0, correction=0)
         return Summary(each.mean.mean(0).cpu().numpy(), variance.sqrt().cpu().numpy())

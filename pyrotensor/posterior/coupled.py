@@ -1,7 +1,7 @@
 """The posterior of several tables."""
 
 from collections.abc import Iterator, Mapping
-from itertools import chain, combinations
+from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
@@ -51,13 +51,8 @@ class CoupledPosterior(Posterior):
         self, rows: Mapping[str, Rows], draws: int, of: str = "observation", seed: int = 0
     ) -> dict[str, np.ndarray]:
         """Each table's draws. They are joint within a table, and independent between two."""
-        seeds = dict(
-            zip(
-                self,
-                np.random.SeedSequence(require_seed(seed)).generate_state(len(self._tables)),
-                strict=True,
-            )
-        )
+        states = np.random.SeedSequence(require_seed(seed)).generate_state(len(self._tables))
+        seeds = dict(zip(self, states, strict=True))
         return {name: table.sample(asked, draws, of, seeds[name]) for name, table, asked in self._each(rows)}
 
     def score(self, rows: Mapping[str, Rows]) -> pd.DataFrame:
@@ -70,15 +65,13 @@ class CoupledPosterior(Posterior):
 
         Predictions for a new label then improve in every table. A refused batch changes nothing.
         """
-        if not all(
-            agree(one._fitted, other._fitted) for one, other in combinations(self._tables.values(), 2)
-        ):
+        pairs = combinations(self._tables.values(), 2)
+        if not all(agree(one._fitted, other._fitted) for one, other in pairs):
             raise DataError("a table has been updated on its own, so the tables no longer share their rows")
         tables, found = self.copy()._tables, []
         for name, _, batch in self._each(rows):
-            found += [
-                finding.about(f"table {name!r}") for finding in tables[name]._take_in(batch, 0.0).warnings
-            ]
+            taken = tables[name]._take_in(batch, 0.0)
+            found += [finding.about(f"table {name!r}") for finding in taken.warnings]
             for other in tables.keys() - {name}:
                 tables[other]._source = caught_up(tables[other]._fitted, tables[name]._fitted)
         self._tables = tables
@@ -102,17 +95,15 @@ class CoupledPosterior(Posterior):
         return cls(saved.model, tables, next(iter(tables.values()))._history.before_updates())
 
     def _contents(self) -> Saved:
-        return Saved(
-            self.model, {name: (table._fitted, table._history) for name, table in self._tables.items()}
-        )
+        fits = {name: (table._fitted, table._history) for name, table in self._tables.items()}
+        return Saved(self.model, fits)
 
     def _report(self, thorough: bool) -> Report:
-        each = {name: table._report(thorough).sections.values() for name, table in self._tables.items()}
-        named = (
-            [[f"{name}: {line}" for line in lines] for lines in sections] for name, sections in each.items()
-        )
-        fitted, trust, advice = (list(chain(*lines)) for lines in zip(*named, strict=True))
-        return Report(fitted, trust, advice)
+        whole = Report([], [], [])
+        for name, table in self._tables.items():
+            for title, lines in table._report(thorough).sections.items():
+                whole.sections[title].extend(f"{name}: {line}" for line in lines)
+        return whole
 
     def _described(self) -> list[str]:
         return [f"{name}: {line}" for name, table in self._tables.items() for line in table._described()]
@@ -133,8 +124,5 @@ class CoupledPosterior(Posterior):
         return [(name, self[name], asked) for name, asked in rows.items()]
 
     def _error(self, rows: Any) -> dict[str, float]:
-        return {
-            f"{key}_{name}": x
-            for name, table, asked in self._each(rows)
-            for key, x in table._error(asked).items()
-        }
+        each = {name: table._error(asked) for name, table, asked in self._each(rows)}
+        return {f"{key}_{name}": error for name, errors in each.items() for key, error in errors.items()}

@@ -29,10 +29,8 @@ class DensityPosterior(OneFit, Marginal):
         """Frames with a row for each basis function. Columns have unit norm, and are sorted by `core()`."""
         if column not in self.columns:
             raise unknown("column", column, self.columns)
-        moments, index = (
-            self._arranged()[0][self.columns.index(column)],
-            self._fit.labels[column].rename(column),
-        )
+        moments = self._arranged()[0][self.columns.index(column)]
+        index = self._fit.labels[column].rename(column)
         return Summary(*(pd.DataFrame(part[0].cpu().numpy(), index) for part in moments[:2]))
 
     def core(self) -> Summary:
@@ -46,17 +44,12 @@ class DensityPosterior(OneFit, Marginal):
 
     def _described(self) -> list[str]:
         mean, covariance = self.moments()
-        lines = [
-            f"{name}: mean {value:.4g}, std {covariance[name][name] ** 0.5:.4g}"
-            for name, value in mean.items()
-        ]
+        lines = [f"{name}: mean {x:.4g}, std {covariance[name][name] ** 0.5:.4g}" for name, x in mean.items()]
         return [*lines, f"mass below zero: {self.negative_mass:.3f}"]
 
     def _arranged(self) -> tuple[list[Estimate], Estimate | None]:
-        factors, weights = (
-            [Estimate(b.mean[None], b.variance.sqrt()[None]) for b in self._beliefs],
-            self._expansion.weights[None],
-        )
+        factors = [Estimate(belief.mean[None], belief.variance.sqrt()[None]) for belief in self._beliefs]
+        weights = self._expansion.weights[None]
         core = Estimate(weights, torch.zeros_like(weights))
         return CP(self.model.rank)._arrange(factors, core, None, [slice(None)] * len(factors))
 

@@ -71,10 +71,8 @@ class EnsemblePosterior(ValuePosterior):
     def _of(cls, saved: Saved) -> Self:
         members, about = [SinglePosterior(*fit) for fit in saved.fits.values()], saved.about
         board, check = pd.DataFrame(about["leaderboard"]), Check(**about["check"])
-        warnings = list(map(Finding, about["warnings"]))
-        posterior = cls(
-            members, saved.model.weights, saved.model.spread, board, check, about["best"], warnings
-        )
+        model, warnings = saved.model, list(map(Finding, about["warnings"]))
+        posterior = cls(members, model.weights, model.spread, board, check, about["best"], warnings)
         if saved.history is not None:
             posterior._history = replace(posterior._history, _frame=saved.history.rename_axis("member"))
         return posterior
@@ -90,16 +88,11 @@ class EnsemblePosterior(ValuePosterior):
         return Saved(self.model, fits, about, self.history)
 
     def _predictions(self, data: Observations, warn: bool = True, of_means: bool = False) -> MixedPredictions:
-        return self._mixture(
-            self.members, partial(SinglePosterior._predictions, of_means=of_means), data, warn
-        )
+        predict = partial(SinglePosterior._predictions, of_means=of_means)
+        return self._mixture(self.members, predict, data, warn)
 
     def _mixture(
-        self,
-        members: Sequence[SinglePosterior],
-        predict: Callable[..., Predictions],
-        data: Observations,
-        warn: bool,
+        self, members: list[SinglePosterior], predict: Callable, data: Observations, warn: bool
     ) -> MixedPredictions:
         each = [partial(predict, member) for member in compress(members, self._weights)]
         return MixedPredictions(each, list(filter(None, self._weights)), self._spread, data, warn)
@@ -107,10 +100,8 @@ class EnsemblePosterior(ValuePosterior):
     @property
     def _lead(self) -> SinglePosterior:
         """The member that reads the most of a row."""
-        return max(
-            self.members,
-            key=lambda member: (bool(member._last.clock), bool(member._last.units.side.covariates)),
-        )
+        reads = [(bool(each._last.clock), bool(each._last.units.side.covariates)) for each in self.members]
+        return self.members[reads.index(max(reads))]
 
     @property
     def _fitted(self) -> Fitted:
@@ -118,17 +109,13 @@ class EnsemblePosterior(ValuePosterior):
 
     @property
     def _mixed(self) -> list[tuple[float, Fitted]]:
-        return [
-            (weight, member._fitted)
-            for weight, member in zip(self._weights, self.members, strict=True)
-            if weight
-        ]
+        return [(weight, member._fitted) for weight, member in self._weighted() if weight]
+
+    def _weighted(self) -> list[tuple[float, SinglePosterior]]:
+        return list(zip(self._weights, self.members, strict=True))
 
     def _forecaster(self) -> ValuePosterior:
-        able = [
-            bool(w) and not stands_still(member._fitted)
-            for w, member in zip(self._weights, self.members, strict=True)
-        ]
+        able = [weight and not stands_still(member._fitted) for weight, member in self._weighted()]
         members, weights = list(compress(self.members, able)), list(compress(self._weights, able))
         if len(members) == len(self._mixed):
             return self
@@ -147,13 +134,10 @@ class EnsemblePosterior(ValuePosterior):
         began, members = time.perf_counter(), [member.copy() for member in self.members]
         taken = [member._take_in(rows, forget) for member in members]
         data, before = self._fitted.read(rows, with_values=True), self._validated
-        found = [
-            finding for finding in taken[0].warnings if all(finding in outcome.warnings for outcome in taken)
-        ]
+        found = [finding for finding in taken[0].warnings if all(finding in each.warnings for each in taken)]
         scores = self._predictions(some := data._spread(CHECKED), warn=False).scores()
-        if fresh := [
-            outcome.fresh.fitted.check for outcome in taken if outcome.fresh
-        ]:  # the past says nothing of these
+        fresh = [each.fresh.fitted.check for each in taken if each.fresh]
+        if fresh:  # the past says nothing of these
             estimate = self._mixture(members, _left_out, some, warn=False).scores()
             check = Check(biases_rmse=fresh[0].biases_rmse).after({"size": len(some), **estimate})
             check = check._replace(is_rough=True)
@@ -169,14 +153,12 @@ class EnsemblePosterior(ValuePosterior):
         self._history.extend([batch | {name: scores[name] for name in ("nll", "rmse", "coverage")}])
         return Taken([], list(dict.fromkeys(found)))
 
-    def _checked(self, thorough: bool) -> Check:
+    def _checked(self) -> Check:
         return self._validated
 
     def _report(self, thorough: bool) -> Report:
-        fitted = [
-            f"a mixture of {len(self.members)}, out of {len(self.leaderboard)} models tried",
-            *self._listed(),
-        ]
+        fitted = [f"a mixture of {len(self.members)}, out of {len(self.leaderboard)} models tried"]
+        fitted += self._listed()
         fitted += [f"each with {self._spread:.0%} of its own spread"] * (self._spread != 1)
         advice = [
             "Read posterior.leaderboard for what was tried, and posterior.best for its factors.",
@@ -188,10 +170,7 @@ class EnsemblePosterior(ValuePosterior):
         return [*self._trust(), "the best member:", *self.best._described()]
 
     def _listed(self) -> list[str]:
-        return [
-            f"{w:4.0%} {member.model!r}, by {member.method}"
-            for w, member in zip(self._weights, self.members, strict=True)
-        ]
+        return [f"{weight:4.0%} {member.model!r}, by {member.method}" for weight, member in self._weighted()]
 
     def _trust(self) -> list[str]:
         return verdicts(self._validated) + warned(self._history.warnings, Check())

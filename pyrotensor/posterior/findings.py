@@ -190,10 +190,8 @@ def _cause(fitted: Fitted, check: Check, data: Observations, cells: int, few: st
     if few:
         return few, "Lower the rank, or add cells"
     if 2 * cells <= len(data):
-        return (
-            "the entries of a cell share what the model misses there",
-            "Raise the rank, or fit the cells' means",
-        )
+        cause = "the entries of a cell share what the model misses there"
+        return cause, "Raise the rank, or fit the cells' means"
     if check.loses_to_biases:
         return "the factors miss main effects or follow outliers", "Keep bias=True, and try StudentT"
     return "the values scatter more than the likelihood allows", "Try one such as NegativeBinomial"
@@ -232,10 +230,8 @@ def far_out(fitted: Fitted, data: Entries, nll: float) -> list[Finding]:
         return []
     offset, scale = data.units.of(data)
     symptom = "many of these values are far outside the units that the first rows set"
-    is_far = ((data.values - offset) / scale).abs() > FAR
-    return [Finding(symptom, "the priors do not suit them", "Fit again, on more rows")] * bool(
-        is_far.double().mean() > 0.1
-    )
+    is_far = bool((((data.values - offset) / scale).abs() > FAR).double().mean() > 0.1)
+    return [Finding(symptom, "the priors do not suit them", "Fit again, on more rows")] * is_far
 
 
 # Of an ensemble.

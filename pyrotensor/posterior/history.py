@@ -27,12 +27,8 @@ class History:
 
     @classmethod
     def of(cls, method: Method, rows: list[Info], converged: bool) -> "History":
-        return cls(
-            method.name,
-            converged,
-            len(rows),
-            pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name=method.unit)),
-        )
+        index = pd.RangeIndex(1, len(rows) + 1, name=method.unit)
+        return cls(method.name, converged, len(rows), pd.DataFrame(rows, index))
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -59,22 +55,18 @@ class History:
 
     def __str__(self) -> str:
         frame, unit = self.frame, self.frame.index.name
-        ended, later = (
-            "converged" if self.converged else "NOT converged",
-            len(frame) - (self.afresh or self.steps),
-        )
+        ended = "converged" if self.converged else "NOT converged"
         if self.method == "adf":
             done = _counted(len(frame), unit)
+        elif self.afresh:
+            done = f"{ended} in an update's fresh fit"
         else:
-            done = (
-                f"{ended} in an update's fresh fit"
-                if self.afresh
-                else f"{ended} after {_counted(self.steps, unit)}"
-            )
-            if "r_hat" in frame and not self.afresh:
+            done = f"{ended} after {_counted(self.steps, unit)}"
+            if "r_hat" in frame:
                 last = frame.iloc[self.steps - 1]
                 done += f", with an R-hat of {last['r_hat']:.2f} and {last['ess']:,.0f} effective draws"
-            done += f", then {_counted(later, 'batch')} by adf" * bool(later)
+        if self.method != "adf" and (later := len(frame) - (self.afresh or self.steps)):
+            done += f", then {_counted(later, 'batch')} by adf"
         return f"{self.method}, {done} ({frame['seconds'].iloc[-1]:.1f} s)"
 
 

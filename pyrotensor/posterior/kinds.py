@@ -17,7 +17,6 @@ from pyrotensor.posterior.ensemble import EnsemblePosterior
 from pyrotensor.posterior.single import SinglePosterior
 from pyrotensor.posterior.store import storage
 from pyrotensor.posterior.store.container import File
-from pyrotensor.posterior.store.saved import Saved
 
 _KINDS = {
     Decomposition: SinglePosterior,
@@ -32,11 +31,8 @@ def kind_of(model: Model) -> Any:
     return next(_KINDS[base] for base in type(model).__mro__ if base in _KINDS)
 
 
-def posterior_of(saved: Saved) -> Posterior:
-    return kind_of(saved.model)._of(saved)
-
-
 @torch.inference_mode(False)
 def load(path: File, classes: Iterable[type] = ()) -> Posterior:
     """Read a saved posterior, from a path or an open file. `classes` supplies your own parts."""
-    return posterior_of(storage.read(path, classes))
+    saved = storage.read(path, classes)
+    return kind_of(saved.model)._of(saved)

@@ -38,7 +38,8 @@ def align(fit: Posterior, reference: Posterior | Mapping[Hashable, Any]) -> Alig
     ours, theirs = _factors(fit), reference if isinstance(reference, Mapping) else _means(reference)
     if set(ours) != set(theirs):
         raise DataError(f"the fit has the modes {list(ours)}, and the reference has {list(theirs)}")
-    pairs = [_shared_rows(ours[mode].mean, theirs[mode], mode, _seen(fit, mode)) for mode in ours]
+    seen = fit._fitted.seen_labels
+    pairs = [_shared_rows(ours[mode].mean, theirs[mode], mode, seen(mode)) for mode in ours]
     if not any(len(mine) for mine, _ in pairs):
         raise DataError("the fit and the reference have no label in common that both have entries of")
     rank, wanted = pairs[0][0].shape[1], {known.shape[1] for _, known in pairs}
@@ -56,15 +57,10 @@ def align(fit: Posterior, reference: Posterior | Mapping[Hashable, Any]) -> Alig
     matched = matched * signs[common]
     signs[(~common).nonzero()[:1, 0]] = signs.prod(0)  # a mode with no label in common takes any sign
     scales = (signs * torch.where(growth.log().isfinite(), growth, 1.0)).numpy()
-    factors = {
-        mode: Summary(
-            *(
-                part.iloc[:, order.numpy()].set_axis(range(count), axis=1) * by
-                for part, by in zip(summary[:2], (scale, abs(scale)), strict=True)
-            )
-        )
-        for (mode, summary), scale in zip(ours.items(), scales, strict=True)
-    }
+    factors = {}
+    for (mode, summary), scale in zip(ours.items(), scales, strict=True):
+        mean, std = (part.iloc[:, order.numpy()].set_axis(range(count), axis=1) for part in summary[:2])
+        factors[mode] = Summary(mean * scale, std * abs(scale))
     scores, weights = matched.prod(0).numpy(), fit.core().mean[order.numpy()] / scales.prod(0)
     return Alignment(float(scores.mean()), scores, order.numpy(), factors, weights)
 
@@ -76,12 +72,8 @@ def _factors(fit: Any) -> dict[Hashable, Any]:
     return {mode: fit.factor(mode) for mode in fit._fitted.labels}
 
 
-def _seen(fit: Posterior, mode: Hashable) -> np.ndarray:
-    return fit._fitted.seen_labels(mode)
-
-
 def _means(fit: Posterior) -> dict[Hashable, pd.DataFrame]:
-    return {mode: summary.mean.iloc[_seen(fit, mode)] for mode, summary in _factors(fit).items()}
+    return {mode: factor.mean.iloc[fit._fitted.seen_labels(mode)] for mode, factor in _factors(fit).items()}
 
 
 def _shared_rows(

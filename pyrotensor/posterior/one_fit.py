@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from pyrotensor.data.entries import Entries
-from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.beliefs import Beliefs, State
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior.base import Posterior
@@ -27,9 +27,7 @@ class OneFit(Posterior):
     @property
     def beliefs(self) -> Beliefs:
         """Each latent site's distribution, on the scale of the standardised values."""
-        beliefs = Beliefs()
-        beliefs._state.beliefs = dict(self._fitted.shown)
-        return beliefs
+        return Beliefs._of(State(beliefs=dict(self._fitted.shown)))
 
     def __repr__(self) -> str:
         return f"Posterior of {self.model!r}\n  data: {self._data()}\n  method: {self._history}"

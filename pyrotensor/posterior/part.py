@@ -1,7 +1,6 @@
 """The view of one of a likelihood's further predictors."""
 
 from collections.abc import Hashable
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -21,28 +20,27 @@ class Part:
             if not parts:
                 raise DataError(f"{fitted.model!r} has one predictor, and so no part {name!r}")
             raise unknown("part", name, parts)
-        self._parts, self.model = partial(Parts, fitted, part=name), parts[name]
-        self._coefficients = partial(coefficients, fitted, part=name)
+        self._fitted, self._name, self.model = fitted, name, parts[name]
 
     @in_turn
     def factor(self, mode: Hashable, times: Any = None) -> Summary | Selection:
         """As the posterior's own `factor`."""
-        return self._parts(times).factor(mode)
+        return Parts(self._fitted, times, self._name).factor(mode)
 
     @in_turn
     def bias(self, mode: Hashable, times: Any = None) -> Summary | Selection:
         """As its `bias`."""
-        return self._parts(times).bias(mode)
+        return Parts(self._fitted, times, self._name).bias(mode)
 
     @in_turn
     def core(self, times: Any = None) -> Summary | Selection:
         """As its `core`."""
-        return self._parts(times).core()
+        return Parts(self._fitted, times, self._name).core()
 
     @in_turn
     def coefficients(self, mode: Hashable | None = None) -> pd.DataFrame:
         """As its `coefficients`."""
-        return self._coefficients(mode)
+        return coefficients(self._fitted, mode, self._name)
 
     def __repr__(self) -> str:
         return f"Part of a posterior: {self.model!r}"

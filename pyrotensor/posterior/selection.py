@@ -32,9 +32,7 @@ def with_side_settled(fitted: Fitted, data: Observations) -> Fitted:
         return fitted
     with Isolated(0, fitted.device), torch.no_grad():
         some = data._spread(MOST // shards.processes())
-        features = {
-            mode: _selected(fitted, some, mode) for mode in side.features if is_informed(fitted, mode)
-        }
+        features = {m: _selected(fitted, some, m) for m in side.features if is_informed(fitted, m)}
         side = replace(side, features=side.features | features, confounding=confounding(fitted, data))
     return replace(fitted, units=replace(fitted.units, side=side))
 
@@ -47,17 +45,14 @@ def is_informed(fitted: Fitted, mode: Hashable) -> bool:
 
 def _selected(fitted: Fitted, data: Observations, mode: Hashable) -> FittedFeatures:
     """The features of `mode`, with offsets for what each predictor would lose if its labels were new."""
-    features = replace(fitted.units.side.features[mode], selection={})
-    units = replace(
-        fitted.units, side=replace(fitted.units.side, features=fitted.units.side.features | {mode: features})
-    )
-    blind = replace(
-        fitted, units=units, empty=fitted.empty | {mode: torch.ones(data.size[mode], dtype=torch.bool)}
-    )
+    side = fitted.units.side
+    features = replace(side.features[mode], selection={})
+    units = replace(fitted.units, side=replace(side, features=side.features | {mode: features}))
+    empty = fitted.empty | {mode: torch.ones(data.size[mode], dtype=torch.bool)}
+    blind = replace(fitted, units=units, empty=empty)
     others, each = [other for other in data.modes if other != mode], []
     for known, new in zip(*(Query(fit, data, warn=False).means() for fit in (fitted, blind)), strict=True):
         level, offsets = shrunken_offsets(known - new, [(data.index[m], data.size[m]) for m in others])
         each.append([np.array([level]), *(table.cpu().numpy() for table in offsets)])
-    return replace(
-        features, selection=dict(zip([mode, *others], map(np.stack, zip(*each, strict=True)), strict=True))
-    )
+    tables = map(np.stack, zip(*each, strict=True))
+    return replace(features, selection=dict(zip([mode, *others], tables, strict=True)))

@@ -155,13 +155,14 @@ class SinglePosterior(OneFit, ValuePosterior):
             self._history.start_again(fresh.fitted.method, fresh.converged, fresh.warnings)
         return taken
 
-    def _checked(self, thorough: bool) -> Check:
-        if thorough and self._last.check.is_rough:
+    def _checked(self) -> Check:
+        if self._last.check.is_rough:
             self._source = replace(self._fitted, check=checked(self._fitted))
         return self._last.check
 
     def _report(self, thorough: bool) -> Report:
-        self._checked(thorough)
+        if thorough:
+            self._checked()
         return super()._report(thorough)
 
     def _advice(self) -> list[str]:
@@ -193,9 +194,8 @@ class SinglePosterior(OneFit, ValuePosterior):
         found = findings.about_time(fitted := self._fitted, data)
         if len(data) == fitted.entries and not data._zeros:
             found += findings.one_class(data, reader.observed["y"].fn.support is constraints.boolean)
-        found += [
-            findings.ignored_features(m) for m in fitted.units.side.features if not is_informed(fitted, m)
-        ]
+        ignored = [mode for mode in fitted.units.side.features if not is_informed(fitted, mode)]
+        found += map(findings.ignored_features, ignored)
         found += map(Finding, fitted.model.likelihood.doubts(data))
         sample = data._spread(20_000 if fitted.linearised else 2000)
         drawn_apart = fitted.sampled and fitted.check.beats_biases  # it does not predict from its beliefs

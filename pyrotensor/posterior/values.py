@@ -16,6 +16,7 @@ from pyrotensor.posterior.findings import warn
 from pyrotensor.posterior.update.fold_in import fold_in
 from pyrotensor.posterior.update.learner import Taken
 from pyrotensor.predict.forecast import AT_ONCE, future
+from pyrotensor.predict.sources import chunks
 
 FIGURES = ["cells", "rmse", "biases_rmse", "nll", "coverage"]
 
@@ -41,13 +42,9 @@ class ValuePosterior(CellPosterior):
         if by not in (known := [*data.modes, *([clock.name] if clock else [])]):
             raise unknown("column to score by", by, known)
         predictions, (codes, names) = self._predictions(data), factorize(data.to_frame()[by])
-        outcomes, groups = (
-            predictions.outcomes(),
-            np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1]),
-        )
-        return pd.DataFrame(
-            [outcomes.take(group).scores(predictions.is_yes_no) for group in groups], names.rename(by)
-        )
+        outcomes, is_yes_no = predictions.outcomes(), predictions.is_yes_no
+        groups = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
+        return pd.DataFrame([outcomes.take(group).scores(is_yes_no) for group in groups], names.rename(by))
 
     @in_turn
     def probabilities(self, rows: Rows) -> pd.DataFrame:
@@ -61,9 +58,7 @@ class ValuePosterior(CellPosterior):
         `freq` is a number, a duration, or pandas' name such as "MS". By default it is the data's own.
         """
         rows = future((forecaster := self._forecaster())._fitted, horizon, freq)
-        pieces = [
-            forecaster.predict(rows[start : start + AT_ONCE], level) for start in range(0, len(rows), AT_ONCE)
-        ]
+        pieces = [forecaster.predict(rows.iloc[chunk], level) for chunk in chunks(len(rows), AT_ONCE)]
         return pd.concat([rows, pd.concat(pieces)], axis=1)
 
     @overload
@@ -81,7 +76,7 @@ class ValuePosterior(CellPosterior):
         """
         if rows is not None:
             return self._mixing(rows)
-        return pd.Series(self._checked(thorough=True)._asdict())[FIGURES].astype(float)
+        return pd.Series(self._checked()._asdict())[FIGURES].astype(float)
 
     @in_turn
     def update(self, rows: Rows, *, forget: float = 0.0) -> None:
@@ -94,9 +89,8 @@ class ValuePosterior(CellPosterior):
     @in_turn
     def fold_in(self, rows: Rows) -> Self:
         """A new posterior that has learned, from `rows`, the labels that had no entry. All else is frozen."""
-        return self._of(
-            self._contents().map(lambda fitted: fold_in(fitted, fitted.read(rows, with_values=True)))
-        )
+        saved = self._contents().map(lambda fitted: fold_in(fitted, fitted.read(rows, with_values=True)))
+        return self._of(saved)
 
     def _error(self, rows: Rows) -> dict[str, float]:
         return self._predictions(self._fitted.read(rows, with_values=True), warn=False).error()
@@ -108,6 +102,6 @@ class ValuePosterior(CellPosterior):
     def _take_in(self, rows: Rows, forget: float) -> Taken:
         raise NotImplementedError
 
-    def _checked(self, thorough: bool) -> Check:
-        """If `thorough`, a rough check gives way to a measurement."""
+    def _checked(self) -> Check:
+        """Its check, of which a rough one first gives way to a measurement."""
         raise NotImplementedError

@@ -55,12 +55,8 @@ def covariate_sites(encoding: Encoding) -> Iterator[tuple[str, list[Any], Any, T
     if encoding.names:
         yield COVARIATES, encoding.names, encoding.scales, None
     for column in encoding.levels:
-        yield (
-            category_site(column),
-            encoding.level_names(column),
-            1.0,
-            torch.tensor(encoding.shares_of(column)),
-        )
+        shares = torch.tensor(encoding.shares_of(column))
+        yield category_site(column), encoding.level_names(column), 1.0, shares
 
 
 def contrasts(values: Tensor, shares: Tensor | None) -> Tensor:

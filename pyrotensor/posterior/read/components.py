@@ -32,9 +32,8 @@ def components(fitted: Fitted, what: str) -> tuple[dict[Hashable, Tensor], Tenso
         raise DataError(f"{what} reads the components of a CP, and {fitted.model!r} has none")
     factors, core = (parts := Parts(fitted)).arranged()
     assert core is not None
-    return {mode: factor.mean[0].cpu()[parts.seen(mode)] for mode, factor in factors.items()}, core.mean[
-        0
-    ].cpu()
+    columns = {mode: factor.mean[0].cpu()[parts.seen(mode)] for mode, factor in factors.items()}
+    return columns, core.mean[0].cpu()
 
 
 def explained(fitted: Fitted) -> pd.Series:
@@ -52,10 +51,8 @@ def explained(fitted: Fitted) -> pd.Series:
             factors[mode] = torch.cat([factors[mode], ones], 1)
         weights = torch.cat([weights, weights.new_ones(len(factors))])
     means = reduce(torch.mul, (rows.mean(0) for rows in factors.values()), weights)
-    products = reduce(
-        torch.mul, (rows.T @ rows / len(rows) for rows in factors.values()), weights.outer(weights)
-    )
-    covariance = products - means.outer(means)
+    grams = (rows.T @ rows / len(rows) for rows in factors.values())
+    covariance = reduce(torch.mul, grams, weights.outer(weights)) - means.outer(means)
     shares = covariance.sum(1)[:rank]
     total = max(float(covariance.sum()) + _unexplained(fitted), float(shares.sum()), 1e-300)
     return pd.Series(shares.numpy() / total, pd.RangeIndex(rank, name="component"), name="explained")
@@ -72,9 +69,8 @@ def _unexplained(fitted: Fitted) -> float:
 def degeneracy(fitted: Fitted) -> pd.Series:
     """For each component, the lowest product over the modes of its cosines with another's columns."""
     factors, weights = components(fitted, "degeneracy")
-    congruence = reduce(
-        torch.mul, (cosines(rows, rows) for rows in factors.values()), weights.sign().outer(weights.sign())
-    )
+    signs = weights.sign().outer(weights.sign())
+    congruence = reduce(torch.mul, (cosines(rows, rows) for rows in factors.values()), signs)
     live = is_live(weights)
     lowest = torch.where(live.outer(live), congruence, 0.0).fill_diagonal_(0.0).amin(1)
     return pd.Series(lowest.numpy(), pd.RangeIndex(len(weights), name="component"), name="degeneracy")

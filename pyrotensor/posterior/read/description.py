@@ -29,11 +29,9 @@ def describe(fitted: Fitted) -> list[str]:
         for k, atom in enumerate(atoms(belief.distribution().prior.form)) if belief.over_time else ():
             length, std = belief.kernel[2 * k + 1 : 2 * k + 3].tolist()
             name = f"{site}, {atom[0]}" if belief.form else site
-            shown = (
-                fitted.clock.show_length(length)
-                if fitted.clock and atom[0] != "periodic"
-                else f"{length:.4g}"
-            )
+            shown = f"{length:.4g}"
+            if fitted.clock and atom[0] != "periodic":
+                shown = fitted.clock.show_length(length)
             lines.append(f"{name}: lengthscale {shown}, std {std:.3g} (standardised)")
     if fitted.model.bias is not False:
         spreads = (
@@ -48,15 +46,11 @@ def describe(fitted: Fitted) -> list[str]:
         text = np.array2string(core.mean, formatter={"float_kind": "{:.4g}".format}, prefix="  core: ")
         lines.append(f"core: {text}")
     if (sampled := fitted.sampled) and sampled.pooled is not None:
-        chains = len(next(iter(sampled.draws.values())))
-        lines.append(
-            f"the chains differ, so the parts are those of the best {len(sampled.pooled)} of {chains}"
-        )
+        best, chains = len(sampled.pooled), sampled.shape[0]
+        lines.append(f"the chains differ, so the parts are those of the best {best} of {chains}")
     side = fitted.units.side
-    for mode in [
-        *[None] * bool(side.covariates),
-        *(mode for mode in side.features if is_informed(fitted, mode)),
-    ]:
+    informed = [mode for mode in side.features if is_informed(fitted, mode)]
+    for mode in [None, *informed] if side.covariates else informed:
         table = coefficients(fitted, mode)
         surest = table.iloc[(-(table["mean"] / table["std"]).abs().fillna(0)).to_numpy().argsort()[:MOST]]
         each = [f"{name} {mean:.3g} (std {std:.2g})" for name, mean, std in surest.itertuples()]

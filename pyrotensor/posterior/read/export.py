@@ -64,23 +64,18 @@ def _tucker_with(core: np.ndarray, factors: list[np.ndarray], offsets: list[np.n
     """Two more columns for each mode: ones, and its offsets."""
     core = np.pad(core, (0, 2))
     core[tuple(np.eye(core.ndim, dtype=int) - 2)] = 1.0
-    return core, [
-        np.c_[factor, np.ones(len(offset)), offset] for factor, offset in zip(factors, offsets, strict=True)
-    ]
+    wider = [np.c_[factor, np.ones(len(x)), x] for factor, x in zip(factors, offsets, strict=True)]
+    return core, wider
 
 
 def to_xarray(fitted: Fitted, cells: Any) -> Any:
     import xarray
 
-    labels, attrs = (
-        {mode: known.rename(mode) for mode, known in fitted.labels.items()},
-        {"value": str(fitted.value)},
-    )
+    labels = {mode: known.rename(mode) for mode, known in fitted.labels.items()}
     for name in {"mean", "std"} & set(labels):
         raise DataError(f"a mode is named {name!r}, as a variable of the Dataset would be; use to_dense")
-    return xarray.Dataset(
-        {"mean": (tuple(labels), cells.mean), "std": (tuple(labels), cells.std)}, labels, attrs
-    )
+    variables = {"mean": (tuple(labels), cells.mean), "std": (tuple(labels), cells.std)}
+    return xarray.Dataset(variables, labels, {"value": str(fitted.value)})
 
 
 def to_arviz(
@@ -118,9 +113,8 @@ def to_arviz(
     steps, tree = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}, {}
     if rows is not None and len(rows):
         predictions, value = predict(rows), unused(_plain(fitted.value), each)
-        mean, new, *logs = (
-            table.reshape(*shape, -1) for table in predictions.under_draws(shape.numel(), valued, seed)
-        )
+        drawn = predictions.under_draws(shape.numel(), valued, seed)
+        mean, new, *logs = (table.reshape(*shape, -1) for table in drawn)
         variables["mean"], steps["row"] = (each, mean), np.arange(len(rows))
         values = [new, predictions.values().cpu().numpy()] if valued else [new]
         if _has_whole_values(predictions.support):

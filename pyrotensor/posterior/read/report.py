@@ -63,15 +63,13 @@ def verdicts(check: Check) -> list[str]:
         return ["It has not been checked on rows that it did not see. Score it on some, or use pt.compare."]
     lines, roughly = [], "about " * check.is_rough
     if not math.isnan(check.rmse):
-        lines.append(
-            f"On {check.cells:,.0f} cells that it had not seen, its RMSE is {roughly}{check.rmse:.4g}."
-        )
+        rmse = f"{roughly}{check.rmse:.4g}"
+        lines.append(f"On {check.cells:,.0f} cells that it had not seen, its RMSE is {rmse}.")
     if not math.isnan(check.biases_rmse):
         lines.append(_beside_biases(check))
     if not math.isnan(check.coverage):
-        lines.append(
-            f"Its 90% intervals hold {roughly}{check.coverage:.0%} of those values, {_widths(check)}."
-        )
+        share = f"{roughly}{check.coverage:.0%}"
+        lines.append(f"Its 90% intervals hold {share} of those values, {_widths(check)}.")
     return lines
 
 

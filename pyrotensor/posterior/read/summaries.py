@@ -40,9 +40,8 @@ class Parts:
     def __init__(self, fitted: Fitted, times: Any = None, part: str | None = None) -> None:
         self.fitted, self.labels, self.asked = fitted, dict(fitted.labels), times
         self.model = fitted.model if part is None else fitted.model._parts[part]
-        self.prefix, self.scale = (
-            ("", fitted.units.common_scale) if part is None else (part_prefix(part), 1.0)
-        )
+        self.prefix = "" if part is None else part_prefix(part)
+        self.scale = fitted.units.common_scale if part is None else 1.0
         self.times = fitted.latest if times is None else torch.cat([fitted.latest, read_times(fitted, times)])
         if fitted.clock is not None and self.model.time_bins is not None:
             self.labels[fitted.clock.name] = bin_labels(fitted.clock, self.model.time_bins)
@@ -59,9 +58,7 @@ class Parts:
         index, (factors, _) = self._index(mode), self.arranged()
         if mode not in factors:
             raise DataError(f"{self.model!r} has no factor for mode {mode!r}")
-        return self._summary(
-            factors[mode], 1.0, lambda part: pd.DataFrame(part.reshape(-1, part.shape[-1]), index)
-        )
+        return self._summary(factors[mode], 1.0, lambda x: pd.DataFrame(x.reshape(-1, x.shape[-1]), index))
 
     def bias(self, mode: Hashable) -> Summary | Selection:
         index, moments = self._index(mode), self._moments(bias_site(mode), self.model._bias_prior(mode), mode)
@@ -91,12 +88,8 @@ class Parts:
             if (moments := self._moments(factor_site(mode), prior, mode)) is not None:
                 factors[mode] = moments.map(lambda part, size=len(labels): part.reshape(len(part), size, -1))  # noqa: B008
         core = self._moments("core", getattr(self.model, "core", None))
-        arranged, core = self.model._arrange(
-            list(factors.values()),
-            core,
-            None if self.prefix else self.fitted.order,
-            list(map(self.seen, factors)),
-        )
+        order, seen = None if self.prefix else self.fitted.order, list(map(self.seen, factors))
+        arranged, core = self.model._arrange(list(factors.values()), core, order, seen)
         return dict(zip(factors, arranged, strict=True)), core
 
     def seen(self, mode: Hashable) -> Any:
@@ -120,9 +113,8 @@ class Parts:
         if not prior or (varying := prior.moments_at(belief, site, data)) is None:
             moments = Estimate(belief.mean, belief.variance.sqrt(), getattr(belief, "probability", None))
             return moments.map(lambda part: part[None])
-        return Estimate(varying[0], varying[1].sqrt()).map(
-            lambda part: part.unflatten(0, (-1, *data.size.values()))
-        )
+        moments = Estimate(varying[0], varying[1].sqrt())
+        return moments.map(lambda part: part.unflatten(0, (-1, *data.size.values())))
 
     def _index(self, mode: Hashable) -> pd.Index:
         if mode not in self.labels:
@@ -130,9 +122,8 @@ class Parts:
         labels, clock = self.labels[mode].rename(mode), self.fitted.clock
         if self.asked is None:
             return labels
-        return pd.MultiIndex.from_product(
-            [clock.show(self.times[1:].cpu()) if clock else np.ravel(self.asked), labels]
-        )
+        times = clock.show(self.times[1:].cpu()) if clock else np.ravel(self.asked)
+        return pd.MultiIndex.from_product([times, labels])
 
     def _summary(
         self, moments: Estimate, scale: float, shaped: Callable[[np.ndarray], Any]

@@ -49,9 +49,8 @@ def opened(source: File) -> Iterator[tuple[Callable[[], dict[str, Tensor]], Any]
         raise DataError(f"cannot read {path}: there is no such file")
     content = source.read_bytes() if isinstance(source, Path) else _binary(source, "read").read()
     try:
-        header = json.loads(
-            json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"][_KEY]
-        )
+        length = int.from_bytes(content[:8], "little")
+        header = json.loads(json.loads(content[8 : 8 + length])["__metadata__"][_KEY])
         if header["version"] > VERSION:
             raise DataError(f"{path} has format version {header['version']}, and needs a newer pyrotensor")
         yield partial(safetensors.torch.load, content), header

@@ -44,9 +44,8 @@ class Saved:
         saved = self.map(Fitted.without_rows)
         for frame in [saved.history, *(history.frame for _, history in saved.fits.values())]:
             if frame is not None and "size" in frame:  # the errors of a batch of one row give its value away
-                frame.loc[frame["size"] == 1, frame.columns.intersection(["nll", "rmse", "coverage"])] = (
-                    math.nan
-                )
+                errors = frame.columns.intersection(["nll", "rmse", "coverage"])
+                frame.loc[frame["size"] == 1, errors] = math.nan
         return saved if past else saved.map(_without_past)
 
 

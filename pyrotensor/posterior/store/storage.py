@@ -35,6 +35,7 @@ from pyrotensor.posterior.store.saved import Fit, Saved
 from pyrotensor.predict.fitted import Fitted
 
 _COUNTERS = ("seed", "entries", "batches", "due", "clock")
+_UNITS = ("offset", "scale", "levels", "groups", "zeros")
 
 
 def write(path: File, saved: Saved, mark: Any = None) -> None:
@@ -43,10 +44,8 @@ def write(path: File, saved: Saved, mark: Any = None) -> None:
         header, tensors = _pack(*saved.fits[None])
     else:
         history = None if saved.history is None else saved.history.to_dict("list")
-        header, tensors = (
-            {"model": saved.model.to_dict(), "tables": {}, "about": saved.about, "history": history},
-            {},
-        )
+        header = {"model": saved.model.to_dict(), "tables": {}, "about": saved.about, "history": history}
+        tensors = {}
         for k, (name, fit) in enumerate(saved.fits.items()):
             header["tables"][name], packed = _pack(*fit)
             tensors |= {f"tables/{k}/{key}": tensor for key, tensor in packed.items()}
@@ -54,12 +53,12 @@ def write(path: File, saved: Saved, mark: Any = None) -> None:
 
 
 def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    stream = fitted.stream
+    stream, sampled, units = fitted.stream, fitted.sampled, fitted.units
     groups: dict[str, Any] = {f"beliefs/{site}": belief for site, belief in fitted.beliefs.items()}
     if fitted.first_rows is not None:
         groups["opening"] = replace(fitted.first_rows, covariates=None)
-    if fitted.sampled is not None:
-        groups |= {f"summary/{site}": belief for site, belief in fitted.sampled.summary.items()}
+    if sampled is not None:
+        groups |= {f"summary/{site}": belief for site, belief in sampled.summary.items()}
     if stream is not None:
         groups |= {f"ledgers/{site}": evidence.page for site, evidence in stream.evidence.items()}
     parts = {f"{key}/{name}": getattr(part, name) for key, part in groups.items() for name in _names(part)}
@@ -67,19 +66,16 @@ def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, T
         parts |= {f"noise/{site}/{name}": part for name, part in zip(("shape", "rate"), natural, strict=True)}
     tensors = {key: part for key, part in parts.items() if isinstance(part, Tensor)}
     tensors |= {f"empty/{k}": empty for k, empty in enumerate(fitted.empty.values())}
-    tensors |= (
-        {f"draws/{site}": table for site, table in fitted.sampled.draws.items()} if fitted.sampled else {}
-    )
-    if fitted.units.table is not None:
-        tensors["units"] = fitted.units.table
-    if fitted.units.side is not NOTHING:
-        tensors |= side_storage.pack((fitted.units.side, fitted.first_rows and fitted.first_rows.covariates))
+    if sampled is not None:
+        tensors |= {f"draws/{site}": table for site, table in sampled.draws.items()}
+    if units.table is not None:
+        tensors["units"] = units.table
+    if units.side is not NOTHING:
+        tensors |= side_storage.pack((units.side, fitted.first_rows and fitted.first_rows.covariates))
     if fitted.series is not None:
         tensors["series"] = fitted.series
     tensors["history"] = torch.tensor(history.frame.to_numpy(dtype=float))
-    tensors = {
-        key: tensor.cpu().clone(memory_format=torch.contiguous_format) for key, tensor in tensors.items()
-    }
+    tensors = {key: part.cpu().clone(memory_format=torch.contiguous_format) for key, part in tensors.items()}
     tensors["labels"] = side_storage.as_bytes([list(map(to_json, each)) for each in fitted.labels.values()])
     header = {
         "model": fitted.model.to_dict(),
@@ -87,10 +83,7 @@ def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, T
         "value": to_json(fitted.value),
         "weight": to_json(fitted.weight),
         "exposure": to_json(fitted.exposure),
-        "units": {
-            name: getattr(fitted.units, name) for name in ("offset", "scale", "levels", "groups", "zeros")
-        }
-        | {"by": to_json(fitted.units.by)},
+        "units": {name: getattr(units, name) for name in _UNITS} | {"by": to_json(units.by)},
         "clock": fitted.clock and asdict(fitted.clock) | {"name": to_json(fitted.clock.name)},
         "seen": fitted.seen,
         "entries": fitted.entries,
@@ -102,7 +95,7 @@ def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, T
         "is_default": fitted.is_default,
         "seed": fitted.seed,
         "lost": fitted.lost and fitted.lost._asdict(),
-        "pooled": fitted.sampled and fitted.sampled.pooled,
+        "pooled": sampled and sampled.pooled,
         "converged": history.converged,
         "history": {
             "index": history.frame.index.name,
@@ -130,12 +123,10 @@ def read(path: File, classes: Iterable[type]) -> Saved:
         if "tables" not in header:
             fit = _unpack(header, tensors, classes)
             return Saved(fit[0].model, {None: fit})
-        fits = {
-            name: _unpack(
-                described, {key.removeprefix(f"tables/{k}/"): x for key, x in tensors.items()}, classes
-            )
-            for k, (name, described) in enumerate(header["tables"].items())
-        }
+        fits = {}
+        for k, (name, described) in enumerate(header["tables"].items()):
+            renamed = {key.removeprefix(f"tables/{k}/"): tensor for key, tensor in tensors.items()}
+            fits[name] = _unpack(described, renamed, classes)
         history = header["history"] and pd.DataFrame(header["history"])
         return Saved(Model.from_dict(header["model"], classes), fits, header["about"], history)
 
@@ -159,34 +150,28 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
         **{key: saved[key] for key in _COUNTERS},
         evidence={site: RowEvidence(build(Page, f"ledgers/{site}")) for site in saved["ledgers"]},
         beliefs={site: beliefs[site] for site in saved["beliefs"]},
-        noise={
-            site: (tensors[f"noise/{site}/shape"], tensors[f"noise/{site}/rate"]) for site in saved["noise"]
-        },
+        noise={n: (tensors[f"noise/{n}/shape"], tensors[f"noise/{n}/rate"]) for n in saved["noise"]},
         filters={site: ChainFilter.of(belief) for site, belief in beliefs.items() if belief.over_time},
     )
     draws = {site: tensors[f"draws/{site}"] for site in beliefs if f"draws/{site}" in tensors}
     summarised = any(key.startswith("summary/") for key in tensors)
     summary = {site: build(type(belief), f"summary/{site}") for site, belief in beliefs.items() if summarised}
     side, covariates = side_storage.unpack(tensors) if side_storage.KEY in tensors else (NOTHING, None)
+    units = _with_tuples(header["units"]) | {"by": from_json(header["units"]["by"])}
+    has_rows = "opening/values" in tensors
     fitted = Fitted(
         model=Decomposition.from_dict(header["model"], classes),
         labels=dict(zip(modes, labels, strict=True)),
         value=from_json(header["value"]),
         weight=from_json(header["weight"]),
         exposure=from_json(header["exposure"]),
-        units=Units(
-            **header["units"]
-            | {name: tuple(value) for name, value in header["units"].items() if isinstance(value, list)}
-            | {"by": from_json(header["units"]["by"]), "table": tensors.get("units"), "side": side}
-        ),
+        units=Units(**units, table=tensors.get("units"), side=side),
         entries=header["entries"],
         beliefs=beliefs,
         empty={mode: tensors[f"empty/{k}"] for k, mode in enumerate(modes)},
         updates=ADF(**header["adf"]),
         stream=stream,
-        first_rows=replace(build(FirstRows, "opening"), covariates=covariates)
-        if "opening/values" in tensors
-        else None,
+        first_rows=replace(build(FirstRows, "opening"), covariates=covariates) if has_rows else None,
         clock=(saved := header["clock"]) and _clock(**saved),
         seen=tuple(header["seen"]),
         method=header["method"],
@@ -209,17 +194,17 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
 
 
 def _clock(name: Any, calendar: dict[str, Any] | None = None, **others: Any) -> Clock:
-    rule: Any = {
-        key: tuple(part) if isinstance(part, list) else part for key, part in (calendar or {}).items()
-    }
-    return Clock(from_json(name), calendar=Calendar(**rule) if rule else None, **others)
+    return Clock(from_json(name), calendar=Calendar(**_with_tuples(calendar)) if calendar else None, **others)
+
+
+def _with_tuples(parts: dict[str, Any]) -> dict[str, Any]:
+    """JSON has only lists."""
+    return {name: tuple(part) if isinstance(part, list) else part for name, part in parts.items()}
 
 
 def _options(method: Any) -> dict[str, Any]:
     """All but the user's objects, such as an ELBO."""
-    plain = {
-        name: option.item() if hasattr(option, "item") else option for name, option in vars(method).items()
-    }
+    plain = {name: x.item() if hasattr(x, "item") else x for name, x in vars(method).items()}
     return {name: option for name, option in plain.items() if isinstance(option, int | float | str)}
 
 

@@ -47,11 +47,9 @@ class _Frozen(Batch):
 
     def combine(self, name: str, beliefs: Known, messages: list[Message]) -> Belief:
         new = self.moved[name] = super().combine(name, beliefs, messages)
-        old = (
-            GaussianBelief.like(beliefs[name], self.blocks[name].block_dims)
-            if new.over_time
-            else beliefs[name]
-        )
+        old = beliefs[name]
+        if new.over_time:
+            old = GaussianBelief.like(old, self.blocks[name].block_dims)
         return self._thawed(name, old, new)
 
     def updated(self, name: str, beliefs: Known, moments: Mapping[Link, Any]) -> Belief:
@@ -81,9 +79,8 @@ def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
             raise support.explained(error, "adf", reader) from None
         beliefs |= {name: graph.blocks[name].matching(beliefs[name], beliefs) for name in batch.rows}
         batch.free = {name: free for name, free in _free(batch, fitted, given).items() if free.any()}
-        batch.operands, batch.parents = (
-            [n for n in names if n in batch.free] for names in (batch.operands, batch.parents)
-        )
+        batch.operands = [name for name in batch.operands if name in batch.free]
+        batch.parents = [name for name in batch.parents if name in batch.free]
         learned = _sweeps(batch, beliefs)
         beliefs |= {name: old for name, old in fitted.beliefs.items() if old.over_time}  # at their own times
         for name in batch.free:
@@ -95,9 +92,8 @@ def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
 
 
 def _is_new(fitted: Fitted, mode: Hashable, labels: Tensor) -> Tensor:
-    return torch.isin(labels, fitted.empty[mode].nonzero()[:, 0].to(labels)) | (
-        labels >= len(fitted.labels[mode])
-    )
+    empty = fitted.empty[mode].nonzero()[:, 0].to(labels)
+    return torch.isin(labels, empty) | (labels >= len(fitted.labels[mode]))
 
 
 def _free(batch: Batch, fitted: Fitted, data: Observations) -> dict[str, Tensor]:
@@ -129,21 +125,17 @@ def _kept(name: str, batch: _Frozen, learned: Belief, before: Belief, fitted: Fi
         if batch.chains[name].of_labels:  # a new label would move its neighbours
             frozen = ~torch.isin(*merged(whole.knots, piece[0])[1])
             held = old.on(whole.knots[frozen])
-            whole = replace(
-                whole,
-                mean=whole.mean.index_put((frozen,), held.mean),
-                covariance=whole.covariance.index_put((frozen,), held.covariance),
-            )
+            mean = whole.mean.index_put((frozen,), held.mean)
+            covariance = whole.covariance.index_put((frozen,), held.covariance)
+            whole = replace(whole, mean=mean, covariance=covariance)
         if stream is not None:
             stream.filters[name] = ChainFilter.of(whole)
         return whole
     if name in batch.parents:
         if stream is not None:
             latent = batch.shared[name]
-            stream.beliefs[name], stream.noise[name] = (
-                learned,
-                gained(latent, learned, latent.prior(fitted.beliefs)),
-            )
+            stream.beliefs[name] = learned
+            stream.noise[name] = gained(latent, learned, latent.prior(fitted.beliefs))
         return learned
     rows = batch.rows[name][free]
     if stream is not None:
@@ -172,11 +164,7 @@ def _with_new_rows(sampled: Sampled, batch: _Frozen, beliefs: Known) -> Sampled:
             if changed.any():
                 new = whole.take(changed).distribution().sample((len(draws[name]),))
                 draws[name][:, changed] = new.float()
-    return replace(_holding(sampled, draws), summary=summary)
-
-
-def _holding(sampled: Sampled, draws: dict[str, Tensor]) -> Sampled:
-    return replace(sampled, draws={n: x.unflatten(0, sampled.draws[n].shape[:2]) for n, x in draws.items()})
+    return replace(sampled.holding(draws), summary=summary)
 
 
 def _with_new_knots(before: ChainBelief, whole: ChainBelief, draws: Tensor) -> Tensor:
@@ -186,23 +174,20 @@ def _with_new_knots(before: ChainBelief, whole: ChainBelief, draws: Tensor) -> T
 
 def _redrawn(sampled: Sampled, batch: _Frozen, beliefs: Known) -> Sampled:
     """Each draw has a basis of its own, so the new rows are learned and drawn under each, in place."""
-    draws = {name: table.flatten(0, 1) for name, table in sampled.draws.items()}
+    draws = sampled.flat()
     here = {name: beliefs[name].draws_at(batch.sites[name], table, True) for name, table in draws.items()}
     rows, local = dict(batch.rows), {name: beliefs[name].at(batch.sites[name]) for name in draws}
     for name, chain in batch.chains.items():
         if name in batch.free:
             knots, free = cast(ChainBelief, beliefs[name]).knots, batch.free[name]
             rows[name] = free.long().masked_scatter(free, merged(knots, chain.knots[free])[1][1])
-    for k in range(len(next(iter(draws.values())))) if batch.operands else ():
-        _sweeps(
-            batch,
-            {name: local[name].drawn(table[k].double()) for name, table in here.items()},
-            DRAW_TOLERANCE,
-        )
+    for k in range(sampled.shape.numel()) if batch.operands else ():
+        drawn = {name: local[name].drawn(table[k].double()) for name, table in here.items()}
+        _sweeps(batch, drawn, DRAW_TOLERANCE)
         for name in batch.operands:
             free = batch.free[name]
             draws[name][k, rows[name][free]] = batch.moved[name].distribution().sample()[free].float()
-    return _holding(sampled, draws)
+    return sampled.holding(draws)
 
 
 def _sweeps(batch: _Frozen, known: Known, tolerance: float = TOLERANCE) -> dict[str, Belief]:

@@ -68,19 +68,18 @@ class Learner:
         return Entries.of(data, self.last.units_with(data), self.last.clock)
 
     def _take_in(self, data: Entries, forget: float) -> Taken:
-        began, last, beliefs, after = time.perf_counter(), self.last, Beliefs(), self.last.grown(data)
+        began, last, after = time.perf_counter(), self.last, self.last.grown(data)
         data, stream = replace(data, clock=after.clock), last.stream or Stream(last.seed, last.entries)
-        beliefs._state, kept, fresh = replace(self.state, stream=stream), None, None
+        state, kept, fresh = replace(self.state, stream=stream), None, None
         if (first := last.first_rows or (last.lost and FirstRows.empty(len(data.modes)))) is not None:
             kept = first.before(data)
             if _is_unsure_of_units(last) and first.misled(last.units, better := last.model._units(kept)):
                 data, stream = replace(kept, units=last.units.moved_to(better)), Stream(stream.seed)
-                beliefs._state, after = State(stream=stream), replace(after, units=data.units)
+                state, after = State(stream=stream), replace(after, units=data.units)
         settled, lost = (first.settled, last.lost) if first and not forget else (0, None)
         with Isolated(0, self.device), stream.atomic():
-            program = Program(
-                last.model.model, last.model.guide, beliefs, scale=after.outer_units.common_scale
-            )
+            scale = after.outer_units.common_scale
+            program = Program(last.model.model, last.model.guide, Beliefs._of(state), scale=scale)
             batches = last.updates.batches(program, data, forget)
             history = [{"seconds": time.perf_counter() - began, **figures} for figures in batches]
             check = reduce(Check.after, history, last.check)
@@ -89,7 +88,7 @@ class Learner:
                 if read_model(last.model.model, kept).curved:  # a network would take too long
                     settled, lost = 0, None
                 else:
-                    fresh = self._tried_afresh(after, beliefs._state, kept, lost)
+                    fresh = self._tried_afresh(after, state, kept, lost)
                     settled, lost = (0, lost.tried(kept, bool(fresh))) if lost else (len(kept), None)
                     history[-1]["seconds"] = time.perf_counter() - began
         first = FirstRows.of(kept, settled) if kept else None
@@ -102,7 +101,7 @@ class Learner:
             return Taken(history, fresh.warnings, fresh)
         found = [*far_out(last, data, history[0]["nll"]), *drifting(check, last.check, last, data)]
         last.mark_seen(data)
-        self.last, self.state, self.behind = replace(after, first_rows=first, lost=lost), beliefs._state, True
+        self.last, self.state, self.behind = replace(after, first_rows=first, lost=lost), state, True
         return Taken(history, found)
 
     def _tried_afresh(self, after: Fitted, state: State, kept: Entries, lost: Lost | None) -> Fresh | None:

@@ -43,10 +43,8 @@ def recovered(stream: Fitted, kept: Entries, lost: Lost) -> Fresh | None:
     if not check.is_surely_below(best_guess(stream, kept).nll):
         return None
     seen = {mode: torch.from_numpy(stream.seen_labels(mode)) for mode in fitted.labels}
-    empty, absent = (
-        {mode: marks.index_fill(0, seen[mode], False) for mode, marks in fitted.empty.items()},
-        fitted.empty,
-    )
+    absent = fitted.empty
+    empty = {mode: marks.index_fill(0, seen[mode], False) for mode, marks in absent.items()}
     fitted = replace(fitted, empty=empty, entries=stream.entries, series=stream.series)
     for mode, labels in seen.items():
         fitted = _matching(fitted, stream, kept._spread(PROBES), mode, labels, absent[mode][labels])
@@ -112,14 +110,13 @@ def _matching(
     slopes = {name: query.slopes(name)[:count] for name in tables}
     design = torch.cat(list(slopes.values()), 1)
     pulls = torch.cat([belief.covariance[labels] @ slopes[name].T for name, belief in tables.items()], 1)
-    own_doubt = (pulls * design.T).sum(1).mean(1).clamp(min=1e-300)
-    ridge = own_doubt[:, None, None] * torch.eye(design.shape[1]).to(design)
+    fit_doubt = (pulls * design.T).sum(1).mean(1).clamp(min=1e-300)
+    ridge = fit_doubt[:, None, None] * torch.eye(design.shape[1]).to(design)
     steps = torch.linalg.solve(pulls @ design + ridge, pulls @ gaps[:-1, :, None])[..., 0]
-    share = (doubt + (gaps[:-1] - steps @ design.T).square().mean(1)) / own_doubt
+    share = (doubt + (gaps[:-1] - steps @ design.T).square().mean(1)) / fit_doubt
     chosen, moved = (share < 1) | absent.to(share.device), {}
-    for (name, table), step in zip(
-        tables.items(), steps.split([x.shape[1] for x in slopes.values()], 1), strict=True
-    ):
+    widths = [slope.shape[1] for slope in slopes.values()]
+    for (name, table), step in zip(tables.items(), steps.split(widths, 1), strict=True):
         new = table.take(labels[chosen]).shifted(step[chosen])
         new = replace(new, covariance=share[chosen, None, None].clamp(max=WIDEST) * new.covariance)
         moved[name] = table.map(lambda whole, part: whole.index_copy(0, labels[chosen], part), new)

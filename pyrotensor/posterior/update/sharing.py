@@ -12,9 +12,8 @@ from pyrotensor.predict.query import Query
 
 def agree(first: Fitted, second: Fitted) -> bool:
     """Whether they hold the same rows of the modes that they share."""
-    return all(
-        torch.equal(first.beliefs[name].mean, second.beliefs[name].mean) for name in _shared(first, second)
-    )
+    shared = _shared(first, second)
+    return all(torch.equal(first.beliefs[name].mean, second.beliefs[name].mean) for name in shared)
 
 
 def caught_up(fitted: Fitted, ahead: Fitted) -> Fitted:
@@ -27,9 +26,8 @@ def caught_up(fitted: Fitted, ahead: Fitted) -> Fitted:
     fitted = replace(fitted, sampled=None, stream=None, linearises=fitted.linearised)
     for mode in modes:
         fitted = _with_labels(fitted, ahead, mode)
-    return replace(
-        fitted, beliefs=fitted.beliefs | {name: ahead.beliefs[name] for name in _shared(fitted, ahead)}
-    )
+    shared = {name: ahead.beliefs[name] for name in _shared(fitted, ahead)}
+    return replace(fitted, beliefs=fitted.beliefs | shared)
 
 
 def _shared(first: Fitted, second: Fitted) -> list[str]:
@@ -42,12 +40,10 @@ def _with_labels(fitted: Fitted, ahead: Fitted, mode: Hashable) -> Fitted:
     fitted = replace(fitted, empty=fitted.empty | {mode: ahead.empty[mode].clone()})
     if not len(new := ahead.labels[mode][len(fitted.labels[mode]) :]):
         return fitted
-    cells = {other: labels[fitted.seen_labels(other)[:1]] for other, labels in fitted.labels.items()} | {
-        mode: new
-    }
+    cells = {other: labels[fitted.seen_labels(other)[:1]] for other, labels in fitted.labels.items()}
+    cells[mode] = new
     features = {name: encoded.features for name, encoded in ahead.units.side.features.items() if name == mode}
     query = Query(fitted, replace(fitted.grid(cells, fitted.latest), _features=features), warn=False)
     beliefs = fitted.beliefs | {name: query.known.beliefs[name] for name in query.known.new}
-    return replace(
-        fitted, beliefs=beliefs, labels=fitted.labels | {mode: ahead.labels[mode]}, units=query.rows.units
-    )
+    labels = fitted.labels | {mode: ahead.labels[mode]}
+    return replace(fitted, beliefs=beliefs, labels=labels, units=query.rows.units)
