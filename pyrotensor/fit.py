@@ -1,5 +1,6 @@
 """`pt.fit`: run one inference method on one model."""
 
+from functools import partial, singledispatch
 from os import PathLike
 from typing import Any, TypedDict, Unpack, overload
 
@@ -9,7 +10,10 @@ from pyrotensor.engine.tracing.isolation import long_turn
 from pyrotensor.errors import require_seed
 from pyrotensor.fitting.call import Call, on_device
 from pyrotensor.fitting.checkpoint import Checkpoint
-from pyrotensor.fitting.kinds import solve
+from pyrotensor.fitting.coupled import CoupledTask
+from pyrotensor.fitting.driver import drive
+from pyrotensor.fitting.ensemble import fit_ensemble
+from pyrotensor.fitting.task import TableTask
 from pyrotensor.infer import Method, options_of
 from pyrotensor.models import Decomposition, Density, LatentClass
 from pyrotensor.models.coupled import Coupled
@@ -84,6 +88,15 @@ def fit(
     call = Call(options_of(method), require_seed(seed), init, progress, validation, saved, bool(distributed))
     if distributed:
         model._require_shards()
-    posterior = solve(model, on_device(model._prepared(data), device), call)
+    posterior = _solve(model, on_device(model._prepared(data), device), call)
     warn(posterior._warnings, stacklevel=3)
     return posterior
+
+
+@singledispatch
+def _solve(model: Any, data: Any, call: Call) -> Posterior:
+    return drive(TableTask, model, data, call)
+
+
+_solve.register(Coupled, partial(drive, CoupledTask))
+_solve.register(Ensemble, fit_ensemble)

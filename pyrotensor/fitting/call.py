@@ -35,15 +35,10 @@ class Call:
     def described(self, model: Model, method: Method | None) -> str:
         """All that a fit by `method` depends on but its data."""
         given = vars(method or Method()).items()
-        options = {
-            name: option if isinstance(option, int | float) else type(option).__name__
-            for name, option in given
-        }
+        options = {name: x if isinstance(x, int | float) else type(x).__name__ for name, x in given}
         fits = self.init._contents().fits.values() if self.init else ()
-        means = [
-            belief.mean.contiguous().view(torch.int64) for fit, _ in fits for belief in fit.beliefs.values()
-        ]
-        start = sum(int(hashed([mean]).sum()) for mean in means) if means else None
+        means = [belief.mean.contiguous() for fit, _ in fits for belief in fit.beliefs.values()]
+        start = sum(int(hashed([mean.view(torch.int64)]).sum()) for mean in means) if means else None
         return json.dumps([model.to_dict(), type(method).__name__, options, self.seed, start])
 
 

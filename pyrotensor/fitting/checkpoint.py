@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import fields
 from os import PathLike
 from pathlib import Path
@@ -55,9 +55,8 @@ class Checkpoint:
                     "name another file"
                 )
             self.earlier, self.finished = load(self.path, _classes(model)), self.mark["finished"]
-        require_same(
-            f"steps in {self.path}, which they must share", self.earlier and len(self.earlier.history)
-        )
+        steps = self.earlier and len(self.earlier.history)
+        require_same(f"steps in {self.path}, which they must share", steps)
 
     def write_if_due(self, snapshot: Callable[[], Posterior]) -> None:
         if self.writes and time.monotonic() - self.written > self.every:
@@ -65,24 +64,19 @@ class Checkpoint:
 
     def write(self, posterior: Posterior, finished: bool, **more: Any) -> None:
         if self.writes and not self.finished:
-            storage.write(
-                self.path, posterior._contents().shared(), {"fit": self.fit, "finished": finished, **more}
-            )
+            mark = {"fit": self.fit, "finished": finished, **more}
+            storage.write(self.path, posterior._contents().shared(), mark)
             self.written = time.monotonic()
 
-    def of_member(
-        self, done: Sequence[Posterior], mixed: Callable[[list[Posterior]], Posterior]
-    ) -> "Checkpoint":
-        """That of an ensemble's member after those that are `done`. The file holds them all, `mixed`."""
-        return _OfMember(self, list(done), mixed)
 
+class MemberCheckpoint(Checkpoint):
+    """That of an ensemble's member after those that are `done`. The file holds them all, `mixed`."""
 
-class _OfMember(Checkpoint):
     def __init__(
         self, whole: Checkpoint, done: list[Posterior], mixed: Callable[[list[Posterior]], Posterior]
     ) -> None:
         super().__init__(whole.path, whole.every)
-        self.whole, self.done, self.mixed = whole, done, mixed
+        self.whole, self.done, self.mixed = whole, list(done), mixed
         if whole.earlier and len(done) < len(whole.earlier.members):
             self.earlier = whole.earlier.members[len(done)]
             self.finished = whole.finished or len(done) < whole.mark["members"]
@@ -108,13 +102,9 @@ def _described(data: Observations) -> list[Any]:
     numbers += [] if data._covariates is None else data._covariates.keys(data.values.device)
     (entries,) = shards.total(hashed([*data.index.values(), *numbers]).sum())
     labels = [list(map(str, [mode, *known])) for mode, known in data.labels.items()]
-    described = [
-        labels,
-        str(data._value_name),
-        str(data._time_name),
-        int(entries),
-        *filter(None, [data._zeros]),
-    ]
+    described = [labels, str(data._value_name), str(data._time_name), int(entries)]
+    if data._zeros:
+        described.append(data._zeros)
     if (side := as_entries(data).units.side) is not NOTHING:
         features = {mode: encoded.features for mode, encoded in side.features.items()}
         described.append(digest(side_storage.pack((side.covariates and side.covariates.columns, features))))

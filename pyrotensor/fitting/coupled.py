@@ -9,7 +9,7 @@ import numpy as np
 from pyrotensor.data.tables import Tables
 from pyrotensor.default.choice import best_method
 from pyrotensor.default.plan import Plan
-from pyrotensor.engine.beliefs import Beliefs, Sampled, State
+from pyrotensor.engine.beliefs import Sampled, State
 from pyrotensor.engine.graph import support
 from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.errors import DataError, unknown
@@ -49,41 +49,34 @@ class CoupledTask(Task):
         if method is not None:
             support.require(method.name, reader, method.check)
         for name, init, data in self.call.init._each(self.data.each) if self.call.init else ():
-            starts[name] = starting_point(
-                self.model._member(name), init._as_start(), self.readers[name], data
-            )
+            member = self.model._member(name)
+            starts[name] = starting_point(member, init._as_start(), self.readers[name], data)
         return Plan(method or best_method(reader), self.data, self._joined(starts))
 
     def assembler(self, plan: Plan) -> Callable[[State, History], CoupledPosterior]:
         """A table is never fitted again on its own, so it keeps no rows."""
-        blanks = {
-            name: replace(
-                Fitted.blank(self.model._member(name), data, plan.method),
-                empty={mode: self.data.empty(mode) for mode in data.modes},
-            )
-            for name, data in self.data.each.items()
-        }
+        blanks = {}
+        for name, data in self.data.each.items():
+            empty = {mode: self.data.empty(mode) for mode in data.modes}
+            blanks[name] = replace(Fitted.blank(self.model._member(name), data, plan.method), empty=empty)
 
         def assemble(state: State, history: History) -> CoupledPosterior:
             fits = {name: blank.at(_part_of(state, self.names[name])) for name, blank in blanks.items()}
             fits = fits if state.sampled and not state.sampled.summary else _in_one_order(fits)
-            return CoupledPosterior(
-                self.model, {n: SinglePosterior(fit, history) for n, fit in fits.items()}, history
-            )
+            tables = {name: SinglePosterior(fit, history) for name, fit in fits.items()}
+            return CoupledPosterior(self.model, tables, history)
 
         return assemble
 
-    def beliefs_of(self, posterior: CoupledPosterior) -> Beliefs:
-        beliefs, fits = Beliefs(), {name: posterior[name]._fitted for name in posterior}
-        beliefs._state.beliefs = self._joined({name: fit.beliefs for name, fit in fits.items()})
-        if draws := self._joined({name: fit.sampled.draws for name, fit in fits.items() if fit.sampled}):
-            beliefs._state.sampled = Sampled(draws, {})
-        return beliefs
+    def state_of(self, posterior: CoupledPosterior) -> State:
+        fits = {name: posterior[name]._fitted for name in posterior}
+        beliefs = self._joined({name: fit.beliefs for name, fit in fits.items()})
+        draws = self._joined({name: fit.sampled.draws for name, fit in fits.items() if fit.sampled})
+        return State(beliefs=beliefs, sampled=Sampled(draws, {}) if draws else None)
 
     def chains(self, plan: Plan, posterior: CoupledPosterior) -> np.ndarray:
-        return np.concatenate(
-            [chains_of(table, data) for _, table, data in posterior._each(self.data.each)], -1
-        )
+        each = [chains_of(table, data) for _, table, data in posterior._each(self.data.each)]
+        return np.concatenate(each, -1)
 
     def check(self, plan: Plan, posterior: CoupledPosterior, cavity: Any) -> None:
         for _, table, data in posterior._each(self.data.each):

@@ -71,8 +71,8 @@ class Run:
         task, plan, call = self.task, self.plan, self.call
         beliefs, past = plan.beliefs(call.seed), []
         if (earlier := call.checkpoint and call.checkpoint.earlier) and earlier.method == plan.method.name:
-            beliefs, past = task.beliefs_of(task.resumed(plan, earlier)), earlier.history.to_dict("records")
-            beliefs._state.seed, beliefs._state.sweeps = call.seed, len(past)
+            state, past = task.state_of(task.resumed(plan, earlier)), earlier.history.to_dict("records")
+            beliefs = Beliefs._of(replace(state, seed=call.seed, sweeps=len(past)))
         program = Program(task.model.model, task.model.guide, beliefs, past, task.scale)
         progress = call.progress if shards.rank() == 0 else False
         beliefs, rows, converged = run(plan.method, program, plan.data, progress, self._watch, call.began)

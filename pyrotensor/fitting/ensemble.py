@@ -12,6 +12,7 @@ from pyrotensor.data import Observations
 from pyrotensor.errors import DataError
 from pyrotensor.evaluation.check import Check
 from pyrotensor.fitting.call import Call
+from pyrotensor.fitting.checkpoint import MemberCheckpoint
 from pyrotensor.fitting.driver import drive, errors
 from pyrotensor.fitting.stacking import Validation, validation_of
 from pyrotensor.fitting.task import TableTask
@@ -24,19 +25,19 @@ ROWS, FOLDS = 1000, 3  # that are held out, if so many folds hold them
 def fit_ensemble(model: Ensemble, data: Observations, call: Call) -> EnsemblePosterior:
     """The k-th member has the seed `seed` + k."""
     count, saved, members = len(model.models), call.checkpoint, list[Any]()
-    if call.init is not None and not (
-        isinstance(call.init, EnsemblePosterior) and len(call.init.members) == count
-    ):
+    is_alike = isinstance(call.init, EnsemblePosterior) and len(call.init.members) == count
+    if call.init is not None and not is_alike:
         raise DataError(f"init must be an earlier posterior of an ensemble of {count}")
     is_open = model.weights is None and count > 1
     validation = validation_of(data, None, call.seed, ROWS, FOLDS) if is_open else None
     if saved:
         saved.open(model, data, call.method, call.described(model, call.method))
     for k, member in enumerate(model.models):
+        init = call.init and call.init.members[k]
+        checkpoint = saved and MemberCheckpoint(saved, members, partial(_so_far, model))
         its_call = replace(
-            call, seed=call.seed + k, init=call.init and call.init.members[k], began=time.perf_counter()
+            call, seed=call.seed + k, init=init, checkpoint=checkpoint, began=time.perf_counter()
         )
-        its_call = replace(its_call, checkpoint=saved and saved.of_member(members, partial(_so_far, model)))
         members.append(drive(TableTask, member, data, its_call))
     if saved and saved.finished:
         posterior, posterior.members = saved.earlier, members
@@ -54,9 +55,8 @@ def _so_far(model: Ensemble, members: list[Any]) -> EnsemblePosterior:
     """The mixture of its first members. They are equal while their weights are unknown, or all 0."""
     weights = np.array((model.weights or ())[: len(members)])
     weights = weights if weights.any() else np.ones(len(members))
-    return EnsemblePosterior(
-        members, (weights / weights.sum()).tolist(), model.spread, best=int(weights.argmax())
-    )
+    shares = (weights / weights.sum()).tolist()
+    return EnsemblePosterior(members, shares, model.spread, best=int(weights.argmax()))
 
 
 def _weighed(
@@ -70,13 +70,10 @@ def _weighed(
         trials = []
         for k, member in enumerate(model.models):
             short = partial(Call, call.method, call.seed + k, progress=call.progress)
-            trials.append(
-                validation.trial([drive(TableTask, member, train, short()) for train, _ in validation.folds])
-            )
-        weights, best = (
-            validation.weights(trials),
-            int(np.argmin([sum(validation.losses(trial)) for trial in trials])),
-        )
+            fits = [drive(TableTask, member, train, short()) for train, _ in validation.folds]
+            trials.append(validation.trial(fits))
+        weights = validation.weights(trials)
+        best = int(np.argmin([sum(validation.losses(trial)) for trial in trials]))
         check = validation.check(trials, weights, spread=model.spread)
         board = board.join(pd.DataFrame([trial.scores for trial in trials]))
     board = board.assign(weight=weights, seconds=[fit.history["seconds"].iloc[-1] for fit in members])

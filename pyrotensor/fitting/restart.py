@@ -39,9 +39,8 @@ def starting_point(
     device, sources = data.values.device, {}
     for mode, known in init.labels.items():  # each label's row in init's, which are followed by the prior's
         position = torch.tensor(locate(known, data.labels[mode]), device=device)
-        sources[mode] = torch.where(
-            position < 0, torch.arange(len(position)).to(position) + len(known), position
-        )
+        in_prior = len(known) + torch.arange(len(position), device=device)
+        sources[mode] = torch.where(position < 0, in_prior, position)
     return _matched(model, init, sources, reader, data)
 
 
@@ -55,10 +54,8 @@ def _matched(
         prior = priors[name] = latent.prior(priors)
         if name not in init.beliefs or is_regression_site(name):  # their columns and scales may differ
             continue
-        belief, modes = (
-            init.beliefs[name].map(lambda part: part.to(data.values.device)),
-            model._modes_of(name, data.modes),
-        )
+        belief = init.beliefs[name].map(lambda part: part.to(data.values.device))
+        modes = model._modes_of(name, data.modes)
         first = int(bool(modes) or prior.over_time)  # the labels and the times may differ
         shapes = [(each.over_time, each.mean.dim(), each.mean.shape[first:]) for each in (belief, prior)]
         is_main = not latent.site.is_point and (name in reader.operands or mode_of(name, data) is not None)

@@ -108,9 +108,8 @@ class Validation:
             tensor, rows = members[0].mean.new_tensor, slice(start, start := start + len(members[0].mean))
             blend = Blend([stretched(member, spread) for member in members], tensor(weights[weights > 0]))
             parts.append(Outcomes.of(blend, tensor(first.value[rows]), tensor(first.weight[rows])))
-        return Check.of(
-            sums_by_cell(Outcomes.joined(parts), biases.outcomes.mean if biases else np.nan, np.arange(start))
-        )
+        additive = biases.outcomes.mean if biases else np.nan
+        return Check.of(sums_by_cell(Outcomes.joined(parts), additive, np.arange(start)))
 
 
 class RankValidation(Validation):
@@ -126,12 +125,8 @@ class RankValidation(Validation):
         """Equal ones for the best few. A rank has no slope, and is too noisy to set more than their count."""
         order = np.argsort([-trial.scores["ndcg"] for trial in trials], kind="stable")
         members = [trials[k].posterior for k in order]
-        scores = np.array(
-            [
-                self._ranked(EnsemblePosterior(members[:count], [1 / count] * count))["ndcg"]
-                for count in range(1, len(order) + 1)
-            ]
-        )
+        mixtures = (EnsemblePosterior(members[:n], [1 / n] * n) for n in range(1, len(order) + 1))
+        scores = np.array([self._ranked(mixture)["ndcg"] for mixture in mixtures])
         count = np.flatnonzero(scores >= NEARLY * scores.max())[-1] + 1
         return np.isin(np.arange(len(order)), order[:count]) / count
 

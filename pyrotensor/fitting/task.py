@@ -16,7 +16,7 @@ from pyrotensor.data.frames.columns import as_frame
 from pyrotensor.data.sharded import agreed, require_same
 from pyrotensor.default.plan import Plan
 from pyrotensor.default.trials import chosen, second_try
-from pyrotensor.engine.beliefs import Beliefs, State
+from pyrotensor.engine.beliefs import State
 from pyrotensor.engine.graph import support
 from pyrotensor.engine.latents.kinds import latents_of
 from pyrotensor.engine.tracing.reader import ModelReader
@@ -57,7 +57,7 @@ class Task:
         """A checkpoint's posterior, on the data's device."""
         return earlier._of(earlier._contents().map(lambda fitted: fitted.to(plan.data.values.device)))
 
-    def beliefs_of(self, posterior: Any) -> Beliefs:
+    def state_of(self, posterior: Any) -> State:
         """The inverse of the `assembler`."""
         raise NotImplementedError
 
@@ -115,13 +115,8 @@ class TableTask(Task):
     def resumed(self, plan: Plan, earlier: Any) -> Any:
         return super().resumed(plan, earlier)._keeping(plan.data)
 
-    def beliefs_of(self, posterior: Any) -> Beliefs:
-        beliefs = Beliefs()
-        beliefs._state.beliefs, beliefs._state.sampled = (
-            dict(posterior._fitted.beliefs),
-            posterior._fitted.sampled,
-        )
-        return beliefs
+    def state_of(self, posterior: Any) -> State:
+        return State(beliefs=dict(posterior._fitted.beliefs), sampled=posterior._fitted.sampled)
 
     def chains(self, plan: Plan, posterior: Any) -> np.ndarray:
         return chains_of(posterior, plan.data)
@@ -130,20 +125,17 @@ class TableTask(Task):
         posterior._check(plan.data, cavity, thorough=self.method is None)
 
     def second_try(self, plan: Plan, posterior: Any) -> Plan | None:
-        return (
-            None
-            if self.method
-            else second_try(posterior._fitted, plan.data, self.reader, posterior.converged)
-        )
+        if self.method is not None:
+            return None
+        return second_try(posterior._fitted, plan.data, self.reader, posterior.converged)
 
     def examine(self, plan: Plan, posterior: Any) -> None:
         """The default's short chains are judged by their predictions, and not by R-hat."""
         found, advice = posterior._examine(plan.data, self.reader)
         fitted, check, is_default = posterior._fitted, posterior._fitted.check, self.method is None
-        is_excused = (
-            is_default and fitted.sampled and check.cells and not (check.is_doubted or check.is_rough)
-        )
-        found = found if is_excused else self.unfinished(plan, posterior, is_default) + found
+        is_trusted = check.cells and not (check.is_doubted or check.is_rough)
+        if not (is_default and fitted.sampled and is_trusted):
+            found = self.unfinished(plan, posterior, is_default) + found
         posterior._history.warnings, posterior._history.advice = tuple(found), tuple(advice)
 
 
