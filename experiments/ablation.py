@@ -13,6 +13,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,7 @@ from pyrotensor.infer import ADF, CMM, NUTS, SVI
 from pyrotensor.zoo import BASS, BCTT, POND, POST, SBDT
 
 NEVER = 10**12
-PROBIT = likelihoods.Probit()
+PROBIT, POISSON = likelihoods.Probit(), likelihoods.Poisson()
 USUAL = {name: value for name, value in vars(settings).items() if name.isupper()}
 Case = Callable[[], float]
 
@@ -51,6 +52,11 @@ def ordinary(
     recipe, rank, _ = varied(np.random.default_rng(seed), most)
     recipe = replace(recipe, values=values, effects=min(recipe.effects, 2.0), level=None)
     return on_table(recipe, seed, kind(rank, **options), method)
+
+
+def unsearched(case: Case) -> Case:
+    """From least squares, as a CP starts that is too large for the search."""
+    return patch("pyrotensor.engine.starts.start.is_searchable", lambda *_: False)(case)
 
 
 def surprise(seed: int, labels: int, model: pt.Decomposition, method: Any) -> Case:
@@ -145,7 +151,7 @@ TINY_NETWORK = pt.Neural(1, widths=(8,), activation="tanh", factors=priors.Gauss
 GROUPS: dict[str, list[Case]] = {
     "only batches": [
         ordinary(seed, method="adf", values=type(likelihood).__name__, most=4000, likelihood=likelihood)
-        for likelihood in (likelihoods.Poisson(), PROBIT)
+        for likelihood in (POISSON, PROBIT)
         for seed in range(4)
     ],
     "fits": [
@@ -155,8 +161,9 @@ GROUPS: dict[str, list[Case]] = {
         on_benchmark("alog", pt.CP(5), "cmm"),
     ],
     "least squares": [
-        *(ordinary(seed, pt.Tucker, "cmm", most=3000) for seed in range(10)),
-        *(ordinary(seed, pt.Tucker, "cmm", "StudentT", 3000) for seed in (10, 11)),
+        *(unsearched(ordinary(seed, method="cmm")) for seed in range(10)),
+        *(unsearched(ordinary(seed, method="cmm", values="StudentT")) for seed in (10, 11)),
+        *(ordinary(seed, pt.Tucker, "cmm", most=3000) for seed in range(6)),
         on_benchmark("alog", pt.CP(5), "cmm"),
     ],
     "ep": [
@@ -164,7 +171,7 @@ GROUPS: dict[str, list[Case]] = {
         for seed in (20, 21, 22)
         for values, factors, likelihood in (
             ("StudentT", Heavy(), Pointed()),
-            ("Poisson", priors.Gaussian(), likelihoods.Poisson()),
+            ("Poisson", priors.Gaussian(), POISSON),
         )
     ],
     "offsets": [on_table(Planted((40, 30, 20), 2000, effects=std), 0, pt.CP(2)) for std in (20, 100)],
@@ -176,7 +183,8 @@ GROUPS: dict[str, list[Case]] = {
     ],
     "other likelihoods": [
         ordinary(20, method="cmm", values="Probit", most=2000, likelihood=PROBIT),
-        ordinary(21, method="cmm", values="StudentT", most=2000, likelihood=Pointed()),
+        *(ordinary(seed, pt.CP, "cmm", "StudentT", 2000, likelihood=Pointed()) for seed in range(21, 25)),
+        *(ordinary(seed, pt.CP, "cmm", "Poisson", 2000, likelihood=POISSON) for seed in range(21, 25)),
         on_benchmark("alog", pt.CP(5, likelihood=Pointed()), CMM(sweeps=15)),
     ],
     "ranks": [extra_components(seed, method) for seed in range(2) for method in ("cmm", "ep")],
