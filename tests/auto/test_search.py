@@ -132,7 +132,7 @@ def test_with_no_final_fit_the_held_out_rows_are_taken_in_and_that_is_saved(
 
 
 def test_an_interrupted_search_by_counts_predicts_whole_counts(monkeypatch):
-    monkeypatch.setattr(search.Search, "finish", lambda self: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(search.Search, "finish", lambda self: signal.default_int_handler(signal.SIGINT, None))
     rows = TABLE.drop_duplicates(MODES).assign(y=lambda own: np.random.default_rng(0).poisson(50, len(own)))
     with pytest.warns(pt.FitWarning, match="interrupted"):
         posterior = pt.auto(pt.Observations.from_frame(rows, MODES, "y"), effort="quick", by="y")
