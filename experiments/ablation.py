@@ -191,7 +191,7 @@ GROUPS: dict[str, list[Case]] = {
     "choice": [
         *(ordinary(seed, most=2500) for seed in range(4)),
         on_benchmark("alog", pt.CP(10)),
-        on_benchmark("dblp-temporal", pt.Tucker(2)),
+        on_benchmark("dblp-temporal", pt.CP(5)),
     ],
     "clicks": [on_benchmark(name, pt.CP(16)) for name in ("likes", "keywords")],
     "streams": [
@@ -267,7 +267,6 @@ OFF: dict[str, tuple[Any, str]] = {
     "SEARCH_BUDGET": (0, "fits"),
     "WIDEST_UNIT": (NEVER, "offsets"),
     "FEW_ENTRIES": (0, "choice"),
-    "EP_ENTRIES": (NEVER, "choice"),
     "ZEROS_RATIO": (NEVER, "clicks"),
     "ROW_STEP": ((-0.01, 0.01), "streams"),
     "MEAN_STEP": ((0.0, 0.0), "streams"),
