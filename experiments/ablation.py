@@ -204,9 +204,12 @@ GROUPS: dict[str, list[Case]] = {
             for model in (POST(5), POST(5, bias=True), POST(5, factors=priors.Gaussian()))
         ),
     ],
-    "sparse streams": [on_benchmark("alog", POST(5), seed=seed) for seed in (1, 2)],
+    "sparse streams": [
+        on_benchmark(name, POST(5, bias=bias), seed=seed)
+        for name, seed in (("alog", 1), ("alog", 2), ("movielens", 0), ("dblp-temporal", 0), ("acc", 0))
+        for bias in (False, True)
+    ],
     "noise of streams": [surprise(seed, labels, POST(2), SMALL) for seed in range(3) for labels in (30, 300)],
-    "tiny batches": [on_table(Planted((20, 20, 20), 30_000), 0, POST(2), ADF(batch_size=128))],
     "long streams": [
         on_benchmark("acc", POST(8)),
         on_table(Planted((2000, 500, 100), 3_000_000, 5), 0, POST(5)),
@@ -268,10 +271,10 @@ OFF: dict[str, tuple[Any, str]] = {
     "WIDEST_UNIT": (NEVER, "offsets"),
     "FEW_ENTRIES": (0, "choice"),
     "ZEROS_RATIO": (NEVER, "clicks"),
-    "ROW_STEP": ((-0.01, 0.01), "streams"),
-    "MEAN_STEP": ((0.0, 0.0), "streams"),
-    "ROW_PRECISION": (1.0, "streams"),
-    "BIAS_PRECISION": (1.0, "streams"),
+    "ROW_STEP": ((-0.01, 0.01), "streams, sparse streams, noise of streams"),
+    "MEAN_STEP": ((0.0, 0.0), "streams, sparse streams, noise of streams"),
+    "ROW_PRECISION": (1.0, "streams, sparse streams, noise of streams"),
+    "BIAS_PRECISION": (1.0, "streams, sparse streams, noise of streams"),
     "FIRST_NOISE_PRECISION": (1.0, "streams, sparse streams, noise of streams"),
     "NOISE_FADING": (0, "noise of streams"),
     "RICH_BATCH": (NEVER, "streams"),
@@ -279,7 +282,6 @@ OFF: dict[str, tuple[Any, str]] = {
     "BATCH_TOLERANCE": (0.0, "streams"),
     "BATCH_SIZE": (NEVER, "streams"),
     "REVISITS": (0, "only batches"),
-    "PRIOR_SPACING": (NEVER, "tiny batches"),
     "LONG_STREAM": (NEVER, "long streams"),
     "BATCH_SHARE": (1, "long streams"),
     "RICH_ENTRIES": (0, "choice, network streams"),

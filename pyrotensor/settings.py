@@ -55,7 +55,6 @@ BATCH_TOLERANCE = 0.001  # nats an entry, within which a batch's sweeps have set
 LONG_STREAM = 2**19  # entries, from which batches grow, to save what each costs whatever its size
 BATCH_SHARE = 8  # a batch is then up to one part in this many of the entries before it
 REVISITS = 40  # sweeps of an only batch while it teaches the priors, or a count's mean comes out too high
-PRIOR_SPACING = 64  # the priors are learned again once the stream has grown by one part in this many
 
 # Networks and other functions.
 DESCENT_STEPS = 200  # of L-BFGS at the start. One block at a time, a function's operands would creep

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.latents.base import Blocks, Natural, Shared
 from pyrotensor.engine.latents.belief import Belief, Known, other_shape
@@ -165,7 +164,7 @@ class Stream:
             beliefs[name] = seen.combine(name, beliefs, [])
         seen.update_priors(beliefs, _with_ancestors(graph, children))
         self.beliefs |= {name: beliefs[name] for name in self.beliefs if name not in children}
-        self.due = self.entries + max([*map(len, rows.values()), self.entries // settings.PRIOR_SPACING])
+        self.due = self.entries + max(map(len, rows.values()), default=0)
 
     def past(self, prior: Blocks, page: Page) -> Message:
         """All that stands beside `prior` for the rows of `page`: their entries so far, and their start."""
