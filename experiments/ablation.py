@@ -183,7 +183,11 @@ GROUPS: dict[str, list[Case]] = {
     ],
     "other likelihoods": [
         ordinary(20, method="cmm", values="Probit", most=2000, likelihood=PROBIT),
-        *(ordinary(seed, pt.CP, "cmm", "StudentT", 2000, likelihood=Pointed()) for seed in range(21, 25)),
+        *(
+            ordinary(seed, pt.CP, method, "StudentT", 2000, likelihood=Pointed())
+            for seed in range(21, 25)
+            for method in ("cmm", ADF(inner="cmm", batch_size=500))
+        ),
         *(ordinary(seed, pt.CP, "cmm", "Poisson", 2000, likelihood=POISSON) for seed in range(21, 25)),
         on_benchmark("alog", pt.CP(5, likelihood=Pointed()), CMM(sweeps=15)),
     ],
@@ -191,7 +195,7 @@ GROUPS: dict[str, list[Case]] = {
     "choice": [
         *(ordinary(seed, most=2500) for seed in range(4)),
         on_benchmark("alog", pt.CP(10)),
-        on_benchmark("dblp-temporal", pt.CP(5)),
+        on_benchmark("dblp-temporal", BCTT(3)),
     ],
     "clicks": [on_benchmark(name, pt.CP(16)) for name in ("likes", "keywords")],
     "streams": [
@@ -247,7 +251,7 @@ GROUPS: dict[str, list[Case]] = {
     "large svi": [on_benchmark("movielens", pt.CP(3), SVI(steps=40))],
     "processes": [on_table(BENT, 4, POND(2, inducing=30), SVI(steps=100))],
     "large processes": [on_table(replace(BENT, entries=60_000), 5, POND(2, inducing=30), SVI(steps=200))],
-    "nuts": [ordinary(2, method=NUTS(warmup=15, draws=10, chains=1), most=500, factors=priors.Gaussian())],
+    "nuts": [ordinary(seed, method=NUTS(warmup=15, draws=10, chains=1), most=500) for seed in (0, 2)],
 }
 
 # Each constant's value when it is off, or for a size the plainer choice, and the groups that it is tried on.
@@ -274,8 +278,7 @@ OFF: dict[str, tuple[Any, str]] = {
     "ROW_STEP": ((-0.01, 0.01), "streams, sparse streams, noise of streams"),
     "MEAN_STEP": ((0.0, 0.0), "streams, sparse streams, noise of streams"),
     "ROW_PRECISION": (1.0, "streams, sparse streams, noise of streams"),
-    "BIAS_PRECISION": (1.0, "streams, sparse streams, noise of streams"),
-    "FIRST_NOISE_PRECISION": (1.0, "streams, sparse streams, noise of streams"),
+    "FIRST_NOISE_PRECISION": (1.0, "sparse streams, svi, nuts"),
     "NOISE_FADING": (0, "noise of streams"),
     "RICH_BATCH": (NEVER, "streams"),
     "WARM_MARGIN": (0.0, "streams, sparse streams, noise of streams"),
@@ -293,7 +296,6 @@ OFF: dict[str, tuple[Any, str]] = {
     "LINKED_WEIGHT_STEP": (0.9, "network streams, large network streams"),
     "NETWORK_NOISE_PRECISION": (10.0, "network streams"),
     "NETWORK_SWEEPS": (NEVER, "network streams, large network streams"),
-    "FIRST_LENGTHSCALE": (0, "time, drift"),
     "HELD_BIAS_VARIANCE": (1.0, "time, drift"),
     "KERNEL_STEP": (10.0, "time, cycles, drift"),
     "KERNEL_STEP_GROWTH": (1.0, "time, cycles, drift"),
@@ -301,7 +303,7 @@ OFF: dict[str, tuple[Any, str]] = {
     "MIXTURE_BUDGET": (NEVER, "large classes"),
     "MIXTURE_FIRST_STEPS": (1, "classes"),
     "GUIDE_WIDTH": (1.0, "svi"),
-    "SVI_STEP": (0.001, "svi"),
+    "SVI_STEP": (0.001, "svi to the end"),
     "SVI_WINDOW": (10, "svi to the end"),
     "SVI_HALVINGS": (0, "svi to the end"),
     "SVI_BATCH": (NEVER, "large svi"),

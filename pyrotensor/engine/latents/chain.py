@@ -21,7 +21,7 @@ from pyrotensor.ops.gaussian import Message, invert, matvec
 from pyrotensor.ops.random import Random
 from pyrotensor.ops.slices import Entries, draw_tied_rows
 from pyrotensor.ops.statespace import kalman
-from pyrotensor.ops.statespace.kernels import atoms, state_size
+from pyrotensor.ops.statespace.kernels import state_size
 from pyrotensor.ops.statespace.knots import Knots, merged
 from pyrotensor.ops.statespace.scan import affine, scan
 
@@ -185,12 +185,6 @@ class Chain(Blocks):
         self.kernel = list(map(reshaped_site, site.base.parameters))
         if self.parents != set(self.kernel) - {None} or site.fn.batch_shape:
             raise unsupported(site.name, "its lengthscale and std must each be one constant or one latent")
-
-    @property
-    def lengthscales(self) -> list[str]:
-        """The latents among those that say how soon a process forgets."""
-        each = zip(atoms(self.site.base.form), self.kernel[::2], strict=True)
-        return [name for atom, name in each if name and atom[0] in ("matern", "linear")]
 
     def belief(self, beliefs: Known) -> ChainBelief:
         return cast(ChainBelief, beliefs[self.name])

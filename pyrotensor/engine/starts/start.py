@@ -5,8 +5,8 @@ So the additive terms are fitted first, the factors start along the leading dire
 leave over, and a few sweeps of alternating least squares let them grow. Few entries leave local optima
 and cost little, so they get several such starts, or for three or more tables a search.
 
-Beside biases, a product that varies with time gets a second start, and the ELBO chooses. In that one it is
-nearly constant and the biases are held at zero, for main effects that drift, which they would otherwise keep.
+Beside biases, a product that varies with time gets a second start, and the ELBO chooses. In that one the
+biases are held at zero, for main effects that drift, which they would otherwise keep.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +19,6 @@ from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.sweep import Rule
 from pyrotensor.engine.latents.belief import Belief, other_shape
-from pyrotensor.engine.latents.point import PointBelief
 from pyrotensor.engine.starts.complete import complete_start
 from pyrotensor.engine.starts.descent import descend
 from pyrotensor.engine.starts.directions import direction, shaken
@@ -45,16 +44,9 @@ def start(graph: Graph, beliefs: dict[str, Belief], seed: int, trial: Callable[[
     # A chain would take the factors' share of the signal too.
     additive = [n for n in reversed(graph.operands) if n in new and n not in [*factors, *graph.timed]]
     warmed = partial(_warmed, graph, factors, additive, torch.Generator().manual_seed(seed))
-    chains = [graph.chains[name] for name in factors if name in graph.timed]
-    starts = [warmed(dict(beliefs))]
-    if chains and (biases := [name for name in additive if graph.blocks[name].parents]):
-        long: dict[str, Belief] = {
-            name: PointBelief(torch.full_like(beliefs[name].mean, lengthscale))
-            for chain in chains
-            for name in chain.lengthscales
-            if (lengthscale := settings.FIRST_LENGTHSCALE * chain.knots.span)
-        }
-        starts.append(warmed(beliefs | long, held=biases))
+    starts, biases = [warmed(dict(beliefs))], [name for name in additive if graph.blocks[name].parents]
+    if biases and any(name in graph.timed for name in factors):
+        starts.append(warmed(dict(beliefs), held=biases))
         starts.sort(key=lambda each: -trial().sweep(graph, dict(each)))
     beliefs.update(starts[0])
     for link in (link for link in graph.links if set(confounded) & set(link.linear.indexes)):

@@ -62,10 +62,6 @@ class Knots:
         """Whether each knot ends its trajectory."""
         return self.gaps.roll(-1).isinf()
 
-    @property
-    def span(self) -> float:
-        return float(self.times.max() - self.times.min())
-
     @cached_property
     def trajectory(self) -> Tensor:
         """The number of each knot's trajectory."""
