@@ -11,7 +11,8 @@ from pyrotensor.auto.effort import EFFORTS, Effort
 from pyrotensor.infer import ADF, CMM, EM, EP, NUTS, SVI, Gibbs
 from pyrotensor.ops import quadrature
 from tests.helpers import beta_mixture
-from tests.parts import CASES, FEATURES, JOINT, MODES
+from tests.parts import CASES, JOINT
+from tests.test_conformance import data_for, first_table, observations
 from tests.user_parts import CLASSES
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyrotensor.FitWarning")
@@ -25,19 +26,13 @@ def assert_the_same_everywhere(results):
     assert [results(*places) for places in PLACES] == [results(nullcontext, nullcontext)] * len(PLACES)
 
 
-def observations(frame):
-    side = {"covariates": ["price", "shop"], "features": FEATURES} if "price" in frame else {}
-    exposure = "trials" if "trials" in frame else None
-    return pt.Observations.from_frame(frame, MODES, "y", "t", exposure=exposure, **side)
-
-
 def life_of(case, method):
     """The predictions after a fit, and after each thing that can be done to the loaded posterior."""
     table = case.table()[:120]
 
     def results(building, using):
         with building():
-            old, new = (observations(table[own]) for own in (table["user"] < 6, table["user"] == 6))
+            old, new = (data_for(case.model, table[rows]) for rows in (table["user"] < 6, table["user"] == 6))
         with using():
             (fitted := pt.fit(case.model, old, method)).save(file := io.BytesIO())
         with building():
@@ -45,9 +40,9 @@ def life_of(case, method):
         with using():
             each = [fitted, pt.fit(case.model, old, SVI(steps=2), init=loaded)]
             if not isinstance(case.model, pt.NeuralKernel):
-                each += [loaded.fold_in(new), loaded]
+                each += [first_table(loaded).fold_in(new["first"] if isinstance(new, dict) else new), loaded]
                 loaded.update(new)
-            return [own.predict(table[:9]).to_numpy().tolist() for own in each]
+            return [first_table(fit).predict(table[:9]).to_numpy().tolist() for fit in each]
 
     return results
 
