@@ -278,6 +278,7 @@ OFF: dict[str, tuple[Any, str]] = {
     "ROW_STEP": ((-0.01, 0.01), "streams, sparse streams, noise of streams"),
     "MEAN_STEP": ((0.0, 0.0), "streams, sparse streams, noise of streams"),
     "ROW_PRECISION": (1.0, "streams, sparse streams, noise of streams"),
+    "BIAS_PRECISION": (1.0, "streams, sparse streams"),
     "FIRST_NOISE_PRECISION": (1.0, "sparse streams, svi, nuts"),
     "NOISE_FADING": (0, "noise of streams"),
     "RICH_BATCH": (NEVER, "streams"),

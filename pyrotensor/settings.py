@@ -42,6 +42,7 @@ KERNEL_STEP_GROWTH = 1.3  # while the slope keeps its sign, so that a distant pe
 ROW_STEP = (-0.1, 0.7)  # of a new row, mostly upward, so that a product's terms do not cancel
 MEAN_STEP = (0.2, 0.6)  # of a learned mean of rows, which lifts all of them off the saddle
 ROW_PRECISION = 4.0  # of rows at first, as a multiple of their prior's. Vague rows hide each other
+BIAS_PRECISION = 100.0  # the same for biases, which would take the main effects that lift the factors
 FIRST_NOISE_PRECISION = 10.0  # over the values' variance, or the noise explains all. A guide starts there too
 NOISE_FADING = 2  # the power by which early residuals fade, since they show the fit's youth and not the noise
 RICH_BATCH = 4  # entries a row, from which a first batch can afford the start of a whole fit

@@ -1,7 +1,9 @@
 """Where a stream starts. It cannot go back over its entries, so the first ones must not be wasted.
 
 A product of vague, zero-mean factors is a saddle, at which an entry says nothing about any of them.
-So each row of a factor has its prior's mean moved by a small step, mostly upward.
+So each row of a factor has its prior's mean moved by a small step, mostly upward. Biases start held
+near zero: left free, they take the main effects, which are what lift the factors off the saddle.
+Learning their variance then releases them, with all the evidence that they have gathered.
 
 A network's random weights already tell its rows apart, so those take no step of their own, and stay wider.
 """
@@ -60,7 +62,8 @@ def first_parents(graph: Graph, priors: Known, generator: torch.Generator) -> di
         of_factors = not children.isdisjoint(factors)
         if children and isinstance(prior, PrecisionBelief):
             d = prior.rate.shape[-1] if prior.is_matrix else 1  # a Wishart's mean grows with its size
-            beliefs[name] = replace(prior, rate=prior.rate * d / precision)
+            wanted = precision if of_factors else settings.BIAS_PRECISION
+            beliefs[name] = replace(prior, rate=prior.rate * d / wanted)
         elif of_factors and isinstance(prior, GaussianBelief) and not graph.sites[name].is_regressor:
             step = uniform_like(prior.mean, generator, settings.MEAN_STEP) * prior.variance.sqrt()
             beliefs[name] = replace(prior, mean=prior.mean + step)
