@@ -214,6 +214,7 @@ STUDIES = {
             {name: stream(200, 400, loads=loads) for name, loads in LOADS.items()},
         ),
         columns=[RMSE],
+        seeds=10,
         wide=True,
     ),
     "nonlinear": study(
