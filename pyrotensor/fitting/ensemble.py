@@ -52,11 +52,16 @@ def fit_ensemble(model: Ensemble, data: Observations, call: Call) -> EnsemblePos
 
 
 def _so_far(model: Ensemble, members: list[Any]) -> EnsemblePosterior:
-    """The mixture of its first members. They are equal while their weights are unknown, or all 0."""
-    weights = np.array((model.weights or ())[: len(members)])
-    weights = weights if weights.any() else np.ones(len(members))
-    shares = (weights / weights.sum()).tolist()
-    return EnsemblePosterior(members, shares, model.spread, best=int(weights.argmax()))
+    """The mixture of its first members."""
+    shares = _shares(model, len(members))
+    return EnsemblePosterior(members, shares.tolist(), model.spread, best=int(shares.argmax()))
+
+
+def _shares(model: Ensemble, count: int) -> np.ndarray:
+    """Those of its first members. They are equal while their weights are unknown, or all 0."""
+    weights = np.array((model.weights or ())[:count])
+    weights = weights if weights.any() else np.ones(count)
+    return weights / weights.sum()
 
 
 def _weighed(
@@ -64,7 +69,7 @@ def _weighed(
 ) -> EnsemblePosterior:
     board = pd.DataFrame({"model": list(map(repr, model.models)), "method": [fit.method for fit in members]})
     if validation is None:
-        weights = np.array(_so_far(model, members).model.weights)
+        weights = _shares(model, len(members))
         best, check = int(weights.argmax()), Check()
     else:
         trials = []

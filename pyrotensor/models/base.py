@@ -168,12 +168,12 @@ class Decomposition(Model, abstract=True):
         """Its own, and then the likelihood's further ones, whose sites are named `<field>/<site>`."""
         with OnDevice(data.values):
             predictors = [self._biased_predictor(data)]
+            for name, part in self._parts.items():
+                with Prefixed(part_prefix(name)):
+                    predictors.append(part._biased_predictor(data))
         if (side := data.units.side).slopes is not None:
             numbers = side.encoded(data, centred=True).numbers
             predictors[0] = predictors[0] + numbers @ data.values.new_tensor(side.slopes)
-        for name, part in self._parts.items():
-            with Prefixed(part_prefix(name)), OnDevice(data.values):
-                predictors.append(part._biased_predictor(data))
         return predictors
 
     def _reads_times(self, data: Entries) -> bool:

@@ -117,10 +117,6 @@ class Posterior:
 
     # These suit one table.
 
-    def _each(self, rows: Any) -> list[tuple[Any, "Posterior", Any]]:
-        """The name and the posterior of each table that `rows` are about, with its own rows."""
-        return [(None, self, rows)]
-
     def _error(self, rows: Any) -> dict[str, float]:
         """What the history records of held-out rows, by name."""
         return {"nll": self.score(rows)["nll"]}

@@ -115,6 +115,7 @@ class CoupledPosterior(Posterior):
         raise DataError(f"init is of several tables: choose one, as in init=posterior[{next(iter(self))!r}]")
 
     def _each(self, rows: Any) -> list[Any]:
+        """The name and the posterior of each table that `rows` are about, with its own rows."""
         if not isinstance(rows, Mapping):
             first = next(iter(self))
             raise DataError(
