@@ -16,6 +16,9 @@ START_AGREEMENT = 0.02  # nats an entry, within which two starts share an optimu
 SEARCH_BUDGET = 2e8  # numbers that the search reads, which takes about a second
 
 # Sweeps.
+OVERRELAXATION = (
+    0.0  # a draw of a row lands this far beyond its conditional mean, and so strides along valleys
+)
 MOMENTUM_LAG = 3  # sweep k goes on by k / (k + this) of the last step, as Nesterov's method does
 TOLERANCE = 1e-3  # nats an entry, within which a score has levelled off. Large fits creep on for long
 SURROGATE_STEP = 0.6  # of the way to a likelihood's new Gaussian, whose curvature can vanish beside a kink

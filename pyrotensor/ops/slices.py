@@ -45,6 +45,23 @@ def slice_step(
     return move
 
 
+class Reach:
+    """The width of a slice's first interval. If it `adapts`, it follows the moves so far, ever more slowly."""
+
+    def __init__(self, adapts: bool = False) -> None:
+        self.adapts, self.moves, self.share = adapts, 0, 1.0  # of the width that suits the prior
+
+    def width(self, spread: Tensor) -> Tensor:
+        return self.share * WIDTH * spread
+
+    def follow(self, move: Tensor, spread: Tensor) -> None:
+        if self.adapts:
+            self.moves += 1
+            self.share += (
+                min(8 * float((move / spread).abs().max()) / WIDTH, 1) - self.share
+            ) / self.moves**0.4
+
+
 class Entries(NamedTuple):
     """Entries whose predictor `f` is linear in the rows of a block, with the slopes `gradient`."""
 

@@ -63,6 +63,9 @@ class GaussianNoise(LikelihoodFactor):
     def matched(self, cavity: Moments, beliefs: Known) -> Natural:
         return self._exact(beliefs)
 
+    def variance(self, values: Mapping[str, Tensor]) -> Tensor:
+        return 1 / self.precision.at(values)[..., 0, 0]
+
     def log_likelihood(self, f: Moments, beliefs: Known) -> Tensor:
         precision, (count, squares) = self.precision.mean(beliefs), self._statistics(f, beliefs)
         twice = (count * (precision[..., 0, 0] / math.tau).log()).sum() - (precision * squares).sum()

@@ -1,7 +1,7 @@
 """An observed site's likelihood as a function of one predictor f: what the sweeps ask of it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -73,6 +73,10 @@ class LikelihoodFactor:
 
     def log_density(self, beliefs: Known, certain: bool = False) -> LogDensity:
         """f -> log p(y | f), at the parents' typical values. Other predictors may be taken as `certain`."""
+        raise NotImplementedError
+
+    def variance(self, values: Mapping[str, Tensor]) -> Tensor:
+        """That of noise that `is_gaussian`, at some values of its parents."""
         raise NotImplementedError
 
     def log_likelihood(self, f: Moments, beliefs: Known) -> Tensor:

@@ -13,7 +13,7 @@ from pyrotensor.engine.tracing.record import reshaped_site
 from pyrotensor.errors import unsupported
 from pyrotensor.ops.gaussian import Message, product
 from pyrotensor.ops.random import Random
-from pyrotensor.ops.slices import Entries
+from pyrotensor.ops.slices import Entries, Reach
 
 if TYPE_CHECKING:
     from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
@@ -72,6 +72,7 @@ class Latent:
     lacks: Mapping[str, str] = {}
     is_tied = False  # its prior ties its rows to each other
     turns = True  # a change of basis that mixes its columns leaves it in its family
+    reach = Reach()  # of a draw by slice sampling
 
     def __init__(self, site: Site) -> None:
         self.site, self.name, self.shape, self.parents = site, site.name, site.shape, site.parents
@@ -103,6 +104,12 @@ class Latent:
     def draw(self, beliefs: Known, children: Sequence[Child], random: Random) -> Belief:
         """The same latent's next value in a Gibbs sampler."""
         raise NotImplementedError
+
+    def adapting(self) -> Self:
+        """This latent for one long chain, whose draws may learn how far to look."""
+        adapting = copy(self)
+        adapting.reach = Reach(adapts=True)
+        return adapting
 
     def divergence(self, beliefs: Known) -> Tensor:
         """KL(belief || prior), averaged over the parents."""

@@ -15,7 +15,7 @@ from pyrotensor.ops import shards
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.metropolis import metropolis, toward_gaussian
 from pyrotensor.ops.random import Random
-from pyrotensor.ops.slices import WIDTH, slice_step
+from pyrotensor.ops.slices import Reach, slice_step
 
 
 @dataclass
@@ -59,7 +59,7 @@ class Conditional:
             parts.append(shards.total(value, slope, curvature) if sharded else (value, slope, curvature))
         return tuple(reduce(add, each) for each in zip(*parts, strict=True))
 
-    def draw(self, free: Tensor, spread: Tensor, random: Random) -> Tensor:
+    def draw(self, free: Tensor, spread: Tensor, reach: Reach, random: Random) -> Tensor:
         """A step of slice sampling for each number, which is taken for all at once if they never meet."""
 
         def each_alone(moves: Tensor) -> Tensor:
@@ -70,11 +70,14 @@ class Conditional:
 
         if any(child.approximate for child in self.children):
             return self._metropolis(free, spread, random)
+        start = free
         if free.numel() > 1 and self._is_separable(free):
-            return free + slice_step(each_alone, WIDTH * spread, random, 1)
-        for position, width in enumerate(WIDTH * spread.flatten()):
-            unit = (torch.arange(free.numel(), device=free.device) == position).reshape(free.shape)
-            free = free + unit * slice_step(along_unit, width, random, 1)
+            free = free + slice_step(each_alone, reach.width(spread), random, 1)
+        else:
+            for position, width in enumerate(reach.width(spread).flatten()):
+                unit = (torch.arange(free.numel(), device=free.device) == position).reshape(free.shape)
+                free = free + unit * slice_step(along_unit, width, random, 1)
+        reach.follow(free - start, spread)
         return free
 
     def approximated(self) -> "Conditional":

@@ -161,7 +161,7 @@ class Parameters(Shared):
 
     def draw(self, beliefs: Known, children: Sequence[Child], random: Random) -> Belief:
         belief, spread = beliefs[self.name], self._free(self.prior(beliefs))[1]
-        free = self._conditional(beliefs, children).draw(self._free(belief)[0], spread, random)
+        free = self._conditional(beliefs, children).draw(self._free(belief)[0], spread, self.reach, random)
         return belief.drawn(self.transform(free))
 
     def divergence(self, beliefs: Known) -> Tensor:

@@ -138,7 +138,7 @@ class Precisions(Shared):
             value = random.wishart(shape, rate) if belief.is_matrix else random.gamma(shape) / rate
             return belief.drawn(value)
         of_log = Conditional(others, torch.exp, lambda log: [shape * log - rate * log.exp()])
-        log = of_log.draw(beliefs[self.name].mean.log(), shape.polygamma(1).sqrt(), random)
+        log = of_log.draw(beliefs[self.name].mean.log(), shape.polygamma(1).sqrt(), self.reach, random)
         return belief.drawn(log.exp())
 
     def divergence(self, beliefs: Known) -> Tensor:

@@ -1,0 +1,1 @@
+"""Reading a factor graph once into a plan, whose sweeps compiled loops then run."""
