@@ -13,12 +13,15 @@ WARM_SWEEPS = 10  # of least squares, in which the factors grow before any varia
 WARM_CONFIDENCE = 10.0  # how much more than is due those sweeps trust the data, so that the priors give way
 STARTS = 8  # at most, because few entries leave local optima
 START_AGREEMENT = 0.02  # nats an entry, within which two starts share an optimum and end the search
-SEARCH_BUDGET = 2e8  # numbers that the search reads, which takes about a second
+
+# The race of a sampler's chains, which also starts the other methods on a small CP.
+SEARCH_BUDGET = 6e8  # nanoseconds, as a plan counts them
+STAGE, STAGES = 50, 16  # its sweeps between two looks at the chains, and the most such looks
+RACERS = 4  # chains at least, if the budget allows
+SEARCH_OVERRELAXATION = 0.97  # how far beyond its conditional mean a draw lands, which acts as momentum
+OVERRELAXATION = 0.7  # the same after the race, where more would leave the noise slow to mix
 
 # Sweeps.
-OVERRELAXATION = (
-    0.0  # a draw of a row lands this far beyond its conditional mean, and so strides along valleys
-)
 MOMENTUM_LAG = 3  # sweep k goes on by k / (k + this) of the last step, as Nesterov's method does
 TOLERANCE = 1e-3  # nats an entry, within which a score has levelled off. Large fits creep on for long
 SURROGATE_STEP = 0.6  # of the way to a likelihood's new Gaussian, whose curvature can vanish beside a kink

@@ -1,11 +1,22 @@
 """Gibbs sampling, for a fixed number of sweeps."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from pyrotensor import poutine
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.latents.belief import typical_values
+from pyrotensor.engine.plan.reader import Planned, has_plan
+from pyrotensor.engine.plan.sampler import GraphChain
+from pyrotensor.engine.starts.chains import start_chains
+from pyrotensor.engine.starts.start import start as start_beliefs
+from pyrotensor.ops.plan.race import rescue
 from pyrotensor.engine.graph.predictor import IndexCache
-from pyrotensor.engine.tracing.reader import ModelReader
+from pyrotensor.engine.tracing.reader import ModelReader, read_model
 from pyrotensor.infer.mcmc.sampler import Chain, Sampler, Values
 from pyrotensor.infer.method import Program
 from pyrotensor.poutine.gibbs_messenger import GibbsMessenger
@@ -27,8 +38,34 @@ class Gibbs(Sampler):
     def check(reader: ModelReader) -> object:
         return GibbsMessenger.interpret(reader, IndexCache())
 
+    def all_chains(self, bound: Program, data: Any, seeds: list[int], last: Sequence[Any]) -> list[Chain]:
+        """In compiled loops, if the model's graph has a plan."""
+        start = bound.beliefs._state
+        graph = GibbsMessenger.interpret(read_model(bound.model, data), start.indexes)
+        if not (isinstance(graph, Graph) and has_plan(graph)):
+            return super().all_chains(bound, data, seeds, last)
+        planned = Planned(graph)
+        chains = [GraphChain(planned, seed) for seed in seeds]
+        with torch.no_grad():
+            if start.beliefs:
+                start_beliefs(graph, start.beliefs, start.seed, GibbsMessenger.trial)
+                for chain, values in zip(chains, last, strict=True):
+                    chain.start_at(values or typical_values(start.beliefs, graph.sites))
+            else:
+                start_chains(graph, chains)
+        return [_draws(chain, chains, self.warmup - len(bound.past)) for chain in chains]
+
     def chain(self, bound: Program, data: Any, last: Values | None) -> Chain:
         state = bound.beliefs._state
         state.beliefs |= {name: state.beliefs[name].drawn(value) for name, value in (last or {}).items()}
         for figures in poutine.gibbs(None, bound.beliefs).sweeps(bound.model, data):
             yield {name: belief.stored for name, belief in state.beliefs.items()}, figures
+
+
+def _draws(chain: GraphChain, chains: list[GraphChain], warmup: int) -> Chain:
+    """Halfway through the `warmup`, any of the `chains` that is stuck goes on from another."""
+    for sweep in itertools.count(1):
+        if chain is chains[0] and sweep == warmup // 2:
+            rescue(chains)
+        figures = {GibbsMessenger.score: chain.sweep()}
+        yield chain.draws(), figures

@@ -31,6 +31,7 @@ class NUTS(Sampler):
     name, unit, follows_gradients = "nuts", "draw", True
     draws: int = 200
     warmup: int = 150
+    chains: int = 2
 
     @staticmethod
     def check(reader: ModelReader) -> None:

@@ -73,6 +73,15 @@ class Planned:
             self.plan.add(each)
         self.others = [name for name in graph.parents if name not in self.places]
 
+    @property
+    def work(self) -> int:
+        """About the nanoseconds of a sweep, with what the plain rules add to the loops'."""
+        work = self.plan.work + 100_000 * len(self.others)
+        for link in (link for link, each in self.sums.items() if not each.noise):
+            rows = 2 if link.likelihood.is_augmented else 3 + len(set(link.linear.indexes.values()))
+            work += (rows + 2 * len(link.likelihood.parents)) * (80_000 + 25 * link.linear.count)
+        return work
+
     def views(self, values: np.ndarray) -> dict[str, Tensor]:
         """Each of those latents, in its site's shape. They follow the vector as it changes."""
         flat = {name: table.within(values).ravel()[::step] for name, (table, step) in self.places.items()}
@@ -97,7 +106,7 @@ class Planned:
                 core = cast(str, _core_of(term))
                 by_letter = {term.letters(name): operand for name, operand in operands.items()}
                 products.append(Product([by_letter[letter] for letter in term.axes[core]], operands[core]))
-        return Sum(link.linear.offset.numpy(), products, self._noise(link))
+        return Sum(link.linear.offset.numpy(), products, self._noise(link), 1.0 if link.is_first else 0.01)
 
     def _operand(self, name: str, link: Link) -> Operand:
         if name in link.linear.data:

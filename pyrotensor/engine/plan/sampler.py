@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyrotensor import settings
 from pyrotensor.engine.graph.likelihood import Link, Seen
 from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.plan.reader import Planned
@@ -79,9 +78,16 @@ class GraphChain(Chain):
         self.planned.write_priors(self.values, self.beliefs)
         self.moved()
 
-    def take(self, other: Any) -> None:
-        self.beliefs = dict(other.beliefs)
-        super().take(other)
+    def state(self) -> Any:
+        return super().state(), dict(self.beliefs)
+
+    def restore(self, state: Any) -> None:
+        self.beliefs = dict(state[1])
+        super().restore(state[0])
+
+    @property
+    def work(self) -> int:
+        return self.planned.work
 
     def draw_rows(self) -> None:
         if not self.likelihoods:
@@ -93,7 +99,7 @@ class GraphChain(Chain):
                 continue
             if likelihood is not None:
                 self._set(link, likelihood.augment(self.given[link.linear], self.beliefs, self.random))
-            self.stay[0] = -settings.OVERRELAXATION
+            self.stay[0] = -self.overrelaxation
             for group in groups:
                 self.row_steps[group]()
 

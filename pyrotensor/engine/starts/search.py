@@ -13,7 +13,7 @@ from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.starts.least_squares import LeastSquares
 from pyrotensor.ops import shards
 from pyrotensor.ops.operands import cell_numbers, hashed
-from pyrotensor.ops.search import Search
+from pyrotensor.ops.plan.search import best_rows
 
 
 def is_searchable(graph: Graph, factors: Sequence[str]) -> bool:
@@ -88,7 +88,7 @@ def _best_rows(
     )
     left = float((values - additive) ** 2 @ weights / weights.sum())
     sizes = [index.size for index in tables.values()]
-    search = Search(
+    found = best_rows(
         cells.cpu().numpy(),
         _rounded(values / scale),
         _rounded(weights / weights.mean()),
@@ -97,13 +97,12 @@ def _best_rows(
         graph.blocks[next(iter(tables))].d,
         seed,
     )
-    found, agreed = search.best()
-    if not agreed and 2 * found.noise * scale**2 > left:
+    if not found.is_agreed and 2 * found.noise * scale**2 > left:
         return None
     means = {}
-    for name, offset, rows in zip(tables, offsets, rest.new_tensor(found.rows).split(sizes), strict=True):
-        means[name] = rows[:, :-1] * scale ** (1 / len(tables))
-        means |= {offset: rows[:, -1] * scale} if offset else {}
+    for name, offset, rows, own in zip(tables, offsets, found.rows, found.offsets, strict=True):
+        means[name] = rest.new_tensor(rows) * scale ** (1 / len(tables))
+        means |= {offset: rest.new_tensor(own) * scale} if offset else {}
     return _certain(beliefs, means), 1 / (found.noise * scale**2 * float(weights.mean()))
 
 

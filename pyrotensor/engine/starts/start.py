@@ -53,6 +53,20 @@ def start(graph: Graph, beliefs: dict[str, Belief], seed: int, trial: Callable[[
         solve_together(graph, link, beliefs, additive)
 
 
+def additive_start(graph: Graph) -> dict[str, Belief]:
+    """The additive terms and the parents, fitted while the factors stay at their priors' means."""
+    beliefs: dict[str, Belief] = {}
+    for name in graph.sites:
+        beliefs[name] = graph.prior(name, beliefs)
+    additive = [name for name in reversed(graph.operands) if name not in graph.factors()]
+    solve_additive(LeastSquares(graph, beliefs, confidence=1.0), _first(graph, additive), additive)
+    for link in graph.links:
+        if any(graph.sites[name].is_confounded for name in link.linear.indexes):
+            solve_together(graph, link, beliefs, additive)
+    LeastSquares(graph, beliefs, confidence=1.0).update_parents()
+    return beliefs
+
+
 def _warmed(
     graph: Graph,
     factors: Sequence[str],

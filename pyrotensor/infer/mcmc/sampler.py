@@ -1,7 +1,6 @@
 """What the samplers share: chains that run side by side, and a bounded store of their draws."""
 
-import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +17,7 @@ from pyrotensor.engine.starts.start import start
 from pyrotensor.engine.tracing.isolation import unvalidated
 from pyrotensor.engine.tracing.reader import ModelReader, read_model
 from pyrotensor.errors import MOST_RUNS, DataError, require_count
-from pyrotensor.infer.mcmc.summary import summarise
+from pyrotensor.infer.mcmc.summary import beliefs_at, summarise
 from pyrotensor.infer.method import Info, Method, Program
 from pyrotensor.poutine.cmm_messenger import ConditionalMoments
 
@@ -31,15 +30,15 @@ Chain = Iterator[tuple[Values, dict[str, float]]]
 
 @dataclass
 class Chains:
-    """After so many `steps`. `scores` say which is in the best optimum, and `last` is one's beliefs."""
+    """After so many `steps`. `scores` say which is in the best optimum, and `present` are their values."""
 
     bound: Program
     data: Any
     chains: list[Chain]
-    last: Beliefs
     steps: int
-    scores: np.ndarray
     earlier: Values  # a checkpoint's draws
+    scores: Any = 0.0
+    present: Sequence[Values] = ()
     store: "_Store | None" = None
 
 
@@ -50,7 +49,7 @@ class Sampler(Method):
     linearises = True
     draws: int
     warmup: int
-    chains: int = 2
+    chains: int = 4
     keep: int = 1000
 
     def __post_init__(self) -> None:
@@ -70,39 +69,44 @@ class Sampler(Method):
     def chain(self, bound: Program, data: Any, last: Values | None) -> Chain:
         """Each draw and its figures, from `last` if there is one, and otherwise from the `bound` beliefs.
 
-        The first figure is higher in a better optimum.
+        The first figure is higher in a better optimum. The next draw may overwrite a draw's tensors.
         """
         raise NotImplementedError
 
+    def all_chains(self, bound: Program, data: Any, seeds: list[int], last: Sequence[Any]) -> list[Chain]:
+        """One for each seed, and for each of the `last` draws or None."""
+        start, chains = bound.beliefs._state, []
+        self._find_dynamics(read_model(bound.model, data), start)
+        for seed, values in zip(seeds, last, strict=True):
+            state = State(seed, dict(start.beliefs), indexes=start.indexes)
+            chains.append(self.chain(replace(bound, beliefs=Beliefs._of(state)), data, values))
+        return chains
+
     def init(self, bound: Program, data: Any) -> Chains:
         start, data, steps = bound.beliefs._state, data._for_sweeps(), len(bound.past)
-        self._find_dynamics(read_model(bound.model, data), start)
-        earlier, chains = start.sampled.draws if steps and start.sampled else {}, []
-        for k, seed in enumerate(np.random.SeedSequence([start.seed, steps]).generate_state(self.chains)):
-            last = {name: draws[k, -1].double() for name, draws in earlier.items()}
-            beliefs = Beliefs(int(seed))
-            beliefs._state.beliefs = dict(start.starts[k] if start.starts else start.beliefs)
-            beliefs._state.indexes = start.indexes
-            chains.append(self.chain(replace(bound, beliefs=beliefs), data, last or None))
-        return Chains(bound, data, chains, beliefs, steps, np.zeros(self.chains), earlier)
+        earlier = start.sampled.draws if steps and start.sampled else {}
+        seeds = np.random.SeedSequence([start.seed, steps]).generate_state(self.chains).tolist()
+        last = [{name: x[k, -1].double() for name, x in earlier.items()} or None for k in range(self.chains)]
+        return Chains(bound, data, self.all_chains(bound, data, seeds, last), steps, earlier)
 
     def step(self, state: Chains) -> tuple[Chains, Info]:
-        values, figures = zip(*map(next, state.chains), strict=True)
-        state.store = state.store or _Store(self, values[0], state.earlier)
-        state.store.offer(state.steps, values)
+        state.present, figures = zip(*map(next, state.chains), strict=True)
+        state.store = state.store or _Store(self, state.present[0], state.earlier, state.steps)
+        state.store.offer(state.steps, state.present)
         if state.steps >= self.warmup:
-            state.scores += [next(iter(each.values())) for each in figures]
+            state.scores += np.array([next(iter(each.values())) for each in figures])
         state.steps += 1
-        return state, {key: statistics.fmean(each[key] for each in figures) for key in figures[0]}
+        return state, {key: sum([each[key] for each in figures]) / len(figures) for key in figures[0]}
 
     def result(self, state: Chains) -> Beliefs:
         """Before the end, the draws so far have no summary."""
         assert state.store is not None
-        found, draws = state.bound.beliefs._state, state.store.draws()
+        found, draws = state.bound.beliefs._state, state.store.draws(state.present)
+        reader = read_model(state.bound.model, state.data)
         if state.steps < self.warmup + self.draws:
-            found.sampled, found.beliefs = Sampled(draws, {}), dict(state.last._state.beliefs)
+            found.sampled, found.beliefs = Sampled(draws, {}), beliefs_at(reader, state.present[-1])
         else:
-            summarise(read_model(state.bound.model, state.data), draws, int(state.scores.argmax()), found)
+            summarise(reader, draws, int(state.scores.argmax()), found)
         return state.bound.beliefs
 
     def _find_dynamics(self, reader: ModelReader, state: State) -> None:
@@ -118,10 +122,11 @@ class Sampler(Method):
 class _Store:
     """Evenly spaced draws after the warm-up, followed by the chains' present values."""
 
-    def __init__(self, options: Sampler, like: Values, earlier: Values) -> None:
+    def __init__(self, options: Sampler, like: Values, earlier: Values, step: int) -> None:
         fitting = MOST_NUMBERS // (options.chains * sum(value.numel() for value in like.values()))
         count = min(options.draws, options.keep // options.chains, max(fitting, FEWEST))
-        self.due = options.warmup + (np.arange(1, count + 1) * options.draws) // count - 1
+        due = options.warmup + (np.arange(1, count + 1) * options.draws) // count - 1
+        self.due, self.place = due.tolist(), int(due.searchsorted(step))
         self.tables = {
             name: value.new_empty(options.chains, count, *value.shape, dtype=torch.float32)
             for name, value in like.items()
@@ -129,12 +134,16 @@ class _Store:
         for name, draws in earlier.items():
             self.tables[name][:, : draws.shape[1]] = draws
 
-    def offer(self, step: int, values: tuple[Values, ...]) -> None:
-        """Each draw takes the place of the next one that is due, so only that one stays."""
-        self.place = int(self.due.searchsorted(step))
-        for name, table in self.tables.items():
-            for chain, drawn in enumerate(values):
-                table[chain, self.place] = drawn[name]
+    def offer(self, step: int, values: Sequence[Values]) -> None:
+        self.place += step > self.due[self.place]
+        if step == self.due[self.place]:
+            self._write(values)
 
-    def draws(self) -> dict[str, Tensor]:
+    def draws(self, present: Sequence[Values]) -> dict[str, Tensor]:
+        """The `present` values take the place of the next draw that is due."""
+        self._write(present)
         return {name: table[:, : self.place + 1] for name, table in self.tables.items()}
+
+    def _write(self, values: Sequence[Values]) -> None:
+        for name, table in self.tables.items():
+            table[:, self.place] = torch.stack([drawn[name] for drawn in values])

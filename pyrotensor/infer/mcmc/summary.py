@@ -56,6 +56,16 @@ def summarise(reader: ModelReader, draws: Mapping[str, Tensor], best: int, state
             rule.sweep(graph, state.beliefs)
 
 
+def beliefs_at(reader: ModelReader, values: Mapping[str, Tensor]) -> dict[str, Belief]:
+    """Those of one draw, which tell a checkpoint what family each latent has."""
+    if has_classes(reader):
+        return {name: DirichletBelief(value) for name, value in values.items()}
+    beliefs: dict[str, Belief] = {}
+    for name, latent in latents_of(reader).items():
+        beliefs[name] = latent.summary(values[name].expand(2, *values[name].shape), beliefs)
+    return beliefs
+
+
 def _sharing(factors: Iterable[Tensor], best: int, chains: int) -> list[int]:
     """The chains whose every column lies, on average, no further from the `best` one's than their draws do.
 

@@ -26,7 +26,7 @@ class Chain:
     def __init__(self, plan: Plan, seed: Any) -> None:
         self.plan, self.rng, self.values = plan, np.random.default_rng(seed), plan.vector()
         self.states = {each: np.zeros((len(each), 3)) for each in plan.sums}
-        self.stay, self.age = np.zeros(1), 0
+        self.stay, self.overrelaxation, self.age = np.zeros(1), settings.OVERRELAXATION, 0
         noises = {each: each.noise for each in plan.sums if each.noise}
         shapes = [each.posterior_shapes for each in (*plan.parents, *noises.values())]
         counts = [group.latent.table.rows * group.d for group in plan.groups]
@@ -35,13 +35,13 @@ class Chain:
         self.shapes = np.concatenate([NONE, *shapes])
         self.normals, self.gammas = np.zeros(sum(counts)), self.shapes.copy()
         normals, gammas = _cut(self.normals, counts), _cut(self.gammas, list(map(len, shapes)))
-        self.work = np.zeros(max(group.room for group in plan.groups) + 4)
+        self.room = np.zeros(max(group.room for group in plan.groups) + 4)
         self.row_steps = {group: self._row_step(group, next(normals)) for group in plan.groups}
         self.parent_steps = [
             partial(
                 compiled.draw_loops.parents,
                 *(self.values, np.array(each.child.numbers), each.child.table.rows, each.numbers),
-                *(next(normals), next(gammas), self.work),
+                *(next(normals), next(gammas), self.room),
             )
             for each in plan.parents
         ]
@@ -57,8 +57,19 @@ class Chain:
             step()
         return self.draw_noise()
 
+    def run(self, sweeps: int, overrelaxation: float) -> None:
+        usual, self.overrelaxation = self.overrelaxation, overrelaxation
+        for _ in range(sweeps):
+            self.sweep()
+        self.overrelaxation = usual
+
+    @property
+    def work(self) -> int:
+        """About the nanoseconds of a sweep."""
+        return self.plan.work
+
     def draw_rows(self) -> None:
-        self.stay[0] = -settings.OVERRELAXATION
+        self.stay[0] = -self.overrelaxation
         for step in self.row_steps.values():
             step()
 
@@ -76,10 +87,29 @@ class Chain:
             state[:, PREDICTOR] = each.known + sum(self.terms(each, x).sum(0) for x in each.products)
         self.log_likelihood()
 
-    def take(self, other: "Chain") -> None:
-        """Go on from where another chain is, with random numbers of its own."""
-        self.values[:] = other.values
+    def state(self) -> Any:
+        """All that `restore` needs to go on from here."""
+        return self.values.copy()
+
+    def restore(self, state: Any) -> None:
+        self.values[:] = state
         self.moved()
+
+    def predictors(self) -> list[np.ndarray]:
+        return [state[:, PREDICTOR].copy() for state in self.states.values()]
+
+    def beats(self, others: Sequence[np.ndarray]) -> bool:
+        """Whether it fits the entries better alone than averaged with some `others`' predictors.
+
+        Two draws from one optimum do not, and nor do those from two optima that each miss something else.
+        """
+        own, alone = self.predictors(), self.log_likelihood()
+        for state, f, other in zip(self.states.values(), own, others, strict=True):
+            state[:, PREDICTOR] = (f + other) / 2
+        together = self.log_likelihood()
+        for state, f in zip(self.states.values(), own, strict=True):
+            state[:, PREDICTOR] = f
+        return not together >= alone
 
     def terms(self, predictor: Sum, product: Product) -> np.ndarray:
         """What each component adds to each entry's f, (components, entries)."""
@@ -105,7 +135,7 @@ class Chain:
         firsts = [first for first, _ in threads.spans(len(group.sum), group.work // 2)]
         cuts = [0, *group.bounds.searchsorted(firsts[1:]).tolist(), group.latent.table.rows]
         parts = [
-            partial(compiled.draw_loops.rows, *given, np.zeros(group.room + 4) if k else self.work, *span)
+            partial(compiled.draw_loops.rows, *given, np.zeros(group.room + 4) if k else self.room, *span)
             for k, span in enumerate(pairwise(sorted(set(cuts))))
         ]
         step = parts[0] if len(parts) == 1 else partial(threads.each, _call, parts)

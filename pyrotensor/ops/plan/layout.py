@@ -96,6 +96,7 @@ class Sum:
     known: np.ndarray
     products: Sequence[Product]
     noise: Noise | None = None
+    spread: float = 1.0  # the variance of its products at the start, where no noise shows that
 
     def __len__(self) -> int:
         return len(self.known)
@@ -215,6 +216,11 @@ class Plan:
                 offsets = [each for each in offsets if each is not offset]
                 slopes = product.core and Operand(self.table(np.zeros((len(predictor), latent.table.d))))
                 self.groups.append(Group(predictor, product, latent, offset, slopes))
+
+    @property
+    def products(self) -> list[tuple[Sum, Product]]:
+        """Those in which latents multiply each other."""
+        return [(each, x) for each in self.sums for x in each.products if len(x.latents) > 1]
 
     def vector(self) -> np.ndarray:
         return np.concatenate([*self.parts, np.zeros(SPARE)])
