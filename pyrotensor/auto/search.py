@@ -17,7 +17,6 @@ from pyrotensor.auto.candidates import Candidate, moves, openings, suggested
 from pyrotensor.auto.effort import EFFORTS, SWEEPS, Effort, Work, method_of, work_of
 from pyrotensor.data import Observations
 from pyrotensor.data.traits import Traits
-from pyrotensor.default.groups import with_groups
 from pyrotensor.engine.tracing.isolation import long_turn
 from pyrotensor.errors import DataError, require_seed, unknown
 from pyrotensor.fit import fit
@@ -116,7 +115,6 @@ class Search:
         self.traits, self.validation = Traits(data), validation_of(data, by, seed, effort.rows, effort.folds)
         self.budget, self.spent = effort.budget(len(data)), 0.0
         self.entries: dict[Candidate, Entry] = {}
-        self.groups: dict[type, Any] = {}
         self.by, self.warned = by, list[Finding]()
         self.measure: str | None = None  # what the rivals' nll is that of
 
@@ -252,7 +250,6 @@ class Search:
     ) -> Posterior:
         model, method = entry.candidate.model, entry.candidate.method
         data = replace(data, _zeros=data._zeros * entry.candidate.zeros) if data._zeros else data
-        data = with_groups(model, model._entries(model._prepared(data)), entry.seed, self.groups)
         if start is None and method == "gibbs" and entry.work.has_kernel:
             start = fit(model, data, method_of("cmm", entry.length), seed=entry.seed, progress=False)
         return fit(model, data, method_of(method, length), init=start, seed=entry.seed, progress=False)

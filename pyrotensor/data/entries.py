@@ -18,13 +18,13 @@ from pyrotensor.data.units import Units
 class Entries(Observations):
     """Any part of them keeps the `units` and the `clock` of the fit, and so means what the whole does.
 
-    `discounts` are a further power of each entry's likelihood, where entries share cells.
+    Where a fit has pooled the rows of each cell, its entries have those rows as their `source`.
     A minibatch has the `whole` that it was taken from, and its positions there.
     """
 
     units: Units
     clock: Clock | None = None
-    discounts: Tensor | None = None
+    source: "Entries | None" = None
     whole: tuple["Entries", Tensor] | None = None
 
     @staticmethod
@@ -40,9 +40,8 @@ class Entries(Observations):
 
     @property
     def power(self) -> Tensor | None:
-        """That of each entry's likelihood: its weight, times its discount."""
-        power, discounts = self.units.power(self), self.discounts
-        return power if discounts is None else discounts if power is None else power * discounts
+        """That of each entry's likelihood."""
+        return self.weights if self.units.repeats is None else self.units.repeats.power(self)
 
     @property
     def time_scale(self) -> Clock:
@@ -66,7 +65,7 @@ class Entries(Observations):
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
         changed = super()._map(change)
-        return changed if self.discounts is None else replace(changed, discounts=change(self.discounts))
+        return changed if self.source is None else replace(changed, source=None)
 
 
 def as_entries(data: Observations) -> Entries:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -34,15 +34,77 @@ def cells_of(data: Observations, timed: bool) -> Tensor:
     return hashed(cell_columns(data, timed)).unique(return_inverse=True)[1]
 
 
-def averaged(data: Entries, cells: Tensor) -> Entries:
-    """One entry for each cell, with the mean of its values and of its weights."""
-    counts, weights = cells.bincount(), data._weights_or_ones()
-    first, totals = cells.argsort(stable=True)[counts.cumsum(0) - counts], cells.bincount(weights)
-    return replace(
-        data._take(first),
-        values=cells.bincount(weights * data.values) / totals,
-        weights=None if data.weights is None else totals / counts,
-    )
+class Shared(NamedTuple):
+    """The `positions` of the entries that share a cell, in order, and their `cells`, numbered from 0."""
+
+    positions: Tensor
+    cells: Tensor
+
+    def first(self) -> Tensor:
+        """The position of each cell's first entry."""
+        return _by_cell(self.positions, self.cells, "amin")
+
+
+def shared_cells(data: Observations, timed: bool) -> Shared | None:
+    """None where each entry has a cell of its own, which costs one sort to find out."""
+    if data._is_whole_array:
+        return None
+    bits = hashed(cell_columns(data, timed))
+    ordered = np.sort(bits.cpu().numpy())
+    if not len(twice := ordered[1:][ordered[1:] == ordered[:-1]]):
+        return None
+    cells = torch.from_numpy(pd.Index(pd.unique(twice)).get_indexer(bits.cpu().numpy())).to(bits)
+    positions = (cells >= 0).nonzero()[:, 0]
+    return Shared(positions, cells[positions])
+
+
+def without_copies(data: Entries, shared: Shared | None) -> tuple[Entries, Shared | None]:
+    """Equal rows of a cell are copies, unless they may be values that happen to agree, as ratings do.
+
+    They are taken for copies if the whole table is there several times, or if that is how most cells repeat.
+    """
+    if shared is None:
+        return data, None
+    positions, cells = shared
+    columns = [each[positions].view(torch.int64) for each in (data.values, data.weights) if each is not None]
+    kinds = torch.from_numpy(pd.factorize(hashed([cells, *columns]).cpu().numpy())[0]).to(cells)
+    counts = kinds.bincount()
+    if len(counts) == len(kinds):
+        return data, shared
+    times = int(np.gcd.reduce(counts.cpu().numpy())) if len(positions) == len(data) else 1
+    is_alike = _by_cell(kinds, cells, "amin") == _by_cell(kinds, cells, "amax")
+    turn = torch.from_numpy(
+        pd.Series(kinds.cpu().numpy()).groupby(kinds.cpu().numpy()).cumcount().to_numpy(copy=True)
+    ).to(cells)
+    if times > 1:
+        is_copy = turn >= counts[kinds] // times
+    elif is_alike.all() or _are_mostly_copies(data, shared, is_alike):
+        is_copy = is_alike[cells] & (turn > 0)
+    else:
+        return data, shared
+    kept = torch.ones_like(data.values, dtype=torch.bool).index_fill_(0, positions[is_copy], False)
+    data = data._take(kept.nonzero()[:, 0])
+    shared = shared_cells(data, data.clock is not None)
+    return without_copies(data, shared) if times > 1 else (data, shared)
+
+
+def _are_mostly_copies(data: Observations, shared: Shared, is_alike: Tensor) -> bool:
+    """Only a value that is in no other cell tells, since it would hardly come twice by chance."""
+    values, (positions, cells) = pd.factorize(data.values.cpu().numpy())[0], shared
+    everywhere = torch.from_numpy(values).to(cells)
+    pairs = hashed([cells, everywhere[positions]]).unique(return_inverse=True)[1]
+    tells = pairs.bincount()[pairs] == everywhere.bincount()[everywhere[positions]]
+    return bool(is_alike[cells[tells].unique()].double().mean() > 0.5)
+
+
+def _by_cell(numbers: Tensor, cells: Tensor, how: str) -> Tensor:
+    return numbers.new_empty(int(cells.max()) + 1).scatter_reduce_(0, cells, numbers, how, include_self=False)
+
+
+def means_and_squares(values: Tensor, weights: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
+    """Each cell's weighted mean, and its weighted sum of squares around that."""
+    means = cells.bincount(weights * values) / cells.bincount(weights)
+    return means, cells.bincount(weights * (values - means[cells]).square())
 
 
 @memoised

@@ -12,6 +12,7 @@ from torch import Tensor
 from pyrotensor.data.frames.levels import Levels
 from pyrotensor.data.memo import memoised
 from pyrotensor.data.observations import Observations
+from pyrotensor.data.repeats import Repeats
 from pyrotensor.data.side.side import NOTHING, Side
 from pyrotensor.ops import shards
 from pyrotensor.ops.dense import MANY
@@ -36,7 +37,7 @@ class Units:
 
     Each label of the mode `by` has its own two numbers instead, in a row of `table`, unless it has had no
     entry: its row is then NaN, or missing. A third number is 1 while all of a label's values have been equal.
-    `levels` are those of ordered answers. `groups` is set where the values are means of groups: see `power`.
+    `levels` are those of ordered answers. `repeats` is set where a weight is not so many equal rows.
     `side` has the units of the covariates and the features. `zeros` is the weight of an absent cell, if any.
     """
 
@@ -45,7 +46,7 @@ class Units:
     by: Hashable | None = None
     table: Tensor | None = None
     levels: Levels | None = None
-    groups: tuple[float, float] | None = None
+    repeats: Repeats | None = None
     zeros: float | None = None
     side: Side = NOTHING
 
@@ -56,28 +57,14 @@ class Units:
         rows = self._rows(data)[data.index[self.by]]
         return rows[:, 0].nan_to_num(self.offset), rows[:, 1].nan_to_num(self.scale)
 
-    def power(self, data: Observations) -> Tensor | None:
-        """That of each entry's likelihood. For a mean of w values, it is c w / (1 + (w - 1) rho).
-
-        `groups` holds c and the correlation rho between a group's values.
-        """
-        if self.groups is None:
-            return data.weights
-        size, (scale, rho) = data.weights, self.groups
-        return data.values.new_tensor(scale) if size is None else scale * size / (1 - rho + size * rho)
-
-    def narrowing(self, data: Observations) -> Tensor | None:
-        """The precision of each entry's noise, as a multiple of the likelihood's."""
-        if self.groups is None or (power := self.power(data)) is None:
-            return None
-        return torch.where(power > 0, power, self.groups[0])
-
     def for_means(self) -> "Units":
         """Such that a row of weight w is predicted as the mean of w values."""
-        return replace(self, groups=self.groups or (1.0, 0.0))
+        return replace(self, repeats=self.repeats or Repeats())
 
     def moved_to(self, other: "Units") -> "Units":
-        return replace(self, offset=other.offset, scale=other.scale, side=other.side)
+        """For a stream that starts again."""
+        repeats = self.repeats and self.repeats.again(self.scale / other.scale)
+        return replace(self, offset=other.offset, scale=other.scale, side=other.side, repeats=repeats)
 
     @property
     def common_scale(self) -> float:
@@ -114,6 +101,8 @@ class Units:
         mean = by_label(data.values) / count
         std = (by_label((data.values - mean[index]) ** 2) / count).sqrt()
         equal, size = std <= 1e-14 * mean.abs(), torch.where(mean == 0, min(self.scale, 1.0), mean.abs())
+        if self.repeats is not None and data.weights is not None:  # their scale must not matter
+            count = by_label(data.weights.reciprocal().nan_to_num(posinf=0.0)).round()
         guess = torch.where(count > 1, size / count**2, mean.abs().clamp(min=self.scale))
         new = torch.stack([mean, torch.where(equal, guess, std), equal], 1)
         away = torch.hypot(mean - known[:, 0], std)

@@ -1,22 +1,17 @@
 """What a fit does when no method is named.
 
-On a small table, it allows for two things that would make any method too sure of itself. Entries of one cell
-share whatever the model misses there, so they count for less than as many cells do. And where the cells are
-few, no one Gaussian for each row describes the posterior, so it is sampled. Too few show no
+Where the cells are few, no one Gaussian for each row describes the posterior, so it is sampled. Too few show no
 interactions at all. A fit then bends its factors to the largest values, which raises its ELBO, so only
 cells that are held out tell that it would do better with none.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
-
-from torch import Tensor
 
 from pyrotensor import settings
 from pyrotensor.data.entries import Entries
 from pyrotensor.data.first_rows import MOST
-from pyrotensor.data.replicates import averaged, cells_of
+from pyrotensor.data.replicates import cells_of
 from pyrotensor.default.choice import best_method
 from pyrotensor.default.pilot import Pilot
 from pyrotensor.engine.beliefs import Beliefs
@@ -37,7 +32,7 @@ SHORT = Gibbs(warmup=30, draws=130)
 
 
 class Plan(NamedTuple):
-    """`data` has each entry's discount, and `start` the first beliefs, unless the method finds its own."""
+    """`start` has the first beliefs, unless the method finds its own."""
 
     method: Method
     data: Any
@@ -68,10 +63,7 @@ def plans(
         return Plan(method, data, {}), None
     cells = cells_of(data, data.clock is not None)
     count = int(cells.max()) + 1
-    scarce, repeats = (
-        not graph.is_rich_in(count),
-        program.likelihood.standardises and program.likelihood.learns_scale and count < len(data),
-    )
+    scarce = not graph.is_rich_in(count)
     if (
         count > settings.SMALL_TABLE
         and samples
@@ -80,19 +72,16 @@ def plans(
         and _is_quick_to_sample(reader)
     ):
         return Plan(SHORT, data, {}), None
-    if count > settings.SMALL_TABLE or not (scarce or repeats):
+    if count > settings.SMALL_TABLE or not scarce:
         return Plan(method, data, {}), None
-    pilot = Pilot(program, averaged(data, cells) if repeats else data, seed)
-
-    def weighted(pilot: Pilot) -> Entries:
-        return _discounted(data, cells, pilot) if repeats else data
+    pilot = Pilot(program, data, seed)
 
     def additive() -> Plan:
         without = pilot.without_products()
-        return Plan(CMM(), weighted(without), without.last)
+        return Plan(CMM(), data, without.last)
 
     samples = samples and scarce and len(data) <= settings.SMALL_TABLE and _is_quick_to_sample(reader)
-    plan = Plan(SHORT, weighted(pilot), pilot.first) if samples else Plan(method, weighted(pilot), pilot.last)
+    plan = Plan(SHORT, data, pilot.first) if samples else Plan(method, data, pilot.last)
     return plan, additive if scarce and pilot.has_offsets else None
 
 
@@ -130,20 +119,6 @@ def _product(reader: ModelReader) -> Graph | None:
 def _has_many_modes(graph: Graph) -> bool:
     """Whether several predictors each multiply three tables or more. Their local optima multiply too."""
     return sum(any(len(term.axes) > 2 for term in link.linear.products()) for link in graph.links) > 1
-
-
-def _discounted(data: Entries, cells: Tensor, pilot: Pilot) -> Entries:
-    """Each entry's discount is one over its cell's design effect, 1 + (n - 1) rho.
-
-    The correlation rho is the share of the residual variance that the `pilot`, a fit to the cells' means,
-    leaves between the cells, beyond what the scatter within them explains.
-    """
-    counts = cells.bincount().to(data.values)
-    scatter = (data.values - pilot.data.values[cells]) / data.units.of(data)[1]
-    within = scatter.square().sum() / (len(data) - len(counts))
-    between = (pilot.mean_squared_residual() - within * counts.reciprocal().mean()).clamp(min=0)
-    rho = (between / (between + within)).nan_to_num(0.0)
-    return replace(data, discounts=1 / (1 + (counts[cells] - 1) * rho))
 
 
 def _is_quick_to_sample(reader: ModelReader) -> bool:

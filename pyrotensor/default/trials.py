@@ -7,7 +7,6 @@ import torch
 
 from pyrotensor.data.entries import Entries
 from pyrotensor.data.replicates import cells_of
-from pyrotensor.default.groups import with_groups
 from pyrotensor.default.pilot import SWEEPS
 from pyrotensor.default.plan import SHORT, Plan, plans, rival
 from pyrotensor.engine.latents.belief import Belief
@@ -33,7 +32,7 @@ def chosen(model: Decomposition, data: Entries, reader: ModelReader, seed: int, 
     So unless its verdict is plain, trials from nothing decide. One of those may find a better start.
     If none is plainly right, their modes are averaged, which cancels what each has made up.
     """
-    plan, additive = plans(model, with_groups(model, data, seed), reader, seed, samples)
+    plan, additive = plans(model, data, reader, seed, samples)
     if additive is None:
         return plan
     ends: list[dict[str, Belief]] = []

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
+from pyrotensor.data.replicates import means_and_squares
 from pyrotensor.data.units import Units
 from pyrotensor.declarative import Declarative
 from pyrotensor.engine.latents.belief import Known, typical_values
@@ -59,6 +60,11 @@ class Likelihood(Declarative, abstract=True):
         return False
 
     @property
+    def takes_means(self) -> bool:
+        """Whether a mean of several values has its distribution too, with a smaller `scale`."""
+        return self.standardises
+
+    @property
     def has_units(self) -> bool:
         """Whether the predictor is on a scale that the values set, as it is under a Gaussian."""
         return self.standardises
@@ -84,6 +90,20 @@ class Likelihood(Declarative, abstract=True):
     def on_predictor_scale(self, data: Observations) -> Observations:
         """The entries, with values of the kind that the predictor has, such as their logs."""
         return data
+
+    def cell_means(self, data: Entries, cells: Tensor) -> tuple[Tensor, Tensor] | None:
+        """The one value that stands for each cell's, and their weighted squares `on_predictor_scale`.
+
+        With None each row stays an entry, as it must where a further predictor learns from their scatter.
+        """
+        if not self.standardises or self.further_predictors:
+            return None
+        return means_and_squares(self.read_values(data), data._weights_or_ones(), cells)
+
+    @property
+    def repeat_rate(self) -> float:
+        """That of the exponential prior on the precision of a cell's values."""
+        return 0.01
 
     def units_of(self, data: Observations, centre: bool) -> Units:
         """From the entries `on_predictor_scale`. They have an offset if the model can `centre` the values."""

@@ -11,12 +11,13 @@ from torch import Tensor
 from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
 from pyrotensor.data.units import Units
-from pyrotensor.engine.latents.belief import Known
+from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.latents.precision import PrecisionBelief
 from pyrotensor.errors import unknown
 from pyrotensor.likelihoods.base import PART, Gaussians, require_part
 from pyrotensor.likelihoods.noisy import NOISE, WithNoise
 from pyrotensor.likelihoods.predictive import Predictive
+from pyrotensor.likelihoods.repeats import REPEAT, of_entries
 from pyrotensor.priors.gamma import Gamma
 
 LEAST_STD, MAX_LOG_STD = 1e-3, 50.0  # of a learned noise, which equal values would make 0
@@ -56,7 +57,7 @@ class Gaussian(WithNoise):
         return type(self).distribution is Gaussian.distribution and self.by is None and self.noise is None
 
     def mode_of(self, site: str) -> Hashable | None:
-        return self.by if site == NOISE else None
+        return self.by if site in (NOISE, REPEAT) else None
 
     def units_of(self, data: Observations, centre: bool) -> Units:
         if self.by is None:
@@ -69,15 +70,19 @@ class Gaussian(WithNoise):
         if type(self).distribution is not Gaussian.distribution or self.noise is not None:
             return super().predictive(predictors, beliefs, data)
         mean, variance = predictors[0]
-        if isinstance(self.precision, Gamma):
-            noise = cast(PrecisionBelief, beliefs[NOISE])
-            # E[1 / precision], which exists from a shape of 1 up.
-            spread = noise.rate / torch.maximum(noise.shape - 1, noise.shape / 3)
-            spread = spread if self.by is None else spread[data.index[self.by]]
-        else:
-            spread = mean.new_tensor(1 / self.precision)
-        narrowing = data.units.narrowing(data)
-        return _Normal(mean, variance, spread if narrowing is None else spread / narrowing)
+        known, repeats = self.precision, data.units.repeats
+        spread = _variance(beliefs[NOISE], data) if isinstance(known, Gamma) else mean.new_tensor(1 / known)
+        if repeats and repeats.has_effects:
+            spread = spread + _variance(beliefs[REPEAT], data) / repeats.sizes(data)
+        elif repeats and (multiple := repeats.multiple(data)) is not None:
+            spread = spread * multiple
+        return _Normal(mean, variance, spread)
+
+
+def _variance(precision: Belief, data: Entries) -> Tensor:
+    """E[1 / precision], which exists from a shape of 1 up."""
+    gamma = cast(PrecisionBelief, precision)
+    return of_entries(gamma.rate / torch.maximum(gamma.shape - 1, gamma.shape / 3), data)
 
 
 class _Normal(Predictive):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
+from pyrotensor.data.replicates import means_and_squares
 from pyrotensor.distributions.rescaled import Exponentiated
 from pyrotensor.likelihoods.noisy import WithNoise
 from pyrotensor.likelihoods.observing import in_units
@@ -24,6 +25,12 @@ class LogNormal(WithNoise):
     def distribution(self, predictor: Tensor, data: Entries | None = None) -> Any:
         logs = dist.Normal(predictor, self.noise_scale(predictor))
         return Exponentiated(logs if data is None else in_units(logs, data))
+
+    def cell_means(self, data: Entries, cells: Tensor) -> tuple[Tensor, Tensor]:
+        logs, squares = means_and_squares(
+            self.on_predictor_scale(data).values, data._weights_or_ones(), cells
+        )
+        return logs.exp(), squares
 
     def on_predictor_scale(self, data: Observations) -> Observations:
         counted = True if data.weights is None else data.weights > 0

@@ -5,8 +5,10 @@ from typing import ClassVar
 from torch import Tensor
 
 from pyrotensor.data.entries import Entries
+from pyrotensor.data.repeats import Repeats
 from pyrotensor.engine.latents.belief import Known
 from pyrotensor.likelihoods.base import Likelihood
+from pyrotensor.likelihoods.repeats import REPEAT
 from pyrotensor.priors.gamma import Gamma, given_or_sampled, require_gamma_or_number
 
 NOISE = "noise_precision"
@@ -33,12 +35,30 @@ class WithNoise(Likelihood, abstract=True):
     def learns_scale(self) -> bool:
         return isinstance(self.precision, Gamma)
 
+    @property
+    def takes_means(self) -> bool:
+        return True
+
+    @property
+    def repeat_rate(self) -> float:
+        prior = self.precision
+        return prior.rate / prior.shape if isinstance(prior, Gamma) else super().repeat_rate
+
     def describe(self, beliefs: Known, data: Entries) -> list[str]:
         if NOISE not in beliefs:
             return []
-        noise, units = beliefs[NOISE].mean.rsqrt(), data.units
-        noise = noise if units.groups is None else noise / units.groups[0] ** 0.5
-        if units.table is None:
-            return [f"noise {self.noise_name}: {units.scale * noise:.4g}"]
-        each = zip(data.labels[units.by], units.table[:, 1].to(noise) * noise, strict=True)
-        return [f"noise {self.noise_name}: {', '.join(f'{label} {std:.4g}' for label, std in each)}"]
+        units, noise, name = data.units, beliefs[NOISE].mean.reciprocal(), self.noise_name
+        repeats, parts = units.repeats or Repeats(), {}
+        if repeats.has_effects:
+            parts[f"{name} of the cells' effects"] = noise
+            noise = noise + repeats.typical / repeats.single / beliefs[REPEAT].mean
+        elif (multiple := repeats.multiple(data)) is not None:
+            noise = noise * multiple
+        lines = []
+        for what, variance in ({f"noise {name}": noise} | parts).items():
+            if units.table is None:
+                lines.append(f"{what}: {units.scale * variance.sqrt():.4g}")
+            else:
+                each = zip(data.labels[units.by], units.table[:, 1].to(noise) * variance.sqrt(), strict=True)
+                lines.append(f"{what}: {', '.join(f'{label} {std:.4g}' for label, std in each)}")
+        return lines

@@ -16,6 +16,7 @@ from pyrotensor.distributions.rescaled import Rescaled
 from pyrotensor.engine.tracing.record import Traced
 from pyrotensor.engine.tracing.statements import OnDevice
 from pyrotensor.errors import DataError
+from pyrotensor.likelihoods.repeats import for_means
 
 if TYPE_CHECKING:
     from pyrotensor.likelihoods.base import Likelihood
@@ -27,12 +28,13 @@ def arguments_of(function: Callable[..., Any]) -> Mapping[str, Any]:
 
 
 def distribution_of(likelihood: "Likelihood", predictors: Sequence[Tensor], data: Entries) -> Any:
-    """Its `distribution`, called with whatever that asks for."""
+    """Its `distribution`, called with whatever that asks for, and with the noise of each entry's weight."""
     named: dict[str, Any] = dict(zip(likelihood.further_predictors, predictors[1:], strict=True))
     asked = arguments_of(type(likelihood).distribution)
     named |= {n: x for n, x in (("exposure", data.exposures), ("data", data)) if n in asked and x is not None}
     with OnDevice(data.values):
-        return likelihood.distribution(predictors[0], **named)
+        fn = likelihood.distribution(predictors[0], **named)
+        return for_means(fn, data, likelihood.repeat_rate) if likelihood.takes_means else fn
 
 
 def in_units(fn: Any, data: Entries) -> Any:
@@ -68,10 +70,6 @@ def checked_values(likelihood: "Likelihood", data: Entries, support: Any) -> tup
 def given(
     likelihood: "Likelihood", predictors: Sequence[Tensor], parameters: Mapping[str, Tensor], data: Entries
 ) -> Any:
-    """The distribution of a new value, with fixed `parameters`. A mean of several values has less noise."""
+    """The distribution of a new value, with fixed `parameters`."""
     with pyro.poutine.block(), pyro.condition(data=parameters):
-        fn = distribution_of(likelihood, predictors, data)
-    narrowing = data.units.narrowing(data) if likelihood.standardises else None
-    if narrowing is not None and "scale" in vars(fn):
-        fn.scale = fn.scale * narrowing.rsqrt()
-    return fn
+        return distribution_of(likelihood, predictors, data)

@@ -11,12 +11,14 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
+from pyrotensor.data.repeats import Repeats
 from pyrotensor.data.time.clock import Clock
 from pyrotensor.data.units import Units
-from pyrotensor.engine.tracing.reader import ModelReader
+from pyrotensor.engine.tracing.reader import ModelReader, read_model
 from pyrotensor.errors import unknown
 from pyrotensor.likelihoods.observing import outer_units
 from pyrotensor.models.base import Decomposition
+from pyrotensor.models.pooling import pooled
 from pyrotensor.models.rows import Rows, numbered, read_rows
 from pyrotensor.ops import shards
 from pyrotensor.ops.operands import cell_numbers
@@ -25,11 +27,20 @@ MOST_SERIES = 2**12
 
 
 def bind(model: Decomposition, data: Observations) -> tuple[Entries, ModelReader]:
-    """`data` with the model's units and, if it reads their times, a clock; and the sites of one run."""
-    entries = model._entries(data)
+    """`data` with the model's units and, if it reads their times, a clock; and the sites of one run.
+
+    Where the likelihood learns its noise, the rows of each cell are `pooled`.
+    """
+    rows = model._entries(data)
     with ModelReader() as reader:
-        is_timed = model._reads_times(entries)
-    return replace(entries, clock=(entries.clock or data._clock) if is_timed else None), reader
+        is_timed = model._reads_times(rows)
+    rows = replace(rows, clock=(rows.clock or data._clock) if is_timed else None)
+    if not model.likelihood.has_units or rows.units.repeats is not None:
+        return rows, reader
+    entries = pooled(model, rows, reader.observed["y"].base, keeps_units=isinstance(data, Entries))
+    repeats = entries.units.repeats
+    is_same = repeats is None or (repeats == Repeats(is_power=repeats.is_power) and rows.weights is None)
+    return entries, reader if is_same else read_model(model.model, entries)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -72,6 +83,11 @@ class Bound:
             device=data.values.device,
             **more,
         )
+
+    @property
+    def rows(self) -> int:
+        """Those that its entries were made from."""
+        return self.entries + (self.units.repeats.merged if self.units.repeats else 0)
 
     def read(self, rows: Rows, with_values: bool = False, features: Any = None) -> Observations:
         """A user's rows, with its modes and any times and covariates that it has. They keep their labels."""

@@ -181,11 +181,10 @@ def _cause(fitted: Fitted, check: Check, data: Observations, cells: int, few: st
     """And its remedy."""
     if fitted.stream is not None:
         return "one pass cannot undo what its first batches got wrong", "Fit with the default method"
-    if data.weights is not None and fitted.units.groups is None and (mean := float(data.weights.mean())) > 2:
+    if data.weights is not None and fitted.units.repeats is None and (mean := float(data.weights.mean())) > 2:
         return (
             f"a row counts as {mean:.3g} equal rows on average, by its weight",
-            "If it is no more than one observation, or a mean of several, divide the weights by that, or fit "
-            "with the default method",
+            "If it is no more than one observation, divide the weights by that",
         )
     if few:
         return few, "Lower the rank, or add cells"

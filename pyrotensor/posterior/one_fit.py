@@ -62,7 +62,7 @@ class OneFit(Posterior):
         if fitted.clock is not None:
             first, last = fitted.clock.show([min(fitted.clock.start, fitted.seen[0]), fitted.seen[1]])
             modes += f", over {fitted.clock.name} from {first} to {last}"
-        return f"{fitted.entries:,} entries of {fitted.value}, {modes}"
+        return f"{fitted.rows:,} entries of {fitted.value}, {modes}"
 
     def _report(self, thorough: bool) -> Report:
         fitted = [repr(self.model), self._data(), str(self._history), *self._described()]

@@ -128,7 +128,7 @@ class SinglePosterior(OneFit, ValuePosterior):
 
     def _predictions(self, data: Observations, warn: bool = True, of_means: bool = False) -> FitPredictions:
         fitted = self._fitted
-        if of_means and data.weights is not None:
+        if of_means and data.weights is not None and fitted.model.likelihood.standardises:
             fitted = replace(fitted, units=fitted.units.for_means())
         return FitPredictions(fitted, data, warn)
 

@@ -80,7 +80,8 @@ class Fitted(Bound):
         """With `data`, which it has just been fitted to, as its first rows, if they are few."""
         if shards.active() or self.units.zeros:
             return self
-        return replace(self, first_rows=FirstRows.of(data, 0 if self.stream else len(data)), lost=None)
+        rows = data if data.source is None else data.source
+        return replace(self, first_rows=FirstRows.of(rows, 0 if self.stream else len(rows)), lost=None)
 
     def without_rows(self) -> "Fitted":
         """With a count of its first entries in their place, for as long as a fresh fit may come."""

@@ -62,13 +62,15 @@ def compared(
 ) -> np.ndarray:
     """The `predictions` of the entries `chosen`, beside those of offsets fitted without them, by cell."""
     outcomes, fitted = predictions.outcomes(), predictions.fitted
-    values, power = fitted.model.likelihood.read_values(data), fitted.units.power(predictions.rows)
+    values, power = fitted.model.likelihood.read_values(data), predictions.rows.power
     values = values.clamp(min=0) if predictions.is_yes_no else values
     indexes = [(data.index[mode], size) for mode, size in data.size.items()]
     rates = values if data.exposures is None else values / data.exposures
     additive = held_out_offsets(rates, indexes, chosen, cells % folds, folds)
     additive = additive if data.exposures is None else additive * data.exposures[chosen]
-    outcomes = outcomes if power is None else outcomes._replace(weight=power.cpu().numpy())
+    outcomes = outcomes._replace(
+        weight=np.ones(len(chosen)) * (1.0 if power is None else power.cpu().numpy())
+    )
     return sums_by_cell(outcomes, additive.cpu().numpy(), cells.cpu().numpy())
 
 
@@ -93,8 +95,7 @@ class LeftOut(Source):
     def __init__(self, query: Query, cells: Tensor, cavity: tuple[Tensor, ...] | None) -> None:
         super().__init__(query)
         self.whole, self.cells, self.cavity, self.leverage = source_of(query), cells, cavity, 0.0
-        power, narrowing = query.rows.power, query.rows.units.narrowing(query.rows)
-        self.power = 1.0 if power is None else power if narrowing is None else power / narrowing
+        self.power = 1.0 if (power := query.rows.power) is None else power
 
     @cached_property
     def moments(self) -> Gaussians:

@@ -58,7 +58,7 @@ class GaussianNoise(LikelihoodFactor):
         return precision, self._times_y(precision)
 
     def tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
-        return gaussian_tilt(self.y, self.precision.mean(beliefs)[..., 0, 0], self.weight, mean, variance)
+        return gaussian_tilt(self.y, self._precision(beliefs), self.weight, mean, variance)
 
     def matched(self, cavity: Moments, beliefs: Known) -> Natural:
         return self._exact(beliefs)
@@ -91,8 +91,11 @@ class GaussianNoise(LikelihoodFactor):
 
         return Dependence(terms, sharded=True)
 
+    def _precision(self, beliefs: Known) -> Tensor:
+        return self.precision.mean(beliefs)[..., 0, 0]
+
     def _exact(self, beliefs: Known) -> Natural:
-        precision = self.precision.mean(beliefs)[..., 0, 0] * self.weight
+        precision = self._precision(beliefs) * self.weight
         return precision, self._times_y(precision)
 
     def _times_y(self, precision: Tensor) -> Tensor:

@@ -18,6 +18,8 @@ from pyrotensor.engine.graph.gaussian_noise import GaussianNoise
 from pyrotensor.engine.graph.likelihood import Link
 from pyrotensor.engine.graph.predictor import IndexCache, LinearPredictor
 from pyrotensor.engine.graph.ruled_likelihood import RuledLikelihood
+from pyrotensor.engine.graph.summed_noise import SummedNoise
+from pyrotensor.engine.graph.variance_sum import VarianceSum
 from pyrotensor.engine.graph.varying_noise import Location, Scale
 from pyrotensor.engine.graph.zero_noise import NoiseWithZeros
 from pyrotensor.engine.latents.gaussian_precision import GaussianPrecision
@@ -85,8 +87,9 @@ def _links(
             _check_values(site, fn, y, weight)
             _check_parameters(site.name, parents, latent, bool(parts[0]))
             linear, precision = LinearPredictor(parts, y, latent, cache), GaussianPrecision(fn, latent)
-            noise = GaussianNoise(y.double(), weight, parents, precision, linear.offsets(), linear.offset)
-            return [Link(name, linear, noise)]
+            given = y.double(), weight, parents, precision, linear.offsets(), linear.offset
+            variance = None if precision.is_conjugate else VarianceSum.of(precision, latent, len(y))
+            return [Link(name, linear, SummedNoise(*given, variance) if variance else GaussianNoise(*given))]
     log_prob, possible = fn.log_prob(y), fn.support.check(y)
     log_prob = node_of(torch.where(possible, log_prob, -math.inf) if sites_of(possible) else log_prob)
     if not isinstance(log_prob, Node):

@@ -26,11 +26,13 @@ class Dependence(NamedTuple):
     """A child's log density at a parent's value: the sum of `terms`, over all processes if `sharded`.
 
     `approximate` terms are nearly the same and far quicker, and may serve a sampler's proposal.
+    For a precision, the `tangent` is the shape and the rate of a Gamma with the same slope at its mean.
     """
 
     terms: Callable[[Tensor], Iterable[Tensor]]
     sharded: bool = False
     approximate: Callable[[Tensor], Iterable[Tensor]] | None = None
+    tangent: Callable[[], Natural] | None = None
 
 
 class Coordinates(NamedTuple):

@@ -32,7 +32,7 @@ class Conditional:
     def __call__(self, free: Tensor, shape: Sequence[int] = ()) -> Tensor:
         """Summed to `shape`."""
         total = free.new_zeros(shape)
-        for terms, sharded, _ in self._parts():
+        for terms, sharded, *_ in self._parts():
             summed = sum((term.sum_to_size(shape) for term in terms(free)), torch.zeros_like(total))
             total = total + (shards.total(summed)[0] if sharded else summed)
         return total
@@ -46,7 +46,7 @@ class Conditional:
         free, count = free.detach().requires_grad_(), free.numel()
         probes = torch.eye(count).to(free).reshape(count, *free.shape) if jointly else torch.ones_like(free)
         parts = []
-        for terms, sharded, _ in self._parts():
+        for terms, sharded, *_ in self._parts():
             value, slope, curvature = free.new_zeros(()), torch.zeros_like(free), torch.zeros_like(probes)
             with torch.enable_grad(), warnings.catch_warnings(action="ignore"):  # vmap may loop, and say so
                 for term in map(torch.sum, terms(free)):

@@ -16,6 +16,7 @@ from pyrotensor.engine.latents.base import Child, Dependence, Natural, Parameter
 from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.latents.conditional import Conditional
 from pyrotensor.engine.tracing.reader import Site
+from pyrotensor.ops import shards
 from pyrotensor.ops.gaussian import invert, log_det
 from pyrotensor.ops.random import Random
 
@@ -97,7 +98,7 @@ class PrecisionDraw(PrecisionBelief):
 
 
 class Precisions(Shared):
-    """A child that is not conjugate sends the Gamma that has its log density's two derivatives."""
+    """A child that is not conjugate sends its tangent, or the Gamma with its log density's two derivatives."""
 
     before: PrecisionBelief
 
@@ -123,7 +124,10 @@ class Precisions(Shared):
 
     def update(self, beliefs: Known, children: Sequence[Child]) -> Belief:
         belief, others = self._conjugate_part(beliefs, children)
-        if not others:
+        for child in (child for child in others if child.tangent):
+            shape, rate = shards.total(*child.tangent()) if child.sharded else child.tangent()
+            belief = PrecisionBelief(belief.shape + shape, belief.rate + rate)
+        if not (others := [child for child in others if not child.tangent]):
             return belief
         t = beliefs[self.name].mean
         _, slope, curvature = Conditional(others).derivatives(t, jointly=False)

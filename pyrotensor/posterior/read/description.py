@@ -19,11 +19,6 @@ def describe(fitted: Fitted) -> list[str]:
     """The sizes of the noise, the biases and the core, in the user's units."""
     parts, cell = Parts(fitted), replace(fitted.one_cell(), labels=fitted.labels)
     lines = list(fitted.model.likelihood.describe(fitted.beliefs, cell))
-    if fitted.units.groups is not None:
-        lines.append(
-            f"each value is a mean of {fitted.weight} values, "
-            f"whose noise has the correlation {fitted.units.groups[1]:.2g}"
-        )
     beliefs: dict[str, Any] = fitted.beliefs
     for site, belief in beliefs.items():
         for k, atom in enumerate(atoms(belief.distribution().prior.form)) if belief.over_time else ():

@@ -37,8 +37,15 @@ def _migrate_fit(
             tensors[f"{prefix}units"] = torch.nn.functional.pad(table, (0, 1))
         if fit["clock"] and fit["clock"].get("calendar"):
             fit["clock"]["calendar"] = _calendar(**fit["clock"])
+    groups = fit["units"].pop("groups", None)
+    fit["units"].setdefault("repeats", groups and _repeats(*groups))
     fit.setdefault("linearises", fit["method"] != "svi")
     fit["history"]["notes"][1] = [line.removesuffix(".") for line in fit["history"]["notes"][1]]
+
+
+def _repeats(scale: float, rho: float) -> dict[str, float]:
+    """A mean of w values had (rho + (1 - rho) / w) / scale times the noise's variance."""
+    return {"typical": (1 - rho) / scale, "shared": rho / scale}
 
 
 def _calendar(calendar: str, **fields: Any) -> dict[str, Any] | None:

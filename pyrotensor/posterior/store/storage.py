@@ -12,6 +12,7 @@ from torch import Tensor
 from pyrotensor.data.files.formats import name_of
 from pyrotensor.data.first_rows import FirstRows, Lost
 from pyrotensor.data.frames.labels import as_index, from_json, to_json
+from pyrotensor.data.repeats import Repeats
 from pyrotensor.data.side.side import NOTHING
 from pyrotensor.data.time.calendar import Calendar
 from pyrotensor.data.time.clock import Clock
@@ -35,7 +36,7 @@ from pyrotensor.posterior.store.saved import Fit, Saved
 from pyrotensor.predict.fitted import Fitted
 
 _COUNTERS = ("seed", "entries", "batches", "due", "clock")
-_UNITS = ("offset", "scale", "levels", "groups", "zeros")
+_UNITS = ("offset", "scale", "levels", "zeros")
 
 
 def write(path: File, saved: Saved, mark: Any = None) -> None:
@@ -83,7 +84,8 @@ def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, T
         "value": to_json(fitted.value),
         "weight": to_json(fitted.weight),
         "exposure": to_json(fitted.exposure),
-        "units": {name: getattr(units, name) for name in _UNITS} | {"by": to_json(units.by)},
+        "units": {name: getattr(units, name) for name in _UNITS}
+        | {"by": to_json(units.by), "repeats": units.repeats and asdict(units.repeats)},
         "clock": fitted.clock and asdict(fitted.clock) | {"name": to_json(fitted.clock.name)},
         "seen": fitted.seen,
         "entries": fitted.entries,
@@ -158,6 +160,7 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) ->
     summary = {site: build(type(belief), f"summary/{site}") for site, belief in beliefs.items() if summarised}
     side, covariates = side_storage.unpack(tensors) if side_storage.KEY in tensors else (NOTHING, None)
     units = _with_tuples(header["units"]) | {"by": from_json(header["units"]["by"])}
+    units["repeats"] = units["repeats"] and Repeats(**_with_tuples(units["repeats"]))
     has_rows = "opening/values" in tensors
     fitted = Fitted(
         model=Decomposition.from_dict(header["model"], classes),

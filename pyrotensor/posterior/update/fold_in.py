@@ -26,6 +26,7 @@ from pyrotensor.engine.stream.stream import gained
 from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.errors import UnsupportedError
+from pyrotensor.models.pooling import pooled_later
 from pyrotensor.models.rows import relabel
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.row_evidence import Page
@@ -66,7 +67,8 @@ def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
         used = {mode: index.unique() for mode, index in data.index.items()}
         new = {mode: labels[_is_new(fitted, mode, labels)] for mode, labels in used.items()}
         data = spelled_out(data, new, fitted.units.zeros)
-    data = Entries.of(data, fitted.units_with(data), fitted.clock)
+    units = fitted.units_with(data)
+    data = pooled_later(fitted.model, Entries.of(data, units, fitted.clock))
     fitted = fitted.copy()
     fitted.require_finished()
     with Isolated(0, fitted.device), torch.no_grad():
@@ -87,7 +89,7 @@ def fold_in(fitted: Fitted, rows: Observations) -> Fitted:
             beliefs[name] = _kept(name, batch, learned[name], beliefs[name], fitted)
         sampled = fitted.sampled and _redrawn(_with_new_rows(fitted.sampled, batch, beliefs), batch, beliefs)
     fitted.mark_seen(given)
-    grown = replace(fitted.grown(Entries.of(given, data.units)), seen=fitted.seen, labels=dict(data.labels))
+    grown = replace(fitted.grown(Entries.of(given, units)), seen=fitted.seen, labels=dict(data.labels))
     return replace(grown, beliefs=beliefs, sampled=sampled, first_rows=None, lost=None)
 
 

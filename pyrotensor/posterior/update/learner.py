@@ -17,6 +17,7 @@ from pyrotensor.engine.tracing.isolation import Isolated, exclusive
 from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.evaluation.check import Check
 from pyrotensor.infer.method import Program
+from pyrotensor.models.pooling import pooled_later
 from pyrotensor.posterior.findings import Finding, drifting, far_out
 from pyrotensor.posterior.update.recovery import recovered
 from pyrotensor.posterior.update.refit import Fresh, afresh, best_guess
@@ -65,6 +66,8 @@ class Learner:
             used, local = rows.index[mode].cpu().unique(return_inverse=True)
             index[mode] = torch.from_numpy(vocabulary.number(rows.labels[mode][used.numpy()]))[local]
         data = replace(rows, index=index, labels=self.labels)._to(self.device)
+        if (repeats := self.last.units.repeats) and repeats.single != 1 and data.weights is None:
+            data = replace(data, weights=torch.full_like(data.values, repeats.single))  # for when it is kept
         return Entries.of(data, self.last.units_with(data), self.last.clock)
 
     def _take_in(self, data: Entries, forget: float) -> Taken:
@@ -75,7 +78,9 @@ class Learner:
             kept = first.before(data)
             if _is_unsure_of_units(last) and first.misled(last.units, better := last.model._units(kept)):
                 data, stream = replace(kept, units=last.units.moved_to(better)), Stream(stream.seed)
-                state, after = State(stream=stream), replace(after, units=data.units)
+                state = State(stream=stream)
+        data = pooled_later(last.model, data)
+        after = replace(after, units=data.units)
         settled, lost = (first.settled, last.lost) if first and not forget else (0, None)
         with Isolated(0, self.device), stream.atomic():
             scale = after.outer_units.common_scale

@@ -18,6 +18,7 @@ from pyrotensor.data.first_rows import FirstRows, Lost
 from pyrotensor.data.time.timing import knots_of
 from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
 from pyrotensor.engine.tracing.record import sites_of
+from pyrotensor.models.pooling import pooled_later
 from pyrotensor.ops.statespace.knots import merged
 from pyrotensor.posterior.update.refit import Fresh, afresh, best_guess
 from pyrotensor.predict.fitted import Fitted
@@ -37,7 +38,7 @@ def recovered(stream: Fitted, kept: Entries, lost: Lost) -> Fresh | None:
     data = kept if stream.clock is None else _after_stand_ins(stream, kept, lost)
     fresh = afresh(stream, data, units)
     fitted = replace(fresh.fitted, sampled=None, stream=None)
-    check = estimated(fitted, kept)
+    check = estimated(fitted, pooled_later(fitted.model, replace(kept, units=fitted.units)))
     if stream.clock is None:  # its own check may come from trials, which flatter it less
         check = max(check, fitted.check, key=lambda option: option.nll)
     if not check.is_surely_below(best_guess(stream, kept).nll):
@@ -45,7 +46,9 @@ def recovered(stream: Fitted, kept: Entries, lost: Lost) -> Fresh | None:
     seen = {mode: torch.from_numpy(stream.seen_labels(mode)) for mode in fitted.labels}
     absent = fitted.empty
     empty = {mode: marks.index_fill(0, seen[mode], False) for mode, marks in absent.items()}
-    fitted = replace(fitted, empty=empty, entries=stream.entries, series=stream.series)
+    fitted = replace(
+        fitted, empty=empty, entries=fitted.entries + stream.rows - fitted.rows, series=stream.series
+    )
     for mode, labels in seen.items():
         fitted = _matching(fitted, stream, kept._spread(PROBES), mode, labels, absent[mode][labels])
     return fresh._replace(fitted=fitted)

@@ -5,10 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
 from pyrotensor.data.units import Units
-from pyrotensor.default.groups import with_groups
 from pyrotensor.default.plan import Plan
 from pyrotensor.default.trials import chosen, measured, silent_fit
 from pyrotensor.engine.tracing.isolation import Isolated
@@ -16,6 +14,7 @@ from pyrotensor.evaluation.check import Check
 from pyrotensor.infer import METHODS
 from pyrotensor.infer.mcmc.mixing import PROBED, verdict
 from pyrotensor.models.bound import bind
+from pyrotensor.models.pooling import pooled_later
 from pyrotensor.posterior.findings import Finding, diagnosis
 from pyrotensor.posterior.selection import with_side_settled
 from pyrotensor.predict.fitted import Fitted
@@ -41,11 +40,12 @@ def afresh(last: Fitted, kept: Entries, units: Units | None = None) -> Fresh:
     has_chains = any(belief.over_time for belief in last.beliefs.values())
     clock = None if has_chains else kept.clock  # bins and splines keep their first span
     with Isolated(seed, last.device):
-        data, reader = bind(model, Entries.of(rows, units or model._units(rows), clock))
+        given = replace(units, repeats=None) if units else model._units(rows)
+        data, reader = bind(model, Entries.of(rows, given, clock))
         if last.is_default or last.options is None:
             plan = chosen(model, data, reader, seed, samples=False)
         else:
-            plan = Plan(last.options, with_groups(model, data, seed) if last.units.groups else data, {})
+            plan = Plan(last.options, data, {})
         fitted, converged = silent_fit(model, plan, seed)
         if fitted.sampled:
             converged = verdict(FitPredictions(fitted, data._spread(PROBED), warn=False).by_chain())[1]
@@ -59,9 +59,9 @@ def afresh(last: Fitted, kept: Entries, units: Units | None = None) -> Fresh:
     return Fresh(fitted, converged, diagnosis(fitted, data, reader, collapsed))
 
 
-def best_guess(stream: Fitted, kept: Observations) -> Check:
+def best_guess(stream: Fitted, kept: Entries) -> Check:
     """A stream's running figures lag behind it, and an estimate on few entries can blow up. So the lower."""
-    return min(stream.check, estimated(stream, kept), key=lambda check: check.nll)
+    return min(stream.check, estimated(stream, pooled_later(stream.model, kept)), key=lambda check: check.nll)
 
 
 def checked(fitted: Fitted) -> Check:
@@ -70,4 +70,4 @@ def checked(fitted: Fitted) -> Check:
     if not fitted.check.is_rough or fitted.lost or fitted.first_rows is None or method is None:
         return fitted.check
     nothing = replace(fitted.one_cell()._take(np.arange(0)), labels=fitted.labels, _value_name=fitted.value)
-    return measured(fitted.model, method, fitted.first_rows.before(nothing))
+    return measured(fitted.model, method, pooled_later(fitted.model, fitted.first_rows.before(nothing)))
