@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from pyrotensor.data.entries import Entries
     from pyrotensor.data.observations import Observations
 
+SURE, LEAST_FREEDOM = 3.0, 30  # standard errors of a kurtosis, and values from which it shows an outlier
+
 
 def cell_columns(data: Observations, timed: bool) -> list[Tensor]:
     """Whole numbers that are equal within a cell. For a model that reads times, a cell has one time.
@@ -73,9 +75,7 @@ def without_copies(data: Entries, shared: Shared | None) -> tuple[Entries, Share
         return data, shared
     times = int(np.gcd.reduce(counts.cpu().numpy())) if len(positions) == len(data) else 1
     is_alike = _by_cell(kinds, cells, "amin") == _by_cell(kinds, cells, "amax")
-    turn = torch.from_numpy(
-        pd.Series(kinds.cpu().numpy()).groupby(kinds.cpu().numpy()).cumcount().to_numpy(copy=True)
-    ).to(cells)
+    turn = kinds.argsort(stable=True).argsort() - (counts.cumsum(0) - counts)[kinds]  # among its equals
     if times > 1:
         is_copy = turn >= counts[kinds] // times
     elif is_alike.all() or _are_mostly_copies(data, shared, is_alike):
@@ -99,6 +99,15 @@ def _are_mostly_copies(data: Observations, shared: Shared, is_alike: Tensor) -> 
 
 def _by_cell(numbers: Tensor, cells: Tensor, how: str) -> Tensor:
     return numbers.new_empty(int(cells.max()) + 1).scatter_reduce_(0, cells, numbers, how, include_self=False)
+
+
+def scatter_normally(values: Tensor, weights: Tensor, cells: Tensor) -> bool:
+    """Whether enough values show, by their kurtosis, that none is an outlier in its cell."""
+    totals, freedom = cells.bincount(weights), len(cells) - int(cells.max()) - 1
+    deviations = values - (cells.bincount(weights * values) / totals)[cells]
+    squares = deviations.square() / (1 / weights - 1 / totals[cells])
+    kurtosis = float(squares.square().mean() / squares.mean() ** 2)
+    return freedom >= LEAST_FREEDOM and kurtosis < 3 + SURE * (24 / freedom) ** 0.5
 
 
 def means_and_squares(values: Tensor, weights: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:

@@ -101,7 +101,7 @@ class Units:
         mean = by_label(data.values) / count
         std = (by_label((data.values - mean[index]) ** 2) / count).sqrt()
         equal, size = std <= 1e-14 * mean.abs(), torch.where(mean == 0, min(self.scale, 1.0), mean.abs())
-        if self.repeats is not None and data.weights is not None:  # their scale must not matter
+        if data.weights is not None:  # whose scale must not matter
             count = by_label(data.weights.reciprocal().nan_to_num(posinf=0.0)).round()
         guess = torch.where(count > 1, size / count**2, mean.abs().clamp(min=self.scale))
         new = torch.stack([mean, torch.where(equal, guess, std), equal], 1)
@@ -124,5 +124,7 @@ def _finer_scale(data: Observations, scale: float, side: Side) -> tuple[float, n
         indexes += categories.values()
         slopes = overwhelming_slopes(values / scale, numbers, indexes) * scale
         values = values - numbers @ slopes
-    finer = working_scale(values, scale, indexes, data.weights)
+    if (weights := data.weights) is not None:  # whose scale must not matter
+        weights = weights / shards.moments(weights, weights.sign())[0]
+    finer = working_scale(values, scale, indexes, weights)
     return finer, (slopes / finer).cpu().numpy() if slopes is not None and slopes.any() else None

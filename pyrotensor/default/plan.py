@@ -1,7 +1,7 @@
 """What a fit does when no method is named.
 
-Where the cells are few, no one Gaussian for each row describes the posterior, so it is sampled. Too few show no
-interactions at all. A fit then bends its factors to the largest values, which raises its ELBO, so only
+Where the cells are few, no one Gaussian for each row describes the posterior, so it is sampled. Too few show
+no interactions at all. A fit then bends its factors to the largest values, which raises its ELBO, so only
 cells that are held out tell that it would do better with none.
 """
 

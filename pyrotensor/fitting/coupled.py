@@ -36,7 +36,10 @@ class CoupledTask(Task):
             if name not in model.tables:
                 raise unknown("table", name, model.tables)
             require_rows(rows)
-        each = {name: bind_or_refuse(model._member(name), data) for name, data in tables.each.items()}
+        each = {
+            name: bind_or_refuse(model._member(name), data, keeps_units=True)
+            for name, data in tables.each.items()
+        }
         super().__init__(model, replace(tables, each={name: pair[0] for name, pair in each.items()}), call)
         self.readers = {name: pair[1] for name, pair in each.items()}
         self.names = {

@@ -139,10 +139,12 @@ class TableTask(Task):
         posterior._history.warnings, posterior._history.advice = tuple(found), tuple(advice)
 
 
-def bind_or_refuse(model: Decomposition, data: Observations) -> tuple[Entries, ModelReader]:
+def bind_or_refuse(
+    model: Decomposition, data: Observations, keeps_units: bool = False
+) -> tuple[Entries, ModelReader]:
     """It refuses what no method can fit."""
     try:
-        entries, reader = bind(model, data)
+        entries, reader = bind(model, data, keeps_units)
         SVI.check(reader)  # no method asks less of a model
     except UnsupportedError as error:
         raise support.refused_by_all(error) from None

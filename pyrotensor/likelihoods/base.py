@@ -9,12 +9,12 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
-from pyrotensor.data.replicates import means_and_squares
+from pyrotensor.data.replicates import means_and_squares, scatter_normally
 from pyrotensor.data.units import Units
 from pyrotensor.declarative import Declarative
 from pyrotensor.engine.latents.belief import Known, typical_values
 from pyrotensor.errors import DataError
-from pyrotensor.likelihoods.observing import arguments_of, given
+from pyrotensor.likelihoods.observing import arguments_of, given, variance_over_scale
 from pyrotensor.likelihoods.predictive import OverPredictor, Predictive
 from pyrotensor.ops import shards
 
@@ -92,13 +92,16 @@ class Likelihood(Declarative, abstract=True):
         return data
 
     def cell_means(self, data: Entries, cells: Tensor) -> tuple[Tensor, Tensor] | None:
-        """The one value that stands for each cell's, and their weighted squares `on_predictor_scale`.
+        """The one value that stands for each cell's, and their weighted squares, as the `scale` has them.
 
-        With None each row stays an entry, as it must where a further predictor learns from their scatter.
+        With None each row stays an entry. It must where a further predictor learns from their scatter, or
+        where a mean would hide outliers.
         """
-        if not self.standardises or self.further_predictors:
+        given = self.read_values(data), data._weights_or_ones(), cells
+        if not self.standardises or self.further_predictors or not scatter_normally(*given):
             return None
-        return means_and_squares(self.read_values(data), data._weights_or_ones(), cells)
+        (means, squares), ratio = means_and_squares(*given), variance_over_scale(self, data)
+        return (means, squares / ratio) if math.isfinite(ratio) else None
 
     @property
     def repeat_rate(self) -> float:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
+from pyrotensor.data.replicates import means_and_squares
 from pyrotensor.data.units import Units
 from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.latents.precision import PrecisionBelief
@@ -58,6 +59,9 @@ class Gaussian(WithNoise):
 
     def mode_of(self, site: str) -> Hashable | None:
         return self.by if site in (NOISE, REPEAT) else None
+
+    def cell_means(self, data: Entries, cells: Tensor) -> tuple[Tensor, Tensor] | None:
+        return means_and_squares(data.values, data._weights_or_ones(), cells) if self.noise is None else None
 
     def units_of(self, data: Observations, centre: bool) -> Units:
         if self.by is None:

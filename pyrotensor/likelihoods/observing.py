@@ -1,6 +1,7 @@
 """What a model and its predictions do with any likelihood. It uses only the hooks of the base class."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from inspect import signature
 from typing import TYPE_CHECKING, Any
@@ -13,10 +14,12 @@ from torch.distributions import constraints
 from pyrotensor.data.entries import Entries
 from pyrotensor.data.units import Units, standardised
 from pyrotensor.distributions.rescaled import Rescaled
+from pyrotensor.distributions.stacked import moments_of
+from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.engine.tracing.record import Traced
 from pyrotensor.engine.tracing.statements import OnDevice
 from pyrotensor.errors import DataError
-from pyrotensor.likelihoods.repeats import for_means
+from pyrotensor.likelihoods.repeats import for_means, with_scale
 
 if TYPE_CHECKING:
     from pyrotensor.likelihoods.base import Likelihood
@@ -35,6 +38,14 @@ def distribution_of(likelihood: "Likelihood", predictors: Sequence[Tensor], data
     with OnDevice(data.values):
         fn = likelihood.distribution(predictors[0], **named)
         return for_means(fn, data, likelihood.repeat_rate) if likelihood.takes_means else fn
+
+
+def variance_over_scale(likelihood: "Likelihood", data: Entries) -> float:
+    """The variance of its noise where that has the `scale` 1, at a draw of any other parameters."""
+    one = replace(data._take([0]), units=replace(data.units, repeats=None))
+    with Isolated(0, data.values.device), pyro.poutine.block():
+        fn = distribution_of(likelihood, [0 * one.values], one)
+        return float(moments_of(fn)[1] / with_scale(fn).scale.square())
 
 
 def in_units(fn: Any, data: Entries) -> Any:

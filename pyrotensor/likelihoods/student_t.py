@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
-from pyrotensor.data.replicates import means_and_squares
+from pyrotensor.data.replicates import means_and_squares, scatter_normally
 from pyrotensor.data.units import Units
 from pyrotensor.distributions import cumulative
 from pyrotensor.engine.latents.belief import Known
@@ -20,7 +20,6 @@ from pyrotensor.priors.gamma import Gamma, given_or_sampled, require_gamma_or_nu
 
 SORTED = 2**22  # values, at most, from which the units are taken
 DF, LEAST_DF = "noise_df", 2.0  # above which there is a variance
-CELL_DF, REWEIGHTINGS = 4.0, 30  # for the values of one cell: the prior's mean of df, and steps
 
 
 @dataclass(frozen=True)
@@ -49,19 +48,9 @@ class StudentT(WithNoise):
         learned = [f"degrees of freedom: {LEAST_DF + beliefs[DF].mean:.4g}"] if DF in beliefs else []
         return learned + super().describe(beliefs, data)
 
-    def cell_means(self, data: Entries, cells: Tensor) -> tuple[Tensor, Tensor]:
-        """Student's own location and scale, by reweighting. No scale is taken to be above the values' own."""
-        unit, weights = data.units.scale, data._weights_or_ones()
-        values, freedom, trust = data.values / unit, len(cells) - int(cells.max()) - 1, 1.0
-        sizes = weights / weights.median()
-        for _ in range(REWEIGHTINGS):
-            means, squares = means_and_squares(values, sizes * trust, cells)
-            variance = (squares.sum() / freedom).clamp(1e-30, 1.0)
-            distances = sizes * (values - means[cells]).square() * len(cells) / freedom / variance
-            trust = (CELL_DF + 1) / (CELL_DF + distances)
-        return unit * means, squares * (variance * freedom / squares.sum()).nan_to_num(
-            0.0, 0.0
-        ) * weights.median() * unit**2
+    def cell_means(self, data: Entries, cells: Tensor) -> tuple[Tensor, Tensor] | None:
+        given = data.values, data._weights_or_ones(), cells
+        return means_and_squares(*given) if scatter_normally(*given) else None
 
     def units_of(self, data: Observations, centre: bool) -> Units:
         """The median, and the std of a Gaussian with the same middle 80%, which outliers leave alone."""

@@ -26,10 +26,11 @@ from pyrotensor.ops.operands import cell_numbers
 MOST_SERIES = 2**12
 
 
-def bind(model: Decomposition, data: Observations) -> tuple[Entries, ModelReader]:
+def bind(model: Decomposition, data: Observations, keeps_units: bool = False) -> tuple[Entries, ModelReader]:
     """`data` with the model's units and, if it reads their times, a clock; and the sites of one run.
 
-    Where the likelihood learns its noise, the rows of each cell are `pooled`.
+    Where the likelihood learns its noise, the rows of each cell are `pooled`. Their means then set the
+    units, unless it `keeps_units`.
     """
     rows = model._entries(data)
     with ModelReader() as reader:
@@ -37,7 +38,7 @@ def bind(model: Decomposition, data: Observations) -> tuple[Entries, ModelReader
     rows = replace(rows, clock=(rows.clock or data._clock) if is_timed else None)
     if not model.likelihood.has_units or rows.units.repeats is not None:
         return rows, reader
-    entries = pooled(model, rows, reader.observed["y"].base, keeps_units=isinstance(data, Entries))
+    entries = pooled(model, rows, reader.observed["y"].base, keeps_units)
     repeats = entries.units.repeats
     is_same = repeats is None or (repeats == Repeats(is_power=repeats.is_power) and rows.weights is None)
     return entries, reader if is_same else read_model(model.model, entries)

@@ -1,4 +1,4 @@
-"""From rows to entries, where a likelihood learns its noise: copies go, and a cell's rows become their mean."""
+"""From rows to entries, where the noise is learned: copies go, and a cell's rows become their mean."""
 
 import math
 from dataclasses import replace
@@ -18,7 +18,7 @@ from pyrotensor.ops import shards
 
 
 def pooled(model: Decomposition, rows: Entries, fn: Any, keeps_units: bool) -> Entries:
-    """A fit's entries, in units that have its `Repeats`. `fn` is the distribution of the `rows`, as traced."""
+    """A fit's entries, in units that have its `Repeats`. `fn` is the rows' traced distribution."""
     likelihood, noise = model.likelihood, with_scale(fn)
     if rows._zeros or not (likelihood.learns_scale if noise is None else sites_of(noise.scale)):
         return rows
@@ -35,10 +35,8 @@ def pooled(model: Decomposition, rows: Entries, fn: Any, keeps_units: bool) -> E
     if has_effects or not are_equal:
         weights = data.weights if data.weights is not None else torch.full_like(data.values, single)
         typical = shards.moments(weights)[0] if is_power else math.exp(shards.moments(weights.log())[0])
-    merged, units = shards.count(len(rows) - len(data)), rows.units
-    if not keeps_units and (merged or rows.weights is not None):
-        relative = None if data.weights is None else data.weights / typical
-        units = model._units(replace(data.observations, weights=relative))
+    merged = shards.count(len(rows) - len(data))
+    units = model._units(data.observations) if merged and not keeps_units else rows.units
     data, repeats = replace(data, units=units), Repeats(typical, single, is_power=is_power, merged=merged)
     if has_effects:
         freedom, squares = (tuple(each.tolist()) for each in _summed(data, scatter, typical))
@@ -93,7 +91,7 @@ def _averaged(
 def _summed(
     data: Entries, scatter: tuple[Entries, Tensor, Tensor] | None, typical: float
 ) -> tuple[Tensor, ...]:
-    """The freedom, and the squares in the units of `data`: of all cells, or of each label of the units' `by`."""
+    """The freedom and the standardised squares: of all cells, or of each label of the units' `by`."""
     by = data.units.by
     sums = data.values.new_zeros(2, 1 if by is None else data.size[by])
     if scatter is not None:

@@ -16,7 +16,7 @@ from pyrotensor.ops import shards
 
 @dataclass(eq=False)
 class SummedNoise(GaussianNoise):
-    """It is as Gaussian in f as any noise. Its parents hear only from sums over the groups of the `variance`."""
+    """Its parents hear only from sums over the groups of the `variance`."""
 
     variance: VarianceSum
 

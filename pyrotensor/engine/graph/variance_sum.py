@@ -20,7 +20,7 @@ from pyrotensor.ops.random import uniform_like
 
 @dataclass(frozen=True, eq=False)
 class VarianceSum:
-    """The variance of the entries of group g is the sum over the parents t of `multiples`[g] / t[`owners`[g]].
+    """The variance in group g is the sum over the parents t of `multiples`[g] / t[`owners`[g]].
 
     `groups` has each entry's. They are often few, and all but the sums over them then costs nothing.
     """
@@ -89,7 +89,7 @@ class VarianceSum:
         return -(count * (math.tau * total).log() + squares / total).sum() / 2
 
     def dependence_on(self, parent: str, beliefs: Known, count: Tensor, squares: Tensor) -> Dependence:
-        """Its `tangent` gives the parent its part's share of each entry, as in Fellner and Schall's update."""
+        """Its `tangent` gives the parent its share of each entry, as Fellner and Schall do."""
         parts, mean = self._at_means(beliefs), beliefs[parent].mean
         own, owners, multiples = parts.pop(parent), self.owners[parent], self.multiples[parent]
         rest = self._total(parts)

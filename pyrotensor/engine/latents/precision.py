@@ -98,7 +98,7 @@ class PrecisionDraw(PrecisionBelief):
 
 
 class Precisions(Shared):
-    """A child that is not conjugate sends its tangent, or the Gamma with its log density's two derivatives."""
+    """A child that is not conjugate sends its tangent, or the Gamma that has its two derivatives."""
 
     before: PrecisionBelief
 

@@ -41,7 +41,7 @@ def afresh(last: Fitted, kept: Entries, units: Units | None = None) -> Fresh:
     clock = None if has_chains else kept.clock  # bins and splines keep their first span
     with Isolated(seed, last.device):
         given = replace(units, repeats=None) if units else model._units(rows)
-        data, reader = bind(model, Entries.of(rows, given, clock))
+        data, reader = bind(model, Entries.of(rows, given, clock), keeps_units=units is not None)
         if last.is_default or last.options is None:
             plan = chosen(model, data, reader, seed, samples=False)
         else:
