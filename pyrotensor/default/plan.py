@@ -127,7 +127,10 @@ def _is_quick_to_sample(reader: ModelReader) -> bool:
         graph = GibbsMessenger.graph_of(reader, IndexCache())
     except UnsupportedError:
         return False
-    children: list[Any] = [*graph.latents.values(), *(link.likelihood for link in graph.links)]
+    children: list[Any] = [
+        *graph.latents.values(),
+        *(link.likelihood for link in graph.links if not link.likelihood.is_gaussian),
+    ]
     return (
         all(link.likelihood.is_augmented for link in graph.links)
         and all(latent.is_gaussian for latent in graph.blocks.values())

@@ -49,6 +49,11 @@ class GaussianNoise(LikelihoodFactor):
         indexes = [(index.given, index.size) for index in self.offsets.values()]
         return working_scale(left, variance**0.5, indexes, self.weights) ** 2
 
+    @property
+    def is_proportional(self) -> bool:
+        """Whether its precision doubles when all its parents do."""
+        return self.precision.is_conjugate and len(self.parents) == 1
+
     def at_a_point(self, predictor: Predictor, beliefs: Known) -> Natural:
         return self._exact(beliefs)
 

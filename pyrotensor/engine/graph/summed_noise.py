@@ -16,31 +16,33 @@ from pyrotensor.ops import shards
 
 @dataclass(eq=False)
 class SummedNoise(GaussianNoise):
-    """Its parents hear only from sums over the groups of the `variance`."""
+    """Its parents hear only from sums over the groups of its `parts`."""
 
-    variance: VarianceSum
+    parts: VarianceSum
+
+    @property
+    def is_proportional(self) -> bool:
+        return True
 
     def log_likelihood(self, f: Moments, beliefs: Known) -> Tensor:
-        return shards.total(self.variance.log_density(beliefs, self._counts, self._squares(f)))[0]
+        return shards.total(self.parts.log_density(beliefs, self._counts, self._squares(f)))[0]
 
     def expected_log_density(self, moments: Moments, beliefs: Known) -> Tensor:
-        return shards.total(
-            self.variance.expected_log_density(beliefs, self._counts, self._squares(moments))
-        )[0]
+        return shards.total(self.parts.expected_log_density(beliefs, self._counts, self._squares(moments)))[0]
 
     def dependence_on(self, parent: str, moments: Moments, beliefs: Known) -> Dependence:
-        return self.variance.dependence_on(parent, beliefs, self._counts, self._squares(moments))
+        return self.parts.dependence_on(parent, beliefs, self._counts, self._squares(moments))
 
     def _precision(self, beliefs: Known) -> Tensor:
-        return self.variance.precision(beliefs)
+        return self.parts.precision(beliefs)
 
     @cached_property
     def _counts(self) -> Tensor:
-        return self.variance.summed(self.weight.expand_as(self.y))
+        return self.parts.summed(self.weight.expand_as(self.y))
 
     def _squares(self, moments: Moments) -> Tensor:
         if len(self._counts) == self.weight.numel() == 1:
             return (self.weight * moments.squares(self.y)).reshape(1)
         squares = torch.sub(self.y, moments.mean).square_()
         squares = squares if moments.is_certain else squares.add_(moments.variance)
-        return self.variance.summed(squares.mul_(self.weight))
+        return self.parts.summed(squares.mul_(self.weight))

@@ -75,13 +75,12 @@ def first_noise(graph: Graph, beliefs: Known) -> dict[str, Belief]:
     noise: dict[str, Belief] = {}
     for link in graph.observed:
         likelihood = link.likelihood
-        if not (isinstance(likelihood, GaussianNoise) and likelihood.precision.is_conjugate):
+        if not (isinstance(likelihood, GaussianNoise) and likelihood.is_proportional and link.linear.indexes):
             continue
-        if len(likelihood.parents) == 1 and link.linear.indexes:
-            (name,) = likelihood.parents
-            is_network = bool(link.linear.network_weights)
-            wanted = settings.NETWORK_NOISE_PRECISION if is_network else settings.FIRST_NOISE_PRECISION
-            latent, now = graph.shared[name], likelihood.precision.mean(beliefs).mean()
+        is_network, now = bool(link.linear.network_weights), likelihood.precision.mean(beliefs).mean()
+        wanted = settings.NETWORK_NOISE_PRECISION if is_network else settings.FIRST_NOISE_PRECISION
+        for name in likelihood.parents:
+            latent = graph.shared[name]
             shape, rate = latent.natural(latent.prior(beliefs))
             noise[name] = latent.from_natural((shape, rate * now / (wanted / likelihood.spread)))
     return noise
