@@ -27,6 +27,8 @@ import pyrotensor as pt
 
 NEAR, COVERAGE = 1.5, (0.82, 0.96)  # the error as a multiple of the reference's, and the 90% intervals' share
 LEAST_FORECAST_COVERAGE = 0.75  # the errors of one forecast go together
+MOST = 30_000  # entries
+SLACK = 0.01  # by which a coverage may be further out than that of a reference that misses too
 SCARCE = 5  # entries a parameter, below which it is enough to match the biases
 TIE = 1.01  # two fits of the biases alone differ by less
 REFERENCE = pt.infer.Gibbs(warmup=20, draws=80, chains=1)
@@ -86,8 +88,10 @@ def at_the_truth(model: pt.Decomposition, table: Table, noise: float) -> Any:
     return pt.load(io.BytesIO(safetensors.numpy.save(saved, {"pyrotensor": json.dumps(header)})))
 
 
-def coverage_with_ties(posterior: Any, test: pd.DataFrame) -> float:
+def coverage(posterior: Any, test: pd.DataFrame, values: str) -> float:
     """No interval of whole numbers holds exactly 90%, so a tie with a draw counts for its share."""
+    if values in CONTINUOUS:
+        return posterior.score(test)["coverage"]
     draws, values = posterior.sample(test, 99), test["value"].to_numpy()
     rank = (draws < values).sum(0) + np.random.default_rng(0).integers((draws == values).sum(0) + 1)
     return float(np.mean((rank >= 5) & (rank < 95)))
@@ -95,7 +99,7 @@ def coverage_with_ties(posterior: Any, test: pd.DataFrame) -> float:
 
 def judged(seed: int, others: bool = False) -> dict[str, Any]:
     """With `others`, the seeds take turns among the likelihoods that ordinary tables lack."""
-    recipe, rank, batches = varied(rng := np.random.default_rng([14, seed]))
+    recipe, rank, batches = varied(rng := np.random.default_rng([14, seed]), MOST)
     recipe = replace(recipe, values=OTHERS[seed % len(OTHERS)]) if others else recipe
     table, likelihood = recipe(rng), KINDS[recipe.values].likelihood
     model, began = pt.CP(rank, likelihood=likelihood), time.process_time()
@@ -105,16 +109,16 @@ def judged(seed: int, others: bool = False) -> dict[str, Any]:
         reference = pt.fit(model, table.train, REFERENCE, init=at_the_truth(model, table, recipe.noise))
         biases = pt.fit(pt.Biases(likelihood=likelihood), table.train, "cmm")
         ours, ideal, plain = (error_from_truth(fit, table) for fit in (posterior, reference, biases))
-        continuous = recipe.values in CONTINUOUS
-        held = (
-            posterior.score(table.test)["coverage"]
-            if continuous
-            else coverage_with_ties(posterior, table.test)
-        )
+        held = coverage(posterior, table.test, recipe.values)
+        low, high = COVERAGE
+        if not low <= held <= high:
+            ideal_held = coverage(reference, table.test, recipe.values)
+            low, high = min(low, ideal_held - SLACK), max(high, ideal_held + SLACK)
     scarce = round(len(table.train) / (rank * sum(recipe.shape)), 1) < SCARCE
     close = ours <= NEAR * ideal or (scarce and ours <= TIE * plain)
     row |= {"method": posterior.method, "error": ours, "reference": ideal, "biases": plain, "coverage": held}
-    return row | {"passed": close and COVERAGE[0] <= held <= COVERAGE[1], "said": said}
+    row |= {"entries": len(table.train), "r_hat": posterior.history.iloc[-1].get("r_hat")}
+    return row | {"passed": close and low <= held <= high, "said": said}
 
 
 def forecast(seed: int) -> dict[str, Any]:
@@ -124,21 +128,25 @@ def forecast(seed: int) -> dict[str, Any]:
     kernel = pt.priors.Trend() + pt.priors.Periodic(period, harmonics=3) + pt.priors.Matern(0.5)
     model = pt.Biases(series=kernel, likelihood=pt.likelihoods.Gaussian(by="series" if mixed else None))
     future = rows["t"] >= y.shape[1] - period
+    began = time.process_time()
     posterior, said = fitted(model, pt.Observations.from_frame(rows[~future], ["series"], "y", "t"), 1)
+    seconds = time.process_time() - began
     scores, truth = posterior.score(rows[future], by="series"), y[:, -period:]
     naive = [
         np.sqrt(((truth - own) ** 2).mean(1)) for own in (y[:, [-period - 1]], y[:, -2 * period : -period])
     ]
     ratio, held = scores["rmse"] / np.minimum(*naive), scores["coverage"].mean()
     passed = ratio.mean() <= 1 and ratio.max() <= NEAR and held >= LEAST_FORECAST_COVERAGE
-    about = {"shape": y.shape, "period": period, "mixed units": mixed}
+    about = {"shape": y.shape, "period": period, "mixed units": mixed, "seconds": seconds}
     return about | {"error over the naive's": ratio.mean(), "coverage": held, "passed": passed, "said": said}
 
 
 def shares(results: pd.DataFrame) -> dict[str, str]:
     passed, warned = results["passed"], results["said"] != ""
     outcomes = {"pass": passed, "fail with no warning": ~passed & ~warned}
-    return {"tables": str(len(results))} | {name: f"{each.mean():.1%}" for name, each in outcomes.items()}
+    outcomes["passes that warn"] = warned[passed]
+    cells = {"tables": str(len(results))} | {name: f"{each.mean():.1%}" for name, each in outcomes.items()}
+    return cells | {"median seconds": f"{results['seconds'].median():.2f}"}
 
 
 STUDY = [

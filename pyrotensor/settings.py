@@ -30,9 +30,9 @@ SWING = 0.01  # nats an entry, by which a sweep of EP may lower its score before
 PRUNE_EVERY = 10  # sweeps. Two components that share one's work are each needed until one is dropped
 
 # The default method. cmm would bend the factors to a few entries.
-SMALL_TABLE = 10_000  # entries, up to which a fit can afford a search, a sampler and trials on fewer cells
+SAMPLED_WORK = 5e6  # nanoseconds of one chain's sweep, as a plan counts them, up to which it is the sampler
+SMALL_TABLE = 10_000  # entries, up to which a fit can afford several starts, and a stream keeps them
 RICH_ENTRIES = 6  # for each number in the tables, from which their mode is near their mean
-OUTLIER_KURTOSIS = 25  # of the values, where a Gaussian's is 3
 FEW_ENTRIES = 10  # for each number in the factors
 EP_ENTRIES = 250_000  # at most. On more, ep is far slower
 

@@ -49,7 +49,6 @@ class State:
 
     seed: int = 0
     beliefs: dict[str, Belief] = field(default_factory=dict)
-    starts: Sequence[dict[str, Belief]] = ()  # of a sampler's chains, where they are not all `beliefs`
     stream: Stream | None = None
     sampled: Sampled | None = None
     cavity: Moments | None = None  # the predictor's moments without each entry, if a sweep had them

@@ -23,18 +23,16 @@ class Check(NamedTuple):
     biases_rmse: float = math.nan
     unsure: float = math.nan
     is_rough: bool = False
-    signal: float = math.nan  # in standard errors: how surely what it adds to the biases points the right way
     is_running: bool = False  # the figures follow a stream, but for the biases', which are the whole fit's
 
     @classmethod
     def of(cls, by_cell: np.ndarray) -> "Check":
         """From the `sums_by_cell` of some outcomes."""
         counts, *sums = by_cell
-        ours, theirs, _, nll, coverage = (float(each.sum() / counts.sum()) for each in sums)
+        ours, theirs, nll, coverage = (float(each.sum() / counts.sum()) for each in sums)
         gap = float(np.linalg.norm(sums[0] - sums[1] - counts * (ours - theirs)) / counts.sum())
         unsure = gap / (ours**0.5 + theirs**0.5 or 1)
-        signal = float(sums[2].sum() / (np.linalg.norm(sums[2]) or 1))
-        return cls(len(counts), ours**0.5, nll, coverage, theirs**0.5, unsure, signal=signal)
+        return cls(len(counts), ours**0.5, nll, coverage, theirs**0.5, unsure)
 
     @property
     def chance(self) -> float:
@@ -57,6 +55,11 @@ class Check(NamedTuple):
     def is_doubted(self) -> bool:
         return self.is_too_sure or self.loses_to_biases
 
+    @property
+    def may_be_doubted(self) -> bool:
+        """Whether it would be, if a rough estimate were taken at its word."""
+        return self._replace(is_rough=False).is_doubted
+
     def is_surely_below(self, nll: float) -> bool:
         """By a standard error. Between two fits, one cell's log density scatters by about a nat."""
         return self.nll + max(self.cells, 1) ** -0.5 < nll
@@ -75,10 +78,7 @@ class Check(NamedTuple):
 
 
 def sums_by_cell(outcomes: Outcomes, biases: np.ndarray | float, cells: np.ndarray) -> np.ndarray:
-    """Each cell's weight, its squared errors, those of the `biases`, a product, its nll and its coverage.
-
-    The product is that of what the biases leave and what the fit adds to them.
-    """
+    """Each cell's weight, its squared errors, those of the `biases`, its nll and its coverage."""
     ours, theirs = outcomes.value - outcomes.mean, outcomes.value - biases
-    terms = 1.0, ours**2, theirs**2, theirs * (theirs - ours), -outcomes.log_prob, outcomes.inside()
+    terms = 1.0, ours**2, theirs**2, -outcomes.log_prob, outcomes.inside()
     return np.stack([np.bincount(cells, outcomes.weight * term) for term in terms])

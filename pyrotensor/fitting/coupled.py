@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from pyrotensor.data.tables import Tables
-from pyrotensor.default.choice import best_method
-from pyrotensor.default.plan import Plan
 from pyrotensor.engine.beliefs import Sampled, State
-from pyrotensor.engine.graph import support
+from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.errors import DataError, unknown
 from pyrotensor.fitting.call import Call
@@ -40,28 +38,29 @@ class CoupledTask(Task):
             name: bind_or_refuse(model._member(name), data, keeps_units=True)
             for name, data in tables.each.items()
         }
-        super().__init__(model, replace(tables, each={name: pair[0] for name, pair in each.items()}), call)
+        tables = replace(tables, each={name: pair[0] for name, pair in each.items()})
+        super().__init__(model, tables, call, read_model(model.model, tables), call.method)
         self.readers = {name: pair[1] for name, pair in each.items()}
         self.names = {
             name: {site: joint_name(site, name, tables.shared) for site in reader.latent}
             for name, reader in self.readers.items()
         }
 
-    def plan(self) -> Plan:
-        method, reader, starts = self.call.method, read_model(self.model.model, self.data), {}
-        if method is not None:
-            support.require(method.name, reader, method.check)
+    def start(self) -> dict[str, Belief]:
+        starts = {}
         for name, init, data in self.call.init._each(self.data.each) if self.call.init else ():
             member = self.model._member(name)
             starts[name] = starting_point(member, init._as_start(), self.readers[name], data)
-        return Plan(method or best_method(reader), self.data, self._joined(starts))
+        return self._joined(starts)
 
-    def assembler(self, plan: Plan) -> Callable[[State, History], CoupledPosterior]:
+    def assembler(self) -> Callable[[State, History], CoupledPosterior]:
         """A table is never fitted again on its own, so it keeps no rows."""
         blanks = {}
         for name, data in self.data.each.items():
             empty = {mode: self.data.empty(mode) for mode in data.modes}
-            blanks[name] = replace(Fitted.blank(self.model._member(name), data, plan.method), empty=empty)
+            blanks[name] = replace(
+                Fitted.blank(self.model._member(name), data, self.method, reason=self.reason), empty=empty
+            )
 
         def assemble(state: State, history: History) -> CoupledPosterior:
             fits = {name: blank.at(_part_of(state, self.names[name])) for name, blank in blanks.items()}
@@ -77,16 +76,16 @@ class CoupledTask(Task):
         draws = self._joined({name: fit.sampled.draws for name, fit in fits.items() if fit.sampled})
         return State(beliefs=beliefs, sampled=Sampled(draws, {}) if draws else None)
 
-    def chains(self, plan: Plan, posterior: CoupledPosterior) -> np.ndarray:
+    def chains(self, posterior: CoupledPosterior) -> np.ndarray:
         each = [chains_of(table, data) for _, table, data in posterior._each(self.data.each)]
         return np.concatenate(each, -1)
 
-    def check(self, plan: Plan, posterior: CoupledPosterior, cavity: Any) -> None:
+    def check(self, posterior: CoupledPosterior, cavity: Any) -> None:
         for _, table, data in posterior._each(self.data.each):
             table._check(data, None, thorough=False)
 
-    def examine(self, plan: Plan, posterior: CoupledPosterior) -> None:
-        history, common, found = posterior._history, self.unfinished(plan, posterior), []
+    def examine(self, posterior: CoupledPosterior) -> None:
+        history, common, found = posterior._history, self.unfinished(posterior), []
         for name, table, data in posterior._each(self.data.each):
             warnings, advice = table._examine(data, self.readers[name])
             table._history = replace(history.copy(), warnings=(*common, *warnings), advice=tuple(advice))

@@ -14,16 +14,16 @@ from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
 from pyrotensor.data.frames.columns import as_frame
 from pyrotensor.data.sharded import agreed, require_same
-from pyrotensor.default.plan import Plan
-from pyrotensor.default.trials import chosen, second_try
 from pyrotensor.engine.beliefs import State
 from pyrotensor.engine.graph import support
+from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.engine.latents.kinds import latents_of
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import DataError, UnsupportedError
 from pyrotensor.fitting.call import Call
 from pyrotensor.fitting.restart import starting_point
 from pyrotensor.infer import SVI, Method, options_of, require_able
+from pyrotensor.infer.default import Choice, default_method
 from pyrotensor.infer.mcmc.mixing import PROBED
 from pyrotensor.likelihoods.observing import outer_units
 from pyrotensor.models import Decomposition
@@ -38,104 +38,95 @@ PATIENCE = timedelta(minutes=10)  # with a process that neither answers nor ends
 
 
 class Task:
-    """A Pyro pair that is bound to its data. `scale` puts an error into the user's units."""
+    """A Pyro pair that is bound to its data, and the `method` that is `named` or else has a `reason`.
+
+    `scale` puts an error into the user's units.
+    """
 
     scale = 1.0
 
-    def __init__(self, model: Any, data: Any, call: Call) -> None:
-        self.model, self.data, self.call = model, data, call
+    def __init__(self, model: Any, data: Any, call: Call, reader: ModelReader, named: Method | None) -> None:
+        self.model, self.data, self.call, self.reader, self.named = model, data, call, reader, named
+        if named is not None:
+            support.require(named.name, reader, named.check)
+        self.method, self.reason = default_method(reader) if named is None else Choice(named, "")
 
-    def plan(self) -> Plan:
-        """The method, and where it starts."""
+    def start(self) -> dict[str, Belief]:
+        """The first beliefs, or none if the method is to find its own."""
         raise NotImplementedError
 
-    def assembler(self, plan: Plan) -> Callable[[State, History], Any]:
+    def assembler(self) -> Callable[[State, History], Any]:
         """What makes a posterior of all that the method has found so far."""
         raise NotImplementedError
 
-    def resumed(self, plan: Plan, earlier: Any) -> Any:
+    def resumed(self, earlier: Any) -> Any:
         """A checkpoint's posterior, on the data's device."""
-        return earlier._of(earlier._contents().map(lambda fitted: fitted.to(plan.data.values.device)))
+        return earlier._of(earlier._contents().map(lambda fitted: fitted.to(self.data.values.device)))
 
     def state_of(self, posterior: Any) -> State:
         """The inverse of the `assembler`."""
         raise NotImplementedError
 
-    def chains(self, plan: Plan, posterior: Any) -> np.ndarray:
+    def chains(self, posterior: Any) -> np.ndarray:
         """A sampler's means of some of the entries, (chains, draws, entries)."""
         raise NotImplementedError
 
-    def check(self, plan: Plan, posterior: Any, cavity: Any) -> None:
+    def check(self, posterior: Any, cavity: Any) -> None:
         """Find out how the posterior predicts cells that it has not seen."""
         raise NotImplementedError
 
-    def second_try(self, plan: Plan, posterior: Any) -> Plan | None:
-        return None
-
-    def examine(self, plan: Plan, posterior: Any) -> None:
+    def examine(self, posterior: Any) -> None:
         """Put the findings into the posterior's history."""
         raise NotImplementedError
 
-    def unfinished(self, plan: Plan, posterior: Any, is_default: bool = False) -> list[Finding]:
+    def unfinished(self, posterior: Any) -> list[Finding]:
         if posterior.converged:
             return []
-        chains = self.chains(plan, posterior) if "r_hat" in posterior.history else None
-        return [unfinished(posterior.method, posterior.history, chains, is_default)]
+        chains = self.chains(posterior) if "r_hat" in posterior.history else None
+        return [unfinished(posterior.method, posterior.history, chains)]
 
 
 class TableTask(Task):
     """That of one decomposition."""
 
     def __init__(self, model: Decomposition, data: Observations, call: Call) -> None:
-        self.method = call.method or options_of(model._method)
+        named = call.method or options_of(model._method)
         require_rows(call.validation)
         if call.distributed:
-            data = _shard(model, data, self.method)
-            require_same("arguments", (call.described(model, self.method), call.checkpoint is None))
-        entries, self.reader = bind_or_refuse(model, data)
-        super().__init__(model, entries, call)
+            data = _shard(model, data, named)
+            require_same("arguments", (call.described(model, named), call.checkpoint is None))
+        entries, reader = bind_or_refuse(model, data)
+        super().__init__(model, entries, call, reader, named)
         self.scale = outer_units(model.likelihood, entries.units).common_scale
 
-    def plan(self) -> Plan:
-        if self.method is None:
-            plan = chosen(self.model, self.data, self.reader, self.call.seed)
-        else:
-            support.require(self.method.name, self.reader, self.method.check)
-            plan = Plan(self.method, self.data, {})
-        if self.call.init is None:
-            return plan
-        start = starting_point(self.model, self.call.init._as_start(), self.reader, plan.data)
-        return Plan(plan.method, plan.data, start)
+    def start(self) -> dict[str, Belief]:
+        init = self.call.init
+        return {} if init is None else starting_point(self.model, init._as_start(), self.reader, self.data)
 
-    def assembler(self, plan: Plan) -> Callable[[State, History], Any]:
-        given = {"check": plan.check, "is_default": self.method is None, "seed": self.call.seed}
-        blank = Fitted.blank(self.model, plan.data, plan.method, **given)
-        return lambda state, history: kind_of(self.model)(blank.at(state), history)._keeping(plan.data)
+    def assembler(self) -> Callable[[State, History], Any]:
+        given = {"is_default": self.named is None, "reason": self.reason, "seed": self.call.seed}
+        blank = Fitted.blank(self.model, self.data, self.method, **given)
+        return lambda state, history: kind_of(self.model)(blank.at(state), history)._keeping(self.data)
 
-    def resumed(self, plan: Plan, earlier: Any) -> Any:
-        return super().resumed(plan, earlier)._keeping(plan.data)
+    def resumed(self, earlier: Any) -> Any:
+        return super().resumed(earlier)._keeping(self.data)
 
     def state_of(self, posterior: Any) -> State:
         return State(beliefs=dict(posterior._fitted.beliefs), sampled=posterior._fitted.sampled)
 
-    def chains(self, plan: Plan, posterior: Any) -> np.ndarray:
-        return chains_of(posterior, plan.data)
+    def chains(self, posterior: Any) -> np.ndarray:
+        return chains_of(posterior, self.data)
 
-    def check(self, plan: Plan, posterior: Any, cavity: Any) -> None:
-        posterior._check(plan.data, cavity, thorough=self.method is None)
+    def check(self, posterior: Any, cavity: Any) -> None:
+        posterior._check(self.data, cavity, thorough=self.named is None)
 
-    def second_try(self, plan: Plan, posterior: Any) -> Plan | None:
-        if self.method is not None:
-            return None
-        return second_try(posterior._fitted, plan.data, self.reader, posterior.converged)
-
-    def examine(self, plan: Plan, posterior: Any) -> None:
-        """The default's short chains are judged by their predictions, and not by R-hat."""
-        found, advice = posterior._examine(plan.data, self.reader)
-        fitted, check, is_default = posterior._fitted, posterior._fitted.check, self.method is None
-        is_trusted = check.cells and not (check.is_doubted or check.is_rough)
-        if not (is_default and fitted.sampled and is_trusted):
-            found = self.unfinished(plan, posterior, is_default) + found
+    def examine(self, posterior: Any) -> None:
+        """Chains in different optima are no fault of the default's, unless its predictions suffer."""
+        found, advice = posterior._examine(self.data, self.reader)
+        if self.named or not posterior._fitted.sampled or posterior._fitted.check.is_doubted:
+            found = self.unfinished(posterior) + found
+        else:
+            advice = self.unfinished(posterior) + advice
         posterior._history.warnings, posterior._history.advice = tuple(found), tuple(advice)
 
 

@@ -9,16 +9,16 @@ import torch
 
 from pyrotensor import poutine
 from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.predictor import IndexCache
 from pyrotensor.engine.latents.belief import typical_values
 from pyrotensor.engine.plan.reader import Planned, has_plan
 from pyrotensor.engine.plan.sampler import GraphChain
 from pyrotensor.engine.starts.chains import start_chains
 from pyrotensor.engine.starts.start import start as start_beliefs
-from pyrotensor.ops.plan.race import rescue
-from pyrotensor.engine.graph.predictor import IndexCache
 from pyrotensor.engine.tracing.reader import ModelReader, read_model
 from pyrotensor.infer.mcmc.sampler import Chain, Sampler, Values
 from pyrotensor.infer.method import Program
+from pyrotensor.ops.plan.race import rescue
 from pyrotensor.poutine.gibbs_messenger import GibbsMessenger
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from pyrotensor.engine.tracing.isolation import in_turn
 from pyrotensor.errors import UnsupportedError
+from pyrotensor.infer import Method
 from pyrotensor.posterior.findings import Finding
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.read.report import Report, Text
@@ -37,6 +38,15 @@ class Posterior:
     def method(self) -> str:
         """The name of the method that made the last whole fit."""
         return self._history.method
+
+    @property
+    def options(self) -> Method | None:
+        """The object of `pt.infer` that ran: `pt.fit(model, data, options)` with the same seed repeats the fit.
+
+        It is None for an ensemble whose members' methods differ, or for a user's own method that was saved.
+        """
+        first, *others = (fitted.options for fitted, _ in self._contents().fits.values())
+        return first if all(other == first for other in others) else None
 
     @property
     def history(self) -> pd.DataFrame:

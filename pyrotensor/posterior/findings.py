@@ -54,7 +54,7 @@ def warn(findings: Iterable[Finding], stacklevel: int) -> None:
 # Of a method's run.
 
 
-def unfinished(method: str, history: pd.DataFrame, chains: np.ndarray | None, is_default: bool) -> Finding:
+def unfinished(method: str, history: pd.DataFrame, chains: np.ndarray | None) -> Finding:
     """`chains` are a sampler's means of some rows, (chains, draws, rows)."""
     symptom = f"{method} has not converged in {len(history):,} {plural(str(history.index.name))}"
     if chains is None:
@@ -62,12 +62,6 @@ def unfinished(method: str, history: pd.DataFrame, chains: np.ndarray | None, is
     if math.isnan(r_hat := history["r_hat"].iloc[-1]):
         return Finding(symptom, "each chain needs at least four stored draws to show it")
     cause = f"R-hat is {r_hat:.2f} or more on a twentieth of the predictions"
-    if is_default:
-        return Finding(
-            symptom,
-            f"{cause}. The cells leave several fits plausible, and predictions average over a few of them",
-            "A lower rank has fewer, and method=pt.infer.Gibbs(chains=8) averages over more",
-        )
     if len(chains) == 1 or min(verdict(chain[None])[0]["r_hat"] for chain in chains) > (1 + r_hat) / 2:
         return Finding(symptom, cause, "The chains are still moving: give them more warmup and draws")
     return Finding(

@@ -65,8 +65,9 @@ class OneFit(Posterior):
         return f"{fitted.rows:,} entries of {fitted.value}, {modes}"
 
     def _report(self, thorough: bool) -> Report:
-        fitted = [repr(self.model), self._data(), str(self._history), *self._described()]
-        check = self._last.check
+        check, reason = self._last.check, self._last.reason
+        chosen = [f"The default is {self._last.method}, because {reason}."] * bool(reason)
+        fitted = [repr(self.model), self._data(), str(self._history), *chosen, *self._described()]
         return Report(fitted, verdicts(check) + warned(self._history.warnings, check), self._advice())
 
     def _advice(self) -> list[str]:

@@ -10,7 +10,6 @@ from torch.distributions import constraints
 
 from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
-from pyrotensor.default.trials import measured
 from pyrotensor.engine.tracing.isolation import in_turn
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import UnsupportedError
@@ -33,6 +32,7 @@ from pyrotensor.posterior.update.learner import Learner, Taken
 from pyrotensor.posterior.update.refit import checked
 from pyrotensor.posterior.values import ValuePosterior
 from pyrotensor.predict.forecast import components, stands_still
+from pyrotensor.predict.held_out import measured
 from pyrotensor.predict.left_out import estimated
 from pyrotensor.predict.query import Query
 from pyrotensor.predict.single import FitPredictions
@@ -183,10 +183,10 @@ class SinglePosterior(OneFit, ValuePosterior):
 
     def _check(self, data: Entries, cavity: Any, thorough: bool) -> None:
         fitted = self._source = with_side_settled(self._fitted, data)
-        if fitted.check.cells or fitted.units.zeros:  # the check is of values, and events are ranked
+        if fitted.units.zeros:  # the check is of values, and events are ranked
             return
         check, is_affordable = estimated(fitted, data, cavity), fitted.first_rows or fitted.sampled
-        if thorough and is_affordable and fitted.options and (check.is_rough or check.is_doubted):
+        if thorough and is_affordable and fitted.options and check.may_be_doubted:
             check = measured(fitted.model, fitted.options, data)
         self._source = replace(fitted, check=check)
 

@@ -34,6 +34,7 @@ class Fitted(Bound):
     options: Method | None  # unless a saved file could not hold them
     linearises: bool
     is_default: bool = True  # whether the user left the method open
+    reason: str = ""  # why the default was this method
     seed: int = 0
     check: Check = field(default_factory=Check)
     order: tuple[int, ...] | None = None  # of the components as they are shown, where other tables share them

@@ -1,13 +1,11 @@
 """Fits on their way: validation, and checkpoints."""
 
 import itertools
-from importlib import import_module
 
 import pytest
 from pandas.testing import assert_frame_equal
 
 import pyrotensor as pt
-from pyrotensor.default.plan import Plan
 from pyrotensor.fitting.checkpoint import Checkpoint
 from pyrotensor.infer import ADF, CMM, EP, SVI, Gibbs
 from pyrotensor.posterior.store import storage
@@ -129,14 +127,3 @@ def test_another_fits_file_is_never_overwritten(data, frame, tmp_path):
     with pytest.raises(pt.UnsupportedError, match="adf cannot resume"):
         pt.fit(pt.CP(2), data, "adf", checkpoint=tmp_path / "new")
     assert {own: own.read_bytes() for own in tmp_path.iterdir()} == before
-
-
-def test_a_finished_checkpoint_holds_the_second_try(data, frame, tmp_path, monkeypatch):
-    def sampled(fitted, data, reader, converged):
-        return None if fitted.sampled else Plan(Gibbs(warmup=3, draws=9), data, {})
-
-    monkeypatch.setattr(import_module("pyrotensor.fitting.task"), "second_try", sampled)
-    posterior = pt.fit(pt.CP(2), data, checkpoint=tmp_path / "fit")
-    saved = pt.load(tmp_path / "fit")
-    assert saved.method == "gibbs" and saved.summary() == posterior.summary()
-    assert_frame_equal(saved.predict(frame[:20]), posterior.predict(frame[:20]))

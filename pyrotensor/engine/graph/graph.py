@@ -102,9 +102,7 @@ class Graph:
     @property
     def is_yes_no(self) -> bool:
         """Whether some likelihood is of such values."""
-        values = [link.likelihood.y for link in self.observed if not link.likelihood.is_gaussian]
-        each = shards.each([bool((y.square() == y).all()) for y in values])
-        return any(map(all, zip(*each, strict=True)))
+        return any(link.is_yes_no for link in self.links)
 
     @property
     def is_multilinear(self) -> bool:
@@ -112,19 +110,16 @@ class Graph:
 
     @property
     def is_rich(self) -> bool:
-        return self.is_rich_in(self.entries)
+        """Whether the entries are enough for each predictor. An entry informs all of them."""
+        above = {name: site for name, site in self.sites.items() if name not in self.operands}
+        read = ({name: self.sites[name] for name in link.linear.indexes} for link in self.links)
+        return all(is_rich(above | sites, self.entries) for sites in read)
 
     @property
     def is_sparse(self) -> bool:
         """Whether the entries are too few to pin the factors' numbers down."""
         numbers = sum(self.blocks[name].rows * self.blocks[name].d for name in self.factors())
         return self.entries < settings.FEW_ENTRIES * numbers
-
-    def is_rich_in(self, entries: int) -> bool:
-        """Whether so many entries are enough for each predictor. An entry informs all of them."""
-        above = {name: site for name, site in self.sites.items() if name not in self.operands}
-        read = ({name: self.sites[name] for name in link.linear.indexes} for link in self.links)
-        return all(is_rich(above | sites, entries) for sites in read)
 
     def readers(self, name: str) -> list[Link]:
         """The links whose predictors hold a latent."""

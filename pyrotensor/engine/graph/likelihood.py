@@ -134,6 +134,7 @@ class Link:
     likelihood: LikelihoodFactor
     is_first: bool = True  # among the predictors of its likelihood
     constant: Tensor | float = 0.0  # what the site's log density adds to the likelihood's, for each entry
+    is_yes_no: bool = False
     is_whole: bool = True  # its likelihood is that of the site's own values, and not one piece of it
 
     @property

@@ -9,7 +9,7 @@ from typing import Any
 import pyro.distributions as dist
 import torch
 from torch import Tensor
-from torch.distributions import biject_to
+from torch.distributions import biject_to, constraints
 
 from pyrotensor.distributions.pieces import pieces_of
 from pyrotensor.distributions.zeros import Zeros
@@ -118,7 +118,15 @@ def _links(
             factor = RuledLikelihood(*arguments, fn)
         else:
             factor = AnyLikelihood(*arguments)
-        links.append(Link(f"{name}\0{position}", linear, factor, is_first=not position))
+        links.append(
+            Link(
+                f"{name}\0{position}",
+                linear,
+                factor,
+                not position,
+                is_yes_no=fn.support is constraints.boolean,
+            )
+        )
     _check_predictors(site.name, factor, linears, latent)
     return links
 

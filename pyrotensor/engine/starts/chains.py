@@ -14,7 +14,9 @@ def start_chains(graph: Graph, chains: Sequence[GraphChain]) -> None:
     values = {name: belief.typical for name, belief in additive_start(graph).items()}
     first, racers = chains[0], list(chains)
     if first.plan.products and first.work * settings.STAGE * settings.RACERS <= settings.SEARCH_BUDGET:
-        racers += [GraphChain(first.planned, first.rng.spawn(1)[0]) for _ in range(settings.RACERS - len(chains))]
+        racers += [
+            GraphChain(first.planned, first.rng.spawn(1)[0]) for _ in range(settings.RACERS - len(chains))
+        ]
     for chain in racers:
         chain.start_at(values)
     if first.plan.products:

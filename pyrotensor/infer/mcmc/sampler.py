@@ -61,7 +61,7 @@ class Sampler(Method):
             raise DataError(f"keep counts the draws of all {self.chains} chains, and cannot be {self.keep}")
 
     def brief(self) -> Method:
-        return replace(self, chains=1, warmup=self.warmup // 2, draws=-(-self.draws // 2))
+        return replace(self, warmup=self.warmup // 2, draws=-(-self.draws // 4))
 
     def length(self, bound: Program, data: Any) -> int:
         return self.warmup + self.draws

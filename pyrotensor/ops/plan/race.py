@@ -39,7 +39,11 @@ def race(chains: Sequence[Chain]) -> bool:
         best, stuck = _best_and_stuck(chains)
         if agreed := not stuck and sum(_has_all_of(best, chain) for chain in chains) > len(chains) / 2:
             break
-        fresh = [chain for chain, past in zip(chains, before, strict=True) if chain in stuck and not chain.beats(past)]
+        fresh = [
+            chain
+            for chain, past in zip(chains, before, strict=True)
+            if chain in stuck and not chain.beats(past)
+        ]
     rescue(chains)
     return agreed
 

@@ -33,9 +33,14 @@ def best_rows(
 ) -> Found:
     """`cells` is (tables, cells). What the `offsets` leave of the `values` is near 1, as the `weights` are."""
     plan, indexes = Plan(), list(cells)
-    tables = [_learned(plan, np.zeros((size, rank)), index) for size, index in zip(sizes, indexes, strict=True)]
+    tables = [
+        _learned(plan, np.zeros((size, rank)), index) for size, index in zip(sizes, indexes, strict=True)
+    ]
     added = {k: _learned(plan, own[:, None], indexes[k]) for k, own in enumerate(offsets) if own is not None}
-    data, places = np.stack([values, np.ones_like(values), 1 / weights.clip(min=1e-9)], 1), np.zeros((len(values), 1), np.int32)
+    data, places = (
+        np.stack([values, np.ones_like(values), 1 / weights.clip(min=1e-9)], 1),
+        np.zeros((len(values), 1), np.int32),
+    )
     noise = Noise(data, places, plan.table(np.ones((1, 1))), np.ones(1), np.full(1, 0.01))
     plan.add(Sum(0 * values, [Product(tables), *(Product([each]) for each in added.values())], noise))
     chains = [Chain(plan, [seed, k]) for k in range(settings.RACERS)]
@@ -47,7 +52,9 @@ def best_rows(
         best.run(1, 0.0)
         mean += best.values / AVERAGED
     own = [added[k].table.within(mean)[:, 0] if k in added else np.zeros(n) for k, n in enumerate(sizes)]
-    return Found([x.table.within(mean) for x in tables], own, 1 / noise.precisions.within(mean).item(), is_agreed)
+    return Found(
+        [x.table.within(mean) for x in tables], own, 1 / noise.precisions.within(mean).item(), is_agreed
+    )
 
 
 def _learned(plan: Plan, rows: np.ndarray, index: np.ndarray) -> Operand:

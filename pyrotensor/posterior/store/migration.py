@@ -22,6 +22,7 @@ def migrate(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         _migrate_fit(header["version"], fit, tensors, f"tables/{k}/", seed=k)
     about = header.setdefault("about", {})
     header.setdefault("history", None)
+    about.get("check", {}).pop("signal", None)
     if about and header["version"] < 3:
         about["warnings"] = []
 
@@ -39,6 +40,8 @@ def _migrate_fit(
             fit["clock"]["calendar"] = _calendar(**fit["clock"])
     groups = fit["units"].pop("groups", None)
     fit["units"].setdefault("repeats", groups and _repeats(*groups))
+    fit.setdefault("reason", "")
+    fit["check"].pop("signal", None)
     fit.setdefault("linearises", fit["method"] != "svi")
     fit["history"]["notes"][1] = [line.removesuffix(".") for line in fit["history"]["notes"][1]]
 

@@ -7,17 +7,17 @@ import numpy as np
 
 from pyrotensor.data.entries import Entries
 from pyrotensor.data.units import Units
-from pyrotensor.default.plan import Plan
-from pyrotensor.default.trials import chosen, measured, silent_fit
 from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.evaluation.check import Check
 from pyrotensor.infer import METHODS
+from pyrotensor.infer.default import Choice, default_method
 from pyrotensor.infer.mcmc.mixing import PROBED, verdict
 from pyrotensor.models.bound import bind
 from pyrotensor.models.pooling import pooled_later
 from pyrotensor.posterior.findings import Finding, diagnosis
 from pyrotensor.posterior.selection import with_side_settled
 from pyrotensor.predict.fitted import Fitted
+from pyrotensor.predict.held_out import measured, silent_fit
 from pyrotensor.predict.left_out import estimated
 from pyrotensor.predict.query import Query
 from pyrotensor.predict.single import FitPredictions
@@ -32,29 +32,26 @@ class Fresh(NamedTuple):
 
 
 def afresh(last: Fitted, kept: Entries, units: Units | None = None) -> Fresh:
-    """A fit of the `kept` entries by the method and the seed of `last`, in their own `units` by default.
-
-    Where the method was left open it is the default, but no sampler, whose draws would go at the next update.
-    """
+    """A fit of the `kept` entries by the method and the seed of `last`, in their own `units` by default."""
     model, seed, rows = last.model, last.seed, kept.observations
     has_chains = any(belief.over_time for belief in last.beliefs.values())
     clock = None if has_chains else kept.clock  # bins and splines keep their first span
     with Isolated(seed, last.device):
         given = replace(units, repeats=None) if units else model._units(rows)
         data, reader = bind(model, Entries.of(rows, given, clock), keeps_units=units is not None)
-        if last.is_default or last.options is None:
-            plan = chosen(model, data, reader, seed, samples=False)
-        else:
-            plan = Plan(last.options, data, {})
-        fitted, converged = silent_fit(model, plan, seed)
+        is_named = last.options is not None and not last.is_default
+        method, reason = Choice(last.options, "") if last.options and is_named else default_method(reader)
+        fitted, converged = silent_fit(model, method, data, seed)
         if fitted.sampled:
             converged = verdict(FitPredictions(fitted, data._spread(PROBED), warn=False).by_chain())[1]
-        fitted = with_side_settled(fitted, plan.data)
-        check = plan.check if plan.check.cells else estimated(fitted, plan.data)
-        if check.is_rough and (last.lost or not last.is_default):  # it is to be weighed against the stream
-            check = measured(model, plan.method, plan.data)
+        fitted = with_side_settled(fitted, data)
+        check = estimated(fitted, data)
+        if check.is_rough and (
+            last.lost or is_named or check.may_be_doubted
+        ):  # or is weighed against the stream
+            check = measured(model, method, data)
         same = {name: getattr(last, name) for name in ("weight", "exposure", "updates", "is_default", "seen")}
-        fitted = replace(fitted, check=check, **same)
+        fitted = replace(fitted, check=check, reason=reason, **same)
         collapsed = Query(fitted, data._spread(2000), warn=False).collapsed()
     return Fresh(fitted, converged, diagnosis(fitted, data, reader, collapsed))
 

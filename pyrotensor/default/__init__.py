@@ -1,1 +1,0 @@
-"""What a fit does when no method is named."""
