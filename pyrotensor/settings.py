@@ -15,8 +15,9 @@ STARTS = 8  # at most, because few entries leave local optima
 START_AGREEMENT = 0.02  # nats an entry, within which two starts share an optimum and end the search
 
 # The race of a sampler's chains, which also starts the other methods on a small CP.
-SEARCH_BUDGET = 6e8  # nanoseconds, as a plan counts them
-STAGE, STAGES = 50, 16  # its sweeps between two looks at the chains, and the most such looks
+SEARCH_BUDGET = 1.2e9  # nanoseconds, as a plan counts them, and half of that where no component may hide
+HIDING = 10  # entries over the root of the number of cells, below which one may
+STAGE, STAGES = 40, 32  # its sweeps between two looks at the chains, and the most such looks
 RACERS = 4  # chains at least, if the budget allows
 SEARCH_OVERRELAXATION = 0.97  # how far beyond its conditional mean a draw lands, which acts as momentum
 OVERRELAXATION = 0.7  # the same after the race, where more would leave the noise slow to mix

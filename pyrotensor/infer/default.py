@@ -16,7 +16,7 @@ from pyrotensor.infer.gibbs import Gibbs
 from pyrotensor.infer.method import Method
 from pyrotensor.infer.svi import SVI
 
-SAMPLER = Gibbs(warmup=50, draws=200, chains=4, keep=200)
+SAMPLER = Gibbs(warmup=30, draws=150, chains=4, keep=200)
 EP_MEMORY = 2**31  # bytes of its sites, at most
 
 

@@ -67,5 +67,5 @@ def _draws(chain: GraphChain, chains: list[GraphChain], warmup: int) -> Chain:
     for sweep in itertools.count(1):
         if chain is chains[0] and sweep == warmup // 2:
             rescue(chains)
-        figures = {GibbsMessenger.score: chain.sweep()}
-        yield chain.draws(), figures
+        chain.sweep()
+        yield chain.draws(), {GibbsMessenger.score: chain.score()}

@@ -12,7 +12,7 @@ from pyrotensor.engine.graph.any_likelihood import AnyLikelihood
 from pyrotensor.engine.graph.likelihood import Moments
 from pyrotensor.engine.latents.base import Dependence, Natural
 from pyrotensor.engine.latents.belief import Known, typical_values
-from pyrotensor.engine.tracing.record import replay
+from pyrotensor.engine.tracing.record import node_of, replay
 from pyrotensor.ops import quadrature
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.random import Random
@@ -32,6 +32,7 @@ class RuledLikelihood(AnyLikelihood):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.records, self.place = list(map(node_of, tensors_of(self.fn))), self.fn.predictor.node
         is_plain = bool((self.weight.square() == self.weight).all())
         self.is_tilted = is_plain and hasattr(self.fn, "tilt")
         self.is_augmented = is_plain and hasattr(self.fn, "augment")
@@ -69,8 +70,8 @@ class RuledLikelihood(AnyLikelihood):
 
     def _rule(self, values: dict[Any, Tensor], f: Tensor) -> Any:
         """The distribution, at values of its parents and its predictor."""
-        given = values | {self.predictor: f, self.fn.predictor.node: f}
-        return with_tensors(self.fn, replay(tensors_of(self.fn), given))
+        given = values | {self.predictor: f, self.place: f}
+        return with_tensors(self.fn, replay(self.records, given))
 
     def _derivatives(self, f: Tensor, beliefs: Known) -> tuple[Tensor, ...]:
         if hasattr(self.fn, "tilt"):

@@ -103,11 +103,13 @@ class GraphChain(Chain):
             for group in groups:
                 self.row_steps[group]()
 
-    def draw_noise(self) -> float:
-        planned = super().draw_noise()
+    def draw_noise(self) -> None:
+        super().draw_noise()
         if self.beliefs and self.age % PARAMETERS_EVERY == 0:
             self._draw_others()
-        return planned + self._unplanned() if self.likelihoods else planned
+
+    def score(self) -> float:
+        return super().score() + self._unplanned() if self.likelihoods else super().score()
 
     def log_likelihood(self) -> float:
         return super().log_likelihood() + self._unplanned()

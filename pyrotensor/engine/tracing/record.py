@@ -143,16 +143,18 @@ def replay(tree: Any, values: Mapping[Any, Tensor]) -> Any:
     done = dict(values)
 
     def compute(value: Any) -> Any:
-        node = node_of(value)
-        if not isinstance(node, Node):
-            return _double(node)
-        if node not in done:
-            if node.function is None:
-                return done[node.args[0]]
-            done[node] = _double(node.function(*_map(compute, node.args), **_map(compute, node.kwargs)))
-        return done[node]
+        if (kind := type(value)) is not Node:
+            if kind in (tuple, list, dict):
+                return _map(compute, value)
+            return compute(value.node) if kind is Traced else _double(value)
+        if (found := done.get(value)) is None:
+            if value.function is None:
+                return done[value.args[0]]
+            named = value.kwargs and _map(compute, value.kwargs)
+            found = done[value] = _double(value.function(*map(compute, value.args), **named))
+        return found
 
-    return _map(compute, tree)
+    return compute(tree)
 
 
 def ancestors(tree: Any, cut: Callable[[Node], bool] = lambda node: False) -> list[Node]:
@@ -203,7 +205,7 @@ class InDouble(TorchFunctionMode):
 
 
 def _double(value: Any) -> Any:
-    narrow = isinstance(value, Tensor) and value.is_floating_point() and value.dtype != torch.float64
+    narrow = isinstance(value, Tensor) and value.dtype is not torch.float64 and value.is_floating_point()
     return value.double() if narrow else value
 
 

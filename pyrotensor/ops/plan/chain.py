@@ -47,15 +47,19 @@ class Chain:
         ]
         self.noise_steps = [self._noise_step(*pair, next(normals), next(gammas)) for pair in noises.items()]
 
-    def sweep(self) -> float:
-        """Draw everything once, and return the log likelihood."""
+    def sweep(self) -> None:
+        """Draw everything once."""
         self.age += 1
         self.rng.standard_normal(out=self.normals)
         self.rng.standard_gamma(self.shapes, out=self.gammas)
         self.draw_rows()
         for step in self.parent_steps:
             step()
-        return self.draw_noise()
+        self.draw_noise()
+
+    def score(self) -> float:
+        """The log likelihood after a sweep."""
+        return self.heard
 
     def run(self, sweeps: int, overrelaxation: float) -> None:
         usual, self.overrelaxation = self.overrelaxation, overrelaxation
@@ -73,8 +77,8 @@ class Chain:
         for step in self.row_steps.values():
             step()
 
-    def draw_noise(self) -> float:
-        return sum([step() for step in self.noise_steps])
+    def draw_noise(self) -> None:
+        self.heard = sum([step() for step in self.noise_steps])
 
     def log_likelihood(self) -> float:
         """At the present f. It also gives each entry its Gaussian."""
@@ -84,7 +88,7 @@ class Chain:
         """After `values` were set from outside."""
         self.age = 0
         for each, state in self.states.items():
-            state[:, PREDICTOR] = each.known + sum(self.terms(each, x).sum(0) for x in each.products)
+            state[:, PREDICTOR] = each.known + sum(self._added(x, len(each)) for x in each.products)
         self.log_likelihood()
 
     def state(self) -> Any:
@@ -111,15 +115,13 @@ class Chain:
             state[:, PREDICTOR] = f
         return not together >= alone
 
-    def terms(self, predictor: Sum, product: Product) -> np.ndarray:
-        """What each component adds to each entry's f, (components, entries)."""
-        count = len(predictor)
+    def _added(self, product: Product, count: int) -> np.ndarray:
+        """What it adds to each entry's f."""
         if product.core is not None:
-            outer = np.empty((count, product.core.table.d))
-            self._kronecker(product.operands, outer)()
-            return product.core.table.within(self.values) @ outer.T
-        columns = (each.table.within(self.values).T.take(each.rows(count), 1) for each in product.operands)
-        return reduce(np.multiply, columns)
+            self._kronecker(product.operands, outer := np.empty((count, product.core.table.d)))()
+            return outer @ product.core.table.within(self.values)[0]
+        rows = (each.table.within(self.values).take(each.rows(count), 0) for each in product.operands)
+        return reduce(np.multiply, rows) @ np.ones(product.operands[0].table.d)
 
     def _row_step(self, group: Group, normals: np.ndarray) -> Step:
         """Threads take parts of the rows, which do not depend on each other."""
