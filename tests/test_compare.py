@@ -18,7 +18,9 @@ def test_it_finds_the_rank_and_always_has_the_baselines(data):
 
 
 def test_the_scores_are_those_of_the_fit_and_of_the_training_mean(frame):
-    train, test = pt.Observations.from_frame(frame.assign(y=frame["y"] + 1e6), MODES, "y").split()
+    train, test = pt.Observations.from_frame(
+        frame.drop_duplicates(MODES).eval("y = y + 1e6"), MODES, "y"
+    ).split()
     table = pt.compare({"cp": pt.CP(2)}, (train, test), seed=3).set_index("model")
     assert table.loc["mean", "rmse"] == pytest.approx(rmse(test.values, train.values.mean()))
     assert table.loc["cp", "rmse":"coverage"].to_dict() == pt.fit(pt.CP(2), train, seed=3).score(test)

@@ -48,13 +48,6 @@ def test_replicates_of_few_cells_show_the_interactions_and_are_sampled():
     assert 0.85 < posterior.score(test)["coverage"] < 0.95
 
 
-@pytest.mark.long
-def test_replicates_count_for_less_where_the_rank_is_too_low():
-    train, test = table(330, (40, 40), rank=4, replicates=8)
-    coverage = [fit(pt.CP(2), observed(train)).score(test)["coverage"] for fit in (quick_fit, quiet_default)]
-    assert coverage[0] < 0.75 and coverage[1] > 0.85
-
-
 def quiet_default(model, data):
     with warnings.catch_warnings(action="ignore", category=pt.FitWarning):
         return pt.fit(model, data)

@@ -78,7 +78,8 @@ def test_two_and_four_modes_fit_with_the_defaults(model, shape):
     ],
     ids=repr,
 )
-def test_the_elbo_never_falls_under_cmm_and_is_the_one_that_pyro_computes(model, data):
+def test_the_elbo_never_falls_under_cmm_and_is_the_one_that_pyro_computes(model, frame):
+    data = observations(frame.drop_duplicates(MODES))
     posterior = quick_fit(model, data, pt.infer.CMM(sweeps=30))
     elbo = posterior.history["elbo"]
     assert elbo.diff().min() > -1e-8

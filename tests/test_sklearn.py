@@ -34,6 +34,8 @@ def regressor():
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @estimator_checks.parametrize_with_checks([TensorRegressor(pt.Biases(), method=ONCE)])
 def test_scikit_learns_checks_of_a_regressor(estimator, check):
+    if "sample_weight_equivalence" in check.func.__name__:  # a weight is so many rows only under known noise
+        estimator = TensorRegressor(pt.Biases(likelihood=pt.likelihoods.Gaussian(1.0)), method=ONCE)
     check(estimator)
 
 

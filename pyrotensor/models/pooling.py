@@ -16,6 +16,8 @@ from pyrotensor.likelihoods.repeats import with_scale
 from pyrotensor.models.base import Decomposition
 from pyrotensor.ops import shards
 
+NEGLIGIBLE = 0.01  # the share of repeated rows that is not worth a second variance, which slows each sweep
+
 
 def pooled(model: Decomposition, rows: Entries, fn: Any, keeps_units: bool) -> Entries:
     """A fit's entries, in units that have its `Repeats`. `fn` is the rows' traced distribution."""
@@ -29,14 +31,17 @@ def pooled(model: Decomposition, rows: Entries, fn: Any, keeps_units: bool) -> E
     has_cells = not is_power and (
         len(data.modes) > 1 or data.clock is not None or data._covariates is not None
     )
+    count = shards.count(len(data))
     data, scatter = _averaged(likelihood, data, shared, single) if has_cells else (data, None)
-    has_effects = has_cells and (not are_equal or any(shards.each(scatter is not None)))
+    has_effects = has_cells and (not are_equal or shards.count(len(data)) < (1 - NEGLIGIBLE) * count)
+    data = replace(data, weights=None) if are_equal and not has_effects else data
     typical = single
     if has_effects or not are_equal:
         weights = data.weights if data.weights is not None else torch.full_like(data.values, single)
         typical = shards.moments(weights)[0] if is_power else math.exp(shards.moments(weights.log())[0])
     merged = shards.count(len(rows) - len(data))
-    units = model._units(data.observations) if merged and not keeps_units else rows.units
+    has_changed = merged or (are_equal and rows.weights is not None)
+    units = model._units(data.observations) if has_changed and not keeps_units else rows.units
     data, repeats = replace(data, units=units), Repeats(typical, single, is_power=is_power, merged=merged)
     if has_effects:
         freedom, squares = (tuple(each.tolist()) for each in _summed(data, scatter, typical))

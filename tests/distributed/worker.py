@@ -34,7 +34,7 @@ FITS = {
 
 
 def fit(name, file, **options):
-    """In one process the default would discount replicates, so there it is named."""
+    """In one process the default may be another method, so there it is named."""
     model, value, method = FITS[name]
     method = method if method or options.get("distributed") else "cmm"
     data = pt.Observations.read(file, MODES, value, "t", **OPTIONS.get(name, {}))
@@ -49,7 +49,9 @@ def fit_long(part=slice(None), **options):
     values = 0.02 * factors[0, cells[:, 0]] * factors[1, cells[:, 1]] + rng.normal(size=entries)
     data = pt.Observations.from_coo(cells[part], values[part], (size, size))
     with warnings.catch_warnings(action="ignore", category=pt.FitWarning):
-        return pt.fit(pt.CP(1, bias=False), data, CMM(sweeps=1), **options)
+        return pt.fit(
+            pt.CP(1, bias=False, likelihood=pt.likelihoods.Gaussian(1.0)), data, CMM(sweeps=1), **options
+        )
 
 
 def die_in_the_fifth_sweep(self, graph, sweep=CMMMessenger.sweep):

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 import pyrotensor as pt
 from pyrotensor.infer import ADF, CMM, EP, NUTS, SVI, Gibbs
 from pyrotensor.likelihoods import Binomial, NegativeBinomial, Poisson, Probit
+from pyrotensor.models.biases import Mean
 from tests.helpers import MODES, planted, quick_fit, rmse
 
 RNG = np.random.default_rng(0)
@@ -21,9 +22,9 @@ def table(frame, value="y", **columns):
 
 
 @pytest.mark.parametrize(
-    ("value", "likelihood"), [("y", pt.likelihoods.Gaussian()), ("hit", Probit()), ("count", Poisson())]
+    ("value", "likelihood"), [("y", pt.likelihoods.Gaussian(1.0)), ("hit", Probit()), ("count", Poisson())]
 )
-def test_a_weight_of_two_is_the_row_twice(value, likelihood):
+def test_without_a_learned_noise_a_weight_of_two_is_the_row_twice(value, likelihood):
     model = pt.Biases(likelihood=likelihood)
     weighted = quick_fit(model, table(FRAME, value, weight="w"), CMM(sweeps=25))
     repeated = quick_fit(model, table(REPEATED, value), CMM(sweeps=25))
@@ -55,7 +56,9 @@ def test_every_method_follows_the_heavier_rows(method):
 
 
 def test_an_update_reads_the_weights_and_a_saved_fit_remembers_their_column(tmp_path):
-    quick_fit(pt.Biases(), table(FRAME, weight="w"), "adf").save(tmp_path / "model")
+    quick_fit(pt.Biases(likelihood=pt.likelihoods.Gaussian(1.0)), table(FRAME, weight="w"), "adf").save(
+        tmp_path / "model"
+    )
     weighted, repeated = pt.load(tmp_path / "model"), pt.load(tmp_path / "model")
     new = FRAME[:200].assign(y=FRAME["y"] + 0.5)
     weighted.update(new)
@@ -67,7 +70,7 @@ def test_means_of_groups_get_error_bars_for_their_size():
     frame = planted(entries=2000, noise=0.0).assign(n=np.random.default_rng(1).choice([1, 4, 50], 2000))
     frame["y"] += np.random.default_rng(2).normal(size=2000) / np.sqrt(frame["n"])
     train, test = frame[:800].drop_duplicates(MODES), frame[800:]
-    posterior = pt.fit(pt.CP(2), table(train, weight="n"))
+    posterior = pt.fit(pt.CP(2), table(train, weight="n"), "cmm")
     predictions = posterior.predict(test)
     inside = (predictions["lower"] <= test["y"]) & (test["y"] <= predictions["upper"])
     assert inside.groupby(test["n"]).mean().between(0.84, 0.96).all()
@@ -122,6 +125,6 @@ def test_an_exposure_that_does_not_suit_is_refused(likelihood, frame, exposure, 
 def test_compare_scores_by_the_weights():
     train, test = table(FRAME, weight="w").split()
     scores = pt.compare({"cp": pt.CP(1)}, (train, test), "cmm").set_index("model")
-    mean = np.average(train.values, weights=train.to_frame()["w"])
+    mean = float(pt.fit(Mean(), train, "cmm").predict(FRAME[:1])["mean"].iloc[0])
     expected = np.average((test.values - mean) ** 2, weights=test.to_frame()["w"]) ** 0.5
     assert scores.loc["mean", "rmse"] == pytest.approx(expected, rel=1e-4)

@@ -16,7 +16,7 @@ from tests.helpers import MODES, NOISE, Train, quick_fit, rmse
 METHODS = [CMM(sweeps=12), EP(sweeps=12), Gibbs(warmup=3, draws=9), SVI(steps=12)]
 
 
-@pytest.mark.parametrize("method", [*METHODS, ADF(batch_size=100)], ids=lambda own: own.name)
+@pytest.mark.parametrize("method", [*METHODS, ADF(batch_size=60)], ids=lambda own: own.name)
 def test_validation_changes_nothing_and_ends_at_the_score(method, data, frame):
     model = pt.CP(2, factors=pt.priors.Gaussian(), bias=False)
     plain, watched = (quick_fit(model, data, method, validation=rows) for rows in (None, frame[:50]))

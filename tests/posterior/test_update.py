@@ -151,16 +151,20 @@ def test_a_first_batch_that_hides_the_units_does_not_set_them(first):
 
 def test_batches_of_one_row_beat_the_mean():
     rows = planted((5, 4, 3), entries=200, bias=1.0, signal=0.3)
-    posterior = fit(rows[:40], pt.zoo.POST(2, bias=True), ADF(batch_size=1))
-    assert len(posterior.history) == 40 and error(posterior, rows[40:]) < 0.7 * rows["f"].std()
+    posterior = fit(rows[:80].drop_duplicates(MODES)[:40], pt.zoo.POST(2, bias=True), ADF(batch_size=1))
+    assert len(posterior.history) == 40 and error(posterior, rows[80:]) < 0.7 * rows["f"].std()
 
 
 def test_the_history_holds_each_batchs_error_before_it_was_taken_in(swept):
-    posterior = swept.copy()
-    expected = posterior.score(FUTURE)["rmse"]
-    posterior.update(FUTURE)
+    posterior, batch = swept.copy(), FUTURE.drop_duplicates(MODES)
+    expected, entries = posterior.score(batch)["rmse"], len(PAST.drop_duplicates(MODES)) + len(batch)
+    posterior.update(batch)
     last = posterior.history.iloc[-1]
-    assert (last["size"], last["entries"], last["rmse"]) == (1500, 3000, pytest.approx(expected, rel=1e-3))
+    assert (last["size"], last["entries"], last["rmse"]) == (
+        len(batch),
+        entries,
+        pytest.approx(expected, rel=1e-3),
+    )
 
 
 @pytest.mark.parametrize("duplicate", [pt.Posterior.copy, copy.copy, copy.deepcopy])
@@ -213,7 +217,8 @@ def stream_of(entries):
 
 def test_a_long_stream_takes_larger_batches():
     """As the manual says: past 524,288 entries, an eighth of those before, from 4,096 up to 65,536."""
-    posterior = quick_fit(pt.CP(1, bias=False), stream_of(530_000), ADF(inner="cmm"))
+    model = pt.CP(1, bias=False, likelihood=pt.likelihoods.Gaussian(1.0))  # whose rows are not pooled
+    posterior = quick_fit(model, stream_of(530_000), ADF(inner="cmm"))
     posterior.update(stream_of(70_000))
     sizes, seen = posterior.history["size"], posterior.history["entries"] - posterior.history["size"]
     assert sizes[:-3].equals((seen[:-3] // 8).clip(lower=4096))

@@ -9,9 +9,10 @@ from torch import Tensor
 from pyrotensor.engine.graph.gaussian_noise import GaussianNoise
 from pyrotensor.engine.graph.likelihood import Moments
 from pyrotensor.engine.graph.variance_sum import VarianceSum
-from pyrotensor.engine.latents.base import Dependence
+from pyrotensor.engine.latents.base import Dependence, Natural
 from pyrotensor.engine.latents.belief import Known
 from pyrotensor.ops import shards
+from pyrotensor.ops.predictor import Predictor
 
 
 @dataclass(eq=False)
@@ -23,6 +24,13 @@ class SummedNoise(GaussianNoise):
     @property
     def is_proportional(self) -> bool:
         return True
+
+    def trusted(self, predictor: Predictor, beliefs: Known, power: float) -> Natural:
+        """The entries keep their precisions' ratios."""
+        precision, shift = super().trusted(predictor, beliefs, power)
+        each = self._precision(beliefs).expand_as(self.y)
+        ratio = each / shards.moments(each)[0]
+        return precision * ratio, shift * ratio
 
     def log_likelihood(self, f: Moments, beliefs: Known) -> Tensor:
         return shards.total(self.parts.log_density(beliefs, self._counts, self._squares(f)))[0]
