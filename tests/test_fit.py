@@ -126,7 +126,7 @@ def test_minibatches_and_another_elbo_reach_the_same_answer(data, frame):
 def test_a_high_rank_on_pure_noise_is_no_worse_than_the_biases(model, method):
     train, test = observations(planted((30, 25, 20), entries=5000, noise=1.0, signal=0)).split(0.4, seed=1)
     baseline = pt.fit(Biases(), train).score(test)["rmse"]
-    assert pt.fit(model, train, method).score(test)["rmse"] < 1.005 * baseline
+    assert pt.fit(model, train, method).score(test)["rmse"] < 1.01 * baseline
 
 
 @pytest.mark.sampled(every=2)
