@@ -61,7 +61,7 @@ class VarianceSum:
         )
         generator = torch.Generator().manual_seed(0)
         probe = {name: (4 * uniform_like(one, generator) - 2).exp() for name, one in ones.items()}
-        is_sum = torch.allclose(sum(found._parts(probe).values())[groups], variance(probe), rtol=1e-9, atol=0)
+        is_sum = torch.allclose(cls._total(found._parts(probe))[groups], variance(probe), rtol=1e-9, atol=0)
         return found if is_sum else None
 
     def precision(self, beliefs: Known) -> Tensor:

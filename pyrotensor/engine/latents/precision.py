@@ -124,8 +124,8 @@ class Precisions(Shared):
 
     def update(self, beliefs: Known, children: Sequence[Child]) -> Belief:
         belief, others = self._conjugate_part(beliefs, children)
-        for child in (child for child in others if child.tangent):
-            shape, rate = shards.total(*child.tangent()) if child.sharded else child.tangent()
+        for natural, sharded in [(child.tangent(), child.sharded) for child in others if child.tangent]:
+            shape, rate = shards.total(*natural) if sharded else natural
             belief = PrecisionBelief(belief.shape + shape, belief.rate + rate)
         if not (others := [child for child in others if not child.tangent]):
             return belief
