@@ -46,7 +46,7 @@ def slice_step(
 
 
 class Reach:
-    """The width of a slice's first interval. If it `adapts`, it follows the moves so far, ever more slowly."""
+    """The width of a slice's first interval. One that `adapts` follows the moves, ever more slowly."""
 
     def __init__(self, adapts: bool = False) -> None:
         self.adapts, self.moves, self.share = adapts, 0, 1.0  # of the width that suits the prior

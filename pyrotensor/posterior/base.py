@@ -41,7 +41,7 @@ class Posterior:
 
     @property
     def options(self) -> Method | None:
-        """The object of `pt.infer` that ran: `pt.fit(model, data, options)` with the same seed repeats the fit.
+        """The object of `pt.infer` that ran. With the same seed, `pt.fit(model, data, options)` repeats it.
 
         It is None for an ensemble whose members' methods differ, or for a user's own method that was saved.
         """

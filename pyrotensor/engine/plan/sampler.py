@@ -1,4 +1,4 @@
-"""A Gibbs chain of a whole graph. The plan's loops draw the rows, and the plain rules whatever they cannot."""
+"""A Gibbs chain of a whole graph. The plan's loops draw what they can, and the plain rules the rest."""
 
 import math
 from collections.abc import Mapping
@@ -140,7 +140,7 @@ class GraphChain(Chain):
         state[:, PRECISION], state[:, SHIFT] = (part.numpy() for part in gaussian)
 
     def _metropolis(self, link: Link, groups: list[Group]) -> None:
-        """A Gaussian that stands for the likelihood proposes each row, and the rest of it takes or refuses that.
+        """A Gaussian that stands for the likelihood proposes each row, and the remainder judges that.
 
         Half of the sweeps propose only a part of the way, which works where the two differ much.
         """
@@ -166,7 +166,7 @@ class GraphChain(Chain):
             before = np.where(stays, before, after)
 
     def _adapt(self, link: Link) -> None:
-        """The Gaussian is fitted again ever more seldom, so the chain comes to have the right distribution."""
+        """The Gaussian is fitted again ever more seldom, so that the draws are right in the long run."""
         likelihood, f = self.likelihoods[link], self.states[self.planned.sums[link]][:, PREDICTOR]
         if self.age <= YOUTH:
             self._set(link, likelihood.at_a_point(self.given[link.linear], self.beliefs))

@@ -18,7 +18,7 @@ NONE = np.empty(0)
 
 
 class Chain:
-    """`values` is the plan's vector. A sum's `states` have each entry's f, and its likelihood's Gaussian in f.
+    """`values` is the plan's vector. A sum's `states` have each entry's f, and its Gaussian in f.
 
     A subclass may fit a sum that has no noise in the plan, and priors that have no parents there.
     """
@@ -144,7 +144,7 @@ class Chain:
         return partial(_in_turn, [*self._slope_steps(group), step]) if group.slopes else step
 
     def _slope_steps(self, group: Group) -> list[Step]:
-        """A core's slope is the outer product of the rows, and a row's is the core times that of the others."""
+        """A core's slope is the rows' outer product, and a row's is the core times that of the others."""
         assert group.slopes is not None and group.product.core is not None
         slopes, operands = group.slopes.table.within(self.values), list(group.product.operands)
         if group.latent is group.product.core:

@@ -45,7 +45,7 @@ class Operand:
 
     @property
     def numbers(self) -> list[int]:
-        """A latent as the loops take it: where its rows, its means and its precisions start, and their steps."""
+        """For the loops: where a latent's rows, means and precisions start, and the step of each."""
         assert self.mean is not None and self.precision is not None
         parts = [(part.start, part.d * (part.rows > 1)) for part in (self.mean, self.precision)]
         return [self.table.start, self.table.d, *parts[0], *parts[1]]
@@ -53,7 +53,7 @@ class Operand:
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """The sum of the elementwise product of an entry's rows, or with a `core`, of that times their outer one."""
+    """The sum of the elementwise product of an entry's rows, or of a `core` times their outer product."""
 
     operands: Sequence[Operand]
     core: Operand | None = None
@@ -91,7 +91,7 @@ class Noise:
 
 @dataclass(frozen=True, eq=False)
 class Sum:
-    """A predictor: each entry's `known` number, plus the `products`. With no `noise`, the caller has its own."""
+    """A predictor: each entry's `known` number, plus the `products`. Any other likelihood has no `noise`."""
 
     known: np.ndarray
     products: Sequence[Product]

@@ -23,9 +23,9 @@ ALIKE = 0.8  # the cosine from which two draws are of one component
 def race(chains: Sequence[Chain]) -> bool:
     """Take `chains` that have fitted only their additive terms to the best optima. Whether they all agree.
 
-    After each stage, one that is stuck and has stopped rising starts afresh. The race ends when all have
-    found the same components, or when none is stuck or rising, unless one may still be hidden. Then the
-    worst starts afresh.     The best optima of all are kept, and a chain that is still stuck goes on from another.
+    After each stage, one that is stuck and has stopped rising starts afresh. The race ends once none is
+    stuck or rising, unless a component may still hide: then the worst starts afresh. The best optima of
+    all are kept, and a chain that is still stuck goes on from another.
     """
     may_hide = any(_may_hide(*pair) for pair in chains[0].plan.products)
     sweeps = settings.SEARCH_BUDGET / (len(chains) * chains[0].work) * (1 if may_hide else 0.5)
@@ -82,7 +82,7 @@ def _may_hide(predictor: Sum, product: Product) -> bool:
 
 
 def _scatter(chain: Chain, lifted: bool) -> None:
-    """Random factors, whose product is as large as the noise. Those that are `lifted` can take main effects."""
+    """Random factors, whose product is as large as the noise. If `lifted`, they can take main effects."""
     learned = {parents.child: parents for parents in chain.plan.parents}
     for each, product in chain.plan.products:
         variance = 1 / chain.states[each][:, PRECISION].mean() if each.noise else each.spread

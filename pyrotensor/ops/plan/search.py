@@ -31,7 +31,7 @@ def best_rows(
     rank: int,
     seed: int,
 ) -> Found:
-    """`cells` is (tables, cells). What the `offsets` leave of the `values` is near 1, as the `weights` are."""
+    """`cells` is (tables, cells). The `weights` are near 1, as is what the `offsets` leave of the values."""
     plan, indexes = Plan(), list(cells)
     tables = [
         _learned(plan, np.zeros((size, rank)), index) for size, index in zip(sizes, indexes, strict=True)
