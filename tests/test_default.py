@@ -9,6 +9,9 @@ import pytest
 import torch
 
 import pyrotensor as pt
+from pyrotensor.infer.default import default_method
+from pyrotensor.models.bound import bind
+from pyrotensor.predict import held_out
 from pyrotensor.infer.mcmc.mixing import mixing
 from pyrotensor.ops.offsets import held_out_offsets
 from tests.helpers import quick_fit, rmse
@@ -40,7 +43,48 @@ def error(posterior, test):
     return rmse(posterior.predict(test)["mean"], test["f"])
 
 
-@pytest.mark.long
+def test_the_options_repeat_the_fit_and_the_summary_says_why_it_was_sampled(tmp_path):
+    train, test = table(600)
+    posterior = pt.fit(pt.CP(3), observed(train), seed=3)
+    assert posterior.options.chains >= 4 and error(posterior, test) < 0.35
+    again = quick_fit(posterior.model, observed(train), posterior.options, seed=3)
+    pd.testing.assert_frame_equal(again.predict(test), posterior.predict(test), check_exact=True)
+    posterior.save(tmp_path / "fit")
+    loaded = pt.load(tmp_path / "fit")
+    assert loaded.options == posterior.options and "R-hat" in loaded.summary()
+    assert "The default is gibbs, because 600 entries are few enough" in loaded.summary()
+    assert "The default" not in again.summary()
+
+
+@pytest.mark.parametrize(
+    ("model", "cells", "method"),
+    [
+        (pt.CP(3), 3000, "gibbs"),
+        (pt.Tucker(2, likelihood=pt.likelihoods.Probit()), 3000, "gibbs"),
+        (pt.Biases(), 3000, "cmm"),
+        (pt.CP(3, factors=pt.priors.Laplace()), 3000, "cmm"),
+        (pt.CP(20), 60_000, "ep"),
+        (pt.CP(3, likelihood=pt.likelihoods.Logistic()), 60_000, "ep"),
+        (pt.CP(3, likelihood=pt.likelihoods.Poisson()), 60_000, "cmm"),
+    ],
+    ids=repr,
+)
+def test_the_choice_depends_on_neither_the_values_nor_the_machine(model, cells, method, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", None)
+    rows = table(cells, (400, 300, 200))[0]
+    for values in (rows["y"] > 0, rows["y"] > 8):  # the latter have heavy tails
+        assert default_method(bind(model, observed(rows.assign(y=1.0 * values)))[1]).method.name == method
+
+
+def test_the_check_by_fits_of_its_own_never_sees_its_cells(monkeypatch):
+    train, seen = table(300)[0], []
+    original = held_out.silent_fit
+    monkeypatch.setattr(held_out, "silent_fit", lambda *given: seen.append(len(given[2])) or original(*given))
+    train["y"] = np.random.default_rng(0).normal(size=300)
+    check = held_out.measured(pt.CP(8), pt.infer.CMM(sweeps=3), bind(pt.CP(8), observed(train))[0])
+    assert seen == [270] * 3 and check.cells == 90 and check.rmse > 0.85
+
+
 def test_replicates_of_few_cells_show_the_interactions_and_are_sampled():
     train, test = table(600, replicates=5)
     posterior = pt.fit(pt.CP(3), observed(train))
