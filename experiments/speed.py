@@ -11,6 +11,7 @@ from typing import Any
 import calls
 import curves
 import numpy as np
+import pandas as pd
 import peers
 import torch
 from parts import Noisy, Pointed
@@ -39,6 +40,14 @@ def cube(missing: float = 0.0) -> np.ndarray:
 def large(entries: int) -> pt.Observations:
     shape = [size * entries // MILLION for size in (10_000, 4000, 1000)]
     return Planted(shape, entries, 10, factors="shifted")().train
+
+
+def repeated(entries: int) -> pt.Observations:
+    """A tenth of the cells have a second value."""
+    frame = large(entries).to_frame()
+    again = frame[: entries // 10].copy()
+    again.iloc[:, -1] += np.random.default_rng(0).normal(size=len(again))
+    return pt.Observations.from_frame(pd.concat([frame, again]), list(frame)[:-1], frame.columns[-1])
 
 
 def dense_sweep(model: Any, method: Any, missing: float = 0.0) -> Cost:
@@ -182,6 +191,12 @@ STUDIES = {
     ],
     "large": [
         pair("a sweep of cmm, ten million entries", large_sweep(10 * MILLION), "a million", ONE_MILLION),
+        pair(
+            "a sweep of cmm, a million cells, a tenth of them repeated",
+            lambda: sweep(CP(10), repeated(MILLION), METHODS["cmm"]),
+            "with no repeats",
+            ONE_MILLION,
+        ),
         pair("a sweep of ep, a million entries", large_sweep(MILLION, "ep"), "cmm's", ONE_MILLION),
         pair(
             "the memory of ep, a million entries",

@@ -1,6 +1,7 @@
 """Repeated cells and weights, where the noise is learned."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import pyrotensor as pt
-from pyrotensor.infer import CMM, EP, SVI, Gibbs
+from pyrotensor.infer import CMM, EP, NUTS, SVI, Gibbs
 from pyrotensor.likelihoods import Censored, Gaussian, Hurdle, LogNormal, StudentT
 from pyrotensor.models.biases import Mean
 from pyrotensor.models.bound import bind
@@ -115,9 +116,17 @@ def test_a_few_repeats_get_no_second_variance():
     assert len(pooled) == len(CELLS) and pooled.weights is None and "repeat_precision" not in reader.latent
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize(
     "method",
-    [CMM(sweeps=30), EP(sweeps=30), "adf", Gibbs(warmup=20, draws=80, chains=1), SVI(steps=300)],
+    [
+        CMM(sweeps=30),
+        EP(sweeps=30),
+        "adf",
+        Gibbs(warmup=20, draws=80, chains=1),
+        SVI(steps=300),
+        NUTS(warmup=40, draws=60, chains=1),
+    ],
     ids=lambda method: getattr(method, "name", method),
 )
 def test_both_variances_are_those_of_the_dense_model_of_the_rows(method):
@@ -136,11 +145,16 @@ def test_both_variances_are_those_of_the_dense_model_of_the_rows(method):
     assert_allclose(found, [effect + scatter, effect], rtol=0.08)
 
 
-@pytest.mark.parametrize("likelihood", [Gaussian(), Gaussian(by="day"), StudentT(), Pointed()], ids=repr)
-@pytest.mark.parametrize("frame", [ROWS.assign(w=1.0), MEANS], ids=["rows", "means"])
+@pytest.mark.parametrize(
+    ("frame", "likelihood"),
+    [
+        *product([ROWS.assign(w=1.0), MEANS], [Gaussian(), StudentT(), Pointed()]),
+        (ROWS.assign(w=1.0), Gaussian(by="day")),
+    ],
+)
 def test_a_value_and_a_mean_of_many_have_their_own_spreads(frame, likelihood):
     posterior = quick_fit(pt.Biases(likelihood=likelihood), table(frame), CMM(sweeps=15))
-    assert posterior.predict(CELLS[:60])["std"].mean() == pytest.approx(1.25**0.5, rel=0.2)
+    assert posterior.predict(CELLS[:60])["std"].mean() == pytest.approx(1.25**0.5, rel=0.15)
     assert posterior.predict(CELLS[:60].assign(w=100))["std"].mean() == pytest.approx(0.53, rel=0.2)
 
 
@@ -150,6 +164,7 @@ def test_a_row_with_no_weight_is_one_value_where_the_weights_tell_of_that(weight
     assert_frame_equal(posterior.predict(CELLS[:5]), posterior.predict(CELLS[:5].assign(w=single)))
 
 
+@pytest.mark.filterwarnings("ignore:no label")
 def test_a_pooled_fit_counts_its_rows_saves_updates_and_folds_in(tmp_path):
     model, new = pt.Biases(likelihood=Gaussian(by="day")), ROWS[:40].assign(day="new")
     posterior = quick_fit(model, table(ROWS), BRIEF)

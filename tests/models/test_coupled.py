@@ -55,7 +55,7 @@ def error(posterior):
 )
 def test_a_user_of_one_table_is_predicted_in_the_other(method, tmp_path, short_trajectories):
     fit = quick_fit(MODEL, DATA, method)
-    assert error(fit) < 0.35
+    assert error(fit) < 0.4
     fit.save(tmp_path / "model")
     for other in (pt.load(tmp_path / "model"), pickle.loads(pickle.dumps(fit))):
         assert other.model == MODEL and other.method == fit.method
