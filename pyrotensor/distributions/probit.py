@@ -8,6 +8,7 @@ import torch
 from pyro.distributions import constraints
 from torch import Tensor
 
+from pyrotensor.ops import probit
 from pyrotensor.ops.compiled.dispatch import known_true
 from pyrotensor.ops.random import Random
 from pyrotensor.ops.sites import Tilt
@@ -49,8 +50,19 @@ class Probit(dist.TorchDistribution):
         return predictor.new_ones(()), random.positive_normal(sign * predictor).mul_(sign)
 
     @staticmethod
+    def _expected(value: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, ...] | None:
+        """`quadrature.expected_derivatives`, where a loop is quicker."""
+        return (
+            probit.expected_derivatives(value, mean, variance)
+            if probit.suits(value, mean, variance)
+            else None
+        )
+
+    @staticmethod
     def tilt(value: Tensor, mean: Tensor, variance: Tensor) -> Tilt:
         """The message rule: Z = Phi(z), with z = (2 y - 1) m / sqrt(1 + s), and its derivatives."""
+        if probit.suits(value, mean, variance):
+            return probit.tilt(value, mean, variance)
         slope = (2 * value - 1) * (1 + variance).rsqrt()
         z = slope * mean
         # erfc is several times faster, but would underflow.

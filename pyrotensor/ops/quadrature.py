@@ -18,6 +18,7 @@ from pyrotensor.ops.sites import Tilt
 LogDensity = Callable[[Tensor], Tensor]
 AT_ONCE = 2**16  # values of f
 FEW = 1000  # entries
+EXPECTED_NODES = 8  # for an expected log density, where the entries are not few
 MOVES = 40  # of the nodes, at most
 STEP = 1e-3  # of a difference
 MIN_VARIANCE = 1e-8  # the formulas below divide by the variance
@@ -65,7 +66,7 @@ def expected_derivatives(
     log_density: LogDensity, mean: Tensor, variance: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """E[g], E[g'] and -E[g''] for g = log p(y | f) and f ~ N(mean, variance), by Stein's identities."""
-    nodes, weights = rule_for(mean, 8)
+    nodes, weights = rule_for(mean, EXPECTED_NODES)
     std = variance.clamp(min=MIN_VARIANCE).sqrt()
     values = _floored(at_each(log_density, mean + std * nodes[:, None]))
     return weights @ values, (weights * nodes) @ values / std, (weights * (1 - nodes**2)) @ values / std**2

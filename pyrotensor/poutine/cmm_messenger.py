@@ -1,6 +1,9 @@
 """Conditional moment matching."""
 
 from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
 
 from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph
@@ -10,6 +13,8 @@ from pyrotensor.engine.graph.sweep import Rule, Sweeper
 from pyrotensor.engine.heuristics.momentum import Momentum
 from pyrotensor.engine.heuristics.pruning import Pruned
 from pyrotensor.engine.latents.base import Natural
+from pyrotensor.engine.latents.belief import Belief
+from pyrotensor.engine.plan.tables import tables_of
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.predictor import PredictorMoments
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
@@ -51,11 +56,30 @@ class ConditionalMoments(Rule):
         return self.graph.elbo(self.beliefs, moments)
 
 
+class CompiledMoments(ConditionalMoments):
+    """The same rule, in the loops of a graph's plan where it has one."""
+
+    def sweep(self, graph: Graph, beliefs: dict[str, Belief]) -> float:
+        if (tables := tables_of(graph)) is None:
+            return super().sweep(graph, beliefs)
+        self.graph, self.beliefs, self.gaussians = graph, beliefs, {}
+        self.predictors = cast(Any, tables.predictors)
+        with np.errstate(all="ignore"):
+            tables.read(beliefs, tables.predictors)
+            tables.visit(graph.operands, beliefs, self.once)
+            moments = {
+                x: Moments(self.predictors[x].mean(), self.predictors[x].variance()) for x in graph.observed
+            }
+            tables.update_parents(beliefs, moments)
+        self.end()
+        return tables.elbo(beliefs, moments)
+
+
 class CMMMessenger(SweepMessenger):
     method, score, trial, takes_mixtures = "cmm", "elbo", ConditionalMoments, True
 
     def rule(self, graph: Graph) -> ConditionalMoments:
-        return ConditionalMoments()
+        return CompiledMoments()
 
     def wrapped(self, rule: Rule) -> Sweeper:
         return Pruned(Momentum(rule))

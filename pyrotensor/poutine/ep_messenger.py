@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Mapping
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,11 +18,14 @@ from pyrotensor.engine.heuristics.pruning import PrunedAside
 from pyrotensor.engine.heuristics.steadying import Steadied
 from pyrotensor.engine.latents.base import Natural
 from pyrotensor.engine.latents.belief import Belief
+from pyrotensor.engine.plan.tables import Tables, tables_of
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import require_share, unsupported
 from pyrotensor.ops import shards
 from pyrotensor.ops.compiled.cavities import cavities_of
 from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.plan.layout import Sum
+from pyrotensor.ops.plan.predictor import PlannedCavities
 from pyrotensor.ops.sites import Cavities
 from pyrotensor.poutine.cmm_messenger import ConditionalMoments
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
@@ -80,7 +84,9 @@ class ExpectationPropagation(Rule):
         self.network.refit(self.graph, self.predictors, self.beliefs, self.damping)
 
     def moments(self, link: Link) -> Moments:
-        cavity = self.cavities[link.name].moments()
+        return self._tilted(link, self.cavities[link.name].moments())
+
+    def _tilted(self, link: Link, cavity: Moments) -> Moments:
         tilt = link.likelihood.tilt(cavity.mean, cavity.variance, self.beliefs)
         self.log_evidence.append(tilt.log_evidence.sum())
         self.cavity = self.cavity or cavity
@@ -101,6 +107,49 @@ class ExpectationPropagation(Rule):
         self.matched = {}
 
 
+class CompiledPropagation(ExpectationPropagation):
+    """The same rule, in the loops of a graph's plan for elementwise products and closed-form tilts.
+
+    Its sites are the plan's own, so another graph starts without any.
+    """
+
+    planned: Mapping[Sum, PlannedCavities] = {}
+
+    def sweep(self, graph: Graph, beliefs: dict[str, Belief]) -> float:
+        if (tables := self._tables(graph)) is None:
+            self.planned = {}
+            return super().sweep(graph, beliefs)
+        sums, step = tables.planned.sums, self.stride * (1 - self.damping)
+        self.planned = {x: self.planned.get(x) or PlannedCavities(x, tables.values) for x in sums.values()}
+        cavities, heard = {link: self.planned[each] for link, each in sums.items()}, set()
+        self.cavities, self.beliefs, self.log_evidence, self.cavity = {}, beliefs, [], None
+        with np.errstate(all="ignore"):
+            tables.read(beliefs, cavities)
+            for name, link in tables.links.items():
+                own, likelihood = cavities[link], link.likelihood
+                if link not in heard or not likelihood.is_gaussian:
+                    heard.add(link)
+                    own.hear(*likelihood.matched(Moments(own.mean(), own.variance()), beliefs))
+                beliefs[name] = tables.solved(name, own, own.refit(tables.planned.operands[name], step))
+            moments = {
+                x: self._tilted(x, Moments(cavities[x].mean(), cavities[x].variance()))
+                for x in graph.observed
+            }
+            tables.update_parents(beliefs, moments)
+        del self.beliefs
+        return self.score(moments)
+
+    def forget(self) -> None:
+        super().forget()
+        self.planned = {}
+
+    def _tables(self, graph: Graph) -> Tables | None:
+        if any(name in self.conditional for name in graph.operands):
+            return None
+        tables = tables_of(graph) if all(link.likelihood.is_tilted for link in graph.links) else None
+        return None if tables is None or tables.has_core else tables
+
+
 class EPMessenger(SweepMessenger):
     method, score, trial = "ep", "log_loo", ConditionalMoments
 
@@ -118,7 +167,7 @@ class EPMessenger(SweepMessenger):
         require_room_for_sites(graph)
         # A site sees only the mean of what multiplies a number. For a component that the data do not need,
         # that mean goes to 0, so the site would say nothing, and the number would never be switched off.
-        return ExpectationPropagation(conditional={*graph.sparse_cores(), *graph.cores(axes=1)})
+        return CompiledPropagation(conditional={*graph.sparse_cores(), *graph.cores(axes=1)})
 
     def wrapped(self, rule: Rule) -> Sweeper:
         return PrunedAside(KernelSearch(Steadied(rule)), self.trial())

@@ -29,6 +29,7 @@ class SweepMessenger(ModelReader):
     score: ClassVar[str]
     trial: ClassVar[type[Rule]]
     takes_mixtures: ClassVar[bool] = False
+    repeats = False  # it sweeps one graph again and again
 
     def __init__(self, beliefs: Beliefs) -> None:
         if not isinstance(beliefs, Beliefs):
@@ -92,7 +93,7 @@ class SweepMessenger(ModelReader):
 
     def sweeps(self, fn: Callable[..., Any], *args: Any) -> Iterator[dict[str, float]]:
         """Each sweep's diagnostics, without end. The data stay the same, so `fn` runs only once."""
-        self.state.indexes.may_change = False
+        self.state.indexes.may_change, self.repeats = False, True
         with self:
             fn(*args)
         while True:
@@ -119,6 +120,7 @@ class SweepMessenger(ModelReader):
                 if isinstance(self._graph, MixtureGraph):
                     state.diagnostics = self.sweep_mixture(self._graph)
                 else:
+                    self._graph.is_repeated = self.repeats
                     state.diagnostics = self.sweep(self._graph)
             except UnsupportedError as error:
                 raise support.explained(error, self.method, self) from None

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from pyrotensor.distributions import Probit
-from pyrotensor.ops import quadrature
+from pyrotensor.ops import probit, quadrature
 
 
 @pytest.mark.parametrize(
@@ -39,3 +39,15 @@ def test_expected_derivatives_of_a_poisson_have_their_closed_form(float64):
     rate = (mean + variance / 2).exp()
     found = quadrature.expected_derivatives(lambda f: 3 * f - f.exp(), mean, variance)
     torch.testing.assert_close(found, (3 * mean - rate, 3 - rate, rate))
+
+
+def test_the_probits_loops_agree_with_log_phi_far_into_its_tails(float64):
+    mean, y = torch.linspace(-70, 70, 701), torch.arange(701.0) % 2
+    variance = torch.rand(701) * 2 + 0.01
+    assert probit.suits(y, mean, variance)
+    plain = Probit.tilt(y[None], mean[None], variance[None])
+    torch.testing.assert_close(
+        torch.stack(probit.tilt(y, mean, variance)), torch.cat(plain), rtol=1e-8, atol=1e-10
+    )
+    plain = quadrature.expected_derivatives(lambda f: torch.special.log_ndtr((2 * y - 1) * f), mean, variance)
+    torch.testing.assert_close(probit.expected_derivatives(y, mean, variance), plain, rtol=1e-8, atol=1e-9)

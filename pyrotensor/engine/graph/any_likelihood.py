@@ -54,7 +54,7 @@ class AnyLikelihood(LikelihoodFactor):
     def natural(self, predictor: Predictor, beliefs: Known, is_first: bool) -> Natural:
         mean, log_density = predictor.mean(), self.log_density(beliefs)
         variance = predictor.variance().clamp(max=FIRST_VARIANCE if is_first else math.inf)
-        _, slope, curvature = quadrature.expected_derivatives(log_density, mean, variance)
+        _, slope, curvature = self._expected(mean, variance, beliefs)
         return _newton_step(log_density, mean, slope, curvature, cautious=is_first)
 
     def at_a_point(self, predictor: Predictor, beliefs: Known) -> Natural:
@@ -74,7 +74,7 @@ class AnyLikelihood(LikelihoodFactor):
     def expected_log_density(self, moments: Moments, beliefs: Known) -> Tensor:
         if moments.is_certain:
             return self.log_likelihood(moments, beliefs)
-        return shards.total(quadrature.expected_derivatives(self.log_density(beliefs), *moments)[0].sum())[0]
+        return shards.total(self._expected(moments.mean, moments.variance, beliefs)[0].sum())[0]
 
     def dependence_on(self, parent: str, moments: Moments, beliefs: Known) -> Dependence:
         (mean, variance), certain = moments, moments.is_certain
@@ -101,6 +101,9 @@ class AnyLikelihood(LikelihoodFactor):
         """Each entry's log density, at values of the parents and of all the predictors."""
         log_prob = replay(self.log_prob, values)
         return log_prob if self.unweighted else torch.where(self.weight > 0, self.weight * log_prob, 0.0)
+
+    def _expected(self, mean: Tensor, variance: Tensor, beliefs: Known) -> tuple[Tensor, ...]:
+        return quadrature.expected_derivatives(self.log_density(beliefs), mean, variance)
 
     def _derivatives(self, f: Tensor, beliefs: Known) -> tuple[Tensor, ...]:
         return quadrature.derivatives(self.log_density(beliefs, certain=True), f)

@@ -30,7 +30,10 @@ class Graph:
 
     `links` has each predictor of each observed site. The `operands` are the latents in those, and the
     `parents` are the rest. `past` has messages from outside the graph, such as earlier batches'.
+    Whoever is to sweep it many times says that it `is_repeated`. Its plan is then worth making, and is `kept`.
     """
+
+    is_repeated = False
 
     def __init__(self, reader: ModelReader, cache: IndexCache) -> None:
         refuse_classes(reader)
@@ -45,6 +48,7 @@ class Graph:
         self.shared = {name: latent for name, latent in latents.items() if isinstance(latent, Shared)}
         self.points = {name: latent for name, latent in latents.items() if isinstance(latent, Point)}
         self.sites, self.past = reader.latent, dict[str, Message]()
+        self.kept: dict[type, Any] = {}
         for latent in latents.values():
             latent.require("messages")
         self.links = all_links(reader, cache)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -72,11 +73,22 @@ class RuledLikelihood(AnyLikelihood):
         given = values | {self.predictor: f, self.fn.predictor.node: f}
         return with_tensors(self.fn, replay(tensors_of(self.fn), given))
 
+    @cached_property
+    def _fixed_rule(self) -> Any:
+        return self._rule({}, self.y)
+
+    def _expected(self, mean: Tensor, variance: Tensor, beliefs: Known) -> tuple[Tensor, ...]:
+        found = self.fn._expected(self.y, mean, variance) if hasattr(self.fn, "_expected") else None
+        if found is None:
+            return super()._expected(mean, variance, beliefs)
+        return found if self.unweighted else tuple(self.weight * part for part in found)
+
     def _derivatives(self, f: Tensor, beliefs: Known) -> tuple[Tensor, ...]:
         if hasattr(self.fn, "tilt"):
             return self._weighted_tilt(f, f.new_zeros(()), beliefs)
         return super()._derivatives(f, beliefs)
 
     def _weighted_tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
-        tilt = self._rule(typical_values(beliefs, self.parents), mean).tilt(self.y, mean, variance)
+        rule = self._rule(typical_values(beliefs, self.parents), mean) if self.parents else self._fixed_rule
+        tilt = rule.tilt(self.y, mean, variance)
         return tilt if self.unweighted else Tilt(*(self.weight * part for part in tilt))

@@ -39,6 +39,13 @@ def has_plan(graph: Graph) -> bool:
     )
 
 
+def plan_of(graph: Graph) -> "Planned | None":
+    """The one that all who sweep the graph share, if it has any."""
+    if Planned not in graph.kept:
+        graph.kept[Planned] = Planned(graph) if has_plan(graph) else None
+    return cast(Planned | None, graph.kept[Planned])
+
+
 def _is_planned(term: Term, link: Link) -> bool:
     if len({term.letters(name) for name in term.axes}) == 1:
         return True

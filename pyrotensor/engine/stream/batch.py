@@ -27,6 +27,7 @@ class SomeRows(Graph):
             name: latent.take(rows[name]) if name in rows else latent for name, latent in graph.blocks.items()
         }
         self.shared, self.links, self.past, self.entries = dict(graph.shared), [], {}, 0
+        self.kept, self.is_repeated = {}, False
 
 
 class Batch(SomeRows):

@@ -17,8 +17,8 @@ from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.infer.mcmc.aligned import aligned, aligned_classes
 from pyrotensor.ops.moments import Term
-from pyrotensor.poutine.cmm_messenger import ConditionalMoments
-from pyrotensor.poutine.ep_messenger import ExpectationPropagation
+from pyrotensor.poutine.cmm_messenger import CompiledMoments
+from pyrotensor.poutine.ep_messenger import CompiledPropagation
 
 REFITS = 8  # sweeps
 
@@ -51,7 +51,8 @@ def summarise(reader: ModelReader, draws: Mapping[str, Tensor], best: int, state
         for _ in range(2):
             graph.update_priors(summary, list(moved))
         state.beliefs = dict(summary)
-        rule = ExpectationPropagation() if graph.is_yes_no and not graph.has_zeros else ConditionalMoments()
+        rule = CompiledPropagation() if graph.is_yes_no and not graph.has_zeros else CompiledMoments()
+        graph.is_repeated = True
         for _ in range(REFITS):
             rule.sweep(graph, state.beliefs)
 
