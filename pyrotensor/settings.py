@@ -13,12 +13,15 @@ WARM_SWEEPS = 10  # of least squares, in which the factors grow before any varia
 WARM_CONFIDENCE = 10.0  # how much more than is due those sweeps trust the data, so that the priors give way
 STARTS = 8  # at most, because few entries leave local optima
 START_AGREEMENT = 0.02  # nats an entry, within which two starts share an optimum and end the search
-SEARCH_BUDGET = 2e8  # numbers that the search reads, which takes about a second
+
+# The race of a sampler's chains, which also starts the other methods on a small CP.
+SEARCH_BUDGET = 6e8  # nanoseconds, as a plan counts them
+STAGE, STAGES = 50, 16  # its sweeps between two looks at the chains, and the most such looks
+RACERS = 4  # chains at least, if the budget allows
+SEARCH_OVERRELAXATION = 0.97  # how far beyond its conditional mean a draw lands, which acts as momentum
+OVERRELAXATION = 0.7  # the same after the race, where more would leave the noise slow to mix
 
 # Sweeps.
-OVERRELAXATION = (
-    0.0  # a draw of a row lands this far beyond its conditional mean, and so strides along valleys
-)
 MOMENTUM_LAG = 3  # sweep k goes on by k / (k + this) of the last step, as Nesterov's method does
 TOLERANCE = 1e-3  # nats an entry, within which a score has levelled off. Large fits creep on for long
 SURROGATE_STEP = 0.6  # of the way to a likelihood's new Gaussian, whose curvature can vanish beside a kink
@@ -27,9 +30,9 @@ SWING = 0.01  # nats an entry, by which a sweep of EP may lower its score before
 PRUNE_EVERY = 10  # sweeps. Two components that share one's work are each needed until one is dropped
 
 # The default method. cmm would bend the factors to a few entries.
-SMALL_TABLE = 10_000  # entries, up to which a fit can afford a search, a sampler and trials on fewer cells
+SAMPLED_WORK = 5e6  # nanoseconds of one chain's sweep, as a plan counts them, up to which it is the sampler
+SMALL_TABLE = 10_000  # entries, up to which a fit can afford several starts, and a stream keeps them
 RICH_ENTRIES = 6  # for each number in the tables, from which their mode is near their mean
-OUTLIER_KURTOSIS = 25  # of the values, where a Gaussian's is 3
 FEW_ENTRIES = 10  # for each number in the factors
 EP_ENTRIES = 250_000  # at most. On more, ep is far slower
 

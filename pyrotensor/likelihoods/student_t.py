@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
+from pyrotensor.data.replicates import means_and_squares, scatter_normally
 from pyrotensor.data.units import Units
 from pyrotensor.distributions import cumulative
 from pyrotensor.engine.latents.belief import Known
@@ -46,6 +47,10 @@ class StudentT(WithNoise):
     def describe(self, beliefs: Known, data: Entries) -> list[str]:
         learned = [f"degrees of freedom: {LEAST_DF + beliefs[DF].mean:.4g}"] if DF in beliefs else []
         return learned + super().describe(beliefs, data)
+
+    def cell_means(self, data: Entries, cells: Tensor) -> tuple[Tensor, Tensor] | None:
+        given = data.values, data._weights_or_ones(), cells
+        return means_and_squares(*given) if scatter_normally(*given) else None
 
     def units_of(self, data: Observations, centre: bool) -> Units:
         """The median, and the std of a Gaussian with the same middle 80%, which outliers leave alone."""
