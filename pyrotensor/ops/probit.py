@@ -1,4 +1,4 @@
-"""The probit's integrals in compiled loops. log Phi costs a tenth as much from a table, which is right to 1e-11."""
+"""The probit's integrals in compiled loops, which read log Phi from a table that is right to 1e-11."""
 
 from functools import cache
 

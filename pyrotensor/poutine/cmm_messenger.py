@@ -66,7 +66,7 @@ class CompiledMoments(ConditionalMoments):
         self.predictors = cast(Any, tables.predictors)
         with np.errstate(all="ignore"):
             tables.read(beliefs, tables.predictors)
-            tables.visit(graph.operands, beliefs, self.once)
+            tables.visit(graph.operands, beliefs, tables.predictors, self.once)
             moments = {
                 x: Moments(self.predictors[x].mean(), self.predictors[x].variance()) for x in graph.observed
             }

@@ -13,8 +13,10 @@ from pyrotensor import likelihoods, priors
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.predictor import IndexCache
 from pyrotensor.engine.plan.tables import tables_of
+from pyrotensor.engine.starts.least_squares import LeastSquares
 from pyrotensor.engine.starts.start import start
-from pyrotensor.engine.tracing.reader import ModelReader
+from pyrotensor.engine.tracing.reader import read_model
+from pyrotensor.models.bound import bind
 from pyrotensor.poutine.cmm_messenger import CompiledMoments, ConditionalMoments
 from pyrotensor.poutine.ep_messenger import CompiledPropagation, ExpectationPropagation
 from tests.helpers import MODES, planted, quick_fit
@@ -25,6 +27,7 @@ FRAME = planted(shape=(9, 8, 5, 3), entries=300).assign(
 )
 MODELS = {
     "CP": (pt.CP(3), {}),
+    "no repeated cell": (pt.CP(3), {}, FRAME.drop_duplicates(MODES)),
     "a wide matrix": (pt.CP(6), {"modes": MODES[:2]}),
     "ARD, four modes": (pt.CP(4, factors=priors.ARD()), {"modes": [*MODES, "place"]}),
     "fixed priors": (pt.CP(2, factors=priors.Gaussian(), bias=priors.Gaussian()), {}),
@@ -33,6 +36,7 @@ MODELS = {
     "weights": (pt.CP(2), {"weight": "weight"}),
     "covariates": (pt.CP(2), {"covariates": ["price"]}),
     "noise by label": (pt.CP(2, likelihood=likelihoods.Gaussian(by="day")), {}),
+    "known noise": (pt.CP(2, likelihood=likelihoods.Gaussian(precision=4.0)), {}),
     "probit": (pt.CP(2, likelihood=likelihoods.Probit()), {"value": "hit"}),
 }
 ONLY_CMM = {
@@ -46,18 +50,15 @@ ONLY_CMM = {
 }
 
 
-def graph_of(model, *arguments):
-    with ModelReader() as reader:
-        model(*arguments)
+def graph_of(reader):
     graph = Graph(reader, IndexCache())
     graph.is_repeated = True
     return graph
 
 
-def graph_of_case(model, options):
-    return graph_of(
-        model.model, pt.Observations.from_frame(FRAME, **{"modes": MODES, "value": "y"} | options)
-    )
+def graph_of_case(model, options, frame=FRAME):
+    data = pt.Observations.from_frame(frame, **{"modes": MODES, "value": "y"} | options)
+    return graph_of(bind(model, data)[1])
 
 
 @torch.no_grad()
@@ -90,9 +91,23 @@ def test_expectation_propagation(case):
     torch.testing.assert_close(tuple(rule.cavity), tuple(plain.cavity), rtol=1e-7, atol=1e-8)
 
 
-def own_model(i, j, y):
+@torch.no_grad()
+@pytest.mark.parametrize("case", ["a wide matrix", "Tucker", "probit", "two predictors"])
+def test_least_squares(case):
+    graph = graph_of_case(*(MODELS | ONLY_CMM)[case])
+    start(graph, plain := {}, 0, ConditionalMoments)
+    compiled, rule = LeastSquares(graph, dict(plain), 3.0), LeastSquares(graph, plain, 3.0)
+    compiled.solve(graph.operands, 2)
+    for _ in range(2):  # a single sweep is never compiled
+        rule.solve(graph.operands)
+    assert compiled.update_parents() == pytest.approx(rule.update_parents(), rel=1e-6)
+    for name, belief in plain.items():
+        torch.testing.assert_close(compiled.beliefs[name].mean, belief.mean, rtol=1e-5, atol=1e-6)
+
+
+def own_model(data):
     """Known noise, a known offset, a prior for each row, and a learned mean under a known precision."""
-    stds = torch.linspace(0.5, 2, 18).reshape(9, 2)
+    (i, j, y), stds = data, torch.linspace(0.5, 2, 18).reshape(9, 2)
     u = pyro.sample("u", dist.Normal(stds - 1, stds).to_event(2))
     centre = pyro.sample("centre", dist.Normal(torch.ones(2), 2.0).to_event(1))
     v = pyro.sample("v", dist.Normal(centre.expand(8, 2), 0.7).to_event(2))
@@ -103,7 +118,9 @@ def own_model(i, j, y):
     "rules", [(ConditionalMoments, CompiledMoments), (ExpectationPropagation, CompiledPropagation)]
 )
 def test_a_users_model(rules, float64):
-    graph = graph_of(own_model, torch.randint(9, (99,)), torch.randint(8, (99,)), torch.randn(99))
+    graph = graph_of(
+        read_model(own_model, (torch.randint(9, (99,)), torch.randint(8, (99,)), torch.randn(99)))
+    )
     assert_same_sweeps(graph, *(rule() for rule in rules))
 
 

@@ -30,7 +30,7 @@ class Graph:
 
     `links` has each predictor of each observed site. The `operands` are the latents in those, and the
     `parents` are the rest. `past` has messages from outside the graph, such as earlier batches'.
-    Whoever is to sweep it many times says that it `is_repeated`. Its plan is then worth making, and is `kept`.
+    Whoever will sweep it many times says that it `is_repeated`. Its plan is then worth making, and is `kept`.
     """
 
     is_repeated = False

@@ -1,12 +1,16 @@
 """Alternating least squares, as a rule for the one sweep. No variance shrinks a young factor under it."""
 
 from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
 
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.likelihood import Link
 from pyrotensor.engine.graph.sweep import Rule, visit
 from pyrotensor.engine.latents.base import Natural
 from pyrotensor.engine.latents.belief import Belief
+from pyrotensor.engine.plan.tables import Tables, tables_of
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.predictor import PredictorMoments
 
@@ -34,6 +38,8 @@ class LeastSquares(Rule):
         self.predictors[link].replace(name, link.linear.block(name, self.beliefs[name]).certain())
 
     def solve(self, names: Sequence[str], sweeps: int = 1) -> None:
+        if sweeps > 1 and (tables := tables_of(self.graph)):
+            return self._solve_compiled(tables, names, sweeps)
         for _ in range(sweeps):
             self.gaussians.clear()
             visit(self, names)
@@ -49,3 +55,14 @@ class LeastSquares(Rule):
             float(link.likelihood.expected_log_density(each, self.beliefs)) for link, each in moments.items()
         )
         return total / max(self.graph.entries, 1)
+
+    def _solve_compiled(self, tables: Tables, names: Sequence[str], sweeps: int) -> None:
+        def gaussian(link: Link) -> Natural:
+            return link.likelihood.trusted(cast(Any, predictors[link]), self.beliefs, self.confidence)
+
+        with np.errstate(all="ignore"):
+            tables.read(self.beliefs, predictors := tables.certain_predictors)
+            for _ in range(sweeps):
+                tables.visit(names, self.beliefs, predictors, gaussian)
+        for name in names:
+            self.commit(tables.links[name], name)

@@ -42,7 +42,7 @@ def entry_sums(values: Array, reads: Array, size: int, out: Array) -> None:
 
 @inlined
 def _leading(values: Array, reads: Array, n: int, sizes: Array, work: Array) -> int:
-    """Multiply `work[0]` by the Kronecker product of all but the last of an entry's rows. That has this length."""
+    """`work[0]` times the Kronecker product of all but the last of an entry's rows. It returns its length."""
     length = 1
     for k in range(len(sizes) - 1):
         for b in range(length - 1, -1, -1):

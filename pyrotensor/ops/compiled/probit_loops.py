@@ -1,4 +1,4 @@
-"""The probit's Gaussian integrals, from cubic pieces of log Phi and of its slope, which `ops/probit.py` fits."""
+"""The probit's Gaussian integrals, from the cubic pieces of log Phi and its slope in `ops/probit.py`."""
 
 import math
 

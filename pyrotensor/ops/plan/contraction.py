@@ -17,7 +17,7 @@ def padded(d: int) -> int:
 
 
 class Contraction:
-    """An elementwise product of `operands`, which lie in `values`. A result lasts until the same next call."""
+    """An elementwise product of `operands`, which lie in `values`. The same call reuses its result."""
 
     def __init__(self, values: np.ndarray, predictor: Sum, operands: Sequence[Operand]) -> None:
         self.values, self.operands, self.count = values, operands, len(predictor)

@@ -99,6 +99,14 @@ class PlannedPredictor:
         return self.terms[0]
 
 
+class CertainPredictor(PlannedPredictor):
+    """It takes each latent to be at its mean."""
+
+    def replace(self, latent: Operand, rows: Rows, source: object) -> None:
+        compiled.belief_loops.moments(rows.padded[0], np.zeros_like(rows.padded[1]), *self.tables[latent])
+        self._changed(latent, source)
+
+
 class PlannedCavities(PlannedPredictor):
     """For elementwise products. Each entry has its own row of a latent's `tables`, which is its cavity."""
 
