@@ -5,8 +5,10 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any
+from unittest import mock
 
 import calls
 import curves
@@ -60,6 +62,13 @@ def parafac_sweep(missing: float = 0.0) -> float:
 
 def our_sweep(name: str, method: Any, model: Any = None) -> Cost:
     return lambda: sweep(model or curves.model_for(name), benchmark(name).train, method)
+
+
+def small_sweep(model: Any, method: Any, entries: int, is_plain: bool = False, **options: Any) -> float:
+    """On some entries of a 40 x 30 x 20 tensor. One that `is_plain` goes without a plan."""
+    data = Planted([40, 30, 20], entries, 3, **options)().train
+    with mock.patch("pyrotensor.engine.plan.tables.MOST_ENTRIES", 0) if is_plain else nullcontext():
+        return sweep(model, data, method)
 
 
 def smurff_sweep(name: str) -> float:
@@ -125,6 +134,15 @@ PARTS = {
     "a user's Laplace likelihood": CP(5, likelihood=Pointed()),
     "a user's second predictor for the noise": CP(5, likelihood=Noisy()),
 }
+YES_NO = CP(3, likelihood=pt.likelihoods.Probit())
+SMALL_SWEEPS = {
+    "CP(3), cmm": partial(small_sweep, CP(3), CMM(sweeps=30), replicates=1),
+    "CP(3), ep": partial(small_sweep, CP(3), EP(sweeps=30), replicates=1),
+    "CP(3), cmm, with repeated cells": partial(small_sweep, CP(3), CMM(sweeps=30)),
+    "Tucker(3), cmm": partial(small_sweep, Tucker(3), CMM(sweeps=30), replicates=1),
+    "CP(3), cmm, probit": partial(small_sweep, YES_NO, CMM(sweeps=30), values="Probit"),
+    "CP(3), ep, probit": partial(small_sweep, YES_NO, EP(sweeps=30), values="Probit"),
+}
 STUDIES = {
     "curves": curves.STUDY,
     "sweeps": [
@@ -144,6 +162,17 @@ STUDIES = {
             "SMURFF's sweep",
             partial(smurff_sweep, "acc"),
         ),
+    ],
+    "small": [
+        pair(
+            f"a sweep of {name}, on {entries:,} entries",
+            partial(cost, entries),
+            "the same with no plan",
+            partial(cost, entries, is_plain=True),
+            turns=3,
+        )
+        for name, cost in SMALL_SWEEPS.items()
+        for entries in (600, 3000)
     ],
     "dense": [
         *(

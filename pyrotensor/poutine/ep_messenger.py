@@ -18,7 +18,7 @@ from pyrotensor.engine.heuristics.pruning import PrunedAside
 from pyrotensor.engine.heuristics.steadying import Steadied
 from pyrotensor.engine.latents.base import Natural
 from pyrotensor.engine.latents.belief import Belief
-from pyrotensor.engine.plan.tables import Tables, tables_of
+from pyrotensor.engine.plan.tables import MOST_WORK_WITH_SITES, Tables, tables_of
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import require_share, unsupported
 from pyrotensor.ops import shards
@@ -146,7 +146,9 @@ class CompiledPropagation(ExpectationPropagation):
     def _tables(self, graph: Graph) -> Tables | None:
         if any(name in self.conditional for name in graph.operands):
             return None
-        tables = tables_of(graph) if all(link.likelihood.is_tilted for link in graph.links) else None
+        if not all(link.likelihood.is_tilted for link in graph.links):
+            return None
+        tables = tables_of(graph, MOST_WORK_WITH_SITES)
         return None if tables is None or tables.has_core else tables
 
 

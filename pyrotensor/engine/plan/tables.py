@@ -23,19 +23,20 @@ from pyrotensor.ops.plan.predictor import Arrays, CertainPredictor, PlannedPredi
 from pyrotensor.ops.plan.rows import Hierarchy, Rows
 from pyrotensor.ops.predictor import Moments
 
-MOST_WORK = 2**25  # beyond which the plain sweep's loops, which are compiled for each rank, are as quick
-MOST_ENTRIES = 2**16
+# Beyond these, the plain sweep's loops are as quick. They are compiled for each rank, and share out the work.
+MOST_ENTRIES, MOST_WORK, MOST_WORK_WITH_SITES = 2**16, 2**25, 2**23
 
 
-def tables_of(graph: Graph) -> "Tables | None":
+def tables_of(graph: Graph, most_work: int = MOST_WORK) -> "Tables | None":
     """None unless the graph has a plan, which is made if it `is_repeated`, and is small enough to gain."""
-    if Tables not in graph.kept:
-        if not (graph.is_repeated or Planned in graph.kept):
-            return None
-        planned = plan_of(graph) if 0 < graph.entries <= MOST_ENTRIES else None
-        gains = planned and sum(map(work_of, planned.plan.sums)) <= MOST_WORK
-        graph.kept[Tables] = Tables(planned) if planned and gains else None
-    return cast(Tables | None, graph.kept[Tables])
+    if not (0 < graph.entries <= MOST_ENTRIES and (graph.is_repeated or Planned in graph.kept)):
+        return None
+    if (planned := plan_of(graph)) is None:
+        return None
+    if Tables not in graph.kept and sum(map(work_of, planned.plan.sums)) <= most_work:
+        graph.kept[Tables] = Tables(planned)
+    tables = cast(Tables | None, graph.kept.get(Tables))
+    return tables if tables and tables.work <= most_work else None
 
 
 class Tables:
@@ -62,6 +63,7 @@ class Tables:
         self.others = [name for name in graph.parents if name not in closed]
         views = planned.views(self.values)
         self.views = {name: views[name].numpy() for name in self.children}
+        self.work = sum(map(work_of, planned.plan.sums))
         self.has_core = any(product.core for each in planned.plan.sums for product in each.products)
         self.priors_elbo = 0.0  # what the hierarchies of the last `update_parents` add to the ELBO
 
