@@ -30,6 +30,9 @@ OUTLIER_KURTOSIS = 25  # of the values, where a Gaussian's is 3
 FEW_ENTRIES = 10  # for each number in the factors
 EP_ENTRIES = 250_000  # at most. On more, ep is far slower
 
+# Samplers.
+ROUNDING = 0.1  # of its std, by which rounding the stored draws may move a predictor. Files shrink sixfold
+
 # Absent cells as zeros.
 ZEROS_RATIO = 25.0  # the weight of all of them, over that of the events. Lighter ones leave fewer components
 

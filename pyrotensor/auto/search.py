@@ -195,7 +195,7 @@ class Search:
         best_nll = min(self.validation.losses(entry.trial)[-1] for entry in rivals)
         spread = self.validation.spread(trials, weights, best_nll)
         check = self.validation.check(trials, weights, biases, spread)
-        members, board = [entry.final for entry in chosen], self._leaderboard()
+        members, board = [entry.final._rounded() for entry in chosen], self._leaderboard()
         return EnsemblePosterior(members, weights.tolist(), spread, board, check, 0, self.warned)
 
     def _measure(self) -> str:

@@ -10,7 +10,7 @@ from torch.distributions import biject_to
 from pyrotensor.distributions.bounds import ends_of
 from pyrotensor.distributions.pieces import Piece, Pieced, Scalar
 from pyrotensor.distributions.probit import Probit
-from pyrotensor.distributions.stacked import moments_of
+from pyrotensor.distributions.stacked import mean_of, moments_of
 from pyrotensor.ops.intervals import FAR, log_between
 from pyrotensor.ops.random import TINY
 
@@ -38,12 +38,12 @@ class ZeroInflated(Scalar):
 
     @property
     def mean(self) -> Tensor:
-        return Probit(-self.gate).mean * moments_of(self.base)[0]
+        return Probit(-self.gate).mean * mean_of(self.base)
 
     @property
     def variance(self) -> Tensor:
-        (mean, variance), passes = moments_of(self.base), Probit(-self.gate)
-        return passes.mean * variance + passes.variance * mean**2
+        (mean, variance), passes = moments_of(self.base), Probit(-self.gate).mean
+        return passes * (variance + (1 - passes) * mean**2)
 
     def sample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
         values = self.base.expand(self.batch_shape).sample(sample_shape)

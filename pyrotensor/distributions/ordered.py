@@ -38,7 +38,10 @@ class OrderedProbit(Scalar):
 
     @property
     def mean(self) -> Tensor:
-        return self.levels[0] + self._above() @ self.levels.diff()
+        scaled, total = self.predictor * 0.5**0.5, (self.levels[0] + self.levels[-1]) / 2
+        for cut, step in zip((self.cuts * 0.5**0.5).unbind(-1), self.levels.diff() / 2, strict=True):
+            total = torch.addcmul(total, step, (scaled - cut).erf())
+        return total
 
     @property
     def variance(self) -> Tensor:

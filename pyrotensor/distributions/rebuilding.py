@@ -37,6 +37,11 @@ def rows_of(fn: Any, rows: Tensor, shape: torch.Size) -> Any:
     )
 
 
+def rebatched(fn: Any, change: Callable[[Tensor], Tensor], shape: tuple[int, int]) -> Any:
+    """With each tensor changed, such that it broadcasts to the batch `shape`."""
+    return _rebuilt(fn, change, lambda _: torch.Size(shape))
+
+
 def _rebuilt(fn: Any, change: Callable[[Tensor], Tensor], reshape: Callable[[torch.Size], torch.Size]) -> Any:
     if isinstance(fn, Tensor):
         return change(fn)

@@ -7,7 +7,7 @@ from pyro.distributions import constraints
 from torch import Tensor
 
 from pyrotensor.distributions.pieces import Piece, Pieced
-from pyrotensor.distributions.stacked import moments_of
+from pyrotensor.distributions.stacked import mean_of, moments_of
 
 MAX_LOG = 300.0  # keeps a vague predictor's moments finite
 
@@ -23,7 +23,7 @@ class Rescaled(Pieced):
 
     @property
     def mean(self) -> Tensor:
-        return self.offset + self.unit * moments_of(self.base)[0]
+        return self.offset + self.unit * mean_of(self.base)
 
     @property
     def variance(self) -> Tensor:

@@ -17,7 +17,7 @@ def moments_of(fn: Any) -> tuple[Tensor, Tensor]:
     """The mean and the variance. Where tails are too heavy for a mean, the mode stands in for it."""
     try:
         mean, variance = fn.mean, fn.variance
-        if not mean.isnan().any():
+        if not _has_nan(mean):
             return mean, variance
         if not fn.has_enumerate_support:
             return torch.where(mean.isnan(), fn.mode, mean), variance
@@ -26,6 +26,18 @@ def moments_of(fn: Any) -> tuple[Tensor, Tensor]:
     values, weights = _nodes(fn)
     mean = (weights * values).sum(0)
     return mean, (weights * (values - mean) ** 2).sum(0)
+
+
+def mean_of(fn: Any) -> Tensor:
+    """The first of those, without the second where that can be."""
+    with suppress(NotImplementedError):
+        if not _has_nan(mean := fn.mean):
+            return mean
+    return moments_of(fn)[0]
+
+
+def _has_nan(numbers: Tensor) -> bool:
+    return bool(numbers.sum().isnan() and numbers.isnan().any())  # the sum is much quicker
 
 
 def _nodes(fn: Any) -> tuple[Tensor, Tensor]:
@@ -41,22 +53,25 @@ def _nodes(fn: Any) -> tuple[Tensor, Tensor]:
         return fn.sample((DRAWS,)).to(like), like.new_tensor(1 / DRAWS)
 
 
-def batched(one: Callable[[int], Any], together: Callable[[], Any], count: int) -> Any:
-    """`count` distributions along a first batch axis: `together`, if that agrees with `one` at a time.
+def batched(at: Callable[[Any], Any], count: int, together: bool) -> Any:
+    """`count` distributions along a first batch axis. `at` gives one, or those of a slice `together`."""
+    if together:
+        with suppress(RuntimeError, IndexError, ValueError):
+            return at(slice(None))
+    return Stacked([at(k) for k in range(count)])
+
+
+def takes_batches(at: Callable[[Any], Any]) -> bool:
+    """Whether the first and the last together agree with one at a time.
 
     A user's code may count axes from the left, as in `x[:, None]`, and then knows no batch axis.
     """
     with suppress(RuntimeError, IndexError, ValueError):
-        every = together()
-        moments = [part.expand(count, -1) for part in moments_of(every)]
-        pairs = (
-            (part[k], single)
-            for k in (0, -1)
-            for part, single in zip(moments, moments_of(one(k)), strict=True)
-        )
-        if all(torch.allclose(*pair, equal_nan=True) for pair in pairs):
-            return every
-    return Stacked([one(k) for k in range(count)])
+        together = [part.expand(2, -1) for part in moments_of(at([0, -1]))]
+        alone = [moments_of(at(k)) for k in (0, -1)]
+        pairs = ((part[k], alone[k][j]) for k in (0, 1) for j, part in enumerate(together))
+        return all(torch.allclose(*pair, equal_nan=True) for pair in pairs)
+    return False
 
 
 class Stacked:

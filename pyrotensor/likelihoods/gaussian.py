@@ -17,6 +17,7 @@ from pyrotensor.errors import unknown
 from pyrotensor.likelihoods.base import PART, Gaussians, require_part
 from pyrotensor.likelihoods.noisy import NOISE, WithNoise
 from pyrotensor.likelihoods.predictive import Predictive
+from pyrotensor.ops.cumulative import Cumulative, Normals
 from pyrotensor.priors.gamma import Gamma
 
 LEAST_STD, MAX_LOG_STD = 1e-3, 50.0  # of a learned noise, which equal values would make 0
@@ -87,6 +88,10 @@ class _Normal(Predictive):
 
     def quantile(self, probability: float) -> Tensor:
         return self.normal.icdf(self.mean.new_tensor(probability))
+
+    @property
+    def cumulative(self) -> Cumulative:
+        return Normals(self.mean[:, None], self.normal.scale[:, None], self.mean.new_ones(1, 1))
 
     def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
         return (self.normal.cdf(value),) * 2

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from copy import copy
+from functools import cached_property
 from statistics import NormalDist
 from typing import Any
 
@@ -11,13 +11,13 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from pyrotensor.distributions.bounds import ends_of
-from pyrotensor.distributions.stacked import batched, moments_of
+from pyrotensor.distributions.stacked import batched, mean_of, takes_batches
+from pyrotensor.likelihoods.averaged import cumulative_of
+from pyrotensor.likelihoods.parts import Parts, where_inside
 from pyrotensor.ops import quadrature
+from pyrotensor.ops.cumulative import Cumulative, Point, Whole, quantile
 
-TOLERANCE = 1e-7  # of the probability beyond a quantile
-ROUNDS = 200  # of the search for one, at most
 NODES, OTHER_NODES = 71, 5  # of the predictor, and of each further one
-GRID = 512  # points at which a density with no cdf is summed
 
 
 class Predictive:
@@ -50,6 +50,27 @@ class Predictive:
             found |= torch.isclose(value, atom.to(value), rtol=1e-12, atol=0)
         return found
 
+    @property
+    def cumulative(self) -> Cumulative:
+        """Its cdf, for the quantiles of a mixture that holds it."""
+        levels = self.support.levels.unbind() if hasattr(self.support, "levels") else ()
+        is_whole = self.support.is_discrete and not levels
+
+        def at(value: Tensor) -> Point:
+            if is_whole:
+                return _at_whole_numbers(self, value)
+            below, through = self.ranks(value)
+            return Point(through, through - below, self.log_prob(value).exp().where(below == through, 0.0))
+
+        return Whole(at, self.mean, [*self.atoms, *levels], is_whole)
+
+
+def _at_whole_numbers(predictive: Predictive, value: Tensor) -> Point:
+    """It is asked only about those that it allows."""
+    nearest = value.floor().clamp(*(end.to(value) for end in ends_of(predictive.support)))
+    below, through = predictive.ranks(nearest)
+    return Point(through * (value >= nearest), (through - below) * (value == nearest))
+
 
 def levels_in(support: Any) -> Sequence[float] | None:
     """The values of a discrete support, where they have an end."""
@@ -60,170 +81,68 @@ def levels_in(support: Any) -> Sequence[float] | None:
     return range(int(low.min()), int(high.max()) + 1) if has_end else None
 
 
-def _where_inside(fn: Any, function: Callable[[Tensor], Tensor], value: Tensor, outside: Any) -> Tensor:
-    """`function` is not asked about a value outside the support of `fn`."""
-    if (inside := fn.support.check(value)).all():
-        return function(value)
-    low, high = (bound.to(value) for bound in ends_of(fn.support))
-    within = (low + 1).nan_to_num(neginf=0.0).minimum(torch.where(low.isfinite(), (low + high) / 2, high - 1))
-    safe = within.floor() if fn.support.is_discrete else within
-    return torch.where(inside, function(torch.where(inside, value, safe)), outside)
+def searched(predictive: Predictive, probability: float, near: Callable[[float], Cumulative]) -> Tensor:
+    """A quantile, from the cdf that is best `near` so many stds out, within the bracket of Cantelli's inequality.
+
+    A tail too heavy for a variance gets a wide one.
+    """
+    if predictive.support is constraints.boolean:
+        return (1 - predictive.mean < probability).to(predictive.mean)
+    if (levels := getattr(predictive.support, "levels", None)) is not None:
+        through = (
+            predictive.cumulative.at(level.expand_as(predictive.mean)).through for level in levels[:-1]
+        )
+        return levels[(torch.stack(list(through)) < probability).sum(0)]
+    centre, std = predictive.mean.nan_to_num(0.0), predictive.variance.sqrt().nan_to_num(1e9, posinf=1e9)
+    odds, z = math.sqrt(probability / (1 - probability)), NormalDist().inv_cdf(probability)
+    least, most = (torch.atleast_2d(end.to(centre)) for end in ends_of(predictive.support))
+    low, high = (centre - std / odds).maximum(least.amin(0)), (centre + std * odds).minimum(most.amax(0))
+    if (cumulative := near(z)).is_whole and predictive.support.is_discrete:
+        low, high = low.floor(), high.ceil()
+        return quantile(cumulative, probability, centre + z * std, std, low, high).round()
+    return quantile(cumulative, probability, centre + z * std, std.where(std < 1e9, 0.0), low, high)
 
 
 class Mixture(Predictive):
-    """The average of `parts`, a distribution with the batch shape (parts, rows), under `weights`."""
+    """The average of `parts`, a distribution with the batch shape (parts, rows), under `weights`.
 
-    resolution = 0.0  # of a quantile, as a share of its first bracket
+    Only the parts' means are worked out before they are needed.
+    """
 
     def __init__(self, parts: Any, weights: Tensor) -> None:
-        self.parts, self.weights = parts, weights
+        self.weights, self.means = weights, mean_of(parts).expand(len(weights), -1)
+        self.parts = Parts(parts, weights[:, None], (len(weights), self.means.shape[1]))
         self.support, self.atoms = parts.support, getattr(parts, "atoms", ())
-        self.means, variances = (moment.expand(len(weights), -1) for moment in moments_of(parts))
-        self.mean = weights @ self.means
-        self.mean_variance = weights @ (self.means - self.mean).square_()
-        self.variance = self.mean_variance + weights @ variances
+        self.mean = self.means.mT @ weights
+        self.mean_variance = (self.means - self.mean).square_().mT @ weights
+
+    @cached_property
+    def variance(self) -> Tensor:  # type: ignore[override]
+        if hasattr(self.support, "levels") and len(self.weights) > 1:  # whose cdf is a table
+            masses = [self.cumulative.at(level.expand_as(self.mean)).mass for level in self.support.levels]
+            return (torch.stack(masses).clamp(min=0) * (self.support.levels[:, None] - self.mean) ** 2).sum(0)
+        return self.mean_variance + self.parts.moments[1].mT @ self.weights
+
+    @cached_property
+    def cumulative(self) -> Cumulative:
+        return cumulative_of(self.parts)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        each = _where_inside(self.parts, self.parts.log_prob, value, -math.inf)
+        each = where_inside(self.parts.fn, self.parts.fn.log_prob, value, -math.inf)
         return (each + self.weights.log()[:, None]).logsumexp(0)
 
     def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
-        has_mass = self.has_mass(value)
-        mass = self._density(value).where(has_mass, 0.0) if has_mass.any() else 0.0
-        try:
-            through = self._cdf(value)
-        except NotImplementedError:
-            through = self._summed_cdf(value)
-        return through - mass, through
-
-    def _summed_cdf(self, value: Tensor) -> Tensor:
-        if (levels := self._levels(value)) is not None:
-            each = (self._density(torch.full_like(value, level)) * (level <= value) for level in levels)
-            return sum(each, torch.zeros_like(value))
-        centre, std = self._scale()
-        edges, mass = self._cells(centre + std)
-        top = value + self.support.is_discrete
-        below = ((top - edges[:-1]) / edges.diff(dim=0)).nan_to_num(1.0).clamp(0, 1)
-        return (mass * below).sum(0) / mass.sum(0)
+        if self.support is constraints.boolean:
+            no, yes = 1 - self.mean, self.mean
+            return no * (value > 0) + yes * (value > 1), no * (value >= 0) + yes * (value >= 1)
+        return self.cumulative.ranks(value)
 
     def quantile(self, probability: float) -> Tensor:
-        support = self.support
-        if support is constraints.boolean:
-            return (1 - self.mean < probability).to(self.mean)
-        if hasattr(support, "levels"):
-            short = [self._cdf(level.expand_as(self.mean)) < probability for level in support.levels[:-1]]
-            return support.levels[torch.stack(short).sum(0)]
-        centre, std = self._scale()  # Cantelli's inequality brackets the quantile
-        low = centre - std * math.sqrt((1 - probability) / probability)
-        high = centre + std * math.sqrt(probability / (1 - probability))
-        least, most = (bound.to(low).expand_as(self.means) for bound in ends_of(support))
-        low, high = low.maximum(least.amin(0)), high.minimum(most.amax(0))
-        z = NormalDist().inv_cdf(probability)
-        try:
-            if support.is_discrete:
-                return self._near(z)._bisect(probability, (low.ceil() - 1).clamp(min=-1), high.ceil())
-            return self._near(z)._newton(probability, low, high, centre + z * std)
-        except NotImplementedError:
-            if (levels := self._levels(high)) is None:
-                return self._sum_density(probability, high)
-            return self._sum_levels(probability, levels)
+        return searched(self, probability, self._near)
 
-    def _scale(self) -> tuple[Tensor, Tensor]:
-        """The mean and the std. A tail too heavy for a variance gets a wide guess."""
-        return self.mean.nan_to_num(0.0), self.variance.sqrt().nan_to_num(1e9, posinf=1e9)
-
-    def _near(self, z: float) -> "Mixture":
-        """The same, as it is best for a quantile that is about `z` standard deviations out."""
-        return self
-
-    def _bisect(self, probability: float, low: Tensor, high: Tensor) -> Tensor:
-        for _ in range(ROUNDS):
-            middle = ((low + high) / 2).floor()
-            reached = (self._cdf(middle) >= probability) & (middle > low)
-            low, high = torch.where(reached, low, middle), torch.where(reached, middle, high)
-            if (high - low <= 1 + 1e-9 * high.abs()).all():
-                break
-        return high
-
-    def _newton(self, probability: float, low: Tensor, high: Tensor, value: Tensor) -> Tensor:
-        """A step that would leave the bracket, or not halve the last, goes to the bracket's middle."""
-        last, value = high - low, torch.where((low < value) & (value < high), value, (low + high) / 2)
-        at_atom, narrowest = torch.zeros_like(value, dtype=torch.bool), self.resolution * last.clamp(max=1e3)
-        for atom in (atom.to(value).expand_as(value) for atom in self.atoms):
-            excess = self._cdf(atom) - probability
-            holds = (excess >= 0) & (excess < self._density(atom))
-            value, at_atom = torch.where(holds, atom, value), at_atom | holds
-        for _ in range(ROUNDS):
-            excess = (self._cdf(value) - probability).masked_fill(at_atom, 0.0)
-            found = excess.abs() < TOLERANCE * min(probability, 1 - probability)
-            if (found := found | (high - low < narrowest)).all():  # or the cdf has a step there
-                break
-            low, high = torch.where(excess < 0, value, low), torch.where(excess < 0, high, value)
-            step = -excess / self._density(value)
-            safe = (low < value + step) & (value + step < high) & (2 * step.abs() < last)
-            step = torch.where(safe, step, (low + high) / 2 - value).masked_fill(found, 0.0)
-            value, last = value + step, step.abs()
-        return value
-
-    def _cdf(self, value: Tensor) -> Tensor:
-        return self.weights @ _where_inside(self.parts, self.parts.cdf, value, (value > self.mean).to(value))
-
-    def _levels(self, high: Tensor) -> range | None:
-        """The whole numbers up to `high` that a value can be, where those are few."""
-        least, most = ends_of(self.support)
-        if not self.support.is_discrete or not least.isfinite().all():
-            return None
-        levels = range(int(least.min()), math.ceil(min(high.max(), most.max())) + 1)
-        return levels if len(levels) <= GRID else None
-
-    def _sum_levels(self, probability: float, levels: range) -> Tensor:
-        total, quantile = torch.zeros_like(self.mean), torch.full_like(self.mean, levels[0])
-        for level in levels[:-1]:
-            total += self._density(torch.full_like(total, level))
-            quantile += (short := total < probability)
-            if not short.any():
-                break
-        return quantile
-
-    def _cells(self, high: Tensor) -> tuple[Tensor, Tensor]:
-        """The edges and the masses of cells that are narrowest near the centre, and grow outward."""
-        centre = self.means[len(self.weights) // 2].nan_to_num(0.0)
-        discrete = self.support.is_discrete
-        # The height of the density at its centre gives a width even where there is no variance.
-        peak = self._density(centre.round() if discrete else centre)
-        width = torch.minimum(0.4 / peak, self.variance.sqrt().nan_to_num(math.inf)).clamp(min=1e-12)
-        reach = (30 * (high - centre).abs() / width).clamp(30, 1e6).asinh()
-        edges = centre + width * torch.sinh(torch.linspace(-1, 1, GRID + 1).to(centre)[:, None] * reach)
-        low, top = (bound.to(edges).expand_as(self.means) for bound in ends_of(self.support))
-        edges = edges.clamp(low.amin(0), top.amax(0) + discrete)
-        if discrete:  # a cell holds the whole numbers from its left edge to before its right one
-            edges = edges.ceil()
-        points = ((edges[:-1] + edges[1:] - 1) / 2).round() if discrete else (edges[:-1] + edges[1:]) / 2
-        densities = torch.stack([self._density(point) for point in points])
-        mass = densities.nan_to_num(posinf=0.0) * edges.diff(dim=0)
-        for atom in (atom.to(centre).expand_as(centre) for atom in self.atoms):
-            at, weight = atom.clamp(edges[0], edges[-1]), self._density(atom)
-            edges, mass = _with_atom(edges, mass * (1 - weight) / mass.sum(0), at, weight)
-        return edges, mass
-
-    def _sum_density(self, probability: float, high: Tensor) -> Tensor:
-        edges, mass = self._cells(high)
-        total = mass.cumsum(0)
-        target = probability * total[-1:]
-        cell = (total < target).sum(0, keepdim=True).clamp(max=len(mass) - 1)
-        within = 1 - (total.gather(0, cell) - target) / mass.gather(0, cell)
-        value = edges.gather(0, cell).lerp(edges.gather(0, cell + 1), within)[0]
-        return value.ceil() - 1 if self.support.is_discrete else value
-
-    def _density(self, value: Tensor) -> Tensor:
-        return self.weights @ _where_inside(self.parts, self.parts.log_prob, value, -math.inf).exp()
-
-
-def _with_atom(edges: Tensor, mass: Tensor, at: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """The cells, with the one that holds `at` split around a cell of no width, whose mass is `weight`."""
-    below = ((at - edges[:-1]) / edges.diff(dim=0)).nan_to_num(0.0).clamp(0, 1)
-    edges = torch.cat([edges.minimum(at), edges.maximum(at)])
-    return edges, torch.cat([mass * below, weight[None], mass * (1 - below)])
+    def _near(self, z: float) -> Cumulative:
+        """Its cdf, as it is best for a quantile that is about `z` standard deviations out."""
+        return self.cumulative
 
 
 class OverPredictor(Mixture):
@@ -239,7 +158,7 @@ class OverPredictor(Mixture):
         variance: Tensor,
         others: Sequence[tuple[Tensor, Tensor]] = (),
     ) -> None:
-        self.given, self.predictor = given, (mean, variance)
+        self.given, self.predictor, self.takes_batches = given, (mean, variance), False
         self.others, self.shares = quadrature.grid(
             [(centre, spread.sqrt()) for centre, spread in others], OTHER_NODES, mean
         )
@@ -250,7 +169,7 @@ class OverPredictor(Mixture):
         def log_evidence(others: Sequence[Tensor]) -> Tensor:
             def log_density(f: Tensor) -> Tensor:
                 fn = self._given(f, *others)
-                return _where_inside(fn, fn.log_prob, value, -math.inf)
+                return where_inside(fn, fn.log_prob, value, -math.inf)
 
             tilt = quadrature.tilt(log_density, *self.predictor, evaluate=lambda _, f: log_density(f))
             return tilt.log_evidence
@@ -260,9 +179,12 @@ class OverPredictor(Mixture):
 
     def _given(self, *predictors: Tensor) -> Any:
         nodes = torch.broadcast_tensors(*predictors)
-        return batched(
-            lambda k: self.given(*(each[k] for each in nodes)), lambda: self.given(*nodes), len(nodes[0])
-        )
+
+        def at(k: Any) -> Any:
+            return self.given(*(each[k] for each in nodes))
+
+        self.takes_batches = self.takes_batches or takes_batches(at)
+        return batched(at, len(nodes[0]), self.takes_batches)
 
     def _at(self, nodes: Tensor, weights: Tensor) -> tuple[Any, Tensor]:
         """The parts and their weights, where f is `nodes` standard deviations from its mean."""
@@ -270,11 +192,10 @@ class OverPredictor(Mixture):
         others = (other.repeat(len(nodes), 1) for other in self.others)
         return self._given(f, *others), weights.outer(self.shares).flatten()
 
-    def _near(self, z: float) -> Mixture:
+    def _near(self, z: float) -> Cumulative:
         """With its nodes close together near `z`. Sharp noise would make steps in the cdf there."""
         spacing, means = torch.linspace(-6, 6, NODES).to(self.mean), self.means[:: len(self.shares)]
         nodes, rising = z + spacing.sinh() / 20, means[NODES // 2 + 1] >= means[NODES // 2]
         weights = (spacing.cosh().log() - nodes**2 / 2).softmax(0)
-        crowded = copy(self)
-        crowded.parts, crowded.weights = self._at(torch.where(rising, 1, -1) * nodes[:, None], weights)
-        return crowded
+        fn, weights = self._at(torch.where(rising, 1, -1) * nodes[:, None], weights)
+        return cumulative_of(Parts(fn, weights[:, None], self.parts.shape))

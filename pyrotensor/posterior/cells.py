@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -92,8 +93,11 @@ class CellPosterior(Posterior):
             raise DataError(
                 f"the tensor has {math.prod(shape):,} cells, and to_dense stops at {MAX_DENSE:,}; use predict"
             )
-        mean, std = self._predictions(self._fitted.grid(labels, self._fitted.latest)).means()
-        return Summary(mean.reshape(shape), std.reshape(shape))
+        order = np.argsort(shape, kind="stable")[::-1]  # the shortest table's rows stay in the cache
+        modes = [list(labels)[k] for k in order]
+        cells = self._fitted.grid({mode: labels[mode] for mode in modes}, self._fitted.latest)
+        tables = self._predictions(replace(cells, modes=tuple(labels))).means()
+        return Summary(*(table.reshape(np.take(shape, order)).transpose(order.argsort()) for table in tables))
 
     @in_turn
     def to_xarray(self) -> Any:

@@ -11,6 +11,7 @@ from torch.distributions import constraints
 from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
 from pyrotensor.default.trials import measured
+from pyrotensor.engine.latents.belief import rounded
 from pyrotensor.engine.tracing.isolation import in_turn
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import UnsupportedError
@@ -177,6 +178,12 @@ class SinglePosterior(OneFit, ValuePosterior):
 
     def _described(self) -> list[str]:
         return describe(self._fitted)
+
+    def _rounded(self) -> Self:
+        """Nearly the same, in a smaller file. A stream's beliefs must stay what its evidence gives."""
+        if (fitted := self._fitted).stream or fitted.sampled:
+            return self
+        return type(self)(replace(fitted, beliefs=rounded(fitted.beliefs)), self._history)
 
     def _keeping(self, data: Entries) -> Self:
         return type(self)(self._fitted.keeping(data), self._history)

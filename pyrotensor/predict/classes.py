@@ -20,7 +20,7 @@ from pyrotensor.models.rows import relabel
 from pyrotensor.ops.classes import LEAST
 from pyrotensor.predict.fitted import Fitted
 from pyrotensor.predict.predictions import Predictions
-from pyrotensor.predict.sources import NO_CHAINS
+from pyrotensor.predict.sources import NO_CHAINS, chunks
 from pyrotensor.priors.base import factor_site
 
 
@@ -78,9 +78,11 @@ class ClassPredictions(Predictions):
         logs = torch.stack([self._log_joint(draw).logsumexp(1) for draw in range(len(self.shares))])
         return self.total * logs.exp().unflatten(0, self.fitted.sampled.shape).cpu().numpy()
 
-    def chunks(self) -> Iterator[tuple[slice, Predictive]]:
+    def chunks(self, size: int | None = None) -> Iterator[tuple[slice, Predictive]]:
         """A rate is taken as a Gamma with its exact two moments."""
-        yield slice(len(self.rows)), NegativeBinomial(*self._rate())
+        mean, shape = self._rate()
+        for chunk in chunks(len(self.rows), size or self.at_once):
+            yield chunk, NegativeBinomial(mean[chunk], shape[chunk])
 
     def values(self) -> Tensor:
         return self.rows.values

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from pyrotensor.likelihoods.predictive import Mixture, Predictive, levels_in
+from pyrotensor.likelihoods.predictive import Predictive, levels_in, searched
+from pyrotensor.ops.cumulative import Cumulative, Scaled, Sum
 
 IMPOSSIBLE = -1e299  # quadrature gives no log below this but for a value outside the support
 
@@ -20,7 +22,15 @@ class Affine(Predictive):
         self.inner, self.offset, self.scale, self.support = inner, offset, scale, inner.support
         self.mean = offset + scale * inner.mean
         self.atoms = [offset + scale * atom.to(scale) for atom in inner.atoms]
-        self.variance, self.mean_variance = scale**2 * inner.variance, scale**2 * inner.mean_variance
+        self.mean_variance = scale**2 * inner.mean_variance
+
+    @cached_property
+    def variance(self) -> Tensor:  # type: ignore[override]
+        return self.scale**2 * self.inner.variance
+
+    @property
+    def cumulative(self) -> Cumulative:
+        return Scaled(self.inner.cumulative, self.offset, self.scale)
 
     def quantile(self, probability: float) -> Tensor:
         return self.offset + self.scale * self.inner.quantile(probability)
@@ -48,8 +58,6 @@ class Joined(Predictive):
         return torch.cat([p.log_prob(value[rows]) for rows, p in self.chunks])
 
     def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
-        """A mixture may ask a count about a number that is not whole."""
-        value = value.floor() if self.support.is_discrete and not hasattr(self.support, "levels") else value
         below, through = torch.cat([torch.stack(p.ranks(value[rows])) for rows, p in self.chunks], 1)
         return below, through
 
@@ -66,20 +74,30 @@ def stretched(predictive: Predictive, spread: float) -> Predictive:
     return Affine(predictive, (1 - spread) * predictive.mean, predictive.mean.new_tensor(spread))
 
 
-class Blend(Mixture):
+class Blend(Predictive):
     """A mixture of `members`. Where one has a probability at a value, the others' densities add nothing."""
-
-    resolution = 1e-8
 
     def __init__(self, members: Sequence[Predictive], weights: Tensor) -> None:
         self.members, self.weights = members, weights
-        self.means = torch.stack([member.mean for member in members])
-        self.mean = weights @ self.means
-        between = weights @ (self.means - self.mean).square()
-        self.variance = weights @ torch.stack([member.variance for member in members]) + between
-        self.mean_variance = weights @ torch.stack([member.mean_variance for member in members]) + between
+        means = torch.stack([member.mean for member in members])
+        self.mean = weights @ means
+        self.between = weights @ (means - self.mean).square()
+        self.mean_variance = (
+            weights @ torch.stack([member.mean_variance for member in members]) + self.between
+        )
         self.support = widest([member.support for member in members])
         self.atoms = [atom for member in members for atom in member.atoms]
+
+    @cached_property
+    def variance(self) -> Tensor:  # type: ignore[override]
+        return self.weights @ torch.stack([member.variance for member in self.members]) + self.between
+
+    @cached_property
+    def cumulative(self) -> Cumulative:
+        return Sum([member.cumulative for member in self.members], self.weights.tolist())
+
+    def quantile(self, probability: float) -> Tensor:
+        return searched(self, probability, lambda _: self.cumulative)
 
     def log_prob(self, value: Tensor) -> Tensor:
         logs = torch.stack([member.log_prob(value) for member in self.members])
@@ -87,15 +105,15 @@ class Blend(Mixture):
         return (comparable(logs, masses) + self.weights.log()[:, None]).logsumexp(0)
 
     def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
-        each = torch.stack([torch.stack(member.ranks(value)) for member in self.members])
+        each = torch.stack([torch.stack(_ranks(member, value)) for member in self.members])
         below, through = torch.tensordot(self.weights, each, 1)
         return below, through
 
-    def _cdf(self, value: Tensor) -> Tensor:
-        return self.ranks(value)[1]
 
-    def _density(self, value: Tensor) -> Tensor:
-        return self.log_prob(value).exp()
+def _ranks(member: Predictive, value: Tensor) -> tuple[Tensor, Tensor]:
+    """A mixture may ask a count about a number that is not whole."""
+    is_count = member.support.is_discrete and not hasattr(member.support, "levels")
+    return member.ranks(value.floor() if is_count else value)
 
 
 def comparable(logs: Tensor, masses: Tensor) -> Tensor:

@@ -10,11 +10,9 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.errors import DataError, UnsupportedError
-from pyrotensor.predict.combined import Blend, Joined, is_stretchable, stretched
+from pyrotensor.predict.combined import Blend, is_stretchable, stretched
 from pyrotensor.predict.predictions import Predictions
-from pyrotensor.predict.sources import chunks, part_of
 
-CHUNK = 2**14  # rows whose distributions are held at once, under every member
 Member = Callable[[Observations, bool], Predictions]  # of some rows, and whether to warn of unknown labels
 
 
@@ -36,12 +34,20 @@ class MixedPredictions(Predictions):
     def is_yes_no(self) -> bool:
         return all(member.is_yes_no for member in self.each)
 
-    def chunks(self) -> Iterator[tuple[slice, Blend]]:
-        for chunk in chunks(len(self.rows), CHUNK):
-            rows = part_of(self.rows, chunk)
-            each = self.each if rows is self.rows else [member(rows, False) for member in self.members]
-            members = [stretched(Joined(member.chunks(), member.support), self.spread) for member in each]
-            yield chunk, Blend(members, members[0].mean.new_tensor(self.shares))
+    @property
+    def at_once(self) -> int:
+        return min(member.at_once for member in self.each)
+
+    def chunks(self, size: int | None = None) -> Iterator[tuple[slice, Blend]]:
+        for parts in zip(*(member.chunks(size or self.at_once) for member in self.each), strict=True):
+            members = [stretched(predictive, self.spread) for _, predictive in parts]
+            yield parts[0][0], Blend(members, members[0].mean.new_tensor(self.shares))
+
+    def means(self) -> tuple[np.ndarray, np.ndarray]:
+        means, stds = np.stack([member.means() for member in self.each], 1)
+        stds *= np.array([self.spread if is_stretchable(each.support) else 1 for each in self.each])[:, None]
+        mean = self.shares @ means
+        return mean, np.sqrt(self.shares @ (stds**2 + (means - mean) ** 2))
 
     def values(self) -> Tensor:
         """As the first member that allows them all reads them."""

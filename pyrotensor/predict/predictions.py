@@ -26,8 +26,13 @@ class Predictions:
     rows: Observations
     support: Any
 
-    def chunks(self) -> Iterator[tuple[slice, Predictive]]:
-        """The rows' predictive distributions, as many at a time as memory holds."""
+    @property
+    def at_once(self) -> int:
+        """For how many rows memory holds the predictive distributions."""
+        return len(self.rows)
+
+    def chunks(self, size: int | None = None) -> Iterator[tuple[slice, Predictive]]:
+        """The rows' predictive distributions, for `size` rows at a time, or else for `at_once`."""
         raise NotImplementedError
 
     def values(self) -> Tensor:

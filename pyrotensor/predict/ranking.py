@@ -13,16 +13,17 @@ import torch
 from pyrotensor.data import Observations
 from pyrotensor.data.frames import columns
 from pyrotensor.data.frames.labels import as_index, locate
-from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.models.rows import Rows, relabel
+from pyrotensor.predict.ceilings import Ceilings, ceilings
 from pyrotensor.predict.fitted import Fitted
 from pyrotensor.predict.predictions import Predictions, check_level
-from pyrotensor.predict.query import Query
+from pyrotensor.predict.single import FitPredictions
 from pyrotensor.predict.sources import chunks
 
 RULES = ("mean", "upper", "thompson")
 CELLS, PLAIN_CELLS = 2**18, 2**23  # held at once: as predictions, and as the numbers of one matrix product
+FIRST = 2  # times as many cells as are wanted are predicted at first, where ceilings are not the means
 
 
 class Predicting(Protocol):
@@ -118,21 +119,16 @@ class Ranking:
     ) -> Iterator[tuple[np.ndarray, Observations, np.ndarray]]:
         """In parts: each chosen cell's context, those cells, and their score, mean and that mean's std.
 
-        With no `rule` the score is the mean. Often one matrix product gives it, as the chosen cells show.
+        With no `rule` the score is the mean, and matrix products often show which few cells can be chosen.
         """
-        predict, mixed = self.posterior._predictions, self.posterior._mixed
-        is_plain = rule is None and all(_is_linear(fitted) for _, fitted in mixed)
+        predict, is_plain = self.posterior._predictions, rule is None
         for part in _cut(np.arange(len(self.contexts)), PLAIN_CELLS // self.size):
-            if is_plain and (scores := self._products(mixed, part)) is not None:
-                context, label = _highest(scores, excluded(part), k)
-                cells = self._cells(part[context], label)
-                mean, std = predict(cells, warn=False).means() if len(cells) else np.empty((2, 0))
-                if np.allclose(mean, scores[context, label], rtol=1e-7, atol=1e-9 * mixed[0][1].units.scale):
-                    yield part[context], cells, np.stack([mean, mean, std])
-                    continue
+            if is_plain and (found := self._below_ceilings(part, k, excluded(part))) is not None:
+                yield found
+                continue
             is_plain = False
             for some in _cut(part, CELLS // self.size):
-                cells = self._cells(some.repeat(self.size), np.tile(np.arange(self.size), len(some)))
+                cells = self._every(some)
                 mean, std = (predictions := predict(cells, warn=False)).means()
                 score = mean if rule is None else rule(predictions)
                 context, label = _highest(score.reshape(len(some), -1).copy(), excluded(some), k)
@@ -143,39 +139,53 @@ class Ranking:
         cells = self.contexts._take(contexts)
         return replace(cells, index=cells.index | {self.mode: torch.as_tensor(labels)})
 
-    def _products(self, mixed: list[tuple[float, Fitted]], some: np.ndarray) -> np.ndarray | None:
-        left, right = [], []
-        for weight, fitted in mixed:
-            if (factors := self._product(fitted, some)) is None:
-                return None
-            left.append(weight * factors[0])
-            right.append(factors[1])
-        return np.hstack(left) @ np.hstack(right).T
+    def _below_ceilings(
+        self, some: np.ndarray, k: int, excluded: Any
+    ) -> tuple[np.ndarray, Observations, np.ndarray] | None:
+        """The cells with the highest ceilings are predicted, and then any other whose ceiling beats those.
 
-    def _product(self, fitted: Fitted, some: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """Two factors of the means, if the predictor is linear in the candidates' rows."""
-        mode = self.mode
-        with Isolated(0, fitted.device):
-            asked = Query(fitted, self._cells(some, np.zeros_like(some)), warn=False)
-            each = Query(fitted, self._cells(some[:1].repeat(self.size), np.arange(self.size)), warn=False)
-            sites = [name for name in fitted.beliefs if fitted.modes_of(name) == (mode,)]
-            if asked.curves or len(asked.linear) > 1 or any(asked.beliefs[name].over_time for name in sites):
-                return None
-            rows = [each.beliefs[name].mean[each.rows.index[mode]].reshape(self.size, -1) for name in sites]
-            left = [asked.means()[0][:, None], *map(asked.slopes, sites)]
-            right = [left[0].new_ones(self.size, 1), *(table - table[0] for table in rows)]
-        if (encoded := fitted.units.side.features.get(mode)) and encoded.selection:
-            new = (each.rows.index[mode] >= len(fitted.labels[mode])).double()
-            left.append(encoded.gains(mode, asked.rows.index)[0, :, None])
-            right.append((new - new[0])[:, None])
-        slopes = torch.cat(left, 1) * fitted.units.scale
-        slopes[:, 0] += fitted.units.offset
-        return slopes.cpu().numpy(), torch.cat(right, 1).cpu().numpy()
+        None if no member has ceilings, or if a prediction shows them to be wrong.
+        """
+        mixed = self.posterior._mixed
+        each = [ceilings(fitted, self._cells, some, self.mode, self.size) for _, fitted in mixed]
+        if not any(each):
+            return None
+        tables = [found or self._means(fit, some) for found, (_, fit) in zip(each, mixed, strict=True)]
+        scores = tables[0].table
+        if len(tables) > 1:
+            scores = sum(weight * found.table for (weight, _), found in zip(mixed, tables, strict=True))
+        is_exact, tolerance = all(found.is_exact for found in tables), 1e-9 * mixed[0][1].units.scale
+        context, label = _highest(scores, excluded, k if is_exact else FIRST * k)
+        figures = self._predicted(some[context], label)
+        if not is_exact:
+            least, places = np.full(len(some), np.inf), _first(context, figures[0], label, k)
+            np.minimum.at(least, context[places], figures[0, places])
+            is_left = scores >= least[:, None]
+            is_left[context, label] = False
+            more = np.divmod(np.flatnonzero(is_left), self.size)
+            context, label = np.r_[context, more[0]], np.r_[label, more[1]]
+            figures = np.hstack([figures, self._predicted(some[more[0]], more[1])])
+        above = figures[0] - scores[context, label]
+        if not ((abs(above) if is_exact else above) <= tolerance + 1e-7 * abs(figures[0])).all():
+            return None
+        places = slice(None) if is_exact else _first(context, figures[0], label, k)
+        context, figures = some[context[places]], figures[:, places]
+        return context, self._cells(context, label[places]), figures[[0, 0, 1]]
 
+    def _predicted(self, contexts: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The cells' means, and the stds of those."""
+        parts = (self._cells(contexts[part], labels[part]) for part in chunks(len(labels), CELLS))
+        return np.hstack(
+            [np.empty((2, 0)), *(self.posterior._predictions(c, warn=False).means() for c in parts)]
+        )
 
-def _is_linear(fitted: Fitted) -> bool:
-    """Whether its mean is its predictor at the beliefs' means."""
-    return fitted.model.likelihood.standardises and not (fitted.units.by or fitted.sampled)
+    def _means(self, fitted: Fitted, some: np.ndarray) -> Ceilings:
+        parts = map(self._every, _cut(some, CELLS // self.size))
+        means = np.concatenate([FitPredictions(fitted, cells, warn=False).means()[0] for cells in parts])
+        return Ceilings(means.reshape(len(some), -1), True)
+
+    def _every(self, contexts: np.ndarray) -> Observations:
+        return self._cells(contexts.repeat(self.size), np.tile(np.arange(self.size), len(contexts)))
 
 
 def _cut(positions: np.ndarray, size: int) -> list[np.ndarray]:
@@ -188,9 +198,14 @@ def _highest(scores: np.ndarray, excluded: Any, k: int) -> tuple[np.ndarray, np.
     least = torch.from_numpy(scores).topk(min(k, scores.shape[1]), sorted=False).values.amin(1).numpy()
     is_high = scores >= least[:, None].clip(min=-np.finfo(float).max)
     row, column = np.divmod(np.flatnonzero(is_high), scores.shape[1])
-    order = np.lexsort((-scores[row, column], row))
-    order = order[np.arange(len(row)) - np.searchsorted(row, row) < k]
+    order = _first(row, scores[row, column], column, k)
     return row[order], column[order]
+
+
+def _first(row: np.ndarray, score: np.ndarray, column: np.ndarray, k: int) -> np.ndarray:
+    """The places of each row's `k` highest, in order, among some cells."""
+    order = np.lexsort((column, -score, row))
+    return order[np.arange(len(row)) - np.searchsorted(row[order], row[order]) < k]
 
 
 def _table(cells: Observations, figures: np.ndarray) -> pd.DataFrame:

@@ -39,8 +39,16 @@ class FitPredictions(Predictions):
     def support(self) -> Any:
         return self.query.support
 
-    def chunks(self) -> Iterator[tuple[slice, Predictive]]:
-        for chunk, predictive in self.source.predictives():
+    @property
+    def at_once(self) -> int:
+        return self.source.at_once
+
+    def means(self) -> tuple[np.ndarray, np.ndarray]:
+        mean, variance = self.source.means()
+        return self._in_units(mean), (self.scale * variance.sqrt()).cpu().numpy()
+
+    def chunks(self, size: int | None = None) -> Iterator[tuple[slice, Predictive]]:
+        for chunk, predictive in self.source.predictives(size or self.at_once):
             if self.fitted.model.likelihood.standardises:
                 offset, scale = (x[chunk] if x.dim() else x for x in (self.offset, self.scale))
                 predictive = Affine(predictive, offset, scale)

@@ -1,8 +1,8 @@
 """Where a query's latents come from: a fit's beliefs, or a sampler's draws. Nothing above asks which."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import NormalDist
 from typing import Any
 
@@ -10,21 +10,22 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data.entries import Entries
-from pyrotensor.distributions.stacked import batched, moments_of
+from pyrotensor.distributions.stacked import batched, mean_of, moments_of, takes_batches
 from pyrotensor.engine.beliefs import Sampled
 from pyrotensor.engine.latents.belief import typical_values
-from pyrotensor.engine.latents.point import PointBelief
 from pyrotensor.engine.tracing.isolation import Isolated
-from pyrotensor.engine.tracing.record import replay
 from pyrotensor.errors import DataError
 from pyrotensor.infer.mcmc.aligned import aligned
 from pyrotensor.likelihoods.base import Gaussians
 from pyrotensor.likelihoods.observing import given
 from pyrotensor.likelihoods.predictive import OTHER_NODES, Mixture, Predictive
+from pyrotensor.predict.mean_curves import POINTS, MeanCurves
 from pyrotensor.predict.query import Query
+from pyrotensor.predict.stored import UnderDraws, stored_draws
 
 CHUNK = 2**13  # rows whose predictive distributions are held at once
-HELD, MIXED = 2**23, 2**17  # values of the predictor over all draws, and those that go through the likelihood
+HELD, MIXED = 2**23, 2**19  # values of the predictor over all draws, and those that go through the likelihood
+AGREE = 1e-7  # how nearly a table of the likelihood's mean must give it, as a share of its range
 NO_CHAINS = "this posterior has no chains: those come from gibbs or nuts, and go at an update"
 
 
@@ -48,10 +49,31 @@ class Source:
         """The k-th predictor's variance, as a sum over independent latents."""
         return self.query.variances(k) or [self.moments[k][1]]
 
-    def predictives(self) -> Iterator[tuple[slice, Predictive]]:
-        """Those of the rows, a chunk at a time."""
-        rows, size = self.query.rows, CHUNK // OTHER_NODES ** (len(self.moments) > 1)
-        beliefs = {name: self.query.beliefs[name] for name in self.query.parameters}
+    @property
+    def at_once(self) -> int:
+        """For how many rows memory holds the predictive distributions."""
+        return CHUNK // OTHER_NODES ** bool(self.likelihood.further_predictors)
+
+    def means(self) -> tuple[Tensor, Tensor]:
+        """Each row's mean, and the variance of that mean."""
+        each = ((p.mean, p.mean_variance) for _, p in self.predictives(self.at_once))
+        mean, variance = map(torch.cat, zip(*each, strict=True))
+        return mean, variance
+
+    def curves(self) -> MeanCurves:
+        """The first row's mean as a function of the one predictor."""
+        parameters, rows = typical_values(self.query.beliefs, self.query.parameters), self._first_row()
+        with Isolated(0, self.fitted.device):
+            return MeanCurves(
+                lambda f: mean_of(given(self.likelihood, [f[0]], parameters, rows)), 1, rows.values
+            )
+
+    def _first_row(self) -> Entries:
+        return self.query.rows._take(torch.zeros(POINTS, dtype=torch.int64))
+
+    def predictives(self, size: int) -> Iterator[tuple[slice, Predictive]]:
+        """Those of the rows, `size` at a time."""
+        rows, beliefs = self.query.rows, {name: self.query.beliefs[name] for name in self.query.parameters}
         for chunk in chunks(len(rows), size):
             predictors = [(mean[chunk], variance[chunk]) for mean, variance in self.moments]
             with Isolated(0, self.fitted.device):
@@ -94,42 +116,59 @@ class FromDraws(Source):
 
     def __init__(self, query: Query, sampled: Sampled) -> None:
         super().__init__(query)
-        self.sampled, self.stored, self.count = sampled, sampled.flat(), sampled.shape.numel()
+        self.sampled, self.stored, self.count = sampled, stored_draws(sampled), sampled.shape.numel()
+        self.takes_batches = False  # whether the likelihood has been seen to
 
     @cached_property
     def moments(self) -> Gaussians:
-        with Isolated(0, self.fitted.device):
-            predictors, _ = _predictors(self.query, self.stored, joint=False)
-            return [(f.mean(0), f.var(0, correction=0)) for f in predictors]
+        each = ([_moments(f) for f in predictors] for _, _, predictors in self._predictors(self.at_once))
+        return [tuple(map(torch.cat, zip(*parts, strict=True))) for parts in zip(*each, strict=True)]
 
     def variances(self, k: int) -> list[Tensor]:
         return [self.moments[k][1]]
 
-    def predictives(self) -> Iterator[tuple[slice, Mixture]]:
-        rows, device = self.query.rows, self.fitted.device
-        weights = rows.values.new_full((self.count,), 1 / self.count)
-        for part in chunks(len(rows), HELD // self.count):
-            with Isolated(0, device):
-                some = part_of(rows, part)
-                query = self.query if some is rows else Query(self.fitted, some, warn=False)
-                predictors, parameters = _predictors(query, self.stored, joint=False)
-            for chunk in chunks(len(some), MIXED // self.count):
-                with Isolated(0, device):
-                    drawn = [f[:, chunk] for f in predictors]
-                    mixture = Mixture(self._given(drawn, parameters, part_of(query.rows, chunk)), weights)
-                yield slice(part.start + chunk.start, part.start + chunk.stop), mixture
+    @property
+    def at_once(self) -> int:
+        return max(MIXED // self.count, 1)
+
+    def means(self) -> tuple[Tensor, Tensor]:
+        mean, variance = map(torch.cat, zip(*map(_moments, self._means()), strict=True))
+        return mean, variance
+
+    def curves(self) -> MeanCurves:
+        under, rows = UnderDraws(self.query, self.stored, joint=False), self._first_row()
+        with Isolated(0, self.fitted.device):
+            return MeanCurves(
+                lambda f: mean_of(self._given([f], under.parameters, rows)), self.count, rows.values
+            )
+
+    def predictives(self, size: int) -> Iterator[tuple[slice, Mixture]]:
+        weights = self.query.rows.values.new_full((self.count,), 1 / self.count)
+        for chunk, distribution, predictors in self._predictors(size):
+            with Isolated(0, self.fitted.device):
+                mixture = Mixture(distribution(predictors), weights)
+            yield chunk, mixture
 
     def draws(self, count: int, in_order: bool) -> Iterator[tuple[int, Any]]:
         """No stored draw comes twice before each has come once."""
-        order = torch.arange(self.count) if in_order else torch.randperm(self.count)
-        at_once = max(min(HELD // len(self.query.rows), self.count), 1)
-        for some in order[torch.arange(count) % self.count].split(at_once):
-            values = {name: draws[some.to(draws.device)] for name, draws in self.stored.items()}
-            yield len(some), self._given(*_predictors(self.query, values, joint=True), self.query.rows)
+        query, order = self.query, torch.arange(self.count) if in_order else torch.randperm(self.count)
+        at_once, every = max(min(HELD // len(query.rows), self.count), 1), None
+        if at_once == self.count and UnderDraws.reads_tables(query):  # which is quicker than cutting those
+            every = UnderDraws(query, self.stored, joint=True)
+            whole = every.predictors(slice(None))
+        for some in order[torch.arange(count) % self.count].to(self.fitted.device).split(at_once):
+            if every is None:
+                under = UnderDraws(
+                    query, {name: draws[some] for name, draws in self.stored.items()}, joint=True
+                )
+                predictors, parameters = under.predictors(slice(None)), under.parameters
+            else:
+                predictors = [f[some] for f in whole]
+                parameters = {name: draws[some] for name, draws in every.parameters.items()}
+            yield len(some), self._given(predictors, parameters, query.rows)
 
     def upper(self, reach: float) -> Tensor:
-        level = NormalDist().cdf(reach)
-        return torch.cat([mixture.means.quantile(level, 0) for _, mixture in self.predictives()])
+        return torch.cat([means.quantile(NormalDist().cdf(reach), 0) for means in self._means()])
 
     def site_draws(self, count: int) -> dict[str, Tensor]:
         """The stored ones, however many are asked for. The factors are aligned, and their parents are not."""
@@ -140,16 +179,73 @@ class FromDraws(Source):
         shape = self.sampled.shape
         if not len(self.query.rows):
             return self.query.rows.values.new_empty(*shape, 0)
-        return torch.cat([mixture.means for _, mixture in self.predictives()], 1).unflatten(0, shape)
+        return torch.cat(list(self._means()), 1).unflatten(0, shape)
 
-    def _given(self, predictors: list[Tensor], parameters: Mapping[str, Tensor], rows: Entries) -> Any:
-        """The draws take the place of Pyro's particles, in front of the data's plate."""
+    def _predictors(self, size: int) -> Iterator[tuple[slice, Callable[..., Any], list[Tensor]]]:
+        """For `size` rows at a time: the likelihood as a function of the predictors, and those, (draws, rows)."""
+        rows = self.query.rows
+        held = len(rows) if UnderDraws.reads_tables(self.query) else max(HELD // self.count // size, 1) * size
+        for part in chunks(len(rows), held):
+            some = part_of(rows, part)
+            query = self.query if some is rows else Query(self.fitted, some, warn=False)
+            under = UnderDraws(query, self.stored, joint=False)
+            for chunk in chunks(len(some), size):
+                distribution = partial(self._given_rows, under, chunk)
+                yield (
+                    slice(part.start + chunk.start, part.start + chunk.stop),
+                    distribution,
+                    under.predictors(chunk),
+                )
 
-        def at(k: Any, along: Any) -> Any:
-            values = {name: draws[along] for name, draws in parameters.items()}
+    def _means(self) -> Iterator[Tensor]:
+        """Each row's mean under each draw, (draws, rows), a chunk at a time.
+
+        Many rows read it from a table of each draw's curve, if that is right for each of them under one draw.
+        """
+        is_curved = not self.likelihood.standardises and not self.likelihood.further_predictors
+        curves = self.curves() if is_curved and len(self.query.rows) > 3 * POINTS else None
+        for _, distribution, predictors in self._predictors(self.at_once):
+            with Isolated(0, self.fitted.device):
+                found = None
+                if curves and (found := curves.at(predictors[0].mT.clone())) is not None:
+                    exact = mean_of(distribution(predictors, 0))
+                    found = (
+                        found.mT if (found[:, 0] - exact).abs().max() <= AGREE * exact.abs().max() else None
+                    )
+                means = mean_of(distribution(predictors)).expand(self.count, -1) if found is None else found
+            yield means
+
+    def _given_rows(
+        self, under: UnderDraws, chunk: slice, predictors: list[Tensor], k: int | None = None
+    ) -> Any:
+        rows = part_of(under.query.rows, chunk)
+        return self._given(predictors, under.parameters, rows, k)
+
+    def _given(
+        self,
+        predictors: list[Tensor],
+        parameters: Mapping[str, Tensor],
+        rows: Entries,
+        only: int | None = None,
+    ) -> Any:
+        """The draws take the place of Pyro's particles, in front of the data's plate. It may be `only` one's."""
+
+        def at(k: Any) -> Any:
+            values = {
+                name: draws[k] if type(k) is int else draws[k][:, None] for name, draws in parameters.items()
+            }
             return given(self.likelihood, [f[k] for f in predictors], values, rows)
 
-        return batched(lambda k: at(k, k), lambda: at(slice(None), (slice(None), None)), len(predictors[0]))
+        if only is not None:
+            return at(only)
+        self.takes_batches = self.takes_batches or takes_batches(at)
+        return batched(at, len(predictors[0]), self.takes_batches)
+
+
+def _moments(draws: Tensor) -> tuple[Tensor, Tensor]:
+    """Along the first axis. torch's own variance takes ten times as long."""
+    mean = draws.mean(0)
+    return mean, torch.linalg.vector_norm(draws - mean, dim=0).square_() / len(draws)
 
 
 def chunks(count: int, size: int) -> list[slice]:
@@ -158,29 +254,3 @@ def chunks(count: int, size: int) -> list[slice]:
 
 def part_of(rows: Any, chunk: slice) -> Any:
     return rows if chunk == slice(0, len(rows)) else rows._take(torch.arange(chunk.start, chunk.stop))
-
-
-def _predictors(
-    query: Query, draws: Mapping[str, Tensor], joint: bool
-) -> tuple[list[Tensor], dict[str, Tensor]]:
-    """The predictors under each of `draws`, and the likelihood's own latents.
-
-    Unless the draws are `joint`, all new rows take the same steps, so that no row depends on the others.
-    """
-    count, noise = len(next(iter(draws.values()))), {}
-    known = query.fitted.beliefs
-    draws = {name: known[name].draws_at(query.sites[name], table, joint) for name, table in draws.items()}
-    for k, name in enumerate(query.sites):
-        if (new := query.known.new.get(name)) is not None:
-            with Isolated(int(torch.randint(2**62, ())) if joint else k, query.fitted.device):
-                noise[name] = new.noise(count, shared=not joint, paired=not joint)
-
-    def one(draw: dict[str, Tensor], noise: dict[str, Tensor]) -> tuple[list[Tensor], dict[str, Tensor]]:
-        values = {name: value.double() for name, value in draw.items()}
-        for name, steps in noise.items():
-            parents = {site: PointBelief(value) for site, value in values.items()}
-            prior = query.known.prior(name, parents, len(values[name]))
-            values[name] = torch.cat([values[name], prior.from_noise(steps)])
-        return replay(query.predictors, values), {name: values[name] for name in query.parameters}
-
-    return torch.vmap(one, chunk_size=query.draws.at_once())(dict(draws), noise)

@@ -71,6 +71,7 @@ class Latent:
 
     lacks: Mapping[str, str] = {}
     is_tied = False  # its prior ties its rows to each other
+    over_time = False  # its rows are the knots of a process
     turns = True  # a change of basis that mixes its columns leaves it in its family
 
     def __init__(self, site: Site) -> None:

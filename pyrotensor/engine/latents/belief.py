@@ -69,6 +69,10 @@ class Belief:
         """What a sampler keeps of this state of its chain, and `drawn` takes back."""
         return self.mean
 
+    def rounded(self) -> "Belief":
+        """Nearly the same, in fewer digits, for which a file needs less room."""
+        return self
+
     def map(self, function: Callable[..., Tensor], *others: "Belief") -> Self:
         """The belief whose every tensor is `function` of that tensor in this belief and in `others`."""
         names = [field.name for field in fields(self) if isinstance(getattr(self, field.name), Tensor)]
@@ -122,6 +126,10 @@ Known = Mapping[str, Belief]  # each latent's present belief
 
 def typical_values(beliefs: Known, names: Iterable[str]) -> dict[Any, Tensor]:
     return {name: beliefs[name].typical for name in names}
+
+
+def rounded(beliefs: Known) -> dict[str, Belief]:
+    return {name: belief.rounded() for name, belief in beliefs.items()}
 
 
 def other_shape(name: str, shape: torch.Size, held: torch.Size) -> DataError:

@@ -177,6 +177,8 @@ def _form(prior: KernelChain) -> str:
 class Chain(Blocks):
     """`kernel` names the latents that are its parameters, or has None for one that is given."""
 
+    over_time = True
+
     lacks: Mapping[str, str] = {"shards": "a process in time needs all its entries in one process"}
 
     def __init__(self, site: Site) -> None:

@@ -17,6 +17,7 @@ from pyrotensor.engine.latents.base import Blocks, Parameter, Role
 from pyrotensor.engine.latents.belief import Belief, Known, typical_values
 from pyrotensor.engine.tracing.reader import Site
 from pyrotensor.engine.tracing.record import replay
+from pyrotensor.ops.fixed_point import FEWEST, rounded_gaussians
 from pyrotensor.ops.gaussian import Message, log_det, matvec
 from pyrotensor.ops.moments import Block
 from pyrotensor.ops.operands import Index
@@ -77,6 +78,15 @@ class GaussianBelief(Belief):
     def block(self, index: Index | None = None, block_dims: int | None = None) -> Block:
         d = self.covariance.shape[-1]
         return Block(self.mean.reshape(-1, d), self.covariance.reshape(-1, d, d), index)
+
+    def rounded(self) -> Belief:
+        """Only a table's, and not in a family whose other fields must agree with its moments."""
+        if self.family != GaussianBelief.family or self.covariance.numel() < FEWEST:
+            return self
+        mean, covariance = rounded_gaussians((block := self.block()).mean, block.covariance)
+        return replace(
+            self, mean=mean.reshape(self.mean.shape), covariance=covariance.view_as(self.covariance)
+        )
 
     def entropy(self) -> Tensor:
         return (log_det(self.covariance).sum() + self.mean.numel() * math.log(2 * math.pi * math.e)) / 2

@@ -10,13 +10,14 @@ from pyrotensor.engine.beliefs import Sampled, State
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.mixture import has_classes
 from pyrotensor.engine.graph.observed import all_links
-from pyrotensor.engine.latents.belief import Belief
+from pyrotensor.engine.graph.predictor import LinearPredictor
+from pyrotensor.engine.latents.belief import Belief, rounded
 from pyrotensor.engine.latents.dirichlet import DirichletBelief
 from pyrotensor.engine.latents.kinds import latents_of
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.infer.mcmc.aligned import aligned, aligned_classes
-from pyrotensor.ops.moments import Term
+from pyrotensor.infer.mcmc.rounding import rounded_draws
 from pyrotensor.poutine.cmm_messenger import ConditionalMoments
 from pyrotensor.poutine.ep_messenger import ExpectationPropagation
 
@@ -38,7 +39,11 @@ def summarise(reader: ModelReader, draws: Mapping[str, Tensor], best: int, state
         state.beliefs = {name: DirichletBelief(table.double().mean(0)) for name, table in flat.items()}
         state.sampled = Sampled(ordered, dict(state.beliefs), pooled if len(pooled) < chains else None)
         return
-    latents, terms, summary = latents_of(reader), _terms(reader, state), dict[str, Belief]()
+    latents, linears, summary = latents_of(reader), _linears(reader, state), dict[str, Belief]()
+    draws, terms = (
+        rounded_draws(draws, latents, linears),
+        [term for linear in linears for term in linear.terms],
+    )
     moved = aligned(flat := _flat(draws, range(chains)), terms, latents)
     if len(pooled := _sharing(_by_chain(moved, chains).values(), best, chains)) < chains:
         moved = aligned(flat := _flat(draws, pooled), terms, latents)
@@ -54,6 +59,8 @@ def summarise(reader: ModelReader, draws: Mapping[str, Tensor], best: int, state
         rule = ExpectationPropagation() if graph.is_yes_no and not graph.has_zeros else ConditionalMoments()
         for _ in range(REFITS):
             rule.sweep(graph, state.beliefs)
+    summary |= rounded(summary)
+    state.beliefs = rounded(state.beliefs)
 
 
 def _sharing(factors: Iterable[Tensor], best: int, chains: int) -> list[int]:
@@ -76,12 +83,10 @@ def _by_chain(draws: Mapping[str, Tensor], chains: int) -> dict[str, Tensor]:
     return {name: table.unflatten(0, (chains, -1)) for name, table in draws.items()}
 
 
-def _terms(reader: ModelReader, state: State) -> list[Term]:
-    """Those of the predictors, or none where they are not sums of contractions."""
+def _linears(reader: ModelReader, state: State) -> list[LinearPredictor]:
+    """The predictors, or none where they are not sums of contractions."""
     try:
-        links = all_links(reader, state.indexes)
+        linears = [link.linear for link in all_links(reader, state.indexes)]
     except UnsupportedError:
         return []
-    if any(link.linear.curves for link in links):
-        return []
-    return [term for link in links for term in link.linear.terms]
+    return [] if any(linear.curves for linear in linears) else linears

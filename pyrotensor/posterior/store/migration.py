@@ -37,6 +37,7 @@ def _migrate_fit(
             tensors[f"{prefix}units"] = torch.nn.functional.pad(table, (0, 1))
         if fit["clock"] and fit["clock"].get("calendar"):
             fit["clock"]["calendar"] = _calendar(**fit["clock"])
+    fit.setdefault("packed", {})
     fit.setdefault("linearises", fit["method"] != "svi")
     fit["history"]["notes"][1] = [line.removesuffix(".") for line in fit["history"]["notes"][1]]
 

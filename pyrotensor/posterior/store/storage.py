@@ -28,7 +28,7 @@ from pyrotensor.models.model import Model
 from pyrotensor.ops.row_evidence import Page, RowEvidence
 from pyrotensor.posterior.findings import Finding
 from pyrotensor.posterior.history import History
-from pyrotensor.posterior.store import side_storage
+from pyrotensor.posterior.store import packing, side_storage
 from pyrotensor.posterior.store.container import File, digest, opened, write_file
 from pyrotensor.posterior.store.migration import VERSION, migrate
 from pyrotensor.posterior.store.saved import Fit, Saved
@@ -75,7 +75,9 @@ def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, T
     if fitted.series is not None:
         tensors["series"] = fitted.series
     tensors["history"] = torch.tensor(history.frame.to_numpy(dtype=float))
-    tensors = {key: part.cpu().clone(memory_format=torch.contiguous_format) for key, part in tensors.items()}
+    tensors = {key: part.cpu() for key, part in tensors.items()}
+    packed = packing.pack(tensors)
+    tensors = {key: part.clone(memory_format=torch.contiguous_format) for key, part in tensors.items()}
     tensors["labels"] = side_storage.as_bytes([list(map(to_json, each)) for each in fitted.labels.values()])
     header = {
         "model": fitted.model.to_dict(),
@@ -89,6 +91,7 @@ def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, T
         "entries": fitted.entries,
         "sites": {site: belief.family for site, belief in fitted.beliefs.items()},
         "texts": {key: part for key, part in parts.items() if key not in tensors and part is not None},
+        "packed": packed,
         "method": history.method,
         "options": _options(fitted.options) if type(fitted.options) is METHODS.get(fitted.method) else None,
         "linearises": fitted.linearises,
@@ -121,12 +124,12 @@ def read(path: File, classes: Iterable[type]) -> Saved:
             raise DataError(f"{name_of(path)} is damaged: its numbers are not those that were saved")
         migrate(header, tensors)
         if "tables" not in header:
-            fit = _unpack(header, tensors, classes)
+            fit = _unpack(header, tensors, classes, {})
             return Saved(fit[0].model, {None: fit})
-        fits = {}
+        fits, labels = {}, dict[bytes, Any]()
         for k, (name, described) in enumerate(header["tables"].items()):
             renamed = {key.removeprefix(f"tables/{k}/"): tensor for key, tensor in tensors.items()}
-            fits[name] = _unpack(described, renamed, classes)
+            fits[name] = _unpack(described, renamed, classes, labels)
         history = header["history"] and pd.DataFrame(header["history"])
         return Saved(Model.from_dict(header["model"], classes), fits, header["about"], history)
 
@@ -136,8 +139,12 @@ def read_mark(path: str | PathLike[str]) -> dict[str, Any]:
         return dict(header.get("checkpoint", {}))
 
 
-def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type]) -> Fit:
-    labels = [as_index(map(from_json, labels)) for labels in side_storage.from_bytes(tensors["labels"])]
+def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type], known: dict[bytes, Any]) -> Fit:
+    """Fits that have the same labels share them through `known`, so that rows are looked up once."""
+    packing.unpack(tensors, header["packed"])
+    if (text := tensors["labels"].numpy().tobytes()) not in known:
+        known[text] = [as_index(map(from_json, each)) for each in side_storage.from_bytes(tensors["labels"])]
+    labels = known[text]
     modes = list(map(from_json, header["modes"]))
 
     parts = tensors | header["texts"]
