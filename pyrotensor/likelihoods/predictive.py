@@ -82,9 +82,9 @@ def levels_in(support: Any) -> Sequence[float] | None:
 
 
 def searched(predictive: Predictive, probability: float, near: Callable[[float], Cumulative]) -> Tensor:
-    """A quantile, from the cdf that is best `near` so many stds out, within the bracket of Cantelli's inequality.
+    """A quantile, from the cdf that is best `near` so many stds out.
 
-    A tail too heavy for a variance gets a wide one.
+    Cantelli's inequality brackets it. A tail too heavy for a variance gets a wide bracket.
     """
     if predictive.support is constraints.boolean:
         return (1 - predictive.mean < probability).to(predictive.mean)

@@ -48,7 +48,7 @@ class Grouped(Cumulative):
 
 
 def _middle(parts: Parts) -> tuple[Tensor, Tensor]:
-    """Each row's centre and width. The height of the density gives a width even where there is no variance."""
+    """Each row's centre and width. The density's height gives a width even where there is no variance."""
     (means, variances), shares = parts.moments, parts.shares / parts.shares.sum(0)
     centre = (shares * means).sum(0).nan_to_num(0.0)
     std = (shares * (variances + (means - centre) ** 2)).sum(0).sqrt().nan_to_num(math.inf, math.inf)

@@ -31,7 +31,7 @@ class Point(NamedTuple):
 
 
 class Cumulative:
-    """It may jump at each of `atoms`, which is one number or one for each row, and if `is_whole` at integers."""
+    """It may jump at `atoms`, each one number or one for each row, and if it `is_whole` at any integer."""
 
     atoms: Sequence[Tensor] = ()
     is_whole = False
@@ -176,8 +176,8 @@ def quantile(
 ) -> Tensor:
     """The least value from `low` to `high` whose cumulative probability reaches `probability`.
 
-    It takes Newton's steps from `start`, and each row stops by itself. A step that would leave the bracket, or
-    not halve the last, goes to the bracket's middle. One that would pass a jump goes to the jump.
+    It takes Newton's steps from `start`, and each row stops by itself. A step that would leave the bracket,
+    or not halve the last, goes to the bracket's middle. One that would pass a jump goes to the jump.
     """
     tail, rows = min(probability, 1 - probability), torch.arange(len(start), device=start.device)
     atoms = [atom.to(start).expand_as(start) for atom in cumulative.atoms]

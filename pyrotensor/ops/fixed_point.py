@@ -44,7 +44,7 @@ def conditional_stds(root: Tensor) -> Tensor:
 
 
 def as_whole(table: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """For (rows, n): integers below 2^24, and each row's exponent of 2, that give it exactly, if there are any."""
+    """Integers below 2^24, and an exponent of 2 for each row, that give a matrix exactly, if any do."""
     if not np.isfinite(largest := np.maximum(table.max(1), -table.min(1))).all():
         return None
     exponents = np.frexp(largest)[1] - 24

@@ -1,6 +1,6 @@
-"""For some contexts and every label of a mode, a number that a fit's mean does not exceed, from matrix products.
+"""For some contexts and every label of a mode, a number that a fit's mean does not exceed.
 
-Where the mean is the predictor's own, that number is the mean. Elsewhere it leaves few cells to be predicted.
+Matrix products give the predictor's mean. Where that is not the value's, it leaves few cells to be predicted.
 """
 
 from collections.abc import Callable, Hashable
@@ -32,7 +32,7 @@ class Ceilings(NamedTuple):
 def ceilings(
     fitted: Fitted, cells: Cells, contexts: np.ndarray, mode: Hashable, size: int
 ) -> Ceilings | None:
-    """None unless the one predictor is linear in the labels' rows, and the likelihood's mean allows a bound."""
+    """None unless the one predictor is linear in the labels' rows, and the likelihood allows a bound."""
     likelihood, units = fitted.model.likelihood, fitted.units
     sites = [name for name in fitted.beliefs if fitted.modes_of(name) == (mode,)]
     if (

@@ -38,7 +38,7 @@ class MeanCurves:
         return bool((rises > -1e-12).all() and (rises[:, -1] <= 1e-5 * rises.amax(1)).all())
 
     def bound(self, expected: np.ndarray) -> np.ndarray:
-        """What the average of curves that `level_off` cannot exceed, for any predictor of that `expected` value.
+        """What the average of curves that `level_off` cannot exceed, for a predictor so `expected`.
 
         Each curve lies below a line of any slope that touches it, and the average of those is a line too.
         """

@@ -48,7 +48,7 @@ class FitPredictions(Predictions):
         return self._in_units(mean), (self.scale * variance.sqrt()).cpu().numpy()
 
     def chunks(self, size: int | None = None) -> Iterator[tuple[slice, Predictive]]:
-        for chunk, predictive in self.source.predictives(size or self.at_once):
+        for chunk, predictive in self.source.predictives(size):
             if self.fitted.model.likelihood.standardises:
                 offset, scale = (x[chunk] if x.dim() else x for x in (self.offset, self.scale))
                 predictive = Affine(predictive, offset, scale)

@@ -56,7 +56,7 @@ class Source:
 
     def means(self) -> tuple[Tensor, Tensor]:
         """Each row's mean, and the variance of that mean."""
-        each = ((p.mean, p.mean_variance) for _, p in self.predictives(self.at_once))
+        each = ((p.mean, p.mean_variance) for _, p in self.predictives())
         mean, variance = map(torch.cat, zip(*each, strict=True))
         return mean, variance
 
@@ -71,10 +71,10 @@ class Source:
     def _first_row(self) -> Entries:
         return self.query.rows._take(torch.zeros(POINTS, dtype=torch.int64))
 
-    def predictives(self, size: int) -> Iterator[tuple[slice, Predictive]]:
+    def predictives(self, size: int | None = None) -> Iterator[tuple[slice, Predictive]]:
         """Those of the rows, `size` at a time."""
         rows, beliefs = self.query.rows, {name: self.query.beliefs[name] for name in self.query.parameters}
-        for chunk in chunks(len(rows), size):
+        for chunk in chunks(len(rows), size or self.at_once):
             predictors = [(mean[chunk], variance[chunk]) for mean, variance in self.moments]
             with Isolated(0, self.fitted.device):
                 predictive = self.likelihood.predictive(predictors, beliefs, part_of(rows, chunk))
@@ -117,7 +117,7 @@ class FromDraws(Source):
     def __init__(self, query: Query, sampled: Sampled) -> None:
         super().__init__(query)
         self.sampled, self.stored, self.count = sampled, stored_draws(sampled), sampled.shape.numel()
-        self.takes_batches = False  # whether the likelihood has been seen to
+        self.takes_batches = False  # whether the likelihood has been seen to take the draws along an axis
 
     @cached_property
     def moments(self) -> Gaussians:
@@ -142,9 +142,9 @@ class FromDraws(Source):
                 lambda f: mean_of(self._given([f], under.parameters, rows)), self.count, rows.values
             )
 
-    def predictives(self, size: int) -> Iterator[tuple[slice, Mixture]]:
+    def predictives(self, size: int | None = None) -> Iterator[tuple[slice, Mixture]]:
         weights = self.query.rows.values.new_full((self.count,), 1 / self.count)
-        for chunk, distribution, predictors in self._predictors(size):
+        for chunk, distribution, predictors in self._predictors(size or self.at_once):
             with Isolated(0, self.fitted.device):
                 mixture = Mixture(distribution(predictors), weights)
             yield chunk, mixture
@@ -182,7 +182,7 @@ class FromDraws(Source):
         return torch.cat(list(self._means()), 1).unflatten(0, shape)
 
     def _predictors(self, size: int) -> Iterator[tuple[slice, Callable[..., Any], list[Tensor]]]:
-        """For `size` rows at a time: the likelihood as a function of the predictors, and those, (draws, rows)."""
+        """`size` rows at a time: the likelihood as a function of the predictors, and those, (draws, rows)."""
         rows = self.query.rows
         held = len(rows) if UnderDraws.reads_tables(self.query) else max(HELD // self.count // size, 1) * size
         for part in chunks(len(rows), held):
@@ -228,7 +228,7 @@ class FromDraws(Source):
         rows: Entries,
         only: int | None = None,
     ) -> Any:
-        """The draws take the place of Pyro's particles, in front of the data's plate. It may be `only` one's."""
+        """The draws take the place of Pyro's particles, in front of the data's plate, unless `only` one."""
 
         def at(k: Any) -> Any:
             values = {

@@ -27,8 +27,8 @@ def rounded_draws(
     """Each is (chains, draws, ...). The tables of sums of contractions change, and their priors' parameters.
 
     A number's step is a share of how far it moves from draw to draw. Factors can move far while their product
-    stays, so the share shrinks until the predictors move by little beside their own spread. Rows that are tied
-    together stay as they are, since a forecast would magnify their errors.
+    stays, so the share shrinks until the predictors move by little beside their own spread. Rows that are
+    tied together stay as they are, since a forecast would magnify their errors.
     """
     shape = next(iter(draws.values())).shape[:2]
     flat = {name: draws_last(table.flatten(0, 1)) for name, table in draws.items()}
@@ -76,7 +76,7 @@ def _predictors(draws: Draws, linears: Sequence[LinearPredictor]) -> Tensor:
 
 
 def _parents_step(draws: Tensor, move: Tensor, support: Any) -> Tensor:
-    """These say where a new label lies. A precision keeps a few digits in its least draw, in any direction."""
+    """These place a new label. A precision keeps a few digits in its least draw, in any direction."""
     if support is constraints.positive_definite:
         root, failed = torch.linalg.cholesky_ex(draws.double())
         least = conditional_stds(root).amin(0) * ~failed.any()

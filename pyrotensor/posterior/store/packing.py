@@ -63,7 +63,7 @@ def _whole(tensor: Tensor, form: str) -> tuple[np.ndarray, np.ndarray] | None:
 
 
 def _planes(numbers: np.ndarray) -> list[np.ndarray]:
-    """0, -1, 1, ... become 0, 1, 2, ... Then come all their lowest bytes, and the next, as far as any is used."""
+    """0, -1, 1, ... become 0, 1, 2, ... All their lowest bytes come first, and then the next, if used."""
     folded = ((numbers << 1) ^ (numbers >> 31)).reshape(-1)
     return [
         (folded >> shift).astype(np.uint8) for shift in range(0, max(int(folded.max()).bit_length(), 1), 8)
