@@ -76,7 +76,7 @@ class Normals(Cumulative):
         )
 
     def _from_table(self, values: np.ndarray, rows: np.ndarray) -> Point:
-        lines, loop = tuple(each.numpy() for each in self.lines), compiled.draw_loops.sum_curves
+        lines, loop = tuple(each.numpy() for each in self.lines), compiled.prediction_loops.sum_curves
         through, density = found = np.empty((2, len(values)))
         loop(found, np.ascontiguousarray(values), rows, lines, _normal_cubics(), SPACING)
         return Point(torch.from_numpy(through), 0.0, torch.from_numpy(density))

@@ -143,7 +143,7 @@ class DrawnPredictor:
         first = torch.zeros(len(total), dtype=torch.int64, device="cpu")
         rows = torch.stack([self.indexes.get(name, first) for name in names], 1).numpy()
         arrays = tuple(t.numpy() for t in (tables * MOST_TABLES)[:MOST_TABLES])  # one compilation serves all
-        loop, out, shape = compiled.draw_loops.add_products, total.numpy(), tables[0].shape[1:]
+        loop, out, shape = compiled.prediction_loops.add_products, total.numpy(), tables[0].shape[1:]
         parts = [slice(*span) for span in threads.spans(len(out), out.size * shape[0])]
         threads.each(lambda part: loop(out[part], arrays, rows[part], np.empty(shape)), parts)
         return True

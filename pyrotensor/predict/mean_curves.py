@@ -26,7 +26,7 @@ class MeanCurves:
         """By cubics, in place of `f`, (rows, count). None if it lies beyond the tables."""
         if not f.is_cpu or not f.is_contiguous() or not max(f.amax(), -f.amin()) < REACH - STEP:
             return None
-        values, cubics, loop = f.numpy(), self._cubics.numpy(), compiled.draw_loops.interpolate
+        values, cubics, loop = f.numpy(), self._cubics.numpy(), compiled.prediction_loops.interpolate
         parts = [slice(*span) for span in threads.spans(len(f), 4 * f.numel())]
         threads.each(lambda part: loop(values[part], cubics, STEP - REACH, 1 / STEP), parts)
         return f

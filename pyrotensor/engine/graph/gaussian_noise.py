@@ -49,6 +49,11 @@ class GaussianNoise(LikelihoodFactor):
         indexes = [(index.given, index.size) for index in self.offsets.values()]
         return working_scale(left, variance**0.5, indexes, self.weights) ** 2
 
+    @property
+    def is_proportional(self) -> bool:
+        """Whether its precision doubles when all its parents do."""
+        return self.precision.is_conjugate and len(self.parents) == 1
+
     def at_a_point(self, predictor: Predictor, beliefs: Known) -> Natural:
         return self._exact(beliefs)
 
@@ -58,10 +63,13 @@ class GaussianNoise(LikelihoodFactor):
         return precision, self._times_y(precision)
 
     def tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
-        return gaussian_tilt(self.y, self.precision.mean(beliefs)[..., 0, 0], self.weight, mean, variance)
+        return gaussian_tilt(self.y, self._precision(beliefs), self.weight, mean, variance)
 
     def matched(self, cavity: Moments, beliefs: Known) -> Natural:
         return self._exact(beliefs)
+
+    def variance(self, values: Mapping[str, Tensor]) -> Tensor:
+        return 1 / self.precision.at(values)[..., 0, 0]
 
     def log_likelihood(self, f: Moments, beliefs: Known) -> Tensor:
         precision, (count, squares) = self.precision.mean(beliefs), self._statistics(f, beliefs)
@@ -91,8 +99,11 @@ class GaussianNoise(LikelihoodFactor):
 
         return Dependence(terms, sharded=True)
 
+    def _precision(self, beliefs: Known) -> Tensor:
+        return self.precision.mean(beliefs)[..., 0, 0]
+
     def _exact(self, beliefs: Known) -> Natural:
-        precision = self.precision.mean(beliefs)[..., 0, 0] * self.weight
+        precision = self._precision(beliefs) * self.weight
         return precision, self._times_y(precision)
 
     def _times_y(self, precision: Tensor) -> Tensor:
