@@ -28,7 +28,7 @@ from tables import TABLES
 
 import pyrotensor as pt
 from pyrotensor import likelihoods, priors, settings
-from pyrotensor.infer import ADF, CMM, NUTS, SVI
+from pyrotensor.infer import ADF, CMM, NUTS, SVI, Gibbs
 from pyrotensor.zoo import BASS, BCTT, POND, POST, SBDT
 
 NEVER = 10**12
@@ -197,6 +197,7 @@ GROUPS: dict[str, list[Case]] = {
         on_benchmark("alog", pt.CP(10)),
         on_benchmark("dblp-temporal", BCTT(3)),
     ],
+    "samplers": [ordinary(seed, method=Gibbs(warmup=50, draws=100), most=3000) for seed in range(4)],
     "clicks": [on_benchmark(name, pt.CP(16)) for name in ("likes", "keywords")],
     "streams": [
         *(ordinary(seed, POST, SMALL) for seed in range(4)),
@@ -274,6 +275,7 @@ OFF: dict[str, tuple[Any, str]] = {
     "SEARCH_BUDGET": (0, "fits"),
     "WIDEST_UNIT": (NEVER, "offsets"),
     "FEW_ENTRIES": (0, "choice"),
+    "ROUNDING": (0.0, "samplers"),
     "ZEROS_RATIO": (NEVER, "clicks"),
     "ROW_STEP": ((-0.01, 0.01), "streams, sparse streams, noise of streams"),
     "MEAN_STEP": ((0.0, 0.0), "streams, sparse streams, noise of streams"),

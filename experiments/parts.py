@@ -32,3 +32,11 @@ class Distances(pt.Decomposition):
     def predictor(self, data: pt.Observations) -> torch.Tensor:
         rows = [(self.sample_factor(data, mode, (self.rank,)), data.index[mode]) for mode in data.modes]
         return pt.entrywise(lambda a, b: (a - b).square().sum().neg().exp() * 4, *rows)
+
+
+class Shares(pt.likelihoods.Likelihood):
+    """Torch's Beta has no cdf."""
+
+    def distribution(self, predictor: torch.Tensor) -> Any:
+        concentration = pyro.sample("concentration", dist.LogNormal(2.0, 1.0))
+        return dist.Beta(predictor.sigmoid() * concentration, (-predictor).sigmoid() * concentration)

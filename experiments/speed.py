@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+import answers
 import calls
 import curves
 import numpy as np
@@ -254,6 +255,7 @@ STUDIES = {
             turns=3,
         ),
     ],
+    "draws": answers.STUDY,
     "parts": [
         pair(
             f"{method}, {name}",

@@ -49,7 +49,8 @@ def test_rounding_moves_a_prediction_by_little_and_shrinks_the_file(noise, monke
 
 
 def test_rounded_draws_stay_within_their_priors(data):
-    draws = quick_fit(pt.CP(2, factors=pt.priors.NonNegative()), data, GIBBS)._fitted.sampled.draws
+    model, method = pt.CP(2, factors=pt.priors.NonNegative()), pt.infer.Gibbs(warmup=0, draws=8, chains=1)
+    draws = quick_fit(model, data, method)._fitted.sampled.draws
     assert draws["factor_user"].min() >= 0
 
 
