@@ -10,6 +10,7 @@ from functools import cache, partial
 from typing import Any
 from unittest import mock
 
+import answers
 import calls
 import curves
 import numpy as np
@@ -298,6 +299,7 @@ STUDIES = {
             turns=3,
         ),
     ],
+    "draws": answers.STUDY,
     "parts": [
         pair(
             f"{method}, {name}",
