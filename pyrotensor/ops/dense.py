@@ -8,7 +8,7 @@ small. That product is kept while its table stays, so a sweep needs only a few.
 import math
 import string
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property, reduce
+from functools import cache, cached_property, partial, reduce
 from operator import mul
 
 import torch
@@ -18,6 +18,7 @@ from pyrotensor.ops import threads
 from pyrotensor.ops.compiled import dispatch
 from pyrotensor.ops.deferred import Multiple, Positions
 from pyrotensor.ops.einsum import contracted
+from pyrotensor.ops.fibres import Fibres
 from pyrotensor.ops.operands import Index, Operand
 
 MANY = 2**16  # entries, from which matrix products save more than they cost to set up
@@ -93,6 +94,20 @@ class Dense:
             return sums
         return sums.expand(index.size if index else 1, *sums.shape).clone()
 
+    def grams(self, operands: Sequence[Operand], letters: str) -> list[Tensor] | None:
+        """A matrix for each of `letters`, whose Kronecker product is the sum over a whole array, if there are.
+
+        Then each letter and its double are in one table of matrices, with an axis of the array to itself.
+        """
+        tables, numbers = [op for op in operands if op.axes], [op.table for op in operands if not op.axes]
+        by_axes = {op.axes: op for op in tables if op.index in self.indexes and not op.outer}
+        wanted = ["n" + letter + letter.upper() for letter in letters]
+        if set(wanted) != set(by_axes) or not len(wanted) == len(tables) == len({op.index for op in tables}):
+            return None
+        first, *rest = (by_axes[axes].table.sum(0) for axes in wanted)
+        repeats = math.prod(self.shape) // math.prod(len(op.table) for op in tables)
+        return [reduce(mul, numbers, first * repeats), *rest]
+
     def squares(self, numbers: Tensor) -> Tensor:
         """Their sum over the entries."""
         return self._recalled("squares", [numbers], lambda: numbers @ numbers)
@@ -101,6 +116,19 @@ class Dense:
     def _counts(self) -> Tensor:
         assert self.positions is not None
         return self.positions.bincount(minlength=math.prod(self.shape)).double().view(self.shape)
+
+    @cached_property
+    def _fibres(self) -> Callable[[int], Fibres] | None:
+        """Those of the `_counts` along an axis, if they are all 0 or 1."""
+        if not dispatch.known_true(self._counts <= 1):
+            return None
+        return cache(partial(Fibres, self._counts.bool()))
+
+    def _product(self, array: Tensor, table: Tensor, axis: int) -> Tensor:
+        is_counts = self.positions is not None and array is self._counts
+        if is_counts and dispatch.is_plain(table) and self._fibres:
+            return self._fibres(axis).times(table)
+        return _times(array, table, axis)
 
     def _cells(self, tables: Sequence[Labelled]) -> Tensor:
         """Their contraction for each cell, with a length of 1 along any axis that none of them reads."""
@@ -157,14 +185,17 @@ class Dense:
         axis, chosen = self.letters.index(letter), along[letter]
         kept = "".join(dict.fromkeys(a for _, axes in chosen for a in axes[1:]))
         given = [array, *(table for table, _ in chosen)]
-        product = self._recalled(axis, given, lambda: _times(array, contracted(chosen, letter + kept), axis))
+        product = self._recalled(axis, given, lambda: self._product(array, contracted(chosen, letter + kept), axis))
         others = (labelled for labelled in tables if labelled[1][:1] != letter)
         return [*others, (product, kept + self.letters.replace(letter, ""))]
 
     def _recalled(self, kind: Hashable, given: Sequence[Tensor], work: Callable[[], Tensor]) -> Tensor:
         """The latest results are kept, with what they came from, so that its memory is not used again."""
         key = _key(kind, given)
-        self._kept[key] = self._kept.pop(key) if key in self._kept else (work(), given)
+        if key in self._kept:
+            self._kept[key] = self._kept.pop(key)
+            return self._kept[key][0]
+        self._kept[key] = work(), given
         room = math.prod(self.shape) * (1 if self.positions is None else 5)
         while len(self._kept) > 1 and (len(self._kept) > KEPT or self._held() > room):
             del self._kept[next(iter(self._kept))]

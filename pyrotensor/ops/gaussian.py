@@ -4,11 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from pyrotensor.ops import shards
 from pyrotensor.ops.compiled import dispatch
+from pyrotensor.ops.moments import symmetric
+from pyrotensor.ops.operands import triangle
+
+
+class Solution(NamedTuple):
+    """Some rows' moments, and the sum of their covariances' log determinants if that came for nothing."""
+
+    mean: Tensor
+    covariance: Tensor
+    log_det: Tensor | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +48,23 @@ class Message:
         """A message to `count` rows, in which `rows` get these, and the others none."""
         parts = self.precision, self.shift
         return Message(*(part.new_zeros(count, *part.shape[1:]).index_add_(0, rows, part) for part in parts))
+
+    def over_processes(self) -> "Message":
+        """The product of all the processes' messages. They exchange only the precisions' upper triangles."""
+        if not shards.active():
+            return self
+        (rows, d), shift = self.shift.shape, self.shift
+        row, column = triangle(d, shift.device)
+        flat = dispatch.empty(shift, rows * (len(row) + d))
+        triangles, shifts = flat[: rows * len(row)].view(rows, len(row)), flat[rows * len(row) :].view(rows, d)
+        torch.gather(self.precision.flatten(1), 1, (row * d + column).expand(rows, -1), out=triangles)
+        shifts.copy_(shift)
+        shards.add_up(flat)
+        return Message(symmetric(triangles, d), shifts)
+
+    def solved(self, prior: "Message | None" = None) -> Solution:
+        """The `moments`, which a precision of a special form may give sooner."""
+        return Solution(*self.moments(prior))
 
     def moments(self, prior: "Message | None" = None) -> tuple[Tensor, Tensor]:
         """The mean and the covariance of each row, under the product with any `prior`."""

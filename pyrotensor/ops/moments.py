@@ -209,11 +209,7 @@ def unpack(sums: Tensor, out: str, term: Term, name: str, packed: str) -> Tensor
     """Turn (rows, *out), as `pair_operands` names it for a block in both terms, into (rows, d, d)."""
     letters, axes = term.letters(name), "n" + out
     if len(letters) == 1 and letters == out and letters in packed:
-        size = term.sizes[letters]
-        if dispatch.suits(whole := sums[:, :1, None].expand(-1, size, size)):
-            whole, positions = dispatch.empty(whole), _positions(size, sums.device).view(size, size)
-            dispatch.on_matrices("symmetric", whole, sums, shared=[positions])
-            return whole
+        return symmetric(sums, term.sizes[letters])
     for letter in (letter for letter in letters if letter in packed):
         at, size = axes.index(letter), term.sizes[letter]
         sums = columns(sums, at, _positions(size, sums.device)).unflatten(at, (size, size))
@@ -222,6 +218,16 @@ def unpack(sums: Tensor, out: str, term: Term, name: str, packed: str) -> Tensor
         sums = torch.einsum(f"{axes}->{in_order}", sums)
     d = math.prod(term.shape(name))
     return sums.reshape(-1, d, d)
+
+
+def symmetric(triangles: Tensor, size: int) -> Tensor:
+    """The matrices, (rows, size, size), that have these upper triangles."""
+    positions = _positions(size, triangles.device)
+    if size == 1 or not dispatch.suits(whole := triangles[:, :1, None].expand(-1, size, size)):
+        return columns(triangles, 1, positions).unflatten(1, (size, size))
+    whole = dispatch.empty(whole)
+    dispatch.on_matrices("symmetric", whole, triangles, shared=[positions.view(size, size)])
+    return whole
 
 
 @lru_cache

@@ -13,6 +13,7 @@ from pyrotensor.ops.compiled import dispatch
 from pyrotensor.ops.deferred import Multiple
 from pyrotensor.ops.dense import Dense
 from pyrotensor.ops.gaussian import Message, matvec
+from pyrotensor.ops.kronecker import KroneckerMessage
 from pyrotensor.ops.moments import (
     Block,
     Term,
@@ -155,10 +156,12 @@ class Predictor:
         `precision` is one number, or one per entry.
         """
         holders = self.holders(name)
-        message = self._in_one_loop(name, precision, shift) or Message(
-            self.precision(name, precision),
-            reduce(add, (self._shift(t, name, precision, shift) for t in holders)),
-        )
+        if (message := self._in_one_loop(name, precision, shift)) is None:
+            shifts = reduce(add, (self._shift(t, name, precision, shift) for t in holders))
+            if parts := self._kronecker_parts(name, precision):
+                message = KroneckerMessage.of(parts, shifts)
+            else:
+                message = Message(self.precision(name, precision), shifts)
         if len(holders) == 1 and precision.numel() == 1 and dispatch.known_true(precision > 0):
             self._sent[holders[0]] = name, message.precision, precision.reshape(())
         return message
@@ -172,6 +175,15 @@ class Predictor:
             sums = self._per_row([*operands, _numbers(precision)], out, index)
             parts.append(unpack(sums, out, term, name, packed))
         return reduce(add, parts)
+
+    def _kronecker_parts(self, name: str, precision: Tensor) -> list[Tensor] | None:
+        """Those of a core's `precision`, if each of its letters meets one axis of a whole array."""
+        term, *others = self.holders(name)
+        is_core = self.blocks[name].is_shared and len(term.letters(name)) > 1
+        if self.dense is None or others or not is_core or not self._is_whole(precision):
+            return None
+        operands = [*pair_operands(term, term, self.blocks, name)[0], _numbers(precision)]
+        return self.dense.grams(operands, term.letters(name))
 
     def _shift(self, term: Term, name: str, precision: Tensor, shift: Tensor) -> Tensor:
         """One term's part of that of `message`.
@@ -214,29 +226,41 @@ class Predictor:
     def _expanded_squares(self, dense: Dense, y: Tensor) -> Tensor:
         """As y y - 2 y f + f f, none of which needs f in each cell."""
         means, offset = [mean_operands(term, self.blocks) for term in self.terms], _numbers(self.offset)
-        parts = [(-2.0, [*operands, _numbers(y)]) for operands in means]
+        total, parts = dense.squares(y), [(-2.0, [*operands, _numbers(y)]) for operands in means]
         if offset.table:
             parts += [(-2.0, [offset, _numbers(y)]), (1.0, [offset, offset])]
             parts += [(2.0, [*operands, offset]) for operands in means]
         for term, other in combinations_with_replacement(self.terms, 2):
-            summands = pair_summands(term, other, self.blocks, packs=dense.positions is not None)
-            parts += [(1.0 if term is other else 2.0, operands) for operands in summands]
+            if term is other and term in self._sent:
+                total = total + self._sent_variance(term) + self._sent_square(term)
+            else:
+                summands = pair_summands(term, other, self.blocks, packs=dense.positions is not None)
+                parts += [(1.0 if term is other else 2.0, operands) for operands in summands]
         sums = (times * self._per_row(operands, "", None)[0] for times, operands in parts)
-        return sum(sums, dense.squares(y)).clamp(min=0)
+        return sum(sums, total).clamp(min=0)
 
     def _summed_covariance(self, term: Term, other: Term) -> Tensor:
         """A term's last message holds its second moment, summed over each row's entries."""
         if term is not other or term not in self._sent:
             return self._covariance(term, other).sum()
-        name, sums, precision = self._sent[term]
-        block = self.blocks[name]
-        assert block.covariance is not None
-        total = sums.flatten() @ block.covariance.flatten() / precision
-        if self._has_certain_slope(term, name):
+        total = self._sent_variance(term)
+        if self._has_certain_slope(term, self._sent[term][0]):
             return total
         mean = self._mean(term)
-        total += matvec(sums, block.mean).flatten() @ block.mean.flatten() / precision
-        return (total - mean @ mean).clamp(min=0)
+        return (total + self._sent_square(term) - mean @ mean).clamp(min=0)
+
+    def _sent_variance(self, term: Term) -> Tensor:
+        """The part of the sum of E[term^2] that is due to the covariances of the block that was last sent to."""
+        name, sums, precision = self._sent[term]
+        covariance = self.blocks[name].covariance
+        assert covariance is not None
+        return sums.flatten() @ covariance.flatten() / precision
+
+    def _sent_square(self, term: Term) -> Tensor:
+        """The rest, which is due to its means."""
+        name, sums, precision = self._sent[term]
+        mean = self.blocks[name].mean
+        return matvec(sums, mean).flatten() @ mean.flatten() / precision
 
     def _is_whole(self, precision: Tensor) -> bool:
         """Whether its sums are products of each axis's own. Packing those would cost more than it saves."""

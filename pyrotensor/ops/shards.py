@@ -37,12 +37,18 @@ def processes() -> int:
     return group.get_world_size() if active() else 1
 
 
+def add_up(tensor: Tensor) -> None:
+    """Replace it by its sum over the processes."""
+    if active():
+        group.all_reduce(tensor)
+
+
 def total(*parts: Tensor) -> tuple[Tensor, ...]:
     """The sum of each over the processes, in one exchange."""
     if not active():
         return parts
     flat = torch.cat([part.flatten() for part in parts])
-    group.all_reduce(flat)
+    add_up(flat)
     sums = flat.split([part.numel() for part in parts])
     return tuple(summed.reshape(part.shape) for summed, part in zip(sums, parts, strict=True))
 

@@ -8,7 +8,6 @@ from pyrotensor.engine.graph.network_weights import move_weights
 from pyrotensor.engine.graph.trust_region import combine_within_reach
 from pyrotensor.engine.latents.base import Natural
 from pyrotensor.engine.latents.belief import Belief
-from pyrotensor.ops import shards
 from pyrotensor.ops.gaussian import Message, product
 
 
@@ -113,7 +112,7 @@ def visit(rule: Rule, names: Sequence[str]) -> None:
     for name in (name for name in names if name not in together):
         sent = (rule.message(link, name) for link in graph.readers(name))
         summed = product([message for message in sent if message is not None])
-        messages = [] if summed is None else [Message(*shards.total(summed.precision, summed.shift))]
+        messages = [] if summed is None else [summed.over_processes()]
         rule.beliefs[name] = rule.combine(name, messages)
         for link in graph.readers(name):
             rule.commit(link, name)

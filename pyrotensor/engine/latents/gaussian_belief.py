@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import pyro.distributions as dist
@@ -35,9 +36,12 @@ class GaussianBelief(Belief):
     def from_message(
         message: Message, shape: torch.Size, block_dims: int, prior: Message | None = None
     ) -> "GaussianBelief":
-        mean, covariance = message.moments(prior)
+        mean, covariance, known = message.solved(prior)
         batch = shape[: len(shape) - block_dims]
-        return GaussianBelief(mean.reshape(shape), covariance.reshape(*batch, *covariance.shape[1:]))
+        belief = GaussianBelief(mean.reshape(shape), covariance.reshape(*batch, *covariance.shape[1:]))
+        if known is not None:
+            vars(belief)["_log_det"] = known
+        return belief
 
     @staticmethod
     def independent(mean: Tensor, variance: Tensor, block_dims: int) -> "GaussianBelief":
@@ -79,7 +83,11 @@ class GaussianBelief(Belief):
         return Block(self.mean.reshape(-1, d), self.covariance.reshape(-1, d, d), index)
 
     def entropy(self) -> Tensor:
-        return (log_det(self.covariance).sum() + self.mean.numel() * math.log(2 * math.pi * math.e)) / 2
+        return (self._log_det + self.mean.numel() * math.log(2 * math.pi * math.e)) / 2
+
+    @cached_property
+    def _log_det(self) -> Tensor:
+        return log_det(self.covariance).sum()
 
     def distribution(self, dtype: torch.dtype = torch.float64) -> Any:
         batch, mean = self.covariance.shape[:-2], self.mean.to(dtype, copy=True)
