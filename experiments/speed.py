@@ -161,6 +161,7 @@ STUDIES = {
             dense_sweep(CP(10), METHODS["cmm"], 0.3),
             "`parafac`'s, with a mask",
             partial(parafac_sweep, 0.3),
+            turns=3,
         ),
         pair("the whole fit of CP(10)", dense_fit(CP(10)), "`parafac`", lambda: seconds(parafac, cube(), 10)),
         *(
@@ -169,6 +170,7 @@ STUDIES = {
                 dense_fit(Tucker(r)),
                 "`tucker`",
                 lambda r=r: seconds(tucker, cube(), [r] * 3),
+                turns=3,
             )
             for r in (5, 10)
         ),

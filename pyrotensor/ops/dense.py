@@ -2,11 +2,13 @@
 
 Summed over a full array, a product of tables is the product of each axis's own sums. With a number for each
 cell, such as its value or whether it is observed, one matrix product removes one axis, and what is left is
-small. That product is kept while its table stays, so a sweep needs only a few.
+small. That product is kept while its table stays, so a sweep needs only a few. So is the next, which removes
+a second axis.
 """
 
 import math
 import string
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, cached_property, partial, reduce
 from operator import mul
@@ -25,7 +27,8 @@ MANY = 2**16  # entries, from which matrix products save more than they cost to 
 CELLS = 3  # for each entry, at most. A cell costs about a third of what an entry does in a loop
 PARTS = 8  # of a matrix product, for the threads
 SLAB = 2**17  # cells that are filled at once
-KEPT = 24  # products
+KEPT = 64  # products
+COLUMNS = 4  # that BLAS takes at once. It is faster to pad a wider table than to leave some over
 
 Labelled = tuple[Tensor, str]  # a tensor and its subscripts
 
@@ -38,6 +41,7 @@ class Dense:
         self.shape = tuple(index.size for index in indexes)
         self.letters = string.ascii_uppercase[-len(indexes) :]
         self._kept: dict[Hashable, tuple[Tensor, Sequence[Tensor]]] = {}
+        self._sizes: Counter[tuple[int, int]] = Counter()  # the uses of each kept tensor, by address and size
 
     @classmethod
     def of(cls, indexes: Sequence[Index], count: int) -> "Dense | None":
@@ -82,22 +86,20 @@ class Dense:
         """As `einsum.per_row`."""
         each, tables = self._sorted(operands)
         target = "" if index is None else self.letters[self.indexes.index(index)]
-        has_numbers = each or self.positions is not None
-        if has_numbers:
-            tables = self._with_numbers(self._laid(each), tables, target)
-        present = "".join(axes for _, axes in tables)
-        sums = contracted(tables, target * (target in present) + out)
-        if not has_numbers:
-            unread = (n for a, n in zip(self.letters, self.shape, strict=True) if a not in present + target)
-            sums = sums * math.prod(unread)
-        if target and target in present:
-            return sums
-        return sums.expand(index.size if index else 1, *sums.shape).clone()
+        numbers, tables = [table for table, axes in tables if not axes], [pair for pair in tables if pair[1]]
+        if each or self.positions is not None:
+            tables, repeats = self._with_numbers(self._laid(each), tables, target), 1
+        else:
+            read = target + "".join(axes for _, axes in tables)
+            repeats = math.prod(n for a, n in zip(self.letters, self.shape, strict=True) if a not in read)
+        is_read = bool(target) and any(target in axes for _, axes in tables)
+        sums = reduce(mul, [*numbers, contracted(tables, target * is_read + out)] if tables else numbers)
+        return (sums if is_read else sums.expand(index.size if index else 1, *sums.shape)) * repeats
 
     def grams(self, operands: Sequence[Operand], letters: str) -> list[Tensor] | None:
-        """A matrix for each of `letters`, whose Kronecker product is the sum over a whole array, if there are.
+        """A matrix for each of `letters`, whose Kronecker product is the sum over a whole array, or None.
 
-        Then each letter and its double are in one table of matrices, with an axis of the array to itself.
+        Each letter and its double must be in one table of matrices, with an axis of the array to itself.
         """
         tables, numbers = [op for op in operands if op.axes], [op.table for op in operands if not op.axes]
         by_axes = {op.axes: op for op in tables if op.index in self.indexes and not op.outer}
@@ -167,12 +169,13 @@ class Dense:
         return self._recalled("laid", each, lay) if each else self._counts
 
     def _with_numbers(self, array: Tensor, tables: list[Labelled], target: str) -> list[Labelled]:
-        """`tables` and the `array`, which has lost the axes that no table reads, or else one other."""
+        """`tables` and the `array`, which has lost the axes that no table reads, or else one or two."""
         along = {a: [table for table in tables if table[1][:1] == a] for a in self.letters if a != target}
         if unread := [self.letters.index(a) for a, labelled in along.items() if not labelled]:
             summed = self._recalled(unread[-1], [array], lambda: array.sum(unread[-1]))
-            left = "".join(a for k, a in enumerate(self.letters) if k not in unread)
-            return [*tables, (summed.sum(unread[:-1]) if unread[:-1] else summed, left)]
+            if rest := tuple(unread[:-1]):
+                summed = self._recalled(rest, [summed], partial(summed.sum, rest))
+            return [*tables, (summed, "".join(a for k, a in enumerate(self.letters) if k not in unread))]
 
         def saving(letter: str) -> tuple[bool, bool, int, int]:
             """A sweep has just been at the axis before the target, and comes back to that one last."""
@@ -182,12 +185,32 @@ class Dense:
             return is_kept, len(read) == 1, min(self.shape[axis], 32), turn
 
         letter = max(along, key=saving)
-        axis, chosen = self.letters.index(letter), along[letter]
-        kept = "".join(dict.fromkeys(a for _, axes in chosen for a in axes[1:]))
+        axis, chosen = self.letters.index(letter), along.pop(letter)
+        kept = _letters(chosen, letter)
         given = [array, *(table for table, _ in chosen)]
-        product = self._recalled(axis, given, lambda: self._product(array, contracted(chosen, letter + kept), axis))
+        product = self._recalled(
+            axis, given, lambda: self._product(array, contracted(chosen, letter + kept), axis)
+        )
+        left = product, kept + self.letters.replace(letter, "")
+        tables = [labelled for labelled in tables if labelled[1][:1] != letter]
+        shrinking = [a for a, labelled in along.items() if _shrinks(kept, labelled)]
+        if not shrinking or len(along) < (1 if target else 2):
+            return [*tables, left]
+        letter = min(shrinking, key=lambda letter: len(along[letter]))
         others = (labelled for labelled in tables if labelled[1][:1] != letter)
-        return [*others, (product, kept + self.letters.replace(letter, ""))]
+        return [*others, self._further(left, along[letter], letter)]
+
+    def _further(self, product: Labelled, chosen: list[Labelled], letter: str) -> Labelled:
+        """A `product` without one more axis. A term's sums by row serve a bias, the offset and the noise."""
+        own, out = _letters(chosen, letter), _letters([product, *chosen], letter)
+        equation = ",".join(axes for _, axes in (product, *chosen))
+        pattern = tuple(map(equation.index, equation))  # the same, whatever the letters are called
+
+        def work() -> Tensor:
+            table = contracted(chosen, letter + own)
+            return torch.einsum(f"{letter}{own},{product[1]}->{out}", table, product[0])
+
+        return self._recalled(pattern, [table for table, _ in (product, *chosen)], work), out
 
     def _recalled(self, kind: Hashable, given: Sequence[Tensor], work: Callable[[], Tensor]) -> Tensor:
         """The latest results are kept, with what they came from, so that its memory is not used again."""
@@ -196,15 +219,29 @@ class Dense:
             self._kept[key] = self._kept.pop(key)
             return self._kept[key][0]
         self._kept[key] = work(), given
+        self._sizes.update(_places(*self._kept[key]))
         room = math.prod(self.shape) * (1 if self.positions is None else 5)
         while len(self._kept) > 1 and (len(self._kept) > KEPT or self._held() > room):
-            del self._kept[next(iter(self._kept))]
+            self._sizes -= Counter(_places(*self._kept.pop(next(iter(self._kept)))))
         return self._kept[key][0]
 
     def _held(self) -> int:
         """The numbers that are kept, beside one array's worth, which is the data's."""
-        tensors = {t.data_ptr(): t.numel() for result, given in self._kept.values() for t in (result, *given)}
-        return sum(tensors.values()) - math.prod(self.shape)
+        return sum(dict(self._sizes.keys()).values()) - math.prod(self.shape)
+
+
+def _places(result: Tensor, given: Sequence[Tensor]) -> list[tuple[int, int]]:
+    return [(tensor.data_ptr(), tensor.numel()) for tensor in (result, *given)]
+
+
+def _letters(tables: Sequence[Labelled], without: str) -> str:
+    return "".join(dict.fromkeys(a for _, axes in tables for a in axes if a != without))
+
+
+def _shrinks(kept: str, tables: Sequence[Labelled]) -> bool:
+    """Whether a product with the letters `kept` is no larger after it meets one axis's `tables`."""
+    sizes = {a: n for table, axes in tables for a, n in zip(axes[1:], table.shape[1:], strict=True)}
+    return math.prod(n for a, n in sizes.items() if a not in kept) <= len(tables[0][0])
 
 
 def _key(kind: Hashable, given: Sequence[Tensor]) -> Hashable:
@@ -215,6 +252,8 @@ def _times(array: Tensor, table: Tensor, axis: int) -> Tensor:
     """Contracted along the array's `axis` and the table's first. The table's other axes go in front."""
     before, after = math.prod(array.shape[:axis]), math.prod(array.shape[axis + 1 :])
     left, cells = table.reshape(len(table), -1).T, array.view(before, -1, after)
+    if (width := len(left)) > COLUMNS:
+        left = torch.nn.functional.pad(left, (0, 0, 0, -width % COLUMNS))
     if before > 1 and after > 1:
         result = array.new_empty(before, len(left), after)
         parts = list(zip(cells.chunk(PARTS), result.chunk(PARTS), strict=True))
@@ -225,4 +264,4 @@ def _times(array: Tensor, table: Tensor, axis: int) -> Tensor:
         result = array.new_empty(len(left), before * after)
         parts = list(zip(right.chunk(PARTS, 1), result.chunk(PARTS, 1), strict=True))
         threads.each(lambda part: torch.mm(left, part[0], out=part[1]), parts)
-    return result.view(*table.shape[1:], *array.shape[:axis], *array.shape[axis + 1 :])
+    return result[:width].view(*table.shape[1:], *array.shape[:axis], *array.shape[axis + 1 :])

@@ -199,6 +199,8 @@ def _multiply(operands: Sequence[Operand], entries: slice) -> Tensor:
 def contracted(operands: Sequence[tuple[Tensor, str]], out: str) -> Tensor:
     """`torch.einsum` of tensors and their subscripts, in an order that is found once for their shapes."""
     tensors, inputs = zip(*operands, strict=True)
+    if inputs == (out,):
+        return tensors[0]
     return _run(_steps(",".join(inputs) + "->" + out, tuple(tensor.shape for tensor in tensors)), *tensors)
 
 

@@ -19,15 +19,17 @@ class Fibres:
         cells = np.moveaxis(mask.numpy(), axis, -1)
         self.shape, length = cells.shape[:-1], cells.shape[-1]
         cells = cells.reshape(-1, length)
-        self.is_full = 2 * cells.sum(1) > length
+        self.is_full = 2 * np.count_nonzero(cells, axis=1) > length
         listed = cells != self.is_full[:, None]
-        self.rows = (np.flatnonzero(listed) % length).astype(np.int32)
-        self.ends = np.concatenate([[0], listed.sum(1).cumsum()])
+        counts = np.count_nonzero(listed, axis=1)
+        listed = np.column_stack([listed, counts % 2 == 1])  # a further row of zeros completes the last pair
+        self.rows = np.broadcast_to(np.arange(length + 1, dtype=np.int32), listed.shape)[listed]
+        self.ends = np.concatenate([[0], ((counts + 1) // 2).cumsum()])
 
     def times(self, table: Tensor) -> Tensor:
         """Contracted along the table's first axis. Its other axes go in front of the mask's."""
         loops, count, columns = compiled.fibre_loops, len(self.is_full), table.reshape(len(table), -1)
-        padded = torch.nn.functional.pad(columns, (0, -columns.shape[1] % len(loops.STRIP)))
+        padded = torch.nn.functional.pad(columns, (0, -columns.shape[1] % len(loops.STRIP), 0, 1))
         strips = padded.unflatten(1, (-1, len(loops.STRIP))).transpose(0, 1).contiguous()
         result = dispatch.empty(table, columns.shape[1], count)
         given = strips.numpy(), padded.sum(0).numpy(), self.rows, self.ends, self.is_full, result.numpy()

@@ -56,7 +56,10 @@ class Message:
         (rows, d), shift = self.shift.shape, self.shift
         row, column = triangle(d, shift.device)
         flat = dispatch.empty(shift, rows * (len(row) + d))
-        triangles, shifts = flat[: rows * len(row)].view(rows, len(row)), flat[rows * len(row) :].view(rows, d)
+        triangles, shifts = (
+            flat[: rows * len(row)].view(rows, len(row)),
+            flat[rows * len(row) :].view(rows, d),
+        )
         torch.gather(self.precision.flatten(1), 1, (row * d + column).expand(rows, -1), out=triangles)
         shifts.copy_(shift)
         shards.add_up(flat)

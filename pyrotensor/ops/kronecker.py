@@ -27,7 +27,7 @@ class KroneckerMessage(Message):
         return KroneckerMessage(precision[None], shift, parts)
 
     def solved(self, prior: Message | None = None) -> Solution:
-        if prior is None or not _is_spherical(prior.precision[0]):
+        if prior is None or self.shift.numel() <= dispatch.SMALL or not _is_spherical(prior.precision[0]):
             return super().solved(prior)
         values, bases = zip(*map(torch.linalg.eigh, self.parts), strict=True)
         variances = 1 / (reduce(torch.kron, values).clamp(min=0) + prior.precision[0, 0, 0])
@@ -53,7 +53,11 @@ def _from_spectrum(bases: Sequence[Tensor], values: Tensor) -> Tensor:
     blocks = values.reshape(-1, 1, 1)
     for basis in reversed(bases):
         size, inner = len(basis), blocks.shape[-1]
-        outer = basis[:, None, None, :] * basis[None, None, :, :]
-        parts = blocks.reshape(-1, 1, size, inner, inner).transpose(2, 3)
-        blocks = (outer @ parts).reshape(-1, size * inner, size * inner)
+        parts = blocks.view(-1, size, inner, inner).transpose(1, 2).flatten(0, 1)
+        rows = dispatch.empty(values, size, *parts.shape)
+        for row, vector in zip(rows, basis, strict=True):
+            torch.bmm((basis * vector).expand(len(parts), -1, -1), parts, out=row)
+        blocks = (
+            rows.view(size, -1, inner, size * inner).transpose(0, 1).reshape(-1, size * inner, size * inner)
+        )
     return blocks

@@ -138,7 +138,7 @@ def pair_operands(
             out_shape = [
                 _packed_size(n) if a in packed else n for a, n in zip(axes, shape, strict=True) if a in out
             ]
-        elif name in both:
+        elif name in both and (packed or not (blocks[name].is_certain and blocks[name].is_shared)):
             operands.append(blocks[name].second_moment(axes, shape, packed))
         else:
             operands += [blocks[name].first_moment(*side) for side in sides]

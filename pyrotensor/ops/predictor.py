@@ -250,7 +250,7 @@ class Predictor:
         return (total + self._sent_square(term) - mean @ mean).clamp(min=0)
 
     def _sent_variance(self, term: Term) -> Tensor:
-        """The part of the sum of E[term^2] that is due to the covariances of the block that was last sent to."""
+        """The part of the sum of E[term^2] that is due to the covariances of its last message's block."""
         name, sums, precision = self._sent[term]
         covariance = self.blocks[name].covariance
         assert covariance is not None

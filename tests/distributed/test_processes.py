@@ -8,10 +8,13 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import pyrotensor as pt
+from pyrotensor.ops import shards
+from pyrotensor.ops.gaussian import Message
 from tests.distributed import worker
 from tests.helpers import planted, rmse
 
@@ -69,6 +72,16 @@ def test_a_killed_worker_ends_the_job_which_resumes_and_agrees_with_one_process(
     single = worker.fit_long().factor("mode0").mean
     for rank in "01":
         assert_allclose(pt.load(tmp_path / f"long-{rank}").factor("mode0").mean, single, atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize(("rows", "d"), [(1, 3), (100, 1), (100, 4)])
+def test_two_processes_with_one_message_square_it_and_send_half_of_each_matrix(rows, d, monkeypatch, float64):
+    root, sent = torch.randn(rows, d, d), []
+    message = Message(root @ root.mT, torch.randn(rows, d))
+    monkeypatch.setattr(shards.group, "all_reduce", lambda tensor: sent.append(tensor.mul_(2).numel()))
+    with shards.sharded(True):
+        torch.testing.assert_close(vars(message.over_processes()), vars(message * 2))
+    assert sent == [rows * (d * (d + 1) // 2 + d)]
 
 
 @pytest.mark.parametrize(

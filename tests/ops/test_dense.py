@@ -8,8 +8,12 @@ import pytest
 import torch
 
 import pyrotensor as pt
+from pyrotensor import settings
 from pyrotensor.ops import dense
 from pyrotensor.ops.deferred import Multiple, Positions
+from pyrotensor.ops.fibres import Fibres
+from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.kronecker import KroneckerMessage
 from pyrotensor.ops.moments import Block, Term
 from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Predictor
@@ -26,6 +30,7 @@ SUMS = {
 CELLS = {
     "all": lambda: torch.arange(120),
     "shuffled": lambda: torch.randperm(120),
+    "most": lambda: torch.randperm(120)[:90],
     "some, and some twice": lambda: torch.randint(120, (90,)),
 }
 
@@ -54,7 +59,8 @@ def test_an_arrays_sums_are_those_of_its_entries(terms, cells, varies, float64):
     fast, slow = Predictor(terms, offset, blocks, array), Predictor(terms, offset, blocks)
     assert array is not None
     for name, block in blocks.items():
-        torch.testing.assert_close(*(vars(f.message(name, precision, shift)) for f in (fast, slow)))
+        messages = (f.message(name, precision, shift) for f in (fast, slow))
+        torch.testing.assert_close(*((message.precision, message.shift) for message in messages))
         for f in (fast, slow):
             f.replace(name, Block(block.mean + 1, block.covariance, block.index))
     torch.testing.assert_close(
@@ -78,6 +84,46 @@ def test_an_arrays_fit_is_that_of_its_entries(model, method, missing, monkeypatc
     monkeypatch.setattr(dense, "MANY", 10**9)
     slow = quick_fit(model, pt.Observations.from_dense(array), method).to_dense()
     np.testing.assert_allclose(fast, slow, atol=1e-5)
+
+
+@pytest.mark.parametrize("axis", range(3))
+@pytest.mark.parametrize("columns", [(), (3,), (5, 7)])
+def test_a_masks_fibres_give_its_matrix_product(axis, columns, float64):
+    mask = torch.rand(9, 8, 7) < torch.linspace(0, 1, 9)[:, None, None]  # from empty fibres to full ones
+    table = torch.randn(mask.shape[axis], *columns)
+    found = Fibres(mask, axis).times(table)
+    expected = torch.tensordot(table, mask.double(), ([0], [axis]))
+    torch.testing.assert_close(found, expected)
+    assert not found[expected == 0].any()
+
+
+@pytest.mark.parametrize("sizes", [(9, 8), (5, 4, 6), (3, 1, 5, 5)], ids=str)
+@pytest.mark.parametrize("is_spherical", [True, False])
+def test_a_kronecker_product_is_solved_as_its_matrix_is(sizes, is_spherical, float64):
+    roots = [torch.randn(size, max(size - 1, 1)) for size in sizes]  # so that the product is singular
+    shift = torch.randn(1, d := int(np.prod(sizes)))
+    message = KroneckerMessage.of([root @ root.T for root in roots], shift)
+    diagonal = torch.full((1, d), 0.3) if is_spherical else 1 + torch.rand(1, d)
+    prior = Message(diagonal.diag_embed(), torch.randn(1, d))
+    covariance = torch.linalg.inv(message.precision + prior.precision)
+    found = message.solved(prior)
+    torch.testing.assert_close(found[:2], ((shift + prior.shift) @ covariance[0], covariance))
+    torch.testing.assert_close(found.log_det, covariance[0].logdet() if is_spherical else None)
+
+
+def test_a_large_core_has_the_elbo_that_a_list_of_entries_gives_it(monkeypatch):
+    data = pt.Observations.from_dense(np.random.default_rng(0).normal(size=(16, 15, 14)))
+    model, method = pt.Tucker((5, 4, 4)), pt.infer.CMM(sweeps=3)
+    fast = quick_fit(model, data, method).history["elbo"]
+    monkeypatch.setattr(dense, "MANY", 10**9)
+    np.testing.assert_allclose(fast, quick_fit(model, data, method).history["elbo"], rtol=1e-8)
+
+
+def test_a_tucker_fit_of_an_array_starts_at_its_optimum():
+    rng = np.random.default_rng(0)
+    array = np.einsum("ir,jr,kr->ijk", *rng.normal(size=(3, 30, 4))) + rng.normal(0, 0.5, (30, 30, 30))
+    elbo = quick_fit(pt.Tucker(4), pt.Observations.from_dense(array), pt.infer.CMM(sweeps=30)).history["elbo"]
+    assert elbo.iloc[-1] - elbo.iloc[0] < settings.TOLERANCE * array.size
 
 
 def test_a_whole_array_holds_no_index_and_acts_as_if_it_did():

@@ -52,7 +52,7 @@ class PrecisionBelief(Belief):
     @cached_property
     def geometric_mean(self) -> Tensor:
         """The multiple of the mean whose log determinant is the expected one."""
-        ratio = self._halves().digamma().mean(-1).exp() / self.shape
+        ratio = self._halves.digamma().mean(-1).exp() / self.shape
         return self.mean * (ratio[..., None, None] if self.is_matrix else ratio)
 
     def divergence(self, prior: "PrecisionBelief") -> Tensor:
@@ -60,8 +60,8 @@ class PrecisionBelief(Belief):
         rate, prior_rate = (b.rate if b.is_matrix else b.rate[..., None, None] for b in (self, prior))
         trace = (prior_rate * invert(rate)).sum((-1, -2))
         return (
-            (self.shape - prior.shape) * self._halves().digamma().sum(-1)
-            + (prior._halves().lgamma() - self._halves().lgamma()).sum(-1)
+            (self.shape - prior.shape) * self._halves.digamma().sum(-1)
+            + (prior._halves.lgamma() - self._halves.lgamma()).sum(-1)
             + prior.shape * (log_det(rate) - log_det(prior_rate))
             + self.shape * (trace - rate.shape[-1])
         ).sum()
@@ -83,6 +83,7 @@ class PrecisionBelief(Belief):
         vars(draw)["mean"] = value
         return draw
 
+    @cached_property
     def _halves(self) -> Tensor:
         """shape, shape - 1/2, ...: the arguments of the multivariate gamma function."""
         d = self.rate.shape[-1] if self.is_matrix else 1

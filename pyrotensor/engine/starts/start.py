@@ -99,10 +99,20 @@ def _warm_up(
         descend(graph, {link: rule.gaussian(link) for link in graph.links}, beliefs)
         rule = LeastSquares(graph, beliefs, settings.WARM_CONFIDENCE)
     first = _first(graph, names)
+    rule.solve([name for name in _leading_cores(graph) if name in first])
     rule.solve(first, settings.WARM_SWEEPS if graph.is_multilinear else 1)
     rule.confidence = 1.0
     rule.solve([name for name in names if name not in first], settings.WARM_SWEEPS)
     return rule.update_parents(), beliefs
+
+
+def _leading_cores(graph: Graph) -> list[str]:
+    """The cores of several axes, which go first where the entries are enough to show the tables' directions.
+
+    Against a random core the tables would shrink and the core would grow, which takes many sweeps to undo.
+    """
+    cores = [] if graph.is_sparse else graph.cores()
+    return [name for name in cores if graph.blocks[name].is_gaussian and name not in graph.cores(axes=1)]
 
 
 def _first(graph: Graph, names: Sequence[str]) -> list[str]:
