@@ -16,6 +16,7 @@ from pyrotensor.engine.latents.base import Child, Dependence, Natural, Parameter
 from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.latents.conditional import Conditional
 from pyrotensor.engine.tracing.reader import Site
+from pyrotensor.ops import shards
 from pyrotensor.ops.gaussian import invert, log_det
 from pyrotensor.ops.random import Random
 
@@ -98,7 +99,7 @@ class PrecisionDraw(PrecisionBelief):
 
 
 class Precisions(Shared):
-    """A child that is not conjugate sends the Gamma that has its log density's two derivatives."""
+    """A child that is not conjugate sends its tangent, or the Gamma that has its two derivatives."""
 
     before: PrecisionBelief
 
@@ -124,7 +125,10 @@ class Precisions(Shared):
 
     def update(self, beliefs: Known, children: Sequence[Child]) -> Belief:
         belief, others = self._conjugate_part(beliefs, children)
-        if not others:
+        for child in (child for child in others if child.tangent):
+            shape, rate = shards.total(*child.tangent()) if child.sharded else child.tangent()
+            belief = PrecisionBelief(belief.shape + shape, belief.rate + rate)
+        if not (others := [child for child in others if not child.tangent]):
             return belief
         t = beliefs[self.name].mean
         _, slope, curvature = Conditional(others).derivatives(t, jointly=False)
@@ -139,7 +143,7 @@ class Precisions(Shared):
             value = random.wishart(shape, rate) if belief.is_matrix else random.gamma(shape) / rate
             return belief.drawn(value)
         of_log = Conditional(others, torch.exp, lambda log: [shape * log - rate * log.exp()])
-        log = of_log.draw(beliefs[self.name].mean.log(), shape.polygamma(1).sqrt(), random)
+        log = of_log.draw(beliefs[self.name].mean.log(), shape.polygamma(1).sqrt(), self.reach, random)
         return belief.drawn(log.exp())
 
     def divergence(self, beliefs: Known) -> Tensor:
