@@ -34,6 +34,7 @@ def pooled(model: Decomposition, rows: Entries, fn: Any, keeps_units: bool) -> E
     typical = single
     if has_effects or not are_equal:
         weights = data.weights if data.weights is not None else torch.full_like(data.values, single)
+        data = replace(data, weights=weights)  # a shard with no repeats must take the same steps
         typical = shards.moments(weights)[0] if is_power else math.exp(shards.moments(weights.log())[0])
     merged = shards.count(len(rows) - len(data))
     units = model._units(data.observations) if merged and not keeps_units else rows.units

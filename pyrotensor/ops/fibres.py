@@ -21,15 +21,13 @@ class Fibres:
         cells = cells.reshape(-1, length)
         self.is_full = 2 * np.count_nonzero(cells, axis=1) > length
         listed = cells != self.is_full[:, None]
-        counts = np.count_nonzero(listed, axis=1)
-        listed = np.column_stack([listed, counts % 2 == 1])  # a further row of zeros completes the last pair
-        self.rows = np.broadcast_to(np.arange(length + 1, dtype=np.int32), listed.shape)[listed]
-        self.ends = np.concatenate([[0], ((counts + 1) // 2).cumsum()])
+        self.rows = np.broadcast_to(np.arange(length, dtype=np.int32), listed.shape)[listed]
+        self.ends = np.concatenate([[0], np.count_nonzero(listed, axis=1).cumsum()])
 
     def times(self, table: Tensor) -> Tensor:
         """Contracted along the table's first axis. Its other axes go in front of the mask's."""
         loops, count, columns = compiled.fibre_loops, len(self.is_full), table.reshape(len(table), -1)
-        padded = torch.nn.functional.pad(columns, (0, -columns.shape[1] % len(loops.STRIP), 0, 1))
+        padded = torch.nn.functional.pad(columns, (0, -columns.shape[1] % len(loops.STRIP)))
         strips = padded.unflatten(1, (-1, len(loops.STRIP))).transpose(0, 1).contiguous()
         result = dispatch.empty(table, columns.shape[1], count)
         given = strips.numpy(), padded.sum(0).numpy(), self.rows, self.ends, self.is_full, result.numpy()

@@ -69,6 +69,8 @@ def test_a_killed_worker_ends_the_job_which_resumes_and_agrees_with_one_process(
             ), name
         else:
             assert_allclose(first, single, atol=1e-4, rtol=0, err_msg=name)
+    single = worker.fit_one_repeat().history["elbo"]
+    assert_allclose(pt.load(tmp_path / "repeat-1").history["elbo"], single, rtol=1e-6)
     single = worker.fit_long().factor("mode0").mean
     for rank in "01":
         assert_allclose(pt.load(tmp_path / f"long-{rank}").factor("mode0").mean, single, atol=1e-6, rtol=0)

@@ -52,6 +52,15 @@ def fit_long(part=slice(None), **options):
         return pt.fit(pt.CP(1, bias=False), data, CMM(sweeps=1), **options)
 
 
+def fit_one_repeat(part=slice(None), **options):
+    """Only the first two entries share a cell, and so only one shard has weights."""
+    cells = np.stack(np.unravel_index([0, *range(399)], (20, 20)), 1)
+    values = cells.prod(1) / 100 + np.random.default_rng(0).normal(size=400)
+    data = pt.Observations.from_coo(cells[part], values[part], (20, 20))
+    with warnings.catch_warnings(action="ignore", category=pt.FitWarning):
+        return pt.fit(pt.CP(1), data, CMM(sweeps=2), **options)
+
+
 def die_in_the_fifth_sweep(self, graph, sweep=CMMMessenger.sweep):
     if self.state.sweeps == 4:
         os.kill(os.getpid(), signal.SIGKILL)
@@ -66,5 +75,7 @@ if __name__ == "__main__":
     fit("tucker", shard, distributed=True, checkpoint=folder / "checkpoint", checkpoint_every=1e-9)
     for name in FITS:
         fit(name, shard, distributed=True).save(folder / f"{name}-{rank}")
+    part = slice(150) if rank == "0" else slice(150, None)
+    fit_one_repeat(part, distributed=True).save(folder / f"repeat-{rank}")
     part = slice(200_000) if rank == "0" else slice(200_000, None)
     fit_long(part, distributed=True).save(folder / f"long-{rank}")

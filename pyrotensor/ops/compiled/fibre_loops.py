@@ -13,7 +13,7 @@ STRIP = (0,) * 16  # columns of a table, whose sums stay in the processor's regi
 def sums(
     strips: Array, totals: Array, rows: Array, ends: Array, is_full: Array, out: Array, start: int, stop: int
 ) -> None:
-    """`out[a, f]` is the sum of a table's column a over the pairs of `rows` from `ends[f]` to `ends[f + 1]`.
+    """`out[a, f]` is the sum of a table's column a over the `rows` from `ends[f]` to `ends[f + 1]`.
 
     If the fibre f `is_full`, that is taken from the column's total. `strips` is (strips, rows, STRIP).
     """
@@ -21,11 +21,9 @@ def sums(
     for s in range(len(strips)):
         first = s * strips.shape[1] * width
         for f in range(start, stop):
-            listed = odd = filled(0.0, STRIP)  # two sums, so that an addition need not wait for the last
-            for pair in range(ends[f], ends[f + 1]):
-                listed = listed + load(strips, first + rows[np.uint64(2 * pair)] * width, STRIP)
-                odd = odd + load(strips, first + rows[np.uint64(2 * pair + 1)] * width, STRIP)
-            listed = listed + odd
+            listed = filled(0.0, STRIP)
+            for n in range(ends[f], ends[f + 1]):
+                listed = listed + load(strips, first + rows[np.uint64(n)] * width, STRIP)
             if is_full[f]:
                 listed = load(totals, s * width, STRIP) + listed * -1.0
             for a in range(width):
