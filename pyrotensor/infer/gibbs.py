@@ -11,7 +11,7 @@ from pyrotensor import poutine
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.predictor import IndexCache
 from pyrotensor.engine.latents.belief import typical_values
-from pyrotensor.engine.plan.reader import Planned, has_plan
+from pyrotensor.engine.plan.reader import plan_of
 from pyrotensor.engine.plan.sampler import GraphChain
 from pyrotensor.engine.starts.chains import start_chains
 from pyrotensor.engine.starts.start import start as start_beliefs
@@ -42,9 +42,8 @@ class Gibbs(Sampler):
         """In compiled loops, if the model's graph has a plan."""
         start = bound.beliefs._state
         graph = GibbsMessenger.interpret(read_model(bound.model, data), start.indexes)
-        if not (isinstance(graph, Graph) and has_plan(graph)):
+        if not isinstance(graph, Graph) or (planned := plan_of(graph)) is None:
             return super().all_chains(bound, data, seeds, last)
-        planned = Planned(graph)
         chains = [GraphChain(planned, seed) for seed in seeds]
         with torch.no_grad():
             if start.beliefs:

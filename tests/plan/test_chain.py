@@ -147,7 +147,7 @@ def test_the_plain_sampler_has_the_same_posterior(likelihood, values, monkeypatc
     data = pt.Observations.from_frame(rows.assign(y=values(rows["y"])), MODES, "y")
     model = pt.CP(1, factors=pt.priors.Gaussian(0.7, 0.5), bias=pt.priors.Gaussian(), likelihood=likelihood)
     fast = quick_fit(model, data, Gibbs(warmup=50, draws=300)).predict(rows)
-    monkeypatch.setattr("pyrotensor.infer.gibbs.has_plan", lambda graph: False)
+    monkeypatch.setattr("pyrotensor.infer.gibbs.plan_of", lambda graph: None)
     plain = quick_fit(model, data, Gibbs(warmup=30, draws=400, chains=1)).predict(rows)
     assert rmse((fast["mean"] - plain["mean"]) / plain["mean_std"], 0) < 0.35
     assert abs(np.log(fast["mean_std"] / plain["mean_std"]).mean()) < 0.1
