@@ -56,13 +56,14 @@ def fitted(model: pt.Decomposition, train: pt.Observations, batches: int) -> tup
     return posterior, " ".join(str(each.message) for each in caught if each.category is pt.FitWarning)
 
 
-def at_the_truth(model: pt.Decomposition, table: Table, noise: float) -> Any:
+def at_the_truth(model: pt.Decomposition, table: Table, noise: float, like: Any) -> Any:
     """A posterior whose means are the planted ones, of which a lower rank takes the largest components.
 
-    No call sets a belief, so this edits a saved file, whose layout is in docs/reference/format.md.
+    No call sets a belief, so this edits a saved file of a fit that goes on from `like`.
+    Its layout is in docs/reference/format.md.
     """
     with tempfile.TemporaryDirectory() as folder:
-        pt.fit(model, table.train, pt.infer.CMM(sweeps=1)).save(f"{folder}/start")
+        pt.fit(model, table.train, pt.infer.CMM(sweeps=1), init=like).save(f"{folder}/start")
         with safetensors.safe_open(f"{folder}/start", "numpy") as file:
             header = json.loads(file.metadata()["pyrotensor"])
         saved = safetensors.numpy.load_file(f"{folder}/start")
@@ -106,7 +107,9 @@ def judged(seed: int, others: bool = False) -> dict[str, Any]:
     posterior, said = fitted(model, table.train, batches)
     row = asdict(recipe) | {"fitted": rank, "batches": batches, "seconds": time.process_time() - began}
     with warnings.catch_warnings(action="ignore"):
-        reference = pt.fit(model, table.train, REFERENCE, init=at_the_truth(model, table, recipe.noise))
+        reference = pt.fit(
+            model, table.train, REFERENCE, init=at_the_truth(model, table, recipe.noise, posterior)
+        )
         biases = pt.fit(pt.Biases(likelihood=likelihood), table.train, "cmm")
         ours, ideal, plain = (error_from_truth(fit, table) for fit in (posterior, reference, biases))
         held = coverage(posterior, table.test, recipe.values)

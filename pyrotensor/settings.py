@@ -18,6 +18,7 @@ START_AGREEMENT = 0.02  # nats an entry, within which two starts share an optimu
 SEARCH_BUDGET = 1.2e9  # nanoseconds, as a plan counts them, and half of that where no component may hide
 HIDING = 10  # entries over the root of the number of cells, below which one may
 STAGE, STAGES = 40, 32  # its sweeps between two looks at the chains, and the most such looks
+REDRAWS = 2 / 3  # the share of a stuck chain's new tries that keep all its components but one
 RACERS = 4  # chains at least, if the budget allows
 SEARCH_OVERRELAXATION = 0.97  # how far beyond its conditional mean a draw lands, which acts as momentum
 OVERRELAXATION = 0.7  # the same after the race, where more would leave the noise slow to mix

@@ -57,8 +57,8 @@ class Check(NamedTuple):
 
     @property
     def may_be_doubted(self) -> bool:
-        """Whether it would be, if a rough estimate were taken at its word."""
-        return self._replace(is_rough=False).is_doubted
+        """A rough estimate often overstates the error, but seldom understates the coverage."""
+        return self.is_doubted or self._replace(is_rough=False).is_too_sure
 
     def is_surely_below(self, nll: float) -> bool:
         """By a standard error. Between two fits, one cell's log density scatters by about a nat."""

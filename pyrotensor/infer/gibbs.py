@@ -10,7 +10,7 @@ import torch
 from pyrotensor import poutine
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.predictor import IndexCache
-from pyrotensor.engine.latents.belief import typical_values
+from pyrotensor.engine.latents.belief import Draw, typical_values
 from pyrotensor.engine.plan.reader import plan_of
 from pyrotensor.engine.plan.sampler import GraphChain
 from pyrotensor.engine.starts.chains import start_chains
@@ -58,7 +58,7 @@ class Gibbs(Sampler):
         state = bound.beliefs._state
         state.beliefs |= {name: state.beliefs[name].drawn(value) for name, value in (last or {}).items()}
         for figures in poutine.gibbs(None, bound.beliefs).sweeps(bound.model, data):
-            yield {name: belief.stored for name, belief in state.beliefs.items()}, figures
+            yield Draw({name: belief.stored for name, belief in state.beliefs.items()}), figures
 
 
 def _draws(chain: GraphChain, chains: list[GraphChain], warmup: int) -> Chain:
@@ -67,4 +67,4 @@ def _draws(chain: GraphChain, chains: list[GraphChain], warmup: int) -> Chain:
         if chain is chains[0] and sweep == warmup // 2:
             rescue(chains)
         chain.sweep()
-        yield chain.draws(), {GibbsMessenger.score: chain.score()}
+        yield chain.draws(), {GibbsMessenger.score: chain.score(), "restarted": chain.was_stuck}

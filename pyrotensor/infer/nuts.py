@@ -15,6 +15,7 @@ from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.mixture import refuse_classes
 from pyrotensor.engine.graph.predictor import IndexCache
 from pyrotensor.engine.latents.base import Coordinates
+from pyrotensor.engine.latents.belief import Draw
 from pyrotensor.engine.latents.kinds import latents_of
 from pyrotensor.engine.tracing.reader import ModelReader, read_model
 from pyrotensor.errors import unsupported
@@ -96,7 +97,7 @@ class NUTS(Sampler):
                 "step_size": float(kernel.step_size),
                 "divergences": float(len(kernel._divergences)),
             }
-            yield values, figures
+            yield Draw(values), figures
 
 
 def _in_coordinates(bound: Program, moved: dict[str, Coordinates], data: Any) -> None:

@@ -124,6 +124,14 @@ class Belief:
 Known = Mapping[str, Belief]  # each latent's present belief
 
 
+class Draw(dict[str, Tensor]):
+    """A sampler's present value of each latent."""
+
+    def flat(self) -> Tensor:
+        """All their numbers, in this order."""
+        return torch.cat([value.reshape(-1) for value in self.values()])
+
+
 def typical_values(beliefs: Known, names: Iterable[str]) -> dict[Any, Tensor]:
     return {name: beliefs[name].typical for name in names}
 

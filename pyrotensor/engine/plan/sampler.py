@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.engine.graph.likelihood import Link, Seen
-from pyrotensor.engine.latents.belief import Belief, Known
+from pyrotensor.engine.latents.belief import Belief, Draw, Known
 from pyrotensor.engine.plan.reader import Planned
 from pyrotensor.ops.plan.chain import PRECISION, PREDICTOR, SHIFT, Chain
 from pyrotensor.ops.plan.layout import Group
@@ -43,12 +43,24 @@ class Given:
         return self.moments[1]
 
 
+class _InVector(Draw):
+    """The latents that a plan's vector holds, whose numbers are gathered at once."""
+
+    def __init__(self, planned: Planned, vector: np.ndarray) -> None:
+        super().__init__(planned.views(vector))
+        places = [np.arange(x.start, x.start + x.rows * x.d, step) for x, step in planned.places.values()]
+        self.vector, self.places = vector, np.concatenate(places)
+
+    def flat(self) -> Tensor:
+        return torch.from_numpy(self.vector.take(self.places))
+
+
 class GraphChain(Chain):
     """`beliefs` holds the present draws of the latents that are not in the plan's vector."""
 
     def __init__(self, planned: Planned, seed: Any) -> None:
         super().__init__(planned.plan, seed)
-        self.planned, self.graph, self.views = planned, planned.graph, planned.views(self.values)
+        self.planned, self.graph, self.views = planned, planned.graph, _InVector(planned, self.values)
         self.beliefs = {
             name: planned.priors[name].drawn(planned.priors[name].typical) for name in planned.others
         }
@@ -65,10 +77,10 @@ class GraphChain(Chain):
         self.groups = {link: [x for x in self.plan.groups if x.sum is y] for link, y in planned.sums.items()}
         self.sums_of_f: dict[Link, np.ndarray] = {}  # its powers 0 to 2, since its Gaussian was last fitted
 
-    def draws(self) -> Mapping[str, Tensor]:
-        """Each latent's present value, which the next sweep overwrites."""
+    def draws(self) -> Draw:
+        """The next sweep overwrites them."""
         return (
-            self.views | {name: x.stored for name, x in self.beliefs.items()} if self.beliefs else self.views
+            Draw(self.views | {n: x.stored for n, x in self.beliefs.items()}) if self.beliefs else self.views
         )
 
     def start_at(self, values: Mapping[str, Tensor]) -> None:

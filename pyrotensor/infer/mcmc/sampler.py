@@ -12,6 +12,7 @@ from pyrotensor.engine.beliefs import Beliefs, Sampled, State
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.mixture import has_classes
 from pyrotensor.engine.heuristics.momentum import climb
+from pyrotensor.engine.latents.belief import Draw
 from pyrotensor.engine.latents.kinds import latents_of
 from pyrotensor.engine.starts.start import start
 from pyrotensor.engine.tracing.isolation import unvalidated
@@ -25,7 +26,7 @@ MOST_NUMBERS = 2**25  # in the store, as float32
 FEWEST = 10  # draws of each chain, which are kept whatever their size
 
 Values = Mapping[str, Tensor]
-Chain = Iterator[tuple[Values, dict[str, float]]]
+Chain = Iterator[tuple[Draw, dict[str, float]]]
 
 
 @dataclass
@@ -38,7 +39,7 @@ class Chains:
     steps: int
     earlier: Values  # a checkpoint's draws
     scores: Any = 0.0
-    present: Sequence[Values] = ()
+    present: Sequence[Draw] = ()
     store: "_Store | None" = None
 
 
@@ -123,27 +124,29 @@ class _Store:
     """Evenly spaced draws after the warm-up, followed by the chains' present values."""
 
     def __init__(self, options: Sampler, like: Values, earlier: Values, step: int) -> None:
-        fitting = MOST_NUMBERS // (options.chains * sum(value.numel() for value in like.values()))
+        sizes = [value.numel() for value in like.values()]
+        fitting = MOST_NUMBERS // (options.chains * sum(sizes))
         count = min(options.draws, options.keep // options.chains, max(fitting, FEWEST))
         due = options.warmup + (np.arange(1, count + 1) * options.draws) // count - 1
         self.due, self.place = due.tolist(), int(due.searchsorted(step))
-        self.tables = {
-            name: value.new_empty(options.chains, count, *value.shape, dtype=torch.float32)
-            for name, value in like.items()
-        }
+        self.flat = next(iter(like.values())).new_empty(
+            options.chains, count, sum(sizes), dtype=torch.float32
+        )
+        parts = zip(like.items(), self.flat.split(sizes, 2), strict=True)
+        self.tables = {name: part.view(options.chains, count, *value.shape) for (name, value), part in parts}
         for name, draws in earlier.items():
             self.tables[name][:, : draws.shape[1]] = draws
 
-    def offer(self, step: int, values: Sequence[Values]) -> None:
+    def offer(self, step: int, values: Sequence[Draw]) -> None:
         self.place += step > self.due[self.place]
         if step == self.due[self.place]:
             self._write(values)
 
-    def draws(self, present: Sequence[Values]) -> dict[str, Tensor]:
+    def draws(self, present: Sequence[Draw]) -> dict[str, Tensor]:
         """The `present` values take the place of the next draw that is due."""
         self._write(present)
-        return {name: table[:, : self.place + 1] for name, table in self.tables.items()}
+        return {name: table[:, : self.place + 1].contiguous() for name, table in self.tables.items()}
 
-    def _write(self, values: Sequence[Values]) -> None:
-        for name, table in self.tables.items():
-            table[:, self.place] = torch.stack([drawn[name] for drawn in values])
+    def _write(self, values: Sequence[Draw]) -> None:
+        for chain, drawn in enumerate(values):
+            self.flat[chain, self.place] = drawn.flat()

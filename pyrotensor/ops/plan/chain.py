@@ -23,6 +23,8 @@ class Chain:
     A subclass may fit a sum that has no noise in the plan, and priors that have no parents there.
     """
 
+    was_stuck = False  # and has gone on from another chain
+
     def __init__(self, plan: Plan, seed: Any) -> None:
         self.plan, self.rng, self.values = plan, np.random.default_rng(seed), plan.vector()
         self.states = {each: np.zeros((len(each), 3)) for each in plan.sums}
@@ -102,18 +104,14 @@ class Chain:
     def predictors(self) -> list[np.ndarray]:
         return [state[:, PREDICTOR].copy() for state in self.states.values()]
 
-    def beats(self, others: Sequence[np.ndarray]) -> bool:
-        """Whether it fits the entries better alone than averaged with some `others`' predictors.
-
-        Two draws from one optimum do not, and nor do those from two optima that each miss something else.
-        """
-        own, alone = self.predictors(), self.log_likelihood()
-        for state, f, other in zip(self.states.values(), own, others, strict=True):
-            state[:, PREDICTOR] = (f + other) / 2
-        together = self.log_likelihood()
-        for state, f in zip(self.states.values(), own, strict=True):
-            state[:, PREDICTOR] = f
-        return not together >= alone
+    def beside(self, others: Sequence[np.ndarray]) -> tuple[float, float]:
+        """In nats: how much worse some `others`' predictors fit than its own, and how far off they are."""
+        own, logs = self.predictors(), []
+        for share in (1.0, 0.5, 0.0):
+            for state, f, other in zip(self.states.values(), own, others, strict=True):
+                state[:, PREDICTOR] = f + share * (other - f) if share else f
+            logs.append(self.log_likelihood())
+        return logs[2] - logs[0], 4 * logs[1] - 2 * (logs[0] + logs[2])
 
     def _added(self, product: Product, count: int) -> np.ndarray:
         """What it adds to each entry's f."""

@@ -12,42 +12,48 @@ from typing import Any
 import numpy as np
 
 from pyrotensor import settings
-from pyrotensor.ops.plan.chain import PRECISION, Chain
+from pyrotensor.ops.plan.chain import Chain
 from pyrotensor.ops.plan.layout import Product, Sum
+from pyrotensor.ops.plan.scatter import redraw_component, scatter
 
 SETTLING = 4  # plain sweeps at the end of a stage, in which a chain loses its momentum
 SHORTEST = 12  # sweeps of a stage, however large the table is
+SURE = 4.0  # standard deviations
 ALIKE = 0.8  # the cosine from which two draws are of one component
 
 
 def race(chains: Sequence[Chain]) -> bool:
     """Take `chains` that have fitted only their additive terms to the best optima. Whether they all agree.
 
-    After each stage, one that is stuck and has stopped rising starts afresh. The race ends once none is
-    stuck or rising, unless a component may still hide: then the worst starts afresh. The best optima of
-    all are kept, and a chain that is still stuck goes on from another.
+    After each stage, one that is stuck and has stopped rising draws a component afresh, or all of them. The
+    race ends once none is stuck or rising, unless a component may still hide: then the worst tries again.
+    The best optima of all are kept, and a chain that is still stuck goes on from another.
     """
     may_hide = any(_may_hide(*pair) for pair in chains[0].plan.products)
     sweeps = settings.SEARCH_BUDGET / (len(chains) * chains[0].work) * (1 if may_hide else 0.5)
     length = int(np.clip(sweeps, SHORTEST, settings.STAGE))
-    stages, additive = int(np.clip(sweeps / length, 1, settings.STAGES)), chains[0].state()
-    fresh, agreed, starts, given_up = list(chains), False, 0, list[tuple[float, Any]]()
-    for _ in range(stages):
-        for chain in fresh:
-            given_up += [(chain.log_likelihood(), chain.state())] * (starts >= len(chains))
-            chain.restore(additive)
-            _scatter(chain, lifted=(starts := starts + 1) % 2 == 1)
+    additive, given_up = chains[0].state(), list[tuple[float, Any]]()
+    agreed, losers = False, list[Chain]()
+    for k, chain in enumerate(chains):
+        scatter(chain, lifted=k % 2 == 0)
+    for _ in range(int(np.clip(sweeps / length, 1, settings.STAGES))):
+        for chain in losers:
+            given_up.append((chain.log_likelihood(), chain.state()))
+            if chain.rng.random() < settings.REDRAWS:
+                redraw_component(chain)
+            else:
+                chain.restore(additive)
+                scatter(chain, lifted=chain.rng.random() < 0.5)
         before = {chain: chain.predictors() for chain in chains}
         for chain in chains:
             chain.run(length - SETTLING, settings.SEARCH_OVERRELAXATION)
-            chain.run(SETTLING, 0.0)
-        best, stuck = _best_and_stuck(chains)
-        is_calm = not (stuck or best.beats(before[best]))
+        best, stuck = _best_and_stuck(widths := {chain: _settled(chain) for chain in chains})
+        rising = [chain for chain in chains if _beats(chain, before[chain], widths[chain])]
+        is_calm = not stuck and best not in rising
         agreed = is_calm and sum(_has_all_of(best, chain) for chain in chains) > len(chains) / 2
         if agreed or (is_calm and not may_hide):
             break
-        losers = stuck or [_worst(chains)] * is_calm
-        fresh = [chain for chain in losers if not chain.beats(before[chain])]
+        losers = [chain for chain in stuck or [_worst(chains)] * is_calm if chain not in rising]
     for score, state in given_up:
         if (worst := _worst(chains)).log_likelihood() < score:
             worst.restore(state)
@@ -57,10 +63,11 @@ def race(chains: Sequence[Chain]) -> bool:
 
 def rescue(chains: Sequence[Chain]) -> int:
     """Each chain that is stuck goes on from one that is not. It returns their number."""
-    stuck = _best_and_stuck(chains)[1]
+    stuck = _best_and_stuck({chain: _settled(chain) for chain in chains})[1] if len(chains) > 1 else []
     free = [chain for chain in chains if chain not in stuck]
     for k, chain in enumerate(stuck):
         chain.restore(free[k % len(free)].state())
+        chain.was_stuck = True
     return len(stuck)
 
 
@@ -68,35 +75,35 @@ def _worst(chains: Sequence[Chain]) -> Chain:
     return min(chains, key=lambda chain: chain.log_likelihood())
 
 
-def _best_and_stuck(chains: Sequence[Chain]) -> tuple[Chain, list[Chain]]:
-    best = max(chains, key=lambda chain: chain.log_likelihood())
-    return best, [chain for chain in chains if chain is not best and best.beats(chain.predictors())]
+def _settled(chain: Chain) -> float:
+    """How far some plain sweeps move it, which is about the count of the numbers that the data pin down."""
+    before = chain.predictors()
+    chain.run(SETTLING, 0.0)
+    return max(chain.beside(before)[1], 1.0)
+
+
+def _beats(chain: Chain, others: Sequence[np.ndarray], width: float) -> bool:
+    """Whether the `others`' predictors fit surely worse, and would not help in an average with its own.
+
+    They would if they missed something else than it does, and so were further off than they are worse.
+    Two draws in one optimum are a `width` apart, and their fits differ by about the root of that.
+    """
+    gap, distance = chain.beside(others)
+    return not gap <= max(SURE * width**0.5, (distance - width) / 2)
+
+
+def _best_and_stuck(widths: dict[Chain, float]) -> tuple[Chain, list[Chain]]:
+    best = max(widths, key=lambda chain: chain.log_likelihood())
+    return best, [x for x in widths if x is not best and _beats(best, x.predictors(), widths[best])]
 
 
 def _may_hide(predictor: Sum, product: Product) -> bool:
-    """Of three tables or more, no quick method finds a component from fewer entries than the root of the
-    number of cells (Barak and Moitra, 2016). From several times as many, a chain takes long to.
+    """Whether it has three tables or more, and not many more entries than the root of the number of cells.
+
+    From fewer than that root, no quick method is known to find a component.
     """
     sizes = [each.table.rows for each in product.latents if each.table.rows > 1]
     return len(sizes) > 2 and len(predictor) < settings.HIDING * math.prod(sizes) ** 0.5
-
-
-def _scatter(chain: Chain, lifted: bool) -> None:
-    """Random factors, whose product is as large as the noise. If `lifted`, they can take main effects."""
-    learned = {parents.child: parents for parents in chain.plan.parents}
-    for each, product in chain.plan.products:
-        variance = 1 / chain.states[each][:, PRECISION].mean() if each.noise else each.spread
-        std = (variance / product.latents[0].table.d) ** (0.5 / len(product.latents))
-        for k, latent in enumerate(product.latents):
-            rows = latent.table.within(chain.values)
-            rows[:] = chain.rng.normal(0, std, rows.shape)
-            if lifted and latent is not product.core:
-                rows[:] = abs(rows) * (1 if k else chain.rng.choice([-1, 1]))
-            if (parents := learned.get(latent)) and parents.shift is not None and latent.mean:
-                latent.mean.within(chain.values)[:] = rows.mean(0)
-            if parents and parents.shape is not None and latent.precision:
-                latent.precision.within(chain.values)[:] = np.eye(latent.table.d).ravel() / std**2
-    chain.moved()
 
 
 def _has_all_of(best: Chain, chain: Chain) -> bool:
