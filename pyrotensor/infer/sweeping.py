@@ -39,8 +39,11 @@ class Sweeps:
         return self._within(2, total_weight(self.data))
 
     def only_wavering(self) -> bool:
-        """Whether the last ten sweeps have no trend beyond their own small jitter, which outliers keep up."""
-        if len(self.scores) <= 10:
+        """Whether the last ten sweeps have no trend beyond their own small jitter, which outliers keep up.
+
+        The first ten do not count: their score may dip and rise again, which has no trend either.
+        """
+        if len(self.scores) < 20:
             return False
         recent = np.array(self.scores[-10:])
         trend, jitter = recent[5:].mean() - recent[:5].mean(), np.sqrt(np.mean(np.diff(recent, 2) ** 2))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pyrotensor.ops import shards
 from pyrotensor.ops.compiled import dispatch
 from pyrotensor.ops.einsum import per_entry, per_row
 from pyrotensor.ops.gaussian import Message
@@ -34,6 +35,16 @@ class Tilt(NamedTuple):
         beta = self.beta.clamp(min=0)
         remaining = (1 - beta * variance).clamp(min=1e-15)
         return beta / remaining, (self.alpha + beta * mean) / remaining
+
+    def excess(self, variance: Tensor) -> float:
+        """The share of f's `variance` without which the entries would be predicted best, from 0 to 1.
+
+        It is one step of Fisher scoring: log Z has the slope (alpha^2 - beta) / 2 in a variance, and
+        the expected curvature beta^2 / 2.
+        """
+        expected, found = variance * self.beta, variance * self.alpha.square()
+        slope, curvature = shards.total((expected - found).sum(), expected @ expected)
+        return min(float(slope / curvature), 1.0) if slope > 0 else 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +124,13 @@ class Cavities:
         new = Sites.match(cavity, gradient, self.moments(), precision, shift)
         self.sites[name] = self.sites[name].toward(new, step) if name in self.sites else new
         return self.sites[name].message()
+
+
+def slope_covariance(predictor: Predictor, name: str, weights: Tensor) -> Tensor:
+    """The sum of weight Cov[a] over each row's entries, where f = a.x + c in the block x."""
+    certain = {n: b if b.covariance is None else b.certain() for n, b in predictor.blocks.items()}
+    at_means = Predictor(predictor.terms, predictor.offset, certain, predictor.dense)
+    return predictor.precision(name, weights) - at_means.precision(name, weights)
 
 
 def dot(left: Tensor, right: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ class ADFMessenger(SweepMessenger):
         projection = self.project(batch, intake.beliefs, figures["log_predictive"], stream.entries)
         # 3. Fold the result into the prior of the next batch.
         intake.fold(projection)
-        intake.learn_priors()
+        intake.learn_priors(projection, self.project)
         return figures
 
     def project(self, batch: Batch, beliefs: dict[str, Belief], score: float, seen: int) -> Projection:

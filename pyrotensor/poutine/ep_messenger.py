@@ -22,7 +22,7 @@ from pyrotensor.errors import require_share, unsupported
 from pyrotensor.ops import shards
 from pyrotensor.ops.compiled.cavities import cavities_of
 from pyrotensor.ops.gaussian import Message
-from pyrotensor.ops.sites import Cavities
+from pyrotensor.ops.sites import Cavities, slope_covariance
 from pyrotensor.poutine.cmm_messenger import ConditionalMoments
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
 
@@ -38,6 +38,10 @@ class ExpectationPropagation(Rule):
     3. Divide: the new site is the Gaussian with those moments, divided by the cavity.
 
     The latents in `conditional` take cmm's messages instead.
+
+    A site sees only the mean of a block's slope a, so it leaves a spare component as vague as its prior. Yet a
+    row x adds x' Cov[a] x to f's variance. So where a sensitive link has too much variance, each row also gets
+    the precision sum beta Cov[a], times the share that is too much.
     """
 
     def __init__(
@@ -52,6 +56,8 @@ class ExpectationPropagation(Rule):
         self.log_evidence: list[Tensor] = []
         self.cavity: Moments | None = None  # of the first observed site
         self.matched: dict[Link, Natural] = {}
+        self.sensitive = graph.sensitive_links
+        self.narrowing: dict[Link, Tensor | None] = {}  # each entry's weight of Cov[a]
         for link, predictor in self.predictors.items():
             self.cavities[link.name] = cavities_of(predictor, self.cavities.get(link.name), self.conditional)
 
@@ -64,7 +70,7 @@ class ExpectationPropagation(Rule):
         cavities = self.cavities[link.name]
         if link not in self.matched or not cavities.is_running:
             cavity = cavities.moments(afresh=False)
-            precision, shift = self.matched[link] = link.likelihood.matched(cavity, self.beliefs)
+            precision, shift = self.matched[link] = self._matched(link, cavity)
             if link.linear.curves:  # a trust region weighs each entry by the curvature that its cavity leaves
                 precision = precision / (1 + precision * cavity.variance)
             self.gaussians[link] = precision, shift
@@ -74,7 +80,11 @@ class ExpectationPropagation(Rule):
         """The division."""
         if name in self.conditional:
             return link.linear.predictor(self.beliefs).message(name, *self.gaussian(link))
-        return self.cavities[link.name].refit(name, *self.gaussian(link), self.stride * (1 - self.damping))
+        message = self.cavities[link.name].refit(name, *self.gaussian(link), self.stride * (1 - self.damping))
+        if (weights := self.narrowing.get(link)) is None or name not in link.linear.factors():
+            return message
+        more = slope_covariance(link.linear.predictor(self.beliefs), name, weights)
+        return Message(message.precision + more, message.shift)
 
     def move_network(self) -> None:
         self.network.refit(self.graph, self.predictors, self.beliefs, self.damping)
@@ -98,7 +108,15 @@ class ExpectationPropagation(Rule):
 
     def end(self) -> None:
         super().end()
-        self.matched = {}
+        self.matched, self.sensitive, self.narrowing = {}, [], {}
+
+    def _matched(self, link: Link, cavity: Moments) -> Natural:
+        if link not in self.sensitive:
+            return link.likelihood.matched(cavity, self.beliefs)
+        tilt = link.likelihood.tilt(cavity.mean, cavity.variance, self.beliefs)
+        excess = tilt.excess(cavity.variance)
+        self.narrowing[link] = excess * tilt.beta.clamp(min=0) if excess else None
+        return tilt.natural(cavity.mean, cavity.variance)
 
 
 class EPMessenger(SweepMessenger):

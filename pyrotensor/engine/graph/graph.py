@@ -80,6 +80,16 @@ class Graph:
         return [link for link in self.links if link.linear.network_weights]
 
     @property
+    def sensitive_links(self) -> list[Link]:
+        """Those with a product of latents, whose variance may move the values' mean without bound.
+
+        It does under a log link. It cannot where the values are yes or no, or the tilt has a closed form.
+        """
+        links = [link for link in self.links if not (link.likelihood.is_tilted or link.linear.curves)]
+        links = [link for link in links if link.linear.products()]
+        return [] if not links or self.is_yes_no else links
+
+    @property
     def network_weights(self) -> list[str]:
         """The latents, such as a network's weights, whose many independent numbers all entries share."""
         weights = {name for link in self.links for name in link.linear.network_weights}

@@ -11,11 +11,9 @@ from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.engine.starts import streaming
 from pyrotensor.engine.starts.start import start
 from pyrotensor.engine.stream.batch import Batch
-from pyrotensor.engine.stream.intake import Intake, Projection, tested
+from pyrotensor.engine.stream.intake import Intake, Project, Projection, tested
 from pyrotensor.engine.stream.stream import Stream
 from pyrotensor.errors import unsupported
-
-Project = Callable[[Batch, dict[str, Belief], float, int], Projection]  # from a score, after some entries
 
 
 def is_first(graph: Graph, stream: Stream) -> bool:
@@ -54,7 +52,7 @@ def take_first(
     if is_whole and batch.is_multilinear and not batch.is_gaussian and settings.REVISITS:
         intake.write(project(batch, _with_priors(intake, best, trial()).beliefs, -math.inf, 0))
     else:
-        intake.learn_priors()
+        intake.learn_priors(best, project)
     return figures
 
 
@@ -91,8 +89,7 @@ def _with_priors(intake: Intake, projection: Projection, rule: Rule) -> Projecti
     intake.pages = {name: page._replace(start=0 * page.start) for name, page in intake.pages.items()}
     for _ in range(settings.REVISITS):
         stream.learn_priors(intake.graph)
-        batch.past |= {name: stream.past(batch.blocks[name], page) for name, page in intake.pages.items()}
-        last, beliefs = projection.score, projection.beliefs | stream.beliefs
+        last, beliefs = projection.score, intake.resumed(projection)
         projection = Projection(rule.sweep(batch, beliefs), beliefs, dict(batch.evidence))
         intake.write(projection)
         if abs(projection.score - last) < settings.BATCH_TOLERANCE * batch.entries / 10:

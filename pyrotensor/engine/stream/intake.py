@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from statistics import NormalDist
 from typing import NamedTuple
@@ -30,6 +31,9 @@ class Projection(NamedTuple):
     evidence: dict[str, Message]
 
 
+Project = Callable[[Batch, dict[str, Belief], float, int], Projection]  # from a score, after some entries
+
+
 def tested(batch: Graph, beliefs: Known) -> dict[str, float]:
     """How well `beliefs` predict a batch, summed over its entries by their `weight`."""
     figures, weights = defaultdict[str, float](float), defaultdict[str, float](float)
@@ -55,9 +59,9 @@ class Intake:
         self.graph, self.batch, self.stream, self.generator = graph, batch, stream, generator
         stream.grow(graph, batch)
         stream.forget(graph, forget)
+        kept = (stream.entries / (stream.entries + batch.entries)) ** settings.NOISE_FADING
         if batch.factors():  # early residuals say more of the fit's youth than of the noise
-            earlier = stream.entries / (stream.entries + batch.entries)
-            stream.forget_noise(graph, 1 - earlier**settings.NOISE_FADING)
+            stream.forget_noise(graph, 1 - kept)
         batch.shared |= {name: graph.shared[name].given(stream.beliefs[name]) for name in batch.parents}
         self.chains = {name: Continued(chain, stream.filters[name]) for name, chain in graph.chains.items()}
         batch.blocks |= self.chains
@@ -66,6 +70,10 @@ class Intake:
         whole = {name: torch.arange(batch.blocks[name].rows, device=graph.device) for name in shared}
         self.rows = {name: whole[name] if name in whole else batch.rows[name] for name in tables}
         self.pages = {name: stream.evidence[name].page.take(rows) for name, rows in self.rows.items()}
+        for name in _offsets(batch):  # which at first stood in for what the factors had yet to explain
+            self.pages[name] = self.pages[name].holding(
+                self.pages[name].at(stream.clock) * kept, stream.clock
+            )
         self.beliefs = stream.beliefs | {name: chain.combine(None, {}) for name, chain in self.chains.items()}
         for name in self.pages:
             self._recall(name)
@@ -79,18 +87,30 @@ class Intake:
 
     def fold(self, projection: Projection) -> None:
         """The batch's evidence joins the stream, and its entries are forgotten."""
-        if not all(belief.mean.isfinite().all() for belief in projection.beliefs.values()):
-            raise torch.linalg.LinAlgError
         self.write(projection)
         self.stream.entries += self.batch.entries
         self.stream.batches += 1
 
-    def learn_priors(self) -> None:
-        if self.stream.entries >= self.stream.due:
-            self.stream.learn_priors(self.graph)
+    def learn_priors(self, projection: Projection, project: Project) -> None:
+        """New priors move all rows, and so a sensitive link's level. The batch, swept again, puts it back."""
+        stream, batch = self.stream, self.batch
+        if stream.entries >= stream.due:
+            stream.learn_priors(self.graph)
+            if batch.sensitive_links:
+                self.write(
+                    project(batch, self.resumed(projection), -math.inf, stream.entries - batch.entries)
+                )
+
+    def resumed(self, projection: Projection) -> dict[str, Belief]:
+        """Put the stream's present priors into the batch, and return the beliefs from which its sweeps go on."""
+        for name, page in self.pages.items():
+            self.batch.past[name] = self.stream.past(self.batch.blocks[name], page)
+        return projection.beliefs | self.stream.beliefs
 
     def write(self, projection: Projection) -> None:
         """Put the batch's evidence into the stream, in the place of any that it put there before."""
+        if not all(belief.mean.isfinite().all() for belief in projection.beliefs.values()):
+            raise torch.linalg.LinAlgError
         stream = self.stream
         for name, page in self.pages.items():
             evidence = page.at(stream.clock) + projection.evidence[name]
@@ -128,6 +148,12 @@ class Intake:
         steps = uniform_like(page.start, self.generator, bounds) * (not batch.network_weights)
         steps = steps if toward is None else steps / 100 + toward
         return page._replace(start=torch.where(page.written.isinf()[:, None], steps, page.start))
+
+
+def _offsets(batch: Batch) -> set[str]:
+    """The single numbers that its sensitive links add to their products."""
+    added = {name for link in batch.sensitive_links for name in link.linear.indexes} - set(batch.factors())
+    return {name for name in added - batch.chains.keys() if not batch.sites[name].shape}
 
 
 def effort(batch: Batch, seen: int) -> tuple[int, float]:
