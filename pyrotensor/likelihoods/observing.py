@@ -1,6 +1,7 @@
 """What a model and its predictions do with any likelihood. It uses only the hooks of the base class."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from inspect import signature
 from typing import TYPE_CHECKING, Any
@@ -13,9 +14,12 @@ from torch.distributions import constraints
 from pyrotensor.data.entries import Entries
 from pyrotensor.data.units import Units, standardised
 from pyrotensor.distributions.rescaled import Rescaled
+from pyrotensor.distributions.stacked import moments_of
+from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.engine.tracing.record import Traced
 from pyrotensor.engine.tracing.statements import OnDevice
 from pyrotensor.errors import DataError
+from pyrotensor.likelihoods.repeats import for_means, with_scale
 
 if TYPE_CHECKING:
     from pyrotensor.likelihoods.base import Likelihood
@@ -27,12 +31,21 @@ def arguments_of(function: Callable[..., Any]) -> Mapping[str, Any]:
 
 
 def distribution_of(likelihood: "Likelihood", predictors: Sequence[Tensor], data: Entries) -> Any:
-    """Its `distribution`, called with whatever that asks for."""
+    """Its `distribution`, called with whatever that asks for, and with the noise of each entry's weight."""
     named: dict[str, Any] = dict(zip(likelihood.further_predictors, predictors[1:], strict=True))
     asked = arguments_of(type(likelihood).distribution)
     named |= {n: x for n, x in (("exposure", data.exposures), ("data", data)) if n in asked and x is not None}
     with OnDevice(data.values):
-        return likelihood.distribution(predictors[0], **named)
+        fn = likelihood.distribution(predictors[0], **named)
+        return for_means(fn, data, likelihood.repeat_rate) if likelihood.takes_means else fn
+
+
+def variance_over_scale(likelihood: "Likelihood", data: Entries) -> float:
+    """The variance of its noise where that has the `scale` 1, at a draw of any other parameters."""
+    one = replace(data._take([0]), units=replace(data.units, repeats=None))
+    with Isolated(0, data.values.device), pyro.poutine.block():
+        fn = distribution_of(likelihood, [0 * one.values], one)
+        return float(moments_of(fn)[1] / with_scale(fn).scale.square())
 
 
 def in_units(fn: Any, data: Entries) -> Any:
@@ -68,10 +81,6 @@ def checked_values(likelihood: "Likelihood", data: Entries, support: Any) -> tup
 def given(
     likelihood: "Likelihood", predictors: Sequence[Tensor], parameters: Mapping[str, Tensor], data: Entries
 ) -> Any:
-    """The distribution of a new value, with fixed `parameters`. A mean of several values has less noise."""
+    """The distribution of a new value, with fixed `parameters`."""
     with pyro.poutine.block(), pyro.condition(data=parameters):
-        fn = distribution_of(likelihood, predictors, data)
-    narrowing = data.units.narrowing(data) if likelihood.standardises else None
-    if narrowing is not None and "scale" in vars(fn):
-        fn.scale = fn.scale * narrowing.rsqrt()
-    return fn
+        return distribution_of(likelihood, predictors, data)

@@ -34,6 +34,7 @@ class Fitted(Bound):
     options: Method | None  # unless a saved file could not hold them
     linearises: bool
     is_default: bool = True  # whether the user left the method open
+    reason: str = ""  # why the default was this method
     seed: int = 0
     check: Check = field(default_factory=Check)
     order: tuple[int, ...] | None = None  # of the components as they are shown, where other tables share them
@@ -80,7 +81,8 @@ class Fitted(Bound):
         """With `data`, which it has just been fitted to, as its first rows, if they are few."""
         if shards.active() or self.units.zeros:
             return self
-        return replace(self, first_rows=FirstRows.of(data, 0 if self.stream else len(data)), lost=None)
+        rows = data if data.source is None else data.source
+        return replace(self, first_rows=FirstRows.of(rows, 0 if self.stream else len(rows)), lost=None)
 
     def without_rows(self) -> "Fitted":
         """With a count of its first entries in their place, for as long as a fresh fit may come."""

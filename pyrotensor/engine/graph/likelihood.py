@@ -1,7 +1,7 @@
 """An observed site's likelihood as a function of one predictor f: what the sweeps ask of it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -75,6 +75,10 @@ class LikelihoodFactor:
         """f -> log p(y | f), at the parents' typical values. Other predictors may be taken as `certain`."""
         raise NotImplementedError
 
+    def variance(self, values: Mapping[str, Tensor]) -> Tensor:
+        """That of noise that `is_gaussian`, at some values of its parents."""
+        raise NotImplementedError
+
     def log_likelihood(self, f: Moments, beliefs: Known) -> Tensor:
         """That at a sampler's values, summed over the entries."""
         raise NotImplementedError
@@ -130,6 +134,7 @@ class Link:
     likelihood: LikelihoodFactor
     is_first: bool = True  # among the predictors of its likelihood
     constant: Tensor | float = 0.0  # what the site's log density adds to the likelihood's, for each entry
+    is_yes_no: bool = False
     is_whole: bool = True  # its likelihood is that of the site's own values, and not one piece of it
 
     @property

@@ -13,7 +13,7 @@ from pyrotensor.engine.tracing.record import reshaped_site
 from pyrotensor.errors import unsupported
 from pyrotensor.ops.gaussian import Message, product
 from pyrotensor.ops.random import Random
-from pyrotensor.ops.slices import Entries
+from pyrotensor.ops.slices import Entries, Reach
 
 if TYPE_CHECKING:
     from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
@@ -26,11 +26,13 @@ class Dependence(NamedTuple):
     """A child's log density at a parent's value: the sum of `terms`, over all processes if `sharded`.
 
     `approximate` terms are nearly the same and far quicker, and may serve a sampler's proposal.
+    For a precision, the `tangent` is the shape and the rate of a Gamma with the same slope at its mean.
     """
 
     terms: Callable[[Tensor], Iterable[Tensor]]
     sharded: bool = False
     approximate: Callable[[Tensor], Iterable[Tensor]] | None = None
+    tangent: Callable[[], Natural] | None = None
 
 
 class Coordinates(NamedTuple):
@@ -72,6 +74,7 @@ class Latent:
     lacks: Mapping[str, str] = {}
     is_tied = False  # its prior ties its rows to each other
     turns = True  # a change of basis that mixes its columns leaves it in its family
+    reach = Reach()  # of a draw by slice sampling
 
     def __init__(self, site: Site) -> None:
         self.site, self.name, self.shape, self.parents = site, site.name, site.shape, site.parents
@@ -103,6 +106,12 @@ class Latent:
     def draw(self, beliefs: Known, children: Sequence[Child], random: Random) -> Belief:
         """The same latent's next value in a Gibbs sampler."""
         raise NotImplementedError
+
+    def adapting(self) -> Self:
+        """This latent for one long chain, whose draws may learn how far to look."""
+        adapting = copy(self)
+        adapting.reach = Reach(adapts=True)
+        return adapting
 
     def divergence(self, beliefs: Known) -> Tensor:
         """KL(belief || prior), averaged over the parents."""

@@ -15,7 +15,7 @@ from pyrotensor.ops import shards
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.metropolis import metropolis, toward_gaussian
 from pyrotensor.ops.random import Random
-from pyrotensor.ops.slices import WIDTH, slice_step
+from pyrotensor.ops.slices import Reach, slice_step
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Conditional:
     def __call__(self, free: Tensor, shape: Sequence[int] = ()) -> Tensor:
         """Summed to `shape`."""
         total = free.new_zeros(shape)
-        for terms, sharded, _ in self._parts():
+        for terms, sharded, *_ in self._parts():
             summed = sum((term.sum_to_size(shape) for term in terms(free)), torch.zeros_like(total))
             total = total + (shards.total(summed)[0] if sharded else summed)
         return total
@@ -46,7 +46,7 @@ class Conditional:
         free, count = free.detach().requires_grad_(), free.numel()
         probes = torch.eye(count).to(free).reshape(count, *free.shape) if jointly else torch.ones_like(free)
         parts = []
-        for terms, sharded, _ in self._parts():
+        for terms, sharded, *_ in self._parts():
             value, slope, curvature = free.new_zeros(()), torch.zeros_like(free), torch.zeros_like(probes)
             with torch.enable_grad(), warnings.catch_warnings(action="ignore"):  # vmap may loop, and say so
                 for term in map(torch.sum, terms(free)):
@@ -59,7 +59,7 @@ class Conditional:
             parts.append(shards.total(value, slope, curvature) if sharded else (value, slope, curvature))
         return tuple(reduce(add, each) for each in zip(*parts, strict=True))
 
-    def draw(self, free: Tensor, spread: Tensor, random: Random) -> Tensor:
+    def draw(self, free: Tensor, spread: Tensor, reach: Reach, random: Random) -> Tensor:
         """A step of slice sampling for each number, which is taken for all at once if they never meet."""
 
         def each_alone(moves: Tensor) -> Tensor:
@@ -70,11 +70,14 @@ class Conditional:
 
         if any(child.approximate for child in self.children):
             return self._metropolis(free, spread, random)
+        start = free
         if free.numel() > 1 and self._is_separable(free):
-            return free + slice_step(each_alone, WIDTH * spread, random, 1)
-        for position, width in enumerate(WIDTH * spread.flatten()):
-            unit = (torch.arange(free.numel(), device=free.device) == position).reshape(free.shape)
-            free = free + unit * slice_step(along_unit, width, random, 1)
+            free = free + slice_step(each_alone, reach.width(spread), random, 1)
+        else:
+            for position, width in enumerate(reach.width(spread).flatten()):
+                unit = (torch.arange(free.numel(), device=free.device) == position).reshape(free.shape)
+                free = free + unit * slice_step(along_unit, width, random, 1)
+        reach.follow(free - start, spread)
         return free
 
     def approximated(self) -> "Conditional":
