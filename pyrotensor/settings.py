@@ -50,7 +50,7 @@ MEAN_STEP = (0.2, 0.6)  # of a learned mean of rows, which lifts all of them off
 ROW_PRECISION = 4.0  # of rows at first, as a multiple of their prior's. Vague rows hide each other
 BIAS_PRECISION = 100.0  # the same for biases, which would take the main effects that lift the factors
 FIRST_NOISE_PRECISION = 10.0  # over the values' variance, or the noise explains all. A guide starts there too
-NOISE_FADING = 2  # the power by which early residuals fade, since they show the fit's youth and not the noise
+NOISE_FADING = 2  # the power by which early evidence of the noise and the level fades. It shows only youth
 RICH_BATCH = 4  # entries a row, from which a first batch can afford the start of a whole fit
 WARM_MARGIN = 0.3  # nats an entry that this start must gain, since it makes Gaussian noise too small
 

@@ -39,9 +39,9 @@ class ExpectationPropagation(Rule):
 
     The latents in `conditional` take cmm's messages instead.
 
-    A site sees only the mean of a block's slope a, so it leaves a spare component as vague as its prior. Yet a
-    row x adds x' Cov[a] x to f's variance. So where a sensitive link has too much variance, each row also gets
-    the precision sum beta Cov[a], times the share that is too much.
+    A site sees only the mean of a block's slope a, so it leaves a spare component as vague as its prior. Yet
+    a row x adds x' Cov[a] x to f's variance. So where a sensitive link has too much variance, each row also
+    gets the precision sum beta Cov[a], times the share that is too much.
     """
 
     def __init__(

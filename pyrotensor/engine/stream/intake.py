@@ -71,9 +71,8 @@ class Intake:
         self.rows = {name: whole[name] if name in whole else batch.rows[name] for name in tables}
         self.pages = {name: stream.evidence[name].page.take(rows) for name, rows in self.rows.items()}
         for name in _offsets(batch):  # which at first stood in for what the factors had yet to explain
-            self.pages[name] = self.pages[name].holding(
-                self.pages[name].at(stream.clock) * kept, stream.clock
-            )
+            page = self.pages[name]
+            self.pages[name] = page.holding(page.at(stream.clock) * kept, stream.clock)
         self.beliefs = stream.beliefs | {name: chain.combine(None, {}) for name, chain in self.chains.items()}
         for name in self.pages:
             self._recall(name)
@@ -97,12 +96,11 @@ class Intake:
         if stream.entries >= stream.due:
             stream.learn_priors(self.graph)
             if batch.sensitive_links:
-                self.write(
-                    project(batch, self.resumed(projection), -math.inf, stream.entries - batch.entries)
-                )
+                seen = stream.entries - batch.entries
+                self.write(project(batch, self.resumed(projection), -math.inf, seen))
 
     def resumed(self, projection: Projection) -> dict[str, Belief]:
-        """Put the stream's present priors into the batch, and return the beliefs from which its sweeps go on."""
+        """Put the stream's present priors into the batch, and return the beliefs to sweep it from."""
         for name, page in self.pages.items():
             self.batch.past[name] = self.stream.past(self.batch.blocks[name], page)
         return projection.beliefs | self.stream.beliefs
