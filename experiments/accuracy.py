@@ -58,6 +58,11 @@ def adf(first: int, size: int, order: str | None = None) -> Any:
     return stream(first, size, method=ADF(batch_size=size, shuffle=False), order=order)
 
 
+def counts(shape: tuple[int, int], entries: int) -> dict[str, Planted]:
+    name = f"{entries:,} of {shape[0]:,} x {shape[1]:,}"
+    return {name: Planted(shape, entries, 2, "Poisson", level=1.0, spread=1.0, held_out=20_000)}
+
+
 def std_ratios(run: Run) -> str:
     """The median of `mean_std` over the sampler's, with the 5% and 95% points."""
     ratios = run.result.predict(run.table.test)["mean_std"] / sampled_stds(run.name, run.model)
@@ -127,12 +132,14 @@ STUDIES = {
         columns=[RMSE, NLL, SECONDS],
     ),
     "totals": study(
+        Grid(counts((200, 150), 2100), [CP(10, likelihood=Poisson())], [None, "cmm", "ep", "adf"]),
+        Grid(counts((3000, 2500), 33_000), [CP(10, likelihood=Poisson())], [None, "cmm"]),
         Grid(
-            {"counts": Planted((200, 150), 2100, 2, "Poisson", level=1.0, spread=1.0, held_out=20_000)},
+            counts((200, 150), 8000),
             [CP(10, likelihood=Poisson())],
-            ["cmm", "ep", "adf"],
+            {"adf, in four batches": ADF(batch_size=2000), "the default, then one update": stream(6000, 2000)},
         ),
-        columns=[TOTAL],
+        columns=[TOTAL, NLL],
         seeds=3,
     ),
     "battery": battery.STUDY,

@@ -66,11 +66,12 @@ def _is_a_loose_product(graph: Graph) -> bool:
     """Whether Gaussian rows multiply one another, with no core for `ep` to copy, and mislead `cmm`.
 
     They do if they have few entries each, or if they are smooth in their labels: it makes those too stiff.
+    Quadrature makes `ep` slow, which is worth it only for counts, whose means `cmm` would leave too low.
     """
     factors, smooth = graph.factors(), graph.chains.keys() - graph.timed
     plain = all(latent.is_gaussian or name in smooth for name, latent in graph.blocks.items())
     rows = (
-        all(link.likelihood.is_tilted for link in graph.links)
+        all(link.likelihood.is_tilted or link.is_count for link in graph.links)
         and graph.is_multilinear
         and all(graph.blocks[name].rows > 1 for name in factors)
     )

@@ -85,9 +85,8 @@ class Graph:
 
         It does under a log link. It cannot where the values are yes or no, or the tilt has a closed form.
         """
-        links = [link for link in self.links if not (link.likelihood.is_tilted or link.linear.curves)]
-        links = [link for link in links if link.linear.products()]
-        return [] if not links or self.is_yes_no else links
+        links = [link for link in self.links if not (link.likelihood.is_tilted or link.is_yes_no)]
+        return [link for link in links if link.linear.products() and not link.linear.curves]
 
     @property
     def network_weights(self) -> list[str]:

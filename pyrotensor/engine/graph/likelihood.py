@@ -135,6 +135,7 @@ class Link:
     is_first: bool = True  # among the predictors of its likelihood
     constant: Tensor | float = 0.0  # what the site's log density adds to the likelihood's, for each entry
     is_yes_no: bool = False
+    is_count: bool = False  # its values are whole numbers with no upper limit
     is_whole: bool = True  # its likelihood is that of the site's own values, and not one piece of it
 
     @property

@@ -125,6 +125,7 @@ def _links(
                 factor,
                 not position,
                 is_yes_no=fn.support is constraints.boolean,
+                is_count=fn.support is constraints.nonnegative_integer,
             )
         )
     _check_predictors(site.name, factor, linears, latent)
