@@ -137,7 +137,10 @@ STUDIES = {
         Grid(
             counts((200, 150), 8000),
             [CP(10, likelihood=Poisson())],
-            {"adf, in four batches": ADF(batch_size=2000), "the default, then one update": stream(6000, 2000)},
+            {
+                "adf, in four batches": ADF(batch_size=2000),
+                "the default, then one update": stream(6000, 2000),
+            },
         ),
         columns=[TOTAL, NLL],
         seeds=3,

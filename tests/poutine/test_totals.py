@@ -53,5 +53,7 @@ def test_a_dip_in_the_first_sweeps_is_not_taken_for_wavering():
 @pytest.mark.parametrize("likelihood", [pt.likelihoods.Poisson(), pt.likelihoods.NegativeBinomial()])
 def test_the_default_for_many_counts_with_few_for_each_label_is_ep(likelihood):
     rng = np.random.default_rng(0)
-    data = pt.Observations.from_coo(rng.integers(5000, size=(50_000, 2)), rng.poisson(2, 50_000), (5000, 5000))
+    data = pt.Observations.from_coo(
+        rng.integers(5000, size=(50_000, 2)), rng.poisson(2, 50_000), (5000, 5000)
+    )
     assert default_method(read_model(pt.CP(10, likelihood=likelihood).model, data)).method.name == "ep"
