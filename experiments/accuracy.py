@@ -139,7 +139,7 @@ STUDIES = {
             [CP(10, likelihood=Poisson())],
             {
                 "adf, in four batches": ADF(batch_size=2000),
-                "the default, then one update": stream(6000, 2000),
+                "the default, and an update": stream(6000, 2000),
             },
         ),
         columns=[TOTAL, NLL],
