@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import pyrotensor as pt
+from pyrotensor.infer import gibbs
 from pyrotensor.ops import shards
 from pyrotensor.ops.gaussian import Message
 from tests.distributed import worker
@@ -40,7 +41,8 @@ def launch(folder, job):
 
 
 @pytest.mark.long
-def test_a_killed_worker_ends_the_job_which_resumes_and_agrees_with_one_process(tmp_path):
+def test_a_killed_worker_ends_the_job_which_resumes_and_agrees_with_one_process(tmp_path, monkeypatch):
+    monkeypatch.setattr(gibbs, "has_plan", lambda graph: False)  # a plan has other random numbers
     second = ROWS["user"].isin(["user0", "user7"]) | (ROWS["t"] > 1300) | (ROWS["y"] > 2)
     second = second.groupby([ROWS[mode] for mode in worker.MODES]).transform("first")  # no cell is cut
     for name, rows in {"shard-0": ROWS[~second], "shard-1": ROWS[second], "whole": ROWS}.items():
