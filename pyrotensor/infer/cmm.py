@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from pyrotensor.infer.sweeping import Sweeping, Sweeps
 from pyrotensor.poutine.cmm_messenger import CMMMessenger
 
@@ -17,5 +15,6 @@ class CMM(Sweeping):
     def has_converged(self, state: Sweeps) -> bool:
         if state.data._zeros:
             return state.settled()
-        wavers = any(np.diff(state.scores[-10:]) < 0) and state.only_wavering()  # as only an inexact ELBO can
+        recent = state.scores[-10:]
+        wavers = recent != sorted(recent) and state.only_wavering()  # as only an inexact ELBO can
         return (state.levelled_off() or wavers) and not state.beliefs._state.sweeper.is_drifting

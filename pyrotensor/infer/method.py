@@ -114,8 +114,9 @@ def run(
             converged = bool(figures.pop("converged", False))
             seconds += time.perf_counter() - began
             rows.append({"seconds": seconds, **figures})
-            bar.set_postfix(figures, refresh=False)
-            bar.update()
+            if not bar.disable:
+                bar.set_postfix(figures, refresh=False)
+                bar.update()
             if len(rows) >= (length or most or method.most) or (converged and length is None):
                 break
             if watch:

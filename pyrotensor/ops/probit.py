@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pyrotensor.ops import compiled, quadrature
 from pyrotensor.ops.compiled import dispatch
+from pyrotensor.ops.deferred import whole
 from pyrotensor.ops.sites import Tilt
 
 MANY = 2**8  # entries, from which the loops are worth loading
@@ -21,7 +22,7 @@ def suits(value: Tensor, mean: Tensor, variance: Tensor) -> bool:
 
 def tilt(value: Tensor, mean: Tensor, variance: Tensor) -> Tilt:
     out = np.empty((3, len(value)))
-    compiled.probit_loops.tilt(*_pieces(), *map(dispatch.array, (value, mean, variance)), out)
+    compiled.probit_loops.tilt(*_pieces(), *_arrays(value, mean, variance), out)
     return Tilt(*map(torch.from_numpy, out))
 
 
@@ -29,9 +30,13 @@ def expected_derivatives(value: Tensor, mean: Tensor, variance: Tensor) -> tuple
     """Those of `ops/quadrature.py`, at the same nodes."""
     nodes, weights = (part.numpy() for part in quadrature.rule_for(mean, quadrature.EXPECTED_NODES))
     counts, out = weights > LEAST_WEIGHT, np.empty((3, len(value)))
-    given = map(dispatch.array, (value, mean, variance.clamp(min=quadrature.MIN_VARIANCE).sqrt()))
+    given = _arrays(value, mean, variance.clamp(min=quadrature.MIN_VARIANCE).sqrt())
     compiled.probit_loops.expected(_pieces()[0], nodes[counts], weights[counts], *given, out)
     return tuple(map(torch.from_numpy, out))
+
+
+def _arrays(*tensors: Tensor) -> list[np.ndarray]:
+    return [np.ascontiguousarray(whole(tensor).numpy()) for tensor in tensors]
 
 
 @cache

@@ -31,9 +31,9 @@ class Tilt(NamedTuple):
         Where the likelihood would widen the cavity (beta < 0), only the mean is matched. No site's
         precision is then negative, so every belief and every cavity is proper.
         """
-        beta = self.beta.clamp(min=0)
-        remaining = (1 - beta * variance).clamp(min=1e-15)
-        return beta / remaining, (self.alpha + beta * mean) / remaining
+        beta = self.beta.relu()
+        remaining = torch.addcmul(beta.new_ones(()), beta, variance, value=-1).clamp_min_(1e-15)
+        return beta / remaining, torch.addcmul(self.alpha, beta, mean) / remaining
 
 
 @dataclass(frozen=True, eq=False)

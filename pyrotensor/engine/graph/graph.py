@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from operator import add
+from operator import add, mul
 from typing import Any
 
 import torch
@@ -156,7 +156,7 @@ class Graph:
         for term in (term for link in self.links for term in link.linear.products()):
             if set(term.axes.values()) <= {"na", "a"} and len(term.axes) > 2:
                 tables = (beliefs[n].mean.reshape(-1, term.sizes["a"]) for n in term.axes if n in self.sites)
-                sizes.append(torch.stack([table.norm(dim=0) for table in tables]).prod(0))
+                sizes.append(reduce(mul, (torch.linalg.vector_norm(table, dim=0) for table in tables)))
         return torch.cat(sizes)
 
     def prior(self, name: str, beliefs: Known) -> Belief:

@@ -1,6 +1,7 @@
 """A graph's beliefs in the arrays of its plan. A sweep reads them in, and gives out copies."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, cast
@@ -63,6 +64,7 @@ class Tables:
         self.others = [name for name in graph.parents if name not in closed]
         views = planned.views(self.values)
         self.views = {name: views[name].numpy() for name in self.children}
+        self.shapes = {name: _shapes(planned.priors[name]) for name in (*self.rows, *closed)}
         self.work = sum(map(work_of, planned.plan.sums))
         self.has_core = any(product.core for each in planned.plan.sums for product in each.products)
         self.priors_elbo = 0.0  # what the hierarchies of the last `update_parents` add to the ELBO
@@ -77,11 +79,16 @@ class Tables:
 
     def read(self, beliefs: Known, predictors: Mapping[Link, PlannedPredictor]) -> None:
         """Those that the `predictors` hold already are skipped."""
+        for predictor in predictors.values():
+            predictor.begin()
         for name, rows in self.rows.items():
             predictor, operand = predictors[self.links[name]], self.planned.operands[name]
             if predictor.sources.get(operand) is not beliefs[name]:
-                block = beliefs[name].block(None, self.graph.blocks[name].block_dims)
-                rows.mean[:], rows.covariance[:] = block.mean.numpy(), cast(Any, block.covariance).numpy()
+                belief = beliefs[name]
+                if not isinstance(belief, GaussianBelief):
+                    belief = GaussianBelief.like(belief, self.graph.blocks[name].block_dims)
+                rows.mean[:] = belief.mean.numpy().reshape(rows.mean.shape)
+                rows.covariance[:] = belief.covariance.numpy().reshape(rows.covariance.shape)
                 predictor.replace(operand, rows, beliefs[name])
         for name, view in self.views.items():
             view[...] = beliefs[name].typical.numpy()
@@ -140,13 +147,13 @@ class Tables:
             )
 
     def _gaussian(self, name: str, mean: np.ndarray, covariance: np.ndarray) -> Belief:
-        prior = cast(GaussianBelief, self.planned.priors[name])
-        return GaussianBelief(_tensor(mean, prior.mean), _tensor(covariance, prior.covariance))
+        shapes = self.shapes[name]
+        return GaussianBelief(_tensor(mean, shapes[0]), _tensor(covariance, shapes[1]))
 
     def _precision(self, name: str, shape: np.ndarray, rate: np.ndarray, mean: np.ndarray) -> Belief:
-        prior = cast(PrecisionBelief, self.planned.priors[name])
-        belief = PrecisionBelief(_tensor(shape, prior.shape), _tensor(rate, prior.rate))
-        vars(belief)["mean"] = _tensor(mean, prior.rate)
+        shapes = self.shapes[name]
+        belief = PrecisionBelief(_tensor(shape, shapes[0]), _tensor(rate, shapes[1]))
+        vars(belief)["mean"] = _tensor(mean, shapes[1])
         return belief
 
     def _parent(self, name: str, hierarchy: Hierarchy) -> Belief:
@@ -168,5 +175,10 @@ def _noise(planned: Planned, link: Link) -> NoisePrecisions | None:
     return NoisePrecisions(noise, [slice(*span) for span in pairwise(ends)])
 
 
-def _tensor(numbers: np.ndarray, like: Tensor) -> Tensor:
-    return torch.from_numpy(numbers.copy().reshape(like.shape))
+def _shapes(belief: Any) -> list[tuple[int, ...]]:
+    """Those of a Gaussian's mean and covariance, or of a precision's shape and rate."""
+    return [tuple(getattr(belief, field.name).shape) for field in fields(belief)[:2]]
+
+
+def _tensor(numbers: np.ndarray, shape: tuple[int, ...]) -> Tensor:
+    return torch.from_numpy(numbers.reshape(shape).copy())

@@ -9,7 +9,7 @@ import math
 from pyrotensor.ops.compiled.compiler import compiled, inlined
 from pyrotensor.ops.compiled.draw_loops import FOUR, U, factorise, substitute
 from pyrotensor.ops.compiled.loops import Array
-from pyrotensor.ops.compiled.vectors import filled, load, store, total
+from pyrotensor.ops.compiled.vectors import filled, load, rolled, store, total
 
 
 @compiled
@@ -22,6 +22,7 @@ def row_sums(values: Array, reads: Array, bounds: Array, weights: Array, out: Ar
             for n in range(bounds[U(row)], bounds[U(row + 1)]):
                 product = filled(weights[U(reads[U(n), 0])], FOUR)
                 for k in range(1, reads.shape[1]):
+                    rolled()
                     product = product * load(values, reads[U(n), U(k)] + a, FOUR)
                 summed = summed + product
             store(out, row * size + a, summed)
@@ -35,6 +36,7 @@ def entry_sums(values: Array, reads: Array, size: int, out: Array) -> None:
         for a in range(0, size, 4):
             product = load(values, reads[U(n), 1] + a, FOUR)
             for k in range(2, reads.shape[1]):
+                rolled()
                 product = product * load(values, reads[U(n), U(k)] + a, FOUR)
             summed = summed + product
         out[U(n)] = total(summed)
@@ -48,6 +50,7 @@ def _leading(values: Array, reads: Array, n: int, sizes: Array, work: Array) -> 
         for b in range(length - 1, -1, -1):
             factor = work[U(b)]
             for a in range(0, sizes[k], 4):
+                rolled()
                 store(work, b * sizes[k] + a, load(values, reads[U(n), U(k + 1)] + a, FOUR) * factor)
         length *= sizes[k]
     return length
@@ -108,6 +111,7 @@ def solve(
         for i in range(d):
             shift = shifts[U(row), U(i)]
             for j in range(d):
+                rolled()
                 prior = prior_precisions[precision, U(i * d + j)]
                 work[U(i * width + j)] = prior + precisions[U(row), U(i * stride + j)]
                 shift += prior * prior_means[mean, U(j)]
@@ -115,18 +119,21 @@ def solve(
         factorise(work, d, width)
         substitute(work, d, width)
         for a in range(0, width, 4):
+            rolled()
             store(means, row * width + a, load(work, vector + a, FOUR))
         for i in range(d - 1, -1, -1):  # R V is lower triangular, which gives each row from the later ones
             inverse, at = work[U(i * width + i)], (row * d + i) * width
             for a in range(i & ~3, d, 4):
                 summed = filled(0.0, FOUR)
                 for k in range(i + 1, d):
+                    rolled()
                     summed = (
                         summed + load(covariances, (row * d + k) * width + a, FOUR) * work[U(i * width + k)]
                     )
                 store(covariances, at + a, summed * -inverse)
             diagonal = inverse
             for k in range(i + 1, d):
+                rolled()
                 covariances[U(row), U(k * width + i)] = covariances[U(row), U(i * width + k)]
                 diagonal -= work[U(i * width + k)] * covariances[U(row), U(i * width + k)]
             covariances[U(row), U(i * width + i)] = diagonal * inverse
@@ -159,6 +166,7 @@ def refit(
         for a in range(0, width, 4):
             slope, image = load(slopes, n * width + a, FOUR), filled(0.0, FOUR)
             for i in range(d):
+                rolled()
                 image = image + load(seconds, (n * d + i) * width + a, FOUR) * slopes[U(n), U(i)]
             first, second = first + slope * load(means, n * width + a, FOUR), second + slope * image
             store(
@@ -173,6 +181,7 @@ def refit(
             direction = load(directions, n * width + a, FOUR)
             store(shifts, row * width + a, load(shifts, row * width + a, FOUR) + direction * shift)
             for i in range(d):
+                rolled()
                 at, times = (row * d + i) * width + a, precision * directions[U(n), U(i)]
                 store(precisions, at, load(precisions, at, FOUR) + direction * times)
 
@@ -196,6 +205,7 @@ def divide(
         for a in range(0, width, 4):
             direction, pull = load(directions, n * width + a, FOUR), filled(0.0, FOUR)
             for i in range(d):
+                rolled()
                 pull = pull + load(covariances, (row * d + i) * width + a, FOUR) * directions[U(n), U(i)]
             store(work, a, pull)
             first = first + direction * load(row_means, row * width + a, FOUR)
@@ -207,6 +217,7 @@ def divide(
             mean = load(row_means, row * width + a, FOUR) + pull * move
             store(means, n * width + a, mean)
             for i in range(d):
+                rolled()
                 moment = load(covariances, (row * d + i) * width + a, FOUR) + pull * (growth * work[U(i)])
                 moment = moment + mean * (row_means[U(row), U(i)] + work[U(i)] * move)
                 store(seconds, (n * d + i) * width + a, moment)
@@ -222,6 +233,7 @@ def moments(means: Array, covariances: Array, firsts: Array, seconds: Array) -> 
             mean = load(means, row * width + a, FOUR)
             store(firsts, row * width + a, mean)
             for i in range(d):
+                rolled()
                 at = (row * d + i) * width + a
                 store(seconds, at, load(covariances, at, FOUR) + mean * means[U(row), U(i)])
 

@@ -78,6 +78,16 @@ def prefetch(_: Any, array: Any, start: Any) -> Any:
 
 
 @intrinsic
+def rolled(_: Any) -> Any:
+    """Keeps a loop of few turns as it is. Unrolled, it would spend most of its time on choosing a path."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.void(), build
+
+
+@intrinsic
 def total(_: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind, name = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), values[0].type]), f"v{vector.size}f64"

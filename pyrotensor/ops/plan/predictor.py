@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.ops import compiled
+from pyrotensor.ops.deferred import whole
 from pyrotensor.ops.plan.contraction import Contraction, CoreContraction, core_places, padded
 from pyrotensor.ops.plan.layout import Operand, Plan, Product, Sum
 from pyrotensor.ops.plan.rows import Rows
@@ -39,7 +40,7 @@ class PlannedPredictor:
         self.contractions = [_contractions(values, predictor, each, held) for each in predictor.products]
         self.terms = np.zeros((2, len(predictor.products) + 1, len(predictor)))  # the means and the variances
         self.terms[0, -1] = predictor.known
-        self._f = np.zeros((2, len(predictor)))
+        self.f, self.summed = np.zeros((2, len(predictor))), set[int]()  # f's, and which are the terms' sums
         self.stale: tuple[set[int], set[int]] = set(), set()
         self.sources: dict[Operand, object] = {}  # what each latent's tables were last made from
         self.natural = np.zeros((2, len(predictor)))  # the likelihood's precision and shift in f
@@ -48,38 +49,38 @@ class PlannedPredictor:
             first[:, : operand.table.d] = operand.table.within(data)
             compiled.belief_loops.moments(first, second, first, second)
 
+    def begin(self) -> None:
+        """No rounding or overflow of the last sweep stays in f."""
+        self.summed.clear()
+
     def replace(self, latent: Operand, rows: Rows, source: object) -> None:
         compiled.belief_loops.moments(*rows.padded, *self.tables[latent])
         self._changed(latent, source)
 
     def mean(self) -> Tensor:
-        return torch.from_numpy(self.moments()[0].copy())
+        self._refresh(0)
+        return torch.from_numpy(self.f[0].copy())
 
     def variance(self) -> Tensor:
-        return torch.from_numpy(self.moments()[1].copy())
+        return torch.from_numpy(np.maximum(self.moments()[1], 0.0))
 
     def moments(self) -> np.ndarray:
         """The mean and the variance of f, in an array that a later call overwrites."""
-        if self.stale[1]:
-            means = self._means()
-            while self.stale[1]:
-                j = self.stale[1].pop()
-                self.contractions[j][1].by_entry(self.terms[1, j])
-                self.terms[1, j] -= means[j] ** 2
-            np.add.reduce(self.terms, 1, out=self._f)
-            np.maximum(self._f[1], 0, out=self._f[1])
-        return self._f
+        self._refresh(0)
+        self._refresh(1)
+        return self.f
 
     def hear(self, precision: Tensor, shift: Tensor) -> None:
         """The Gaussian in f from which the next messages come."""
-        self.natural[0], self.natural[1] = precision.numpy(), shift.numpy()
+        self.natural[0], self.natural[1] = precision.numpy(), whole(shift).numpy()
 
     def message(self, latent: Operand) -> Arrays:
         """With f = a.x + c, each row's sum of precision E[a a'], and of (shift - precision E[c]) E[a]."""
-        (j, k), (precision, shift), means = self.places[latent], self.natural, self._means()
+        (j, k), (precision, shift) = self.places[latent], self.natural
         first, second = self.contractions[j]
+        self._refresh(0)
         return second.by_row(k, precision), first.by_row(
-            k, shift - precision * (np.add.reduce(means) - means[j])
+            k, shift - precision * (self.f[0] - self.terms[0, j])
         )
 
     def _held(self, operand: Operand, room: Plan) -> tuple[Operand, Operand]:
@@ -92,11 +93,22 @@ class PlannedPredictor:
         for stale in self.stale:
             stale.add(self.places[operand][0])
 
-    def _means(self) -> np.ndarray:
-        while self.stale[0]:
-            j = self.stale[0].pop()
-            self.contractions[j][0].by_entry(self.terms[0, j])
-        return self.terms[0]
+    def _refresh(self, order: int) -> None:
+        """The means, or then the variances. Where one product has changed, f's follows it."""
+        stale, terms, f = self.stale[order], self.terms[order], self.f[order]
+        follows = len(stale) == 1 and order in self.summed
+        for j in stale:
+            if follows:
+                f -= terms[j]
+            self.contractions[j][order].by_entry(terms[j])
+            if order:
+                terms[j] -= np.square(self.terms[0, j])
+            if follows:
+                f += terms[j]
+        if not follows and (stale or order not in self.summed):
+            np.add.reduce(terms, out=f)
+        self.summed.add(order)
+        stale.clear()
 
 
 class CertainPredictor(PlannedPredictor):
