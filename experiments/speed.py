@@ -10,9 +10,11 @@ from functools import cache, partial
 from typing import Any
 from unittest import mock
 
+import answers
 import calls
 import curves
 import numpy as np
+import pandas as pd
 import peers
 import torch
 from parts import Noisy, Pointed
@@ -41,6 +43,14 @@ def cube(missing: float = 0.0) -> np.ndarray:
 def large(entries: int) -> pt.Observations:
     shape = [size * entries // MILLION for size in (10_000, 4000, 1000)]
     return Planted(shape, entries, 10, factors="shifted")().train
+
+
+def repeated(entries: int) -> pt.Observations:
+    """A tenth of the cells have a second value."""
+    frame = large(entries).to_frame()
+    again = frame[: entries // 10].copy()
+    again.iloc[:, -1] += np.random.default_rng(0).normal(size=len(again))
+    return pt.Observations.from_frame(pd.concat([frame, again]), list(frame)[:-1], frame.columns[-1])
 
 
 def dense_sweep(model: Any, method: Any, missing: float = 0.0) -> Cost:
@@ -190,6 +200,7 @@ STUDIES = {
             dense_sweep(CP(10), METHODS["cmm"], 0.3),
             "`parafac`'s, with a mask",
             partial(parafac_sweep, 0.3),
+            turns=3,
         ),
         pair("the whole fit of CP(10)", dense_fit(CP(10)), "`parafac`", lambda: seconds(parafac, cube(), 10)),
         *(
@@ -198,6 +209,7 @@ STUDIES = {
                 dense_fit(Tucker(r)),
                 "`tucker`",
                 lambda r=r: seconds(tucker, cube(), [r] * 3),
+                turns=3,
             )
             for r in (5, 10)
         ),
@@ -211,6 +223,12 @@ STUDIES = {
     ],
     "large": [
         pair("a sweep of cmm, ten million entries", large_sweep(10 * MILLION), "a million", ONE_MILLION),
+        pair(
+            "a sweep of cmm, a million cells, a tenth of them repeated",
+            lambda: sweep(CP(10), repeated(MILLION), METHODS["cmm"]),
+            "with no repeats",
+            ONE_MILLION,
+        ),
         pair("a sweep of ep, a million entries", large_sweep(MILLION, "ep"), "cmm's", ONE_MILLION),
         pair(
             "the memory of ep, a million entries",
@@ -283,6 +301,7 @@ STUDIES = {
             turns=3,
         ),
     ],
+    "draws": answers.STUDY,
     "parts": [
         pair(
             f"{method}, {name}",

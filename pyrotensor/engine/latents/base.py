@@ -73,6 +73,7 @@ class Latent:
 
     lacks: Mapping[str, str] = {}
     is_tied = False  # its prior ties its rows to each other
+    over_time = False  # its rows are the knots of a process
     turns = True  # a change of basis that mixes its columns leaves it in its family
     reach = Reach()  # of a draw by slice sampling
 

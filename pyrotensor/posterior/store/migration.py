@@ -38,6 +38,7 @@ def _migrate_fit(
             tensors[f"{prefix}units"] = torch.nn.functional.pad(table, (0, 1))
         if fit["clock"] and fit["clock"].get("calendar"):
             fit["clock"]["calendar"] = _calendar(**fit["clock"])
+    fit.setdefault("packed", {})
     groups = fit["units"].pop("groups", None)
     fit["units"].setdefault("repeats", groups and _repeats(*groups))
     fit.setdefault("reason", "")
