@@ -1,6 +1,7 @@
 """What the predictions of samplers and ensembles cost, and how large their files are."""
 
 import io
+import time
 from functools import cache, partial
 from typing import Any
 
@@ -52,7 +53,9 @@ def top(fit: Any, name: str) -> float:
 
 
 def whole(fit: Any, name: str) -> float:
-    return seconds(fit(name).to_xarray)
+    posterior, began = fit(name), time.process_time()
+    posterior.to_dense()
+    return time.process_time() - began
 
 
 def megabytes(fit: Any, name: str) -> float:
@@ -99,7 +102,7 @@ STUDY = [
                 )
                 for work, cost, unit in (
                     ("`top`", top, "s"),
-                    ("`to_xarray`", whole, "s"),
+                    ("`to_dense`", whole, "s"),
                     ("the saved file", megabytes, "MB"),
                 )
             ),

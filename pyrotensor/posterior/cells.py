@@ -104,6 +104,15 @@ class CellPosterior(Posterior):
         """`to_dense` as xarray's Dataset of `mean` and `std`, with the modes and their labels."""
         return export.to_xarray(self._fitted, self.to_dense())
 
+    @in_turn
+    def _moments(self, rows: Rows, with_std: bool = False) -> np.ndarray:
+        """The `mean` of `predict`, and its `std` or else zeros, without the search for the interval."""
+        table = np.zeros((2, len(data := self._fitted.read(rows))))
+        for chunk, predictive in self._predictions(data, of_means=True).chunks() if len(data) else ():
+            table[0, chunk] = predictive.mean.cpu()
+            table[1, chunk] = predictive.variance.sqrt().cpu() if with_std else 0.0
+        return table
+
     def _mixing(self, rows: Rows) -> pd.DataFrame:
         data = self._fitted.read(rows)
         return pd.DataFrame(mixing(self._predictions(data).by_chain()), data._rows)

@@ -80,6 +80,9 @@ class Predictions:
             )
         table = np.empty((len(self.rows), len(levels)))
         for chunk, predictive in self.chunks() if len(self.rows) else ():
+            if self.is_yes_no:
+                table[chunk] = torch.stack([1 - predictive.mean, predictive.mean], 1).cpu()
+                continue
             each = [predictive.log_prob(torch.full_like(predictive.mean, level)) for level in levels]
             table[chunk] = torch.stack(each, 1).softmax(1).cpu()
         columns = named if named and len(named) == len(levels) else levels

@@ -168,7 +168,7 @@ class FromDraws(Source):
             yield len(some), self._given(predictors, parameters, query.rows)
 
     def upper(self, reach: float) -> Tensor:
-        return torch.cat([means.quantile(NormalDist().cdf(reach), 0) for means in self._means()])
+        return torch.cat([_high(means, NormalDist().cdf(reach)) for means in self._means()])
 
     def site_draws(self, count: int) -> dict[str, Tensor]:
         """The stored ones, however many are asked for. The factors are aligned, and their parents are not."""
@@ -246,6 +246,13 @@ def _moments(draws: Tensor) -> tuple[Tensor, Tensor]:
     """Along the first axis. torch's own variance takes ten times as long."""
     mean = draws.mean(0)
     return mean, torch.linalg.vector_norm(draws - mean, dim=0).square_() / len(draws)
+
+
+def _high(draws: Tensor, level: float) -> Tensor:
+    """A quantile along the first axis, as torch defines it. Only the draws above it are sorted."""
+    place = (1 - level) * (len(draws) - 1)
+    highest = draws.topk(min(int(place) + 2, len(draws)), 0).values
+    return highest[int(place)].lerp(highest[-1], place % 1)
 
 
 def chunks(count: int, size: int) -> list[slice]:
