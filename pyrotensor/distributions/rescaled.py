@@ -7,7 +7,7 @@ from pyro.distributions import constraints
 from torch import Tensor
 
 from pyrotensor.distributions.pieces import Piece, Pieced
-from pyrotensor.distributions.stacked import mean_of, moments_of
+from pyrotensor.distributions.stacked import mean_of, variance_of
 
 MAX_LOG = 300.0  # keeps a vague predictor's moments finite
 
@@ -27,7 +27,7 @@ class Rescaled(Pieced):
 
     @property
     def variance(self) -> Tensor:
-        return self.unit**2 * moments_of(self.base)[1]
+        return self.unit**2 * variance_of(self.base)
 
     def sample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:
         return self.offset + self.unit * self.base.expand(self.batch_shape).sample(sample_shape)

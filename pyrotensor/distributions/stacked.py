@@ -36,6 +36,14 @@ def mean_of(fn: Any) -> Tensor:
     return moments_of(fn)[0]
 
 
+def variance_of(fn: Any) -> Tensor:
+    """The second alone."""
+    with suppress(NotImplementedError):
+        if not _has_nan(variance := fn.variance):
+            return variance
+    return moments_of(fn)[1]
+
+
 def _has_nan(numbers: Tensor) -> bool:
     return bool(numbers.sum().isnan() and numbers.isnan().any())  # the sum is much quicker
 

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from pyrotensor.distributions.bounds import ends_of
-from pyrotensor.distributions.stacked import batched, mean_of, takes_batches
+from pyrotensor.distributions.stacked import batched, mean_of, takes_batches, variance_of
+from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.likelihoods.averaged import cumulative_of
 from pyrotensor.likelihoods.parts import Parts, where_inside
 from pyrotensor.ops import quadrature
@@ -121,7 +122,8 @@ class Mixture(Predictive):
         if hasattr(self.support, "levels") and len(self.weights) > 1:  # whose cdf is a table
             masses = [self.cumulative.at(level.expand_as(self.mean)).mass for level in self.support.levels]
             return (torch.stack(masses).clamp(min=0) * (self.support.levels[:, None] - self.mean) ** 2).sum(0)
-        return self.mean_variance + self.parts.moments[1].mT @ self.weights
+        with Isolated(0, self.mean.device):  # a distribution that offers nothing else is sampled
+            return self.mean_variance + variance_of(self.parts.fn).expand(self.parts.shape).mT @ self.weights
 
     @cached_property
     def cumulative(self) -> Cumulative:

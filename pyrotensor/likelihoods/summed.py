@@ -9,7 +9,7 @@ from torch import Tensor
 from pyrotensor.likelihoods.parts import Parts
 from pyrotensor.ops.cumulative import EVERY, Cumulative, Point, Rows, of_rows
 
-GRIDS = ((41, 10.0), (161, 300.0), (641, 1e6))  # points, and how many widths they reach on each side
+GRIDS = ((33, 10.0), (161, 300.0), (641, 1e6))  # points, and how many widths they reach on each side
 MISSED = 1e-3  # of its mass, by every second point of a grid, beyond which a row gets the next grid
 CELLS = 512  # of whole numbers
 EDGE = 30.0  # the logit of the nearest share of a range that a grid comes to its end
