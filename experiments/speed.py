@@ -5,13 +5,16 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any
+from unittest import mock
 
 import answers
 import calls
 import curves
 import numpy as np
+import pandas as pd
 import peers
 import torch
 from parts import Noisy, Pointed
@@ -42,6 +45,14 @@ def large(entries: int) -> pt.Observations:
     return Planted(shape, entries, 10, factors="shifted")().train
 
 
+def repeated(entries: int) -> pt.Observations:
+    """A tenth of the cells have a second value."""
+    frame = large(entries).to_frame()
+    again = frame[: entries // 10].copy()
+    again.iloc[:, -1] += np.random.default_rng(0).normal(size=len(again))
+    return pt.Observations.from_frame(pd.concat([frame, again]), list(frame)[:-1], frame.columns[-1])
+
+
 def dense_sweep(model: Any, method: Any, missing: float = 0.0) -> Cost:
     return lambda: sweep(model, pt.Observations.from_dense(cube(missing)), method)
 
@@ -61,6 +72,13 @@ def parafac_sweep(missing: float = 0.0) -> float:
 
 def our_sweep(name: str, method: Any, model: Any = None) -> Cost:
     return lambda: sweep(model or curves.model_for(name), benchmark(name).train, method)
+
+
+def small_sweep(model: Any, method: Any, entries: int, is_plain: bool = False, **options: Any) -> float:
+    """On some entries of a 40 x 30 x 20 tensor. One that `is_plain` goes without a plan."""
+    data = Planted([40, 30, 20], entries, 3, **options)().train
+    with mock.patch("pyrotensor.engine.plan.tables.MOST_ENTRIES", 0) if is_plain else nullcontext():
+        return sweep(model, data, method)
 
 
 def smurff_sweep(name: str) -> float:
@@ -126,6 +144,15 @@ PARTS = {
     "a user's Laplace likelihood": CP(5, likelihood=Pointed()),
     "a user's second predictor for the noise": CP(5, likelihood=Noisy()),
 }
+YES_NO = CP(3, likelihood=pt.likelihoods.Probit())
+SMALL_SWEEPS = {
+    "CP(3), cmm": partial(small_sweep, CP(3), CMM(sweeps=30), replicates=1),
+    "CP(3), ep": partial(small_sweep, CP(3), EP(sweeps=30), replicates=1),
+    "CP(3), cmm, with repeated cells": partial(small_sweep, CP(3), CMM(sweeps=30)),
+    "Tucker(3), cmm": partial(small_sweep, Tucker(3), CMM(sweeps=30), replicates=1),
+    "CP(3), cmm, probit": partial(small_sweep, YES_NO, CMM(sweeps=30), values="Probit"),
+    "CP(3), ep, probit": partial(small_sweep, YES_NO, EP(sweeps=30), values="Probit"),
+}
 STUDIES = {
     "curves": curves.STUDY,
     "sweeps": [
@@ -146,6 +173,17 @@ STUDIES = {
             partial(smurff_sweep, "acc"),
         ),
     ],
+    "small": [
+        pair(
+            f"a sweep of {name}, on {entries:,} entries",
+            partial(cost, entries),
+            "the same with no plan",
+            partial(cost, entries, is_plain=True),
+            turns=3,
+        )
+        for name, cost in SMALL_SWEEPS.items()
+        for entries in (600, 3000)
+    ],
     "dense": [
         *(
             pair(
@@ -162,6 +200,7 @@ STUDIES = {
             dense_sweep(CP(10), METHODS["cmm"], 0.3),
             "`parafac`'s, with a mask",
             partial(parafac_sweep, 0.3),
+            turns=3,
         ),
         pair("the whole fit of CP(10)", dense_fit(CP(10)), "`parafac`", lambda: seconds(parafac, cube(), 10)),
         *(
@@ -170,6 +209,7 @@ STUDIES = {
                 dense_fit(Tucker(r)),
                 "`tucker`",
                 lambda r=r: seconds(tucker, cube(), [r] * 3),
+                turns=3,
             )
             for r in (5, 10)
         ),
@@ -183,6 +223,12 @@ STUDIES = {
     ],
     "large": [
         pair("a sweep of cmm, ten million entries", large_sweep(10 * MILLION), "a million", ONE_MILLION),
+        pair(
+            "a sweep of cmm, a million cells, a tenth of them repeated",
+            lambda: sweep(CP(10), repeated(MILLION), METHODS["cmm"]),
+            "with no repeats",
+            ONE_MILLION,
+        ),
         pair("a sweep of ep, a million entries", large_sweep(MILLION, "ep"), "cmm's", ONE_MILLION),
         pair(
             "the memory of ep, a million entries",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from pyrotensor.engine.graph.any_likelihood import AnyLikelihood
 from pyrotensor.engine.graph.likelihood import Moments
 from pyrotensor.engine.latents.base import Dependence, Natural
 from pyrotensor.engine.latents.belief import Known, typical_values
-from pyrotensor.engine.tracing.record import replay
+from pyrotensor.engine.tracing.record import node_of, replay
 from pyrotensor.ops import quadrature
 from pyrotensor.ops.predictor import Predictor
 from pyrotensor.ops.random import Random
@@ -32,6 +33,7 @@ class RuledLikelihood(AnyLikelihood):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.records, self.place = list(map(node_of, tensors_of(self.fn))), self.fn.predictor.node
         is_plain = bool((self.weight.square() == self.weight).all())
         self.is_tilted = is_plain and hasattr(self.fn, "tilt")
         self.is_augmented = is_plain and hasattr(self.fn, "augment")
@@ -69,8 +71,18 @@ class RuledLikelihood(AnyLikelihood):
 
     def _rule(self, values: dict[Any, Tensor], f: Tensor) -> Any:
         """The distribution, at values of its parents and its predictor."""
-        given = values | {self.predictor: f, self.fn.predictor.node: f}
-        return with_tensors(self.fn, replay(tensors_of(self.fn), given))
+        given = values | {self.predictor: f, self.place: f}
+        return with_tensors(self.fn, replay(self.records, given))
+
+    @cached_property
+    def _fixed_rule(self) -> Any:
+        return self._rule({}, self.y)
+
+    def _expected(self, mean: Tensor, variance: Tensor, beliefs: Known) -> tuple[Tensor, ...]:
+        found = self.fn._expected(self.y, mean, variance) if hasattr(self.fn, "_expected") else None
+        if found is None:
+            return super()._expected(mean, variance, beliefs)
+        return found if self.unweighted else tuple(self.weight * part for part in found)
 
     def _derivatives(self, f: Tensor, beliefs: Known) -> tuple[Tensor, ...]:
         if hasattr(self.fn, "tilt"):
@@ -78,5 +90,6 @@ class RuledLikelihood(AnyLikelihood):
         return super()._derivatives(f, beliefs)
 
     def _weighted_tilt(self, mean: Tensor, variance: Tensor, beliefs: Known) -> Tilt:
-        tilt = self._rule(typical_values(beliefs, self.parents), mean).tilt(self.y, mean, variance)
+        rule = self._rule(typical_values(beliefs, self.parents), mean) if self.parents else self._fixed_rule
+        tilt = rule.tilt(self.y, mean, variance)
         return tilt if self.unweighted else Tilt(*(self.weight * part for part in tilt))

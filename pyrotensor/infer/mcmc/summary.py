@@ -18,8 +18,8 @@ from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.infer.mcmc.aligned import aligned, aligned_classes
 from pyrotensor.infer.mcmc.rounding import rounded_draws
-from pyrotensor.poutine.cmm_messenger import ConditionalMoments
-from pyrotensor.poutine.ep_messenger import ExpectationPropagation
+from pyrotensor.poutine.cmm_messenger import CompiledMoments
+from pyrotensor.poutine.ep_messenger import CompiledPropagation
 
 REFITS = 8  # sweeps
 
@@ -56,7 +56,8 @@ def summarise(reader: ModelReader, draws: Mapping[str, Tensor], best: int, state
         for _ in range(2):
             graph.update_priors(summary, list(moved))
         state.beliefs = dict(summary)
-        rule = ExpectationPropagation() if graph.is_yes_no and not graph.has_zeros else ConditionalMoments()
+        rule = CompiledPropagation() if graph.is_yes_no and not graph.has_zeros else CompiledMoments()
+        graph.is_repeated = True
         for _ in range(REFITS):
             rule.sweep(graph, state.beliefs)
     summary |= rounded(summary)
