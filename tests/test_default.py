@@ -10,10 +10,10 @@ import torch
 
 import pyrotensor as pt
 from pyrotensor.infer.default import default_method
-from pyrotensor.models.bound import bind
-from pyrotensor.predict import held_out
 from pyrotensor.infer.mcmc.mixing import mixing
+from pyrotensor.models.bound import bind
 from pyrotensor.ops.offsets import held_out_offsets
+from pyrotensor.predict import held_out
 from tests.helpers import quick_fit, rmse
 
 

@@ -27,7 +27,7 @@ def has_plan(graph: Graph) -> bool:
     held = [name for link in graph.links for term in link.linear.terms for name in term.axes]
     blocks = [graph.blocks[name] for name in graph.operands]
     return (
-        graph.device.type == "cpu"
+        graph.links[0].likelihood.y.is_cpu
         and not (shards.active() or graph.has_zeros or graph.points or graph.past)
         and graph.is_multilinear
         and all(held.count(name) == 1 for name in graph.operands)

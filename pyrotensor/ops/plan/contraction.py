@@ -62,16 +62,15 @@ class CoreContraction(Contraction):
             for k, group in enumerate(self.groups)
         ]
         self.through = int(np.argmin([each.table.rows for each in operands]))
+        self.in_core = np.maximum(self.unfolded[self.through] - self.core.start, -1)
 
     def by_row(self, k: int, weights: np.ndarray) -> np.ndarray:
         """The core comes after the operands."""
         if k < len(self.operands):
             return self._outer_sums(k, weights) @ self.values[self.unfolded[k]]
-        k, sums = self.through, np.zeros((1, self.core.d))
-        slopes = self._outer_sums(k, weights).T @ self.operands[k].table.within(self.values)
-        is_real = self.unfolded[k] >= 0
-        sums[0, self.unfolded[k][is_real] - self.core.start] = slopes[is_real]
-        return sums
+        k, sums = self.through, np.zeros((1, self.core.d + 1))
+        sums[0, self.in_core] = self._outer_sums(k, weights).T @ self.operands[k].table.within(self.values)
+        return sums[:, :-1]
 
     def by_entry(self, out: np.ndarray) -> None:
         k = self.through

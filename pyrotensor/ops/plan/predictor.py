@@ -78,7 +78,8 @@ class PlannedPredictor:
         """With f = a.x + c, each row's sum of precision E[a a'], and of (shift - precision E[c]) E[a]."""
         (j, k), (precision, shift) = self.places[latent], self.natural
         first, second = self.contractions[j]
-        self._refresh(0)
+        if self.stale[0] - {j} or 0 not in self.summed:  # its own product is no part of c
+            self._refresh(0)
         return second.by_row(k, precision), first.by_row(
             k, shift - precision * (self.f[0] - self.terms[0, j])
         )
