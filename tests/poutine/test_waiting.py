@@ -45,6 +45,8 @@ def test_a_sweep_reads_only_its_score(handler, model, frame, monkeypatch):
     data = pt.Observations.from_frame(
         frame[:300], MODES, "hit" if model.likelihood in (PROBIT, POISSON) else "y"
     )
+    monkeypatch.setattr("pyrotensor.engine.plan.tables.MOST_ENTRIES", 0)  # a GPU has neither kind of loop
+    monkeypatch.setattr("pyrotensor.ops.probit.suits", lambda *_: False)
     sweeps = getattr(pt.poutine, handler)(None, pt.Beliefs()).sweeps(model.model, data)
     next(sweeps)
     monkeypatch.setattr(Random, "normal", lambda _, like: torch.randn_like(like))

@@ -8,6 +8,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pyrotensor import settings
@@ -28,7 +29,7 @@ class Momentum(Sweeper):
         self.rule, self.search, self.elbo = rule, KernelSearch(rule), -math.inf
         self.means: dict[str, Tensor] = {}  # before the last sweep
         self.run = 0  # sweeps since the last restart
-        self.sizes: list[np.ndarray] = []  # of the components, after each sweep
+        self.sizes: list[Tensor] = []  # of the components, after each sweep
 
     def sweep(self, graph: Graph, beliefs: dict[str, Belief]) -> float:
         """One from further along, which is done again without that if the ELBO would fall.
@@ -53,7 +54,7 @@ class Momentum(Sweeper):
         self.elbo = elbo
         knots = sum(chain.rows for chain in graph.chains.values())  # which can take a component's place
         if graph.is_gaussian and not graph.is_sparse and graph.entries >= settings.FEW_ENTRIES * knots:
-            self.sizes.append(graph.component_sizes(beliefs).cpu().numpy())
+            self.sizes.append(graph.component_sizes(beliefs))
         return elbo
 
     @property
@@ -62,9 +63,9 @@ class Momentum(Sweeper):
 
         It is asked only where the entries are enough to pin the components down, and not of slight ones.
         """
-        if not self.sizes or not self.sizes[-1].size:
+        if not self.sizes or not self.sizes[-1].numel():
             return False
-        sizes = np.array(self.sizes[len(self.sizes) // 2 :])
+        sizes = torch.stack(self.sizes[len(self.sizes) // 2 :]).cpu().numpy()
         least, most = sizes.min(0), sizes.max(0)
         return bool((most - least > DRIFT * np.maximum(most, max(most.max() / 10, 1.0))).any())
 
