@@ -18,6 +18,7 @@ START_AGREEMENT = 0.02  # nats an entry, within which two starts share an optimu
 SEARCH_BUDGET = 1.2e9  # nanoseconds, as a plan counts them, and half of that where no component may hide
 HIDING = 10  # entries over the root of the number of cells, below which one may
 STAGE, STAGES = 40, 32  # its sweeps between two looks at the chains, and the most such looks
+REDRAWS = 2 / 3  # the share of a stuck chain's new tries that keep all its components but one
 RACERS = 4  # chains at least, if the budget allows
 SEARCH_OVERRELAXATION = 0.97  # how far beyond its conditional mean a draw lands, which acts as momentum
 OVERRELAXATION = 0.7  # the same after the race, where more would leave the noise slow to mix
@@ -54,7 +55,7 @@ MEAN_STEP = (0.2, 0.6)  # of a learned mean of rows, which lifts all of them off
 ROW_PRECISION = 4.0  # of rows at first, as a multiple of their prior's. Vague rows hide each other
 BIAS_PRECISION = 100.0  # the same for biases, which would take the main effects that lift the factors
 FIRST_NOISE_PRECISION = 10.0  # over the values' variance, or the noise explains all. A guide starts there too
-NOISE_FADING = 2  # the power by which early residuals fade, since they show the fit's youth and not the noise
+NOISE_FADING = 2  # the power by which early evidence of the noise and the level fades. It shows only youth
 RICH_BATCH = 4  # entries a row, from which a first batch can afford the start of a whole fit
 WARM_MARGIN = 0.3  # nats an entry that this start must gain, since it makes Gaussian noise too small
 
