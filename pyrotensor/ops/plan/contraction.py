@@ -24,8 +24,11 @@ class Contraction:
         self.groups = [Group(predictor, Product(operands), each) for each in operands]
         self.sums = [np.zeros(each.table[1:]) for each in operands]
 
-    def by_row(self, k: int, weights: np.ndarray) -> np.ndarray:
-        """For each row of operand k, the weighted sum of its entries' slopes in it."""
+    def by_row(self, k: int, weights: np.ndarray, follows: bool = False) -> np.ndarray:
+        """For each row of operand k, the weighted sum of its entries' slopes in it.
+
+        A call `follows` the last one if the weights are the same, and only that one's operand has changed.
+        """
         group = self.groups[k]
         compiled.belief_loops.row_sums(self.values, group.reads, group.bounds, weights, self.sums[k])
         return self.sums[k]
@@ -61,15 +64,20 @@ class CoreContraction(Contraction):
             (values, group.reads, group.bounds, np.delete(places.shape, k), np.zeros(len(self.unfolded[k])))
             for k, group in enumerate(self.groups)
         ]
+        self.in_core = [np.maximum(each - self.core.start, -1) for each in self.unfolded]
         self.through = int(np.argmin([each.table.rows for each in operands]))
-        self.in_core = np.maximum(self.unfolded[self.through] - self.core.start, -1)
+        self.last: tuple[int, np.ndarray] | None = None  # an operand, and its rows' sums
 
-    def by_row(self, k: int, weights: np.ndarray) -> np.ndarray:
-        """The core comes after the operands."""
+    def by_row(self, k: int, weights: np.ndarray, follows: bool = False) -> np.ndarray:
+        """The core comes after the operands. The sums of any of those serve it too."""
         if k < len(self.operands):
-            return self._outer_sums(k, weights) @ self.values[self.unfolded[k]]
-        k, sums = self.through, np.zeros((1, self.core.d + 1))
-        sums[0, self.in_core] = self._outer_sums(k, weights).T @ self.operands[k].table.within(self.values)
+            self.last = k, self._outer_sums(k, weights)
+            return self.last[1] @ self.values[self.unfolded[k]]
+        k, outer = (
+            self.last if follows and self.last else (self.through, self._outer_sums(self.through, weights))
+        )
+        self.last, sums = None, np.zeros((1, self.core.d + 1))
+        sums[0, self.in_core[k]] = outer.T @ self.operands[k].table.within(self.values)
         return sums[:, :-1]
 
     def by_entry(self, out: np.ndarray) -> None:

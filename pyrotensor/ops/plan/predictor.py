@@ -43,6 +43,7 @@ class PlannedPredictor:
         self.f, self.summed = np.zeros((2, len(predictor))), set[int]()  # f's, and which are the terms' sums
         self.stale: tuple[set[int], set[int]] = set(), set()
         self.sources: dict[Operand, object] = {}  # what each latent's tables were last made from
+        self.sent: int | None = None  # the product of the last message that came from the present Gaussian
         self.natural = np.zeros((2, len(predictor)))  # the likelihood's precision and shift in f
         for operand in (operand for operand in self.places if operand.mean is None):
             first, second = self.tables[operand]
@@ -73,16 +74,20 @@ class PlannedPredictor:
     def hear(self, precision: Tensor, shift: Tensor) -> None:
         """The Gaussian in f from which the next messages come."""
         self.natural[0], self.natural[1] = precision.numpy(), whole(shift).numpy()
+        self.sent = None
 
     def message(self, latent: Operand) -> Arrays:
-        """With f = a.x + c, each row's sum of precision E[a a'], and of (shift - precision E[c]) E[a]."""
+        """With f = a.x + c, each row's sum of precision E[a a'], and of (shift - precision E[c]) E[a].
+
+        Between two messages from one Gaussian, only the first one's latent may be replaced.
+        """
         (j, k), (precision, shift) = self.places[latent], self.natural
         first, second = self.contractions[j]
         if self.stale[0] - {j} or 0 not in self.summed:  # its own product is no part of c
             self._refresh(0)
-        return second.by_row(k, precision), first.by_row(
-            k, shift - precision * (self.f[0] - self.terms[0, j])
-        )
+        follows, self.sent = self.sent == j, j
+        pull = shift - precision * (self.f[0] - self.terms[0, j])
+        return second.by_row(k, precision, follows), first.by_row(k, pull, follows)
 
     def _held(self, operand: Operand, room: Plan) -> tuple[Operand, Operand]:
         _, rows, d = operand.table
