@@ -55,7 +55,7 @@ class Rows:
 
 
 class Hierarchy:
-    """Some `rows` under their `parents`: the belief of their `centre`, and the `rate` of their precision's."""
+    """Some `rows` under their `parents`: the belief of their `centre`, and their precision's `rate`."""
 
     def __init__(self, rows: Rows, parents: Parents | None) -> None:
         self.rows, self.parents, d = rows, parents, rows.d
