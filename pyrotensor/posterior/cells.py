@@ -124,8 +124,8 @@ class CellPosterior(Posterior):
 
     @property
     def _mixed(self) -> list[tuple[float, Fitted]]:
-        """The fits whose predictions it averages, with their weights."""
-        return [(1.0, self._fitted)]
+        """The fits of a predictor whose predictions it averages, with their weights."""
+        return []
 
     def _predictions(self, data: Observations, warn: bool = True, of_means: bool = False) -> Predictions:
         """For rows that have been read. If `of_means`, one of weight w is the mean of w values."""

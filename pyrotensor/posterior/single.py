@@ -32,6 +32,7 @@ from pyrotensor.posterior.selection import is_informed, with_side_settled
 from pyrotensor.posterior.update.learner import Learner, Taken
 from pyrotensor.posterior.update.refit import checked
 from pyrotensor.posterior.values import ValuePosterior
+from pyrotensor.predict.fitted import Fitted
 from pyrotensor.predict.forecast import components, stands_still
 from pyrotensor.predict.held_out import measured
 from pyrotensor.predict.left_out import estimated
@@ -126,6 +127,10 @@ class SinglePosterior(OneFit, ValuePosterior):
         """
         sites, attrs = source_of(Query.of_one_cell(self._fitted)).site_draws, export.units_of(self._fitted)
         return export.to_arviz(self._fitted, sites, self._predictions, rows, draws, seed, attrs)
+
+    @property
+    def _mixed(self) -> list[tuple[float, Fitted]]:
+        return [(1.0, self._fitted)]
 
     def _predictions(self, data: Observations, warn: bool = True, of_means: bool = False) -> FitPredictions:
         fitted = self._fitted

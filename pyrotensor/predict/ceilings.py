@@ -35,11 +35,8 @@ def ceilings(
     """None unless the one predictor is linear in the labels' rows, and the likelihood allows a bound."""
     likelihood, units = fitted.model.likelihood, fitted.units
     sites = [name for name in fitted.beliefs if fitted.modes_of(name) == (mode,)]
-    if (
-        likelihood.further_predictors
-        or units.by is not None
-        or any(fitted.beliefs[n].over_time for n in sites)
-    ):
+    varies = any(fitted.beliefs[name].over_time for name in sites)
+    if likelihood.further_predictors or units.by is not None or varies:
         return None
     with Isolated(0, fitted.device):
         asked = Query(fitted, cells(contexts, np.zeros_like(contexts)), warn=False)
@@ -49,31 +46,33 @@ def ceilings(
         if curves and (asked.rows.exposures is not None or not curves.level_off):
             return None
         each = Query(fitted, cells(contexts[:1].repeat(size), np.arange(size)), warn=False)
-        left, right, rest = (_drawn if fitted.sampled else _believed)(asked, each, sites, mode)
-        if (encoded := units.side.features.get(mode)) and encoded.selection:
-            new = (each.rows.index[mode] >= len(fitted.labels[mode])).double()
-            left.append(encoded.gains(mode, asked.rows.index)[0, :, None])
-            right.append((new - new[0])[:, None])
-        slopes = torch.cat(left, 1)
-        if not curves:
-            slopes[:, 0] += units.offset / units.scale
-        table = slopes.cpu().numpy() * (1 if curves else units.scale) @ torch.cat(right, 1).cpu().numpy().T
-        if rest is None and not curves:
+        offset, scale = (0.0, 1.0) if curves else (units.offset, units.scale)
+        table = _expected(asked, each, sites, mode, offset, scale)
+        if not curves and not fitted.sampled:  # the chosen cells will show whether it is right
             return Ceilings(table, True)
-        if rest is not None:
-            table += (rest + SINGLE) * (1 if curves else units.scale)
-        if not curves:
-            return Ceilings(table, False)
         rng = np.random.default_rng(0)
         rows, labels = rng.integers(len(contexts), size=PROBED), rng.integers(size, size=PROBED)
-        found = (
-            source_of(Query(fitted, cells(contexts[rows], labels), warn=False)).moments[0][0].cpu().numpy()
-        )
-    return (
-        Ceilings(curves.bound(table), False)
-        if np.allclose(table[rows, labels], found, 0, 2 * SINGLE)
-        else None
-    )
+        probed = source_of(Query(fitted, cells(contexts[rows], labels), warn=False)).moments[0][0]
+    if not np.allclose(table[rows, labels], offset + scale * probed.cpu().numpy(), 0, SINGLE * scale):
+        return None
+    table += SINGLE * scale
+    return Ceilings(curves.bound(table) if curves else table, False)
+
+
+def _expected(
+    asked: Query, each: Query, sites: list[str], mode: Hashable, offset: float, scale: float
+) -> np.ndarray:
+    """`offset` + `scale` E[f], from each context `asked` with the first label, and one with `each` label."""
+    fitted = asked.fitted
+    left, right, rest = (_drawn if fitted.sampled else _believed)(asked, each, sites, mode)
+    if (encoded := fitted.units.side.features.get(mode)) and encoded.selection:
+        new = (each.rows.index[mode] >= len(fitted.labels[mode])).double()
+        left.append(encoded.gains(mode, asked.rows.index)[0, :, None])
+        right.append((new - new[0])[:, None])
+    slopes = scale * torch.cat(left, 1)
+    slopes[:, 0] += offset
+    table = slopes.cpu().numpy() @ torch.cat(right, 1).cpu().numpy().T
+    return table if rest is None else np.add(table, scale * rest, out=table)
 
 
 Factors = tuple[list[Tensor], list[Tensor], np.ndarray | None]  # f = left right' + any rest

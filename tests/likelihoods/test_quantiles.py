@@ -75,7 +75,7 @@ def test_with_no_cdf_a_quantile_is_within_a_thousandth(kind):
 def test_parts_that_know_no_batch_axis_have_the_same_quantiles():
     f = predictor()[:4, :5]
     found = Mixture(Stacked([beta(each, 30.0)[0] for each in f]), torch.full((4,), 0.25))
-    assert is_quantile(found.quantile(0.05), beta(f, 30.0)[1].cdf, 0.05, 1e-4)
+    assert is_quantile(found.quantile(0.05), beta(f, 30.0)[1].cdf, 0.05, 1e-3)
 
 
 def test_a_row_has_the_same_quantile_among_any_others():

@@ -91,6 +91,12 @@ def test_ceilings_leave_the_ranking_of_every_cell(stars, monkeypatch):
     assert_allclose(found[["score", "mean_std"]], expected[["score", "mean_std"]], atol=1e-7)
 
 
+def test_an_upper_end_is_a_quantile_of_the_draws_means(stars):
+    frame, posterior = stars
+    best = (member := posterior.members[0]).top(frame[:2], "item", 3, by="upper", level=0.8)
+    assert_allclose(best["score"], np.quantile(member.sample(best, 80, of="mean"), 0.9, 0))
+
+
 def test_the_whole_tensor_has_each_cells_prediction(stars):
     frame, posterior = stars
     places = tuple(posterior._fitted.labels[mode].get_indexer(frame[mode][:50]) for mode in MODES)
