@@ -112,8 +112,8 @@ class Sum(Cumulative):
         self.is_whole = any(part.is_whole for part in parts)
 
     def at(self, value: Tensor, rows: Rows = EVERY) -> Point:
-        each = zip(*(part.at(value, rows) for part in self.parts), strict=True)
-        return Point(*(sum(w * x for w, x in zip(self.weights, figure, strict=True)) for figure in each))
+        each: Any = zip(*(part.at(value, rows) for part in self.parts), strict=True)
+        return Point._make(sum(w * x for w, x in zip(self.weights, figure, strict=True)) for figure in each)
 
 
 class Scaled(Cumulative):

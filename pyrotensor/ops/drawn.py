@@ -48,7 +48,7 @@ class DrawnPredictor:
         new: Mapping[str, Tensor],
     ) -> "DrawnPredictor":
         """`latents` have their indexes. Each of `draws`, and of some of their `new` rows, is (draws, ...)."""
-        count, tables, later = len(next(iter(draws.values()))), {}, {}
+        count, tables, later = len(next(iter(draws.values()))), {}, dict[str, Tensor]()
         indexes = {name: index.rows for name, index in latents.items() if index}
         for name, index in latents.items():
             parts = [each[name].movedim(0, -1).contiguous() for each in (draws, new) if name in each]

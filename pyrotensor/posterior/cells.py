@@ -105,7 +105,7 @@ class CellPosterior(Posterior):
         return export.to_xarray(self._fitted, self.to_dense())
 
     @in_turn
-    def _moments(self, rows: Rows, with_std: bool = False) -> np.ndarray:
+    def _mean_and_std(self, rows: Rows, with_std: bool = False) -> np.ndarray:
         """The `mean` of `predict`, and its `std` or else zeros, without the search for the interval."""
         table = np.zeros((2, len(data := self._fitted.read(rows))))
         for chunk, predictive in self._predictions(data, of_means=True).chunks() if len(data) else ():

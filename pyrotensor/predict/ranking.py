@@ -151,7 +151,7 @@ class Ranking:
         if not any(each):
             return None
         tables = [found or self._means(fit, some) for found, (_, fit) in zip(each, mixed, strict=True)]
-        scores = tables[0].table
+        scores: Any = tables[0].table
         if len(tables) > 1:
             scores = sum(weight * found.table for (weight, _), found in zip(mixed, tables, strict=True))
         is_exact, tolerance = all(found.is_exact for found in tables), 1e-9 * mixed[0][1].units.scale
@@ -168,7 +168,7 @@ class Ranking:
         above = figures[0] - scores[context, label]
         if not ((abs(above) if is_exact else above) <= tolerance + 1e-7 * abs(figures[0])).all():
             return None
-        places = slice(None) if is_exact else _first(context, figures[0], label, k)
+        places = np.arange(len(context)) if is_exact else _first(context, figures[0], label, k)
         context, figures = some[context[places]], figures[:, places]
         return context, self._cells(context, label[places]), figures[[0, 0, 1]]
 

@@ -142,7 +142,7 @@ class TensorRegressor(_Estimator, RegressorMixin, BaseEstimator):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Each row's mean, and with `return_std` the std of a new value too."""
         check_is_fitted(self, "posterior_")
-        mean, std = self.posterior_._moments(self._frame(X), return_std)
+        mean, std = self.posterior_._mean_and_std(self._frame(X), return_std)
         return (mean, std) if return_std else mean
 
 
@@ -168,7 +168,7 @@ class TensorClassifier(_Estimator, ClassifierMixin, BaseEstimator):
         """A column for each of `classes_`."""
         check_is_fitted(self, "posteriors_")
         frame = self._frame(X)
-        table = np.stack([fit._moments(frame)[0] for fit in self.posteriors_], 1).clip(1e-12, 1 - 1e-12)
+        table = np.stack([fit._mean_and_std(frame)[0] for fit in self.posteriors_], 1).clip(1e-12, 1 - 1e-12)
         return np.c_[1 - table, table] if len(self.classes_) == 2 else table / table.sum(1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:

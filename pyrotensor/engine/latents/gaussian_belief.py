@@ -87,9 +87,10 @@ class GaussianBelief(Belief):
         """Only a table's, and not in a family whose other fields must agree with its moments."""
         if self.family != GaussianBelief.family or self.covariance.numel() < FEWEST:
             return self
-        mean, covariance = rounded_gaussians((block := self.block()).mean, block.covariance)
+        d = self.covariance.shape[-1]
+        mean, covariance = rounded_gaussians(self.mean.reshape(-1, d), self.covariance.reshape(-1, d, d))
         return replace(
-            self, mean=mean.reshape(self.mean.shape), covariance=covariance.view_as(self.covariance)
+            self, mean=mean.reshape(self.mean.shape), covariance=covariance.reshape_as(self.covariance)
         )
 
     def entropy(self) -> Tensor:

@@ -1,5 +1,7 @@
 """Loops over a sampler's draws, which lie along the last axis of every array."""
 
+from typing import Any
+
 import numpy as np
 
 from pyrotensor.ops.compiled.compiler import compiled
@@ -36,7 +38,7 @@ def interpolate(values: Array, cubics: Array, start: float, inverse_step: float)
         row = values[n]
         for s in range(len(row)):
             place = (row[s] - start) * inverse_step
-            j = min(max(np.intp(place), 0), len(cubics) - 1)
+            j: Any = min(max(np.intp(place), 0), len(cubics) - 1)
             t, c = place - j, cubics[np.uint64(j), s]
             row[s] = c[0] + t * (c[1] + t * (c[2] + t * c[3]))
 
