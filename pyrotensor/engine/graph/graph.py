@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from operator import add
+from operator import add, mul
 from typing import Any
 
 import torch
@@ -84,6 +84,15 @@ class Graph:
         return [link for link in self.links if link.linear.network_weights]
 
     @property
+    def sensitive_links(self) -> list[Link]:
+        """Those with a product of latents, whose variance may move the values' mean without bound.
+
+        It does under a log link. It cannot where the values are yes or no, or the tilt has a closed form.
+        """
+        links = [link for link in self.links if not (link.likelihood.is_tilted or link.is_yes_no)]
+        return [link for link in links if link.linear.products() and not link.linear.curves]
+
+    @property
     def network_weights(self) -> list[str]:
         """The latents, such as a network's weights, whose many independent numbers all entries share."""
         weights = {name for link in self.links for name in link.linear.network_weights}
@@ -156,7 +165,7 @@ class Graph:
         for term in (term for link in self.links for term in link.linear.products()):
             if set(term.axes.values()) <= {"na", "a"} and len(term.axes) > 2:
                 tables = (beliefs[n].mean.reshape(-1, term.sizes["a"]) for n in term.axes if n in self.sites)
-                sizes.append(torch.stack([table.norm(dim=0) for table in tables]).prod(0))
+                sizes.append(reduce(mul, (torch.linalg.vector_norm(table, dim=0) for table in tables)))
         return torch.cat(sizes)
 
     def prior(self, name: str, beliefs: Known) -> Belief:
