@@ -51,8 +51,14 @@ def _packed(tensor: Tensor, form: str) -> tuple[Tensor, dict[str, Any]] | None:
         counts[:, 1:] = np.diff(counts, axis=1)
     planes = _planes(counts)
     packer = zlib.compressobj(strategy=zlib.Z_RLE)
-    content = b"".join([*(packer.compress(x.data) for x in (exponents.astype(np.int8), *planes)), packer.flush()])
-    about: dict[str, Any] = {"form": form, "shape": list(tensor.shape), "dtype": str(tensor.dtype).removeprefix("torch.")}
+    content = b"".join(
+        [*(packer.compress(x.data) for x in (exponents.astype(np.int8), *planes)), packer.flush()]
+    )
+    about: dict[str, Any] = {
+        "form": form,
+        "shape": list(tensor.shape),
+        "dtype": str(tensor.dtype).removeprefix("torch."),
+    }
     about |= {"rows": len(counts), "bytes": len(planes)}
     return torch.frombuffer(bytearray(content), dtype=torch.uint8), about
 
