@@ -105,7 +105,7 @@ class CellPosterior(Posterior):
         return export.to_xarray(self._fitted, self.to_dense())
 
     @in_turn
-    def _moments(self, rows: Rows, with_std: bool = False) -> np.ndarray:
+    def _mean_and_std(self, rows: Rows, with_std: bool = False) -> np.ndarray:
         """The `mean` of `predict`, and its `std` or else zeros, without the search for the interval."""
         table = np.zeros((2, len(data := self._fitted.read(rows))))
         for chunk, predictive in self._predictions(data, of_means=True).chunks() if len(data) else ():
@@ -124,8 +124,8 @@ class CellPosterior(Posterior):
 
     @property
     def _mixed(self) -> list[tuple[float, Fitted]]:
-        """The fits whose predictions it averages, with their weights."""
-        return [(1.0, self._fitted)]
+        """The fits of a predictor whose predictions it averages, with their weights."""
+        return []
 
     def _predictions(self, data: Observations, warn: bool = True, of_means: bool = False) -> Predictions:
         """For rows that have been read. If `of_means`, one of weight w is the mean of w values."""
