@@ -19,9 +19,11 @@ SEARCH_BUDGET = 1.2e9  # nanoseconds, as a plan counts them, and half of that wh
 HIDING = 10  # entries over the root of the number of cells, below which one may
 STAGE, STAGES = 40, 32  # its sweeps between two looks at the chains, and the most such looks
 REDRAWS = 2 / 3  # the share of a stuck chain's new tries that keep all its components but one
+INTERPOLATING = 0.75  # free numbers for each entry, from which no chain counts as better than another
 RACERS = 4  # chains at least, if the budget allows
 SEARCH_OVERRELAXATION = 0.97  # how far beyond its conditional mean a draw lands, which acts as momentum
 OVERRELAXATION = 0.7  # the same after the race, where more would leave the noise slow to mix
+FARTHEST_DRAW = 5.0  # mean deviations, or four of a Gaussian's stds, of a predictor behind a log link
 
 # Sweeps.
 MOMENTUM_LAG = 3  # sweep k goes on by k / (k + this) of the last step, as Nesterov's method does

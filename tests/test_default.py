@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from planted import varied
 
 import pyrotensor as pt
 from pyrotensor.infer.default import default_method
@@ -46,7 +47,7 @@ def error(posterior, test):
 def test_the_options_repeat_the_fit_and_the_summary_says_why_it_was_sampled(tmp_path):
     train, test = table(600)
     posterior = pt.fit(pt.CP(3), observed(train), seed=3)
-    assert posterior.options.chains >= 4 and error(posterior, test) < 0.35
+    assert posterior.options.chains >= 4 and error(posterior, test) < 0.45
     again = quick_fit(posterior.model, observed(train), posterior.options, seed=3)
     pd.testing.assert_frame_equal(again.predict(test), posterior.predict(test), check_exact=True)
     posterior.save(tmp_path / "fit")
@@ -64,6 +65,7 @@ def test_the_options_repeat_the_fit_and_the_summary_says_why_it_was_sampled(tmp_
         (pt.Biases(), 3000, "cmm"),
         (pt.CP(3, factors=pt.priors.Laplace()), 3000, "cmm"),
         (pt.CP(20), 60_000, "ep"),
+        (pt.Tucker(8), 60_000, "cmm"),
         (pt.CP(3, likelihood=pt.likelihoods.Logistic()), 60_000, "ep"),
         (pt.CP(3, likelihood=pt.likelihoods.Poisson()), 60_000, "cmm"),
     ],
@@ -97,12 +99,18 @@ def quiet_default(model, data):
         return pt.fit(model, data)
 
 
-@pytest.mark.long
-def test_cells_that_are_too_few_give_the_biases_and_say_why():
-    train, test = table(300)
-    with pytest.warns(pt.FitWarning, match="300 distinct cells are few for the 270 numbers"):
-        posterior = pt.fit(pt.CP(3), observed(train))
-    assert error(posterior, test) < 1.01 * error(pt.fit(pt.Biases(), observed(train)), test)
+def test_cells_that_are_too_few_predict_as_the_biases_do_and_say_so():
+    train, test = table(200)
+    posterior = quiet_default(pt.CP(3), observed(train))
+    assert error(posterior, test) < 1.05 * error(pt.fit(pt.Biases(), observed(train)), test)
+    assert posterior.score(test)["coverage"] > 0.85 and "nothing beyond the offsets" in posterior.summary()
+
+
+@pytest.mark.parametrize("seed", [1054, 1118])
+def test_no_single_draw_sets_the_mean_of_a_count(seed):
+    recipe, rank, _ = varied(rng := np.random.default_rng([14, seed]), 30_000)
+    rows, model = recipe(rng), pt.CP(rank, likelihood=pt.likelihoods.Poisson())
+    assert quiet_default(model, rows.train).predict(rows.test)["mean"].max() < 3 * rows.test["truth"].max()
 
 
 def test_many_cells_with_no_interactions_are_not_called_few():

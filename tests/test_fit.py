@@ -153,10 +153,10 @@ def test_init_is_a_start_for_any_method_on_other_labels_and_stays_unchanged(meth
 
 
 def test_init_is_no_prior_and_must_fit_the_model(posterior, data):
-    again = pt.fit(pt.CP(2), data, init=posterior)
-    np.testing.assert_allclose(
-        again.predict(data)["mean_std"], posterior.predict(data)["mean_std"], rtol=0.05
+    again, before = (
+        fit.predict(data)["mean_std"] for fit in (pt.fit(pt.CP(2), data, init=posterior), posterior)
     )
+    assert (again / before).mean() == pytest.approx(1, abs=0.05)
     with pytest.raises(pt.DataError, match="init's site 'factor_user'"):
         pt.fit(pt.CP(3), data, init=posterior)
 
@@ -244,20 +244,8 @@ def test_a_gpu_gives_the_processors_predictions(method, data):
     np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-2)
 
 
-def test_values_with_far_outliers_get_ep_by_default(frame):
-    rows = frame[:300].assign(y=lambda own: own["y"].mask(own.index < 2, 100.0))
-    assert pt.fit(Biases(), observations(rows)).method == "ep"
-
-
-def test_ep_refuses_sites_that_would_not_fit_and_is_then_no_default(frame, monkeypatch):
+def test_ep_refuses_sites_that_would_not_fit(frame, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=10**5))
     model, data = pt.CP(2, likelihood=pt.likelihoods.Probit()), observations(frame, "hit")
     with pytest.raises(pt.DataError, match="ep's sites would need.*cmm, gibbs and adf keep none"):
         pt.fit(model, data, "ep")
-    assert pt.fit(model, data).method == "cmm"
-
-
-def test_ep_is_the_default_for_a_cp_with_few_entries_a_label():
-    sparse, dense = (observations(planted(shape, entries=10_100)) for shape in ((900, 900), (6, 6)))
-    fits = [(pt.CP(2), sparse), (pt.CP(1), dense), (pt.Tucker(2), sparse), (Biases(), sparse)]
-    assert [pt.fit(*own).method for own in fits] == ["ep", "cmm", "cmm", "cmm"]

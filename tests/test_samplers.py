@@ -96,17 +96,17 @@ def test_intervals_are_those_of_the_draws(sampled, frame):
 
 def test_the_store_is_evenly_spaced(data):
     def stored(**options):
-        posterior = quick_fit(pt.CP(2), data, Gibbs(warmup=2, draws=12, **options))
+        posterior = quick_fit(pt.CP(2), data, Gibbs(warmup=2, draws=12, chains=2, **options))
         return posterior._fitted.sampled.draws["factor_user"]
 
     every = stored()
     assert every.shape == (2, 12, 14, 2) and not torch.equal(every[0], every[1])
-    assert torch.equal(stored(keep=8), every[:, 2::3])
+    assert_allclose(stored(keep=8), every[:, 2::3], atol=0.1 * every.std(1).max())  # each is rounded
 
 
 @pytest.mark.parametrize(("numbers", "kept"), [(2**10, 400), (2**19, 32), (2**30, 10)])
 def test_the_store_takes_at_most_128_mib_unless_a_chain_would_have_under_ten_draws(numbers, kept):
-    store = _Store(Gibbs(draws=400, chains=2), {"site": torch.empty(numbers, device="meta")}, {})
+    store = _Store(Gibbs(draws=400, chains=2), {"site": torch.empty(numbers, device="meta")}, {}, 0)
     assert store.tables["site"].shape == (2, kept, numbers)
 
 

@@ -29,7 +29,7 @@ from pyrotensor.likelihoods.observing import outer_units
 from pyrotensor.models import Decomposition
 from pyrotensor.models.bound import bind
 from pyrotensor.ops import shards
-from pyrotensor.posterior.findings import Finding, unfinished
+from pyrotensor.posterior.findings import Finding, is_alarming, unfinished
 from pyrotensor.posterior.history import History
 from pyrotensor.posterior.kinds import kind_of
 from pyrotensor.predict.fitted import Fitted
@@ -121,9 +121,8 @@ class TableTask(Task):
         posterior._check(self.data, cavity, thorough=self.named is None)
 
     def examine(self, posterior: Any) -> None:
-        """Chains in different optima are no fault of the default's, unless its predictions suffer."""
         found, advice = posterior._examine(self.data, self.reader)
-        if self.named or not posterior._fitted.sampled or posterior._fitted.check.is_doubted:
+        if self.named or is_alarming(posterior._fitted, posterior.history.iloc[-1].get("r_hat")):
             found = self.unfinished(posterior) + found
         else:
             advice = self.unfinished(posterior) + advice

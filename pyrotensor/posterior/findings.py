@@ -23,6 +23,7 @@ from pyrotensor.models import Decomposition
 from pyrotensor.predict.fitted import Fitted
 from pyrotensor.priors.base import factor_site
 
+FAR_APART = 1.5  # the R-hat from which chains differ by more than each one's own draws do
 FAR = 30.0  # standardised units
 MIXED_UNITS = 10.0  # the ratio between the labels' stds
 NEGATIVE_MASS = 0.1  # of a density's expansion
@@ -68,6 +69,18 @@ def unfinished(method: str, history: pd.DataFrame, chains: np.ndarray | None) ->
         symptom,
         f"{cause}. The chains have settled in different modes, which more draws will not join",
         "Predictions average over them, so chains=8 makes those surer. A lower rank has fewer modes",
+    )
+
+
+def is_alarming(fitted: Fitted, r_hat: float | None) -> bool:
+    """Whether the default warns that it has not converged. Most real tables have several optima."""
+    return r_hat is None or r_hat > FAR_APART or fitted.check.is_doubted
+
+
+def far_apart(r_hat: float) -> list[Finding]:
+    symptom = f"the chains of a fresh fit disagree, with an R-hat of {r_hat:.2f}"
+    return [Finding(symptom, "the cells leave several fits plausible", "Add cells, or lower the rank")] * (
+        r_hat > FAR_APART
     )
 
 

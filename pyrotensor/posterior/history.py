@@ -66,9 +66,7 @@ class History:
                 last = frame.iloc[self.steps - 1]
                 done += f", with an R-hat of {last['r_hat']:.2f} and {last['ess']:,.0f} effective draws"
                 if last.get("restarted", 0) > 0:
-                    done += (
-                        f", where {last['restarted']:.0%} of the chains were stuck and went on from others"
-                    )
+                    done += f"; {last['restarted']:.0%} of the chains were stuck, and went on from others"
         if self.method != "adf" and (later := len(frame) - (self.afresh or self.steps)):
             done += f", then {_counted(later, 'batch')} by adf"
         return f"{self.method}, {done} ({frame['seconds'].iloc[-1]:.1f} s)"

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyrotensor import settings
 from pyrotensor.data.entries import Entries
 from pyrotensor.distributions.stacked import batched, mean_of, moments_of, takes_batches
 from pyrotensor.engine.beliefs import Sampled
@@ -183,7 +184,7 @@ class FromDraws(Source):
 
     def _predictors(self, size: int) -> Iterator[tuple[slice, Callable[..., Any], list[Tensor]]]:
         """`size` rows at a time: the likelihood as a function of the predictors, and those, (draws, rows)."""
-        rows = self.query.rows
+        rows, is_steep = self.query.rows, not self.likelihood.standardises and _has_no_end(self.query.support)
         held = len(rows) if UnderDraws.reads_tables(self.query) else max(HELD // self.count // size, 1) * size
         for part in chunks(len(rows), held):
             some = part_of(rows, part)
@@ -191,11 +192,10 @@ class FromDraws(Source):
             under = UnderDraws(query, self.stored, joint=False)
             for chunk in chunks(len(some), size):
                 distribution = partial(self._given_rows, under, chunk)
-                yield (
-                    slice(part.start + chunk.start, part.start + chunk.stop),
-                    distribution,
-                    under.predictors(chunk),
+                predictors = (
+                    list(map(_winsorised, under.predictors(chunk))) if is_steep else under.predictors(chunk)
                 )
+                yield slice(part.start + chunk.start, part.start + chunk.stop), distribution, predictors
 
     def _means(self) -> Iterator[Tensor]:
         """Each row's mean under each draw, (draws, rows), a chunk at a time.
@@ -246,6 +246,21 @@ def _moments(draws: Tensor) -> tuple[Tensor, Tensor]:
     """Along the first axis. torch's own variance takes ten times as long."""
     mean = draws.mean(0)
     return mean, torch.linalg.vector_norm(draws - mean, dim=0).square_() / len(draws)
+
+
+def _has_no_end(support: Any) -> bool:
+    """Whether its values start somewhere and have no upper end, as those behind a log link do."""
+    return hasattr(support, "lower_bound") and not hasattr(support, "upper_bound")
+
+
+def _winsorised(draws: Tensor) -> Tensor:
+    """Along the first axis. A product of three Gaussians has such tails that its exponential has no mean.
+
+    One draw far out in them would make a count's mean as large as it liked.
+    """
+    mean = draws.mean(0)
+    reach = settings.FARTHEST_DRAW * (draws - mean).abs_().mean(0)
+    return draws.clamp(mean - reach, mean + reach)
 
 
 def _high(draws: Tensor, level: float) -> Tensor:

@@ -157,9 +157,12 @@ def test_a_chain_that_lacks_a_component_is_stuck_and_one_in_the_same_optimum_is_
     _, *chains = chains_of(pt.CP(2), planted(entries=900), count=3)
     start_chains(chains[0].graph, chains)
     assert rescue(chains) == 0
-    chains[1].views["factor_user"][:, 0] = 0
+    for mode in MODES:  # where it stays
+        chains[1].views[f"factor_{mode}"][:, 0] = chains[1].views[f"factor_{mode}.mean"][0] = 0
+        chains[1].views[f"factor_{mode}.precision"][:] = torch.tensor([1e12, 1.0]).diag()
+    chains[1].parent_steps = []
     chains[1].moved()
-    assert rescue(chains) == 1 and rescue(chains) == 0
+    assert rescue(chains) == 1 and chains[1].was_stuck and rescue(chains) == 0
 
 
 def test_threads_change_no_draw(monkeypatch):

@@ -19,7 +19,7 @@ from pyrotensor.ops.plan.scatter import redraw_component, scatter
 SETTLING = 4  # plain sweeps at the end of a stage, in which a chain loses its momentum
 SHORTEST = 12  # sweeps of a stage, however large the table is
 SURE = 4.0  # standard deviations
-ALIKE = 0.8  # the cosine from which two draws are of one component
+ALIKE = 0.65  # the cosine from which two draws are of one component
 
 
 def race(chains: Sequence[Chain]) -> bool:
@@ -53,7 +53,8 @@ def race(chains: Sequence[Chain]) -> bool:
         agreed = is_calm and sum(_has_all_of(best, chain) for chain in chains) > len(chains) / 2
         if agreed or (is_calm and not may_hide):
             break
-        losers = [chain for chain in stuck or [_worst(chains)] * is_calm if chain not in rising]
+        tries_again = is_calm and not _interpolates(best, widths[best])
+        losers = [chain for chain in stuck or [_worst(chains)] * tries_again if chain not in rising]
     for score, state in given_up:
         if (worst := _worst(chains)).log_likelihood() < score:
             worst.restore(state)
@@ -94,22 +95,28 @@ def _beats(chain: Chain, others: Sequence[np.ndarray], width: float) -> bool:
 
 def _best_and_stuck(widths: dict[Chain, float]) -> tuple[Chain, list[Chain]]:
     best = max(widths, key=lambda chain: chain.log_likelihood())
-    return best, [x for x in widths if x is not best and _beats(best, x.predictors(), widths[best])]
+    others = [] if _interpolates(best, widths[best]) else [x for x in widths if x is not best]
+    return best, [x for x in others if _beats(best, x.predictors(), widths[best])]
+
+
+def _interpolates(chain: Chain, width: float) -> bool:
+    """Whether it has nearly a free number for each entry, so that a better fit of them shows nothing."""
+    return width > settings.INTERPOLATING * max(map(len, chain.plan.sums))
 
 
 def _may_hide(predictor: Sum, product: Product) -> bool:
-    """Whether it has three tables or more, and not many more entries than the root of the number of cells.
+    """Whether it has three tables or more, and a few times as many entries as the root of its cells' number.
 
     From fewer than that root, no quick method is known to find a component.
     """
     sizes = [each.table.rows for each in product.latents if each.table.rows > 1]
-    return len(sizes) > 2 and len(predictor) < settings.HIDING * math.prod(sizes) ** 0.5
+    return len(sizes) > 2 and 1 < len(predictor) / math.prod(sizes) ** 0.5 < settings.HIDING
 
 
 def _has_all_of(best: Chain, chain: Chain) -> bool:
     """Whether each component of the `best` has its like in a `chain`. One that is spare or unfound has none.
 
-    They are compared over all cells. On the entries alone, chains that bend to the same ones would agree.
+    They are compared over all cells, and by their roots, or chains that bend to the same entry would agree.
     """
     for _, product in chain.plan.products:
         ours, theirs = ([x.table.within(one.values) for x in product.latents] for one in (best, chain))
@@ -121,4 +128,5 @@ def _has_all_of(best: Chain, chain: Chain) -> bool:
 
 
 def _unit(columns: np.ndarray) -> np.ndarray:
+    columns = np.sign(columns) * np.sqrt(abs(columns))
     return columns / np.linalg.norm(columns, axis=0).clip(min=1e-300)

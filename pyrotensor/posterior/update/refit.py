@@ -14,7 +14,7 @@ from pyrotensor.infer.default import Choice, default_method
 from pyrotensor.infer.mcmc.mixing import PROBED, verdict
 from pyrotensor.models.bound import bind
 from pyrotensor.models.pooling import pooled_later
-from pyrotensor.posterior.findings import Finding, diagnosis
+from pyrotensor.posterior.findings import Finding, diagnosis, far_apart
 from pyrotensor.posterior.selection import with_side_settled
 from pyrotensor.predict.fitted import Fitted
 from pyrotensor.predict.held_out import measured, silent_fit
@@ -42,8 +42,10 @@ def afresh(last: Fitted, kept: Entries, units: Units | None = None) -> Fresh:
         is_named = last.options is not None and not last.is_default
         method, reason = Choice(last.options, "") if last.options and is_named else default_method(reader)
         fitted, converged = silent_fit(model, method, data, seed)
+        found: list[Finding] = []
         if fitted.sampled:
-            converged = verdict(FitPredictions(fitted, data._spread(PROBED), warn=False).by_chain())[1]
+            figures, converged = verdict(FitPredictions(fitted, data._spread(PROBED), warn=False).by_chain())
+            found = far_apart(figures["r_hat"])
         fitted = with_side_settled(fitted, data)
         check = estimated(fitted, data)
         if check.is_rough and (
@@ -53,7 +55,7 @@ def afresh(last: Fitted, kept: Entries, units: Units | None = None) -> Fresh:
         same = {name: getattr(last, name) for name in ("weight", "exposure", "updates", "is_default", "seen")}
         fitted = replace(fitted, check=check, reason=reason, **same)
         collapsed = Query(fitted, data._spread(2000), warn=False).collapsed()
-    return Fresh(fitted, converged, diagnosis(fitted, data, reader, collapsed))
+    return Fresh(fitted, converged, found + diagnosis(fitted, data, reader, collapsed))
 
 
 def best_guess(stream: Fitted, kept: Entries) -> Check:
