@@ -19,7 +19,9 @@ from pyrotensor.data import Observations
 from pyrotensor.data.traits import Traits
 from pyrotensor.engine.tracing.isolation import long_turn
 from pyrotensor.errors import DataError, require_seed, unknown
-from pyrotensor.fit import fit
+from pyrotensor.fitting.call import Call
+from pyrotensor.fitting.driver import drive
+from pyrotensor.fitting.task import TableTask
 from pyrotensor.fitting.stacking import Trial, validation_of
 from pyrotensor.likelihoods import Likelihood
 from pyrotensor.models import Biases, Mean
@@ -31,6 +33,7 @@ from pyrotensor.posterior.findings import INTERRUPTED, Finding, failed_member, o
 SEARCHING = 0.6  # of the budget. The rest fits the chosen models to all the rows, and for longer
 LEAST_WEIGHT = 0.04  # that is worth a member's fit and its predictions
 LEAST_GAIN = 0.002  # nats, for which a change is kept. Less is mostly chance, and may double the work
+SHORT = 1 / 16
 LONGEST = 4  # a member's fit, in trials' lengths
 
 
@@ -248,11 +251,14 @@ class Search:
     def _fit(
         self, entry: Entry, data: Observations, length: float, start: Posterior | None = None
     ) -> Posterior:
-        model, method = entry.candidate.model, entry.candidate.method
+        """Without some of the rows it is a trial."""
+        model, method, is_trial = entry.candidate.model, entry.candidate.method, data is not self.data
         data = replace(data, _zeros=data._zeros * entry.candidate.zeros) if data._zeros else data
+        call = Call(method_of(method, length), entry.seed, start, search=SHORT**is_trial, is_trial=is_trial)
         if start is None and method == "gibbs" and entry.work.has_kernel:
-            start = fit(model, data, method_of("cmm", entry.length), seed=entry.seed, progress=False)
-        return fit(model, data, method_of(method, length), init=start, seed=entry.seed, progress=False)
+            first = replace(call, method=method_of("cmm", entry.length), is_trial=True)
+            call = replace(call, init=drive(TableTask, model, model._prepared(data), first))
+        return drive(TableTask, model, model._prepared(data), call)
 
     @contextmanager
     def _timed(self, entry: Entry, work: float) -> Iterator[None]:

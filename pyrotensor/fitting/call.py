@@ -26,6 +26,8 @@ class Call:
     validation: Any = None
     checkpoint: "Checkpoint | None" = None
     distributed: bool = False
+    search: float = 1.0  # the share of its usual work that the race for a start may take
+    is_trial: bool = False  # whether it only has to predict, so that it is neither checked nor examined
     began: float = field(default_factory=time.perf_counter)
 
     def __post_init__(self) -> None:

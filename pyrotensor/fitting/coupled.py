@@ -82,6 +82,7 @@ class CoupledTask(Task):
 
     def check(self, posterior: CoupledPosterior, cavity: Any) -> None:
         for _, table, data in posterior._each(self.data.each):
+            table._settle(data)
             table._check(data, None, thorough=False)
 
     def examine(self, posterior: CoupledPosterior) -> None:

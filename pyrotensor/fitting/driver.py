@@ -15,6 +15,7 @@ from pyrotensor.fitting.task import Task
 from pyrotensor.infer.mcmc.mixing import verdict
 from pyrotensor.infer.method import Info, Program, run
 from pyrotensor.ops import shards
+from pyrotensor.ops.plan.race import shortened
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.history import History
 
@@ -23,7 +24,7 @@ SPACING = 1.15  # the ratio between the numbers of the steps that are validated
 
 def drive(kind: type[Task], model: Any, data: Any, call: Call) -> Posterior:
     with Isolated(call.seed, data.values.device, takes_threads=True) as isolation:
-        with shards.sharded(call.distributed):
+        with shards.sharded(call.distributed), shortened(call.search):
             task, saved = kind(model, data, call), call.checkpoint  # binds the model, and settles the method
             if saved:
                 saved.open(model, task.data, task.method, call.described(model, task.method))
@@ -31,7 +32,8 @@ def drive(kind: type[Task], model: Any, data: Any, call: Call) -> Posterior:
                 posterior = validated(task.resumed(saved.earlier), call)
             else:
                 posterior = Run(task, call, isolation).to_the_end()
-        task.examine(posterior)
+        if not call.is_trial:
+            task.examine(posterior)
         if saved:
             saved.write(posterior, finished=True)
     return posterior
@@ -71,7 +73,7 @@ class Run:
         program = Program(task.model.model, task.model.guide, beliefs, past, task.scale)
         progress = call.progress if shards.rank() == 0 else False
         beliefs, rows, converged = run(task.method, program, task.data, progress, self._watch, call.began)
-        if beliefs._state.sampled is not None:
+        if beliefs._state.sampled is not None and not call.is_trial:
             chains = task.chains(self._posterior(beliefs, rows))
             figures, converged = verdict(np.concatenate(shards.each(chains), -1))
             rows[-1] |= figures

@@ -118,7 +118,9 @@ class TableTask(Task):
         return chains_of(posterior, self.data)
 
     def check(self, posterior: Any, cavity: Any) -> None:
-        posterior._check(self.data, cavity, thorough=self.named is None)
+        posterior._settle(self.data)
+        if not self.call.is_trial:
+            posterior._check(self.data, cavity, thorough=self.named is None)
 
     def examine(self, posterior: Any) -> None:
         found, advice = posterior._examine(self.data, self.reader)

@@ -79,6 +79,9 @@ class OneFit(Posterior):
         """With what later updates need of them."""
         return self
 
+    def _settle(self, data: Entries) -> None:
+        """Work out whatever else its predictions need of them."""
+
     def _check(self, data: Entries, cavity: Any, thorough: bool) -> None:
         """Find out how it predicts cells that it has not seen. If `thorough`, that may take further fits."""
 

@@ -193,9 +193,11 @@ class SinglePosterior(OneFit, ValuePosterior):
     def _keeping(self, data: Entries) -> Self:
         return type(self)(self._fitted.keeping(data), self._history)
 
+    def _settle(self, data: Entries) -> None:
+        self._source = with_side_settled(self._fitted, data)
+
     def _check(self, data: Entries, cavity: Any, thorough: bool) -> None:
-        fitted = self._source = with_side_settled(self._fitted, data)
-        if fitted.units.zeros:  # the check is of values, and events are ranked
+        if (fitted := self._fitted).units.zeros:  # the check is of values, and events are ranked
             return
         check, is_affordable = estimated(fitted, data, cavity), fitted.first_rows or fitted.sampled
         if thorough and is_affordable and fitted.options and check.may_be_doubted:

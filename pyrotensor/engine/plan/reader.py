@@ -10,16 +10,18 @@ from torch import Tensor
 
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.likelihood import Link
+from pyrotensor.engine.latents.base import Blocks
 from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.latents.precision import Precisions
 from pyrotensor.engine.tracing.record import unbroadcast
 from pyrotensor.ops import shards
 from pyrotensor.ops.moments import Term
-from pyrotensor.ops.plan.layout import Noise, Operand, Parents, Plan, Product, Sum, Table
+from pyrotensor.ops.plan.layout import Noise, Operand, Parents, Plan, Product, Regression, Sum, Table
 
 MOST_ENTRIES = 2**22  # beyond which the order of `ops/tiles.py` gains more than a plan does
 MOST_SLOPES = 2**21  # numbers in the entries' slopes in a core
 WIDEST = 128  # numbers in a row, beyond which LAPACK is faster
+MOST_COEFFICIENTS, MOST_FEATURES = 2**10, 2**24  # of a regression, beyond which conjugate gradients are
 
 
 def has_plan(graph: Graph) -> bool:
@@ -31,7 +33,8 @@ def has_plan(graph: Graph) -> bool:
         and not (shards.active() or graph.has_zeros or graph.points or graph.past)
         and graph.is_multilinear
         and all(held.count(name) == 1 for name in graph.operands)
-        and all(x.is_gaussian and not (x.is_tied or x.regressor) and x.d <= WIDEST for x in blocks)
+        and all(x.is_gaussian and not x.is_tied and x.d <= WIDEST for x in blocks)
+        and all(_is_small_regression(graph, x) for x in blocks if x.regressor)
         and not any(graph.children(name) for name in graph.operands)
         and all(link.linear.count <= MOST_ENTRIES and not link.linear.network_weights for link in graph.links)
         and all(_is_planned(term, link) for link in graph.links for term in link.linear.terms)
@@ -42,8 +45,16 @@ def has_plan(graph: Graph) -> bool:
 def plan_of(graph: Graph) -> "Planned | None":
     """The one that all who sweep the graph share, if it has any."""
     if Planned not in graph.kept:
-        graph.kept[Planned] = Planned(graph) if has_plan(graph) else None
+        planned = Planned(graph) if has_plan(graph) else None
+        lacks_a_regression = planned and any(graph.blocks[name].regressor for name in planned.unplanned)
+        graph.kept[Planned] = None if lacks_a_regression else planned
     return cast(Planned | None, graph.kept[Planned])
+
+
+def _is_small_regression(graph: Graph, rows: Blocks) -> bool:
+    if (coefficients := graph.regression(rows.name)) is None or graph.children(rows.regressor) != [rows]:
+        return False
+    return coefficients.rows * rows.d <= MOST_COEFFICIENTS and coefficients.rows * rows.rows <= MOST_FEATURES
 
 
 def _is_planned(term: Term, link: Link) -> bool:
@@ -120,18 +131,28 @@ class Planned:
             block = link.linear.data[name]
             numbers = block.mean[:1] if block.is_shared else block.mean
             return Operand(self.plan.table(numbers.numpy()), block.index and block.index.array)
-        latent, index = self.graph.blocks[name], link.linear.indexes[name]
-        table, parents = self.plan.table(np.zeros((latent.rows, latent.d))), self._parents(name)
+        index = link.linear.indexes[name]
+        return self._latent(name, index and index.array, self._parents(name))
+
+    def _latent(self, name: str, index: np.ndarray | None, parents: tuple[str, str] | None) -> Operand:
+        latent = self.graph.blocks[name]
+        table = self.plan.table(np.zeros((latent.rows, latent.d)))
         prior = self._prior(name, self.priors)
         if parents is not None:
             prior = tuple(part[:1] if (part == part[0]).all() else part for part in prior)
         mean, precision = map(self.plan.table, prior)
-        operand = self.operands[name] = Operand(table, index and index.array, mean, precision)
-        self.places[name] = table, 1
+        operand, regression = Operand(table, index, mean, precision), None
+        if parents is not None and latent.regressor:
+            residuals, means = (self.plan.table(np.zeros((latent.rows, latent.d))) for _ in range(2))
+            coefficients = self._latent(latent.regressor, None, None)
+            design = latent.design.times(torch.eye(coefficients.table.rows, dtype=torch.float64)).numpy()
+            regression = Regression(design, coefficients, replace(operand, table=residuals))
+            operand = replace(operand, mean=means)
+        self.operands[name], self.places[name] = operand, (table, 1)
         if parents is None:
             self.unplanned.append(name)
         elif any(parents):
-            self._add_parents(operand, *parents)
+            self._add_parents(Parents(operand, regression=regression), *parents)
         return operand
 
     def _prior(self, name: str, beliefs: Known) -> tuple[np.ndarray, ...]:
@@ -144,17 +165,15 @@ class Planned:
     def _parents(self, name: str) -> tuple[str, str] | None:
         """The latents, if any, that are the mean and the precision of all its rows. None if it has others."""
         graph, latent = self.graph, self.graph.blocks[name]
-        if not latent.parents:
-            return "", ""
-        if not all(
-            self._is_only_for(parent, latent) and latent.is_conjugate_to(parent) for parent in latent.parents
-        ):
+        if not (parents := latent.parents - {latent.regressor}):
+            return None if latent.regressor else ("", "")
+        if not all(self._is_only_for(parent, latent) and latent.is_conjugate_to(parent) for parent in parents):
             return None
-        means = [x for x in latent.parents if x in graph.blocks and graph.blocks[x].is_gaussian]
-        precisions = [x for x in latent.parents if isinstance(graph.shared.get(x), Precisions)]
+        means = [x for x in parents if x in graph.blocks and graph.blocks[x].is_gaussian]
+        precisions = [x for x in parents if isinstance(graph.shared.get(x), Precisions)]
         probes = {x: _probe(self.priors[x], x in precisions) for x in (*means, *precisions)}
         mean, precision = self._prior(name, self.priors | probes)
-        if len(means) > 1 or len(precisions) > 1 or probes.keys() != latent.parents:
+        if len(means) > 1 or len(precisions) > 1 or probes.keys() != parents:
             return None
         for parent, probe in probes.items():
             value, found = probe.mean.numpy().ravel(), mean if parent in means else precision
@@ -174,8 +193,8 @@ class Planned:
         ]
         return children == [child] and not graph.sites[parent].parents and parent not in graph.operands
 
-    def _add_parents(self, operand: Operand, mean: str, precision: str) -> None:
-        parents, d = Parents(operand), operand.table.d
+    def _add_parents(self, parents: Parents, mean: str, precision: str) -> None:
+        operand, d = parents.sharing, parents.child.table.d
         if mean:
             prior = self.graph.blocks[mean].message(self.priors)
             whole = torch.block_diag(*prior.precision).numpy()

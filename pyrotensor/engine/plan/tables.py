@@ -32,7 +32,7 @@ def tables_of(graph: Graph, most_work: int = MOST_WORK) -> "Tables | None":
     """None unless the graph has a plan, which is made if it `is_repeated`, and is small enough to gain."""
     if not (0 < graph.entries <= MOST_ENTRIES and (graph.is_repeated or Planned in graph.kept)):
         return None
-    if (planned := plan_of(graph)) is None:
+    if any(latent.regressor for latent in graph.blocks.values()) or (planned := plan_of(graph)) is None:
         return None
     if Tables not in graph.kept and sum(map(work_of, planned.plan.sums)) <= most_work:
         graph.kept[Tables] = Tables(planned)

@@ -11,6 +11,7 @@ import numpy as np
 from pyrotensor import settings
 from pyrotensor.ops import compiled, threads
 from pyrotensor.ops.plan.layout import Group, Noise, Plan, Product, Sum
+from pyrotensor.ops.plan.regression import RegressionDraws
 
 Step = Callable[[], Any]
 PREDICTOR, PRECISION, SHIFT = range(3)  # the columns of a sum's state
@@ -42,10 +43,13 @@ class Chain:
         self.parent_steps = [
             partial(
                 compiled.draw_loops.parents,
-                *(self.values, np.array(each.child.numbers), each.child.table.rows, each.numbers),
+                *(self.values, np.array(each.sharing.numbers), each.child.table.rows, each.numbers),
                 *(next(normals), next(gammas), self.room),
             )
             for each in plan.parents
+        ]
+        self.regressions = [
+            RegressionDraws(each.regression, each.child, self.values) for each in plan.parents if each.regression
         ]
         self.noise_steps = [self._noise_step(*pair, next(normals), next(gammas)) for pair in noises.items()]
 
@@ -55,8 +59,12 @@ class Chain:
         self.rng.standard_normal(out=self.normals)
         self.rng.standard_gamma(self.shapes, out=self.gammas)
         self.draw_rows()
+        for regression in self.regressions:
+            regression.draw(self.rng, -self.overrelaxation)
         for step in self.parent_steps:
             step()
+        for regression in self.regressions:
+            regression.follow()
         self.draw_noise()
 
     def score(self) -> float:
@@ -89,6 +97,8 @@ class Chain:
     def moved(self) -> None:
         """After `values` were set from outside."""
         self.age = 0
+        for regression in self.regressions:
+            regression.follow()
         for each, state in self.states.items():
             state[:, PREDICTOR] = each.known + sum(self._added(x, len(each)) for x in each.products)
         self.log_likelihood()

@@ -43,6 +43,11 @@ class Operand:
         """Where each entry's row begins."""
         return (self.table.start + self.table.d * self.rows(count)).astype(np.int32)
 
+    def within(self, values: np.ndarray) -> list[np.ndarray]:
+        """A latent's rows, and their priors' means and precisions."""
+        assert self.mean is not None and self.precision is not None
+        return [part.within(values) for part in (self.table, self.mean, self.precision)]
+
     @property
     def numbers(self) -> list[int]:
         """For the loops: where a latent's rows, means and precisions start, and the step of each."""
@@ -103,6 +108,25 @@ class Sum:
 
 
 @dataclass(frozen=True, eq=False)
+class Regression:
+    """The `design` times the `coefficients` moves each row's prior. The `residuals` then share one prior."""
+
+    design: np.ndarray
+    coefficients: Operand
+    residuals: Operand
+
+    @cached_property
+    def gram(self) -> np.ndarray:
+        return self.design.T @ self.design
+
+    @property
+    def work(self) -> int:
+        """About the nanoseconds of a draw."""
+        (rows, columns), d = self.design.shape, self.coefficients.table.d
+        return 50_000 + rows * d * (5 + columns // 3) + (columns * d) ** 2 * (8 + columns * d // 80)
+
+
+@dataclass(frozen=True, eq=False)
 class Parents:
     """What is learned of the prior that a table's rows share.
 
@@ -115,6 +139,12 @@ class Parents:
     shift: np.ndarray | None = None
     shape: np.ndarray | None = None
     rate: np.ndarray | None = None
+    regression: Regression | None = None
+
+    @property
+    def sharing(self) -> Operand:
+        """The rows that have this very prior."""
+        return self.regression.residuals if self.regression else self.child
 
     @property
     def is_matrix(self) -> bool:
@@ -228,7 +258,8 @@ class Plan:
     @property
     def work(self) -> int:
         """About the nanoseconds of a sweep, with those of its calls."""
-        return sum(group.work for group in self.groups) + 3000 * (len(self.groups) + len(self.parents) + 4)
+        steps = [*self.groups, *(each.regression for each in self.parents if each.regression)]
+        return sum(step.work for step in steps) + 3000 * (len(self.groups) + len(self.parents) + 4)
 
 
 def _same_rows(left: Operand, right: Operand) -> bool:

@@ -6,7 +6,9 @@ other side of its conditional (Adler, 1981), which carries it along as momentum 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,30 @@ SETTLING = 4  # plain sweeps at the end of a stage, in which a chain loses its m
 SHORTEST = 12  # sweeps of a stage, however large the table is
 SURE = 4.0  # standard deviations
 ALIKE = 0.65  # the cosine from which two draws are of one component
+_SHARE = ContextVar("share", default=1.0)
+
+
+@contextmanager
+def shortened(share: float) -> Iterator[None]:
+    """Within it, a race may take only this share of its usual work."""
+    token = _SHARE.set(share)
+    try:
+        yield
+    finally:
+        _SHARE.reset(token)
+
+
+def racers(work: float, chains: int) -> int:
+    """How many should race for the starts of so many `chains`, each of whose sweeps is this much `work`."""
+    is_cheap = work * settings.STAGE * settings.RACERS <= settings.SEARCH_BUDGET * _SHARE.get()
+    return max(chains, settings.RACERS * is_cheap)
+
+
+def _schedule(work: float, may_hide: bool) -> tuple[int, int]:
+    """The most stages, and the sweeps of each, if one sweep of all the chains is this much `work`."""
+    sweeps = settings.SEARCH_BUDGET / work * (1 if may_hide else 0.5) * (share := _SHARE.get())
+    length = int(np.clip(sweeps, SHORTEST, settings.STAGE))
+    return max(int(min(sweeps / length, settings.STAGES * share)), 1), length
 
 
 def race(chains: Sequence[Chain]) -> bool:
@@ -30,13 +56,12 @@ def race(chains: Sequence[Chain]) -> bool:
     The best optima of all are kept, and a chain that is still stuck goes on from another.
     """
     may_hide = any(_may_hide(*pair) for pair in chains[0].plan.products)
-    sweeps = settings.SEARCH_BUDGET / (len(chains) * chains[0].work) * (1 if may_hide else 0.5)
-    length = int(np.clip(sweeps, SHORTEST, settings.STAGE))
+    stages, length = _schedule(len(chains) * chains[0].work, may_hide)
     additive, given_up = chains[0].state(), list[tuple[float, Any]]()
     agreed, losers = False, list[Chain]()
     for k, chain in enumerate(chains):
         scatter(chain, lifted=k % 2 == 0)
-    for _ in range(int(np.clip(sweeps / length, 1, settings.STAGES))):
+    for _ in range(stages):
         for chain in losers:
             given_up.append((chain.log_likelihood(), chain.state()))
             if chain.rng.random() < settings.REDRAWS:

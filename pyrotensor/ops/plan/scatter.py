@@ -16,8 +16,8 @@ def scatter(chain: Chain, lifted: bool) -> None:
             rows[:] = chain.rng.normal(0, std, rows.shape)
             if lifted and latent is not product.core:
                 rows[:] = abs(rows) * (1 if k else chain.rng.choice([-1, 1]))
-            if (parents := learned.get(latent)) and parents.shift is not None and latent.mean:
-                latent.mean.within(chain.values)[:] = rows.mean(0)
+            if (parents := learned.get(latent)) and parents.shift is not None:
+                parents.sharing.within(chain.values)[1][:] = rows.mean(0)
             if parents and parents.shape is not None and latent.precision:
                 latent.precision.within(chain.values)[:] = np.eye(latent.table.d).ravel() / std**2
     chain.moved()
