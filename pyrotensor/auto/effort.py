@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
+from pyrotensor import settings
 from pyrotensor.data import Observations
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.plan.reader import plan_of
 from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.infer import CMM, EP, Gibbs
 from pyrotensor.infer.method import Method
@@ -29,26 +31,28 @@ class Effort(NamedTuple):
 
         A large table needs as many sweeps as any other, so there the budget grows with the entries.
         """
-        return self.work * max((entries / 100_000) ** (1 / 3), entries / 250_000)
+        return self.work * max((entries / 100_000) ** 0.4, entries / 250_000)
 
 
 EFFORTS = {
-    "quick": Effort(36, 0.5, 400, 2),
-    "normal": Effort(360, 1, 3000, 3),
-    "thorough": Effort(2000, 2, 5000, 5),
+    "quick": Effort(15, 0.5, 400, 2),
+    "normal": Effort(60, 1, 3000, 3),
+    "thorough": Effort(600, 2, 5000, 5),
 }
 SWEEPS = {"gibbs": 100, "ep": 16, "cmm": 30}
 DRAWS_KEPT = 60  # for each trial's length of a sampler
 MOST_CHAINS = 4
 
-# The work of a sweep, from timings of each part.
-LATENT, MATRIX, NUMBER = 6e-4, 2.5e-8, 1e-9  # a latent, a number of a row's matrix, and one an entry reads
-KNOT, FILTERED = 1.5e-6, 5e-9  # a chain's knot, and a product in its filter
-HIDDEN, INTEGRAL = 5e-7, 2.5e-6  # an entry's hidden draw, and its likelihood's integral
+# The work of a plain sweep, from timings of each part.
+LATENT, MATRIX, NUMBER = 3e-4, 1.2e-8, 5e-10  # a latent, a number of a row's matrix, and one an entry reads
+KNOT, FILTERED = 8e-7, 2.5e-9  # a chain's knot, and a product in its filter
+HIDDEN, INTEGRAL = 2.5e-7, 1.2e-6  # an entry's hidden draw, and its likelihood's integral
+QUADRATURE = 4e-3  # what a likelihood's integrals, or a parameter's, cost however few the entries are
 SLOWER = {"gibbs": 1.0, "cmm": 1.7, "ep": 3.5}  # for each number that an entry reads
 PLAIN_EP = 3.0  # what ep costs where it has no compiled loop: on few entries, or long rows
 DRAWN_CHAIN = 3.0  # what a chain's draw costs, in smoothers
-START = 25  # sweeps that a fit's start, its check and its trial's predictions are worth
+START = 25  # sweeps that a fit's start and its trial's predictions are worth
+READING = 3e-3  # for each latent, to run the model and read its graph
 
 
 def method_of(name: str, length: float) -> Method:
@@ -62,21 +66,32 @@ def method_of(name: str, length: float) -> Method:
 
 
 class Work(NamedTuple):
-    """That of a fit: what it takes to `start`, and then to `run` for each trial's length."""
+    """That of a model's fit: what it takes to `start`, and then to `sweep` under each method."""
 
     start: float
-    run: float
-    has_kernel: bool
+    sweep: dict[str, float]
+    race: float = 0.0  # the most that a whole race for its start takes
+    has_kernel: bool = False
+    has_plan: bool = False
 
-    def of(self, length: float) -> float:
-        return self.start + self.run * length
+    def run(self, method: str) -> float:
+        """For each trial's length."""
+        return SWEEPS[method] * self.sweep[method]
+
+    def of(self, method: str, length: float, race: float) -> float:
+        kernel = self.run("cmm") * (self.has_kernel and method == "gibbs")
+        return self.start + self.race * race + kernel + self.run(method) * length
 
 
-def work_of(model: Decomposition, method: str, data: Observations) -> Work:
+def work_of(model: Decomposition, data: Observations) -> Work:
     graph = Graph(read_model(model.model, model._prepared(data)), IndexCache())
-    drawn, sweep = min(_sweep(graph, "gibbs"), _sweep(graph, "cmm")), _sweep(graph, method)
-    kernel = SWEEPS["cmm"] * _sweep(graph, "cmm") * bool(graph.points and method == "gibbs")
-    return Work(START * drawn + kernel, SWEEPS[method] * sweep, bool(graph.points))
+    sweep = {method: _sweep(graph, method) for method in SWEEPS}
+    if planned := plan_of(graph):
+        sweep["gibbs"] = 1e-9 * planned.work
+    start = READING * len(graph.sites) + START * min(sweep["gibbs"], sweep["cmm"])
+    raced = settings.STAGES * settings.STAGE * settings.RACERS * sweep["gibbs"]
+    race = min(raced, 1e-9 * settings.SEARCH_BUDGET) if planned and graph.factors() else 0.0
+    return Work(start, sweep, race, bool(graph.points), planned is not None)
 
 
 def _sweep(graph: Graph, method: str) -> float:
@@ -95,6 +110,7 @@ def _sweep(graph: Graph, method: str) -> float:
         each = SLOWER[method] * PLAIN_EP**is_plain * NUMBER * sum(d * (d / 4 + 10) for d in sizes)
         if not likelihood.is_gaussian:
             integrals = INTEGRAL * (len(sizes) / 2 if is_plain or method == "gibbs" else 1)
+            work += QUADRATURE * (len(sizes) if method == "ep" else 1 + len(likelihood.parents))
             each += HIDDEN if likelihood.is_augmented and method == "gibbs" else integrals
         work += link.linear.count * each
     return work

@@ -4,8 +4,8 @@ import math
 import time
 import warnings
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from pyrotensor.auto.candidates import Candidate, moves, openings, suggested
+from pyrotensor.auto.candidates import Candidate, Move, moves, openings, suggested
 from pyrotensor.auto.effort import EFFORTS, SWEEPS, Effort, Work, method_of, work_of
 from pyrotensor.data import Observations
 from pyrotensor.data.traits import Traits
@@ -21,10 +21,10 @@ from pyrotensor.engine.tracing.isolation import long_turn
 from pyrotensor.errors import DataError, require_seed, unknown
 from pyrotensor.fitting.call import Call
 from pyrotensor.fitting.driver import drive
-from pyrotensor.fitting.task import TableTask
 from pyrotensor.fitting.stacking import Trial, validation_of
+from pyrotensor.fitting.task import TableTask
 from pyrotensor.likelihoods import Likelihood
-from pyrotensor.models import Biases, Mean
+from pyrotensor.models import Biases, Decomposition, Mean
 from pyrotensor.models.base import require_observations
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.ensemble import EnsemblePosterior
@@ -33,7 +33,8 @@ from pyrotensor.posterior.findings import INTERRUPTED, Finding, failed_member, o
 SEARCHING = 0.6  # of the budget. The rest fits the chosen models to all the rows, and for longer
 LEAST_WEIGHT = 0.04  # that is worth a member's fit and its predictions
 LEAST_GAIN = 0.002  # nats, for which a change is kept. Less is mostly chance, and may double the work
-SHORT = 1 / 16
+RACES = 1 / 16, 1 / 4  # the shares of a whole fit's race for its start, for a change and for an opening
+CHEAP = 0.05  # of the budget. A first round tries only such changes, lest one dear change starve them
 LONGEST = 4  # a member's fit, in trials' lengths
 
 
@@ -96,12 +97,16 @@ class Entry:
     candidate: Candidate
     seed: int
     length: float
-    work: Work = field(default_factory=lambda: Work(0, 0, False))
+    work: Work
+    race: float
     trial: Any = None
     final: Any = None
     weight: float = 0.0
     seconds: float = 0.0
     note: str = ""
+
+    def cost(self, length: float) -> float:
+        return self.work.of(self.candidate.method, length, self.race)
 
 
 class Search:
@@ -118,6 +123,7 @@ class Search:
         self.traits, self.validation = Traits(data), validation_of(data, by, seed, effort.rows, effort.folds)
         self.budget, self.spent = effort.budget(len(data)), 0.0
         self.entries: dict[Candidate, Entry] = {}
+        self.works: dict[Decomposition, Work] = {}
         self.by, self.warned = by, list[Finding]()
         self.measure: str | None = None  # what the rivals' nll is that of
 
@@ -126,19 +132,25 @@ class Search:
         plainest = {likelihood.nll_of: likelihood for likelihood in reversed(self.likelihoods)}
         for likelihood in (first for first in self.likelihoods if first is plainest[first.nll_of]):
             for candidate in openings(self.traits, likelihood):
-                self._try(candidate, is_needed=True)
+                self._try(self._sampled(candidate), math.inf, RACES[1])
         self.measure = self._measure()
-        self._try(Candidate(Mean(likelihood=plainest[self.measure]), "cmm"), is_needed=True)
+        self._try(self._sampled(Candidate(Mean(likelihood=plainest[self.measure]), "cmm")), math.inf)
         family = [kind for kind in self.likelihoods if kind.nll_of == self.measure]
         changes = moves(self.traits, family, self.by)
         ways, idle = len(self.validation.losses(self.rivals()[0].trial)), 0
+        self._round(changes, ways - 1, CHEAP)
         for way in cycle(range(ways)):
-            before = len(self.entries)
-            for change in changes:
-                while (changed := change(self._leader(way))) and self._try(changed):
-                    pass  # a change that has helped is made again, as long as that is a new model
-            if (idle := (idle + 1) * (len(self.entries) == before)) == ways:
+            if (idle := 0 if self._round(changes, way, SEARCHING) else idle + 1) == ways:
                 break
+
+    def _round(self, changes: list[Move], way: int, dearest: float) -> bool:
+        """Whether it tried any. A change that has helped is made again, as long as that is a new model."""
+        before = len(self.entries)
+        for change in changes:
+            while changed := self._changed(self._leader(way), change):
+                if not self._try(changed, min(dearest * self.budget, SEARCHING * self.budget - self.spent)):
+                    break
+        return len(self.entries) > before
 
     def finish(self) -> None:
         """The samplers share what is left of the budget, by their weights.
@@ -147,12 +159,12 @@ class Search:
         """
         chosen = self._weighed()
         sampled = [entry for entry in chosen if entry.candidate.method == "gibbs"]
-        left = self.budget - self.spent - sum(entry.work.of(entry.length) for entry in chosen)
+        left = self.budget - self.spent - sum(entry.cost(entry.length) for entry in chosen)
         share = max(left, 0) / (sum(entry.weight for entry in sampled) or 1)
         for entry in chosen:
-            more = share * entry.weight / entry.work.run if entry in sampled else 0
+            more = share * entry.weight / entry.work.run("gibbs") if entry in sampled else 0
             length = min(entry.length + more, LONGEST * entry.length)
-            with self._timed(entry, entry.work.of(length)):
+            with self._timed(entry, entry.cost(length)):
                 entry.final = self._fit(entry, self.data, length)
 
     def catch_up(self) -> None:
@@ -173,9 +185,9 @@ class Search:
                     raise DataError(f"no model could be fitted to all the rows: {entry.note}")
 
     def _with_all_rows(self, entry: Entry) -> Posterior:
-        """Beside zeros, or where counts were divided, no update can add what was held out."""
+        """No update can add to a sampler's trial, to a table with zeros, or to counts that were divided."""
         trial = entry.trial.posterior.copy()
-        if self.data._zeros or self.by == self.data._value_name:
+        if entry.candidate.method == "gibbs" or self.data._zeros or self.by == self.data._value_name:
             return self._fit(entry, self.data, entry.length, trial)
         trial.update(self.validation.folds[0][1])
         return trial
@@ -230,21 +242,33 @@ class Search:
                 entry.weight = float(weight)
         return [entry for entry in rivals if entry.weight or entry is rivals[0]]
 
-    def _try(self, candidate: Candidate, is_needed: bool = False) -> bool:
-        """Whether it was new, and could be afforded."""
+    def _changed(self, leader: Candidate, change: Move) -> Candidate | None:
+        changed = change(leader)
+        return self._sampled(changed) if changed and changed.model != leader.model else changed
+
+    def _sampled(self, candidate: Candidate) -> Candidate:
+        """A model that has a plan is first tried by the sampler, which is then the quickest and seldom worse."""
+        has_plan = self._work(candidate.model).has_plan
+        return replace(candidate, method="gibbs", length=1.0) if has_plan else candidate
+
+    def _work(self, model: Decomposition) -> Work:
+        """A model that cannot be read costs nothing, and its trial will say why."""
+        if model not in self.works:
+            self.works[model] = Work(0.0, dict.fromkeys(SWEEPS, 0.0))
+            with suppress(Exception):
+                self.works[model] = work_of(model, self.validation.folds[0][0])
+        return self.works[model]
+
+    def _try(self, candidate: Candidate, most: float, race: float = RACES[0]) -> bool:
+        """Whether it was new, and took at `most` so much work."""
         if candidate in self.entries:
             return False
-        entry = Entry(candidate, self.seed + len(self.entries), self.effort.length * candidate.length)
-        folds = self.validation.folds
-        with self._timed(entry, 0):
-            entry.work = work_of(candidate.model, candidate.method, folds[0][0])
-        work = len(folds) * entry.work.of(entry.length)
-        if not is_needed and self.spent + work > SEARCHING * self.budget:
+        length, folds = self.effort.length * candidate.length, self.validation.folds
+        entry = Entry(candidate, self.seed + len(self.entries), length, self._work(candidate.model), race)
+        if (work := len(folds) * entry.cost(length)) > most:
             return False
-        if not entry.note:
-            with self._timed(entry, work):
-                fits = [self._fit(entry, train, entry.length) for train, _ in folds]
-                entry.trial = self.validation.trial(fits)
+        with self._timed(entry, work):
+            entry.trial = self.validation.trial([self._fit(entry, train, length) for train, _ in folds])
         self.entries[candidate] = entry
         return True
 
@@ -254,7 +278,7 @@ class Search:
         """Without some of the rows it is a trial."""
         model, method, is_trial = entry.candidate.model, entry.candidate.method, data is not self.data
         data = replace(data, _zeros=data._zeros * entry.candidate.zeros) if data._zeros else data
-        call = Call(method_of(method, length), entry.seed, start, search=SHORT**is_trial, is_trial=is_trial)
+        call = Call(method_of(method, length), entry.seed, start, search=entry.race, is_trial=is_trial)
         if start is None and method == "gibbs" and entry.work.has_kernel:
             first = replace(call, method=method_of("cmm", entry.length), is_trial=True)
             call = replace(call, init=drive(TableTask, model, model._prepared(data), first))

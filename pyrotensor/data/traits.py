@@ -101,7 +101,7 @@ class Traits:
             if labels.dtype.kind in "iufMm" and len(each) >= FEWEST_OF_A_LABEL:
                 ranks = each["mean"].rank().to_numpy()[labels.argsort()]
                 least = max(0.3, 2 * len(ranks) ** -0.5)
-                if _likeness(ranks, "constant") > least and _likeness(ranks, "linear") >= least / 2:
+                if _likeness(ranks, 0) > least and _likeness(ranks, 1) >= least / 2:
                     found.append(mode)
         return found
 
@@ -120,7 +120,8 @@ class Traits:
         }
 
 
-def _likeness(ranks: np.ndarray, trend: str) -> float:
-    """The correlation of neighbours, about a trend. It is 1 if that leaves nothing."""
-    left = scipy.signal.detrend(ranks, type=trend).round(6)
+def _likeness(ranks: np.ndarray, degree: int) -> float:
+    """The correlation of neighbours, about a trend of that `degree`. It is 1 if that leaves nothing."""
+    places = np.arange(len(ranks))
+    left = (ranks - np.polynomial.Polynomial.fit(places, ranks, degree)(places)).round(6)
     return float(left[1:] @ left[:-1] / (left @ left)) if left.any() else float(ranks.std() > 0)

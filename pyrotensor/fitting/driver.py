@@ -70,7 +70,7 @@ class Run:
         if earlier := call.checkpoint and call.checkpoint.earlier:
             state, past = task.state_of(task.resumed(earlier)), earlier.history.to_dict("records")
             beliefs = Beliefs._of(replace(state, seed=call.seed, sweeps=len(past)))
-        program = Program(task.model.model, task.model.guide, beliefs, past, task.scale)
+        program = Program(task.model.model, task.model.guide, beliefs, past, task.scale, call.is_trial)
         progress = call.progress if shards.rank() == 0 else False
         beliefs, rows, converged = run(task.method, program, task.data, progress, self._watch, call.began)
         if beliefs._state.sampled is not None and not call.is_trial:

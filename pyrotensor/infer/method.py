@@ -21,7 +21,8 @@ class Program:
     """All that a method knows of a bound model: the Pyro pair, and where to start.
 
     `beliefs` is empty unless the fit has `init=` or a checkpoint, and `past` holds a checkpoint's steps.
-    `scale` puts an error of the observed values into the user's units.
+    `scale` puts an error of the observed values into the user's units. The result of a fit that `is_trial`
+    only has to predict.
     """
 
     model: Callable[..., None]
@@ -29,6 +30,7 @@ class Program:
     beliefs: Beliefs
     past: Sequence[Info] = ()
     scale: float = 1.0
+    is_trial: bool = False
 
 
 @dataclass(frozen=True)

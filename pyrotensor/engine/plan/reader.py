@@ -167,7 +167,9 @@ class Planned:
         graph, latent = self.graph, self.graph.blocks[name]
         if not (parents := latent.parents - {latent.regressor}):
             return None if latent.regressor else ("", "")
-        if not all(self._is_only_for(parent, latent) and latent.is_conjugate_to(parent) for parent in parents):
+        if not all(
+            self._is_only_for(parent, latent) and latent.is_conjugate_to(parent) for parent in parents
+        ):
             return None
         means = [x for x in parents if x in graph.blocks and graph.blocks[x].is_gaussian]
         precisions = [x for x in parents if isinstance(graph.shared.get(x), Precisions)]

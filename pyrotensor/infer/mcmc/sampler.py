@@ -100,11 +100,11 @@ class Sampler(Method):
         return state, {key: sum([each[key] for each in figures]) / len(figures) for key in figures[0]}
 
     def result(self, state: Chains) -> Beliefs:
-        """Before the end, the draws so far have no summary."""
+        """Before the end, and in a trial, the draws have no summary."""
         assert state.store is not None
         found, draws = state.bound.beliefs._state, state.store.draws(state.present)
         reader = read_model(state.bound.model, state.data)
-        if state.steps < self.warmup + self.draws:
+        if state.steps < self.warmup + self.draws or state.bound.is_trial:
             found.sampled, found.beliefs = Sampled(draws, {}), beliefs_at(reader, state.present[-1])
         else:
             summarise(reader, draws, int(state.scores.argmax()), found)

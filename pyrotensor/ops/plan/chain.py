@@ -49,7 +49,9 @@ class Chain:
             for each in plan.parents
         ]
         self.regressions = [
-            RegressionDraws(each.regression, each.child, self.values) for each in plan.parents if each.regression
+            RegressionDraws(each.regression, each.child, self.values)
+            for each in plan.parents
+            if each.regression
         ]
         self.noise_steps = [self._noise_step(*pair, next(normals), next(gammas)) for pair in noises.items()]
 
