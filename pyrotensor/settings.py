@@ -18,6 +18,7 @@ START_AGREEMENT = 0.02  # nats an entry, within which two starts share an optimu
 SEARCH_BUDGET = 1.2e9  # nanoseconds, as a plan counts them, and half of that where no component may hide
 HIDING = 10  # entries over the root of the number of cells, below which one may
 STAGE, STAGES = 40, 32  # its sweeps between two looks at the chains, and the most such looks
+COOLING = 16  # sweeps of a fresh chain before it gets the race's momentum, which would fling its rows far
 REDRAWS = 2 / 3  # the share of a stuck chain's new tries that keep all its components but one
 INTERPOLATING = 0.75  # free numbers for each entry, from which no chain counts as better than another
 RACERS = 4  # chains at least, if the budget allows

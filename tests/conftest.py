@@ -60,7 +60,7 @@ def data(frame):
 
 @pytest.fixture(scope="session")
 def posterior(data):
-    return pt.fit(pt.CP(2), data)
+    return pt.fit(pt.CP(2), data, "cmm")
 
 
 @pytest.fixture

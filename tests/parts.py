@@ -92,14 +92,16 @@ class Case:
     noise: Callable = real
     positive: bool = False
     rows: int = 400
+    items: int = ITEMS
     exposure: str | None = None
     side: bool = False  # the users have features, and the rows a price and a shop
     single: Callable = lambda posterior: posterior  # the part of its posterior that has factors
 
     def table(self):
         rng = np.random.default_rng(0)
-        user, item = rng.integers(USERS, size=self.rows), rng.integers(ITEMS, size=self.rows)
+        user, item = rng.integers(USERS, size=self.rows), rng.integers(self.items, size=self.rows)
         u, v = np.array([1.4, -1.0, 0.5, -1.3, 0.9, -0.4, -1.2]), np.array([1.2, -1.0, 0.6, -1.3, 0.9])
+        v = np.r_[v, np.linspace(-1.5, 1.5, self.items - ITEMS)]
         f = (u[user] + 1.5) * (v[item] + 1.4) / 2 if self.positive else u[user] * v[item]
         side = (
             {"price": rng.gamma(4, 10, self.rows), "shop": rng.choice(["a", "b"], self.rows)}
@@ -112,12 +114,13 @@ class Case:
         return pd.DataFrame(columns | side | ({self.exposure: TRIALS} if self.exposure else {}))
 
 
+WIDE = {"items": 30, "rows": 700}  # a cell's rows become one entry, and spare numbers need more cells
 OFFSETS = pt.Biases(bias=priors.Gaussian())
 BARE = pt.CP(1, factors=priors.Gaussian(), bias=False)
 
 
 def prior(factors, **options):
-    return Case(pt.CP(2, factors=factors, bias=False), **options)
+    return Case(pt.CP(2, factors=factors, bias=False), **WIDE, **options)
 
 
 def everywhere(own, **options):
@@ -129,11 +132,13 @@ def likelihood(own, noise, **options):
 
 
 CASES = {
-    "`CP`": Case(pt.CP(2)),
+    "`CP`": Case(pt.CP(2), **WIDE),
     "`Tucker`": Case(pt.Tucker(2, factors=priors.Gaussian(), bias=False)),
-    "`Neural`": Case(pt.Neural(1, widths=(8,), activation="tanh", factors=priors.Gaussian(), bias=False)),
+    "`Neural`": Case(
+        pt.Neural(1, widths=(8,), activation="tanh", factors=priors.Gaussian(), bias=False), **WIDE
+    ),
     "`NeuralKernel`": Case(
-        pt.NeuralKernel(1, network=None, inducing=12, factors=priors.Gaussian(), bias=False)
+        pt.NeuralKernel(1, network=None, inducing=12, factors=priors.Gaussian(), bias=False), **WIDE
     ),
     "`Ensemble`": Case(pt.Ensemble([pt.CP(2), BARE], [1, 1]), single=attrgetter("best")),
     "`Coupled`": Case(pt.Coupled({"first": pt.CP(2), "second": pt.CP(2)}), single=itemgetter("first")),

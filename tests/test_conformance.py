@@ -20,7 +20,7 @@ from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.fitting.restart import starting_point
 from pyrotensor.infer import ADF, CMM, EM, EP, NUTS, SVI, Gibbs
 from tests.helpers import quick_fit, rmse
-from tests.parts import CASES, FEATURES, ITEMS, JOINT, MODES, USERS
+from tests.parts import CASES, FEATURES, JOINT, MODES, USERS
 from tests.user_parts import CLASSES
 
 METHODS = {
@@ -87,7 +87,7 @@ def assert_it_comes_back(posterior, rows, path):
         assert_frame_equal(other.history, posterior.history)
 
 
-def assert_it_predicts(posterior, test):
+def assert_it_predicts(posterior, test, items):
     assert error(posterior, test) < 0.3
     assert posterior.score(test)["coverage"] > 0.78
     rows = test.drop_duplicates(MODES)[:8]
@@ -96,8 +96,8 @@ def assert_it_predicts(posterior, test):
     inside = (predictions["lower"].to_numpy() <= draws) & (draws <= predictions["upper"].to_numpy())
     assert inside.mean() > 0.85 and draws.std(0).mean() > 0.4 * predictions["std"].mean()
 
-    best = posterior.top(rows[:1], "item", ITEMS)
-    assert sorted(best["item"]) == list(range(ITEMS)) and best["score"].is_monotonic_decreasing
+    best = posterior.top(rows[:1], "item", items)
+    assert sorted(best["item"]) == list(range(items)) and best["score"].is_monotonic_decreasing
     assert_allclose(best["mean"], posterior.predict(best)["mean"], atol=1e-9)
 
 
@@ -159,7 +159,7 @@ def test_a_part_under_a_method(name, method, tmp_path, request):
         return assert_refused(name, method, case.model, data_for(case.model, train))
     whole = quick_fit(case.model, data_for(case.model, train), full)
     posterior = first_table(whole)
-    assert_it_predicts(posterior, test)
+    assert_it_predicts(posterior, test, case.items)
     assert_its_factor_spans_the_truth(case.single(whole), known)
     assert_it_comes_back(whole, pd.concat([test[:5], new[:2]]), tmp_path / "model")
     assert_it_is_a_start(whole, case.single(whole), brief, train, test)

@@ -247,7 +247,7 @@ class Search:
         return self._sampled(changed) if changed and changed.model != leader.model else changed
 
     def _sampled(self, candidate: Candidate) -> Candidate:
-        """A model that has a plan is first tried by the sampler, which is then the quickest and seldom worse."""
+        """A model that has a plan is first sampled, which is then the quickest way and seldom a worse one."""
         has_plan = self._work(candidate.model).has_plan
         return replace(candidate, method="gibbs", length=1.0) if has_plan else candidate
 

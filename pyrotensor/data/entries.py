@@ -27,6 +27,10 @@ class Entries(Observations):
     source: "Entries | None" = None
     whole: tuple["Entries", Tensor] | None = None
 
+    @property
+    def unpooled(self) -> "Entries":
+        return self if self.source is None else self.source
+
     @staticmethod
     def of(data: Observations, units: Units, clock: Clock | None = None) -> "Entries":
         if isinstance(data, Entries):

@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Transform
+from torch.distributions import Distribution, ExpTransform, Transform
+
+INVERSE = type(ExpTransform().inv)  # the kind of transform that is defined by another
 
 
 def tensors_of(fn: Any) -> list[Tensor]:
@@ -59,7 +61,5 @@ def _rebuilt(fn: Any, change: Callable[[Tensor], Tensor], reshape: Callable[[tor
 def _attributes(fn: Any) -> dict[str, Any]:
     """Without what a transform remembers of its last call and of its inverse."""
     if isinstance(fn, Transform):
-        inverse = vars(fn).get("_inv")
-        forgotten = {"_cached_x_y": (None, None), "_inv": inverse if isinstance(inverse, Transform) else None}
-        return vars(fn) | forgotten
+        return vars(fn) | {"_cached_x_y": (None, None), "_inv": fn.inv if isinstance(fn, INVERSE) else None}
     return vars(fn) if isinstance(fn, Distribution) else {}

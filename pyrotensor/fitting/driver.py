@@ -22,7 +22,7 @@ from pyrotensor.posterior.history import History
 SPACING = 1.15  # the ratio between the numbers of the steps that are validated
 
 
-def drive(kind: type[Task], model: Any, data: Any, call: Call) -> Posterior:
+def drive(kind: Callable[[Any, Any, Call], Task], model: Any, data: Any, call: Call) -> Posterior:
     with Isolated(call.seed, data.values.device, takes_threads=True) as isolation:
         with shards.sharded(call.distributed), shortened(call.search):
             task, saved = kind(model, data, call), call.checkpoint  # binds the model, and settles the method

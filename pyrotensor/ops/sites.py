@@ -36,7 +36,7 @@ class Tilt(NamedTuple):
         remaining = torch.addcmul(beta.new_ones(()), beta, variance, value=-1).clamp_min_(1e-15)
         return beta / remaining, torch.addcmul(self.alpha, beta, mean) / remaining
 
-    def excess(self, variance: Tensor) -> float:
+    def excess(self, variance: Tensor) -> Tensor:
         """The share of f's `variance` without which the entries would be predicted best, from 0 to 1.
 
         It is one step of Fisher scoring: log Z has the slope (alpha^2 - beta) / 2 in a variance, and
@@ -44,7 +44,7 @@ class Tilt(NamedTuple):
         """
         expected, found = variance * self.beta, variance * self.alpha.square()
         slope, curvature = shards.total((expected - found).sum(), expected @ expected)
-        return min(float(slope / curvature), 1.0) if slope > 0 else 0.0
+        return (slope / curvature).nan_to_num(0.0).clamp(0, 1)
 
 
 @dataclass(frozen=True, eq=False)

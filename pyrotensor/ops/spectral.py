@@ -71,7 +71,7 @@ def _whole_gram(dense: Dense, index: Index, others: Sequence[Index], values: Ten
     matrix = matrix * _damping(matrix.square().sum(1))[:, None] * _damping(matrix.square().sum(0))
     diagonal = matrix.square().sum(1, keepdim=True)
     if matrix.shape[0] < matrix.shape[1]:  # then M M' is smaller than M
-        return (matrix @ matrix.T).fill_diagonal_(diagonal.max()).matmul
+        return (matrix @ matrix.T).fill_diagonal_(float(diagonal.max())).matmul
     return lambda basis: matrix @ (matrix.T @ basis) + (diagonal.max() - diagonal) * basis
 
 

@@ -68,7 +68,9 @@ class OneFit(Posterior):
         check, reason = self._last.check, self._last.reason
         chosen = [f"The default is {self._last.method}, because {reason}."] * bool(reason)
         fitted = [repr(self.model), self._data(), str(self._history), *chosen, *self._described()]
-        return Report(fitted, verdicts(check) + warned(self._history.warnings, check), self._advice())
+        repeats = self._last.units.repeats
+        said = verdicts(check, of_means=bool(repeats and repeats.has_effects and repeats.merged))
+        return Report(fitted, said + warned(self._history.warnings, check), self._advice())
 
     def _advice(self) -> list[str]:
         return ["Compare other ranks, with pt.compare."]

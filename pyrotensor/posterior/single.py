@@ -207,11 +207,12 @@ class SinglePosterior(OneFit, ValuePosterior):
     def _examine(self, data: Entries, reader: ModelReader) -> tuple[list[Finding], list[Finding]]:
         found = findings.about_time(fitted := self._fitted, data)
         if len(data) == fitted.entries and not data._zeros:
-            found += findings.one_class(data, reader.observed["y"].fn.support is constraints.boolean)
+            found += findings.one_class(data.unpooled, reader.observed["y"].fn.support is constraints.boolean)
         ignored = [mode for mode in fitted.units.side.features if not is_informed(fitted, mode)]
         found += map(findings.ignored_features, ignored)
-        found += map(Finding, fitted.model.likelihood.doubts(data))
+        found += map(Finding, fitted.model.likelihood.doubts(data.unpooled))
         sample = data._spread(20_000 if fitted.linearised else 2000)
         drawn_apart = fitted.sampled and fitted.check.beats_biases  # it does not predict from its beliefs
         collapsed = not drawn_apart and Query(fitted, fitted.read(sample)).collapsed()
-        return found + findings.diagnosis(fitted, data, reader, collapsed), findings.suggestions(fitted, data)
+        found += findings.diagnosis(fitted, data, reader, collapsed)
+        return found, findings.suggestions(fitted, data.unpooled)

@@ -22,6 +22,7 @@ from pyrotensor.engine.plan.tables import MOST_WORK_WITH_SITES, Tables, tables_o
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import require_share, unsupported
 from pyrotensor.ops import shards
+from pyrotensor.ops.compiled import dispatch
 from pyrotensor.ops.compiled.cavities import cavities_of
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.plan.layout import Sum
@@ -121,7 +122,7 @@ class ExpectationPropagation(Rule):
             return link.likelihood.matched(cavity, self.beliefs)
         tilt = link.likelihood.tilt(cavity.mean, cavity.variance, self.beliefs)
         excess = tilt.excess(cavity.variance)
-        self.narrowing[link] = excess * tilt.beta.clamp(min=0) if excess else None
+        self.narrowing[link] = None if dispatch.known_true(excess == 0) else excess * tilt.beta.clamp(min=0)
         return tilt.natural(cavity.mean, cavity.variance)
 
 

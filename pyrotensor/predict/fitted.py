@@ -81,7 +81,7 @@ class Fitted(Bound):
         """With `data`, which it has just been fitted to, as its first rows, if they are few."""
         if shards.active() or self.units.zeros:
             return self
-        rows = data if data.source is None else data.source
+        rows = data.unpooled
         return replace(self, first_rows=FirstRows.of(rows, 0 if self.stream else len(rows)), lost=None)
 
     def without_rows(self) -> "Fitted":

@@ -26,7 +26,7 @@ def measured(model: Decomposition, method: Method, data: Entries) -> Check:
     for fold in range(1, min(MOST_FOLDS, int(folds.max())) + 1):
         train, test = (folds != fold).nonzero()[:, 0], (folds == fold).nonzero()[:, 0]
         with Isolated(0, data.values.device):
-            fitted, _ = silent_fit(model, method.brief(), data._take(train), fold, MOST_SWEEPS)
+            fitted, _ = silent_fit(model, method.brief(), data._take(train), fold, MOST_SWEEPS, is_trial=True)
         predictions = FitPredictions(fitted, data._take(test), warn=False)
         sums.append(compared(predictions, data, test, cells[test].unique(return_inverse=True)[1], folds=1))
         if (check := Check.of(np.concatenate(sums, 1))).beats_biases and check.coverage >= LEAST_COVERAGE:
@@ -35,10 +35,17 @@ def measured(model: Decomposition, method: Method, data: Entries) -> Check:
 
 
 def silent_fit(
-    model: Decomposition, method: Method, data: Entries, seed: int, most: int | None = None
+    model: Decomposition,
+    method: Method,
+    data: Entries,
+    seed: int,
+    most: int | None = None,
+    is_trial: bool = False,
 ) -> tuple[Fitted, bool]:
     """And whether it met its stopping rule."""
     blank = Fitted.blank(model, data, method, seed=seed)
-    bound = Program(model.model, model.guide, Beliefs(seed), scale=blank.outer_units.common_scale)
+    bound = Program(
+        model.model, model.guide, Beliefs(seed), scale=blank.outer_units.common_scale, is_trial=is_trial
+    )
     beliefs, _, converged = run(method, bound, data, most=most)
     return blank.at(beliefs._state), converged

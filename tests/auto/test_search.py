@@ -11,6 +11,7 @@ from pandas.testing import assert_frame_equal
 
 import pyrotensor as pt
 from pyrotensor.cli import main
+from pyrotensor.fitting.driver import drive
 from tests.helpers import rmse
 from tests.parts import CASES, MODES
 
@@ -22,7 +23,7 @@ DATA = pt.Observations.from_frame(TABLE[100:], MODES, "y")
 
 @pytest.fixture(autouse=True)
 def small_budget(monkeypatch):
-    monkeypatch.setitem(effort.EFFORTS, "quick", effort.Effort(12, 0.3, 50, 1))
+    monkeypatch.setitem(effort.EFFORTS, "quick", effort.Effort(30, 0.3, 50, 1))
 
 
 def test_it_finds_the_interactions_says_what_it_tried_and_repeats_itself(tmp_path):
@@ -32,7 +33,7 @@ def test_it_finds_the_interactions_says_what_it_tried_and_repeats_itself(tmp_pat
     assert {"Mean()", "Biases()"} < set(board["model"]) and board["weight"].sum() == pytest.approx(1)
     assert all(repr(eval(text, NAMES)) == text for text in board["model"])
     assert eval(board["model"][0], NAMES) == posterior.best.model
-    assert posterior.best.factor("user").mean.shape[0] == 7 and posterior.best._fitted.entries == len(DATA)
+    assert posterior.best.factor("user").mean.shape[0] == 7 and posterior.best._fitted.rows == len(DATA)
     assert posterior.diagnostics()["nll"] <= board["nll"].min() + 1e-3
 
     TABLE[100:].to_csv(tmp_path / "rows.csv")
@@ -80,12 +81,12 @@ def test_by_time_it_forecasts_a_season():
 def failing(monkeypatch, error):
     """Every fit of a CP raises `error`."""
 
-    def fit(model, *arguments, **options):
+    def driven(kind, model, data, call):
         if isinstance(model, pt.CP):
             raise error
-        return pt.fit(model, *arguments, **options)
+        return drive(kind, model, data, call)
 
-    monkeypatch.setattr(search, "fit", fit)
+    monkeypatch.setattr(search, "drive", driven)
 
 
 def test_a_candidate_that_fails_is_listed(monkeypatch):
@@ -102,14 +103,14 @@ def test_ctrl_c_returns_the_best_so_far(monkeypatch):
 
 
 def ending_with(monkeypatch, error, entries):
-    """Every fit of all the rows raises `error`."""
+    """Every fresh fit of all the rows raises `error`."""
 
-    def fit(model, data, *arguments, **options):
-        if len(data) == entries:
+    def driven(kind, model, data, call):
+        if len(data) == entries and call.init is None:
             raise error
-        return pt.fit(model, data, *arguments, **options)
+        return drive(kind, model, data, call)
 
-    monkeypatch.setattr(search, "fit", fit)
+    monkeypatch.setattr(search, "drive", driven)
 
 
 @pytest.mark.parametrize(
@@ -145,7 +146,7 @@ def test_the_command_line_saves_an_interrupted_search_and_does_not_exit_0(monkey
     flags = ["--modes", "user,item", "--value", "y", "--model", "auto", "--effort", "quick"]
     with warnings.catch_warnings(action="ignore"):
         assert main(["fit", str(tmp_path / "rows.csv"), *flags, "--out", str(tmp_path / "model")]) == 130
-    assert pt.load(tmp_path / "model").best._fitted.entries == len(TABLE)
+    assert pt.load(tmp_path / "model").best._fitted.rows == len(TABLE)
 
 
 def test_a_named_column_of_ones_holds_values_and_no_events():

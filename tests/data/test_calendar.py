@@ -168,5 +168,5 @@ def test_a_daily_season_follows_the_local_clock():
         quick_fit(model, observed(own[past], values[past])).forecast(48)
         for own in (times, times.tz_localize(None))
     )
-    assert np.allclose(zoned["mean"], wall["mean"], atol=1e-3)
+    assert np.allclose(zoned["mean"], wall["mean"], atol=5e-3)  # the wall's repeated hour is one cell
     assert np.abs(zoned["mean"] - values[~past]).max() < 0.2

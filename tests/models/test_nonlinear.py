@@ -114,7 +114,7 @@ def test_the_network_is_the_textbook_one_and_weights_gives_its_layers():
     assert [layer.selected.shape for layer in layers] == [(7, 7), (5, 8), (1, 6)]
     for k, layer in enumerate(layers):
         h = np.c_[np.tanh(h) if k else h, np.ones(len(h))] @ layer.mean.T / math.sqrt(layer.mean.shape[1])
-    assert_allclose(posterior.predict(TEST)["mean"], h[:, 0] * rmse(TRAIN["y"][:300], 0))
+    assert_allclose(posterior.predict(TEST)["mean"], h[:, 0] * posterior._fitted.units.common_scale)
 
 
 def test_ponds_network_is_three_convolutions(float64):

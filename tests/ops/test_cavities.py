@@ -19,6 +19,11 @@ MODELS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def too_large_for_a_plan(monkeypatch):
+    monkeypatch.setattr("pyrotensor.engine.plan.tables.MOST_ENTRIES", 0)
+
+
 @pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(("model", "value", "tolerance"), MODELS.values(), ids=MODELS)
 def test_the_loops_have_the_plain_versions_fixed_point(model, value, tolerance, monkeypatch):
@@ -33,7 +38,8 @@ def test_the_loops_have_the_plain_versions_fixed_point(model, value, tolerance, 
 
 
 def test_a_handler_keeps_its_sites_from_one_run_to_the_next():
-    data, model, beliefs = pt.Observations.from_frame(FRAME, MODES, "y"), pt.CP(2), pt.Beliefs()
+    data = pt.Observations.from_frame(FRAME.drop_duplicates(MODES), MODES, "y")
+    model, beliefs = pt.CP(2), pt.Beliefs()
     for _ in range(5):
         pt.poutine.ep(model.model, beliefs)(data)
     once = quick_fit(model, data, pt.infer.EP(sweeps=5)).history["log_loo"].iloc[-1]

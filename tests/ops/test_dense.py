@@ -76,7 +76,7 @@ def test_an_arrays_sums_are_those_of_its_entries(terms, cells, varies, float64):
 @pytest.mark.parametrize("model", [pt.CP(2), pt.Tucker(2)], ids=str)
 @pytest.mark.parametrize("missing", [0, 0.3])
 def test_an_arrays_fit_is_that_of_its_entries(model, method, missing, monkeypatch):
-    monkeypatch.setattr(gibbs, "has_plan", lambda graph: False)  # a plan has other random numbers
+    monkeypatch.setattr(gibbs, "plan_of", lambda graph: None)  # a plan has other random numbers
     rng = np.random.default_rng(0)
     array = np.einsum("ir,jr,kr->ijk", *(rng.normal(size=(n, 2)) for n in (9, 8, 7))) + rng.normal(
         0, 0.1, (9, 8, 7)

@@ -67,12 +67,15 @@ def test_tensorlys_tensor_is_the_posterior_mean(model, frame):
     assert posterior.to_tensorly(biases=False).factors[0].shape == (14, 2)
 
 
-def test_arviz_reads_a_samplers_aligned_draws_and_its_likelihood(data, frame):
-    posterior = quick_fit(pt.CP(2), data, pt.infer.Gibbs(warmup=10, draws=50))
+def test_arviz_reads_a_samplers_aligned_draws_and_its_likelihood(frame):
+    frame = frame.drop_duplicates(MODES)
+    posterior = quick_fit(
+        pt.CP(2), pt.Observations.from_frame(frame, MODES, "y"), pt.infer.Gibbs(warmup=10, draws=50)
+    )
     tree = posterior.to_arviz(frame[:30])
     users = tree["posterior"]["factor_user"]
     assert_allclose(users.mean(["chain", "draw"]), posterior.beliefs["factor_user"].mean, atol=1e-6)
-    assert users.sel(user_label="user3").shape == (2, 50, 2)
+    assert users.sel(user_label="user3").shape == (4, 50, 2)
     assert arviz.summary(tree, var_names=["factor_user"])["r_hat"].median() < 1.1
     noise = frame["y"].std(ddof=0) * tree["posterior"]["noise_precision"].to_numpy()[..., None] ** -0.5
     expected = scipy.stats.norm.logpdf(frame["y"][:30], tree["posterior"]["mean"], noise)

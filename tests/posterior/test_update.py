@@ -252,7 +252,8 @@ def test_a_fresh_fit_is_by_the_method_and_the_seed_that_were_asked_for(method, t
     assert_frame_equal(posterior.predict(TEST), quick_fit(pt.CP(2), both, method, seed=3).predict(TEST))
 
 
-def test_a_fresh_fit_by_the_default_has_its_own_methods_name():
+def test_a_fresh_fit_by_the_default_has_its_own_methods_name(monkeypatch):
+    monkeypatch.setattr("pyrotensor.infer.default._is_quick_to_sample", lambda graph: graph.entries < 300)
     posterior = pt.fit(pt.CP(2), pt.Observations.from_frame(ROWS[:250], MODES, "y"))
     assert posterior.method == "gibbs"
     posterior.update(ROWS[300:900])

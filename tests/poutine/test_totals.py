@@ -19,7 +19,7 @@ from tests.helpers import MODES, planted, quick_fit
 def test_the_excess_is_the_share_of_the_variance_that_the_residuals_do_not_show(needed, float64):
     variance, noise = torch.linspace(0.1, 2, 50), 0.5
     residuals, beta = (needed * variance + noise).sqrt(), 1 / (variance + noise)
-    excess = Tilt(0 * beta, residuals * beta, beta).excess(variance)
+    excess = float(Tilt(0 * beta, residuals * beta, beta).excess(variance))
     assert excess == pytest.approx(max(1 - needed, 0), abs=1e-12)
 
 

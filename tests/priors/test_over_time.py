@@ -136,7 +136,7 @@ def test_it_fits_in_each_place_and_under_each_method(place, method, tmp_path):
 
 @pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
-    "method", [METHODS["cmm"], METHODS["ep"], pt.infer.SVI(steps=12, batch_size=300)], ids=repr
+    "method", [METHODS["cmm"], pt.infer.EP(sweeps=20), pt.infer.SVI(steps=40, batch_size=300)], ids=repr
 )
 def test_biases_drift(method):
     t = ROWS["t"].round(1)
@@ -235,7 +235,7 @@ def test_a_lengthscale_may_be_a_duration(tmp_path):
 def test_a_forecast_grows_less_sure_up_to_the_prior(bctt):
     std = bctt.predict(pd.DataFrame({"user": 0, "item": 0, "t": [0.5, 1.05, 1.2, 1.5, 50.0]}))["mean_std"]
     assert std.is_monotonic_increasing
-    far, prior = bctt.core([50.0]), float(bctt.beliefs["core.std"].mean) * (TRAIN["y"] ** 2).mean() ** 0.5
+    far, prior = bctt.core([50.0]), float(bctt.beliefs["core.std"].mean) * bctt._fitted.units.common_scale
     assert_allclose([far.mean, far.std], [0 * far.std, 0 * far.std + prior], atol=1e-9)
 
 

@@ -130,9 +130,9 @@ class Planned:
         if name in link.linear.data:
             block = link.linear.data[name]
             numbers = block.mean[:1] if block.is_shared else block.mean
-            return Operand(self.plan.table(numbers.numpy()), block.index and block.index.array)
+            return Operand(self.plan.table(numbers.numpy()), block.index.array if block.index else None)
         index = link.linear.indexes[name]
-        return self._latent(name, index and index.array, self._parents(name))
+        return self._latent(name, index.array if index else None, self._parents(name))
 
     def _latent(self, name: str, index: np.ndarray | None, parents: tuple[str, str] | None) -> Operand:
         latent = self.graph.blocks[name]

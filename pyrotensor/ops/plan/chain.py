@@ -31,7 +31,7 @@ class Chain:
         self.states = {each: np.zeros((len(each), 3)) for each in plan.sums}
         self.stay, self.overrelaxation, self.age = np.zeros(1), settings.OVERRELAXATION, 0
         noises = {each: each.noise for each in plan.sums if each.noise}
-        shapes = [each.posterior_shapes for each in (*plan.parents, *noises.values())]
+        shapes = [x.posterior_shapes for x in plan.parents] + [x.posterior_shapes for x in noises.values()]
         counts = [group.latent.table.rows * group.d for group in plan.groups]
         counts += [each.child.table.d * (each.child.table.d + 1) for each in plan.parents]
         counts += [noise.places[:, 1:].size for noise in noises.values()]

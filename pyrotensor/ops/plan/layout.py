@@ -258,8 +258,8 @@ class Plan:
     @property
     def work(self) -> int:
         """About the nanoseconds of a sweep, with those of its calls."""
-        steps = [*self.groups, *(each.regression for each in self.parents if each.regression)]
-        return sum(step.work for step in steps) + 3000 * (len(self.groups) + len(self.parents) + 4)
+        steps = [x.work for x in self.groups] + [x.regression.work for x in self.parents if x.regression]
+        return sum(steps) + 3000 * (len(self.groups) + len(self.parents) + 4)
 
 
 def _same_rows(left: Operand, right: Operand) -> bool:

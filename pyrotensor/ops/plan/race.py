@@ -60,7 +60,7 @@ def race(chains: Sequence[Chain]) -> bool:
     additive, given_up = chains[0].state(), list[tuple[float, Any]]()
     agreed, losers = False, list[Chain]()
     for k, chain in enumerate(chains):
-        scatter(chain, lifted=k % 2 == 0)
+        _set_out(chain, k % 2 == 0, length)
     for _ in range(stages):
         for chain in losers:
             given_up.append((chain.log_likelihood(), chain.state()))
@@ -68,7 +68,7 @@ def race(chains: Sequence[Chain]) -> bool:
                 redraw_component(chain)
             else:
                 chain.restore(additive)
-                scatter(chain, lifted=chain.rng.random() < 0.5)
+                _set_out(chain, chain.rng.random() < 0.5, length)
         before = {chain: chain.predictors() for chain in chains}
         for chain in chains:
             chain.run(length - SETTLING, settings.SEARCH_OVERRELAXATION)
@@ -95,6 +95,12 @@ def rescue(chains: Sequence[Chain]) -> int:
         chain.restore(free[k % len(free)].state())
         chain.was_stuck = True
     return len(stuck)
+
+
+def _set_out(chain: Chain, lifted: bool, length: int) -> None:
+    """While the noise falls fastest, more momentum would fling rows to where no entry holds them."""
+    scatter(chain, lifted)
+    chain.run(min(settings.COOLING, length), settings.OVERRELAXATION)
 
 
 def _worst(chains: Sequence[Chain]) -> Chain:

@@ -57,14 +57,16 @@ class Text(str):
         return self._html
 
 
-def verdicts(check: Check) -> list[str]:
-    """What its check on unseen cells says of a fit."""
+def verdicts(check: Check, of_means: bool = False) -> list[str]:
+    """What its check on unseen cells says of a fit. It is `of_means` where their rows were pooled."""
     if not check.cells:
         return ["It has not been checked on rows that it did not see. Score it on some, or use pt.compare."]
     lines, roughly = [], "about " * check.is_rough
     if not math.isnan(check.rmse):
         rmse = f"{roughly}{check.rmse:.4g}"
-        lines.append(f"On {check.cells:,.0f} cells that it had not seen, its RMSE is {rmse}.")
+        lines.append(
+            f"On {'the means of ' * of_means}{check.cells:,.0f} cells that it had not seen, its RMSE is {rmse}."
+        )
     if not math.isnan(check.biases_rmse):
         lines.append(_beside_biases(check))
     if not math.isnan(check.coverage):
