@@ -16,7 +16,7 @@ from pyrotensor.ops.statespace.kernels import state_size
 
 
 class Effort(NamedTuple):
-    """`work` is for 100,000 entries, in about a second of one core. A trial has `length` times `SWEEPS`.
+    """`work` is for a middling table, in about seconds of one core. A trial has `length` times `SWEEPS`.
 
     Up to so many `folds` are used, until they hold out so many `rows`.
     """
@@ -31,7 +31,7 @@ class Effort(NamedTuple):
 
         A large table needs as many sweeps as any other, so there the budget grows with the entries.
         """
-        return self.work * max((entries / 100_000) ** 0.4, entries / 250_000)
+        return self.work * max(min(entries / 25_000, 1) ** 0.5, entries / 250_000)
 
 
 EFFORTS = {
@@ -52,6 +52,7 @@ SLOWER = {"gibbs": 1.0, "cmm": 1.7, "ep": 3.5}  # for each number that an entry 
 PLAIN_EP = 3.0  # what ep costs where it has no compiled loop: on few entries, or long rows
 DRAWN_CHAIN = 3.0  # what a chain's draw costs, in smoothers
 START = 25  # sweeps that a fit's start and its trial's predictions are worth
+BETWEEN = 1.5  # what the plain rules take between a plan's loops, over its count of them
 READING = 3e-3  # for each latent, to run the model and read its graph
 
 
@@ -87,7 +88,7 @@ def work_of(model: Decomposition, data: Observations) -> Work:
     graph = Graph(read_model(model.model, model._prepared(data)), IndexCache())
     sweep = {method: _sweep(graph, method) for method in SWEEPS}
     if planned := plan_of(graph):
-        sweep["gibbs"] = 1e-9 * planned.work
+        sweep["gibbs"] = 1e-9 * (planned.plan.work + BETWEEN * (planned.work - planned.plan.work))
     start = READING * len(graph.sites) + START * min(sweep["gibbs"], sweep["cmm"])
     raced = settings.STAGES * settings.STAGE * settings.RACERS * sweep["gibbs"]
     race = min(raced, 1e-9 * settings.SEARCH_BUDGET) if planned and graph.factors() else 0.0

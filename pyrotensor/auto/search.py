@@ -30,7 +30,7 @@ from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.ensemble import EnsemblePosterior
 from pyrotensor.posterior.findings import INTERRUPTED, Finding, failed_member, one_class, warn
 
-SEARCHING = 0.6  # of the budget. The rest fits the chosen models to all the rows, and for longer
+FINISHING = 0.4  # of the budget, for the chosen models' fits to all the rows, if a trial is one fit too
 LEAST_WEIGHT = 0.04  # that is worth a member's fit and its predictions
 LEAST_GAIN = 0.002  # nats, for which a change is kept. Less is mostly chance, and may double the work
 RACES = 1 / 16, 1 / 4  # the shares of a whole fit's race for its start, for a change and for an opening
@@ -140,15 +140,15 @@ class Search:
         ways, idle = len(self.validation.losses(self.rivals()[0].trial)), 0
         self._round(changes, ways - 1, CHEAP)
         for way in cycle(range(ways)):
-            if (idle := 0 if self._round(changes, way, SEARCHING) else idle + 1) == ways:
+            if (idle := 0 if self._round(changes, way, 1.0) else idle + 1) == ways:
                 break
 
     def _round(self, changes: list[Move], way: int, dearest: float) -> bool:
         """Whether it tried any. A change that has helped is made again, as long as that is a new model."""
-        before = len(self.entries)
+        before, limit = len(self.entries), self.budget * (1 - FINISHING / len(self.validation.folds))
         for change in changes:
             while changed := self._changed(self._leader(way), change):
-                if not self._try(changed, min(dearest * self.budget, SEARCHING * self.budget - self.spent)):
+                if not self._try(changed, min(dearest * self.budget, limit - self.spent)):
                     break
         return len(self.entries) > before
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pyrotensor.data.observations import Observations
 
 SURE, LEAST_FREEDOM = 3.0, 30  # standard errors of a kurtosis, and values from which it shows an outlier
+NEARLY_ALL = 0.9  # of the repeated cells. With more that differ, their scatter is there to be learned
 
 
 def cell_columns(data: Observations, timed: bool) -> list[Tensor]:
@@ -63,7 +64,7 @@ def shared_cells(data: Observations, timed: bool) -> Shared | None:
 def without_copies(data: Entries, shared: Shared | None) -> tuple[Entries, Shared | None]:
     """Equal rows of a cell are copies, unless they may be values that happen to agree, as ratings do.
 
-    They are taken for copies if the whole table is there several times, or if that is how most cells repeat.
+    They are taken for copies if the whole table is there several times, or if nearly all cells repeat so.
     """
     if shared is None:
         return data, None
@@ -79,7 +80,7 @@ def without_copies(data: Entries, shared: Shared | None) -> tuple[Entries, Share
     if times > 1:
         is_copy = turn >= counts[kinds] // times
     elif is_alike.all() or _are_mostly_copies(data, shared, is_alike):
-        is_copy = is_alike[cells] & (turn > 0)
+        is_copy = turn > 0
     else:
         return data, shared
     kept = torch.ones_like(data.values, dtype=torch.bool).index_fill_(0, positions[is_copy], False)
@@ -94,7 +95,7 @@ def _are_mostly_copies(data: Observations, shared: Shared, is_alike: Tensor) -> 
     everywhere = torch.from_numpy(values).to(cells)
     pairs = hashed([cells, everywhere[positions]]).unique(return_inverse=True)[1]
     tells = pairs.bincount()[pairs] == everywhere.bincount()[everywhere[positions]]
-    return bool(is_alike[cells[tells].unique()].double().mean() > 0.5)
+    return bool(is_alike[cells[tells].unique()].double().mean() > NEARLY_ALL)
 
 
 def _by_cell(numbers: Tensor, cells: Tensor, how: str) -> Tensor:

@@ -64,9 +64,8 @@ def verdicts(check: Check, of_means: bool = False) -> list[str]:
     lines, roughly = [], "about " * check.is_rough
     if not math.isnan(check.rmse):
         rmse = f"{roughly}{check.rmse:.4g}"
-        lines.append(
-            f"On {'the means of ' * of_means}{check.cells:,.0f} cells that it had not seen, its RMSE is {rmse}."
-        )
+        cells = f"{'the means of ' * of_means}{check.cells:,.0f} cells"
+        lines.append(f"On {cells} that it had not seen, its RMSE is {rmse}.")
     if not math.isnan(check.biases_rmse):
         lines.append(_beside_biases(check))
     if not math.isnan(check.coverage):
