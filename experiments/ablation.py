@@ -146,7 +146,7 @@ def collinear(seed: int) -> Case:
     return error
 
 
-SMALL = ADF(batch_size=500)
+SMALL, ONE_CHAIN = ADF(batch_size=500), Gibbs(warmup=25, draws=75, chains=1)
 TINY_NETWORK = pt.Neural(1, widths=(8,), activation="tanh", factors=priors.Gaussian(), bias=False)
 GROUPS: dict[str, list[Case]] = {
     "only batches": [
@@ -154,12 +154,19 @@ GROUPS: dict[str, list[Case]] = {
         for likelihood in (POISSON, PROBIT)
         for seed in range(4)
     ],
-    "fits": [
-        *(ordinary(seed) for seed in range(10)),
-        *(ordinary(seed, values="StudentT") for seed in (10, 11)),
-        ordinary(12, pt.Tucker, most=3000),
-        on_benchmark("alog", pt.CP(5), "cmm"),
+    "races": [
+        *(
+            on_table(Planted((40, 30, 20), entries, 3), seed, pt.CP(3))
+            for entries in (600, 800)
+            for seed in (0, 1)
+        ),
+        *(ordinary(seed) for seed in range(6)),
     ],
+    "single chains": [
+        on_table(Planted((40, 30, 20), 800, 3), seed, pt.CP(3), ONE_CHAIN) for seed in range(6)
+    ],
+    "hurdles": [on_benchmark("alog", pt.CP(10, likelihood=likelihoods.Hurdle()), ONE_CHAIN)],
+    "sampled counts": [ordinary(seed, values="Poisson", most=1500, likelihood=POISSON) for seed in range(8)],
     "least squares": [
         *(unsearched(ordinary(seed, method="cmm")) for seed in range(10)),
         *(unsearched(ordinary(seed, method="cmm", values="StudentT")) for seed in (10, 11)),
@@ -192,11 +199,7 @@ GROUPS: dict[str, list[Case]] = {
         on_benchmark("alog", pt.CP(5, likelihood=Pointed()), CMM(sweeps=15)),
     ],
     "ranks": [extra_components(seed, method) for seed in range(2) for method in ("cmm", "ep")],
-    "choice": [
-        *(ordinary(seed, most=2500) for seed in range(4)),
-        on_benchmark("alog", pt.CP(10)),
-        on_benchmark("dblp-temporal", BCTT(3)),
-    ],
+    "choice": [on_benchmark("movielens", pt.CP(20)), on_benchmark("dblp-temporal", BCTT(3))],
     "samplers": [ordinary(seed, method=Gibbs(warmup=50, draws=100), most=3000) for seed in range(4)],
     "clicks": [on_benchmark(name, pt.CP(16)) for name in ("likes", "keywords")],
     "streams": [
@@ -270,9 +273,19 @@ OFF: dict[str, tuple[Any, str]] = {
     "PRIOR_SITE_STEP": (1.0, "other priors, network streams"),
     "SWING": (NEVER, "ep"),
     "PRUNE_EVERY": (NEVER, "ranks"),
-    "OUTLIER_KURTOSIS": (NEVER, "choice"),
-    "SMALL_TABLE": (0, "fits, choice"),
-    "SEARCH_BUDGET": (0, "fits"),
+    "SMALL_TABLE": (0, "least squares"),
+    "SEARCH_BUDGET": (0, "races"),
+    "HIDING": (0, "races"),
+    "STAGE": (12, "races"),
+    "STAGES": (1, "races"),
+    "COOLING": (0, "races, hurdles"),
+    "REDRAWS": (0, "races"),
+    "INTERPOLATING": (NEVER, "races"),
+    "RACERS": (1, "single chains"),
+    "SEARCH_OVERRELAXATION": (0.0, "races"),
+    "OVERRELAXATION": (0.0, "races"),
+    "FARTHEST_DRAW": (NEVER, "sampled counts"),
+    "SAMPLED_WORK": (0, "races"),
     "WIDEST_UNIT": (NEVER, "offsets"),
     "FEW_ENTRIES": (0, "choice"),
     "ROUNDING": (0.0, "samplers"),

@@ -19,7 +19,7 @@ import peers
 import torch
 from parts import Noisy, Pointed
 from planted import Planted
-from tables import benchmark
+from tables import Table, benchmark
 from tensorly.decomposition import parafac, tucker
 from timer import Cost, in_processes, pair, parallel_sweep, peak_gigabytes, seconds, sweep
 
@@ -28,7 +28,7 @@ from pyrotensor import CP, Tucker
 from pyrotensor.infer import CMM, EP, Gibbs
 from pyrotensor.zoo import POST
 
-DRAWS = Gibbs(chains=1, warmup=0, draws=8)
+DRAWS, MANY_DRAWS = (Gibbs(chains=1, warmup=0, draws=draws) for draws in (8, 300))
 METHODS = {"cmm": CMM(sweeps=8), "ep": EP(sweeps=8), "gibbs": DRAWS}
 MILLION = 10**6
 
@@ -82,8 +82,17 @@ def small_sweep(model: Any, method: Any, entries: int, is_plain: bool = False, *
 
 
 def smurff_sweep(name: str) -> float:
-    steps = peers.smurff_steps(*benchmark(name)[:2], curves.RANKS[name], (4, 4))
+    return smurff_median(benchmark(name), curves.RANKS[name], 4)
+
+
+def smurff_median(table: Table, rank: int, sweeps: int) -> float:
+    steps = peers.smurff_steps(*table[:2], rank, (sweeps, sweeps))
     return float(np.median(np.diff([spent for spent, _ in steps])))
+
+
+def small_table(entries: int) -> Table:
+    """SMURFF scores its test rows in each sweep, so they are few."""
+    return Planted([40, 30, 20], entries, 3, replicates=1, held_out=5)()
 
 
 def gigabytes(data: Callable[[], Any], method: Any) -> Cost:
@@ -156,6 +165,23 @@ SMALL_SWEEPS = {
 STUDIES = {
     "curves": curves.STUDY,
     "sweeps": [
+        *(
+            pair(
+                f"a sweep of gibbs on {entries:,} entries",
+                lambda n=entries: sweep(CP(3), small_table(n).train, MANY_DRAWS),
+                "SMURFF's",
+                lambda n=entries: smurff_median(small_table(n), 3, 150),
+                turns=3,
+            )
+            for entries in (600, 3000)
+        ),
+        pair(
+            "the default fit of 600 entries",
+            lambda: seconds(pt.fit, CP(3), small_table(600).train),
+            "3,000 of SMURFF's sweeps",
+            lambda: 3000 * smurff_median(small_table(600), 3, 150),
+            turns=3,
+        ),
         *(
             pair(
                 f"a sweep of gibbs on {name}",

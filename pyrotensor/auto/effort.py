@@ -9,6 +9,7 @@ from pyrotensor.engine.graph.predictor import IndexCache
 from pyrotensor.engine.plan.reader import plan_of
 from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.infer import CMM, EP, Gibbs
+from pyrotensor.infer.mcmc.summary import REFITS
 from pyrotensor.infer.method import Method
 from pyrotensor.models import Decomposition
 from pyrotensor.ops.compiled import dispatch
@@ -18,13 +19,15 @@ from pyrotensor.ops.statespace.kernels import state_size
 class Effort(NamedTuple):
     """`work` is for a middling table, in about seconds of one core. A trial has `length` times `SWEEPS`.
 
-    Up to so many `folds` are used, until they hold out so many `rows`.
+    Up to so many `folds` are used, until they hold out so many `rows`. However dear a table's first
+    real model is, the budget holds so many `trials` of it.
     """
 
     work: float
     length: float
     rows: int
     folds: int
+    trials: int = 0
 
     def budget(self, entries: int) -> float:
         """Each candidate costs less on a small table, and more of them are worth trying.
@@ -35,9 +38,9 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "quick": Effort(15, 0.5, 400, 2),
-    "normal": Effort(60, 1, 3000, 3),
-    "thorough": Effort(600, 2, 5000, 5),
+    "quick": Effort(15, 0.5, 400, 2, 5),
+    "normal": Effort(60, 1, 3000, 3, 10),
+    "thorough": Effort(600, 2, 5000, 5, 40),
 }
 SWEEPS = {"gibbs": 100, "ep": 16, "cmm": 30}
 DRAWS_KEPT = 60  # for each trial's length of a sampler
@@ -72,8 +75,10 @@ class Work(NamedTuple):
     start: float
     sweep: dict[str, float]
     race: float = 0.0  # the most that a whole race for its start takes
+    summary: float = 0.0  # what a sampler that is no trial adds
     has_kernel: bool = False
-    has_plan: bool = False
+    is_quick_to_sample: bool = False
+    has_product: bool = False
 
     def run(self, method: str) -> float:
         """For each trial's length."""
@@ -92,7 +97,9 @@ def work_of(model: Decomposition, data: Observations) -> Work:
     start = READING * len(graph.sites) + START * min(sweep["gibbs"], sweep["cmm"])
     raced = settings.STAGES * settings.STAGE * settings.RACERS * sweep["gibbs"]
     race = min(raced, 1e-9 * settings.SEARCH_BUDGET) if planned and graph.factors() else 0.0
-    return Work(start, sweep, race, bool(graph.points), planned is not None)
+    is_quick = planned is not None and (planned.work <= settings.SAMPLED_WORK or not graph.factors())
+    summary = REFITS * sweep["ep" if graph.is_yes_no else "cmm"]
+    return Work(start, sweep, race, summary, bool(graph.points), is_quick, bool(graph.factors()))
 
 
 def _sweep(graph: Graph, method: str) -> float:

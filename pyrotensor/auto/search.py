@@ -34,8 +34,9 @@ FINISHING = 0.4  # of the budget, for the chosen models' fits to all the rows, i
 LEAST_WEIGHT = 0.04  # that is worth a member's fit and its predictions
 LEAST_GAIN = 0.002  # nats, for which a change is kept. Less is mostly chance, and may double the work
 RACES = 1 / 16, 1 / 4  # the shares of a whole fit's race for its start, for a change and for an opening
+BRIEF = 0.4  # of a sampler's usual sweeps, for a model with no product, whose chain mixes at once
 CHEAP = 0.05  # of the budget. A first round tries only such changes, lest one dear change starve them
-LONGEST = 4  # a member's fit, in trials' lengths
+LONGEST = 4  # a sampled member's fit, in the usual trial's lengths
 
 
 @long_turn()
@@ -130,17 +131,20 @@ class Search:
     def explore(self) -> None:
         """Each round takes turns to improve the model with the best mean and that with the best nll."""
         plainest = {likelihood.nll_of: likelihood for likelihood in reversed(self.likelihoods)}
-        for likelihood in (first for first in self.likelihoods if first is plainest[first.nll_of]):
-            for candidate in openings(self.traits, likelihood):
-                self._try(self._sampled(candidate), math.inf, RACES[1])
+        kinds = (first for first in self.likelihoods if first is plainest[first.nll_of])
+        opening = [self._sampled(each) for kind in kinds for each in openings(self.traits, kind)]
+        usual = max(self._work(each.model).of(each.method, self.effort.length, 0.0) for each in opening)
+        self.budget = self.bar.total = max(self.budget, self.effort.trials * usual)
+        for candidate in opening:
+            self._try(candidate, math.inf, RACES[1])
         self.measure = self._measure()
         self._try(self._sampled(Candidate(Mean(likelihood=plainest[self.measure]), "cmm")), math.inf)
         family = [kind for kind in self.likelihoods if kind.nll_of == self.measure]
         changes = moves(self.traits, family, self.by)
         ways, idle = len(self.validation.losses(self.rivals()[0].trial)), 0
-        self._round(changes, ways - 1, CHEAP)
+        self._round(changes, ways - 1, CHEAP * self.budget)
         for way in cycle(range(ways)):
-            if (idle := 0 if self._round(changes, way, 1.0) else idle + 1) == ways:
+            if (idle := 0 if self._round(changes, way, math.inf) else idle + 1) == ways:
                 break
 
     def _round(self, changes: list[Move], way: int, dearest: float) -> bool:
@@ -148,7 +152,7 @@ class Search:
         before, limit = len(self.entries), self.budget * (1 - FINISHING / len(self.validation.folds))
         for change in changes:
             while changed := self._changed(self._leader(way), change):
-                if not self._try(changed, min(dearest * self.budget, limit - self.spent)):
+                if not self._try(changed, min(dearest, limit - self.spent)):
                     break
         return len(self.entries) > before
 
@@ -160,10 +164,11 @@ class Search:
         chosen = self._weighed()
         sampled = [entry for entry in chosen if entry.candidate.method == "gibbs"]
         left = self.budget - self.spent - sum(entry.cost(entry.length) for entry in chosen)
+        left -= sum(entry.work.summary for entry in sampled)
         share = max(left, 0) / (sum(entry.weight for entry in sampled) or 1)
         for entry in chosen:
             more = share * entry.weight / entry.work.run("gibbs") if entry in sampled else 0
-            length = min(entry.length + more, LONGEST * entry.length)
+            length = min(entry.length + more, max(entry.length, LONGEST * self.effort.length))
             with self._timed(entry, entry.cost(length)):
                 entry.final = self._fit(entry, self.data, length)
 
@@ -247,9 +252,9 @@ class Search:
         return self._sampled(changed) if changed and changed.model != leader.model else changed
 
     def _sampled(self, candidate: Candidate) -> Candidate:
-        """A model that has a plan is first sampled, which is then the quickest way and seldom a worse one."""
-        has_plan = self._work(candidate.model).has_plan
-        return replace(candidate, method="gibbs", length=1.0) if has_plan else candidate
+        """Where the sampler is quick, a model is first tried by it, since it is seldom worse than the others."""
+        is_quick = self._work(candidate.model).is_quick_to_sample
+        return replace(candidate, method="gibbs", length=1.0) if is_quick else candidate
 
     def _work(self, model: Decomposition) -> Work:
         """A model that cannot be read costs nothing, and its trial will say why."""
@@ -264,7 +269,9 @@ class Search:
         if candidate in self.entries:
             return False
         length, folds = self.effort.length * candidate.length, self.validation.folds
-        entry = Entry(candidate, self.seed + len(self.entries), length, self._work(candidate.model), race)
+        known = self._work(candidate.model)
+        length *= BRIEF if candidate.method == "gibbs" and not known.has_product else 1
+        entry = Entry(candidate, self.seed + len(self.entries), length, known, race)
         if (work := len(folds) * entry.cost(length)) > most:
             return False
         with self._timed(entry, work):

@@ -1,5 +1,8 @@
 """The compiled sampler is the plain one: the same conditionals, and the same posterior."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pyro
@@ -23,6 +26,12 @@ from tests.helpers import MODES, Train, planted, quick_fit, rmse
 FRAME = planted((7, 6, 5), entries=150).assign(x=np.linspace(-1, 1, 150), kind=["a", "b", "c"] * 50)
 CELLS = FRAME.drop_duplicates(MODES)
 BY_LABEL = pt.priors.Gaussian(pd.Series({"user0": 2.0, "user3": -1.0}), pd.Series({"user1": 0.1}))
+FEATURES = {"user": pd.DataFrame({"age": np.arange(7.0) ** 2}, [f"user{k}" for k in range(7)])}
+
+
+def log_density(model, entries, chain):
+    trace = pyro.poutine.trace(pyro.condition(model.model, chain.draws())).get_trace(entries)
+    return float(trace.log_prob_sum())
 
 
 def chains_of(model, frame=CELLS, count=1, **columns):
@@ -50,6 +59,7 @@ def chains_of(model, frame=CELLS, count=1, **columns):
         (pt.CP(2, core=Hierarchical(), likelihood=Gaussian(by="day")), FRAME, {}),
         (pt.Tucker((2, 3, 2)), FRAME, {}),
         (pt.CP(2), FRAME, {"covariates": ["x", "kind"]}),
+        (pt.CP(2), CELLS, {"features": FEATURES}),
     ],
 )
 def test_each_draw_of_rows_is_from_their_conditional_under_pyros_own_density(model, frame, columns):
@@ -57,12 +67,7 @@ def test_each_draw_of_rows_is_from_their_conditional_under_pyros_own_density(mod
     entries, chain = chains_of(model, frame, **columns)
     chain.run(4, 0.0)
 
-    def log_joint():
-        return float(
-            pyro.poutine.trace(pyro.condition(model.model, chain.draws())).get_trace(entries).log_prob_sum()
-        )
-
-    first = 0
+    first, log_joint = 0, partial(log_density, model, entries, chain)
     for group, step in chain.row_steps.items():
         chain.normals[:], count = 0, group.latent.table.rows * group.d
         step()
@@ -75,6 +80,22 @@ def test_each_draw_of_rows_is_from_their_conditional_under_pyros_own_density(mod
     before = chain.predictors()
     chain.moved()
     assert_allclose(before, chain.predictors(), atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("model", "columns"), [(pt.CP(2), {"features": FEATURES}), (pt.CP(2, pattern=2), {})]
+)
+def test_so_is_each_draw_of_a_regressions_coefficients(model, columns):
+    entries, chain = chains_of(model, **columns)
+    chain.run(4, 0.0)
+    assert chain.regressions
+    for regression in chain.regressions:
+        z, logs = chain.rng.normal(size=regression.coefficients.size), []
+        for normals in (0 * z, z):
+            regression.draw(SimpleNamespace(standard_normal=lambda _, own=normals: own), 0.0)
+            regression.follow()
+            logs.append(log_density(model, entries, chain))
+        assert logs[0] - logs[1] == pytest.approx(z @ z / 2, rel=1e-5)
 
 
 @pytest.mark.parametrize("factors", [Hierarchical(), ARD(Gamma(4.0, 2.0))])

@@ -25,7 +25,10 @@ MOST_COEFFICIENTS, MOST_FEATURES = 2**10, 2**24  # of a regression, beyond which
 
 
 def has_plan(graph: Graph) -> bool:
-    """Whether each predictor is a sum of products of Gaussian rows, each of which is in only one of those."""
+    """Whether each predictor is a sum of products of Gaussian rows, each of which is in only one of those.
+
+    A dense array of Gaussian values has none, since matrix products are faster there.
+    """
     held = [name for link in graph.links for term in link.linear.terms for name in term.axes]
     blocks = [graph.blocks[name] for name in graph.operands]
     return (
@@ -38,7 +41,7 @@ def has_plan(graph: Graph) -> bool:
         and not any(graph.children(name) for name in graph.operands)
         and all(link.linear.count <= MOST_ENTRIES and not link.linear.network_weights for link in graph.links)
         and all(_is_planned(term, link) for link in graph.links for term in link.linear.terms)
-        and all(link.linear.dense is None for link in graph.links)
+        and not (graph.is_gaussian and any(link.linear.dense is not None for link in graph.links))
     )
 
 
