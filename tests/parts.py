@@ -115,6 +115,8 @@ class Case:
 
 
 WIDE = {"items": 30, "rows": 700}  # a cell's rows become one entry, and spare numbers need more cells
+# A function needs six entries for each number, so its rows must stay apart.
+KNOWN_NOISE = {"factors": priors.Gaussian(), "bias": False, "likelihood": likelihoods.Gaussian(25.0)}
 OFFSETS = pt.Biases(bias=priors.Gaussian())
 BARE = pt.CP(1, factors=priors.Gaussian(), bias=False)
 
@@ -133,14 +135,10 @@ def likelihood(own, noise, **options):
 
 CASES = {
     "`CP`": Case(pt.CP(2), **WIDE),
-    "`Tucker`": Case(pt.Tucker(2, factors=priors.Gaussian(), bias=False)),
-    "`Neural`": Case(
-        pt.Neural(1, widths=(8,), activation="tanh", factors=priors.Gaussian(), bias=False), **WIDE
-    ),
-    "`NeuralKernel`": Case(
-        pt.NeuralKernel(1, network=None, inducing=12, factors=priors.Gaussian(), bias=False), **WIDE
-    ),
-    "`Ensemble`": Case(pt.Ensemble([pt.CP(2), BARE], [1, 1]), single=attrgetter("best")),
+    "`Tucker`": Case(pt.Tucker(2, factors=priors.Gaussian(), bias=False), **WIDE),
+    "`Neural`": Case(pt.Neural(1, widths=(8,), activation="tanh", **KNOWN_NOISE)),
+    "`NeuralKernel`": Case(pt.NeuralKernel(1, network=None, inducing=12, **KNOWN_NOISE)),
+    "`Ensemble`": Case(pt.Ensemble([pt.CP(2), BARE], [1, 1]), single=attrgetter("best"), **WIDE),
     "`Coupled`": Case(pt.Coupled({"first": pt.CP(2), "second": pt.CP(2)}), single=itemgetter("first")),
     "`series=`": Case(replace(BARE, series=priors.Matern())),
     "`time_bins=`": Case(replace(BARE, time_bins=2)),

@@ -105,7 +105,10 @@ def assert_its_factor_spans_the_truth(posterior, known):
     """Each user's true means are a combination of its row's numbers, or for a function, of their powers."""
     mean, std = posterior.factor("user")[:2]
     assert list(mean.index) == sorted(known["user"].unique()) and (std >= 0).all(axis=None)
-    rows, truth = mean.to_numpy(), known[known["item"] == 0].groupby("user")["truth"].mean().to_numpy()
+    rows, truth = (
+        mean.to_numpy(),
+        known.pivot_table("truth", "user", "item").dropna(axis=1).iloc[:, 0].to_numpy(),
+    )
     design = np.c_[np.ones(len(rows)), rows, rows[:, :1] ** 2]
     assert rmse(design @ np.linalg.lstsq(design, truth)[0], truth) < 0.35 * truth.std()
 

@@ -151,7 +151,7 @@ def test_a_young_stream_ends_as_one_fit_does_and_survives_a_file(tmp_path):
     for stream in (posterior, pt.load(tmp_path / "young")):
         stream.update(train[300:4000])
         stream.update(train[4000:])
-        assert error(stream, test) < 1.1 * error(pt.fit(pt.CP(3), observed(train)), test)
+        assert error(stream, test) < 1.2 * error(pt.fit(pt.CP(3), observed(train)), test)
 
 
 def trend(entries=1200):

@@ -252,7 +252,7 @@ class Search:
         return self._sampled(changed) if changed and changed.model != leader.model else changed
 
     def _sampled(self, candidate: Candidate) -> Candidate:
-        """Where the sampler is quick, a model is first tried by it, since it is seldom worse than the others."""
+        """Where the sampler is quick, a model is first tried by it, since it is seldom the worse."""
         is_quick = self._work(candidate.model).is_quick_to_sample
         return replace(candidate, method="gibbs", length=1.0) if is_quick else candidate
 

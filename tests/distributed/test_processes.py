@@ -42,7 +42,7 @@ def launch(folder, job):
 
 @pytest.mark.long
 def test_a_killed_worker_ends_the_job_which_resumes_and_agrees_with_one_process(tmp_path, monkeypatch):
-    monkeypatch.setattr(gibbs, "has_plan", lambda graph: False)  # a plan has other random numbers
+    monkeypatch.setattr(gibbs, "plan_of", lambda graph: None)  # a plan has other random numbers
     second = ROWS["user"].isin(["user0", "user7"]) | (ROWS["t"] > 1300) | (ROWS["y"] > 2)
     second = second.groupby([ROWS[mode] for mode in worker.MODES]).transform("first")  # no cell is cut
     for name, rows in {"shard-0": ROWS[~second], "shard-1": ROWS[second], "whole": ROWS}.items():

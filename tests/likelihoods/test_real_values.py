@@ -39,7 +39,7 @@ def fitted(likelihood, value, frame=FRAME):
 @pytest.mark.parametrize("kind", KINDS)
 def test_planted_values_are_predicted_nearly_as_by_the_true_model(kind):
     train, test, *_ = Planted((12, 10, 6), 2500, values=kind, noise=0.5, effects=0.3, held_out=2500)()
-    posterior = quick_fit(pt.CP(2, likelihood=KINDS[kind].likelihood), train, CMM(sweeps=10))
+    posterior = quick_fit(pt.CP(2, likelihood=KINDS[kind].likelihood), train, CMM(sweeps=20))
     assert posterior.score(test)["nll"] < 0.05 - test["log density"].mean()
 
 

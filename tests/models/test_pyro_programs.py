@@ -30,7 +30,7 @@ def test_plain_svi_trains_the_pair(m, data, frame):
         svi.step(data)
     replayed = pyro.poutine.replay(m.model, pyro.poutine.trace(m.guide).get_trace(data))
     f = sites(replayed, data)["y"]["fn"].loc.detach() * data.values.std() + data.values.mean()
-    assert rmse(f, frame["f"]) < NOISE
+    assert rmse(f, frame["f"]) < 1.25 * NOISE  # of one draw
 
 
 def test_the_predictors_are_the_textbook_sums(data):

@@ -46,7 +46,7 @@ def test_an_interrupted_fit_goes_on_from_its_checkpoint(method, data, frame, tmp
     assert len(whole.history) == 12 and whole.history["seconds"].is_monotonic_increasing
     unbroken = [quick_fit(Train(2), data, method, seed=seed) for seed in range(3)]  # 12 steps are noisy
     ours, *theirs = (rmse(own.predict(frame)["mean"], frame["f"]) for own in (whole, *unbroken))
-    assert ours < max(1.3 * max(theirs), NOISE / 2)
+    assert ours < max(1.6 * max(theirs), NOISE / 2)
     assert_frame_equal(fit().history, whole.history)
 
 

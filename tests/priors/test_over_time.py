@@ -39,7 +39,7 @@ def error(posterior, rows=TEST):
 @functools.cache
 def fitted(place, method):
     """A fit that the tests share, so none may update it."""
-    options = pt.infer.SVI(steps=25) if (place, method) == ("series", "svi") else METHODS[method]
+    options = pt.infer.SVI(steps=50) if (place, method) == ("series", "svi") else METHODS[method]
     return quick_fit(PLACES[place], observed(TRAIN), options)
 
 

@@ -73,7 +73,7 @@ class Learner:
     def _take_in(self, data: Entries, forget: float) -> Taken:
         began, last, after = time.perf_counter(), self.last, self.last.grown(data)
         data, stream = replace(data, clock=after.clock), last.stream or Stream(last.seed, last.entries)
-        state, kept, fresh = replace(self.state, stream=stream), None, None
+        state, kept, fresh, has_kept_up = replace(self.state, stream=stream), None, None, False
         if (first := last.first_rows or (last.lost and FirstRows.empty(len(data.modes)))) is not None:
             kept = first.before(data)
             if _is_unsure_of_units(last) and first.misled(last.units, better := last.model._units(kept)):
@@ -93,7 +93,7 @@ class Learner:
                 if read_model(last.model.model, kept).curved:  # a network would take too long
                     settled, lost = 0, None
                 else:
-                    fresh = self._tried_afresh(after, state, kept, lost)
+                    has_kept_up = (fresh := self._tried_afresh(after, state, kept, lost)) is None
                     settled, lost = (0, lost.tried(kept, bool(fresh))) if lost else (len(kept), None)
                     history[-1]["seconds"] = time.perf_counter() - began
         first = FirstRows.of(kept, settled) if kept else None
@@ -104,7 +104,8 @@ class Learner:
             self.last = replace(fresh.fitted, first_rows=first, lost=lost)
             self.state, self.behind = State(beliefs=dict(self.last.beliefs)), False
             return Taken(history, fresh.warnings, fresh)
-        found = [*far_out(last, data, history[0]["nll"]), *drifting(check, last.check, last, data)]
+        found = far_out(last, data, history[0]["nll"])
+        found += [] if has_kept_up else drifting(check, last.check, last, data)
         last.mark_seen(data)
         self.last, self.state, self.behind = replace(after, first_rows=first, lost=lost), state, True
         return Taken(history, found)
