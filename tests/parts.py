@@ -115,8 +115,8 @@ class Case:
 
 
 WIDE = {"items": 30, "rows": 700}  # a cell's rows become one entry, and spare numbers need more cells
-# A function needs six entries for each number, so its rows must stay apart.
-KNOWN_NOISE = {"factors": priors.Gaussian(), "bias": False, "likelihood": likelihoods.Gaussian(25.0)}
+# A function or a core needs several entries for each number, so its rows must stay apart.
+KNOWN_NOISE = {"factors": priors.Gaussian(), "bias": False, "likelihood": likelihoods.Gaussian(10.0)}
 OFFSETS = pt.Biases(bias=priors.Gaussian())
 BARE = pt.CP(1, factors=priors.Gaussian(), bias=False)
 
@@ -126,7 +126,7 @@ def prior(factors, **options):
 
 
 def everywhere(own, **options):
-    return Case(pt.CP(2, factors=own, core=own, bias=own), **options)
+    return Case(pt.CP(2, factors=own, core=own, bias=own), **WIDE, **options)
 
 
 def likelihood(own, noise, **options):
@@ -135,13 +135,13 @@ def likelihood(own, noise, **options):
 
 CASES = {
     "`CP`": Case(pt.CP(2), **WIDE),
-    "`Tucker`": Case(pt.Tucker(2, factors=priors.Gaussian(), bias=False), **WIDE),
+    "`Tucker`": Case(pt.Tucker(2, **KNOWN_NOISE)),
     "`Neural`": Case(pt.Neural(1, widths=(8,), activation="tanh", **KNOWN_NOISE)),
     "`NeuralKernel`": Case(pt.NeuralKernel(1, network=None, inducing=12, **KNOWN_NOISE)),
     "`Ensemble`": Case(pt.Ensemble([pt.CP(2), BARE], [1, 1]), single=attrgetter("best"), **WIDE),
     "`Coupled`": Case(pt.Coupled({"first": pt.CP(2), "second": pt.CP(2)}), single=itemgetter("first")),
     "`series=`": Case(replace(BARE, series=priors.Matern())),
-    "`time_bins=`": Case(replace(BARE, time_bins=2)),
+    "`time_bins=`": Case(pt.CP(1, time_bins=2, **KNOWN_NOISE)),
     "`covariates=`, `features=`": Case(pt.CP(2), side=True),
     "prior `Gaussian`": prior(priors.Gaussian()),
     "prior `Hierarchical`": prior(priors.Hierarchical()),
@@ -161,7 +161,7 @@ CASES = {
     "your prior, with a learned scale": prior(Scaled()),
     "your prior, with a scale for each number": prior(Horseshoe()),
     "your kernel": Case(replace(BARE, core=Spring())),
-    "likelihood `Gaussian(by=)`": likelihood(likelihoods.Gaussian(by="item"), uneven),
+    "likelihood `Gaussian(by=)`": likelihood(likelihoods.Gaussian(by="item"), uneven, rows=1400),
     "likelihood `Gaussian(noise=)`": likelihood(likelihoods.Gaussian(noise=OFFSETS), uneven),
     "likelihood `LogNormal`": Case(
         replace(BARE, bias=priors.Gaussian(), likelihood=likelihoods.LogNormal()), skewed
