@@ -75,7 +75,7 @@ def moves(traits: Traits, family: list[Likelihood], by: Hashable | None = None) 
     bare, ard = partial(_changed, bias=False), partial(_changed, factors=priors.ARD())
     if traits.is_events:
         weighed = [partial(_weighed, 0.5), partial(_weighed, 2.0)]
-        return [partial(_ranked, 2), *weighed, bare, partial(_ranked, 0.5), ard, _longer]
+        return [partial(ranked, 2), *weighed, bare, partial(ranked, 0.5), ard, _longer]
     found: list[Move] = list(_over_time(traits, by)) if traits.data.times is not None else []
     if smooth := dict.fromkeys(traits.coordinates, priors.Smooth()):
         found.append(partial(_changed, method="ep", factors=smooth))
@@ -83,8 +83,8 @@ def moves(traits: Traits, family: list[Likelihood], by: Hashable | None = None) 
     others = [partial(_changed, likelihood=likelihood) for likelihood in family]
     patterns = [partial(_changed, pattern=columns) for columns in PATTERNS if traits.is_uneven]
     ep, gibbs, cmm = (partial(_changed, method=method) for method in ("ep", "gibbs", "cmm"))
-    found += [*others[:2], partial(_ranked, 2), *patterns[:1], ep, *others[2:], *patterns[1:], gibbs, cmm]
-    found += [_longer, partial(_ranked, 0.4), ard, bare, _tucker]
+    found += [*others[:2], partial(ranked, 2), *patterns[:1], ep, *others[2:], *patterns[1:], gibbs, cmm]
+    found += [_longer, partial(ranked, 0.4), ard, bare, _tucker]
     if traits.values.min() >= 0:
         found.append(partial(_changed, method="cmm", factors=priors.NonNegative(), bias=False))
     if len(traits.data.modes) == 1:
@@ -129,7 +129,7 @@ def _changed(candidate: Candidate, method: str | None = None, **fields: Any) -> 
     return replace(candidate, model=replace(model, **fields), method=method, length=length)
 
 
-def _ranked(ratio: float, candidate: Candidate) -> Candidate | None:
+def ranked(ratio: float, candidate: Candidate) -> Candidate | None:
     if isinstance(candidate.model, Biases):
         return _changed(candidate, rank=round(RANK * min(ratio, 1)))
     rank = round(candidate.model.rank * ratio)

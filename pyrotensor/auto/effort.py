@@ -34,13 +34,13 @@ class Effort(NamedTuple):
 
         A large table needs as many sweeps as any other, so there the budget grows with the entries.
         """
-        return self.work * max(min(entries / 25_000, 1) ** 0.5, entries / 250_000)
+        return self.work * max(min(max(entries, 300) / 70_000, 1) ** 0.5, entries / 400_000)
 
 
 EFFORTS = {
-    "quick": Effort(15, 0.5, 400, 2, 5),
-    "normal": Effort(60, 1, 3000, 3, 10),
-    "thorough": Effort(600, 2, 5000, 5, 40),
+    "quick": Effort(25, 0.5, 400, 2, 5),
+    "normal": Effort(100, 1, 3000, 3, 10),
+    "thorough": Effort(1000, 2, 5000, 5, 40),
 }
 SWEEPS = {"gibbs": 100, "ep": 16, "cmm": 30}
 DRAWS_KEPT = 60  # for each trial's length of a sampler
@@ -53,6 +53,7 @@ HIDDEN, INTEGRAL = 2.5e-7, 1.2e-6  # an entry's hidden draw, and its likelihood'
 QUADRATURE = 4e-3  # what a likelihood's integrals, or a parameter's, cost however few the entries are
 SLOWER = {"gibbs": 1.0, "cmm": 1.7, "ep": 3.5}  # for each number that an entry reads
 PLAIN_EP = 3.0  # what ep costs where it has no compiled loop: on few entries, or long rows
+DENSE = 0.3  # of those numbers' work, where matrix products do it
 DRAWN_CHAIN = 3.0  # what a chain's draw costs, in smoothers
 START = 25  # sweeps that a fit's start and its trial's predictions are worth
 BETWEEN = 1.5  # what the plain rules take between a plan's loops, over its count of them
@@ -116,6 +117,8 @@ def _sweep(graph: Graph, method: str) -> float:
         is_compiled = link.linear.count >= dispatch.MANY and max(sizes, default=0) <= dispatch.SMALL
         is_plain = method == "ep" and not is_compiled
         each = SLOWER[method] * PLAIN_EP**is_plain * NUMBER * sum(d * (d / 4 + 10) for d in sizes)
+        if likelihood.is_gaussian and link.linear.dense is not None and method != "ep":
+            each *= DENSE
         if not likelihood.is_gaussian:
             integrals = INTEGRAL * (len(sizes) / 2 if is_plain or method == "gibbs" else 1)
             work += QUADRATURE * (len(sizes) if method == "ep" else 1 + len(likelihood.parents))

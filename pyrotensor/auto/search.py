@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from pyrotensor.auto.candidates import Candidate, Move, moves, openings, suggested
+from pyrotensor.auto.candidates import Candidate, Move, moves, openings, ranked, suggested
 from pyrotensor.auto.effort import EFFORTS, SWEEPS, Effort, Work, method_of, work_of
 from pyrotensor.data import Observations
 from pyrotensor.data.traits import Traits
@@ -35,7 +35,7 @@ LEAST_WEIGHT = 0.04  # that is worth a member's fit and its predictions
 LEAST_GAIN = 0.002  # nats, for which a change is kept. Less is mostly chance, and may double the work
 RACES = 1 / 16, 1 / 4  # the shares of a whole fit's race for its start, for a change and for an opening
 BRIEF = 0.4  # of a sampler's usual sweeps, for a model with no product, whose chain mixes at once
-CHEAP = 0.05  # of the budget. A first round tries only such changes, lest one dear change starve them
+DEARER = 2.5  # times the leader's work, from which another likelihood waits until the second round
 LONGEST = 4  # a sampled member's fit, in the usual trial's lengths
 
 
@@ -130,29 +130,51 @@ class Search:
 
     def explore(self) -> None:
         """Each round takes turns to improve the model with the best mean and that with the best nll."""
-        plainest = {likelihood.nll_of: likelihood for likelihood in reversed(self.likelihoods)}
-        kinds = (first for first in self.likelihoods if first is plainest[first.nll_of])
-        opening = [self._sampled(each) for kind in kinds for each in openings(self.traits, kind)]
-        usual = max(self._work(each.model).of(each.method, self.effort.length, 0.0) for each in opening)
-        self.budget = self.bar.total = max(self.budget, self.effort.trials * usual)
-        for candidate in opening:
-            self._try(candidate, math.inf, RACES[1])
-        self.measure = self._measure()
-        self._try(self._sampled(Candidate(Mean(likelihood=plainest[self.measure]), "cmm")), math.inf)
+        self._open()
         family = [kind for kind in self.likelihoods if kind.nll_of == self.measure]
         changes = moves(self.traits, family, self.by)
         ways, idle = len(self.validation.losses(self.rivals()[0].trial)), 0
-        self._round(changes, ways - 1, CHEAP * self.budget)
+        self._round(changes, ways - 1, DEARER)
         for way in cycle(range(ways)):
             if (idle := 0 if self._round(changes, way, math.inf) else idle + 1) == ways:
                 break
 
-    def _round(self, changes: list[Move], way: int, dearest: float) -> bool:
+    def _open(self) -> None:
+        """Try a first model for each kind of nll, choose one kind, and try its mean.
+
+        Where one kind is too dear for the usual budget, a cheaper one may spend as much on a higher rank,
+        and need only be closer, since it can be searched further.
+        """
+        plainest = {likelihood.nll_of: likelihood for likelihood in reversed(self.likelihoods)}
+        kinds = (first for first in self.likelihoods if first is plainest[first.nll_of])
+        opening = [self._sampled(each) for kind in kinds for each in openings(self.traits, kind)]
+        dearest = max(self._work(each.model).of(each.method, self.effort.length, 0.0) for each in opening)
+        is_dear = self.effort.trials * dearest > self.budget
+        self.budget = self.bar.total = max(self.budget, self.effort.trials * dearest)
+        for candidate in opening:
+            self._try(candidate, math.inf, RACES[1])
+            if is_dear and self._work(candidate.model).has_product:
+                self._widen(candidate, dearest)
+        self.measure = self._measure(by=0.0 if is_dear else 1.0)
+        self._try(self._sampled(Candidate(Mean(likelihood=plainest[self.measure]), "cmm")), math.inf)
+
+    def _widen(self, candidate: Candidate, most: float) -> None:
+        """Double its rank for as long as that lowers the error, and takes at `most` so much work."""
+        while (wider := ranked(2, candidate)) and self._try(wider, most):
+            trials = [self.entries[each].trial for each in (wider, candidate)]
+            if not all(trials) or self.validation.losses(trials[0]) >= self.validation.losses(trials[1]):
+                break
+            candidate = wider
+
+    def _round(self, changes: list[Move], way: int, dearer: float) -> bool:
         """Whether it tried any. A change that has helped is made again, as long as that is a new model."""
         before, limit = len(self.entries), self.budget * (1 - FINISHING / len(self.validation.folds))
         for change in changes:
-            while changed := self._changed(self._leader(way), change):
-                if not self._try(changed, min(dearest, limit - self.spent)):
+            while changed := self._changed(leader := self._leader(way), change):
+                most, usual = limit - self.spent, self.entries[leader]
+                if changed.model.likelihood != leader.model.likelihood:
+                    most = min(most, dearer * len(self.validation.folds) * usual.cost(usual.length))
+                if not self._try(changed, most):
                     break
         return len(self.entries) > before
 
@@ -216,8 +238,8 @@ class Search:
         members, board = [entry.final._rounded() for entry in chosen], self._leaderboard()
         return EnsemblePosterior(members, weights.tolist(), spread, board, check, 0, self.warned)
 
-    def _measure(self) -> str:
-        """A likelihood for the values' own kind is taken, unless a later one is surely closer."""
+    def _measure(self, by: float = 1.0) -> str:
+        """The values' own kind of likelihood is taken, unless a later one is closer `by` standard errors."""
         closest: dict[str, Trial] = {}
         tried = [entry for entry in self.entries.values() if entry.trial]
         for entry in sorted(tried, key=lambda entry: self.validation.losses(entry.trial)):
@@ -226,7 +248,7 @@ class Search:
             raise DataError(f"no model could be fitted: {next(iter(self.entries.values())).note}")
         first, *later = dict.fromkeys(kind.nll_of for kind in self.likelihoods if kind.nll_of in closest)
         for measure in later:
-            first = measure if self.validation.is_surely_closer(closest[measure], closest[first]) else first
+            first = measure if self.validation.is_closer(closest[measure], closest[first], by) else first
         return first
 
     def _leader(self, way: int) -> Candidate:

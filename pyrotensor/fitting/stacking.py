@@ -71,11 +71,11 @@ class Validation:
         """Each way in which one trial may be better than another, in nats."""
         return [math.log(trial.scores["rmse"] or 1e-300), trial.scores["nll"]]
 
-    def is_surely_closer(self, trial: Trial, other: Trial) -> bool:
-        """Whether its squared error is lower by a standard error."""
+    def is_closer(self, trial: Trial, other: Trial, by: float) -> bool:
+        """Whether its squared error is lower `by` so many standard errors."""
         ours, theirs = trial.outcomes, other.outcomes
         gains = ours.weight * ((theirs.mean - ours.value) ** 2 - (ours.mean - ours.value) ** 2)
-        return bool(gains.mean() > gains.std() / len(gains) ** 0.5)
+        return bool(gains.mean() > by * gains.std() / len(gains) ** 0.5)
 
     def weights(self, trials: Sequence[Trial], least: float = 0.0) -> np.ndarray:
         each = Outcomes(*np.stack([trial.outcomes for trial in trials], 1))
