@@ -35,6 +35,7 @@ LEAST_WEIGHT = 0.04  # that is worth a member's fit and its predictions
 LEAST_GAIN = 0.002  # nats, for which a change is kept. Less is mostly chance, and may double the work
 RACES = 1 / 16, 1 / 4  # the shares of a whole fit's race for its start, for a change and for an opening
 BRIEF = 0.4  # of a sampler's usual sweeps, for a model with no product, whose chain mixes at once
+DEAR = 0.05  # of the budget, for one fit
 DEARER = 2.5  # times the leader's work, from which another likelihood waits until the second round
 LONGEST = 4  # a sampled member's fit, in the usual trial's lengths
 
@@ -142,14 +143,14 @@ class Search:
     def _open(self) -> None:
         """Try a first model for each kind of nll, choose one kind, and try its mean.
 
-        Where one kind is too dear for the usual budget, a cheaper one may spend as much on a higher rank,
+        Where one kind is too dear to search far, a cheaper one may spend as much on a higher rank,
         and need only be closer, since it can be searched further.
         """
         plainest = {likelihood.nll_of: likelihood for likelihood in reversed(self.likelihoods)}
         kinds = (first for first in self.likelihoods if first is plainest[first.nll_of])
         opening = [self._sampled(each) for kind in kinds for each in openings(self.traits, kind)]
         dearest = max(self._work(each.model).of(each.method, self.effort.length, 0.0) for each in opening)
-        is_dear = self.effort.trials * dearest > self.budget
+        is_dear = dearest > DEAR * self.budget
         self.budget = self.bar.total = max(self.budget, self.effort.trials * dearest)
         for candidate in opening:
             self._try(candidate, math.inf, RACES[1])
