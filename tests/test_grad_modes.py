@@ -96,7 +96,7 @@ def test_other_kinds_of_data(model, build, method):
 
 @pytest.mark.long
 def test_auto(monkeypatch):
-    monkeypatch.setitem(EFFORTS, "quick", Effort(1, 0.3, 50, 1))
+    monkeypatch.setitem(EFFORTS, "quick", Effort(1, 0.3, 50, 1, 1))
 
     def results(building, using):
         with building():

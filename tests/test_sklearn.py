@@ -167,7 +167,7 @@ def test_a_classifier_has_a_probability_for_each_class(cuts):
 
 
 def test_no_model_means_auto(monkeypatch):
-    monkeypatch.setitem(EFFORTS, "quick", Effort(1, 0.3, 50, 1))
+    monkeypatch.setitem(EFFORTS, "quick", Effort(1, 0.3, 50, 1, 1))
     estimator = TensorRegressor().fit(X.to_numpy(), Y)
     assert estimator.score(X.to_numpy(), Y) > 0.9 and "Mean()" in set(
         estimator.posterior_.leaderboard["model"]

@@ -166,7 +166,7 @@ def test_auto_holds_the_lock_between_its_fits_and_lets_others_in_between_their_s
         pt.fit(MODEL, data, pt.infer.CMM(sweeps=2))
         order.append("after the fit")
 
-    monkeypatch.setattr(sys.modules["pyrotensor.auto.search"], "searched", searched)
+    monkeypatch.setattr(sys.modules["pyrotensor.auto.call"], "searched", searched)
     with ThreadPoolExecutor(1) as pool:
         pt.auto(data)
     assert order == ["before the fit", "other", "after the fit"]

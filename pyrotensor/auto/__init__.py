@@ -1,5 +1,5 @@
 """`pt.auto`: read the data, try models under a budget, and mix the best."""
 
-from pyrotensor.auto.search import auto
+from pyrotensor.auto.call import auto
 
 __all__ = ["auto"]

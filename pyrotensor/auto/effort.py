@@ -27,7 +27,7 @@ class Effort(NamedTuple):
     length: float
     rows: int
     folds: int
-    trials: int = 0
+    trials: int
 
     def budget(self, entries: int) -> float:
         """Each candidate costs less on a small table, and more of them are worth trying.

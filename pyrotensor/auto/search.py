@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -11,24 +10,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
-from pyrotensor.auto.candidates import Candidate, Move, moves, openings, ranked, suggested
-from pyrotensor.auto.effort import EFFORTS, SWEEPS, Effort, Work, method_of, work_of
+from pyrotensor.auto.candidates import Candidate, Move, moves, openings, ranked
+from pyrotensor.auto.effort import SWEEPS, Effort, Work, method_of, work_of
 from pyrotensor.data import Observations
 from pyrotensor.data.traits import Traits
-from pyrotensor.engine.tracing.isolation import long_turn
-from pyrotensor.errors import DataError, require_seed, unknown
+from pyrotensor.errors import DataError
 from pyrotensor.fitting.call import Call
 from pyrotensor.fitting.driver import drive
 from pyrotensor.fitting.stacking import Trial, validation_of
 from pyrotensor.fitting.task import TableTask
 from pyrotensor.likelihoods import Likelihood
 from pyrotensor.models import Biases, Decomposition, Mean
-from pyrotensor.models.base import require_observations
 from pyrotensor.posterior import Posterior
 from pyrotensor.posterior.ensemble import EnsemblePosterior
-from pyrotensor.posterior.findings import INTERRUPTED, Finding, failed_member, one_class, warn
+from pyrotensor.posterior.findings import Finding, failed_member
 
 FINISHING = 0.4  # of the budget, for the chosen models' fits to all the rows, if a trial is one fit too
 LEAST_WEIGHT = 0.04  # that is worth a member's fit and its predictions
@@ -38,58 +34,6 @@ BRIEF = 0.4  # of a sampler's usual sweeps, for a model with no product, whose c
 DEAR = 0.05  # of the budget, for one fit
 DEARER = 2.5  # times the leader's work, from which another likelihood waits until the second round
 LONGEST = 4  # a sampled member's fit, in the usual trial's lengths
-
-
-@long_turn()
-def auto(
-    data: Observations,
-    *,
-    effort: str = "normal",
-    by: Hashable | None = None,
-    seed: int = 0,
-    progress: bool | None = None,
-) -> EnsemblePosterior:
-    """Choose models for `data`, fit them, and return their mixture, with its `leaderboard` and its `best`.
-
-    `effort` is "quick", "normal" or "thorough". `by` says how the posterior will be used, as in `split`: a
-    mode for labels that it has not seen, the time column for forecasts, or None for cells at random.
-    Ctrl-C ends the search, and returns the best so far.
-    """
-    require_observations(data)
-    if len(data.modes) > 1 and not data._zeros and (data.values == 1).all():
-        if data._has_values:
-            warn(one_class(data, yes_no=False), stacklevel=3)
-        else:  # the rows are events
-            data = data.with_zeros()
-    return searched(data, suggested(Traits(data)), effort, by, seed, progress)
-
-
-def searched(
-    data: Observations,
-    likelihoods: list[Likelihood],
-    effort: str,
-    by: Hashable | None = None,
-    seed: int = 0,
-    progress: bool | None = None,
-) -> EnsemblePosterior:
-    """`auto`, among these `likelihoods`."""
-    if not isinstance(effort, str) or effort not in EFFORTS:
-        raise unknown("effort", effort, EFFORTS)
-    hidden, budget = None if progress is None else not progress, EFFORTS[effort].budget(len(data))
-    shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
-    with tqdm(total=budget, desc="auto", disable=hidden, leave=False, bar_format=shape) as bar:
-        search = Search(data, likelihoods, EFFORTS[effort], by, require_seed(seed), bar)
-        with warnings.catch_warnings(action="ignore"):
-            try:
-                search.explore()
-                search.finish()
-            except KeyboardInterrupt:
-                if not search.rivals():
-                    raise
-                search.warned.append(INTERRUPTED)
-            search.catch_up()
-    warn(search.warned, stacklevel=4)
-    return search.result()
 
 
 @dataclass(eq=False)

@@ -17,8 +17,8 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from pyrotensor.auto.call import searched
 from pyrotensor.auto.candidates import suggested
-from pyrotensor.auto.search import searched
 from pyrotensor.data import Observations
 from pyrotensor.data.frames.columns import as_frame
 from pyrotensor.data.frames.spelling import refuse

@@ -23,7 +23,7 @@ DATA = pt.Observations.from_frame(TABLE[100:], MODES, "y")
 
 @pytest.fixture(autouse=True)
 def small_budget(monkeypatch):
-    monkeypatch.setitem(effort.EFFORTS, "quick", effort.Effort(30, 0.3, 50, 1))
+    monkeypatch.setitem(effort.EFFORTS, "quick", effort.Effort(30, 0.3, 50, 1, 5))
 
 
 def test_it_finds_the_interactions_says_what_it_tried_and_repeats_itself(tmp_path):
