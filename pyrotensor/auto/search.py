@@ -127,8 +127,10 @@ class Search:
         """The samplers share what is left of the budget, by their weights.
 
         Any other method takes the sweeps that its trial took, since more might overfit unseen.
+        All share two whole races, since the rows that a trial lacked may bring a component within reach.
         """
-        chosen = self._weighed()
+        for entry in (chosen := self._weighed()):
+            entry.race = max(entry.race, min(2 * entry.weight, 1.0))
         sampled = [entry for entry in chosen if entry.candidate.method == "gibbs"]
         left = self.budget - self.spent - sum(entry.cost(entry.length) for entry in chosen)
         left -= sum(entry.work.summary for entry in sampled)
