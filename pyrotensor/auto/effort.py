@@ -54,6 +54,7 @@ QUADRATURE = 4e-3  # what a likelihood's integrals, or a parameter's, cost howev
 SLOWER = {"gibbs": 1.0, "cmm": 1.7, "ep": 3.5}  # for each number that an entry reads
 PLAIN_EP = 3.0  # what ep costs where it has no compiled loop: on few entries, or long rows
 DENSE = 0.3  # of those numbers' work, where matrix products do it
+LONG_ROWS = 8.0  # what cmm costs where they are too long for its compiled loops
 DRAWN_CHAIN = 3.0  # what a chain's draw costs, in smoothers
 START = 25  # sweeps that a fit's start and its trial's predictions are worth
 BETWEEN = 1.5  # what the plain rules take between a plan's loops, over its count of them
@@ -119,6 +120,8 @@ def _sweep(graph: Graph, method: str) -> float:
         each = SLOWER[method] * PLAIN_EP**is_plain * NUMBER * sum(d * (d / 4 + 10) for d in sizes)
         if likelihood.is_gaussian and link.linear.dense is not None and method != "ep":
             each *= DENSE
+        elif max(sizes, default=0) > dispatch.SMALL and method == "cmm":
+            each *= LONG_ROWS
         if not likelihood.is_gaussian:
             integrals = INTEGRAL * (len(sizes) / 2 if is_plain or method == "gibbs" else 1)
             work += QUADRATURE * (len(sizes) if method == "ep" else 1 + len(likelihood.parents))

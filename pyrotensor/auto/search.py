@@ -234,14 +234,14 @@ class Search:
         return self.works[model]
 
     def _try(self, candidate: Candidate, most: float, race: float = RACES[0]) -> bool:
-        """Whether it was new, and took at `most` so much work."""
+        """Whether it was new, and took at `most` so much work, with the summary that a sampler would need."""
         if candidate in self.entries:
             return False
         length, folds = self.effort.length * candidate.length, self.validation.folds
         known = self._work(candidate.model)
         length *= BRIEF if candidate.method == "gibbs" and not known.has_product else 1
         entry = Entry(candidate, self.seed + len(self.entries), length, known, race)
-        if (work := len(folds) * entry.cost(length)) > most:
+        if (work := len(folds) * entry.cost(length)) + known.summary * (candidate.method == "gibbs") > most:
             return False
         with self._timed(entry, work):
             entry.trial = self.validation.trial([self._fit(entry, train, length) for train, _ in folds])
