@@ -92,7 +92,7 @@ def smurff_median(table: Table, rank: int, sweeps: int) -> float:
 
 def small_table(entries: int) -> Table:
     """SMURFF scores its test rows in each sweep, so they are few."""
-    return Planted([40, 30, 20], entries, 3, replicates=1, held_out=5)()
+    return Table(*Planted([40, 30, 20], entries + 5, 3, replicates=1)().train.split(5 / (entries + 5)))
 
 
 def gigabytes(data: Callable[[], Any], method: Any) -> Cost:

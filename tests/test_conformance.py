@@ -142,9 +142,9 @@ def assert_it_is_a_start(whole, posterior, method, train, test):
 
 
 def pairs():
-    """`make test` has each refusal, and each part under a third of the methods, which take turns."""
+    """`make test` has each refusal, and each part under a sixth of the methods, which take turns."""
     for (row, name), (column, method) in itertools.product(enumerate(CASES), enumerate(METHODS)):
-        is_quick = name == "`CP`" or (method != "nuts" and (row + column) % 3 == 0)
+        is_quick = name == "`CP`" or (method != "nuts" and (row + column) % 6 == 0)
         yield pytest.param(
             name, method, marks=[pytest.mark.long] * bool(PAGE.loc[name, method] and not is_quick)
         )
