@@ -81,7 +81,7 @@ def test_the_choice_depends_on_neither_the_values_nor_the_machine(model, cells, 
 def test_the_check_by_fits_of_its_own_never_sees_its_cells(monkeypatch):
     train, seen = table(300)[0], []
     original = held_out.silent_fit
-    monkeypatch.setattr(held_out, "silent_fit", lambda *given: seen.append(len(given[2])) or original(*given))
+    monkeypatch.setattr(held_out, "silent_fit", lambda *a, **k: seen.append(len(a[2])) or original(*a, **k))
     train["y"] = np.random.default_rng(0).normal(size=300)
     check = held_out.measured(pt.CP(8), pt.infer.CMM(sweeps=3), bind(pt.CP(8), observed(train))[0])
     assert seen == [270] * 3 and check.cells == 90 and check.rmse > 0.85

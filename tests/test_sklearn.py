@@ -77,7 +77,7 @@ def test_an_array_is_taken_by_position_and_a_list_keeps_its_types(regressor):
         assert_allclose(regressor.predict(X.to_numpy()), regressor.predict(X))
     rows = [[f"user {user}", item] for user, item in X.to_numpy().tolist()]
     estimator = TensorRegressor(pt.Biases(), method=ONCE).fit(rows, Y)
-    assert estimator.posterior_.bias(1).mean.index.tolist() == list(range(5))
+    assert estimator.posterior_.bias(1).mean.index.tolist() == sorted(set(X["item"]))
     assert regressor.predict(X[:0]).shape == (0,)
 
 

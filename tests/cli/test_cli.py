@@ -31,9 +31,10 @@ def run(tmp_path, frame, posterior, monkeypatch, capsys):
     return lambda line: (main(line.split()), *capsys.readouterr())
 
 
-def test_fit_then_predict_gives_the_librarys_numbers(run, posterior, frame):
+def test_fit_then_predict_gives_the_librarys_numbers(run, frame):
     assert run(FIT)[:2] == (0, "")
     status, out, err = run("predict new table.csv --level 0.5")
+    posterior = pt.fit(pt.CP(2), pt.Observations.from_frame(pd.read_csv("table.csv"), MODES, "y"))
     printed, expected = pd.read_csv(io.StringIO(out)), posterior.predict(frame, 0.5)
     assert (status, err, list(printed)) == (0, "", [*frame, *expected])
     pd.testing.assert_frame_equal(printed[list(frame)], frame)
