@@ -275,6 +275,7 @@ OFF: dict[str, tuple[Any, str]] = {
     "PRUNE_EVERY": (NEVER, "ranks"),
     "SMALL_TABLE": (0, "least squares"),
     "SEARCH_BUDGET": (0, "races"),
+    "LED_RACE": (1.0, "sampled counts"),
     "HIDING": (0, "races"),
     "STAGE": (12, "races"),
     "STAGES": (1, "races"),

@@ -21,6 +21,7 @@ STAGE, STAGES = 40, 32  # its sweeps between two looks at the chains, and the mo
 COOLING = 16  # sweeps of a fresh chain before it gets the race's momentum, which would fling its rows far
 REDRAWS = 2 / 3  # the share of a stuck chain's new tries that keep all its components but one
 INTERPOLATING = 0.75  # free numbers for each entry, from which no chain counts as better than another
+LED_RACE = 0.25  # the share of that budget once a search under Gaussian noise has found one start
 RACERS = 4  # chains at least, if the budget allows
 SEARCH_OVERRELAXATION = 0.97  # how far beyond its conditional mean a draw lands, which acts as momentum
 OVERRELAXATION = 0.7  # the same after the race, where more would leave the noise slow to mix

@@ -35,7 +35,7 @@ def test_gibbs_and_nuts_agree_on_a_small_tensor(value):
     data = pt.Observations.from_frame(rows, MODES, value)
     gibbs, nuts = (
         quick_fit(model, data, own).predict(rows)
-        for own in (Gibbs(warmup=50, draws=1500, chains=4), NUTS(warmup=100, draws=400, chains=4))
+        for own in (Gibbs(draws=10_000, keep=4000), NUTS(warmup=100, draws=400))
     )
     assert rmse((gibbs["mean"] - nuts["mean"]) / nuts["mean_std"], 0) < 0.15
     for column in ("mean_std", "std"):

@@ -27,8 +27,8 @@ _SHARE = ContextVar("share", default=1.0)
 
 @contextmanager
 def shortened(share: float) -> Iterator[None]:
-    """Within it, a race may take only this share of its usual work."""
-    token = _SHARE.set(share)
+    """Within it, a race may take only this share of the work that it would have."""
+    token = _SHARE.set(share * _SHARE.get())
     try:
         yield
     finally:
@@ -48,18 +48,19 @@ def _schedule(work: float, may_hide: bool) -> tuple[int, int]:
     return max(int(min(sweeps / length, settings.STAGES * share)), 1), length
 
 
-def race(chains: Sequence[Chain]) -> bool:
+def race(chains: Sequence[Chain], has_leader: bool = False) -> bool:
     """Take `chains` that have fitted only their additive terms to the best optima. Whether they all agree.
 
     After each stage, one that is stuck and has stopped rising draws a component afresh, or all of them. The
     race ends once none is stuck or rising, unless a component may still hide: then the worst tries again.
     The best optima of all are kept, and a chain that is still stuck goes on from another.
+    If it `has_leader`, the last chain has its factors already.
     """
     may_hide = any(_may_hide(*pair) for pair in chains[0].plan.products)
     stages, length = _schedule(len(chains) * chains[0].work, may_hide)
     additive, given_up = chains[0].state(), list[tuple[float, Any]]()
     agreed, losers = False, list[Chain]()
-    for k, chain in enumerate(chains):
+    for k, chain in enumerate(chains[:-1] if has_leader else chains):
         _set_out(chain, k % 2 == 0, length)
     for _ in range(stages):
         for chain in losers:
