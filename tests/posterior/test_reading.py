@@ -36,7 +36,7 @@ def posterior():
 
 def test_the_shares_are_of_the_values_variance_with_the_offsets_and_the_noise():
     f = PARTS.sum(0) + RNG.normal(size=(8, 1))
-    shares = quick_fit(pt.CP(3), observed(f, 1.0), CLOSELY).explained()
+    shares = quick_fit(pt.CP(3), observed(f, 1.0), "cmm").explained()
     truth = sorted((np.cov(part.ravel(), f.ravel())[0, 1] / (f.var() + 1) for part in PARTS), reverse=True)
     assert_allclose(shares, [*truth, 0], atol=0.03)
 
