@@ -142,9 +142,9 @@ def assert_it_is_a_start(whole, posterior, method, train, test):
 
 
 def pairs():
-    """`make test` has each refusal, and each part under a sixth of the methods, which take turns."""
+    """`make test` has each refusal, and each part under at most one method. They take turns."""
     for (row, name), (column, method) in itertools.product(enumerate(CASES), enumerate(METHODS)):
-        is_quick = name == "`CP`" or (method != "nuts" and (row + column) % 6 == 0)
+        is_quick = method != "nuts" and (name == "`CP`" or (row + column) % 12 == 0)
         yield pytest.param(
             name, method, marks=[pytest.mark.long] * bool(PAGE.loc[name, method] and not is_quick)
         )
@@ -197,6 +197,7 @@ def test_a_model_of_all_the_columns_under_a_method(name, method, tmp_path):
         posterior.update(rows)
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("method", METHODS)
 def test_a_table_with_zeros_under_a_method(method, tmp_path, short_trajectories):
     """Each user has most of the items of its own half, and none of the other's."""

@@ -45,11 +45,11 @@ CLAIMS = [
 ]
 
 
+@pytest.mark.sampled(every=6)
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
 @pytest.mark.parametrize(
     ("path", "claim"), list(zip(LESSONS, CLAIMS, strict=True)), ids=[own.stem for own in LESSONS]
 )
-@pytest.mark.sampled(every=3)
 def test_a_lesson_runs_and_bears_out_its_text(path, claim, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pyplot.switch_backend("Agg")

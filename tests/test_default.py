@@ -107,6 +107,7 @@ def test_cells_that_are_too_few_predict_nearly_as_the_biases_do_and_say_so():
     assert posterior.score(test)["coverage"] > 0.85 and "nothing beyond the offsets" in posterior.summary()
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("seed", [1054, 1118])
 def test_no_single_draw_sets_the_mean_of_a_count(seed):
     recipe, rank, _ = varied(rng := np.random.default_rng([14, seed]), 30_000)
@@ -114,6 +115,7 @@ def test_no_single_draw_sets_the_mean_of_a_count(seed):
     assert quiet_default(model, rows.train).predict(rows.test)["mean"].max() < 3 * rows.test["truth"].max()
 
 
+@pytest.mark.long
 def test_counts_in_few_repeated_cells_find_the_optimum():
     recipe, rank, _ = varied(rng := np.random.default_rng([14, 3230]), 30_000)
     rows = recipe(rng)
@@ -200,7 +202,7 @@ def test_a_likelihood_that_is_too_narrow_is_named():
     pt.fit(pt.Biases(likelihood=pt.likelihoods.NegativeBinomial()), observed(train))
 
 
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=6)
 @pytest.mark.parametrize(
     "method", ["cmm", "ep", "adf", pt.infer.SVI(steps=100), pt.infer.Gibbs(warmup=10, draws=40)], ids=str
 )

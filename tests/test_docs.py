@@ -26,6 +26,7 @@ def anchors(page):
     return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+@pytest.mark.sampled(every=4)
 @pytest.mark.filterwarnings("ignore::pyrotensor.FitWarning")
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=named)
 def test_the_examples_on_a_page_run_in_order(page, tmp_path, monkeypatch):

@@ -102,7 +102,7 @@ def long_fit(shape):
     return frame, quick_fit(model, observations(frame), pt.infer.CMM(sweeps=200))
 
 
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize(("method", "shape"), [("cmm", (14, 12, 6)), ("ep", (14, 12, 6)), ("svi", (10, 8))])
 def test_a_converged_fit_is_as_good_as_a_much_longer_one(method, shape):
     frame, longer = long_fit(shape)

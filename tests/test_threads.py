@@ -47,7 +47,7 @@ def test_threads_get_the_serial_answers_while_another_fits(posterior, data, fram
     assert fit.result().predict(rows).equals(alone.predict(rows))
 
 
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=6)
 @pytest.mark.parametrize(
     "method",
     [pt.infer.SVI(steps=20), pt.infer.EP(sweeps=5), pt.infer.NUTS(warmup=1, draws=2, chains=1)],

@@ -26,6 +26,7 @@ def small_budget(monkeypatch):
     monkeypatch.setitem(effort.EFFORTS, "quick", effort.Effort(30, 0.3, 50, 1, 5))
 
 
+@pytest.mark.long
 def test_it_finds_the_interactions_says_what_it_tried_and_repeats_itself(tmp_path):
     posterior = pt.auto(DATA, effort="quick")
     board = posterior.leaderboard

@@ -30,7 +30,7 @@ def test_each_labels_units_change_only_its_own_predictions_units(bias, tmp_path)
     assert mixed.score(MIXED)["nll"] == pytest.approx(plain.score(ROWS)["nll"] + np.log(SCALE).mean())
 
 
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=4)
 @pytest.mark.parametrize(
     "method", [pt.infer.CMM(sweeps=12), pt.infer.EP(sweeps=10), pt.infer.SVI(steps=130), "adf"], ids=repr
 )

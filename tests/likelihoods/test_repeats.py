@@ -47,6 +47,7 @@ def entries(frame, model=None, **columns):
     return bind(model or pt.Biases(), table(frame, **columns))[0]
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize(
     "likelihood",
     [

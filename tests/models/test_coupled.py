@@ -96,6 +96,7 @@ def test_the_whole_posterior_takes_rows_by_table(posterior):
             pt.fit(MODEL, DATA, validation=validation)
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("method", [CMM(sweeps=25), Gibbs(warmup=10, draws=20, chains=1)], ids=repr)
 @pytest.mark.parametrize("featured", [False, True])
 def test_an_update_of_one_table_teaches_the_other(method, featured, tmp_path):

@@ -188,7 +188,7 @@ def test_any_number_of_modes(modes, model, method):
     assert np.isfinite(posterior.predict(rows)).all(axis=None)
 
 
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=9)
 @pytest.mark.parametrize(
     ("prior", "method"),
     [

@@ -46,7 +46,7 @@ def test_a_handler_keeps_its_sites_from_one_run_to_the_next():
     assert beliefs.diagnostics["log_loo"] == pytest.approx(once, rel=1e-4)
 
 
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=6)
 @pytest.mark.parametrize(
     "method",
     [pt.infer.CMM(sweeps=3), pt.infer.EP(sweeps=3), pt.infer.Gibbs(warmup=1, draws=2), "adf"],

@@ -143,7 +143,7 @@ def test_a_whole_array_holds_no_index_and_acts_as_if_it_did():
     assert sum(map(len, data.split())) == 120 and (data.to_frame()["value"] == array.ravel()).all()
 
 
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=4)
 @pytest.mark.parametrize(
     "method", ["adf", pt.infer.SVI(steps=3), pt.infer.NUTS(warmup=1, draws=2, chains=1)], ids=str
 )

@@ -23,7 +23,7 @@ def test_validation_changes_nothing_and_ends_at_the_score(method, data, frame):
     assert errors.iloc[-1] == pytest.approx(plain.score(frame[:50])["rmse"]) and errors.nunique() > 8
 
 
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=4)
 @pytest.mark.parametrize("method", METHODS, ids=lambda own: own.name)
 def test_an_interrupted_fit_goes_on_from_its_checkpoint(method, data, frame, tmp_path, monkeypatch):
     def fit():
@@ -64,6 +64,7 @@ def interrupted(fit, writes, monkeypatch):
         fit()
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("method", METHODS[::2], ids=lambda own: own.name)
 def test_coupled_tables_go_on_from_their_checkpoint(method, data, frame, tmp_path, monkeypatch):
     def fit(tables):
@@ -82,6 +83,7 @@ def test_coupled_tables_go_on_from_their_checkpoint(method, data, frame, tmp_pat
         fit(tables | {"b": data})
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize(("writes", "members"), [(3, 1), (6, 1), (9, 2)])
 def test_an_ensemble_goes_on_from_its_checkpoint(writes, members, data, frame, tmp_path, monkeypatch):
     def fit():

@@ -95,6 +95,7 @@ def test_a_label_with_one_new_row_keeps_what_its_many_old_ones_showed(monkeypatc
     assert "fresh" in repr(posterior) and rmse(posterior.predict(theirs)["mean"], theirs["f"]) < NOISE
 
 
+@pytest.mark.long
 def test_the_rows_that_are_carried_over_keep_later_updates_finite(monkeypatch):
     monkeypatch.setattr(Check, "is_surely_below", lambda self, nll: True)
     rows = pt.datasets.flights().query("flights >= 10").sample(frac=1, random_state=0)

@@ -40,6 +40,7 @@ def both_ways(weight):
     return lazy.with_zeros(weight), written
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("weight", [0.2, 1.0, 3.0])
 @pytest.mark.parametrize(
     "model", [pt.CP(2), pt.Tucker(2), Train(2), pt.CP(2, core=pt.priors.ARD())], ids=repr

@@ -81,7 +81,7 @@ LIKELIHOODS = {
 }
 
 
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 @pytest.mark.parametrize("method", ["cmm", "ep", "adf", "gibbs"])
 @pytest.mark.parametrize(("prior", "likelihood"), LIKELIHOODS.values(), ids=LIKELIHOODS)
 def test_a_likelihood_with_a_parameter_of_its_own(prior, likelihood, method):

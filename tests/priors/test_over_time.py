@@ -134,7 +134,7 @@ def test_it_fits_in_each_place_and_under_each_method(place, method, tmp_path):
     assert pt.load(tmp_path / "model").predict(TEST).equals(posterior.predict(TEST))
 
 
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=4)
 @pytest.mark.parametrize(
     "method", [METHODS["cmm"], pt.infer.EP(sweeps=20), pt.infer.SVI(steps=40, batch_size=300)], ids=repr
 )

@@ -13,7 +13,7 @@ from pyrotensor.ops.statespace import kalman
 from tests.helpers import matern_kernel, quick_fit
 
 
-@pytest.mark.sampled(every=2)
+@pytest.mark.long
 @pytest.mark.parametrize(
     "method",
     [Gibbs(warmup=10, draws=500, chains=1), NUTS(warmup=40, draws=250, chains=1)],
