@@ -85,7 +85,9 @@ class TiltedBlocks(SiteBlocks):
         return self._scalar(beliefs).moments[1]
 
     def tilt(self, cavity: Natural, gaussian: GaussianBelief, sites: Natural, beliefs: Known) -> Tilted:
+        """The sites move with the mean, so that dividing them out still gives this cavity."""
         log_integral, mean, variance = self._scalar(beliefs).tilted(*cavity, gaussian)
+        sites = sites[0], sites[1] + (mean - gaussian.mean) / gaussian.variance
         return log_integral, mean, variance, self._belief(mean, gaussian, sites)
 
     def matching(self, belief: Belief, beliefs: Known) -> Belief:
