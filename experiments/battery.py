@@ -153,7 +153,7 @@ def shares(results: pd.DataFrame) -> dict[str, str]:
 
 
 STUDY = [
-    Row({"kind": "ordinary tables"}, judged, shares, range(2000, 2500)),
+    Row({"kind": "ordinary tables"}, judged, shares, range(4000, 4500)),
     Row(
         {"kind": "other likelihoods"}, partial(judged, others=True), shares, range(500, 500 + 5 * len(OTHERS))
     ),

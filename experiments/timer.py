@@ -30,7 +30,8 @@ def seconds(work: Callable[..., Any], *arguments: Any, runs: int = 1) -> float:
 
 def history(model: Any, data: Any, method: Any, **options: Any) -> pd.DataFrame:
     """A fit's history, whose seconds are the processor's, so that other jobs count for little."""
-    with mock.patch("time.perf_counter", time.process_time):
+    ahead = time.perf_counter() - time.process_time()  # a fit's first reading is the real clock's
+    with mock.patch("time.perf_counter", lambda: ahead + time.process_time()):
         return pt.fit(model, data, method, **options).history
 
 

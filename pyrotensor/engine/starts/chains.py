@@ -22,12 +22,11 @@ def start_chains(graph: Graph, chains: Sequence[GraphChain]) -> None:
     chains = [*chains, *(GraphChain(first.planned, first.rng.spawn(1)[0]) for _ in range(more))]
     for chain in chains:
         chain.start_at(typical_values(beliefs, graph.sites))
-    found = None
     if first.likelihoods and len(chains) > 1 and is_searchable(graph, factors):
         additive = [name for name in reversed(graph.operands) if name not in factors]
-        found = searched(graph, beliefs, [*additive, *factors], int(first.rng.integers(2**31)))
-    if found:
-        chains[-1].start_at(typical_values(found, graph.sites))
-    if first.plan.products:
-        with shortened(settings.LED_RACE if found else 1.0):
+        if found := searched(graph, beliefs, [*additive, *factors], int(first.rng.integers(2**31))):
+            chains[-1].start_at(typical_values(found, graph.sites))
+        with shortened(settings.LED_RACE):
             race(chains, has_leader=bool(found))
+    elif first.plan.products:
+        race(chains)
