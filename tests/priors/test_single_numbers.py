@@ -71,9 +71,9 @@ def test_heavy_tails_gain_where_few_offsets_are_large_whatever_their_scale():
 def test_rows_that_meet_one_column_each_keep_their_scale():
     rng = np.random.default_rng(0)
     broods = rng.integers(100, size=300)
-    rates = rng.lognormal(1, 1.3, 100)[broods]
+    rates = rng.lognormal(0, 2, 100)[broods] * np.array([1, 5, 0.2])[broods % 3]
     rows = pd.DataFrame({"brood": broods, "year": broods % 3, "y": rng.poisson(rates)})
     model = pt.CP(3, factors=pt.priors.NonNegative(), likelihood=pt.likelihoods.Poisson())
     posterior = quick_fit(model, pt.Observations.from_frame(rows, ["brood", "year"], "y"), SHORT["cmm"])
     assert posterior.history["elbo"].max() < 0 and posterior.beliefs["factor_brood"].mean.max() < 10
-    assert rmse(posterior.predict(rows)["mean"], rates) < 0.4 * rates.std()
+    assert rmse(posterior.predict(rows)["mean"], rates) < 0.1 * rates.std()
