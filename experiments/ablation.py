@@ -270,7 +270,6 @@ OFF: dict[str, tuple[Any, str]] = {
     "MOMENTUM_LAG": (NEVER, "least squares"),
     "TOLERANCE": (0.01, "least squares"),
     "SURROGATE_STEP": (1.0, "other likelihoods"),
-    "PRIOR_SITE_STEP": (1.0, "other priors, network streams"),
     "SWING": (NEVER, "ep"),
     "PRUNE_EVERY": (NEVER, "ranks"),
     "SMALL_TABLE": (0, "least squares"),

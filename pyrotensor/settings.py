@@ -31,7 +31,6 @@ FARTHEST_DRAW = 5.0  # mean deviations, or four of a Gaussian's stds, of a predi
 MOMENTUM_LAG = 3  # sweep k goes on by k / (k + this) of the last step, as Nesterov's method does
 TOLERANCE = 1e-3  # nats an entry, within which a score has levelled off. Large fits creep on for long
 SURROGATE_STEP = 0.6  # of the way to a likelihood's new Gaussian, whose curvature can vanish beside a kink
-PRIOR_SITE_STEP = 0.5  # of the way to a prior's new sites. They move at once, and so would overshoot
 SWING = 0.01  # nats an entry, by which a sweep of EP may lower its score before its steps are shortened
 PRUNE_EVERY = 10  # sweeps. Two components that share one's work are each needed until one is dropped
 

@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from pyrotensor import settings
 from pyrotensor.engine.latents.base import Blocks, Natural
 from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
@@ -47,7 +46,7 @@ class SiteBlocks(Blocks):
         return self._as_message(precision, precision).precision
 
     def combine(self, evidence: Message | None, beliefs: Known) -> GaussianBelief:
-        """All sites are refitted at once, so they are damped. None gets a negative precision."""
+        """All sites are refitted at once. None gets a negative precision."""
         if evidence is None:
             return self.prior(beliefs)
         belief = self._last(beliefs)
@@ -63,8 +62,7 @@ class SiteBlocks(Blocks):
             new = (1 / variance - cavity[0]).clamp(least, most)
             if known_true(torch.maximum(moved.sqrt(), (new - precision).abs() * gaussian.variance) < SETTLED):
                 break
-            shift = shift.lerp(mean * (new + cavity[0]) - cavity[1], settings.PRIOR_SITE_STEP)
-            precision = precision.lerp(new, settings.PRIOR_SITE_STEP)
+            precision, shift = new, mean * (new + cavity[0]) - cavity[1]
         return belief
 
     def divergence(self, beliefs: Known) -> Tensor:
