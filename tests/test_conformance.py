@@ -142,7 +142,7 @@ def assert_it_is_a_start(whole, posterior, method, train, test):
 
 
 def pairs():
-    """`make test` has each refusal, and each part under at most one method. They take turns."""
+    """`make test` has each refusal, CP under all methods but nuts, and other parts under one at most."""
     for (row, name), (column, method) in itertools.product(enumerate(CASES), enumerate(METHODS)):
         is_quick = method != "nuts" and (name == "`CP`" or (row + column) % 12 == 0)
         yield pytest.param(

@@ -53,12 +53,17 @@ def start(graph: Graph, beliefs: dict[str, Belief], seed: int, trial: Callable[[
         solve_together(graph, link, beliefs, additive)
 
 
+def additive_terms(graph: Graph) -> list[str]:
+    """The latents in the predictors that are no factors, in the order in which a start fits them."""
+    return [name for name in reversed(graph.operands) if name not in graph.factors()]
+
+
 def additive_start(graph: Graph) -> dict[str, Belief]:
     """The additive terms and the parents, fitted while the factors stay at their priors' means."""
     beliefs: dict[str, Belief] = {}
     for name in graph.sites:
         beliefs[name] = graph.prior(name, beliefs)
-    additive = [name for name in reversed(graph.operands) if name not in graph.factors()]
+    additive = additive_terms(graph)
     solve_additive(LeastSquares(graph, beliefs, confidence=1.0), _first(graph, additive), additive)
     for link in graph.links:
         if any(graph.sites[name].is_confounded for name in link.linear.indexes):
