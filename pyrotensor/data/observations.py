@@ -19,6 +19,7 @@ from pyrotensor.data.frames.labels import Vocabularies
 from pyrotensor.data.frames.levels import Levels, are_words, read_answers
 from pyrotensor.data.frames.spelling import refuse
 from pyrotensor.data.frames.wide import lengthened
+from pyrotensor.data.log import in_full, is_log
 from pyrotensor.data.side.features import Features, read_features
 from pyrotensor.data.side.variables import Variables
 from pyrotensor.data.time.clock import Clock
@@ -58,6 +59,7 @@ class Observations:
     _covariates: Variables | None = None
     _features: Mapping[Hashable, Features] = field(default_factory=dict)
     _zeros: float | None = None  # the weight of each absent cell, where those are zeros
+    _log_of: str | None = None  # "values" or "events", if these are their totals in each step of a log
     _has_values: bool = False  # the user named their column, so even ones are no events
     _compact_format: str | None = None  # that of times which the table had as numbers, such as 202312
 
@@ -224,11 +226,16 @@ class Observations:
         """These entries, and a 0 of that `weight` in every absent cell, for data such as clicks.
 
         The zeros are never listed, so a fit's cost follows the entries. With None, the weight is chosen.
+
+        In a log of series over time, such as sales, the absent cells are times. Those zeros are listed, and
+        each series has one entry, its total, in each step from the table's first time to its last.
         """
         if self._covariates is not None:
             raise DataError("an absent cell has no covariates; give features=, or use with_negatives()")
-        weight = usual_weight(self) if weight is None else require_positive("weight", weight)
-        return replace(self, _zeros=weight)
+        weight = None if weight is None else require_positive("weight", weight)
+        if weight in (None, 1) and is_log(self):
+            return in_full(self)
+        return replace(self, _zeros=weight or usual_weight(self))
 
     def with_negatives(self, ratio: float = 1, seed: int = 0) -> "Observations":
         """These entries, then `ratio` times as many zeros in cells that are absent, for data such as clicks.

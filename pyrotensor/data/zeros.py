@@ -31,7 +31,7 @@ def cell_shares(data: Observations) -> Tensor:
     return 1 / cells.bincount().to(data.values)[cells]
 
 
-def _absent_count(data: Observations) -> float:
+def absent_count(data: Observations) -> float:
     return math.prod(data.size.values()) - round(float(cell_shares(data).sum()))
 
 
@@ -41,13 +41,13 @@ def _events(data: Observations) -> float:
 
 def total_weight(data: Observations) -> float:
     """That of the entries and the zeros together."""
-    return _events(data) + (data._zeros or 0) * _absent_count(data)
+    return _events(data) + (data._zeros or 0) * absent_count(data)
 
 
 def usual_weight(data: Observations) -> float:
     """Such that the zeros outweigh the events by a fixed ratio, but one counts for less than an event."""
     events = _events(data)
-    return min(settings.ZEROS_RATIO * events / max(_absent_count(data), 1), events / len(data) / 2)
+    return min(settings.ZEROS_RATIO * events / max(absent_count(data), 1), events / len(data) / 2)
 
 
 def root_mean_square(data: Observations) -> float:

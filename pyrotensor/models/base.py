@@ -14,6 +14,7 @@ from pyrotensor import likelihoods, priors
 from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries, attributes_read
 from pyrotensor.data.frames.levels import are_words
+from pyrotensor.data.log import in_full
 from pyrotensor.data.side.pattern import with_pattern
 from pyrotensor.data.side.side import side_of
 from pyrotensor.data.time.clock import Clock
@@ -132,6 +133,9 @@ class Decomposition(Model, abstract=True):
 
     def _prepared(self, data: Any) -> Observations:
         require_observations(data)
+        needs_rows = self._kernels or (data._has_values and not self.likelihood.takes_zeros)
+        if data._zeros and data.times is not None and needs_rows:
+            data = in_full(data)
         if data._zeros and not self.likelihood.takes_zeros:
             raise UnsupportedError(
                 f"with_zeros() needs the likelihood Gaussian(), not {self.likelihood!r}; {INSTEAD}"

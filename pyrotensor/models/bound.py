@@ -63,6 +63,7 @@ class Bound:
     clock: Clock | None
     seen: tuple[float, float]
     series: Tensor | None  # the combinations of labels that have entries, over time and while few
+    log_of: str | None  # as the data had it. A time that later rows of a log lack is a 0
     device: torch.device
 
     @classmethod
@@ -81,6 +82,7 @@ class Bound:
             clock=data.clock,
             seen=(data.clock.start, data.clock.end) if data.clock else (0.0, 0.0),
             series=_series_of(data) if data.clock else None,
+            log_of=data._log_of,
             device=data.values.device,
             **more,
         )

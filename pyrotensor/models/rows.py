@@ -72,7 +72,8 @@ def _with_side(bound: "Bound", rows: Observations, features: Any) -> Observation
 def _read_frame(bound: "Bound", frame: pd.DataFrame, with_values: bool) -> Observations:
     """With the fit's weight and exposure, where the frame has those. Beside zeros, a bare row is an event."""
     modes, time, levels = list(bound.labels), bound.clock and bound.clock.name, bound.units.levels
-    if with_values and bound.units.zeros and isinstance(frame, pd.DataFrame) and bound.value not in frame:
+    takes_events = bound.units.zeros or bound.log_of == "events"
+    if with_values and takes_events and isinstance(frame, pd.DataFrame) and bound.value not in frame:
         frame = frame.copy(deep=False)
         frame[bound.value] = 1.0
     columns.require_columns(frame, [*modes, *([time] if bound.clock else []), *[bound.value] * with_values])

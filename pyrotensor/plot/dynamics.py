@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from pyrotensor.data.frames.labels import as_index, locate
+from pyrotensor.data.time.calendar import usual_gap
 from pyrotensor.data.time.clock import Clock
 from pyrotensor.errors import DataError, require_count, unknown
 from pyrotensor.models.rows import Rows, read_times
 from pyrotensor.plot.canvas import LEVEL, REACH, heat_map, new_figure, plain, require_kind, subplots
 from pyrotensor.posterior import Posterior
+from pyrotensor.predict.coming import with_covariates
 from pyrotensor.predict.forecast import next_times, present_clock
 
 Labels = Mapping[Hashable, Any]  # one for each mode, which together name a series
@@ -21,6 +23,7 @@ POINTS = 300  # on a curve
 FORECAST = 0.2  # of the fitted span
 FAN = (0.95, 0.8, 0.5)  # the levels of a forecast's intervals
 SHOWN = 2  # horizons of the past
+LONG_GAP = 3.5  # usual gaps, which is more than a weekend
 MOST_PANELS = 12
 
 
@@ -85,21 +88,33 @@ def series(posterior: Posterior, labels: Labels, data: Rows | None = None, times
 
 
 def forecast(
-    posterior: Posterior, labels: Labels, horizon: int, data: Rows | None = None, freq: Any = None
+    posterior: Posterior,
+    labels: Labels,
+    horizon: int,
+    data: Rows | None = None,
+    freq: Any = None,
+    *,
+    covariates: Any = None,
 ) -> Any:
-    """A fan of the 50%, 80% and 95% intervals for one combination of `labels`, beside its `data`."""
+    """A fan of the 50%, 80% and 95% intervals for one combination of `labels`, beside its `data`.
+
+    `freq` and `covariates` are as in `posterior.forecast`.
+    """
     clock, latest = _require_series(posterior, labels), posterior._fitted.seen[1]
     posterior = posterior._forecaster()
     times = next_times(present_clock(posterior._fitted), latest, horizon, freq)
+    rows = with_covariates(posterior._fitted, _rows(labels, times), covariates)
     figure, (axes,) = subplots(width=9)
     for level in FAN:
-        table = posterior.predict(_rows(labels, times), level)
+        table = posterior.predict(rows, level)
         axes.fill_between(_axis_of(times), table["lower"], table["upper"], color="C0", alpha=0.2, linewidth=0)
     axes.plot(_axis_of(times), table["mean"], label="forecast, with 50%, 80% and 95% intervals")
     seen, values = _rows_of(posterior, labels, data)
     shown, last = clock.show(seen), clock.show([latest])[0]
     if (near := (shown >= last - SHOWN * (times[-1] - last)) & (shown <= times[-1])).any():
-        axes.scatter(_axis_of(shown[near]), values[near], s=8, color="black", label="data")
+        axes.scatter(_axis_of(shown[near]), values[near], s=8, color="black", label="data", zorder=3)
+        joined, heights = _joined(seen[near], values[near])
+        axes.plot(_axis_of(clock.show(joined)), heights, color="black", linewidth=0.8)
     axes.axvline(_axis_of(clock.show([latest]))[0], color="grey", linestyle=":")
     axes.set(title=_title(labels), ylabel=plain(posterior._fitted.value))
     _name_time(axes, times)
@@ -177,6 +192,14 @@ def _rows_of(posterior: Posterior, labels: Labels, data: Rows | None) -> tuple[n
     ]
     matching = np.all(matches, 0)
     return np.asarray(rows.times)[matching], rows.values.numpy()[matching]
+
+
+def _joined(times: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A line through the mean at each time. A NaN breaks it at each long gap."""
+    means = pd.Series(values).groupby(times).mean()
+    times, gaps = means.index.to_numpy(), np.diff(means.index)
+    breaks = np.flatnonzero(gaps > LONG_GAP * usual_gap(gaps)) + 1
+    return np.insert(times, breaks, times[breaks]), np.insert(means.to_numpy(), breaks, np.nan)
 
 
 def _axis_of(times: pd.Index) -> pd.Index:

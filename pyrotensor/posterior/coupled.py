@@ -17,6 +17,7 @@ from pyrotensor.posterior.history import History
 from pyrotensor.posterior.read.report import Report
 from pyrotensor.posterior.single import SinglePosterior
 from pyrotensor.posterior.store.saved import Saved
+from pyrotensor.posterior.update.log import continued
 from pyrotensor.posterior.update.sharing import agree, caught_up
 from pyrotensor.predict.fitted import Fitted
 
@@ -70,7 +71,7 @@ class CoupledPosterior(Posterior):
             raise DataError("a table has been updated on its own, so the tables no longer share their rows")
         tables, found = self.copy()._tables, []
         for name, _, batch in self._each(rows):
-            taken = tables[name]._take_in(batch, 0.0)
+            taken = tables[name]._take_in(continued(tables[name]._fitted, batch), 0.0)
             found += [finding.about(f"table {name!r}") for finding in taken.warnings]
             for other in tables.keys() - {name}:
                 tables[other]._source = caught_up(tables[other]._fitted, tables[name]._fitted)

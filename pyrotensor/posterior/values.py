@@ -6,6 +6,7 @@ from typing import Any, Self, overload
 import numpy as np
 import pandas as pd
 
+from pyrotensor.data import Observations
 from pyrotensor.data.frames.labels import factorize
 from pyrotensor.engine.tracing.isolation import in_turn
 from pyrotensor.errors import unknown
@@ -15,6 +16,8 @@ from pyrotensor.posterior.cells import CellPosterior
 from pyrotensor.posterior.findings import warn
 from pyrotensor.posterior.update.fold_in import fold_in
 from pyrotensor.posterior.update.learner import Taken
+from pyrotensor.posterior.update.log import continued
+from pyrotensor.predict.coming import with_covariates
 from pyrotensor.predict.forecast import AT_ONCE, future
 from pyrotensor.predict.sources import chunks
 
@@ -36,6 +39,8 @@ class ValuePosterior(CellPosterior):
 
         `by` a mode, or the time column, gives a frame with those for each of its labels.
         """
+        if isinstance(rows, Observations) and rows._zeros:  # too few to have looked like a log
+            rows = continued(self._fitted, rows)
         data, clock = self._fitted.read(rows, with_values=True), self._fitted.clock
         if by is None:
             return self._predictions(data).scores()
@@ -52,13 +57,17 @@ class ValuePosterior(CellPosterior):
         return self._predictions(self._fitted.read(rows)).probabilities()
 
     @in_turn
-    def forecast(self, horizon: int, freq: Any = None, level: float = 0.9) -> pd.DataFrame:
+    def forecast(
+        self, horizon: int, freq: Any = None, level: float = 0.9, *, covariates: Any = None
+    ) -> pd.DataFrame:
         """Each known series at the `horizon` times after the latest: its labels, the time, and as `predict`.
 
         `freq` is a number, a duration, or pandas' name such as "MS". By default it is the data's own.
+        `covariates` is a frame of their values at those times, with the time column and any of the modes.
         """
         rows = future((forecaster := self._forecaster())._fitted, horizon, freq)
-        pieces = [forecaster.predict(rows.iloc[chunk], level) for chunk in chunks(len(rows), AT_ONCE)]
+        asked = with_covariates(forecaster._fitted, rows, covariates)
+        pieces = [forecaster.predict(asked.iloc[chunk], level) for chunk in chunks(len(rows), AT_ONCE)]
         return pd.concat([rows, pd.concat(pieces)], axis=1)
 
     @overload
@@ -84,7 +93,7 @@ class ValuePosterior(CellPosterior):
 
         `forget` is the share of the earlier evidence that goes first. A refused batch changes nothing.
         """
-        warn(self._take_in(rows, forget).warnings, stacklevel=3)
+        warn(self._take_in(continued(self._fitted, rows), forget).warnings, stacklevel=3)
 
     @in_turn
     def fold_in(self, rows: Rows) -> Self:

@@ -31,7 +31,7 @@ def future(fitted: Fitted, horizon: int, freq: Any) -> pd.DataFrame:
         raise DataError(
             f"{fitted.model!r} does not vary with time; give it a series=, such as pt.priors.Matern()"
         )
-    horizon, series = require_count("horizon", horizon), _series(fitted)
+    horizon, series = require_count("horizon", horizon), known_series(fitted)
     if len(series) * horizon > MOST_ROWS:
         raise DataError(f"that is {len(series) * horizon:,} rows, and a forecast stops at {MOST_ROWS:,}")
     columns = {
@@ -74,7 +74,7 @@ def present_clock(fitted: Fitted) -> Clock:
     return replace(clock, gap=read.gap, calendar=read.calendar)
 
 
-def _series(fitted: Fitted) -> np.ndarray:
+def known_series(fitted: Fitted) -> np.ndarray:
     """The combinations of labels that have had an entry or, if the fit has not kept those, all."""
     if isinstance(process := fitted.beliefs.get(SERIES), ChainBelief):
         return process.labels.unique(dim=0).cpu().numpy()

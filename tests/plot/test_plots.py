@@ -118,3 +118,12 @@ def test_a_marginal_is_drawn_in_one_and_in_two_dimensions(frame):
     x, heights = drawn(pt.plot.marginal(posterior, ODD, rows)).lines[0].get_data()
     assert_allclose(heights, posterior.marginal(ODD).pdf(pd.DataFrame({ODD: x})))
     assert drawn(pt.plot.marginal(posterior, ["y", ODD], rows)).get_xlabel() == "y"
+
+
+def test_a_forecast_joins_its_history_but_not_across_a_long_gap():
+    rows = pd.DataFrame({"shop": "a", "t": np.r_[0:10, 20:30.0]}).assign(y=lambda own: np.sin(own["t"]))
+    data = pt.Observations.from_frame(rows, ["shop"], "y", "t")
+    posterior = quick_fit(pt.Biases(series=pt.priors.Matern()), data, pt.infer.CMM(sweeps=2))
+    (axes,) = pt.plot.forecast(posterior, {"shop": "a"}, 20, rows[::-1]).axes
+    (history,) = (line for line in axes.lines if line.get_color() == "black")
+    np.testing.assert_allclose(history.get_ydata(), np.insert(rows["y"], 10, np.nan))

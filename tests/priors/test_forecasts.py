@@ -107,3 +107,33 @@ def test_a_bare_length_beside_dates_that_are_numbers_is_refused(kernel):
     with pytest.raises(pt.DataError, match="as a duration"):
         pt.fit(pt.Biases(series=kernel), data)
     assert quick_fit(pt.Biases(series=Matern()), data, CMM).forecast(1)["t"][0] == pd.Timestamp("2025-01-01")
+
+
+@pytest.fixture(scope="module")
+def promoted():
+    rows = ROWS.assign(t=T / 10, price=np.cos(T), day=np.where(T % 3, "plain", "fair"))
+    data = pt.Observations.from_frame(rows.query("t < 5"), ["shop"], "y", "t", covariates=["price", "day"])
+    return quick_fit(pt.Biases(series=Matern()), data, CMM), rows
+
+
+def test_a_forecast_takes_the_coming_covariates_by_time_or_by_series(promoted):
+    posterior, rows = promoted
+    by_series = rows.assign(price=rows["price"] + (rows["shop"] == "a"))
+    shared = rows.drop(columns="shop")
+    for given, full in [(by_series[::-1], by_series), (shared, rows), (shared[:60].set_index("t"), rows)]:
+        expected = posterior.predict(full.query("5 <= t < 5.35")).reset_index(drop=True)
+        assert_frame_equal(posterior.forecast(4, covariates=given).drop(columns=["shop", "t"]), expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda rows: None, "covariates=.*predict"),
+        (lambda rows: rows.drop(index=111), "no row for shop b, t 5.1"),
+        (lambda rows: rows.drop(columns="price"), "column 'price'"),
+        (lambda rows: rows.assign(price=range(120)).drop(columns="shop"), "disagree.*'shop'"),
+    ],
+)
+def test_coming_covariates_that_do_not_settle_a_row_are_refused(promoted, change, message):
+    with pytest.raises(pt.DataError, match=message):
+        promoted[0].forecast(4, covariates=change(promoted[1]))

@@ -53,6 +53,8 @@ def describe(fitted: Fitted) -> list[str]:
         lines.append(f"{what}: {', '.join(each + ['...'] * (len(table) > MOST))}")
     if fitted.units.zeros:
         lines.append(f"each absent cell is a 0 of weight {fitted.units.zeros:.3g}")
+    if fitted.log_of:
+        lines.append("each time that the log lacks is a 0")
     if weights_site(0) in fitted.beliefs:
         layers = parts.weights()
         lines.append(f"layers: {', '.join(' x '.join(map(str, layer.mean.shape)) for layer in layers)}")

@@ -42,6 +42,7 @@ def _migrate_fit(
     groups = fit["units"].pop("groups", None)
     fit["units"].setdefault("repeats", groups and _repeats(*groups))
     fit.setdefault("reason", "")
+    fit.setdefault("log_of", None)
     fit["check"].pop("signal", None)
     fit.setdefault("linearises", fit["method"] != "svi")
     fit["history"]["notes"][1] = [line.removesuffix(".") for line in fit["history"]["notes"][1]]
