@@ -12,6 +12,7 @@ from pyrotensor.engine.beliefs import Beliefs
 from pyrotensor.engine.tracing.effects import contract, entrywise
 from pyrotensor.errors import DataError, FitWarning, UnsupportedError
 from pyrotensor.fit import fit
+from pyrotensor.impute import impute
 from pyrotensor.models import (
     CP,
     Biases,
@@ -58,6 +59,7 @@ __all__ = [
     "distributions",
     "entrywise",
     "fit",
+    "impute",
     "infer",
     "likelihoods",
     "load",

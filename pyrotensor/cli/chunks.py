@@ -17,10 +17,13 @@ from pyrotensor.posterior.findings import IGNORES_TIMES
 ROWS = 2**17  # held at once
 
 
-def read_chunks(*arguments: Any, **options: Any) -> Generator[Observations, None, None]:
+def read_chunks(
+    *arguments: Any, is_whole: bool = False, **options: Any
+) -> Generator[Observations, None, None]:
+    """A log `is_whole`, since what one chunk lacks may be in the next."""
     with (
         tqdm(desc="adf", unit=" rows", unit_scale=True, disable=None, leave=False) as bar,
-        closing(read_parts(*arguments, rows=ROWS, **options)) as parts,
+        closing(read_parts(*arguments, rows=None if is_whole else ROWS, **options)) as parts,
     ):
         for part in parts:
             yield Observations._of_part(part)

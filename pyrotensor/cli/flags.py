@@ -27,8 +27,8 @@ def split(text: str | None) -> Any:
     return None if text is None else [name.strip() for name in text.split(",")]
 
 
-def _list_option(name: str, help: str) -> Callable[[Command], Command]:
-    return option(name, metavar="A,B", callback=lambda context, flag, text: split(text), help=help)
+def list_option(name: str, help: str, *aliases: str) -> Callable[[Command], Command]:
+    return option(name, *aliases, metavar="A,B", callback=lambda context, flag, text: split(text), help=help)
 
 
 def _by_mode(context: Any, flag: Any, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -75,7 +75,7 @@ def wide(command: Command) -> Command:
 def _zeros(command: Command) -> Command:
     """The command gets `zeros`, which is their weight, or whether there are any."""
 
-    @option("--zeros", is_flag=True, help="Every absent cell is a 0, as in a table of clicks.")
+    @option("--zeros", is_flag=True, help="Every absent cell is a 0, as in clicks or a log of sales.")
     @option("--zero-weight", type=float, metavar="W", help="The same, with the weight of each.")
     @wraps(command)
     def with_zeros(zeros: bool, zero_weight: float | None, **others: Any) -> None:
@@ -94,12 +94,19 @@ FEATURES = option(
 LEVEL = option("--level", default=0.9, show_default=True, help="The probability of the interval.")
 RAW = option("--raw", is_flag=True, help="Put no apostrophe before text that looks like a formula.")
 NAME = option("--table", "name", metavar="NAME", help="Which one, of a model of several tables.")
+TARGET = option(
+    "--target", metavar="FILE", help="The rows that will be asked about, which the folds imitate."
+)
+ASKED_WIDE = _together(
+    option("--wide", is_flag=True, help="FILE has a column for each label of a mode, or for each time."),
+    option("--columns", metavar="NAME", help="What those headings stand for. By default, what FILE lacks."),
+)
 
 SPELLING = _together(
     option("--decimal", type=Choice([".", ","]), help="The decimal mark, which settles 1,234."),
     option("--dayfirst/--monthfirst", default=None, help="How to read 01/02/2024."),
     option("--encoding", default="utf-8-sig", help="The file's encoding, if not UTF-8."),
-    _list_option("--names", "The columns of a file with no header."),
+    list_option("--names", "The columns of a file with no header."),
     option("--sep", metavar="TEXT", help="What separates the cells, if not one of , ; | or a tab."),
     option(
         "--missing", multiple=True, metavar="TEXT", help="A marker of a missing value. It may be repeated."
@@ -111,7 +118,7 @@ SPELLING = _together(
 # The file to fit, its columns, and the flags that every fit has.
 TABLE = _together(
     argument("file"),
-    _list_option(
+    list_option(
         "--modes",
         "Label columns (one will do with --time), or a density's columns. A .tns or .mtx file needs none.",
     ),
@@ -119,7 +126,7 @@ TABLE = _together(
     option("--time", metavar="COLUMN", help="The times, as numbers or dates, for a model such as BCTT."),
     option("--weight", metavar="COLUMN", help="How many rows each row counts for."),
     option("--exposure", metavar="COLUMN", help="What multiplies a count's rate, or its trials."),
-    _list_option("--covariates", "Further columns to regress on."),
+    list_option("--covariates", "Further columns to regress on."),
     FEATURES,
     _zeros,
     option("--likelihood", metavar="NAME", help=f"{_LIKELIHOODS}.  [default: Gaussian]"),

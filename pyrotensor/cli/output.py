@@ -4,13 +4,14 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 from typing import Any
 
 import click
 import pandas as pd
 
+from pyrotensor.data.files.table import Spelling, Table
 from pyrotensor.data.frames.columns import unused
 from pyrotensor.errors import DataError
 from pyrotensor.posterior import Posterior
@@ -21,33 +22,64 @@ _FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[+-](?![\d.,]+(?:[eE][+-]?\d+)?\s*$))"
 
 def write_csv(cells: pd.DataFrame, predictions: pd.DataFrame, raw: bool) -> None:
     """The user's `cells`, then `predictions`, on standard output in UTF-8."""
-    escaped = []
-
-    def escape(cell: Any) -> Any:
-        if raw or not isinstance(cell, str) or not _FORMULA.match(cell):
-            return cell
-        escaped.append(cell)
-        return "'" + cell
-
-    columns = [
-        column if column.dtype.kind in "biufmM" else column.astype(object).map(escape)
-        for _, column in cells.items()
-    ]
     taken = [*cells.columns, *predictions.columns]
     moved = {name: unused(f"input_{name}", taken) for name in predictions.columns if name in cells.columns}
     for name, new in moved.items():
         warnings.warn(
             f"the predictions have a column {name!r}, so the input's is written as {new!r}", stacklevel=2
         )
-    header = [escape(str(moved.get(name, name))) for name in cells.columns] + list(predictions.columns)
-    table = pd.concat([part.reset_index(drop=True) for part in [*columns, predictions]], axis=1)
-    if escaped:
+    parts = escaped(cells.rename(columns=moved), raw), predictions
+    table = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+    table.to_csv(sys.stdout.buffer, index=False, lineterminator="\n")
+
+
+def write_like(
+    table: Table,
+    spelling: Spelling,
+    cells: pd.DataFrame,
+    out: Path | None,
+    escape: Callable[[pd.DataFrame], pd.DataFrame],
+) -> None:
+    """As the name of `out` says, and otherwise as text with the separator of the `table` that was read."""
+    kind = out.suffix.lower() if out else ""
+    if kind in (".parquet", ".pq"):
+        (cells if table.delimiter is None else cells.astype(str)).to_parquet(out, index=False)
+    elif kind in (".xlsx", ".ods"):
+        escape(cells).to_excel(out, index=False)
+    else:
+        sep = (table.delimiter or ",").replace(r"\t", "\t").replace(r"\s+", " ")
+        escape(cells).to_csv(
+            out or sys.stdout.buffer,
+            sep=sep if len(sep) == 1 else ",",
+            header=spelling.names is None or table.cells.index[0] != 1,
+            index=False,
+            encoding="utf-8" if out is None or spelling.encoding == "utf-8-sig" else spelling.encoding,
+            lineterminator="\n",
+        )
+
+
+def escaped(cells: pd.DataFrame, raw: bool, numbers: Container[int] = ()) -> pd.DataFrame:
+    """With an apostrophe before what looks like a formula, but in the columns at the positions `numbers`."""
+    found = []
+
+    def escape(cell: Any) -> Any:
+        if raw or not isinstance(cell, str) or not _FORMULA.match(cell):
+            return cell
+        found.append(cell)
+        return "'" + cell
+
+    safe = cells.copy(deep=False)
+    for k, (_, column) in enumerate(cells.items()):
+        if column.dtype.kind not in "biufmM" and k not in numbers:
+            safe.isetitem(k, pd.Series([*map(escape, column)], cells.index, object))
+    safe.columns = pd.Index([escape(str(name)) for name in cells.columns], object)
+    if found:
         warnings.warn(
-            f"{len(escaped):,} cell(s) such as {escaped[0]!r} get a leading apostrophe, so that a "
+            f"{len(found):,} cell(s) such as {found[0]!r} get a leading apostrophe, so that a "
             "spreadsheet keeps them as text; --raw turns that off",
             stacklevel=2,
         )
-    table.to_csv(sys.stdout.buffer, header=header, index=False, lineterminator="\n")
+    return safe
 
 
 def means_of_folds(table: pd.DataFrame) -> str:

@@ -19,13 +19,17 @@ SPELLING = tuple(option.name for option in fields(Spelling))
 KEYS = ("file", *COLUMNS, "features", "zeros", *SPELLING, "model", "likelihood")
 
 
+def spelling_of(flags: dict[str, Any]) -> Spelling:
+    return Spelling(**{name: flags[name] for name in SPELLING})
+
+
 def read_table(model: Model, file: str, zeros: bool | float, modes: list[str] | None, **reading: Any) -> Any:
     """`Observations`, or a frame of numbers for a density."""
     if not model._takes_frames:
         (part,) = read_parts(file, modes, **reading)
         return _with_zeros(Observations._of_part(part), zeros)
-    spelling = Spelling(**{name: reading.pop(name) for name in SPELLING})
-    if modes is None or zeros or any(reading.values()):
+    spelling = spelling_of(reading)
+    if modes is None or zeros or any(value for name, value in reading.items() if name not in SPELLING):
         raise DataError(
             "a density takes its columns in --modes, and no --value or --time, nor other flags of a table"
         )

@@ -21,17 +21,17 @@ _UNIT = "\x1f"  # takes the place of a separator of several characters
 def read_delimited(
     file: TextIO, names: Sequence[Hashable], spelling: Spelling, rows: int | None
 ) -> Iterator[Table]:
-    """`rows` lines at a time, or all of them."""
+    """`rows` lines at a time, or all of them. With no `names`, a row of empty cells stays."""
     (line, sep, text), header = _header(file, names, spelling)
     found, parts, more = match(names, header), [], True
-    last_used = max(header.index(heading) for heading in found.values())
+    last_used = max(map(header.index, found.values()), default=len(header) - 1)
     needed = last_used + 1 if spelling.names is None else len(header)
     while more:
         new = list(itertools.islice(file, rows)) if rows else [file.read(max(BLOCK, len(text)))]
         more = len(new) == rows if rows else len(new[0]) >= BLOCK
         text = "".join([text, *new, "" if rows else file.readline()])
         try:
-            cells, line = _rows(text, sep, line, len(header), needed)
+            cells, line = _rows(text, sep, line, len(header), needed, keeps_empty=not names)
         except pd.errors.ParserError:  # the text ends within a quote
             if more:
                 continue
@@ -51,18 +51,19 @@ def _header(
 
     That is the first line which, split at some delimiter, holds all of `names`.
     """
+    lines: list[str] = []
 
     def splits() -> Iterator[tuple[tuple[int, str, str], list[str]]]:
         for number, line in enumerate(itertools.islice(file, HEADER_WITHIN), start=1):
             if "\0" in line:
                 raise UnicodeError
-            line = line.removeprefix("\ufeff")
+            lines.append(line := line.removeprefix("\ufeff"))
             for delimiter in [spelling.sep] if spelling.sep else DELIMITERS:
                 yield (number, delimiter, line), [cell.strip() for cell in _cells(*_single(line, delimiter))]
 
     if spelling.names is None:
         (number, delimiter, _), header = header_among(splits(), names)
-        return (number, delimiter, ""), header
+        return (number, delimiter, "".join(lines[number:])), header
     header, width = list[Any](spelling.names), len(spelling.names)
     written = ((place, cells) for place, cells in splits() if any(cells))
     if not (first := list(itertools.islice(written, 1 if spelling.sep else len(DELIMITERS)))):
@@ -93,7 +94,9 @@ def _cells(line: str, delimiter: str) -> list[str]:
         return line.split(delimiter)
 
 
-def _rows(text: str, sep: str, line: int, width: int, needed: int) -> tuple[pd.DataFrame, int]:
+def _rows(
+    text: str, sep: str, line: int, width: int, needed: int, keeps_empty: bool = False
+) -> tuple[pd.DataFrame, int]:
     """The rows that are not blank, by the number of their first line, and the number of the last line."""
     import pyarrow as pa  # here, because they would slow down every import
     import pyarrow.compute as pc
@@ -114,7 +117,7 @@ def _rows(text: str, sep: str, line: int, width: int, needed: int) -> tuple[pd.D
             hint = f"; a cell that holds {sep!r} needs quotes" if len(row) > width else ""
             number = line + 1 + starts[k]
             raise DataError(f"line {number} has {len(row)} cell(s), and the header has {width}{hint}")
-    blank = np.arange(len(cells))
+    blank = np.flatnonzero(counts < max(width, 2)) if keeps_empty else np.arange(len(cells))
     for texts in columns:
         texts = texts if len(blank) == len(texts) else texts.take(blank)
         blank = blank[np.asarray(pc.or_(pc.utf8_is_space(texts), pc.equal(pc.binary_length(texts), 0)))]

@@ -1,6 +1,7 @@
 """A file's cells as they stand in it, and the options that say how they are spelt."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -122,6 +123,13 @@ class Table:
             columns[name] = _padded(parsed, observed) if has_gaps else parsed
         return pd.DataFrame({name: column.array for name, column in columns.items()}, index=self.cells.index)
 
+    @property
+    def empty(self) -> np.ndarray:
+        """Which of the cells have nothing in them."""
+        return np.column_stack(
+            [cells.astype(str).fillna("").str.strip() == "" for _, cells in self.cells.items()]
+        )
+
     def with_any(self, names: Iterable[Hashable | None]) -> "Table":
         """With those of some further columns that the file has."""
         header = list(self.cells.columns)
@@ -154,6 +162,8 @@ def header_among(
     candidates: Iterable[tuple[Any, list[str]]], names: Sequence[Hashable]
 ) -> tuple[Any, list[str]]:
     """The first row of cells that holds all of `names`, after whatever says where it is."""
+    if not names:
+        candidates = _likeliest(list(candidates))
     wanted, best = set(map(folded, names)), list[str]()
     for place, cells in candidates:
         if wanted <= set(map(folded, cells)):
@@ -166,6 +176,23 @@ def header_among(
         raise DataError("the file is empty")
     error = unknown("column", next(name for name in names if folded(name) not in map(folded, best)), best)
     raise error if wanted & set(map(folded, best)) else DataError(f"{error}. {NO_HEADER}")
+
+
+def _likeliest(candidates: list[tuple[Any, list[str]]]) -> list[tuple[Any, list[str]]]:
+    """The rows that may be a header, where no name tells: those of the usual width that are mostly filled.
+
+    Each line is a candidate once for each delimiter, which is the second part of its place.
+    """
+
+    def split(place: Any, cells: list[str]) -> tuple[Any, int]:
+        return place[1] if isinstance(place, tuple) else None, len(cells)
+
+    counts = Counter(split(*each) for each in candidates if any(each[1]))
+    usual = max(counts, key=lambda way: (way[1] > 1, counts[way], way[0] != ","), default=None)
+    rows = [each for each in candidates if split(*each) == usual and any(each[1])]
+    fullest = max((sum(map(bool, cells)) for _, cells in rows), default=0)
+    # pandas gives its index no heading
+    return [(place, cells) for place, cells in rows if 2 * (1 + sum(map(bool, cells[1:]))) > fullest]
 
 
 def match(names: Sequence[Hashable], header: Sequence[Hashable]) -> dict[Hashable, Hashable]:

@@ -1,0 +1,5 @@
+"""`pt.impute`: a table with gaps, returned filled."""
+
+from pyrotensor.impute.call import impute
+
+__all__ = ["impute"]

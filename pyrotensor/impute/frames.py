@@ -1,0 +1,116 @@
+"""Filling a frame, whose columns are variables."""
+
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from pyrotensor.data import Observations
+from pyrotensor.data.frames.columns import read_labels, read_times, require_columns, unused
+from pyrotensor.errors import DataError
+from pyrotensor.impute.gaps import Request
+from pyrotensor.impute.variables import Unfillable, Variable, read_variable
+
+Reader = Callable[[pd.Series], Variable]
+
+
+def filled_frames(
+    frame: pd.DataFrame, labels: list[Hashable], time: Hashable | None, request: Request
+) -> list[pd.DataFrame]:
+    keys, time = keys_of(frame, labels, time)
+    named = [
+        k for k, heading in enumerate(frame.columns) if heading in [*labels, *[time] * (time is not None)]
+    ]
+    return completed(frame, read_variables(frame, named, read_variable), keys, time, request)
+
+
+def keys_of(
+    frame: pd.DataFrame, labels: Sequence[Hashable], time: Hashable | None
+) -> tuple[pd.DataFrame, Hashable | None]:
+    """The columns, or the levels of the index, that identify a row; and which is the time.
+
+    An index of dates is the time, unless another is named.
+    """
+    names = [*labels, *[time] * (time is not None)]
+    if len(set(names)) < len(names):
+        raise DataError(f"a column is named twice among the labels and the time: {names}")
+    keys = pd.DataFrame(index=frame.index)
+    for name in names:
+        if name in frame.index.names and name not in frame.columns:
+            keys[name] = frame.index.get_level_values(name)
+        else:
+            require_columns(frame, [name])
+            keys[name] = frame[name].array
+        (read_times if name == time else read_labels)(keys[name])  # so that an error names the user's row
+    is_dated = isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) and not frame.index.hasnans
+    if time is None and is_dated and frame.index.name not in names:
+        dated = keys.assign(**{(name := unused("time", names)): frame.index})
+        keys, time = (keys, None) if dated.duplicated().any() else (dated, name)
+    return keys.reset_index(drop=True), time
+
+
+def read_variables(frame: pd.DataFrame, skipped: list[int], read: Reader) -> dict[int, Variable]:
+    """By position, those of the columns that a model can take. It warns of the others' gaps."""
+    variables, left = {}, dict[str, list[Hashable]]()
+    for k in np.setdiff1d(range(frame.shape[1]), skipped).astype(int).tolist() if len(frame) else ():
+        try:
+            variables[k] = read(frame.iloc[:, k])
+        except Unfillable as reason:
+            if reason.matters:
+                left.setdefault(str(reason), []).append(frame.columns[k])
+    if left and not variables:
+        why, names = next(iter(left.items()))
+        raise DataError(f"the table has no column that can be filled: {names[0]!r} {why}")
+    for why, names in left.items():
+        more = f" (and {len(names) - 1:,} more, such as {names[1]!r})" if names[1:] else ""
+        warnings.warn(f"column {names[0]!r}{more} is left as it is, since it {why}", stacklevel=5)
+    return variables
+
+
+def completed(
+    frame: pd.DataFrame,
+    variables: dict[int, Variable],
+    keys: pd.DataFrame,
+    time: Hashable | None,
+    request: Request,
+) -> list[pd.DataFrame]:
+    """Copies of `frame`, with the gaps of its `variables` filled."""
+    copies = [frame.copy() for _ in range(request.copies(frame.size))]
+    varied = {k: variable for k, variable in variables.items() if not variable.is_constant}
+    values = {k: np.full((len(copies), each.gaps.sum()), each.first) for k, each in variables.items()}
+    if any(variable.gaps.any() for variable in varied.values()):
+        headings = (
+            frame.columns if frame.columns.is_unique and frame.columns.nlevels == 1 else range(frame.shape[1])
+        )
+        named = {headings[k]: variable for k, variable in varied.items()}
+        values |= dict(zip(varied, _predicted(named, keys, time, request), strict=True))
+    for k, variable in variables.items():
+        for copy, numbers in zip(copies, values[k], strict=True) if variable.gaps.any() else ():
+            cells = frame.iloc[:, k].to_numpy(object, copy=True)
+            cells[variable.gaps] = pd.Series(variable.cells(numbers, request.draws is not None), dtype=object)
+            copy.isetitem(k, pd.Series(cells, frame.index, frame.dtypes.iloc[k]))
+    return copies
+
+
+def _predicted(
+    variables: dict[Hashable, Variable], keys: pd.DataFrame, time: Hashable | None, request: Request
+) -> list[np.ndarray]:
+    """For each variable, (copies, its gaps)."""
+    taken = [*keys.columns, *variables]
+    if not len(keys.columns) or (time is None and keys.duplicated().any()):
+        keys = keys.assign(**{unused("row", taken): keys.index})
+    by = getattr(getattr(request.model, "likelihood", None), "by", None)
+    mode = unused("variable", taken) if by is None or by in keys.columns else by
+    # A gap stands in as a known value, so that a row with nothing else is a label too.
+    wide = pd.concat(
+        [keys, pd.DataFrame({name: each.stood_in() for name, each in variables.items()})], axis=1
+    )
+    cells = Observations.from_wide(wide, list(keys.columns), columns=mode)
+    missing = np.column_stack([variable.gaps for variable in variables.values()]).ravel()
+    known, gaps = (cells._take(np.flatnonzero(part)) for part in (~missing, missing))
+    known = replace(known, _rows=known._rows // len(variables))
+    posterior, gaps = request.fitted(known, gaps, time)
+    values, columns = request.values(posterior, gaps), np.flatnonzero(missing) % len(variables)
+    return [values[:, columns == k] for k in range(len(variables))]
