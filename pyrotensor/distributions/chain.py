@@ -49,7 +49,8 @@ class KernelChain(dist.TorchDistribution):
     That is a Markov chain, whose kernel has a `form` and `parameters`. A draw is the values, (knots, *block),
     and `log_prob` integrates the rest of the state out. Both take time linear in the knots.
     The knots may be a mode's labels, `of_labels`, and not the entries' times. An `origin` takes the place
-    of the prior's first state in `steps`, and so only where the chain meets evidence.
+    of the prior's first state in `steps`, and so only where the chain meets evidence. `scales` has a
+    table for each column of the labels, (labels, parameters), which multiplies the parameters there.
     """
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
@@ -61,6 +62,7 @@ class KernelChain(dist.TorchDistribution):
     parameters: Sequence[Tensor]
     of_labels: bool = False
     origin: Origin | None = None
+    scales: Sequence[Tensor] = ()
 
     def __post_init__(self) -> None:
         self.parameters, self.d = tuple(broadcast_all(*self.parameters)), torch.Size(self.block).numel()
@@ -82,16 +84,22 @@ class KernelChain(dist.TorchDistribution):
     def nugget(self) -> Tensor:
         """The variance of a noise without which the values would have no density."""
         share = ROUNDING if self.form[0] == "matern" else NUGGET
-        return share * kernels.variances(self.form, self.parameters, self.knots.times[:1])[0]
+        return share * kernels.variances(self.form, self.parameters, self.knots[:1])[0]
 
     def on(self, knots: Knots) -> "KernelChain":
         return replace(self, knots=knots)
 
-    def given(self, parameters: Sequence[Tensor]) -> "KernelChain":
-        return replace(self, parameters=parameters)
+    @property
+    def learnable(self) -> tuple[Tensor, ...]:
+        """The parameters, and then the tables of scales."""
+        return *self.parameters, *self.scales
+
+    def given(self, learnable: Sequence[Tensor]) -> "KernelChain":
+        count = len(self.parameters)
+        return replace(self, parameters=learnable[:count], scales=tuple(learnable[count:]))
 
     def transitions(self) -> tuple[Tensor, Tensor]:
-        return kernels.transitions(self.form, self.parameters, self.knots)
+        return kernels.transitions(self.form, self.parameters, self.knots, self.scales)
 
     def steps(self, sites: Message) -> kalman.Steps:
         """The message rule: this chain times a Gaussian site on each knot, for the filter to run."""
@@ -140,7 +148,7 @@ class KernelChain(dist.TorchDistribution):
         return torch.cat(means), smoothed.covariance.clamp(min=0).view(-1, *[1] * (self.event_dim - 1))
 
     def _variance(self, like: Tensor) -> Tensor:
-        variances = kernels.variances(self.form, self.parameters, self.knots.times)
+        variances = kernels.variances(self.form, self.parameters, self.knots, self.scales)
         return variances.reshape(-1, *[1] * (self.event_dim - 1)).expand_as(like)
 
     def _draw(self, like: Tensor) -> Tensor:
@@ -166,7 +174,8 @@ class KernelChain(dist.TorchDistribution):
         if not self.batch_shape:
             result = function(self, values)
         else:
-            each = zip(*(part.expand(batch).flatten() for part in self.parameters), strict=True)
+            tables = (x.expand(*batch, *x.shape[-2:]).flatten(0, -3) for x in self.scales)
+            each = zip(*(part.expand(batch).flatten() for part in self.parameters), *tables, strict=True)
             chains = map(self.given, each)
             result = torch.cat(list(map(function, chains, values.split(1))))
         return result.reshape(batch + result.shape[1:])

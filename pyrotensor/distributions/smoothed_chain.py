@@ -66,13 +66,13 @@ class SmoothedChain(dist.TorchDistribution):
         return Origin.at_ends(self.prior.knots, self.filtered)
 
     def slope(self) -> Tensor:
-        """The log evidence's derivatives by the logs of the kernel's parameters."""
+        """The log evidence's derivatives by the logs of all that is `learnable`, one number after another."""
         prior, slopes = self.prior, kalman.evidence_slopes(self.steps, self.filtered, self.smoothed)
         with torch.enable_grad():
-            logs = torch.stack([*prior.parameters]).log().detach().requires_grad_()
-            transition, noise = prior.given(logs.exp().unbind()).transitions()
+            logs = [part.log().detach().requires_grad_() for part in prior.learnable]
+            transition, noise = prior.given([part.exp() for part in logs]).transitions()
             total = (transition * slopes[0] + noise * slopes[1]).sum()
-        return torch.autograd.grad(total, logs)[0]
+        return torch.cat([part.flatten() for part in torch.autograd.grad(total, logs)])
 
     def summands(self) -> Tensor:
         """The mean of each summand of the kernel, (knots, summands, *block)."""

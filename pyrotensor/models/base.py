@@ -31,7 +31,7 @@ from pyrotensor.likelihoods.observing import checked_values, distribution_of
 from pyrotensor.models.model import Model
 from pyrotensor.models.zeros import INSTEAD, AbsentCells
 from pyrotensor.ops.statespace.kernels import atoms
-from pyrotensor.priors.base import bias_site, factor_site, part_prefix, require_prior
+from pyrotensor.priors.base import bias_site, factor_site, part_prefix, require_prior, scales_site
 from pyrotensor.priors.kernel import SERIES, Kernel, require_durations
 from pyrotensor.priors.regression import covariate_effects, sample_rows
 
@@ -254,7 +254,11 @@ class Decomposition(Model, abstract=True):
         for name, part in self._parts.items():
             if site.startswith(part_prefix(name)):
                 return part._modes_of(site.removeprefix(part_prefix(name)), modes)
-        matching = (mode for mode in modes if site in (SERIES, factor_site(mode), bias_site(mode)))
+        matching = (
+            mode
+            for mode in modes
+            if site in (SERIES, factor_site(mode), bias_site(mode)) or site.endswith(scales_site("", mode))
+        )
         return tuple(matching) if (mode := self.likelihood.mode_of(site)) is None else (mode,)
 
     @property

@@ -11,6 +11,7 @@ from pyrotensor.priors.kernel import Kernel
 from pyrotensor.priors.laplace import Laplace
 from pyrotensor.priors.matern import Matern
 from pyrotensor.priors.non_negative import NonNegative
+from pyrotensor.priors.per_series import PerSeries
 from pyrotensor.priors.periodic import Periodic
 from pyrotensor.priors.smooth import Smooth
 from pyrotensor.priors.spike_and_slab import SpikeAndSlab
@@ -29,6 +30,7 @@ __all__ = [
     "Laplace",
     "Matern",
     "NonNegative",
+    "PerSeries",
     "Periodic",
     "Prior",
     "Smooth",

@@ -49,6 +49,10 @@ def bias_site(mode: Hashable) -> str:
     return f"bias_{mode}"
 
 
+def scales_site(name: str, mode: Hashable) -> str:
+    return f"{name}.scales_{mode}"
+
+
 def part_prefix(name: str) -> str:
     return f"{name}/"
 

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -36,6 +36,8 @@ class Kernel(OverTime, abstract=True):
     std: Any = None
     is_cyclic: ClassVar[bool] = False
     """Whether it averages to 0 over a long time, so that it cannot take the values' level."""
+    joins: ClassVar[bool] = True
+    """Whether it can be added to others, and multiplied by them."""
     durations: ClassVar[tuple[str, ...]] = ("lengthscale",)
     """The fields that are in the times' units, and may be given as durations."""
 
@@ -64,9 +66,17 @@ class Kernel(OverTime, abstract=True):
         """The median of a learned lengthscale's prior, for times of that `span` and usual `gap`."""
         return (span * gap) ** 0.5
 
+    def usual_std(self, std: float) -> float:
+        """The median of a learned std's prior, for a curve that strays by about that `std`."""
+        return std
+
     def atoms(self, is_scaled: bool = True) -> Iterator[tuple["Kernel", bool]]:
         """The kernels that it is made of, and whether each needs a std of its own."""
         yield self, is_scaled
+
+    def scales(self, name: str, modes: tuple[Hashable, ...], data: Observations) -> list[Tensor]:
+        """For each of the `modes` of its trajectories, what multiplies the parameters at each label."""
+        return []
 
     @property
     def summands(self) -> tuple["Kernel", ...]:
@@ -76,7 +86,8 @@ class Kernel(OverTime, abstract=True):
     def sample(self, name: str, shape: tuple[int, ...], data: Observations) -> Varying:
         mode, (knots, rows) = mode_of(name, data), self._knots(name, data)
         block = shape if mode is None else shape[1:]
-        table = sample_chain(self, name, knots, block, timing.clock_of(data), data)
+        scales = self.scales(name, _modes_of(name, data), data)
+        table = sample_chain(self, name, knots, block, timing.clock_of(data), data, scales=scales)
         return Varying(name, table, None if mode is None else data.index[mode], rows)
 
     def moments_at(self, belief: Any, name: str, data: Observations) -> tuple[Tensor, Tensor]:
@@ -85,8 +96,13 @@ class Kernel(OverTime, abstract=True):
         return there.mean[rows], there.variance[rows]
 
     def _knots(self, name: str, data: Observations) -> tuple[Knots, Tensor]:
-        mode = mode_of(name, data)
-        return timing.knots_of(data, data.modes if name == SERIES else () if mode is None else (mode,), self)
+        return timing.knots_of(data, _modes_of(name, data), self)
+
+
+def _modes_of(name: str, data: Observations) -> tuple[Hashable, ...]:
+    """Those whose labels tell a site's trajectories apart."""
+    mode = mode_of(name, data)
+    return data.modes if name == SERIES else () if mode is None else (mode,)
 
 
 @dataclass(frozen=True)
@@ -101,6 +117,8 @@ class Joined(Kernel, abstract=True):
             raise DataError(
                 f"only kernels add and multiply, as in Trend() + Periodic(24), not {self.parts!r}"
             )
+        for part in (part for part in self.parts if not part.joins):
+            raise DataError(f"{type(part).__name__} goes around a whole kernel, and is no part of one")
 
     @classmethod
     def of(cls, *kernels: Any) -> Kernel:
@@ -150,6 +168,7 @@ def sample_chain(
     clock: Clock,
     data: Observations,
     of_labels: bool = False,
+    scales: Sequence[Tensor] = (),
 ) -> Tensor:
     """A learned std is the site `<name>.std` or, in the k-th of several kernels, `<name>.<k>.std`."""
     gap = clock.span * (int(knots.trajectory[-1]) + 1) / len(knots)
@@ -159,10 +178,10 @@ def sample_chain(
     for k, (atom, is_scaled) in enumerate(atoms):
         site, std = f"{name}.{k}" if len(atoms) > 1 else name, atom.std or (None if is_scaled else 1.0)
         given = length_of("lengthscale", atom.lengthscale, clock)
-        usual = atom.usual_lengthscale(clock.span, gap)
+        usual = atom.usual_lengthscale(clock.span, gap if is_scaled else clock.span)  # a factor is slow
         parameters.append(_given_or_learned(f"{site}.lengthscale", given, usual, 2.0, data))
-        parameters.append(_given_or_learned(f"{site}.std", std, usual_std, 1.0, data))
-    return pyro.sample(name, KernelChain(knots, block, form, parameters, of_labels))
+        parameters.append(_given_or_learned(f"{site}.std", std, atom.usual_std(usual_std), 1.0, data))
+    return pyro.sample(name, KernelChain(knots, block, form, parameters, of_labels, scales=tuple(scales)))
 
 
 def require_durations(kernel: Kernel, column: object) -> None:

@@ -16,12 +16,12 @@ LEAST_STEP, LONG_CHAIN = 0.004, 1000
 class KernelSearch(Sweeper):
     """Before each sweep, moves each point up its chain's evidence.
 
-    The step grows until the slope turns, and then halves.
+    Each number's step grows until the slope turns, and then halves.
     EM would crawl: the states at close times hardly leave the lengthscale any freedom.
     """
 
     def __init__(self, inner: Sweeper) -> None:
-        self.inner, self.steps = inner, dict[str, float]()
+        self.inner, self.steps = inner, dict[str, torch.Tensor]()
 
     def sweep(self, graph: Graph, beliefs: dict[str, Belief]) -> float:
         beliefs.update(self.ahead(graph, beliefs))
@@ -40,13 +40,13 @@ class KernelSearch(Sweeper):
             for chain in graph.chains.values():
                 if name in chain.kernel:
                     knots = max(knots, chain.rows)
-                    slope = slope + chain.belief(beliefs).slope[chain.kernel.index(name)]
-            sign, last = float(slope.sign()), self.steps.get(name)
-            size = settings.KERNEL_STEP / 2
+                    slope = slope + chain.slope_in(name, beliefs)
+            sign, last = slope.sign(), self.steps.get(name)
+            size = torch.full_like(sign, settings.KERNEL_STEP / 2)
             if last is not None:
-                size = abs(last) * (settings.KERNEL_STEP_GROWTH if last * sign > 0 else 0.5)
+                size = last.abs() * torch.where(last * sign > 0, settings.KERNEL_STEP_GROWTH, 0.5)
             least = LEAST_STEP * (LONG_CHAIN / knots) ** 0.5
-            self.steps[name] = sign * min(max(size, least), settings.KERNEL_STEP)
+            self.steps[name] = sign * size.clamp(least, settings.KERNEL_STEP)
             moved[name] = PointBelief((log.detach() + self.steps[name]).exp())
         return moved
 

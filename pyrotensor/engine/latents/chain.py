@@ -33,7 +33,8 @@ class ChainBelief(GaussianBelief):
     """The blocks at the knots of a `SmoothedChain`, and all that defines it.
 
     `kernel` is a lone Matern's nu, and then the parameters. Any other kernel has its `form` in JSON, and a 0
-    for nu. `slope` and `log_evidence` are the chain's. The last four fields are its `Origin`'s, if any.
+    for nu. `slope` and `log_evidence` are the chain's. Four fields are its `Origin`'s, if any.
+    Its tables of `scales`, if any, follow each other, and have so many rows as `scale_rows` says.
     """
 
     family, over_time = "chain", True
@@ -50,20 +51,24 @@ class ChainBelief(GaussianBelief):
     origin_times: Tensor | None = None
     origin_mean: Tensor | None = None
     origin_covariance: Tensor | None = None
+    scales: Tensor | None = None
+    scale_rows: Tensor | None = None
 
     @staticmethod
     def of(chain: SmoothedChain) -> "ChainBelief":
         prior, sites = chain.prior, chain.sites
         parts = prior.knots.labels, prior.knots.times, sites.precision, sites.shift, _kernel(prior)
         figures = chain.slope(), chain.log_evidence, _form(prior)
-        return ChainBelief(chain.mean, chain.covariance_matrix, *parts, *figures)._from(prior.origin)
+        belief = ChainBelief(chain.mean, chain.covariance_matrix, *parts, *figures, **_scales(prior))
+        return belief._from(prior.origin)
 
     @staticmethod
     def before_data(prior: KernelChain) -> "ChainBelief":
         variance, kernel = prior.variance.reshape(len(prior.knots), -1), _kernel(prior)
         covariance = variance.diag_embed()
         parts = prior.knots.labels, prior.knots.times, 0 * covariance, 0 * variance, kernel
-        return ChainBelief(prior.mean, covariance, *parts, 0 * kernel[1:], 0 * kernel[0], _form(prior))
+        figures = kernel.new_zeros(sum(map(torch.numel, prior.learnable))), 0 * kernel[0], _form(prior)
+        return ChainBelief(prior.mean, covariance, *parts, *figures, **_scales(prior))
 
     @property
     def knots(self) -> Knots:
@@ -77,7 +82,9 @@ class ChainBelief(GaussianBelief):
         form = json.loads(self.form) if self.form else ("matern", float(self.kernel[0]))
         parts: Any = self.origin_labels, self.origin_times, self.origin_mean, self.origin_covariance
         origin = None if parts[0] is None else Origin(Knots(*parts[:2]), *parts[2:])
-        prior = KernelChain(self.knots, self.mean.shape[1:], form, self.kernel[1:].unbind(), origin=origin)
+        scales = () if self.scale_rows is None else cast(Tensor, self.scales).split(self.scale_rows.tolist())
+        parameters = self.kernel[1:].unbind()
+        prior = KernelChain(self.knots, self.mean.shape[1:], form, parameters, origin=origin, scales=scales)
         return SmoothedChain(prior, self.sites())
 
     def from_its_ends(self) -> "ChainBelief":
@@ -170,6 +177,11 @@ def _kernel(prior: KernelChain) -> Tensor:
     return torch.stack([prior.knots.times.new_tensor(nu), *prior.parameters])
 
 
+def _scales(prior: KernelChain) -> dict[str, Any]:
+    rows = prior.knots.labels.new_tensor(list(map(len, prior.scales)))
+    return {"scales": torch.cat([*prior.scales]), "scale_rows": rows} if prior.scales else {}
+
+
 def _form(prior: KernelChain) -> str:
     return "" if prior.form[0] == "matern" else json.dumps(prior.form, default=lambda array: array.tolist())
 
@@ -184,7 +196,7 @@ class Chain(Blocks):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         self.knots, self.of_labels = site.base.knots, site.base.of_labels
-        self.kernel = list(map(reshaped_site, site.base.parameters))
+        self.kernel = list(map(reshaped_site, site.base.learnable))
         if self.parents != set(self.kernel) - {None} or site.fn.batch_shape:
             raise unsupported(site.name, "its lengthscale and std must each be one constant or one latent")
 
@@ -193,7 +205,13 @@ class Chain(Blocks):
 
     def process(self, values: Mapping[str, Tensor]) -> KernelChain:
         """The prior, with its parents at `values`."""
-        return self.site.base.given(replay(self.site.base.parameters, values))
+        return self.site.base.given(replay(self.site.base.learnable, values))
+
+    def slope_in(self, name: str, beliefs: Known) -> Tensor:
+        """The log evidence's, in the logs of a parent's numbers. It is 0 in a belief from another kernel."""
+        sizes, slope = [part.numel() for part in self.site.base.learnable], self.belief(beliefs).slope
+        slope = slope if len(slope) == sum(sizes) else slope.new_zeros(sum(sizes))
+        return slope.split(sizes)[self.kernel.index(name)].view_as(beliefs[name].mean)
 
     def combine(self, evidence: Message | None, beliefs: Known) -> ChainBelief:
         process = self.process(typical_values(beliefs, self.parents))
@@ -252,7 +270,8 @@ class Chain(Blocks):
     def guide(self, param: Parameter, values: Mapping[str, Tensor]) -> Any:
         loc, root = param("loc"), guide_root(param)
         precision = root @ root.mT
-        points = {name: values[name].flatten()[0] for name in self.parents}  # all of Pyro's particles agree
+        shapes = dict(zip(self.kernel, (part.shape for part in self.site.base.learnable), strict=True))
+        points = {name: values[name].reshape(-1, *shapes[name])[0] for name in self.parents}  # particles agree
         return _ChainGuide(self.process(points), Message(precision, matvec(precision, loc)))
 
     def guide_start(self, beliefs: Known, role: Role) -> Belief:

@@ -56,7 +56,7 @@ class Point(Latent):
 
     def log_prior(self, value: Tensor) -> Tensor:
         """The density of the value's log."""
-        return self.site.base.log_prob(value) + value.log()
+        return (self.site.base.log_prob(value) + value.log()).sum()
 
     def divergence(self, beliefs: Known) -> Tensor:
         return -self.log_prior(beliefs[self.name].mean)
@@ -65,4 +65,4 @@ class Point(Latent):
         if self.site.base.support is constraints.real:
             return dist.Delta(param("loc"))
         value = param("loc", constraints.positive)
-        return dist.Delta(value, -value.log())
+        return dist.Delta(value, -value.log()).to_event(self.site.fn.event_dim)

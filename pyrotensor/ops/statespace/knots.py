@@ -1,5 +1,6 @@
 """The times at which some trajectories are held."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -22,7 +23,7 @@ class Knots:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, rows: Tensor) -> "Knots":
+    def __getitem__(self, rows: Tensor | slice) -> "Knots":
         return Knots(self.labels[rows], self.times[rows])
 
     def distinct(self) -> tuple["Knots", Tensor]:
@@ -37,24 +38,28 @@ class Knots:
         gaps = self.times.diff().masked_fill(first, torch.inf)
         return torch.cat([gaps.new_full((1,), torch.inf), gaps])
 
-    def distinct_steps(self, by_time: bool, zone: str | None) -> tuple[Tensor, Tensor, Tensor]:
+    def distinct_steps(self, origin: float | None, zone: str | None, by_trajectory: bool) -> tuple[Tensor, Tensor, Tensor]:
         """One knot after each kind of step, which of those each knot has, and how far the clocks jump in it.
 
-        Steps differ in their gap, in that jump of the wall clock in `zone`, and if `by_time` in their time.
+        Steps differ in their gap, in that jump of the wall clock in `zone`, and perhaps `by_trajectory`.
+        Those that begin before a trend's `origin` differ in their time too.
         """
-        if (key := (by_time, zone)) not in self._steps:
+        if (key := (origin, zone, by_trajectory)) not in self._steps:
             jumps = torch.zeros_like(self.times)
             if zone is not None:
                 (times, position), wall = self.times.unique(return_inverse=True), ZoneInfo(zone)
                 offsets = (wall.utcoffset(datetime.fromtimestamp(time, wall)) for time in times.tolist())
                 ahead = jumps.new_tensor([offset.total_seconds() if offset else 0.0 for offset in offsets])
                 jumps = (ahead[position] - ahead[position.roll(1)]).masked_fill(self.gaps.isinf(), 0.0)
-            first, kind = _distinct([self.gaps, *[self.times] * by_time, *[jumps] * bool(zone)])
+            keys = [self.gaps, *[jumps] * bool(zone), *[self.trajectory] * by_trajectory]
+            if origin is not None:
+                keys.append(self.times.masked_fill(self.times - self.gaps >= origin, torch.inf))
+            first, kind = _distinct(keys)
             self._steps[key] = first, kind, jumps[first]
         return self._steps[key]
 
     @cached_property
-    def _steps(self) -> dict[tuple[bool, str | None], tuple[Tensor, Tensor, Tensor]]:
+    def _steps(self) -> dict[Hashable, tuple[Tensor, Tensor, Tensor]]:
         return {}
 
     @cached_property

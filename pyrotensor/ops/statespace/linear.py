@@ -35,7 +35,8 @@ class System(NamedTuple):
         powers = (h[:, 0] / self.near).clamp(max=1) ** torch.arange(1, TERMS + 1).to(gaps)
         lost = stationary - transition @ stationary @ transition.mT
         noise = torch.where(h < self.near, torch.tensordot(powers, series, 1), (lost + lost.mT) / 2)
-        return transition, std**2 * noise, std**2 * stationary.expand_as(noise)
+        variance = std[..., None, None] ** 2
+        return transition, variance * noise, variance * stationary.expand_as(noise)
 
 
 def system(drift: Any, diffusion: Any) -> System:
