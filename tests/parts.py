@@ -76,6 +76,18 @@ def cut_off(f, item, rng):
     return (f + 0.2 * rng.normal(size=len(f))).clip(min=-0.8), -0.8 + 0.2 * (z * ndtr(z) + norm.pdf(z))
 
 
+def shares(f, item, rng):
+    nodes, weights = np.polynomial.hermite_e.hermegauss(9)
+    return 100 * expit(f + 0.2 * rng.normal(size=len(f))), 100 * expit(
+        f[:, None] + 0.2 * nodes
+    ) @ weights / weights.sum()
+
+
+def each_its_own(f, item, rng):
+    each = [noise(f, item, rng) for noise in (real, skewed, counts, levels, yes_no)]
+    return tuple(np.choose(item, column) for column in zip(*each, strict=True))
+
+
 def some_zeros(f, item, rng):
     return (f + 0.2 * rng.normal(size=len(f))) * (rng.random(len(f)) > 0.1), 0.9 * f
 
@@ -167,6 +179,11 @@ CASES = {
         replace(BARE, bias=priors.Gaussian(), likelihood=likelihoods.LogNormal()), skewed
     ),
     "likelihood `Censored`": likelihood(likelihoods.Censored(lower=-0.8), cut_off),
+    "likelihood `Bounded`": likelihood(likelihoods.Bounded(0, 100), shares),
+    "likelihood `Mixed`": likelihood(likelihoods.Mixed("item"), each_its_own, rows=1400),
+    "likelihood `Mixed`, with other parts": likelihood(
+        likelihoods.Mixed("item", {0: Standardised(), 2: likelihoods.Poisson()}), each_its_own, rows=1400
+    ),
     "likelihood `Hurdle`": likelihood(likelihoods.Hurdle(gate=Mean()), some_zeros),
     "likelihood `ZeroInflated`": likelihood(likelihoods.ZeroInflated(gate=Mean()), gated, rows=1400),
     "likelihood `Ordinal`": likelihood(likelihoods.Ordinal(), levels, rows=1400),

@@ -1,9 +1,17 @@
 """The levels of a table whose values are ordered answers."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
+import numpy as np
+import pandas as pd
+
+from pyrotensor.data.frames.labels import as_index, locate
 from pyrotensor.data.frames.levels import Levels, are_words, as_levels, distinct_values
+from pyrotensor.data.frames.spelling import are_typed, distinct, lowered
+from pyrotensor.data.kinds.kind import Kinds
+from pyrotensor.data.kinds.words import BLANK, in_words, words_of
 from pyrotensor.data.memo import memoised
 from pyrotensor.errors import DataError
 from pyrotensor.ops import shards
@@ -41,6 +49,51 @@ def in_levels(data: Data, levels: Levels | None) -> Data:
         )
     codes = as_levels(data.to_frame()[data._value_name], levels).cat.codes.to_numpy(float)
     return replace(data, values=data.values.new_tensor(codes), _levels=levels)
+
+
+def with_words_read(
+    frame: pd.DataFrame, value: Hashable, known: Kinds | None
+) -> tuple[pd.DataFrame, Kinds | None]:
+    """A long table, with positions for the words of a fit's `known` variables, and the words of those."""
+    if known is None or not known.of or frame[value].dtype.kind != "O":
+        return frame, None
+    values, said = frame[value].to_numpy(object, copy=True), {}
+    variables = locate(as_index(known.of), pd.Index(frame[known.mode].drop_duplicates()))[
+        pd.factorize(frame[known.mode], use_na_sentinel=False)[0]
+    ]
+    for k, (label, kind) in enumerate(known.of.items()):
+        rows = (variables == k) & ~are_typed(frame[value].astype(object))
+        codes, cells = distinct(frame[value][rows])
+        is_blank = lowered(cells).isin(BLANK).to_numpy()
+        places, said[label] = in_words(kind, cells[~is_blank].tolist())
+        numbers = np.full(len(cells), np.nan)
+        numbers[~is_blank] = places
+        values[rows] = numbers[codes]
+    frame = frame.copy(deep=False)
+    frame[value] = pd.Series(values, frame.index, dtype=object)
+    return frame, Kinds(known.mode, said)
+
+
+def in_known_words(data: Data, known: Kinds | None) -> Data:
+    """With each variable's words numbered as a fit knows them. It keeps no other kinds that were read."""
+    theirs = {label: kind for label, kind in data._kinds.of.items() if words_of(kind)} if data._kinds else {}
+    if known is None:
+        if theirs:
+            raise DataError(f"column {next(iter(theirs))!r} holds words, and the fit had only numbers")
+        return data
+    values, labels, index = data.values.clone(), data.labels[known.mode], data.index[known.mode]
+    of = dict(theirs)
+    for (label, kind), place in zip(known.of.items(), locate(labels, as_index(known.of)), strict=True):
+        places, of[label] = in_words(kind, words_of(theirs.get(labels[place])) if place >= 0 else ())
+        rows = index == place
+        if len(places):
+            values[rows] = values.new_tensor(places)[values[rows].long()]
+        is_word = (values % 1 == 0) & (values >= 0) & (values < len(words_of(of[label])))
+        data.refuse(
+            rows & ~is_word,
+            f"is not one of the words of {label!r}, {list(words_of(kind))}, nor a position among them",
+        )
+    return replace(data, values=values, _kinds=Kinds(known.mode, of))
 
 
 def covering(train: Data, test: "Observations") -> Data:

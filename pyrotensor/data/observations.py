@@ -13,12 +13,14 @@ from torch import Tensor
 from pyrotensor.data.files.formats import Source
 from pyrotensor.data.files.parts import Part, read_parts
 from pyrotensor.data.frames import arrays, columns
-from pyrotensor.data.frames.columns import as_frame, listed, parse_labels, read_amounts, read_values, unused
+from pyrotensor.data.frames.columns import as_frame, listed, parse_labels, read_amounts, unused
 from pyrotensor.data.frames.compact_dates import with_dates
 from pyrotensor.data.frames.labels import Vocabularies
 from pyrotensor.data.frames.levels import Levels, are_words, read_answers
 from pyrotensor.data.frames.spelling import refuse
 from pyrotensor.data.frames.wide import lengthened
+from pyrotensor.data.kinds.kind import Kind, Kinds
+from pyrotensor.data.kinds.words import read_column
 from pyrotensor.data.side.features import Features, read_features
 from pyrotensor.data.side.variables import Variables
 from pyrotensor.data.time.clock import Clock
@@ -60,6 +62,7 @@ class Observations:
     _zeros: float | None = None  # the weight of each absent cell, where those are zeros
     _has_values: bool = False  # the user named their column, so even ones are no events
     _compact_format: str | None = None  # that of times which the table had as numbers, such as 202312
+    _kinds: Kinds | None = None  # of the variables that hold words, or of all in the table that was split
 
     @classmethod
     def from_frame(
@@ -193,14 +196,28 @@ class Observations:
         """Every column but the `labels` and the `time` holds values, and its heading is a label of `columns`.
 
         Where the headings are times, such as years, give `time` the same name as `columns`.
+        A column of text or a categorical is a variable for `Mixed`. Its values are its words' positions.
         """
         kept = listed(labels)
         value = unused("value", [*kept, time, columns])
         named = kept if time in (None, columns) else [*kept, time]
-        long = lengthened(as_frame(frame), named, columns, value, read_values)
+        kinds: list[Kind | None] = []  # of each column
+
+        def read(column: pd.Series) -> np.ndarray:
+            values, kind = read_column(column)
+            kinds.append(kind)
+            return values
+
+        long = lengthened(as_frame(frame), named, columns, value, read)
         if pd.api.types.is_string_dtype(long[columns]) and columns != time:  # pandas reads 1990 as text there
             long[columns] = parse_labels(long[columns]).array
-        return cls.from_frame(long.reset_index(drop=True), kept + [columns] * (columns != time), value, time)
+        data = cls.from_frame(long.reset_index(drop=True), kept + [columns] * (columns != time), value, time)
+        worded = {label: kind for label, kind in zip(long[columns], kinds, strict=False) if kind}
+        if worded and columns == time:
+            raise DataError(
+                f"column {next(iter(worded))!r} holds words, and the values over time must be numbers"
+            )
+        return replace(data, _kinds=Kinds(columns, worded)) if worded else data
 
     @property
     def size(self) -> dict[Hashable, int]:

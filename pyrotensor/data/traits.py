@@ -8,6 +8,7 @@ import pandas as pd
 import scipy
 
 from pyrotensor.data.frames.levels import are_words
+from pyrotensor.data.kinds.differences import variation_of
 from pyrotensor.data.observations import Observations
 from pyrotensor.data.replicates import cells_of
 from pyrotensor.data.side.bends import bends_of
@@ -26,6 +27,11 @@ class Traits:
     @property
     def is_events(self) -> bool:
         return bool(self.data._zeros)
+
+    @property
+    def variables(self) -> Hashable | None:
+        """The mode whose labels differ in kind, range or unit. None where all values are of one."""
+        return found.mode if (found := variation_of(self.data)) else None
 
     @property
     def is_yes_no(self) -> bool:

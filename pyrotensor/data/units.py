@@ -1,7 +1,7 @@
 """Between a user's values and the standardised ones that a model sees."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data.frames.levels import Levels
+from pyrotensor.data.kinds.kind import Kind
 from pyrotensor.data.memo import memoised
 from pyrotensor.data.observations import Observations
 from pyrotensor.data.repeats import Repeats
@@ -39,6 +40,9 @@ class Units:
     entry: its row is then NaN, or missing. A third number is 1 while all of a label's values have been equal.
     `levels` are those of ordered answers. `repeats` is set where a weight is not so many equal rows.
     `side` has the units of the covariates and the features. `zeros` is the weight of an absent cell, if any.
+
+    Where there are `kinds`, one for each label of `by` or one for all, the two numbers are those of a kind's
+    hidden x. A label that has a likelihood of another sort has no kind, and its own units among the `parts`.
     """
 
     offset: float = 0.0
@@ -49,6 +53,8 @@ class Units:
     repeats: Repeats | None = None
     zeros: float | None = None
     side: Side = NOTHING
+    kinds: tuple[Kind | None, ...] = ()
+    parts: Mapping[int, "Units"] = field(default_factory=dict)
 
     def of(self, data: Observations) -> tuple[Any, Any]:
         """The offset and the scale: numbers, or one of each for every entry."""
@@ -64,7 +70,8 @@ class Units:
     def moved_to(self, other: "Units") -> "Units":
         """For a stream that starts again."""
         repeats = self.repeats and self.repeats.again(self.scale / other.scale)
-        return replace(self, offset=other.offset, scale=other.scale, side=other.side, repeats=repeats)
+        moved = {name: getattr(other, name) for name in ("offset", "scale", "side", "kinds")}
+        return replace(self, **moved, repeats=repeats)
 
     @property
     def common_scale(self) -> float:
@@ -77,7 +84,7 @@ class Units:
 
     def within_offsets(self, data: Observations) -> "Units":
         """With a finer scale, where the labels' offsets and the covariates are most of the spread."""
-        if self.by is not None:
+        if self.by is not None or self.kinds:
             return self
         scale, slopes = _finer_scale(data, self.scale, self.side)
         side = self.side if slopes is None else replace(self.side, slopes=slopes)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
+from pyrotensor.data.kinds.kind import Kind
 from pyrotensor.data.replicates import means_and_squares, scatter_normally
 from pyrotensor.data.units import Units
 from pyrotensor.declarative import Declarative
@@ -57,6 +58,11 @@ class Likelihood(Declarative, abstract=True):
     @property
     def takes_zeros(self) -> bool:
         """Whether it is a Normal with one scale for all cells, which alone can be summed over absent ones."""
+        return False
+
+    @property
+    def takes_words(self) -> bool:
+        """Whether some of a table's variables may hold words, whose positions are then no numbers."""
         return False
 
     @property
@@ -117,6 +123,14 @@ class Likelihood(Declarative, abstract=True):
         if not centre and not (equal and data.times is None):
             return Units(0.0, math.hypot(mean, std) or 1.0)
         return Units(mean, (abs(mean) or 1.0) / shards.count(len(data)) ** 2 if equal else std)
+
+    def units_with(self, units: Units, data: Observations) -> Units:
+        """A fit's `units`, with those of the labels that are new in some later `data`."""
+        return units.extended(self.on_predictor_scale(data))
+
+    def kinds(self, values: Tensor, words: Sequence[str]) -> Sequence[Kind]:
+        """The functions of a hidden Gaussian that may stand for it in `Mixed`, which is quicker with one."""
+        return []
 
     def mode_of(self, site: str) -> Hashable | None:
         """The mode whose labels are the rows of one of its own sites, if it has a number for each label."""

@@ -1,15 +1,16 @@
 """Gaussian noise."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import pyro.distributions as dist
-import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
+from pyrotensor.data.kinds.kind import Kind
+from pyrotensor.data.kinds.measured import Measured
 from pyrotensor.data.replicates import means_and_squares
 from pyrotensor.data.units import Units
 from pyrotensor.engine.latents.belief import Belief, Known
@@ -61,6 +62,9 @@ class Gaussian(WithNoise):
     def mode_of(self, site: str) -> Hashable | None:
         return self.by if site in (NOISE, REPEAT) else None
 
+    def kinds(self, values: Tensor, words: Sequence[str]) -> Sequence[Kind]:
+        return [Measured(is_given=True)] if self == Gaussian() else []
+
     def cell_means(self, data: Entries, cells: Tensor) -> tuple[Tensor, Tensor] | None:
         return means_and_squares(data.values, data._weights_or_ones(), cells) if self.noise is None else None
 
@@ -85,9 +89,7 @@ class Gaussian(WithNoise):
 
 
 def _variance(precision: Belief, data: Entries) -> Tensor:
-    """E[1 / precision], which exists from a shape of 1 up."""
-    gamma = cast(PrecisionBelief, precision)
-    return of_entries(gamma.rate / torch.maximum(gamma.shape - 1, gamma.shape / 3), data)
+    return of_entries(cast(PrecisionBelief, precision).inverse_mean, data)
 
 
 class _Normal(Predictive):

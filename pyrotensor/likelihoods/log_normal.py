@@ -1,5 +1,6 @@
 """Positive, skewed values."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +9,8 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
+from pyrotensor.data.kinds.kind import Kind
+from pyrotensor.data.kinds.measured import Measured
 from pyrotensor.data.replicates import means_and_squares
 from pyrotensor.distributions.rescaled import Exponentiated
 from pyrotensor.likelihoods.noisy import WithNoise
@@ -25,6 +28,9 @@ class LogNormal(WithNoise):
     def distribution(self, predictor: Tensor, data: Entries | None = None) -> Any:
         logs = dist.Normal(predictor, self.noise_scale(predictor))
         return Exponentiated(logs if data is None else in_units(logs, data))
+
+    def kinds(self, values: Tensor, words: Sequence[str]) -> Sequence[Kind]:
+        return [Measured(0.0, start=0.0, is_given=True)] if self == LogNormal() else []
 
     def cell_means(self, data: Entries, cells: Tensor) -> tuple[Tensor, Tensor]:
         logs, squares = means_and_squares(

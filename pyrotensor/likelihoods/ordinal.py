@@ -1,7 +1,7 @@
 """Ordered answers, such as stars."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyro
@@ -11,6 +11,8 @@ from pyrotensor.data import Observations
 from pyrotensor.data.answers import in_levels, known_levels
 from pyrotensor.data.entries import Entries
 from pyrotensor.data.frames.levels import MOST_LEVELS, Levels, are_words, require_levels, values_of
+from pyrotensor.data.kinds.kind import Kind
+from pyrotensor.data.kinds.levelled import Levelled
 from pyrotensor.data.units import Units
 from pyrotensor.distributions.ordered import OrderedProbit, SortedNormal
 from pyrotensor.engine.latents.belief import Known
@@ -48,6 +50,22 @@ class Ordinal(Likelihood):
 
     def units_of(self, data: Observations, centre: bool) -> Units:
         return Units(levels=self._levels_of(data))
+
+    def kinds(self, values: Tensor, words: Sequence[str]) -> Sequence[Kind]:
+        """Its cut points are then those that give each level its share."""
+        if type(self) is not Ordinal:
+            return []
+        if are_words(self.levels) and not set(words) <= set(self.levels or ()):
+            raise DataError(f"the levels of {self!r} must include all of {list(words)}")
+        if words:
+            order = [float(words.index(word)) for word in self.levels or words if word in words]
+            return [replace(Levelled.of_words(words, ordered=True), levels=tuple(order))]
+        levels = values_of(self.levels or values.unique().tolist() or [0])
+        if len(levels) > MOST_LEVELS:
+            raise DataError(
+                f"Ordinal needs at most {MOST_LEVELS} levels, and its variable has {len(levels):,}"
+            )
+        return [Levelled(tuple(levels), is_given=self.levels is not None)]
 
     def describe(self, beliefs: Known, data: Entries) -> list[str]:
         return [f"cut points: {', '.join(f'{cut:.3g}' for cut in beliefs[CUTS].typical)}"]

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from pyrotensor.distributions.bounds import ends_of
+from pyrotensor.distributions.ranges import Ranges
 from pyrotensor.distributions.stacked import batched, mean_of, takes_batches, variance_of
 from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.likelihoods.averaged import cumulative_of
@@ -63,7 +64,7 @@ class Predictive:
             below, through = self.ranks(value)
             return Point(through, through - below, self.log_prob(value).exp().where(below == through, 0.0))
 
-        return Whole(at, self.mean, [*self.atoms, *levels], is_whole)
+        return Whole(at, self.mean, [*self.atoms, *levels], getattr(self.support, "whole", is_whole))
 
 
 def _at_whole_numbers(predictive: Predictive, value: Tensor) -> Point:
@@ -71,15 +72,6 @@ def _at_whole_numbers(predictive: Predictive, value: Tensor) -> Point:
     nearest = value.floor().clamp(*(end.to(value) for end in ends_of(predictive.support)))
     below, through = predictive.ranks(nearest)
     return Point(through * (value >= nearest), (through - below) * (value == nearest))
-
-
-def levels_in(support: Any) -> Sequence[float] | None:
-    """The values of a discrete support, where they have an end."""
-    if hasattr(support, "levels"):
-        return support.levels.tolist()
-    low, high = ends_of(support)
-    has_end = support.is_discrete and (high - low).isfinite().all()
-    return range(int(low.min()), int(high.max()) + 1) if has_end else None
 
 
 def searched(predictive: Predictive, probability: float, near: Callable[[float], Cumulative]) -> Tensor:
@@ -98,10 +90,15 @@ def searched(predictive: Predictive, probability: float, near: Callable[[float],
     odds, z = math.sqrt(probability / (1 - probability)), NormalDist().inv_cdf(probability)
     least, most = (torch.atleast_2d(end.to(centre)) for end in ends_of(predictive.support))
     low, high = (centre - std / odds).maximum(least.amin(0)), (centre + std * odds).minimum(most.amax(0))
-    if (cumulative := near(z)).is_whole and predictive.support.is_discrete:
-        low, high = low.floor(), high.ceil()
-        return quantile(cumulative, probability, centre + z * std, std, low, high).round()
-    return quantile(cumulative, probability, centre + z * std, std.where(std < 1e9, 0.0), low, high)
+    support, cumulative = predictive.support, near(z)
+    is_discrete = support.whole if isinstance(support, Ranges) else support.is_discrete
+    whole = torch.as_tensor(cumulative.is_whole & is_discrete, device=centre.device)
+    low, high = low.floor().where(whole, low), high.ceil().where(whole, high)
+    found = quantile(
+        cumulative, probability, centre + z * std, std.where(whole | (std < 1e9), 0.0), low, high
+    )
+    found = (found.round() + 0.0).where(whole, found)
+    return found.clamp(support.lower_bound, support.upper_bound) if isinstance(support, Ranges) else found
 
 
 class Mixture(Predictive):

@@ -1,6 +1,7 @@
 """Yes/no values."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import scipy
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from pyrotensor import distributions
 from pyrotensor.data.entries import Entries
+from pyrotensor.data.kinds.kind import Kind
+from pyrotensor.data.kinds.levelled import Levelled
 from pyrotensor.engine.latents.belief import Known
 from pyrotensor.likelihoods.base import Gaussians, Likelihood
 from pyrotensor.likelihoods.predictive import Predictive
@@ -20,6 +23,15 @@ class Probit(Likelihood):
 
     def distribution(self, predictor: Tensor) -> Any:
         return distributions.Probit(predictor)
+
+    def kinds(self, values: Tensor, words: Sequence[str]) -> Sequence[Kind]:
+        """Any two values will do."""
+        if self != Probit():
+            return []
+        if words:
+            return [replace(Levelled.of_words(words[:2], ordered=True), is_given=True)]
+        two = values.unique().tolist()
+        return [Levelled(tuple(two) if len(two) == 2 else (0.0, 1.0), is_given=True)]
 
     def predictive(self, predictors: Gaussians, beliefs: Known, data: Entries) -> Predictive:
         if type(self).distribution is not Probit.distribution:

@@ -14,6 +14,7 @@ from pyrotensor import likelihoods, priors
 from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries, attributes_read
 from pyrotensor.data.frames.levels import are_words
+from pyrotensor.data.kinds.words import words_of
 from pyrotensor.data.side.pattern import with_pattern
 from pyrotensor.data.side.side import side_of
 from pyrotensor.data.time.clock import Clock
@@ -135,6 +136,12 @@ class Decomposition(Model, abstract=True):
         if data._zeros and not self.likelihood.takes_zeros:
             raise UnsupportedError(
                 f"with_zeros() needs the likelihood Gaussian(), not {self.likelihood!r}; {INSTEAD}"
+            )
+        worded = [label for label, kind in data._kinds.of.items() if words_of(kind)] if data._kinds else []
+        if data._kinds and worded and not self.likelihood.takes_words:
+            raise DataError(
+                f"column {worded[0]!r} holds words, which {self.likelihood!r} would take for numbers; "
+                f"use likelihood=pt.likelihoods.Mixed(by={data._kinds.mode!r})"
             )
         return self.likelihood.prepare(differentiable(data))
 

@@ -100,7 +100,7 @@ class Bound:
 
     def units_with(self, data: Observations) -> Units:
         """Its own, and those of the labels and the levels that are new in `data`."""
-        return self.units.extended(self.model.likelihood.on_predictor_scale(data)).beside(data)
+        return self.model.likelihood.units_with(self.units, data).beside(data)
 
     def grown(self, data: Entries) -> Self:
         """With the units and the times of some further entries. `mark_seen` does the rest, in place."""

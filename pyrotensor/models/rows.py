@@ -12,13 +12,15 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
-from pyrotensor.data.answers import Data, in_levels
+from pyrotensor.data.answers import Data, in_known_words, in_levels, with_words_read
 from pyrotensor.data.entries import Entries
 from pyrotensor.data.frames import columns
 from pyrotensor.data.frames.arrays import as_array
 from pyrotensor.data.frames.compact_dates import as_dates, with_dates, with_numbers
 from pyrotensor.data.frames.labels import as_index, locate
 from pyrotensor.data.frames.levels import are_words, as_levels
+from pyrotensor.data.kinds.kind import Kinds
+from pyrotensor.data.kinds.words import words_of
 from pyrotensor.data.observations import from_columns
 from pyrotensor.data.side.features import read_features
 from pyrotensor.data.side.variables import Variables
@@ -42,7 +44,7 @@ def read_rows(bound: "Bound", rows: Rows, with_values: bool, features: Any) -> O
             raise DataError(f"the fit has the mode {mode!r}, and these rows have only {list(rows.modes)}")
     rows = _with_side(bound, differentiable(rows), features)
     if with_values:
-        rows = in_levels(rows, bound.units.levels)
+        rows = in_known_words(in_levels(rows, bound.units.levels), _worded(bound))
         if bound.exposure is not None and rows.exposures is None:
             raise DataError(f"the fit has exposures, in column {bound.exposure!r}, and these rows have none")
     if clock is not None:
@@ -96,12 +98,23 @@ def _read_frame(bound: "Bound", frame: pd.DataFrame, with_values: bool) -> Obser
     if levels is not None and are_words(levels):
         frame = frame.copy(deep=False)
         frame[bound.value] = as_levels(frame[bound.value], levels)
+    frame, said = with_words_read(frame, bound.value, _worded(bound))
     if encoding is not None and encoding.levels:
         frame = frame.astype(dict.fromkeys(encoding.levels, "category"))
     covariates = encoding.columns if encoding else None
-    return Observations.from_frame(
+    rows = Observations.from_frame(
         frame, modes, bound.value, time, weight=weight, exposure=exposure, covariates=covariates
     )
+    return replace(rows, _kinds=said)
+
+
+def _worded(bound: "Bound") -> Kinds | None:
+    """The fit's variables that hold words."""
+    if (by := bound.units.by) is None:
+        return None
+    pairs = zip(bound.labels[by], bound.units.kinds, strict=False)
+    of = {label: kind for label, kind in pairs if kind and words_of(kind)}
+    return Kinds(by, of) if bound.units.kinds else None
 
 
 def read_times(bound: "Bound", times: Any) -> Tensor:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,10 +32,13 @@ class Point(NamedTuple):
 
 
 class Cumulative:
-    """It may jump at `atoms`, each one number or one for each row, and if it `is_whole` at any integer."""
+    """It may jump at `atoms`, each one number or one for each row, and if it `is_whole` at any integer.
+
+    That too may differ from row to row.
+    """
 
     atoms: Sequence[Tensor] = ()
-    is_whole = False
+    is_whole: Any = False
 
     def at(self, value: Tensor, rows: Rows = EVERY) -> Point:
         """`value` has a number for each of `rows`."""
@@ -109,7 +113,7 @@ class Sum(Cumulative):
     def __init__(self, parts: Sequence[Cumulative], weights: Sequence[float]) -> None:
         self.parts, self.weights = parts, weights
         self.atoms = [atom for part in parts for atom in part.atoms]
-        self.is_whole = any(part.is_whole for part in parts)
+        self.is_whole = reduce(or_, (part.is_whole for part in parts))
 
     def at(self, value: Tensor, rows: Rows = EVERY) -> Point:
         each: Any = zip(*(part.at(value, rows) for part in self.parts), strict=True)
@@ -161,7 +165,7 @@ class Whole(Cumulative):
     """From a `function` that takes a value for every row, and so for `like`'s of those that are not asked."""
 
     def __init__(
-        self, function: Callable[[Tensor], Point], like: Tensor, atoms: Sequence[Tensor], is_whole: bool
+        self, function: Callable[[Tensor], Point], like: Tensor, atoms: Sequence[Tensor], is_whole: Any
     ) -> None:
         self.function, self.like, self.atoms, self.is_whole = function, like, atoms, is_whole
 
@@ -185,18 +189,20 @@ def quantile(
     start = start if (guess := cumulative.guess(probability)) is None else guess
     value, last = torch.where((low < start) & (start < high), start, (low + high) / 2), high - low
     low, high = low.nextafter(low - math.inf), high.nextafter(high + math.inf)
-    value = _at_whole(value, low, high) if cumulative.is_whole else value
+    whole = torch.as_tensor(cumulative.is_whole, device=start.device)
+    has_whole = bool(whole.any())
+    value = _at_whole(value, low, high).where(whole, value) if has_whole else value
     found = torch.empty_like(value)
     for _ in range(ROUNDS):
         through, mass, density = cumulative.at(value, EVERY if len(rows) == len(found) else rows)
         excess = (through - probability).clamp(max=0) + (through - mass - probability).clamp(min=0)
         is_short = excess < 0
         low, high = torch.where(is_short, value, low), torch.where(is_short, high, value)
-        step = -excess / (density + mass if cumulative.is_whole else density)
+        step = -excess / (density + mass * whole if has_whole else density)
         newton = value + step
         is_safe = (low < newton) & (newton < high) & (2 * step.abs() < last)
         target = torch.where(is_safe, newton, (low + high) / 2)
-        target = _at_whole(target, low, high) if cumulative.is_whole else target
+        target = _at_whole(target, low, high).where(whole, target) if has_whole else target
         if jumps is not None:
             passed = (jumps - value[:, None]) / (target - value)[:, None]
             share, first = passed.where(passed > 0, math.inf).min(1)
@@ -209,6 +215,7 @@ def quantile(
         if not len(going):
             break
         last, jumps = (target - value).abs(), None if jumps is None else jumps[going]
+        whole = of_rows(whole, going)
         rows, value, low, high, last, std = (x[going] for x in (rows, target, low, high, last, std))
     return found
 

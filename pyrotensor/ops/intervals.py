@@ -9,6 +9,7 @@ from pyrotensor.ops.random import TINY, Random
 from pyrotensor.ops.sites import Tilt
 
 FAR = 1e6
+NARROW = 1e-5  # the width below which a density times it is more exact than the mass
 TAIL = 20.0  # standard deviations, beyond which the derivatives of log erfc would soon overflow
 
 

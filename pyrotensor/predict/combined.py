@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from pyrotensor.likelihoods.predictive import Predictive, levels_in, searched
+from pyrotensor.distributions.ranges import Ranges, levels_in
+from pyrotensor.likelihoods.predictive import Predictive, searched
 from pyrotensor.ops.cumulative import Cumulative, Scaled, Sum
 
 IMPOSSIBLE = -1e299  # quadrature gives no log below this but for a value outside the support
@@ -51,11 +52,18 @@ class Joined(Predictive):
         self.mean = torch.cat([p.mean for _, p in self.chunks])
         self.variance = torch.cat([p.variance for _, p in self.chunks])
         self.mean_variance = torch.cat([p.mean_variance for _, p in self.chunks])
-        atoms = [[atom.to(p.mean).expand_as(p.mean) for atom in p.atoms] for _, p in self.chunks]
+        most, none = max(len(p.atoms) for _, p in self.chunks), self.mean.new_tensor(math.nan)
+        atoms = [
+            [atom.to(p.mean).expand_as(p.mean) for atom in [*p.atoms, *[none] * most][:most]]
+            for _, p in self.chunks
+        ]
         self.atoms = [torch.cat(parts) for parts in zip(*atoms, strict=True)]
 
     def log_prob(self, value: Tensor) -> Tensor:
         return torch.cat([p.log_prob(value[rows]) for rows, p in self.chunks])
+
+    def has_mass(self, value: Tensor) -> Tensor:
+        return torch.cat([p.has_mass(value[rows]) for rows, p in self.chunks])
 
     def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
         below, through = torch.cat([torch.stack(p.ranks(value[rows])) for rows, p in self.chunks], 1)
@@ -104,6 +112,13 @@ class Blend(Predictive):
         masses = torch.stack([member.has_mass(value) for member in self.members])
         return (comparable(logs, masses) + self.weights.log()[:, None]).logsumexp(0)
 
+    def has_mass(self, value: Tensor) -> Tensor:
+        return (
+            torch.stack([member.has_mass(value) for member in self.members]).any(0)
+            if isinstance(self.support, Ranges)
+            else super().has_mass(value)
+        )
+
     def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
         each = torch.stack([torch.stack(_ranks(member, value)) for member in self.members])
         below, through = torch.tensordot(self.weights, each, 1)
@@ -122,6 +137,8 @@ def comparable(logs: Tensor, masses: Tensor) -> Tensor:
 
 
 def widest(supports: Sequence[Any]) -> Any:
+    if any(isinstance(support, Ranges) for support in supports):
+        return Ranges.widest(supports) if all(isinstance(x, Ranges) for x in supports) else constraints.real
     levels = [None if (listed := levels_in(support)) is None else list(listed) for support in supports]
     are_same = levels[0] is not None and all(other == levels[0] for other in levels)
     if are_same and not hasattr(supports[0], "upper_bound"):

@@ -11,9 +11,10 @@ from torch.distributions import constraints
 
 from pyrotensor.data import Observations
 from pyrotensor.data.frames.levels import MOST_LEVELS
+from pyrotensor.distributions.ranges import Ranges, levels_in
 from pyrotensor.errors import DataError
 from pyrotensor.evaluation.scores import Outcomes, auc, errors
-from pyrotensor.likelihoods.predictive import Predictive, levels_in
+from pyrotensor.likelihoods.predictive import Predictive
 from pyrotensor.predict.fitted import Fitted
 
 COLUMNS = pd.Index(["mean", "std", "lower", "upper", "mean_std"])
@@ -72,6 +73,13 @@ class Predictions:
 
     def probabilities(self) -> pd.DataFrame:
         levels, named = levels_in(self.support), self.fitted.units.levels
+        if isinstance(self.support, Ranges) and self.fitted.units.by is not None:
+            if not self.support.listed:
+                raise DataError(
+                    f"probabilities needs the rows of one {self.fitted.units.by} at a time, and one that has "
+                    "a few levels; for the others, use predict or sample"
+                )
+            named = tuple(self.support.listed.values())
         if levels is None or len(levels) > MOST_LEVELS + 1:
             raise DataError(
                 f"probabilities needs a likelihood with at most {MOST_LEVELS} levels, such as Ordinal or a "

@@ -63,7 +63,7 @@ class Query:
         """The fit's, if these rows need nothing more. It is found once."""
         fitted, rows, side = self.fitted, self.rows, self.fitted.units.side
         reads_more = fitted.clock or side.covariates or side.features or fitted.units.by is not None
-        if reads_more or rows.exposures is not None or not len(rows):
+        if reads_more or fitted.units.kinds or rows.exposures is not None or not len(rows):
             return None
         if any(rows.labels[mode] is not known for mode, known in fitted.labels.items()):
             return None

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pyrotensor import settings
 from pyrotensor.data.entries import Entries
+from pyrotensor.distributions.ranges import Ranges
 from pyrotensor.distributions.stacked import batched, mean_of, moments_of, takes_batches
 from pyrotensor.engine.beliefs import Sampled
 from pyrotensor.engine.latents.belief import typical_values
@@ -18,8 +19,9 @@ from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.errors import DataError
 from pyrotensor.infer.mcmc.aligned import aligned
 from pyrotensor.likelihoods.base import Gaussians
+from pyrotensor.likelihoods.grouped import over_draws
 from pyrotensor.likelihoods.observing import given
-from pyrotensor.likelihoods.predictive import OTHER_NODES, Mixture, Predictive
+from pyrotensor.likelihoods.predictive import OTHER_NODES, Predictive
 from pyrotensor.predict.mean_curves import POINTS, MeanCurves
 from pyrotensor.predict.query import Query
 from pyrotensor.predict.stored import UnderDraws, stored_draws
@@ -143,11 +145,11 @@ class FromDraws(Source):
                 lambda f: mean_of(self._given([f], under.parameters, rows)), self.count, rows.values
             )
 
-    def predictives(self, size: int | None = None) -> Iterator[tuple[slice, Mixture]]:
+    def predictives(self, size: int | None = None) -> Iterator[tuple[slice, Predictive]]:
         weights = self.query.rows.values.new_full((self.count,), 1 / self.count)
         for chunk, distribution, predictors in self._predictors(size or self.at_once):
             with Isolated(0, self.fitted.device):
-                mixture = Mixture(distribution(predictors), weights)
+                mixture = over_draws(distribution(predictors), weights)
             yield chunk, mixture
 
     def draws(self, count: int, in_order: bool) -> Iterator[tuple[int, Any]]:
@@ -184,7 +186,7 @@ class FromDraws(Source):
 
     def _predictors(self, size: int) -> Iterator[tuple[slice, Callable[..., Any], list[Tensor]]]:
         """`size` rows at a time: the likelihood as a function of the predictors, and those, (draws, rows)."""
-        rows, is_steep = self.query.rows, not self.likelihood.standardises and _has_no_end(self.query.support)
+        rows = self.query.rows
         held = len(rows) if UnderDraws.reads_tables(self.query) else max(HELD // self.count // size, 1) * size
         for part in chunks(len(rows), held):
             some = part_of(rows, part)
@@ -192,9 +194,9 @@ class FromDraws(Source):
             under = UnderDraws(query, self.stored, joint=False)
             for chunk in chunks(len(some), size):
                 distribution = partial(self._given_rows, under, chunk)
-                predictors = (
-                    list(map(_winsorised, under.predictors(chunk))) if is_steep else under.predictors(chunk)
-                )
+                predictors, steep = under.predictors(chunk), _has_no_end(query.support, some)[chunk]
+                if not self.likelihood.standardises and steep.any():
+                    predictors = [_winsorised(f).where(steep, f) for f in predictors]
                 yield slice(part.start + chunk.start, part.start + chunk.stop), distribution, predictors
 
     def _means(self) -> Iterator[Tensor]:
@@ -203,6 +205,7 @@ class FromDraws(Source):
         Many rows read it from a table of each draw's curve, if that is right for each of them under one draw.
         """
         is_curved = not self.likelihood.standardises and not self.likelihood.further_predictors
+        is_curved = is_curved and self.fitted.units.by is None
         curves = self.curves() if is_curved and len(self.query.rows) > 3 * POINTS else None
         for _, distribution, predictors in self._predictors(self.at_once):
             with Isolated(0, self.fitted.device):
@@ -248,9 +251,12 @@ def _moments(draws: Tensor) -> tuple[Tensor, Tensor]:
     return mean, torch.linalg.vector_norm(draws - mean, dim=0).square_() / len(draws)
 
 
-def _has_no_end(support: Any) -> bool:
-    """Whether its values start somewhere and have no upper end, as those behind a log link do."""
-    return hasattr(support, "lower_bound") and not hasattr(support, "upper_bound")
+def _has_no_end(support: Any, rows: Entries) -> Tensor:
+    """Whether each row's values start somewhere and have no upper end, as those behind a log link do."""
+    if isinstance(support, Ranges):
+        return support.lower_bound.isfinite() & support.upper_bound.isinf()
+    is_open = hasattr(support, "lower_bound") and not hasattr(support, "upper_bound")
+    return torch.full_like(rows.values, is_open, dtype=torch.bool)
 
 
 def _winsorised(draws: Tensor) -> Tensor:

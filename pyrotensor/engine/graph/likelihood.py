@@ -11,6 +11,7 @@ from pyrotensor.engine.graph.predictor import LinearPredictor
 from pyrotensor.engine.latents.base import Dependence, Natural
 from pyrotensor.engine.latents.belief import Known
 from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.plan.layout import Intervals
 from pyrotensor.ops.predictor import Moments, Predictor
 from pyrotensor.ops.quadrature import LogDensity
 from pyrotensor.ops.random import Random
@@ -37,6 +38,11 @@ class LikelihoodFactor:
     def weights(self) -> Tensor | None:
         """One for each entry, or None where all are the same."""
         return None if self.weight.numel() == 1 else self.weight
+
+    @property
+    def intervals(self) -> Intervals | None:
+        """Those in which some values lie, if given a draw of each it would be Gaussian noise."""
+        return None
 
     @property
     def spread(self) -> float:

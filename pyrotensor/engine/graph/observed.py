@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 from torch.distributions import biject_to, constraints
 
+from pyrotensor.distributions.interval import IntervalNormal
 from pyrotensor.distributions.pieces import pieces_of
 from pyrotensor.distributions.zeros import Zeros
 from pyrotensor.engine.graph.any_likelihood import AnyLikelihood
 from pyrotensor.engine.graph.gaussian_noise import GaussianNoise
+from pyrotensor.engine.graph.hidden_noise import HiddenNoise
 from pyrotensor.engine.graph.likelihood import Link
 from pyrotensor.engine.graph.predictor import IndexCache, LinearPredictor
 from pyrotensor.engine.graph.ruled_likelihood import RuledLikelihood
@@ -114,6 +116,8 @@ def _links(
         factor: AnyLikelihood
         if is_normal and main is not None:
             factor = Location(*arguments, fn.scale) if node is main else Scale(*arguments, main)
+        elif main is not None and len(sums) == 1 and isinstance(fn, IntervalNormal):
+            factor = HiddenNoise(*arguments, fn, GaussianPrecision(fn.base, latent))
         elif main is not None and len(sums) == 1 and (hasattr(fn, "tilt") or hasattr(fn, "augment")):
             factor = RuledLikelihood(*arguments, fn)
         else:

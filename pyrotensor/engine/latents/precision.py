@@ -50,6 +50,11 @@ class PrecisionBelief(Belief):
     def variance(self) -> Tensor:
         return self.distribution().variance
 
+    @property
+    def inverse_mean(self) -> Tensor:
+        """A Gamma's E[1 / precision], which exists from a shape of 1 up."""
+        return self.rate / torch.maximum(self.shape - 1, self.shape / 3)
+
     @cached_property
     def geometric_mean(self) -> Tensor:
         """The multiple of the mean whose log determinant is the expected one."""

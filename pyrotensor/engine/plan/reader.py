@@ -98,6 +98,8 @@ class Planned:
     def work(self) -> int:
         """About the nanoseconds of a sweep, with what the plain rules add to the loops'."""
         work = self.plan.work + 100_000 * len(self.others)
+        for intervals in (each.noise.intervals for each in self.sums.values() if each.noise):
+            work += 50_000 + 70 * len(intervals.rows) if intervals else 0
         for link in (link for link, each in self.sums.items() if not each.noise):
             rows = 2 if link.likelihood.is_augmented else 3 + len(set(link.linear.indexes.values()))
             work += (rows + 2 * len(link.likelihood.parents)) * (80_000 + 25 * link.linear.count)
@@ -220,7 +222,8 @@ class Planned:
         likelihood, count = link.likelihood, link.linear.count
         names = sorted(likelihood.parents)
         is_gamma = all(isinstance(self.graph.shared.get(name), Precisions) for name in names)
-        if not (likelihood.is_gaussian and is_gamma and all(self._is_only_for(x, likelihood) for x in names)):
+        is_gaussian = likelihood.is_gaussian or likelihood.intervals is not None
+        if not (is_gaussian and is_gamma and all(self._is_only_for(x, likelihood) for x in names)):
             return None
 
         def variance(**given: Tensor) -> np.ndarray:
@@ -255,7 +258,7 @@ class Planned:
             for part in ("shape", "rate")
         )
         data = np.stack([likelihood.y.numpy(), weights, *multiples], 1)
-        return Noise(data, np.stack(places, 1), table, shapes, rates)
+        return Noise(data, np.stack(places, 1), table, shapes, rates, likelihood.intervals)
 
 
 def _is_one(name: str, link: Link) -> bool:

@@ -169,7 +169,7 @@ class Tables:
 def _noise(planned: Planned, link: Link) -> NoisePrecisions | None:
     """If each part of its variance has a learned precision."""
     noise, names = planned.sums[link].noise, sorted(link.likelihood.parents)
-    if noise is None or noise.places.shape[1] != len(names):
+    if noise is None or noise.intervals or noise.places.shape[1] != len(names):
         return None
     ends = accumulate((planned.priors[name].mean.numel() for name in names), initial=0)
     return NoisePrecisions(noise, [slice(*span) for span in pairwise(ends)])

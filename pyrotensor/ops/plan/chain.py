@@ -10,6 +10,7 @@ import numpy as np
 
 from pyrotensor import settings
 from pyrotensor.ops import compiled, threads
+from pyrotensor.ops.plan.hidden import HiddenValues
 from pyrotensor.ops.plan.layout import Group, Noise, Plan, Product, Sum
 from pyrotensor.ops.plan.regression import RegressionDraws
 
@@ -53,6 +54,7 @@ class Chain:
             for each in plan.parents
             if each.regression
         ]
+        self.hidden: list[HiddenValues] = []
         self.noise_steps = [self._noise_step(*pair, next(normals), next(gammas)) for pair in noises.items()]
 
     def sweep(self) -> None:
@@ -71,7 +73,7 @@ class Chain:
 
     def score(self) -> float:
         """The log likelihood after a sweep."""
-        return self.heard
+        return self.heard + sum(hidden.correction() for hidden in self.hidden)
 
     def run(self, sweeps: int, overrelaxation: float) -> None:
         usual, self.overrelaxation = self.overrelaxation, overrelaxation
@@ -90,11 +92,13 @@ class Chain:
             step()
 
     def draw_noise(self) -> None:
+        for hidden in self.hidden:
+            hidden.draw(self.rng)
         self.heard = sum([step() for step in self.noise_steps])
 
     def log_likelihood(self) -> float:
         """At the present f. It also gives each entry its Gaussian."""
-        return sum(step.func(*step.args[:-1], NONE) for step in self.noise_steps)
+        return self._heard() + sum(hidden.correction() for hidden in self.hidden)
 
     def moved(self) -> None:
         """After `values` were set from outside."""
@@ -103,7 +107,10 @@ class Chain:
             regression.follow()
         for each, state in self.states.items():
             state[:, PREDICTOR] = each.known + sum(self._added(x, len(each)) for x in each.products)
-        self.log_likelihood()
+        self._heard()
+        for hidden in self.hidden:
+            hidden.draw(self.rng)
+            self._heard()
 
     def state(self) -> Any:
         """All that `restore` needs to go on from here."""
@@ -124,6 +131,9 @@ class Chain:
                 state[:, PREDICTOR] = f + share * (other - f) if share else f
             logs.append(self.log_likelihood())
         return logs[2] - logs[0], 4 * logs[1] - 2 * (logs[0] + logs[2])
+
+    def _heard(self) -> float:
+        return sum(step.func(*step.args[:-1], NONE) for step in self.noise_steps)
 
     def _added(self, product: Product, count: int) -> np.ndarray:
         """What it adds to each entry's f."""
@@ -176,7 +186,12 @@ class Chain:
     def _noise_step(self, predictor: Sum, noise: Noise, normals: np.ndarray, gammas: np.ndarray) -> Any:
         rates = np.zeros((2, noise.precisions.d))
         rates[0, : len(noise.rates)] = noise.rates
-        given = noise.precisions.within(self.values)[0], self.states[predictor], noise.data, noise.places
+        state, data = self.states[predictor], noise.data.copy() if noise.intervals else noise.data
+        if noise.intervals:
+            self.hidden.append(
+                HiddenValues(noise.intervals, data[:, 0], state[:, PREDICTOR], state[:, PRECISION])
+            )
+        given = noise.precisions.within(self.values)[0], state, data, noise.places
         return partial(compiled.draw_loops.noise, *given, rates, normals, gammas)
 
 

@@ -72,6 +72,14 @@ class Product:
         return len(self.operands) == self.operands[0].table.d == 1 and not self.core
 
 
+class Intervals(NamedTuple):
+    """The value of each of some `rows` is only known to lie from `low` to `high`."""
+
+    rows: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Noise:
     """Gaussian noise whose variance is a sum of components, each a multiple of one over a precision.
@@ -85,6 +93,7 @@ class Noise:
     precisions: Table
     shapes: np.ndarray
     rates: np.ndarray
+    intervals: Intervals | None = None
 
     @cached_property
     def posterior_shapes(self) -> np.ndarray:

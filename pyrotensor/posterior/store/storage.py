@@ -29,7 +29,7 @@ from pyrotensor.models.model import Model
 from pyrotensor.ops.row_evidence import Page, RowEvidence
 from pyrotensor.posterior.findings import Finding
 from pyrotensor.posterior.history import History
-from pyrotensor.posterior.store import packing, side_storage
+from pyrotensor.posterior.store import kinds_storage, packing, side_storage
 from pyrotensor.posterior.store.container import File, digest, opened, write_file
 from pyrotensor.posterior.store.migration import VERSION, migrate
 from pyrotensor.posterior.store.saved import Fit, Saved
@@ -87,7 +87,8 @@ def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, T
         "weight": to_json(fitted.weight),
         "exposure": to_json(fitted.exposure),
         "units": {name: getattr(units, name) for name in _UNITS}
-        | {"by": to_json(units.by), "repeats": units.repeats and asdict(units.repeats)},
+        | {"by": to_json(units.by), "repeats": units.repeats and asdict(units.repeats)}
+        | kinds_storage.pack(units),
         "clock": fitted.clock and asdict(fitted.clock) | {"name": to_json(fitted.clock.name)},
         "seen": fitted.seen,
         "entries": fitted.entries,
@@ -168,6 +169,7 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type], kn
     summary = {site: build(type(belief), f"summary/{site}") for site, belief in beliefs.items() if summarised}
     side, covariates = side_storage.unpack(tensors) if side_storage.KEY in tensors else (NOTHING, None)
     units = _with_tuples(header["units"]) | {"by": from_json(header["units"]["by"])}
+    units |= kinds_storage.unpack(header["units"])
     units["repeats"] = units["repeats"] and Repeats(**_with_tuples(units["repeats"]))
     has_rows = "opening/values" in tensors
     fitted = Fitted(
