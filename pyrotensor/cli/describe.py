@@ -12,17 +12,18 @@ RANK = 5
 _PARTS = ("factors", "core", "weights", "bias", "series", "likelihood")
 
 
-def describe_model(model: str, rank: str | None, likelihood: str | None) -> Any:
+def describe_model(model: str, rank: str | None, likelihood: str | None, variables: str | None = None) -> Any:
+    """`variables` is the mode of a wide file's headings, by which a bare `Mixed` goes."""
     description = read_toml(model) if is_toml(model) else model
-    return Model.from_dict(_completed(description, rank, likelihood))
+    return Model.from_dict(_completed(description, rank, likelihood, variables))
 
 
-def _completed(given: Any, rank: str | None, likelihood: str | None) -> dict[str, Any]:
+def _completed(given: Any, rank: str | None, likelihood: str | None, variables: str | None) -> dict[str, Any]:
     """The flags hold for each member of an ensemble."""
     given = given if isinstance(given, dict) else {"type": given}
     if str(given.get("type")).lower().removeprefix("models.") == "ensemble":
         if isinstance(members := given.get("models"), list):
-            return given | {"models": [_completed(member, rank, likelihood) for member in members]}
+            return given | {"models": [_completed(member, rank, likelihood, variables) for member in members]}
         return given
     description = {"type": "CP", "rank": RANK} | given
     if rank is not None:
@@ -34,6 +35,12 @@ def _completed(given: Any, rank: str | None, likelihood: str | None) -> dict[str
     if likelihood is not None:
         description["likelihood"] = likelihood
     named = {key: {"type": description[key]} for key in _PARTS if isinstance(description.get(key), str)}
+    if str(description.get("likelihood")).lower() == "mixed":
+        if variables is None:
+            raise DataError(
+                'Mixed needs --wide, or a TOML file with likelihood = {type = "Mixed", by = "MODE"}'
+            )
+        named["likelihood"]["by"] = variables
     return description | named
 
 

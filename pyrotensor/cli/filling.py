@@ -18,7 +18,7 @@ from pyrotensor.data.files.table import Spelling, match
 from pyrotensor.data.frames.columns import unused
 from pyrotensor.errors import DataError
 from pyrotensor.impute.files import reader_of
-from pyrotensor.impute.frames import completed, keys_of, read_variables
+from pyrotensor.impute.frames import VARIABLE, completed, keys_of, read_variables
 from pyrotensor.impute.gaps import Request
 
 
@@ -52,7 +52,7 @@ def impute(
         check_output(out := out.expanduser(), [file, *filter(is_toml, [model])])
     if (is_auto := model.lower() == "auto") and rank:
         raise DataError("--rank is for a --model other than auto")
-    request = Request(None if is_auto else describe_model(model, rank, None), draws, seed)
+    request = Request(None if is_auto else describe_model(model, rank, None, VARIABLE), draws, seed)
     (table,) = read_tables(file, [], spelling := Spelling(**spelt))
     if table.delimiter is None and any(table.cells.index.names):  # Parquet keeps pandas' index
         table = replace(table, cells=table.cells.reset_index())

@@ -91,7 +91,7 @@ def fit(
         return
     if effort or by or target:
         raise DataError("--target, --effort and --by are for --model auto")
-    described = describe_model(model, rank, likelihood)
+    described = describe_model(model, rank, likelihood, reading["wide"])
     if distributed and "{rank}" not in file:
         raise DataError(
             "with --distributed, FILE must hold {rank}, or every process would read the same rows"
@@ -143,7 +143,7 @@ def compare(
     methods = methods and [word.lower() for word in methods]
     tried = product(names or ["CP"], ranks or [None])
     described: list[tuple[str, Any]] = [
-        (name, "auto" if name.lower() == "auto" else describe_model(name, size, likelihood))
+        (name, "auto" if name.lower() == "auto" else describe_model(name, size, likelihood, reading["wide"]))
         for name, size in tried
     ]
     models: Any = {

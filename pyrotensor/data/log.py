@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.data.frames.levels import are_words
+from pyrotensor.data.kinds.words import words_of
 from pyrotensor.data.time.clock import Clock
 from pyrotensor.data.time.steps import count_steps, step_of, stepping
 from pyrotensor.data.zeros import absent_count, cell_shares
@@ -44,7 +45,8 @@ def in_full(data: Observations) -> Observations:
 
 def summed(data: Observations, series: Tensor, clock: Clock, start: float, with_start: bool) -> Observations:
     """The total of each of the `series`, (series, modes), in each step from `start` to the last entry."""
-    if data.exposures is not None or data._covariates is not None or are_words(data._levels):
+    has_words = are_words(data._levels) or (data._kinds and any(map(words_of, data._kinds.of.values())))
+    if data.exposures is not None or data._covariates is not None or has_words:
         raise DataError(
             "the absent times of a log are zeros only if its values are amounts, with no exposure and no "
             "covariates; otherwise write those rows out"
@@ -76,6 +78,7 @@ def summed(data: Observations, series: Tensor, clock: Clock, start: float, with_
         _time_column=clock.show(every),
         _rows=pd.RangeIndex(len(every)),
         _levels=None,
+        _kinds=None,
         _zeros=None,
         _has_values=True,
         _log_of=data._log_of or ("values" if data._has_values else "events"),

@@ -150,7 +150,8 @@ class Observations:
     def _of_part(cls, part: Part) -> "Observations":
         """Where a file declares its shape, every position within that is a label, seen or not."""
         arguments = part._asdict()
-        shape, data = arguments.pop("shape"), cls.from_frame(**arguments)
+        shape, words = arguments.pop("shape"), arguments.pop("words")
+        data = replace(cls.from_frame(**arguments), _kinds=words)
         for mode, size in zip(data.modes, shape or (), strict=False):
             positions = arrays.positions_from_one(part.frame[mode], size)
             data = data._with_mode(mode, positions, pd.RangeIndex(1, size + 1))

@@ -13,6 +13,7 @@ from pyrotensor.errors import DataError
 from pyrotensor.impute.gaps import Request
 from pyrotensor.impute.variables import Unfillable, Variable, read_variable
 
+VARIABLE = "variable"  # the mode of the headings
 Reader = Callable[[pd.Series], Variable]
 
 
@@ -102,7 +103,7 @@ def _predicted(
     if not len(keys.columns) or (time is None and keys.duplicated().any()):
         keys = keys.assign(**{unused("row", taken): keys.index})
     by = getattr(getattr(request.model, "likelihood", None), "by", None)
-    mode = unused("variable", taken) if by is None or by in keys.columns else by
+    mode = unused(VARIABLE, taken) if by is None or by in keys.columns else by
     # A gap stands in as a known value, so that a row with nothing else is a label too.
     wide = pd.concat(
         [keys, pd.DataFrame({name: each.stood_in() for name, each in variables.items()})], axis=1
@@ -111,6 +112,10 @@ def _predicted(
     missing = np.column_stack([variable.gaps for variable in variables.values()]).ravel()
     known, gaps = (cells._take(np.flatnonzero(part)) for part in (~missing, missing))
     known = replace(known, _rows=known._rows // len(variables))
-    posterior, gaps = request.fitted(known, gaps, time)
+    unordered = [k for k, variable in enumerate(variables.values()) if variable.is_unordered]
+    posterior, gaps = (request.for_words(mode) if unordered else request).fitted(known, gaps, time)
     values, columns = request.values(posterior, gaps), np.flatnonzero(missing) % len(variables)
+    for k in np.intersect1d(unordered, columns) if request.draws is None else ():
+        chances = posterior.probabilities(gaps._take(np.flatnonzero(columns == k)))
+        values[0, columns == k] = chances.to_numpy().argmax(1)
     return [values[:, columns == k] for k in range(len(variables))]

@@ -16,6 +16,8 @@ from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import DataError, require_count, require_draws, require_seed
 from pyrotensor.fit import fit
+from pyrotensor.likelihoods import Gaussian, Mixed
+from pyrotensor.models import Decomposition
 from pyrotensor.models.coupled import Coupled
 from pyrotensor.models.model import Model, require_model
 from pyrotensor.posterior.values import ValuePosterior
@@ -42,6 +44,13 @@ class Request:
         """How many to return, of a table with so many `cells`."""
         require_draws(self.draws or 1, cells)
         return self.draws or 1
+
+    def for_words(self, mode: Hashable) -> "Request":
+        """With `Mixed` for a Gaussian, which cannot take variables of unordered levels."""
+        model: Any = self.model
+        if not isinstance(model, Decomposition) or model.likelihood not in (Gaussian(), Gaussian(by=mode)):
+            return self
+        return replace(self, model=replace(model, likelihood=Mixed(mode)))
 
     def fitted(
         self, known: Observations, gaps: Observations, time: Hashable | None

@@ -54,9 +54,18 @@ class Variable:
     def is_constant(self) -> bool:
         return bool((self.known == self.first).all()) and (len(self.known) >= TELLING or bool(self.levels))
 
+    @property
+    def is_unordered(self) -> bool:
+        """Two levels are as good as ordered."""
+        return self.levels is not None and not self.levels.ordered and len(self.levels.categories) > 2
+
     def stood_in(self) -> Any:
-        """The column for a model, with a known value in each gap."""
-        return np.where(self.gaps, self.first, self.numbers)
+        """The column for a model, with a known value in each gap. Unordered levels are words."""
+        numbers = np.where(self.gaps, self.first, self.numbers)
+        if self.levels is None or not self.is_unordered:
+            return numbers
+        words = [f"{level} (level {k})" for k, level in enumerate(self.levels.categories)]
+        return pd.Categorical.from_codes(numbers.astype(int), words)
 
     def cells(self, numbers: np.ndarray, are_drawn: bool) -> list[Any]:
         """A draw is a value that the column could have had, while a mean may lie between two."""

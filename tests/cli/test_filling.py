@@ -133,3 +133,16 @@ def test_a_forecast_reads_the_coming_covariates_from_a_file(run):
     printed = pd.read_csv(io.StringIO(run("forecast model --horizon 5 --covariates prices.csv")[1]))
     assert_allclose(printed["mean"], rows["sold"][35:], atol=0.1)
     assert "--covariates" in run("forecast model --horizon 5")[2]
+
+
+def test_words_are_filled_and_fitted_and_na_among_them_is_a_level_beside_empty_gaps(run):
+    whole = TABLE.assign(region=np.array(["NA", "None", "=EU"])[np.digitize(TRAIT, [-0.5, 0.5])])
+    table = whole.mask(np.c_[HIDDEN, np.arange(40) % 8 == 5])
+    table.to_csv("words.csv", index=False)
+    filled = read(run(f"impute words.csv {QUICK} --raw")[1])
+    pd.testing.assert_frame_equal(filled.where(table.notna()), table)
+    assert (filled["region"] == whole["region"]).mean() > 0.93
+    assert "'=EU" in run(f"impute words.csv {QUICK}")[1]
+    table[["id", "size", "count", "region"]].to_csv("wide.csv", index=False)
+    assert run("fit wide.csv --wide --modes id --likelihood Mixed --rank 1 --out model")[0] == 0
+    assert len(read(run("predict model wide.csv")[1])) == 120

@@ -177,3 +177,27 @@ def test_an_array_comes_back_as_its_own_kind():
 def test_a_mistake_is_named(table, options, message):
     with pytest.raises(pt.DataError, match=message):
         pt.impute(table, **options)
+
+
+def worded():
+    thirds = np.digitize(TRAIT, [-0.5, 0.5])
+    columns = {
+        "text": pd.Series(np.array(["NA", "zebra", "1"])[thirds]),
+        "codes": pd.Categorical(np.array([30, 10, 20])[thirds], [10, 20, 30, 40]),
+        "ordered": pd.Categorical.from_codes(thirds, ["low", "mid", "high"], ordered=True),
+        "boolean": pd.array(TRAIT > 0, "boolean"),
+        "objects": pd.Series((TRAIT < 0).tolist(), dtype=object),
+        "arrow": pd.array(np.where(TRAIT > 0, "yes", "no"), pd.ArrowDtype(pa.string())),
+    }
+    return pd.DataFrame(columns)
+
+
+@pytest.mark.parametrize("draws", [None, 1])
+def test_levels_are_filled_with_levels_and_mostly_the_right_ones(draws):
+    whole, hidden = worded(), np.arange(ROWS)[:, None] % 6 == np.arange(6)
+    table = pd.concat([whole.mask(hidden), NUMBERS], axis=1)
+    filled = pt.impute(table, model=pt.CP(2), draws=draws)
+    assert_only_filled(filled := filled if draws is None else filled[0], table)
+    for k, (name, column) in enumerate(whole.items()):
+        assert set(filled[name]) == set(column)
+        assert (filled[name] == column)[hidden[:, k]].mean() > 0.6, name

@@ -13,12 +13,15 @@ from pyrotensor.data.files.table import Spelling, Table
 from pyrotensor.data.frames.columns import check_names, listed, unused, warn_of_missing
 from pyrotensor.data.frames.dates import day_comes_first
 from pyrotensor.data.frames.levels import Levels
+from pyrotensor.data.frames.quantities import holds_quantities
 from pyrotensor.data.frames.spelling import decimal_mark
+from pyrotensor.data.kinds.kind import Kinds
+from pyrotensor.data.kinds.words import read_column
 from pyrotensor.errors import DataError
 
 
 class Part(NamedTuple):
-    """The arguments of `Observations.from_frame`, and any `shape` that the file declares."""
+    """The arguments of `Observations.from_frame`, any `shape` that the file declares, and its `words`."""
 
     frame: pd.DataFrame
     modes: Sequence[Hashable]
@@ -29,6 +32,7 @@ class Part(NamedTuple):
     covariates: Sequence[Hashable]
     features: Any
     shape: tuple[int, ...] | None
+    words: Kinds | None
 
 
 def read_feature_files(features: Any, spelling: Spelling) -> Any:
@@ -97,6 +101,7 @@ def read_parts(
                 count = table.cells.shape[1] - 1
                 raise DataError(f"{shown} has {count} columns before its values, and modes names fewer")
             dated, table = modes if table.more else dated, table.with_any([weight])
+            table, words = (table, None) if wide in (None, time) else _with_positions(table, wide, spelling)
             table = table if wide is None else table.lengthened(wide, value)
             weight = weight if weight in table.found else None
             amounts = [weight, exposure]
@@ -109,12 +114,26 @@ def read_parts(
                     near = observed[time].mean().year
             missing += len(frame) - len(observed)
             if len(observed):
-                yield Part(observed, modes, value, time, weight, exposure, covariates, features, table.shape)
+                named = value, time, weight, exposure, covariates
+                yield Part(observed, modes, *named, features, table.shape, words)
                 found, features = True, None
     if not found:
         raise DataError("the table has no rows" + (f" with a value in column {value!r}" if missing else ""))
     if missing:
         warn_of_missing(missing, value)
+
+
+def _with_positions(table: Table, mode: Hashable, spelling: Spelling) -> tuple[Table, Kinds | None]:
+    """A wide table, with positions in place of the words in its columns of values; and those words."""
+    cells, kinds = table.cells.copy(deep=False), {}
+    for k, (heading, column) in enumerate(table.cells.items()):
+        column = spelling.without_markers(column)
+        if heading not in table.found.values() and column.dtype.kind == "O" and not holds_quantities(column):
+            positions, kind = read_column(column)
+            if kind:
+                cells.isetitem(k, pd.Series(positions, cells.index, object))
+                kinds[heading] = kind
+    return replace(table, cells=cells), Kinds(mode, kinds) if kinds else None
 
 
 def _settled(spelling: Spelling, table: Table, numbers: Container[Hashable], frame: pd.DataFrame) -> Spelling:
