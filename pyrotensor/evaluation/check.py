@@ -24,6 +24,7 @@ class Check(NamedTuple):
     unsure: float = math.nan
     is_rough: bool = False
     is_running: bool = False  # the figures follow a stream, but for the biases', which are the whole fit's
+    together: float = 0.0  # the standard error of the coverage, where cells were held out in groups
 
     @classmethod
     def of(cls, by_cell: np.ndarray) -> "Check":
@@ -37,7 +38,7 @@ class Check(NamedTuple):
     @property
     def chance(self) -> float:
         """The standard error of the coverage."""
-        return math.sqrt(LEVEL * (1 - LEVEL) / max(self.cells, 1))
+        return max(math.sqrt(LEVEL * (1 - LEVEL) / max(self.cells, 1)), self.together)
 
     @property
     def is_too_sure(self) -> bool:

@@ -14,16 +14,21 @@ from pyrotensor.evaluation.scores import errors
 MOST_LAGS = 400
 
 
+def naive_means(train: Observations, test: Observations, periods: Sequence[float]) -> pd.DataFrame:
+    """A column for each. The season is the one of `periods` that does best within `train`."""
+    past, future = _table(train, train), _table(test, train)
+    last = future["series"].map(past.groupby("series")["y"].last()).fillna(past["y"].mean()).to_numpy()
+    seasonal = _a_season_before(past, future, _season(past, train, periods))
+    return pd.DataFrame({"last value": last, "seasonal naive": np.where(np.isnan(seasonal), last, seasonal)})
+
+
 def naive_scores(
     train: Observations, test: Observations, periods: Sequence[float]
 ) -> dict[str, dict[str, float]]:
-    """The `rmse` and the `mae` of each. The season is the one of `periods` that does best within `train`."""
-    past, future = _table(train, train), _table(test, train)
-    weights = test._weights_or_ones().cpu().numpy()
-    last = future["series"].map(past.groupby("series")["y"].last()).fillna(past["y"].mean()).to_numpy()
-    seasonal = _a_season_before(past, future, _season(past, train, periods))
-    means = {"last value": last, "seasonal naive": np.where(np.isnan(seasonal), last, seasonal)}
-    return {name: errors(future["y"].to_numpy(), mean, weights) for name, mean in means.items()}
+    """The `rmse` and the `mae` of each."""
+    values, weights = test.values.cpu().numpy(), test._weights_or_ones().cpu().numpy()
+    means = naive_means(train, test, periods)
+    return {str(name): errors(values, mean.to_numpy(), weights) for name, mean in means.items()}
 
 
 def _table(data: Observations, like: Observations) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """The one scorer: what some predictions said of the values that then came."""
 
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,13 +8,15 @@ import torch
 from torch import Tensor
 
 LEVEL = 0.9  # of the intervals whose coverage is scored
+REACH = NormalDist().inv_cdf((1 + LEVEL) / 2)  # of a Gaussian's, in its stds
 
 
 class Outcomes(NamedTuple):
     """Arrays with a number for each row, in the user's units.
 
     `below` and `through` are the probabilities of a smaller value and of one that is no larger. Where a value
-    `has_mass`, its `log_prob` is that of a probability and not of a density.
+    `has_mass`, its `log_prob` is that of a probability and not of a density. A row `is_coarse` if it can
+    have only a few values.
     """
 
     value: np.ndarray
@@ -24,11 +27,12 @@ class Outcomes(NamedTuple):
     through: np.ndarray
     has_mass: np.ndarray
     std: np.ndarray
+    is_coarse: np.ndarray
 
     @classmethod
     def of(cls, predictive: Any, values: Tensor, weights: Tensor) -> "Outcomes":
         figures = predictive.log_prob(values), *predictive.ranks(values), predictive.has_mass(values)
-        columns = values, weights, predictive.mean, *figures, predictive.variance.sqrt()
+        columns = values, weights, predictive.mean, *figures, predictive.variance.sqrt(), predictive.is_coarse
         return cls(*(torch.broadcast_to(column, values.shape).cpu().numpy() for column in columns))
 
     @classmethod

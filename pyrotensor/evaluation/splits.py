@@ -52,13 +52,13 @@ def split(data: "Observations", share: float, seed: int, by: By) -> Pair:
         held = np.isin(groups, order[: max(round(share * len(order)), 1)])
     if held.all():
         raise DataError(f"holding out {share:.0%} of {len(data)} row(s) leaves nothing to train on")
-    return _pairs(data, [(~held, held)])[0]
+    return pairs_of(data, [(~held, held)])[0]
 
 
 def dealt(data: Any, groups: np.ndarray, parts: int, folds: int, seed: int) -> list[Pair]:
     """The `groups` go at random into so many `parts`, of which the first `folds` are held out in turn."""
     part = np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % parts
-    return _pairs(data, [(part != k, part == k) for k in range(folds)])
+    return pairs_of(data, [(part != k, part == k) for k in range(folds)])
 
 
 def cross_validation(data: Any, folds: int, seed: int, events: bool = False) -> list[Pair]:
@@ -83,10 +83,10 @@ def rolling(data: Any, folds: int, horizon: int) -> list[Pair]:
     if (held := require_count("folds", folds) * require_count("horizon", horizon)) >= len(distinct):
         raise DataError(f"{folds} fold(s) of {horizon} times leave none of the {len(distinct):,} to train on")
     origins = range(len(distinct) - held, len(distinct), horizon)
-    return _pairs(data, [(step < first, (first <= step) & (step < first + horizon)) for first in origins])
+    return pairs_of(data, [(step < first, (first <= step) & (step < first + horizon)) for first in origins])
 
 
-def _pairs(data: Any, masks: Sequence[tuple[np.ndarray, np.ndarray]]) -> list[Pair]:
+def pairs_of(data: Any, masks: Sequence[tuple[np.ndarray, np.ndarray]]) -> list[Pair]:
     take = data.take if isinstance(data, pd.DataFrame) else with_its_levels(data)._take
     return [(take(np.flatnonzero(train)), take(np.flatnonzero(test))) for train, test in masks]
 

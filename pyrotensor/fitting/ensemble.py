@@ -10,14 +10,16 @@ import pandas as pd
 
 from pyrotensor.data import Observations
 from pyrotensor.errors import DataError
-from pyrotensor.evaluation.check import Check
+from pyrotensor.evaluation.imitation import folds_of
+from pyrotensor.evaluation.questions import Question
 from pyrotensor.fitting.call import Call
 from pyrotensor.fitting.checkpoint import MemberCheckpoint
 from pyrotensor.fitting.driver import drive, errors
-from pyrotensor.fitting.stacking import Validation, validation_of
+from pyrotensor.fitting.stacking import RankValidation, Validation
 from pyrotensor.fitting.task import TableTask
 from pyrotensor.models.ensemble import Ensemble
 from pyrotensor.posterior.ensemble import EnsemblePosterior
+from pyrotensor.predict.answers import Answers
 
 ROWS, FOLDS = 1000, 3  # that are held out, if so many folds hold them
 
@@ -29,7 +31,8 @@ def fit_ensemble(model: Ensemble, data: Observations, call: Call) -> EnsemblePos
     if call.init is not None and not is_alike:
         raise DataError(f"init must be an earlier posterior of an ensemble of {count}")
     is_open = model.weights is None and count > 1
-    validation = validation_of(data, None, call.seed, ROWS, FOLDS) if is_open else None
+    kind = RankValidation if data._zeros else Validation
+    validation = kind(Question(), folds_of(Question(), data, call.seed, ROWS, FOLDS)) if is_open else None
     if saved:
         saved.open(model, data, call.method, call.described(model, call.method))
     for k, member in enumerate(model.models):
@@ -54,7 +57,7 @@ def fit_ensemble(model: Ensemble, data: Observations, call: Call) -> EnsemblePos
 def _so_far(model: Ensemble, members: list[Any]) -> EnsemblePosterior:
     """The mixture of its first members."""
     shares = _shares(model, len(members))
-    return EnsemblePosterior(members, shares.tolist(), model.spread, best=int(shares.argmax()))
+    return EnsemblePosterior(members, Answers.plain(shares.tolist()), model.spread, best=int(shares.argmax()))
 
 
 def _shares(model: Ensemble, count: int) -> np.ndarray:
@@ -70,16 +73,16 @@ def _weighed(
     board = pd.DataFrame({"model": list(map(repr, model.models)), "method": [fit.method for fit in members]})
     if validation is None:
         weights = _shares(model, len(members))
-        best, check = int(weights.argmax()), Check()
+        best, answers = int(weights.argmax()), Answers.plain(weights.tolist())
     else:
         trials = []
         for k, member in enumerate(model.models):
             short = partial(Call, call.method, call.seed + k, progress=call.progress)
-            fits = [drive(TableTask, member, train, short()) for train, _ in validation.folds]
-            trials.append(validation.trial(fits))
+            fits = [drive(TableTask, member, train, short()) for train, _, _ in validation.folds]
+            trials.append(validation.trial([EnsemblePosterior([x], Answers.plain([1]), model.spread) for x in fits]))
         weights = validation.weights(trials)
         best = int(np.argmin([sum(validation.losses(trial)) for trial in trials]))
-        check = validation.check(trials, weights, spread=model.spread)
+        answers = Answers([validation.answer(trials, weights, calibrates=False)])
         board = board.join(pd.DataFrame([trial.scores for trial in trials]))
     board = board.assign(weight=weights, seconds=[fit.history["seconds"].iloc[-1] for fit in members])
-    return EnsemblePosterior(members, weights.tolist(), model.spread, board, check, best)
+    return EnsemblePosterior(members, answers, model.spread, board, best)

@@ -20,6 +20,7 @@ from pyrotensor.ops import quadrature
 from pyrotensor.ops.cumulative import Cumulative, Point, Whole, quantile
 
 NODES, OTHER_NODES = 71, 5  # of the predictor, and of each further one
+COARSE = 3.0  # the std of a count, below which its steps matter
 
 
 class Predictive:
@@ -51,6 +52,12 @@ class Predictive:
         for atom in self.atoms:
             found |= torch.isclose(value, atom.to(value), rtol=1e-12, atol=0)
         return found
+
+    @property
+    def is_coarse(self) -> Tensor:
+        """Whether each row has listed values, or is a count that can be only a few."""
+        has_end = torch.atleast_2d(ends_of(self.support)[1].to(self.mean)).amax(0).isfinite()
+        return self.has_mass(self.mean) & (has_end | (self.variance < COARSE**2))
 
     @property
     def cumulative(self) -> Cumulative:

@@ -110,14 +110,17 @@ class Steps(Cumulative):
 
 
 class Sum(Cumulative):
-    def __init__(self, parts: Sequence[Cumulative], weights: Sequence[float]) -> None:
+    """`weights` has a row for each part, with a number for each row or one for all."""
+
+    def __init__(self, parts: Sequence[Cumulative], weights: Tensor) -> None:
         self.parts, self.weights = parts, weights
         self.atoms = [atom for part in parts for atom in part.atoms]
         self.is_whole = reduce(or_, (part.is_whole for part in parts))
 
     def at(self, value: Tensor, rows: Rows = EVERY) -> Point:
         each: Any = zip(*(part.at(value, rows) for part in self.parts), strict=True)
-        return Point._make(sum(w * x for w, x in zip(self.weights, figure, strict=True)) for figure in each)
+        weights = [of_rows(weight, rows) for weight in self.weights]
+        return Point._make(sum(w * x for w, x in zip(weights, figure, strict=True)) for figure in each)
 
 
 class Scaled(Cumulative):

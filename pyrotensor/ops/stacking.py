@@ -13,15 +13,17 @@ LEAST_LOG = -50.0  # of a row's density under one model, beside the best for tha
 
 
 def stack(
-    errors: np.ndarray, log_densities: np.ndarray, counts: np.ndarray, least: float = 0.0
+    errors: np.ndarray, log_densities: np.ndarray, counts: np.ndarray, groups: np.ndarray, least: float = 0.0
 ) -> np.ndarray:
-    """Both tables are (models, rows), and a row stands for its count. A weight under `least` becomes 0."""
+    """Both tables are (models, rows), and a row stands for its count. The rows of one of the `groups`
+    may say no more than one would. A weight under `least` becomes 0.
+    """
     weights, kept = np.zeros(len(errors)), np.arange(len(errors))
     logs = np.nan_to_num(log_densities, nan=-np.inf, neginf=-1e300)
     logs, shares = (logs - logs.max(0)).clip(min=LEAST_LOG), counts / counts.sum()
     best = logs[(logs @ shares).argmax()]
     while True:
-        found = _weights(errors[kept], np.exp(logs[kept] - best), shares)
+        found = _weights(errors[kept], np.exp(logs[kept] - best), shares, np.bincount(groups, shares))
         if found.min() >= least or len(kept) == 1:
             weights[kept] = found
             return weights
@@ -29,9 +31,9 @@ def stack(
         kept = kept[found > cut] if np.ptp(found) else kept[:-1]
 
 
-def _weights(errors: np.ndarray, ratios: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def _weights(errors: np.ndarray, ratios: np.ndarray, shares: np.ndarray, of_groups: np.ndarray) -> np.ndarray:
     """`ratios` are the densities over those of the best single model."""
-    inverse_rows, products = shares @ shares, (errors * shares) @ errors.T
+    inverse_rows, products = of_groups @ of_groups, (errors * shares) @ errors.T
 
     def optimum(emphasis: float) -> np.ndarray:
         """Of the log score, with that share of it replaced by the log of the RMSE."""

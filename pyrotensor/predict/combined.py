@@ -1,7 +1,7 @@
-"""Predictive distributions that are made of others: in other units, end to end, and mixed."""
+"""Predictive distributions that are made of others: in other units, stretched, and mixed."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,9 +11,11 @@ from torch.distributions import constraints
 
 from pyrotensor.distributions.ranges import Ranges, levels_in
 from pyrotensor.likelihoods.predictive import Predictive, searched
+from pyrotensor.ops import stretch
 from pyrotensor.ops.cumulative import Cumulative, Scaled, Sum
 
 IMPOSSIBLE = -1e299  # quadrature gives no log below this but for a value outside the support
+REACH, POINTS = 3.5, 21  # of the normal scores at which a stretch's draws are exact
 
 
 class Affine(Predictive):
@@ -44,65 +46,85 @@ class Affine(Predictive):
         return self.inner.ranks((value - self.offset) / self.scale)
 
 
-class Joined(Predictive):
-    """The predictives of some chunks, as one of all their rows, whose values lie in `support`."""
+class Stretched(Predictive):
+    """`inner`, with each row's `spread` as in `ops/stretch.py`, and with no interval below a `floor`.
 
-    def __init__(self, chunks: Iterable[tuple[slice, Predictive]], support: Any) -> None:
-        self.chunks, self.support = list(chunks), support
-        self.mean = torch.cat([p.mean for _, p in self.chunks])
-        self.variance = torch.cat([p.variance for _, p in self.chunks])
-        self.mean_variance = torch.cat([p.mean_variance for _, p in self.chunks])
-        most, none = max(len(p.atoms) for _, p in self.chunks), self.mean.new_tensor(math.nan)
-        atoms = [
-            [atom.to(p.mean).expand_as(p.mean) for atom in [*p.atoms, *[none] * most][:most]]
-            for _, p in self.chunks
-        ]
-        self.atoms = [torch.cat(parts) for parts in zip(*atoms, strict=True)]
+    It keeps the mean, which is the best guess however sure of it one may be.
+    """
+
+    def __init__(self, inner: Predictive, spread: Tensor, floor: float) -> None:
+        self.inner, self.support, self.atoms, self.floor = inner, inner.support, inner.atoms, floor
+        self.spread = spread.where(~inner.is_coarse, 1.0) if (spread != 1).any() else spread
+        self.mean, self.mean_variance = inner.mean.clamp(min=floor), self.spread**2 * inner.mean_variance
+        self.has_mass = inner.has_mass  # type: ignore[method-assign]
+
+    @cached_property
+    def variance(self) -> Tensor:  # type: ignore[override]
+        return self.spread**2 * self.inner.variance
+
+    @cached_property
+    def cumulative(self) -> Cumulative:
+        return stretch.Stretch(self.inner.cumulative, self.spread)
+
+    def quantile(self, probability: float) -> Tensor:
+        if (self.spread == 1).all():
+            return self.inner.quantile(probability).clamp(min=self.floor)
+        return searched(self, probability, lambda _: self.cumulative).clamp(min=self.floor)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return torch.cat([p.log_prob(value[rows]) for rows, p in self.chunks])
-
-    def has_mass(self, value: Tensor) -> Tensor:
-        return torch.cat([p.has_mass(value[rows]) for rows, p in self.chunks])
+        return self.inner.log_prob(value) + stretch.log_gain(*self.inner.ranks(value), self.spread)
 
     def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
-        below, through = torch.cat([torch.stack(p.ranks(value[rows])) for rows, p in self.chunks], 1)
-        return below, through
+        below, through = (stretch.stretched(ranks, self.spread) for ranks in self.inner.ranks(value))
+        return below.where(value > self.floor, 0.0), through
+
+    def moved(self, draws: Tensor, noisy: bool) -> Tensor:
+        """The `draws` of `inner`, (draws, rows), as its own. Each keeps its normal score."""
+        if (self.spread != 1).any():
+            reach = min(REACH, (stretch.FARTHEST - 1) / float(self.spread.max()))
+            scores = torch.linspace(-reach, reach, POINTS).to(self.mean)
+            values = torch.stack([self.quantile(float(torch.special.ndtr(z))) for z in scores], 1).cummax(1)[0]
+            own = stretch.interpolated(draws.T, values, self.spread[:, None] * scores)
+            moved = stretch.interpolated(own, scores, values).T
+            moved = moved.round().where(self.has_mass(self.mean) & noisy, moved)
+            draws = moved.where(self.spread != 1, draws)
+        return draws.clamp(min=self.floor)
 
 
-def is_stretchable(support: Any) -> bool:
+def is_widenable(support: Any) -> bool:
     """Only a density on all real numbers is."""
     return support is constraints.real
 
 
-def stretched(predictive: Predictive, spread: float) -> Predictive:
+def widened(predictive: Predictive, spread: float) -> Predictive:
     """So many times as wide, with the same mean."""
-    if spread == 1 or not is_stretchable(predictive.support) or predictive.atoms:
+    if spread == 1 or not is_widenable(predictive.support) or predictive.atoms:
         return predictive
     return Affine(predictive, (1 - spread) * predictive.mean, predictive.mean.new_tensor(spread))
 
 
 class Blend(Predictive):
-    """A mixture of `members`. Where one has a probability at a value, the others' densities add nothing."""
+    """A mixture of `members`. Where one has a probability at a value, the others' densities add nothing.
+
+    `weights` are (members, rows), or (members, 1).
+    """
 
     def __init__(self, members: Sequence[Predictive], weights: Tensor) -> None:
         self.members, self.weights = members, weights
         means = torch.stack([member.mean for member in members])
-        self.mean = weights @ means
-        self.between = weights @ (means - self.mean).square()
-        self.mean_variance = (
-            weights @ torch.stack([member.mean_variance for member in members]) + self.between
-        )
+        self.mean = (weights * means).sum(0)
+        self.between = (weights * (means - self.mean).square()).sum(0)
+        self.mean_variance = (weights * torch.stack([x.mean_variance for x in members])).sum(0) + self.between
         self.support = widest([member.support for member in members])
         self.atoms = [atom for member in members for atom in member.atoms]
 
     @cached_property
     def variance(self) -> Tensor:  # type: ignore[override]
-        return self.weights @ torch.stack([member.variance for member in self.members]) + self.between
+        return (self.weights * torch.stack([member.variance for member in self.members])).sum(0) + self.between
 
     @cached_property
     def cumulative(self) -> Cumulative:
-        return Sum([member.cumulative for member in self.members], self.weights.tolist())
+        return Sum([member.cumulative for member in self.members], self.weights)
 
     def quantile(self, probability: float) -> Tensor:
         return searched(self, probability, lambda _: self.cumulative)
@@ -110,7 +132,7 @@ class Blend(Predictive):
     def log_prob(self, value: Tensor) -> Tensor:
         logs = torch.stack([member.log_prob(value) for member in self.members])
         masses = torch.stack([member.has_mass(value) for member in self.members])
-        return (comparable(logs, masses) + self.weights.log()[:, None]).logsumexp(0)
+        return (comparable(logs, masses) + self.weights.log()).logsumexp(0)
 
     def has_mass(self, value: Tensor) -> Tensor:
         return (
@@ -121,7 +143,7 @@ class Blend(Predictive):
 
     def ranks(self, value: Tensor) -> tuple[Tensor, Tensor]:
         each = torch.stack([torch.stack(_ranks(member, value)) for member in self.members])
-        below, through = torch.tensordot(self.weights, each, 1)
+        below, through = (self.weights[:, None] * each).sum(0)
         return below, through
 
 

@@ -3,28 +3,35 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
+from torch.distributions import constraints
 
 from pyrotensor.data import Observations
 from pyrotensor.errors import DataError, UnsupportedError
-from pyrotensor.predict.combined import Blend, is_stretchable, stretched
+from pyrotensor.likelihoods.predictive import Predictive
+from pyrotensor.ops.coupling import coupled
+from pyrotensor.predict.answers import Mixing
+from pyrotensor.predict.combined import Blend, Stretched, is_widenable, widened
 from pyrotensor.predict.predictions import Predictions
 
 Member = Callable[[Observations, bool], Predictions]  # of some rows, and whether to warn of unknown labels
 
 
 class MixedPredictions(Predictions):
-    """Each of the `members` has its share, and is stretched by `spread`."""
+    """Each of the `members` is widened by `spread`, and `mixing` says how they are mixed at each row."""
 
     def __init__(
-        self, members: Sequence[Member], shares: list[float], spread: float, rows: Observations, warn: bool
+        self, members: Sequence[Member], mixing: Mixing, spread: float, rows: Observations, warn: bool
     ) -> None:
-        self.members, self.shares, self.spread, self.rows = members, np.array(shares), spread, rows
-        self.first = members[0](rows, warn)
-        self.fitted = self.first.fitted
+        used = mixing.shares.any(1)
+        self.members, self.shares = list(compress(members, used)), mixing.shares[used]
+        self.mixing, self.spread, self.rows = mixing, spread, rows
+        self.first = self.members[0](rows, warn)
+        self.fitted, self.is_stretched = self.first.fitted, bool((mixing.spreads != 1).any())
 
     @cached_property
     def each(self) -> list[Predictions]:
@@ -38,16 +45,19 @@ class MixedPredictions(Predictions):
     def at_once(self) -> int:
         return min(member.at_once for member in self.each)
 
-    def chunks(self, size: int | None = None) -> Iterator[tuple[slice, Blend]]:
-        for parts in zip(*(member.chunks(size or self.at_once) for member in self.each), strict=True):
-            members = [stretched(predictive, self.spread) for _, predictive in parts]
-            yield parts[0][0], Blend(members, members[0].mean.new_tensor(self.shares))
+    def chunks(self, size: int | None = None) -> Iterator[tuple[slice, Predictive]]:
+        for chunk, blend in self._blends(size):
+            is_plain = not self.is_stretched and self.mixing.floor == -np.inf
+            yield chunk, blend if is_plain else self._stretched(blend, chunk)
 
     def means(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.is_stretched and any(each.support is not constraints.real for each in self.each):
+            return super().means()  # only their predictives tell which rows are too coarse for a stretch
         means, stds = np.stack([member.means() for member in self.each], 1)
-        stds *= np.array([self.spread if is_stretchable(each.support) else 1 for each in self.each])[:, None]
-        mean = self.shares @ means
-        return mean, np.sqrt(self.shares @ (stds**2 + (means - mean) ** 2))
+        stds *= np.array([self.spread if is_widenable(each.support) else 1 for each in self.each])[:, None]
+        mean = (self.shares * means).sum(0)
+        std = np.sqrt((self.shares * (stds**2 + (means - mean) ** 2)).sum(0))
+        return mean.clip(min=self.mixing.floor), self.mixing.spreads * std
 
     def values(self) -> Tensor:
         """As the first member that allows them all reads them."""
@@ -57,10 +67,10 @@ class MixedPredictions(Predictions):
         return self.first.values()
 
     def probabilities(self) -> pd.DataFrame:
-        tables = [share * each.probabilities() for share, each in zip(self.shares, self.each, strict=True)]
+        tables = [each.probabilities() for each in self.each]
         if not all(table.columns.equals(tables[0].columns) for table in tables):
             raise DataError("the members have different levels, so their probabilities cannot be mixed")
-        return tables[0] + sum(table.to_numpy() for table in tables[1:])
+        return 0 * tables[0] + (self.shares[..., None] * np.stack(tables)).sum(0)
 
     def by_chain(self) -> np.ndarray:
         raise UnsupportedError("each member has its own chains, if any: use one of posterior.members")
@@ -69,17 +79,32 @@ class MixedPredictions(Predictions):
         """The members' own, with the distance between their means added in quadrature."""
         means = np.stack([member.means()[0] for member in self.each])
         uppers = np.stack([member.upper(reach) for member in self.each])
-        mean = self.shares @ means
-        return mean + np.sqrt(self.shares @ ((uppers - means) ** 2 + (reach * (means - mean)) ** 2))
+        mean = (self.shares * means).sum(0)
+        squares = (self.shares * ((uppers - means) ** 2 + (reach * (means - mean)) ** 2)).sum(0)
+        return mean.clip(min=self.mixing.floor) + np.sqrt(squares)
 
     def draws(self, count: int, noisy: bool, seed: int) -> np.ndarray:
-        """Each draw of all the rows comes from one member."""
+        """Each draw of the rows of one kind comes from one member."""
         rng, result = np.random.default_rng(seed), np.empty((count, len(self.rows)))
-        sources = rng.choice(len(self.shares), count, p=self.shares)
+        sources = (rng.random((count, 1, 1)) > self.shares.cumsum(0)[:-1]).sum(1)
         for k, member_seed in enumerate(rng.integers(2**62, size=len(self.shares))):
-            if chosen := int((sources == k).sum()):
-                drawn = self.each[k].draws(chosen, noisy, int(member_seed))
-                if self.spread != 1 and is_stretchable(self.each[k].support):
+            if (chosen := (sources == k).any(1)).any():
+                drawn = self.each[k].joint(int(chosen.sum()), noisy, int(member_seed))
+                if self.spread != 1 and is_widenable(self.each[k].support):
                     drawn += (self.spread - 1) * (drawn - self.each[k].means()[0])
-                result[sources == k] = drawn
-        return result
+                result[chosen] = np.where(sources[chosen] == k, drawn, result[chosen])
+        if self.mixing.keys is not None:
+            result = coupled(result, np.sqrt(self.mixing.shared)[:, None], self.mixing.keys, rng)
+        for chunk, blend in self._blends() if self.is_stretched else ():
+            result[:, chunk] = self._stretched(blend, chunk).moved(blend.mean.new_tensor(result[:, chunk]), noisy).cpu()
+        return result.clip(min=self.mixing.floor)
+
+    def _blends(self, size: int | None = None) -> Iterator[tuple[slice, Blend]]:
+        for parts in zip(*(member.chunks(size or self.at_once) for member in self.each), strict=True):
+            members, chunk = [widened(predictive, self.spread) for _, predictive in parts], parts[0][0]
+            shares = self.shares[:, chunk] if self.shares.shape[1] > 1 else self.shares
+            yield chunk, Blend(members, members[0].mean.new_tensor(shares))
+
+    def _stretched(self, blend: Blend, chunk: slice) -> Stretched:
+        spreads = np.broadcast_to(self.mixing.spreads, len(self.rows))[chunk].copy()
+        return Stretched(blend, blend.mean.new_tensor(spreads), self.mixing.floor)

@@ -44,6 +44,10 @@ class Predictions:
         """Joint draws, (count, rows), of the values if they are `noisy`, and otherwise of their means."""
         raise NotImplementedError
 
+    def joint(self, count: int, noisy: bool, seed: int) -> np.ndarray:
+        """The same, with any correlation between the rows that the data have shown and the model lacks."""
+        return self.draws(count, noisy, seed)
+
     def upper(self, reach: float) -> np.ndarray:
         """The upper end of each mean's interval, as it would be `reach` standard deviations of a Gaussian."""
         raise NotImplementedError

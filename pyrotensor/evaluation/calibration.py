@@ -1,0 +1,73 @@
+"""What held-out rows show of a mixture's spread, and of how much of their error they share."""
+
+import math
+
+import numpy as np
+import torch
+
+from pyrotensor.evaluation.scores import LEVEL, Outcomes
+from pyrotensor.ops import stretch
+
+STEP, LEAST, MOST = 1.03, 0.5, 4.0  # between the stretches that are tried, and their ends
+
+
+def scores_of(outcomes: Outcomes) -> np.ndarray:
+    """The normal score of the middle of each value's probability."""
+    return stretch.scores_of(torch.from_numpy(outcomes.below + outcomes.through) / 2).numpy()
+
+
+def stretched(outcomes: Outcomes, spread: float | np.ndarray) -> Outcomes:
+    """As they would have been under a stretch, which leaves the coarse ones alone."""
+    each = np.where(outcomes.is_coarse, 1.0, spread)
+    below, through, spreads = map(torch.from_numpy, (outcomes.below, outcomes.through, each))
+    return outcomes._replace(
+        below=stretch.stretched(below, spreads).numpy(),
+        through=stretch.stretched(through, spreads).numpy(),
+        log_prob=outcomes.log_prob + stretch.log_gain(below, through, spreads).numpy(),
+        std=each * outcomes.std,
+    )
+
+
+def chance_of(outcomes: Outcomes, groups: np.ndarray) -> float:
+    """The standard error of the coverage, where the rows of a group may miss together."""
+    shares, inside = outcomes.weight / outcomes.weight.sum(), outcomes.inside()
+    together = np.linalg.norm(np.bincount(groups, shares * (inside - shares @ inside)))
+    return float(max(together, math.sqrt(LEVEL * (1 - LEVEL) * shares @ shares)))
+
+
+def spread_of(outcomes: Outcomes, groups: np.ndarray, nll: float = math.inf, near: float | None = None) -> float:
+    """The stretch at which the intervals hold what they should, as `near` to another as chance allows.
+
+    With none to be near, it narrows only as far as chance does not explain, and to no worse `nll` than this.
+    A mixture of honest members is too wide, since their mean is better than each (Gneiting and Ranjan, 2013).
+    """
+    spread, rows = near or 1.0, outcomes.is_coarse == 0
+    if not rows.any():
+        return spread
+    fine = outcomes.take(rows)
+
+    def held(spread: float) -> float:
+        return np.average(stretched(fine, spread).inside(), weights=fine.weight)
+
+    def is_no_worse(spread: float) -> bool:
+        return np.average(-stretched(outcomes, spread).log_prob, weights=outcomes.weight) <= nll
+
+    chance = chance_of(stretched(fine, spread), groups[rows])
+    while held(spread) < LEVEL - (chance if near else 0) and spread < MOST:
+        spread *= STEP
+    while held(spread / STEP) > LEVEL + chance and spread > LEAST and is_no_worse(spread / STEP):
+        spread /= STEP
+    return round(spread, 3)
+
+
+def means_by(groups: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return np.bincount(groups, scores) / np.bincount(groups)
+
+
+def shared_of(means: np.ndarray, expected: np.ndarray) -> float:
+    """The share of its variance that a group's rows have in common, beyond what their model says.
+
+    That gives some groups' `means` of standard scores the `expected` variances, and they are larger.
+    """
+    room = (1 - expected).sum()
+    return float(np.clip((means**2 - expected).sum() / room, 0, 1)) if room > 0.01 * len(means) else 0.0

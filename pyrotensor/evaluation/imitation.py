@@ -1,0 +1,108 @@
+"""Folds that imitate a question: they hide what is like the rows that will be asked about."""
+
+import math
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from pyrotensor.data.observations import Observations
+from pyrotensor.data.replicates import cells_of
+from pyrotensor.errors import DataError
+from pyrotensor.evaluation.layout import BLOCKS, CELLS, ENDS, FUTURE, interval_of, joined, series_of
+from pyrotensor.evaluation.questions import Question
+from pyrotensor.evaluation.splits import dealt, groups_of, pairs_of
+from pyrotensor.ops.operands import hashed
+
+PARTS, MOST_ROWS = (5, 10), 20_000  # a fold is one of so many parts of a small table and of a large one
+ENDED = 4  # one series in so many loses its end
+
+
+class Fold(NamedTuple):
+    """The rows of `test` come in `groups`, such as a gap or a label, whose errors go together."""
+
+    train: Observations
+    test: Observations
+    groups: np.ndarray
+
+
+def folds_of(
+    question: Question, data: Observations, seed: int, rows: int, most: int, variables: Hashable | None = None
+) -> list[Fold]:
+    """Cells take at `most` so many folds, until they hold out so many `rows`. No cell is cut in two.
+
+    The errors of any other kind come in few groups, so a small table gets twice as many folds of it.
+    The gaps of one of the `variables` stay with that.
+    """
+    parts = max(PARTS[len(data) >= PARTS[1] * rows], len(data) // MOST_ROWS)
+    count = min(most, math.ceil(rows * parts / len(data)))
+    if question.kind != CELLS and len(data) < MOST_ROWS:
+        count = 2 * most
+    count = 1 if data._zeros else count  # whose events are ranked
+    if question.kind == FUTURE:
+        return _moved_back(data, question.horizon, count)
+    if question.kind in (BLOCKS, ENDS):
+        return _given_to_others(question, data, parts, count, np.random.default_rng(seed), variables)
+    if (by := question.by) == data._value_name:
+        train, test = data.split(1 / parts, seed, by)
+        return [Fold(train, test, np.arange(len(test)))]
+    groups = cells_of(data, timed=True).cpu().numpy() if by is None else groups_of(data, by)
+    if groups.max() < 1:
+        if by is not None or len(data) < 2:
+            raise DataError(f"too few {'rows' if by is None else f'labels of {by!r}'} to hold any out")
+        groups = np.arange(len(data))
+    parts = min(parts, int(groups.max()) + 1)
+    pairs = dealt(data, groups, parts, min(count, parts), seed)
+    return [Fold(train, test, groups_of(test, by)) for train, test in pairs]
+
+
+def _moved_back(data: Observations, horizon: int, count: int) -> list[Fold]:
+    """The earliest origin first, which keeps half of the times. Each fold's test ends `horizon` after it."""
+    distinct, step = np.unique(data._required_times(FUTURE).cpu().numpy(), return_inverse=True)
+    if (last := len(distinct) - horizon) < 1:
+        raise DataError("too few times to hold any out")
+    first = min(max(last - (count - 1) * horizon, (len(distinct) + 1) // 2), last)
+    origins = np.unique(np.linspace(last, first, count).round())
+    pairs = pairs_of(data, [(step < origin, (origin <= step) & (step < origin + horizon)) for origin in origins])
+    tests = [test._spread(MOST_ROWS) for _, test in pairs]
+    return [Fold(train, test, series_of(test)) for (train, _), test in zip(pairs, tests, strict=True)]
+
+
+def _given_to_others(
+    question: Question,
+    data: Observations,
+    parts: int,
+    count: int,
+    rng: np.random.Generator,
+    variables: Hashable | None,
+) -> list[Fold]:
+    """The gaps go to other series, and a block also to another time. Those that are equal move together."""
+    assert question.gaps is not None
+    series, first = np.unique(series_of(data), return_index=True)
+    gaps = question.gaps.assign(row=first[np.searchsorted(series, question.gaps["series"])])
+    gaps["unit"] = gaps.groupby(["start", "stop"]).ngroup()
+    times, units = data._required_times(question.kind).cpu().numpy(), int(gaps["unit"].max()) + 1
+    if question.kind == ENDS:
+        wanted = len(series) / ENDED * units / len(gaps)
+    else:
+        wanted = len(series) * np.ptp(times) / parts * units / (gaps["stop"] - gaps["start"]).sum()
+    wanted = max(round(wanted), 1)
+    moves = pd.DataFrame({"unit": np.resize(rng.permutation(units), wanted * count)})
+    moves = moves.assign(fold=moves.index // wanted, place=rng.random(len(moves)), move=moves.index)
+    gaps, labels = gaps.merge(moves), []
+    for mode, size in data.size.items():
+        stays = mode == variables and len(data.modes) > 1
+        offsets = torch.tensor(rng.permutation(size)[gaps["move"] % size] * (not stays))
+        labels.append((data.index[mode].cpu()[torch.tensor(gaps["row"].to_numpy())] + offsets) % size)
+    gaps["series"], lengths = hashed(labels).numpy(), gaps["stop"] - gaps["start"]
+    if question.kind == BLOCKS:
+        gaps["start"] = times.min() + gaps["place"] * (np.ptp(times) - lengths)
+        gaps["stop"] = gaps["start"] + lengths
+    found = [interval_of(data, joined(own, 0.0)) for _, own in gaps.groupby("fold")]
+    found = [each for each in found if 0 < (each >= 0).mean() < 1]
+    if not found:
+        raise DataError(f"too few entries to imitate the {question.kind}")
+    pairs = pairs_of(data, [(each < 0, each >= 0) for each in found])
+    return [Fold(*pair, each[each >= 0]) for pair, each in zip(pairs, found, strict=True)]
