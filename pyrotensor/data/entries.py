@@ -64,6 +64,10 @@ class Entries(Observations):
         times = self._required_times("the model")
         return torch.from_numpy(self.time_scale.steps(times.cpu().numpy())).clamp(min=0).to(times.device)
 
+    def changed(self, **changes: Any) -> Self:
+        """As `replace`, but `attributes_read` does not take it for a look at all the other fields."""
+        return type(self)(**_fields(self) | changes)
+
     def batch(self, positions: Tensor) -> Self:
         return replace(self._take(positions), whole=(self, positions))
 
@@ -86,13 +90,21 @@ def attributes_read(program: Callable[[Entries], object], data: Entries) -> set[
             looks.add(name)
             return super().__getattribute__(name)
 
-    program(Watched(**{field.name: getattr(data, field.name) for field in fields(Entries)}))
+        def _take(self, positions: Any) -> Any:
+            """It carries each column along, which is not to look at it."""
+            return Watched(**_fields(Entries(**_fields(self))._take(positions)))
+
+    program(Watched(**_fields(data)))
     return looks
 
 
 @memoised
 def _unbound(data: Observations) -> Entries:
     return Entries.of(data, Units(side=side_of(data, 0)))
+
+
+def _fields(data: Entries) -> dict[str, Any]:
+    return {field.name: vars(data)[field.name] for field in fields(Entries)}
 
 
 def _columns(data: Observations) -> dict[str, Any]:

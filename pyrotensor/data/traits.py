@@ -9,6 +9,7 @@ import scipy
 
 from pyrotensor.data.frames.levels import are_words
 from pyrotensor.data.kinds.differences import variation_of
+from pyrotensor.data.kinds.reading import TOPS
 from pyrotensor.data.observations import Observations
 from pyrotensor.data.replicates import cells_of
 from pyrotensor.data.side.bends import bends_of
@@ -47,7 +48,8 @@ class Traits:
 
     @property
     def is_counts(self) -> bool:
-        return bool(self.values.min() >= 0 and not (self.tally.index % 1).any() and len(self.tally) > 1)
+        are_whole = self.values.min() >= 0 and not (self.tally.index % 1).any() and len(self.tally) > 1
+        return bool(are_whole) and self.variables is None
 
     @property
     def lacks_its_zeros(self) -> bool:
@@ -62,11 +64,20 @@ class Traits:
 
     @property
     def has_many_zeros(self) -> bool:
-        return bool(MANY_ZEROS <= self.tally.get(0.0, 0) / len(self.values) < 1)
+        """The noes of a survey are no such zeros."""
+        return bool(MANY_ZEROS <= self.tally.get(0.0, 0) / len(self.values) < 1) and self.variables is None
 
     @property
     def has_many_ties(self) -> bool:
         return bool(self.tally.iloc[0] > MANY_TIES * len(self.values))
+
+    @property
+    def top(self) -> float | None:
+        """1 or 100, if the values look like shares or percentages: they stop there, and come near both ends."""
+        low, high = np.quantile(self.values[:MOST], [0.01, 0.99])
+        top = next((top for top in TOPS if self.values.max() <= top), 0.0)
+        is_filled = self.values.min() >= 0 and low < top / 4 and high > 0.9 * top
+        return top if is_filled and len(self.tally) > MOST_LEVELS else None
 
     @cached_property
     def is_skewed(self) -> bool:

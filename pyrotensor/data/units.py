@@ -90,11 +90,12 @@ class Units:
         side = self.side if slopes is None else replace(self.side, slopes=slopes)
         return replace(self, scale=scale, side=side)
 
-    def extended(self, data: Observations) -> "Units":
+    def extended(self, data: Observations, centre: bool = True) -> "Units":
         """With rows from `data` for the labels that have none.
 
         One value shows no scale, and gets a wide one: too wide a scale does less harm than too narrow a one.
         Many equal ones get a narrow one. They are 0 on any scale, so it can widen once another value comes.
+        A label has no offset unless it may `centre` the values.
         """
         if self.by is None:
             return self
@@ -112,6 +113,8 @@ class Units:
             count = by_label(data.weights.reciprocal().nan_to_num(posinf=0.0)).round()
         guess = torch.where(count > 1, size / count**2, mean.abs().clamp(min=self.scale))
         new = torch.stack([mean, torch.where(equal, guess, std), equal], 1)
+        if not centre:
+            new = torch.stack([0 * mean, torch.hypot(mean, std).where(~equal, size), 0 * mean], 1)
         away = torch.hypot(mean - known[:, 0], std)
         widened = torch.stack([known[:, 0], torch.maximum(known[:, 1], away), 0 * away], 1)
         known = torch.where(((known[:, 2] == 1) & (away > 1e-14 * mean.abs()))[:, None], widened, known)

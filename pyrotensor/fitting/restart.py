@@ -55,7 +55,7 @@ def _matched(
         if name not in init.beliefs or is_regression_site(name):  # their columns and scales may differ
             continue
         belief = init.beliefs[name].map(lambda part: part.to(data.values.device))
-        modes = model._modes_of(name, data.modes)
+        modes = model._modes_of(name, data.modes, model._entries(data).units)
         first = int(bool(modes) or prior.over_time)  # the labels and the times may differ
         shapes = [(each.over_time, each.mean.dim(), each.mean.shape[first:]) for each in (belief, prior)]
         is_main = not latent.site.is_point and (name in reader.operands or mode_of(name, data) is not None)

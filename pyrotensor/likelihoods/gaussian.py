@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
+from pyrotensor.data.kinds.differences import mode_of_units
 from pyrotensor.data.kinds.kind import Kind
 from pyrotensor.data.kinds.measured import Measured
 from pyrotensor.data.replicates import means_and_squares
@@ -30,7 +31,8 @@ LEAST_STD, MAX_LOG_STD = 1e-3, 50.0  # of a learned noise, which equal values wo
 class Gaussian(WithNoise):
     """y ~ N(f, 1 / precision), on standardised values. `precision` is a Gamma prior, or a known number.
 
-    `by` a mode gives each of its labels its own offset, scale and noise, for values in mixed units.
+    `by` a mode gives each of its labels its own offset, scale and noise, for values in mixed units. With None, a
+    learned noise does so too if the spreads of one mode's labels differ too much for one scale.
     `noise` is a decomposition of the log of the noise's std, which then takes the place of a Gamma prior.
     """
 
@@ -50,17 +52,14 @@ class Gaussian(WithNoise):
             known = 1.0 if isinstance(self.precision, Gamma) else self.precision
             variance = (2 * noise.clamp(max=MAX_LOG_STD)).exp() / known + LEAST_STD**2
             return dist.Normal(predictor, variance.sqrt())
-        if self.by is None or data is None or not isinstance(self.precision, Gamma):
+        if data is None or (by := self._by(data.units)) is None or not isinstance(self.precision, Gamma):
             return dist.Normal(predictor, self.noise_scale(predictor))
-        each = self.precision.sample(NOISE, (data.size[self.by],), data).rsqrt()[..., data.index[self.by]]
+        each = self.precision.sample(NOISE, (data.size[by],), data).rsqrt()[..., data.index[by]]
         return dist.Normal(predictor, each.squeeze(-2) if each.dim() > 1 else each)
 
     @property
     def takes_zeros(self) -> bool:
         return type(self).distribution is Gaussian.distribution and self.by is None and self.noise is None
-
-    def mode_of(self, site: str) -> Hashable | None:
-        return self.by if site in (NOISE, REPEAT) else None
 
     def kinds(self, values: Tensor, words: Sequence[str]) -> Sequence[Kind]:
         return [Measured(is_given=True)] if self == Gaussian() else []
@@ -70,10 +69,15 @@ class Gaussian(WithNoise):
 
     def units_of(self, data: Observations, centre: bool) -> Units:
         if self.by is None:
-            return super().units_of(data, centre)
+            units, is_open = super().units_of(data, centre), self == Gaussian()
+            by = mode_of_units(data) if is_open else None
+            return units if by is None else replace(units, by=by).extended(data, centre)
         if self.by not in data.modes:
             raise unknown("mode", self.by, data.modes)
         return replace(super().units_of(data, centre=True), by=self.by).extended(data)
+
+    def _by(self, units: Units) -> Hashable | None:
+        return units.by if self.by is None else self.by
 
     def predictive(self, predictors: Gaussians, beliefs: Known, data: Entries) -> Predictive:
         if type(self).distribution is not Gaussian.distribution or self.noise is not None:

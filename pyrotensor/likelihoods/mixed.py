@@ -23,7 +23,7 @@ from pyrotensor.likelihoods.grouped import Grouped
 from pyrotensor.likelihoods.noisy import NOISE
 from pyrotensor.likelihoods.observing import distribution_of, given, in_units
 from pyrotensor.likelihoods.predictive import OverPredictor, Predictive
-from pyrotensor.likelihoods.repeats import REPEAT, of_entries
+from pyrotensor.likelihoods.repeats import of_entries
 from pyrotensor.likelihoods.variables import own_entries, own_values, with_variables
 from pyrotensor.likelihoods.warped import kinds_of, parameters_of, predictive_of, warped
 from pyrotensor.priors.gamma import Gamma
@@ -55,9 +55,7 @@ class Mixed(Likelihood):
                         f"the parts of Mixed share one {name}, and so must give the same model of it"
                     )
 
-    def distribution(  # type: ignore[override]
-        self, predictor: Tensor, data: Entries | None = None, **others: Tensor
-    ) -> Any:
+    def distribution(self, predictor: Tensor, data: Entries | None = None, **others: Tensor) -> Any:
         if data is None:
             raise DataError("Mixed needs the units of a fit, which hold the kinds of its variables")
         prior = Gamma(*settings.VARIABLE_NOISE)
@@ -146,9 +144,6 @@ class Mixed(Likelihood):
     def units_with(self, units: Units, data: Observations) -> Units:
         parts = dict(zip(self._places(data), self._parts.values(), strict=True))
         return with_variables(units, data, {k: part for k, part in parts.items() if k >= 0})
-
-    def mode_of(self, site: str) -> Hashable | None:
-        return self.by if site in (NOISE, REPEAT) else None
 
     def describe(self, beliefs: Known, data: Entries) -> list[str]:
         lines, labels = [], data.labels[self.by]

@@ -58,7 +58,7 @@ def with_variables(units: Units, data: Observations, parts: Mapping[int, Likelih
 
 def own_entries(part: Likelihood, entries: Entries, units: Units) -> Entries:
     """One variable's, as its own likelihood takes them."""
-    return replace(entries, units=units, exposures=entries.exposures if part.takes_exposure else None)
+    return entries.changed(units=units, exposures=entries.exposures if part.takes_exposure else None)
 
 
 def own_values(part: Likelihood, entries: Entries) -> Tensor:

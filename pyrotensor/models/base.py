@@ -28,7 +28,9 @@ from pyrotensor.engine.tracing.statements import OnDevice, Prefixed
 from pyrotensor.errors import DataError, UnsupportedError, require_count, unknown
 from pyrotensor.evaluation.splits import Pair, cross_validation
 from pyrotensor.guide.mean_field import mean_field
+from pyrotensor.likelihoods.noisy import NOISE
 from pyrotensor.likelihoods.observing import checked_values, distribution_of
+from pyrotensor.likelihoods.repeats import REPEAT
 from pyrotensor.models.model import Model
 from pyrotensor.models.zeros import INSTEAD, AbsentCells
 from pyrotensor.ops.statespace.kernels import atoms
@@ -256,11 +258,13 @@ class Decomposition(Model, abstract=True):
             return self._factor_prior(mode, binned=False).for_offsets or BIASES
         return self.bias
 
-    def _modes_of(self, site: str, modes: Sequence[Hashable]) -> tuple[Hashable, ...]:
+    def _modes_of(self, site: str, modes: Sequence[Hashable], units: Units) -> tuple[Hashable, ...]:
         """The modes whose labels a site's rows, or its trajectories, belong to."""
         for name, part in self._parts.items():
             if site.startswith(part_prefix(name)):
-                return part._modes_of(site.removeprefix(part_prefix(name)), modes)
+                return part._modes_of(site.removeprefix(part_prefix(name)), modes, units)
+        if site in (NOISE, REPEAT) and units.by is not None:
+            return (units.by,)
         matching = (mode for mode in modes if site in (SERIES, factor_site(mode), bias_site(mode)))
         return tuple(matching) if (mode := self.likelihood.mode_of(site)) is None else (mode,)
 

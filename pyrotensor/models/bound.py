@@ -122,7 +122,7 @@ class Bound:
 
     def modes_of(self, site: str) -> tuple[Hashable, ...]:
         """The modes whose labels a site's rows, or its trajectories, belong to."""
-        return self.model._modes_of(site, list(self.labels))
+        return self.model._modes_of(site, list(self.labels), self.units)
 
     def interpolates(self, mode: Hashable) -> bool:
         """Whether a mode's rows are a process over its labels, which says something of a new one."""

@@ -145,10 +145,14 @@ def suggestions(fitted: Fitted, data: Observations) -> list[Finding]:
 def _better_likelihood(traits: Traits) -> tuple[str, str] | None:
     if traits.is_yes_no:
         return "The values are yes or no", "Probit()"
+    if (by := traits.variables) is not None:
+        return f"The labels of {by!r} differ in kind, range or unit", f"Mixed(by={by!r})"
     if traits.is_words or traits.is_levels:
         return "The values have a few levels", "Ordinal()"
     if traits.is_counts and traits.is_skewed:
         return "The values are counts", "NegativeBinomial()"
+    if top := traits.top:
+        return f"The values lie from 0 to {top:g}, and come near both ends", f"Bounded(0, {top:g})"
     if traits.has_many_zeros:
         return "Many values are 0", "Hurdle()"
     for mode in traits.spreads.index[traits.spreads > MIXED_UNITS]:

@@ -18,6 +18,7 @@ class Kind:
     """
 
     is_given: bool = False
+    words: tuple[str, ...] = ()  # if any, the value of each is its position here
 
     @property
     def ends(self) -> tuple[float, float]:

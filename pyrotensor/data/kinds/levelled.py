@@ -21,13 +21,11 @@ UNSEEN = 0.5  # what each level is counted beforehand
 class Levelled(Kind):
     """A standard normal x is cut into one interval for each of `levels`, in proportion to their `counts`.
 
-    The value of one of `words` is its position there. Unless they are `ordered`, the `levels` are those
-    positions in whichever order lets like categories be neighbours.
+    Unless its `words` are `ordered`, the `levels` come in whichever order makes like categories neighbours.
     """
 
     levels: tuple[float, ...]
     counts: tuple[float, ...] = ()
-    words: tuple[str, ...] = ()
     ordered: bool = True
 
     @classmethod

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 import torch
@@ -17,6 +17,7 @@ from pyrotensor.data.memo import memoised
 from pyrotensor.data.observations import Observations
 
 TOPS = (1.0, 100.0)  # of shares and of percentages
+NEAR = 0.05  # the share of the values that must lie in the upper half of such a range, to suggest it
 OF_A_LEVEL = 4  # values on average, below which other levels may be still unseen
 SURE = 5.0  # nats, by which a scale must fit best to show that a rising series has a limit
 LONGEST_SCALE = {True: 5, False: 7}  # levels, beyond which a rare top shows a count; by whether they have a 0
@@ -33,7 +34,7 @@ def read_kinds(data: Observations, by: Hashable) -> list[Kind | None]:
     """That of each label of `by`, unless it has neither a value nor a kind already."""
     known = data._kinds.of if data._kinds and data._kinds.mode == by else {}
     kinds, columns = [known.get(label) for label in data.labels[by]], columns_of(data, by)
-    forms = {k: _form(column) for k, column in columns.items() if not kinds[k] and len(column.values) >= FEW}
+    forms = _forms({k: x for k, x in columns.items() if not kinds[k] and len(x.values) >= FEW})
     usual = [form for form, _ in Counter(forms.values()).most_common()]
     alike: dict[Hashable, dict[int, list[Measured]]] = defaultdict(dict)
     for k, column in columns.items():
@@ -57,6 +58,17 @@ def scales_of(form: Measured, column: Column) -> list[Measured]:
     return [form, *logs, *(form.logits() if form.upper < math.inf else [])]
 
 
+def _forms(columns: Mapping[int, Column]) -> dict[int, Kind]:
+    """Where most of them are shares or percentages, so is any other positive one that can be."""
+    forms = {k: _form(column) for k, column in columns.items()}
+    for top in TOPS:
+        if 2 * sum(form.ends == (0, top) and not form.listed for form in forms.values()) > len(forms):
+            for k, form in forms.items():
+                if isinstance(form, Measured) and form.lower == 0 and columns[k].values.max() <= top:
+                    forms[k] = replace(form, upper=top) if _stays_under(top, columns[k]) else form
+    return forms
+
+
 def _form(column: Column) -> Kind:
     """The values that a variable can have, on a straight scale."""
     levels, counts = column.values.unique(return_counts=True)
@@ -69,17 +81,18 @@ def _form(column: Column) -> Kind:
     if levels[0] < 0:
         return Measured(is_whole=is_whole)
     top = next((top for top in TOPS if levels[-1] <= top), math.inf)
-    bounded = Measured(0.0, top, is_whole)
-    return bounded if top < math.inf and _stays_under(bounded, column) else Measured(0.0, is_whole=is_whole)
+    is_bounded = (column.values > top / 2).double().mean() >= NEAR and _stays_under(top, column)
+    return Measured(0.0, top if is_bounded else math.inf, is_whole)
 
 
-def _stays_under(form: Measured, column: Column) -> bool:
+def _stays_under(top: float, column: Column) -> bool:
     """Whether a limit that no value has passed will hold. Of n values alike, the next is 1 in n to pass it.
 
     Values over time are not alike. Those that rise fast enough to reach it must be seen to bend before it.
     """
-    if float(column.values.max()) + 2 * column.growth()[1] <= form.upper:
+    if float(column.values.max()) + 2 * column.growth()[1] <= top:
         return True
+    form = Measured(0.0, top)
     fits = torch.tensor([log_likelihood(kind, column) for kind in scales_of(form, column)])
     bent = len(form.logits())
     return bool(fits[-bent:].max() > fits[:-bent].max() + SURE)

@@ -66,7 +66,7 @@ def table_of(kinds: Sequence[Kind | None], columns: Mapping[int, Column]) -> Ten
             peers[kind].append(unit)
     for k, (offset, unit) in found.items():
         count, kind = len(columns[k].values), kinds[k]
-        if kind in peers and len(peers[kind]) > PEERS:
+        if kind and len(peers[kind]) > PEERS:
             unit = math.sqrt((count * unit**2 + PEERS * median(peers[kind]) ** 2) / (count - 1 + PEERS))
         table[k] = table.new_tensor([offset, unit or abs(offset) or 1.0, 0.0])
     for k, kind in enumerate(kinds):

@@ -31,7 +31,8 @@ def seriated(kinds: Sequence[Kind | None], columns: Mapping[int, Column]) -> lis
             sums, roots = (tables[k].T @ others).toarray(), np.sqrt(tables[k].power(2).sum(0).clip(0, 1))
             sizes = np.sqrt(columns[k].values.long().bincount(minlength=len(kind.levels)).numpy()) * roots
             sums -= np.outer(sizes, sizes @ sums) / (sizes @ sizes)
-            places = np.linalg.svd(sums, full_matrices=False)[0][:, 0] / sizes.clip(min=1)
+            axes, _, loadings = np.linalg.svd(sums, full_matrices=False)
+            places = np.copysign(1, loadings[0].sum()) * axes[:, 0] / sizes.clip(min=1)  # as most others rise
             found[k] = replace(kind, levels=tuple(map(float, places.argsort()))).counted(columns[k].values)
     return found
 

@@ -44,7 +44,7 @@ def read_column(column: pd.Series) -> tuple[np.ndarray, Levelled | None]:
 
 
 def words_of(kind: Kind | None) -> tuple[str, ...]:
-    return kind.words if isinstance(kind, Levelled) else ()
+    return kind.words if kind else ()
 
 
 def in_words(known: Kind, said: Sequence[str]) -> tuple[np.ndarray, Levelled]:
