@@ -42,7 +42,7 @@ FEW_ENTRIES = 10  # for each number in the factors
 EP_ENTRIES = 250_000  # at most. On more, ep is far slower
 
 # Tables of several variables.
-VARIABLE_NOISE = (2.0, 0.2)  # the Gamma prior of each one's precision, which a few values must not make huge
+VARIABLE_NOISE = (2.0, 0.1)  # the Gamma prior of each one's precision, which a few values must not make huge
 
 # Samplers.
 ROUNDING = 0.1  # of its std, by which rounding the stored draws may move a predictor. Files shrink sixfold

@@ -73,7 +73,7 @@ class Traits:
 
     @property
     def top(self) -> float | None:
-        """1 or 100, if the values look like shares or percentages: they stop there, and come near both ends."""
+        """1 or 100, if the values stop there and come near both ends, as shares and percentages do."""
         low, high = np.quantile(self.values[:MOST], [0.01, 0.99])
         top = next((top for top in TOPS if self.values.max() <= top), 0.0)
         is_filled = self.values.min() >= 0 and low < top / 4 and high > 0.9 * top

@@ -4,6 +4,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import pyro
+import pyro.distributions as dist
 import torch
 from torch import Tensor
 
@@ -26,7 +28,6 @@ from pyrotensor.likelihoods.predictive import OverPredictor, Predictive
 from pyrotensor.likelihoods.repeats import of_entries
 from pyrotensor.likelihoods.variables import own_entries, own_values, with_variables
 from pyrotensor.likelihoods.warped import kinds_of, parameters_of, predictive_of, warped
-from pyrotensor.priors.gamma import Gamma
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,8 @@ class Mixed(Likelihood):
     def distribution(self, predictor: Tensor, data: Entries | None = None, **others: Tensor) -> Any:
         if data is None:
             raise DataError("Mixed needs the units of a fit, which hold the kinds of its variables")
-        prior = Gamma(*settings.VARIABLE_NOISE)
-        precision = prior.sample(NOISE, (data.size[self.by],), data)
+        (shape, share), left = settings.VARIABLE_NOISE, data.units._rows(data)[:, 2].nan_to_num(1.0)
+        precision = pyro.sample(NOISE, dist.Gamma(shape, shape * share * left).to_event(1))
         if not (own := list(self._own(data))):
             return warped(predictor, of_entries(precision.rsqrt(), data), data)
         rest = data._take(rows := self._rest(data, own))

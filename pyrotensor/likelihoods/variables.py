@@ -51,8 +51,6 @@ def with_variables(units: Units, data: Observations, parts: Mapping[int, Likelih
             own[k], read[k] = _units_of(parts[k], data._take((data.index[by] == k).nonzero()[:, 0])), None
         kinds[k] = read[k] = (kind := read[k]) and kind.counted(values)
     table[new] = table_of(read, columns)[new]
-    for k in (k for k in new if kinds[k] and table[k, 0].isnan()):  # any scale's x is near 0, but a line's
-        table[k] = table.new_tensor([0.0, 1.0, 0.0])
     return replace(units, kinds=tuple(kinds), table=table.to(data.values), parts=own)
 
 

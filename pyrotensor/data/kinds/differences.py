@@ -56,7 +56,7 @@ def variation_of(data: Observations) -> Variation | None:
     are_counts, found = values.min() >= 0 and not (values % 1).any(), {}
     for mode, table in tables.items():
         spreads = np.sort(table["spread"])
-        if profiles[mode] is not None or (are_counts and _are_busy_and_quiet(table, spreads)):
+        if profiles[mode] is not None or (are_counts and _are_busy_and_quiet(table, spreads, min(values.min(), 1))):
             continue
         is_far, has_kinds = _are_far_apart(spreads), _has_other_kinds(table)
         if is_far and not has_kinds and _is_a_product(values, indexes, mode, table):
@@ -141,9 +141,10 @@ def _is_a_product(
     return any(np.log(x["mean"][(x["size"] >= FEWEST) & (x["mean"] > 0)]).std() / 2 > least for x in others)
 
 
-def _are_busy_and_quiet(table: pd.DataFrame, spreads: np.ndarray) -> bool:
+def _are_busy_and_quiet(table: pd.DataFrame, spreads: np.ndarray, least: float) -> bool:
     """Whether whole numbers could all count one thing. Answers vary less than counts of their size would."""
-    is_tight = table["std"] ** 2 < table["mean"] * (1 - 4 * np.sqrt(2 / table["size"])).clip(upper=0.75)
+    surely = (1 - 4 * np.sqrt(2 / table["size"])).clip(upper=0.75)
+    is_tight = table["std"] ** 2 < surely * (table["mean"] - least)
     return bool(is_tight.mean() < SOME and (spreads[1:] / spreads[:-1]).max() < OTHER_UNIT * GAP)
 
 

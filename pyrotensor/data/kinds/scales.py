@@ -16,6 +16,7 @@ from pyrotensor.ops.intervals import FAR, NARROW, log_between
 ROUNDS = 20  # of EM, for the shares of the variables that are on each scale
 PLAIN = 1.0  # nats that any scale but the first must gain, as for a parameter
 PEERS = 4  # values that the others' typical unit counts for
+LEAST_LEFT = 1e-8  # of a variance. A straight line's steps have none
 Some = TypeVar("Some", bound=Kind)
 
 
@@ -38,8 +39,16 @@ def log_likelihood(kind: Kind, column: Column) -> float:
     low, high = (((end - offset) / unit).clamp(-FAR, FAR) for end in kind.interval(values))
     z = (kind.point(values) - offset) / unit
     density = kind.log_slope(values) - (z**2 + math.log(math.tau)) / 2 - math.log(unit)
-    left = (column.surprises(z).var(correction=0) / z.var(correction=0)).clamp(min=1e-12)
-    return float(density.where(high - low < NARROW, log_between(low, high)).sum() - len(z) * left.log() / 2)
+    alone = float(density.where(high - low < NARROW, log_between(low, high)).sum())
+    return alone - len(z) * math.log(_left(kind, column)) / 2
+
+
+def _left(kind: Kind, column: Column) -> float:
+    """The share of the variance of x that its other labels, or the step before, leave unexplained."""
+    hidden = kind.point(column.values)
+    if len(hidden) < FEW or not (variance := hidden.var(correction=0)) > 0:
+        return 1.0
+    return float((column.surprises(hidden).var(correction=0) / variance).clamp(LEAST_LEFT, 1))
 
 
 def unit_of(kind: Kind, values: Tensor) -> tuple[float, float]:
@@ -58,18 +67,15 @@ def unit_of(kind: Kind, values: Tensor) -> tuple[float, float]:
 
 def table_of(kinds: Sequence[Kind | None], columns: Mapping[int, Column]) -> Tensor:
     """A row of `Units.table` for each. A few values lean on the units of the others that have their kind."""
-    table = torch.full((len(kinds), 3), math.nan, dtype=torch.float64, device="cpu")
-    found = {k: unit_of(kind, columns[k].values) for k, kind in enumerate(kinds) if kind and k in columns}
-    peers = defaultdict(list)
-    for k, (_, unit) in found.items():
-        if (kind := kinds[k]) and kind.ends[1] < math.inf and unit and len(columns[k].values) >= FEW:
+    rows = [[math.nan] * 3 if kind is None else [0.0, 1.0, 1.0] for kind in kinds]
+    seen = [(k, kind, columns[k]) for k, kind in enumerate(kinds) if kind and k in columns]
+    found, peers = [unit_of(kind, column.values) for _, kind, column in seen], defaultdict(list)
+    for (_, kind, column), (_, unit) in zip(seen, found, strict=True):
+        if kind.ends[1] < math.inf and unit and len(column.values) >= FEW:
             peers[kind].append(unit)
-    for k, (offset, unit) in found.items():
-        count, kind = len(columns[k].values), kinds[k]
-        if kind and len(peers[kind]) > PEERS:
+    for (k, kind, column), (offset, unit) in zip(seen, found, strict=True):
+        if len(peers[kind]) > PEERS and not kind.listed:
+            count = len(column.values)
             unit = math.sqrt((count * unit**2 + PEERS * median(peers[kind]) ** 2) / (count - 1 + PEERS))
-        table[k] = table.new_tensor([offset, unit or abs(offset) or 1.0, 0.0])
-    for k, kind in enumerate(kinds):
-        if kind and kind.listed:
-            table[k] = table.new_tensor([0.0, 1.0, 0.0])
-    return table
+        rows[k] = [offset, unit or abs(offset) or 1.0, _left(kind, column)]
+    return torch.tensor(rows, dtype=torch.float64, device="cpu")
