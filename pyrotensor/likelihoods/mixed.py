@@ -4,6 +4,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import pyro
+import pyro.distributions as dist
 import torch
 from torch import Tensor
 
@@ -23,10 +25,9 @@ from pyrotensor.likelihoods.grouped import Grouped
 from pyrotensor.likelihoods.noisy import NOISE
 from pyrotensor.likelihoods.observing import distribution_of, given, in_units
 from pyrotensor.likelihoods.predictive import OverPredictor, Predictive
-from pyrotensor.likelihoods.repeats import REPEAT, of_entries
+from pyrotensor.likelihoods.repeats import of_entries
 from pyrotensor.likelihoods.variables import own_entries, own_values, with_variables
 from pyrotensor.likelihoods.warped import kinds_of, parameters_of, predictive_of, warped
-from pyrotensor.priors.gamma import Gamma
 
 
 @dataclass(frozen=True)
@@ -55,13 +56,11 @@ class Mixed(Likelihood):
                         f"the parts of Mixed share one {name}, and so must give the same model of it"
                     )
 
-    def distribution(  # type: ignore[override]
-        self, predictor: Tensor, data: Entries | None = None, **others: Tensor
-    ) -> Any:
+    def distribution(self, predictor: Tensor, data: Entries | None = None, **others: Tensor) -> Any:
         if data is None:
             raise DataError("Mixed needs the units of a fit, which hold the kinds of its variables")
-        prior = Gamma(*settings.VARIABLE_NOISE)
-        precision = prior.sample(NOISE, (data.size[self.by],), data)
+        (shape, share), left = settings.VARIABLE_NOISE, data.units._rows(data)[:, 2].nan_to_num(1.0)
+        precision = pyro.sample(NOISE, dist.Gamma(shape, shape * share * left).to_event(1))
         if not (own := list(self._own(data))):
             return warped(predictor, of_entries(precision.rsqrt(), data), data)
         rest = data._take(rows := self._rest(data, own))
@@ -146,9 +145,6 @@ class Mixed(Likelihood):
     def units_with(self, units: Units, data: Observations) -> Units:
         parts = dict(zip(self._places(data), self._parts.values(), strict=True))
         return with_variables(units, data, {k: part for k, part in parts.items() if k >= 0})
-
-    def mode_of(self, site: str) -> Hashable | None:
-        return self.by if site in (NOISE, REPEAT) else None
 
     def describe(self, beliefs: Known, data: Entries) -> list[str]:
         lines, labels = [], data.labels[self.by]

@@ -57,6 +57,7 @@ class Predictive:
     def is_coarse(self) -> Tensor:
         """Whether each row has listed values, or is a count that can be only a few."""
         has_end = torch.atleast_2d(ends_of(self.support)[1].to(self.mean)).amax(0).isfinite()
+        has_end |= hasattr(self.support, "levels")
         return self.has_mass(self.mean) & (has_end | (self.variance < COARSE**2))
 
     @property

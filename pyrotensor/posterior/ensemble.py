@@ -7,22 +7,25 @@ from functools import partial
 from itertools import compress
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 import torch
 
 from pyrotensor.data import Observations
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.evaluation.check import CHECKED, Check
+from pyrotensor.evaluation.layout import FUTURE, KINDS
 from pyrotensor.models.ensemble import Ensemble
 from pyrotensor.models.rows import Rows, relabel
 from pyrotensor.posterior import findings
 from pyrotensor.posterior.findings import Finding
 from pyrotensor.posterior.history import History
-from pyrotensor.posterior.read.report import Report, verdicts, warned
+from pyrotensor.posterior.read.report import Report, answered, not_checked, warned
 from pyrotensor.posterior.single import SinglePosterior
 from pyrotensor.posterior.store.saved import Saved
 from pyrotensor.posterior.update.learner import Taken
 from pyrotensor.posterior.values import ValuePosterior
+from pyrotensor.predict.answers import Answers
 from pyrotensor.predict.fitted import Fitted
 from pyrotensor.predict.forecast import stands_still
 from pyrotensor.predict.left_out import left_out
@@ -31,7 +34,8 @@ from pyrotensor.predict.predictions import Predictions
 
 
 class EnsemblePosterior(ValuePosterior):
-    """The result of `pt.auto`, or of fitting a `pt.Ensemble`. `model.weights` has the members' weights.
+    """The result of `pt.auto`, or of fitting a `pt.Ensemble`. `model.weights` has the members' weights
+    for the main kind of question.
 
     `members` are ordinary posteriors. `best` is the best single one, for reading factors. `leaderboard` has
     a row for each model that was tried, with its scores on rows that it was not fitted to.
@@ -40,16 +44,14 @@ class EnsemblePosterior(ValuePosterior):
     def __init__(
         self,
         members: Sequence[SinglePosterior],
-        weights: Sequence[float],
+        answers: Answers,
         spread: float = 1.0,
         leaderboard: pd.DataFrame | None = None,
-        check: Check = Check(),  # noqa: B008
         best: int = 0,
         warnings: Sequence[Finding] = (),
     ) -> None:
         self.members, self.leaderboard = list(members), pd.DataFrame() if leaderboard is None else leaderboard
-        self._weights, self._spread = [float(weight) for weight in weights], spread
-        self._validated, self._best = check, best
+        self._answers, self._spread, self._best = answers, spread, best
         seconds = pd.Series([member.history["seconds"].iloc[-1] for member in members]).cumsum()
         frame = pd.DataFrame({"seconds": seconds, "weight": self._weights}).rename_axis("member")
         converged = all(member.converged for member in members) and not warnings
@@ -58,6 +60,10 @@ class EnsemblePosterior(ValuePosterior):
     @property
     def model(self) -> Ensemble:
         return Ensemble([member.model for member in self.members], self._weights, self._spread)
+
+    @property
+    def _weights(self) -> Sequence[float]:
+        return self._answers.each[0].weights
 
     @property
     def best(self) -> SinglePosterior:
@@ -70,9 +76,9 @@ class EnsemblePosterior(ValuePosterior):
     @classmethod
     def _of(cls, saved: Saved) -> Self:
         members, about = [SinglePosterior(*fit) for fit in saved.fits.values()], saved.about
-        board, check = pd.DataFrame(about["leaderboard"]), Check(**about["check"])
+        board, answers = pd.DataFrame(about["leaderboard"]), Answers.from_dict(about["answers"])
         model, warnings = saved.model, list(map(Finding, about["warnings"]))
-        posterior = cls(members, model.weights, model.spread, board, check, about["best"], warnings)
+        posterior = cls(members, answers, model.spread, board, about["best"], warnings)
         if saved.history is not None:
             posterior._history = replace(posterior._history, _frame=saved.history.rename_axis("member"))
         return posterior
@@ -80,7 +86,7 @@ class EnsemblePosterior(ValuePosterior):
     def _contents(self) -> Saved:
         about = {
             "leaderboard": self.leaderboard.to_dict("list"),
-            "check": self._validated._asdict(),
+            "answers": self._answers.to_dict(),
             "best": self._best,
             "warnings": list(map(str, self._history.warnings)),
         }
@@ -94,8 +100,12 @@ class EnsemblePosterior(ValuePosterior):
     def _mixture(
         self, members: list[SinglePosterior], predict: Callable, data: Observations, warn: bool
     ) -> MixedPredictions:
-        each = [partial(predict, member) for member in compress(members, self._weights)]
-        return MixedPredictions(each, list(filter(None, self._weights)), self._spread, data, warn)
+        fitted, answers = self._fitted, self._answers
+        kinds = answers.kinds(data, fitted)
+        if warn and answers.layout is not None:
+            findings.warn(findings.unchecked(kinds, answers), stacklevel=5)
+        each = [partial(predict, member) for member in members]
+        return MixedPredictions(each, answers.mixing(data, kinds, fitted), self._spread, data, warn)
 
     @property
     def _lead(self) -> SinglePosterior:
@@ -109,22 +119,21 @@ class EnsemblePosterior(ValuePosterior):
 
     @property
     def _mixed(self) -> list[tuple[float, Fitted]]:
-        return [(weight, member._fitted) for weight, member in self._weighted() if weight]
-
-    def _weighted(self) -> list[tuple[float, SinglePosterior]]:
-        return list(zip(self._weights, self.members, strict=True))
+        return [(weight, x._fitted) for weight, x in zip(self._weights, self.members, strict=True) if weight]
 
     def _forecaster(self) -> ValuePosterior:
-        able = [weight and not stands_still(member._fitted) for weight, member in self._weighted()]
-        members, weights = list(compress(self.members, able)), list(compress(self._weights, able))
-        if len(members) == len(self._mixed):
+        answers = self._answers
+        weights = np.array(answers.each[position := answers.position(FUTURE)].weights)
+        able = weights * [not stands_still(member._fitted) for member in self.members]
+        if (able == weights).all():
             return self
-        if not any(member._last.clock for member in members):
+        if not any(member._last.clock for member in compress(self.members, able)):
             raise UnsupportedError(
                 f"the members over time have splines or bins, which do not forecast; {findings.BY_TIME}"
             )
-        findings.warn([findings.left_out_of_forecast(1 - sum(weights))], stacklevel=4)
-        return EnsemblePosterior(members, [weight / sum(weights) for weight in weights], self._spread)
+        findings.warn([findings.left_out_of_forecast(1 - able.sum())], stacklevel=4)
+        answers = answers.changed(position, weights=(able / able.sum()).tolist())
+        return EnsemblePosterior(self.members, answers, self._spread)
 
     def _take_in(self, rows: Rows, forget: float) -> Taken:
         """Each member takes in the batch, and the weights stay. A batch that one refuses changes none.
@@ -133,7 +142,9 @@ class EnsemblePosterior(ValuePosterior):
         """
         began, members = time.perf_counter(), [member.copy() for member in self.members]
         taken = [member._take_in(rows, forget) for member in members]
-        data, before = self._fitted.read(rows, with_values=True), self._validated
+        data, answers = self._fitted.read(rows, with_values=True), self._answers
+        position = answers.position(KINDS[np.bincount(answers.kinds(data, self._fitted)).argmax()])
+        before = answers.each[position].check
         found = [finding for finding in taken[0].warnings if all(finding in each.warnings for each in taken)]
         scores = self._predictions(some := data._spread(CHECKED), warn=False).scores()
         fresh = [each.fresh.fitted.check for each in taken if each.fresh]
@@ -149,12 +160,13 @@ class EnsemblePosterior(ValuePosterior):
             "size": len(data),
             "entries": members[0]._last.entries,
         }
-        self.members, self._validated = members, check
+        self.members = members
+        self._answers = answers.changed(position, check=check, ratios={}).including(data, members[0]._fitted)
         self._history.extend([batch | {name: scores[name] for name in ("nll", "rmse", "coverage")}])
         return Taken([], list(dict.fromkeys(found)))
 
     def _checked(self) -> Check:
-        return self._validated
+        return self._answers.each[0].check
 
     def _report(self, thorough: bool) -> Report:
         fitted = [f"a mixture of {len(self.members)}, out of {len(self.leaderboard)} models tried"]
@@ -170,10 +182,24 @@ class EnsemblePosterior(ValuePosterior):
         return [*self._trust(), "the best member:", *self.best._described()]
 
     def _listed(self) -> list[str]:
-        return [f"{weight:4.0%} {member.model!r}, by {member.method}" for weight, member in self._weighted()]
+        lines = []
+        for answer in (each := self._answers.each):
+            lines += [f"for {answer.question}:"] * (len(each) > 1)
+            lines += [
+                f"{weight:4.0%} {member.model!r}, by {member.method}"
+                for k, (weight, member) in enumerate(zip(answer.weights, self.members, strict=True))
+                if weight or (k == self._best and answer is each[0])
+            ]
+        return lines
 
     def _trust(self) -> list[str]:
-        return verdicts(self._validated) + warned(self._history.warnings, Check())
+        over_time = any(member._last.clock for member in self.members)
+        said = [line for answer in self._answers.each for line in answered(answer)]
+        said += [not_checked([answer.kind for answer in self._answers.each], over_time)] * bool(self._checked().cells)
+        for k, member in enumerate(self.members):
+            symptoms = "; ".join(finding.symptom for finding in member._warnings)
+            said += [f"Alone, posterior.members[{k}] warned: {symptoms}."] * bool(symptoms)
+        return said + warned(self._history.warnings, Check())
 
     def _lacks(self, name: str) -> str:
         return (

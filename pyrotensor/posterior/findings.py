@@ -16,10 +16,12 @@ from pyrotensor.data.traits import MOST, Traits
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import FitWarning
 from pyrotensor.evaluation.check import Check
+from pyrotensor.evaluation.layout import KINDS
 from pyrotensor.infer.mcmc.mixing import verdict
 from pyrotensor.infer.method import plural
 from pyrotensor.likelihoods import Gaussian
 from pyrotensor.models import Decomposition
+from pyrotensor.predict.answers import Answer, Answers
 from pyrotensor.predict.fitted import Fitted
 from pyrotensor.priors.base import factor_site
 
@@ -145,10 +147,14 @@ def suggestions(fitted: Fitted, data: Observations) -> list[Finding]:
 def _better_likelihood(traits: Traits) -> tuple[str, str] | None:
     if traits.is_yes_no:
         return "The values are yes or no", "Probit()"
+    if (by := traits.variables) is not None:
+        return f"The labels of {by!r} differ in kind, range or unit", f"Mixed(by={by!r})"
     if traits.is_words or traits.is_levels:
         return "The values have a few levels", "Ordinal()"
     if traits.is_counts and traits.is_skewed:
         return "The values are counts", "NegativeBinomial()"
+    if top := traits.top:
+        return f"The values lie from 0 to {top:g}, and come near both ends", f"Bounded(0, {top:g})"
     if traits.has_many_zeros:
         return "Many values are 0", "Hurdle()"
     for mode in traits.spreads.index[traits.spreads > MIXED_UNITS]:
@@ -246,6 +252,23 @@ INTERRUPTED = Finding(
     "auto was interrupted, so its posterior mixes the best models so far",
     "some have had only a short fit, and have then taken in the rows that they were scored on",
 )
+
+
+def unchecked(kinds: np.ndarray, answers: Answers) -> list[Finding]:
+    """If most of some rows are of kinds that no fold has imitated."""
+    checked = [answer.kind for answer in answers.each]
+    others = kinds[np.isin(kinds, list(map(KINDS.index, checked)), invert=True)]
+    if 2 * len(others) <= len(kinds):
+        return []
+    symptom = f"these rows are mostly {KINDS[np.bincount(others).argmax()]}, on which this fit was not checked"
+    cause = f"its weights and its intervals were chosen for {' and '.join(checked)}"
+    return [Finding(symptom, cause, "pt.auto(data, target=rows) chooses them for such rows")]
+
+
+def badly_answered(answer: Answer) -> list[Finding]:
+    check, remedy = answer.check, "Expect the same of your own rows"
+    symptom = f"for {answer.question}, the 90% intervals held only {check.coverage:.0%} of the held-out values"
+    return [Finding(symptom, "the errors of one fold do not show those of the next", remedy)] * check.is_too_sure
 
 
 def failed_member(model: Decomposition, failure: str, is_kept: bool) -> Finding:

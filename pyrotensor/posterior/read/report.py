@@ -8,9 +8,14 @@ from html import escape
 import pandas as pd
 
 from pyrotensor.evaluation.check import LEVEL, SURE, Check
+from pyrotensor.evaluation.layout import BLOCKS, CELLS, ENDS, FUTURE, KINDS, LABELS, PAIRS
+from pyrotensor.predict.answers import Answer
 
 ROWS = 12  # of a leaderboard
 SAME_ERROR, SAME_COVERAGE = 0.05, 0.03  # gaps that are too small to matter: in ratio, and in share
+BASELINES = {"biases": "an offset for each label", "last value": "the last value"}
+BASELINES["seasonal naive"] = "the value a season before"
+TOTALS = dict.fromkeys([BLOCKS, ENDS], "a series") | {FUTURE: "a time", PAIRS: "a pair", LABELS: "a label"}
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,29 @@ def verdicts(check: Check, of_means: bool = False) -> list[str]:
         share = f"{roughly}{check.coverage:.0%}"
         lines.append(f"Its 90% intervals hold {share} of those values, {_widths(check)}.")
     return lines
+
+
+def answered(answer: Answer) -> list[str]:
+    """What an ensemble's check of one kind of question says."""
+    check = answer.check
+    if not check.cells:
+        return verdicts(check)
+    if answer.ratios:
+        ratios = ", ".join(f"{ratio:.2f} times that of {BASELINES[name]}" for name, ratio in answer.ratios.items())
+        lines = [f"On {check.cells:,.0f} values that it had not seen, its error is {ratios}."]
+        lines += verdicts(check._replace(rmse=math.nan, biases_rmse=math.nan))
+    else:
+        lines = verdicts(check)
+    if not math.isnan(answer.totals):
+        lines.append(f"They hold {answer.totals:.0%} of the totals of {TOTALS[answer.kind]}.")
+    if (spread := answer.spreads[-1]) != 1:
+        lines.append(f"For that they are {spread:.2f} times as wide as its members have them.")
+    return [f"It was checked on {answer.question}.", *(f"  {line}" for line in lines)]
+
+
+def not_checked(kinds: Iterable[str], over_time: bool = True) -> str:
+    others = [kind for kind in KINDS if kind not in kinds and (over_time or kind in (CELLS, PAIRS, LABELS))]
+    return f"It was not checked on {', '.join(others)}: pt.auto(data, target=rows) checks the rows that you name."
 
 
 def warned(findings: Iterable[object], check: Check) -> list[str]:

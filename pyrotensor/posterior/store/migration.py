@@ -9,6 +9,8 @@ from torch import Tensor
 
 from pyrotensor.data.time.calendar import calendar_of
 from pyrotensor.data.time.clock import Clock, on_the_wall
+from pyrotensor.evaluation.check import Check
+from pyrotensor.predict.answers import Answers
 
 VERSION = 3
 
@@ -25,6 +27,8 @@ def migrate(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     about.get("check", {}).pop("signal", None)
     if about and header["version"] < 3:
         about["warnings"] = []
+    if "check" in about:
+        about["answers"] = Answers.plain(header["model"]["weights"], Check(**about.pop("check"))).to_dict()
 
 
 def _migrate_fit(
