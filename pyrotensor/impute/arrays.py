@@ -16,14 +16,16 @@ from pyrotensor.impute.variables import within_type
 
 def filled_arrays(table: Any, time: Hashable | None, request: Request) -> list[Any]:
     """`time` is an axis of a DataArray, by default the one whose labels are dates."""
+    if not (numbers := as_array(table)).ndim:
+        raise DataError(f"impute takes a DataFrame, a DataArray or an array, and not {type(table).__name__}")
+    if numbers.dtype.kind not in "biuf":
+        raise DataError(f"this array holds {numbers.dtype}, and not numbers; give it as a DataFrame")
     known = Observations.from_dense(table)
     if time is None:
         dated = [mode for mode, labels in known.labels.items() if isinstance(labels, pd.DatetimeIndex)]
         time = dated[0] if len(dated) == 1 else None
     elif time not in known.modes:
         raise unknown("axis", time, known.modes)
-    if (numbers := as_array(table)).dtype.kind not in "biuf":
-        raise DataError(f"this array holds {numbers.dtype}, and not numbers; give it as a DataFrame")
     missing = np.isnan(numbers)
     values = np.empty((request.copies(numbers.size), 0))
     if missing.any():

@@ -89,7 +89,7 @@ def completed(
         values |= dict(zip(varied, _predicted(named, keys, time, request), strict=True))
     for k, variable in variables.items():
         for copy, numbers in zip(copies, values[k], strict=True) if variable.gaps.any() else ():
-            cells = frame.iloc[:, k].to_numpy(object, copy=True)
+            cells = np.fromiter(frame.iloc[:, k], object, len(frame))
             cells[variable.gaps] = pd.Series(variable.cells(numbers, request.draws is not None), dtype=object)
             copy.isetitem(k, pd.Series(cells, frame.index, frame.dtypes.iloc[k]))
     return copies

@@ -87,6 +87,10 @@ def read_variable(column: pd.Series) -> Variable:
         return Variable(read_values(column), partial(within_type, dtype=dtype))
     if column.dtype.kind in "mM" or kind in ("date", "datetime", "timedelta"):
         return _of_times(column)
+    if kind == "decimal":
+        numbers = read_values(column.astype(object).astype("Float64"))
+        places = max(-cell.as_tuple().exponent for cell in column[np.isfinite(numbers)])
+        return Variable(numbers, lambda found: [round(Decimal(number), places) for number in found])
     if kind in _NUMBERS:
         return Variable(read_values(column.astype("Float64")), _NUMBERS[kind])
     if kind == "string" and not spells_codes(column.dropna()) and holds_quantities(column):
@@ -114,7 +118,6 @@ _NUMBERS: dict[Any, Callable[[np.ndarray], Any]] = {  # by the kind of Python ob
     "integer": lambda numbers: map(round, numbers.tolist()),
     "floating": np.ndarray.tolist,
     "mixed-integer-float": np.ndarray.tolist,
-    "decimal": lambda numbers: (Decimal(f"{number:.10g}") for number in numbers),
 }
 
 
@@ -123,11 +126,14 @@ def _of_times(column: pd.Series) -> Variable:
     example = column.dropna().iloc[0]
     is_span = isinstance(example, dt.timedelta)
     times = pd.TimedeltaIndex(column) if is_span else pd.DatetimeIndex(column)
+    zone = getattr(times, "tz", None)
+    times = times.tz_localize(None) if zone else times  # so that local midnights stay whole days apart
     spans = times - (origin := times.min())
     unit = next((unit for unit in UNITS if (spans.dropna() % unit == pd.Timedelta(0)).all()), UNITS[-1])
 
     def write(numbers: np.ndarray) -> Any:
         found = [origin + round(number) * unit for number in numbers.tolist()]
+        found = [each.tz_localize(zone, True, "shift_forward") for each in found] if zone else found
         return [each.date() for each in found] if type(example) is dt.date else found
 
     return Variable((spans / unit).to_numpy(np.float64), write)
@@ -137,7 +143,7 @@ def _of_levels(column: pd.Series) -> Variable:
     """Of an order, all the levels are allowed. Of unordered ones, only those that occur."""
     has_gaps = bool(column.hasnans)
     try:
-        answers = pd.Categorical(column)
+        answers = pd.Categorical(column.tolist() if isinstance(column.dtype, pd.ArrowDtype) else column)
     except (TypeError, NotImplementedError):
         raise Unfillable("holds neither numbers nor levels", has_gaps) from None
     answers = answers if answers.ordered else answers.remove_unused_categories()

@@ -46,7 +46,7 @@ def test_the_gaps_get_the_planted_values_and_the_callers_table_stays():
 def typed():
     whole, dates = (
         (10 * TRAIT + 100).round(),
-        pd.Timestamp("2020-06-01") + pd.to_timedelta((9 * TRAIT).round(), "D"),
+        pd.Timestamp("2020-04-05") + pd.to_timedelta((9 * TRAIT).round(), "D"),
     )
     columns = {
         "float32": pd.Series(TRAIT, dtype="float32"),
@@ -57,7 +57,7 @@ def typed():
         "ints": pd.Series(whole.astype(int).tolist(), dtype=object),
         "decimals": pd.Series([Decimal(f"{x:.2f}") for x in TRAIT]),
         "prices": pd.Series([f"${x / 10:.2f}" for x in whole]),
-        "dates": pd.Series(dates).dt.tz_localize("UTC"),
+        "dates": pd.Series(dates).dt.tz_localize("Australia/Sydney"),
         "days": pd.Series(dates.date),
         "spans": pd.Series(dates - dates[0]),
     }
@@ -76,6 +76,7 @@ def test_each_type_of_quantity_is_filled_in_its_own_type(draws):
     assert set(map(type, filled["ints"])) == {int} and set(map(type, filled["days"])) == {dt.date}
     assert filled["prices"].str.fullmatch(r"\$\d+\.\d\d").all()
     assert (filled["dates"] - whole["dates"]).abs().max() <= pd.Timedelta("3 days")
+    assert not filled["dates"].dt.hour.any()
     assert (filled["arrow"] - whole["arrow"]).abs().max() <= 3
 
 
