@@ -16,6 +16,7 @@ import pyrotensor as pt
 from pyrotensor import CP, likelihoods
 from pyrotensor.infer import CMM, EP, Gibbs
 from pyrotensor.posterior.ensemble import EnsemblePosterior
+from pyrotensor.predict.answers import Answers
 
 DRAWS = Gibbs(chains=1, warmup=40, draws=150)
 SECOND = {"alog": likelihoods.Hurdle(), "movielens": likelihoods.Ordinal()}
@@ -27,7 +28,7 @@ def mixed(name: str) -> Any:
     """Such as `auto` returns: two samplers and a fit by ep."""
     fits = (CP(10), DRAWS), (CP(10, likelihood=SECOND[name]), DRAWS), (CP(10), EP(sweeps=12))
     members = [pt.fit(model, benchmark(name).train, method)._rounded() for model, method in fits]
-    return EnsemblePosterior(members, [0.3, 0.5, 0.2])
+    return EnsemblePosterior(members, Answers.plain([0.3, 0.5, 0.2]))
 
 
 @cache
@@ -83,7 +84,7 @@ CUT = likelihoods.Censored(*LIMITS), likelihoods.Gaussian()
 
 def censored() -> float:
     members, (rows, _) = zip(*(of_shares(likelihood, LIMITS) for likelihood in CUT), strict=True)
-    return seconds(EnsemblePosterior(members, [0.5, 0.5]).predict, rows, runs=3)
+    return seconds(EnsemblePosterior(members, Answers.plain([0.5, 0.5])).predict, rows, runs=3)
 
 
 STUDY = [

@@ -2,13 +2,14 @@
 
 import accuracy
 import click
+import questions
 import speed
 import torch
 from report import publish
 from threadpoolctl import threadpool_limits
 
-STUDIES = accuracy.STUDIES | speed.STUDIES
-PAGES = {"results": list(accuracy.STUDIES), "speed": list(speed.STUDIES)}
+STUDIES = accuracy.STUDIES | questions.STUDIES | speed.STUDIES
+PAGES = {"results": [*accuracy.STUDIES, *questions.STUDIES], "speed": list(speed.STUDIES)}
 
 
 @click.command(no_args_is_help=True)

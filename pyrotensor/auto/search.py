@@ -2,9 +2,10 @@
 
 import math
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import cycle
 from typing import Any
 
@@ -16,15 +17,16 @@ from pyrotensor.auto.effort import SWEEPS, Effort, Work, method_of, work_of
 from pyrotensor.data import Observations
 from pyrotensor.data.traits import Traits
 from pyrotensor.errors import DataError
+from pyrotensor.evaluation.layout import FUTURE
 from pyrotensor.fitting.call import Call
 from pyrotensor.fitting.driver import drive
-from pyrotensor.fitting.stacking import Trial, validation_of
+from pyrotensor.fitting.stacking import Trial, Validation
 from pyrotensor.fitting.task import TableTask
 from pyrotensor.likelihoods import Likelihood
 from pyrotensor.models import Biases, Decomposition, Mean
 from pyrotensor.posterior import Posterior
-from pyrotensor.posterior.ensemble import EnsemblePosterior
 from pyrotensor.posterior.findings import Finding, failed_member
+from pyrotensor.predict.answers import Answer
 
 FINISHING = 0.4  # of the budget, for the chosen models' fits to all the rows, if a trial is one fit too
 LEAST_WEIGHT = 0.04  # that is worth a member's fit and its predictions
@@ -33,6 +35,8 @@ RACES = 1 / 16, 1 / 4  # the shares of a whole fit's race for its start, for a c
 BRIEF = 0.4  # of a sampler's usual sweeps, for a model with no product, whose chain mixes at once
 DEAR = 0.05  # of the budget, for one fit
 DEARER = 2.5  # times the leader's work, from which another likelihood waits until the second round
+FURTHER = 1 / 3  # of the budget, for each kind of question after the first
+WARM = 1 / 3  # of its usual sweeps, for a fit that goes on from an earlier origin's
 LONGEST = 4  # a sampled member's fit, in the usual trial's lengths
 
 
@@ -56,28 +60,34 @@ class Entry:
 
 
 class Search:
+    """For one kind of question, on the folds of its `validation`. `main` is the search for the first kind."""
+
     def __init__(
         self,
-        data: Observations,
+        traits: Traits,
+        is_panel: bool,
         likelihoods: list[Likelihood],
         effort: Effort,
-        by: Hashable | None,
+        validation: Validation,
         seed: int,
         bar: Any,
+        main: "Search | None" = None,
     ) -> None:
-        self.data, self.likelihoods, self.effort, self.seed, self.bar = data, likelihoods, effort, seed, bar
-        self.traits, self.validation = Traits(data), validation_of(data, by, seed, effort.rows, effort.folds)
-        self.budget, self.spent = effort.budget(len(data)), 0.0
+        self.traits, self.is_panel, self.data, self.likelihoods = traits, is_panel, traits.data, likelihoods
+        self.effort, self.validation, self.seed, self.bar, self.main = effort, validation, seed, bar, main
+        self.question, self.share = validation.question, 1.0 if main is None else FURTHER
+        self.budget, self.spent = self.share * effort.budget(len(self.data)), 0.0
         self.entries: dict[Candidate, Entry] = {}
         self.works: dict[Decomposition, Work] = {}
-        self.by, self.warned = by, list[Finding]()
-        self.measure: str | None = None  # what the rivals' nll is that of
+        self.finals: dict[Candidate, Posterior] = {} if main is None else main.finals
+        self.warned = list[Finding]()
+        self.measure: str | None = main and main.measure  # what the rivals' nll is that of
 
     def explore(self) -> None:
         """Each round takes turns to improve the model with the best mean and that with the best nll."""
         self._open()
         family = [kind for kind in self.likelihoods if kind.nll_of == self.measure]
-        changes = moves(self.traits, family, self.by)
+        changes = moves(self.traits, family, self.question, self.is_panel)
         ways, idle = len(self.validation.losses(self.rivals()[0].trial)), 0
         self._round(changes, ways - 1, DEARER)
         for way in cycle(range(ways)):
@@ -91,11 +101,18 @@ class Search:
         and need only be closer, since it can be searched further.
         """
         plainest = {likelihood.nll_of: likelihood for likelihood in reversed(self.likelihoods)}
-        kinds = (first for first in self.likelihoods if first is plainest[first.nll_of])
-        opening = [self._sampled(each) for kind in kinds for each in openings(self.traits, kind)]
+        kinds = (x for x in self.likelihoods if x is plainest[x.nll_of] and self.measure in (None, x.nll_of))
+        firsts = (openings(self.traits, kind, self.question, self.is_panel) for kind in kinds)
+        opening = [self._sampled(candidate) for some in firsts for candidate in some]
+        if self.main is not None and not self.is_panel:  # whose best model may serve here too
+            best = self.main.rivals()[0].candidate
+            opening[1:] = [replace(best, model=replace(best.model, time_bins=None))]
         dearest = max(self._work(each.model).of(each.method, self.effort.length, 0.0) for each in opening)
-        is_dear = dearest > DEAR * self.budget
-        self.budget = self.bar.total = max(self.budget, self.effort.trials * dearest)
+        is_dear = dearest > DEAR * self.budget and not self.is_panel and self.main is None
+        if self.is_panel:
+            dearest = max(self._cost(self._entry(candidate, 0.0)) for candidate in opening)
+        self.budget = max(self.budget, self.share * self.effort.trials * dearest)
+        self.bar.total = self.bar.n + self.budget
         for candidate in opening:
             self._try(candidate, math.inf, RACES[1])
             if is_dear and self._work(candidate.model).has_product:
@@ -118,7 +135,7 @@ class Search:
             while changed := self._changed(leader := self._leader(way), change):
                 most, usual = limit - self.spent, self.entries[leader]
                 if changed.model.likelihood != leader.model.likelihood:
-                    most = min(most, dearer * len(self.validation.folds) * usual.cost(usual.length))
+                    most = min(most, dearer * self._cost(usual))
                 if not self._try(changed, most):
                     break
         return len(self.entries) > before
@@ -139,7 +156,10 @@ class Search:
             more = share * entry.weight / entry.work.run("gibbs") if entry in sampled else 0
             length = min(entry.length + more, max(entry.length, LONGEST * self.effort.length))
             with self._timed(entry, entry.cost(length)):
-                entry.final = self._fit(entry, self.data, length)
+                if entry.candidate not in self.finals:
+                    start = self._start(entry, entry.trial.posteriors)
+                    self.finals[entry.candidate] = self._fit(entry, self.data, length, start)
+                entry.final = self.finals[entry.candidate]
 
     def catch_up(self) -> None:
         """A member with no final fit is its trial, which takes in the rows that it lacks. Or else it goes."""
@@ -159,11 +179,15 @@ class Search:
                     raise DataError(f"no model could be fitted to all the rows: {entry.note}")
 
     def _with_all_rows(self, entry: Entry) -> Posterior:
-        """No update can add to a sampler's trial, to a table with zeros, or to counts that were divided."""
-        trial = entry.trial.posterior.copy()
-        if entry.candidate.method == "gibbs" or self.data._zeros or self.by == self.data._value_name:
+        """An update adds only cells or labels, and none to a sampler's trial or to a table with zeros."""
+        trial = entry.trial.posteriors[0].copy()
+        if (
+            entry.candidate.method == "gibbs"
+            or self.data._zeros
+            or self.question.by not in (None, *self.data.modes)
+        ):
             return self._fit(entry, self.data, entry.length, trial)
-        trial.update(self.validation.folds[0][1])
+        trial.update(self.validation.folds[0].test)
         return trial
 
     def rivals(self) -> list[Entry]:
@@ -173,17 +197,21 @@ class Search:
         tried = [entry for entry in tried if entry.candidate.model.likelihood.nll_of == measure]
         return sorted(tried, key=lambda entry: sum(self.validation.losses(entry.trial)))
 
-    def result(self) -> EnsemblePosterior:
+    def answer(self) -> tuple[list[Entry], Answer]:
+        """The chosen entries, the best first, and how their mixture answers."""
         chosen, rivals = self._weighed(), self.rivals()
-        plain = (e for e in self.entries.values() if type(e.candidate.model) is Biases and e in rivals)
+        plain = (entry for entry in self.entries.values() if entry in rivals and _is_biases(entry))
         biases = next((entry.trial for entry in plain), None)
-        weights = np.array([entry.weight for entry in chosen])
-        trials = [entry.trial for entry in chosen]
-        best_nll = min(self.validation.losses(entry.trial)[-1] for entry in rivals)
-        spread = self.validation.spread(trials, weights, best_nll)
-        check = self.validation.check(trials, weights, biases, spread)
-        members, board = [entry.final._rounded() for entry in chosen], self._leaderboard()
-        return EnsemblePosterior(members, weights.tolist(), spread, board, check, 0, self.warned)
+        baselines = self._naive or (
+            {"biases": biases.scores} if biases and "scaled_rmse" in biases.scores else {}
+        )
+        trials, weights = [entry.trial for entry in rivals], np.array([entry.weight for entry in rivals])
+        answer = self.validation.answer(trials, weights, LEAST_WEIGHT, baselines, biases)
+        return chosen, replace(answer, weights=[entry.weight for entry in chosen])
+
+    @cached_property
+    def _naive(self) -> dict[str, dict[str, float]]:
+        return self.validation.naive(self.rivals()[0].trial)
 
     def _measure(self, by: float = 1.0) -> str:
         """The values' own kind of likelihood is taken, unless a later one is closer `by` standard errors."""
@@ -230,21 +258,40 @@ class Search:
         if model not in self.works:
             self.works[model] = Work(0.0, dict.fromkeys(SWEEPS, 0.0))
             with suppress(Exception):
-                self.works[model] = work_of(model, self.validation.folds[0][0])
+                self.works[model] = work_of(model, self.validation.folds[0].train)
         return self.works[model]
+
+    def _entry(self, candidate: Candidate, race: float) -> Entry:
+        known, length = self._work(candidate.model), self.effort.length
+        length = candidate.length * (max(length, 1) if known.has_kernel and self.is_panel else length)
+        length *= BRIEF if candidate.method == "gibbs" and not known.has_product else 1
+        return Entry(candidate, self.seed + len(self.entries), length, known, race)
+
+    def _goes_on(self, entry: Entry) -> bool:
+        """Whether each fit starts from the one before, which it can where that has seen only earlier times."""
+        return self.question.kind == FUTURE and entry.work.has_kernel
+
+    def _start(self, entry: Entry, earlier: Sequence[Posterior]) -> Posterior | None:
+        return earlier[-1] if earlier and self._goes_on(entry) else None
+
+    def _cost(self, entry: Entry) -> float:
+        """That of its trial."""
+        later = entry.work.run(entry.candidate.method) * entry.length * WARM
+        later = later if self._goes_on(entry) else entry.cost(entry.length)
+        return entry.cost(entry.length) + (len(self.validation.folds) - 1) * later
 
     def _try(self, candidate: Candidate, most: float, race: float = RACES[0]) -> bool:
         """Whether it was new, and took at `most` so much work, with the summary that a sampler would need."""
         if candidate in self.entries:
             return False
-        length, folds = self.effort.length * candidate.length, self.validation.folds
-        known = self._work(candidate.model)
-        length *= BRIEF if candidate.method == "gibbs" and not known.has_product else 1
-        entry = Entry(candidate, self.seed + len(self.entries), length, known, race)
-        if (work := len(folds) * entry.cost(length)) + known.summary * (candidate.method == "gibbs") > most:
+        entry, fits = self._entry(candidate, race), list[Posterior]()
+        if (work := self._cost(entry)) + entry.work.summary * (candidate.method == "gibbs") > most:
             return False
         with self._timed(entry, work):
-            entry.trial = self.validation.trial([self._fit(entry, train, length) for train, _ in folds])
+            for fold in self.validation.folds:
+                start = self._start(entry, fits)
+                fits.append(self._fit(entry, fold.train, entry.length * (WARM if start else 1), start))
+            entry.trial = self.validation.trial(fits)
         self.entries[candidate] = entry
         return True
 
@@ -270,10 +317,10 @@ class Search:
         except Exception as error:
             entry.note = f"failed: {error}"
         entry.seconds += time.perf_counter() - began
-        self.bar.update(min(work, self.budget - self.bar.n))
+        self.bar.update(min(work, self.bar.total - self.bar.n))
         self.spent += work
 
-    def _leaderboard(self) -> pd.DataFrame:
+    def leaderboard(self) -> pd.DataFrame:
         rivals, rows = self.rivals(), []
         for entry in rivals + [entry for entry in self.entries.values() if entry not in rivals]:
             candidate, note = entry.candidate, entry.note
@@ -284,4 +331,11 @@ class Search:
             sweeps = round(SWEEPS[candidate.method] * entry.length)
             row = {"model": repr(candidate.model), "method": candidate.method, "sweeps": sweeps, **zeros}
             rows.append(row | scores | {"weight": entry.weight, "seconds": entry.seconds, "note": note})
-        return pd.DataFrame(rows)
+        naive = {"method": "none", "sweeps": 0}, {"weight": 0.0, "seconds": 0.0, "note": "a baseline"}
+        rows += [{"model": name} | naive[0] | scores | naive[1] for name, scores in self._naive.items()]
+        return pd.DataFrame(rows).assign(question=self.question.kind)
+
+
+def _is_biases(entry: Entry) -> bool:
+    model = entry.candidate.model
+    return model == Biases(likelihood=model.likelihood)

@@ -11,12 +11,12 @@ from pyrotensor.data.frames.levels import are_words
 from pyrotensor.data.kinds.differences import variation_of
 from pyrotensor.data.kinds.reading import TOPS
 from pyrotensor.data.observations import Observations
-from pyrotensor.data.replicates import cells_of
 from pyrotensor.data.side.bends import bends_of
 
 MOST = 2**18  # entries that are looked at, where a sample will do
 MOST_LEVELS, FEWEST_OF_A_LEVEL = 12, 5  # a rarer level suggests that there are others, not yet seen
 MANY_ZEROS, MANY_TIES = 0.1, 1 / 3
+SMALL_COUNT = 5
 FEWEST_OF_A_LABEL = 8  # entries, which show a spread
 
 
@@ -50,6 +50,12 @@ class Traits:
     def is_counts(self) -> bool:
         are_whole = self.values.min() >= 0 and not (self.tally.index % 1).any() and len(self.tally) > 1
         return bool(are_whole) and self.variables is None
+
+    @property
+    def are_amounts(self) -> bool:
+        """Whether it would change little to write the values with more decimals, or with fewer."""
+        is_small_count = (self.values % 1 == 0) & (abs(self.values) < SMALL_COUNT)
+        return bool(is_small_count.mean() < MANY_ZEROS) and not (self.is_levels or self.data._kinds)
 
     @property
     def lacks_its_zeros(self) -> bool:
@@ -121,12 +127,6 @@ class Traits:
                 if _likeness(ranks, 0) > least and _likeness(ranks, 1) >= least / 2:
                     found.append(mode)
         return found
-
-    @cached_property
-    def series_length(self) -> float:
-        """How many entries an entry's combination of labels has, on average."""
-        counts = cells_of(self.data, timed=False).bincount().double()
-        return float(counts @ counts / counts.sum())
 
     @cached_property
     def _by_label(self) -> dict[Hashable, pd.DataFrame]:

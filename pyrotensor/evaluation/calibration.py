@@ -35,7 +35,9 @@ def chance_of(outcomes: Outcomes, groups: np.ndarray) -> float:
     return float(max(together, math.sqrt(LEVEL * (1 - LEVEL) * shares @ shares)))
 
 
-def spread_of(outcomes: Outcomes, groups: np.ndarray, nll: float = math.inf, near: float | None = None) -> float:
+def spread_of(
+    outcomes: Outcomes, groups: np.ndarray, nll: float = math.inf, near: float | None = None
+) -> float:
     """The stretch at which the intervals hold what they should, as `near` to another as chance allows.
 
     With none to be near, it narrows only as far as chance does not explain, and to no worse `nll` than this.

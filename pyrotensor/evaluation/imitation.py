@@ -65,7 +65,9 @@ def _moved_back(data: Observations, horizon: int, count: int) -> list[Fold]:
         raise DataError("too few times to hold any out")
     first = min(max(last - (count - 1) * horizon, (len(distinct) + 1) // 2), last)
     origins = np.unique(np.linspace(last, first, count).round())
-    pairs = pairs_of(data, [(step < origin, (origin <= step) & (step < origin + horizon)) for origin in origins])
+    pairs = pairs_of(
+        data, [(step < origin, (origin <= step) & (step < origin + horizon)) for origin in origins]
+    )
     tests = [test._spread(MOST_ROWS) for _, test in pairs]
     return [Fold(train, test, series_of(test)) for (train, _), test in zip(pairs, tests, strict=True)]
 

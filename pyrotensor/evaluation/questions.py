@@ -102,7 +102,9 @@ def _of_its_gaps(data: Observations, layout: Layout, known: dict[Hashable, np.nd
         lengths = (gaps["stop"] - gaps["start"]) / layout.spacing
         steps = pd.Series(times).groupby(interval_of(data, layout.stretches)).apply(_skipped, layout.spacing)
         lacking = {Question(): float(steps.sum())} | {
-            Question(kind, list(data.modes), gaps=gaps[gaps["kind"] == kind]): lengths[gaps["kind"] == kind].sum()
+            Question(kind, list(data.modes), gaps=gaps[gaps["kind"] == kind]): lengths[
+                gaps["kind"] == kind
+            ].sum()
             for kind in (BLOCKS, ENDS)
         }
         total = sum(lacking.values())

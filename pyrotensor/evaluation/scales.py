@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from pyrotensor.data.observations import Observations
-from pyrotensor.evaluation.layout import Layout, keys_of, series_of
+from pyrotensor.evaluation.layout import keys_of, series_of
 
 
 def scales_of(
-    data: Observations, layout: Layout, variables: Hashable | None, parts: Sequence[Observations]
+    data: Observations, is_panel: bool, variables: Hashable | None, parts: Sequence[Observations]
 ) -> np.ndarray | None:
     """For the rows of some `parts` of `data`, or None if all have one.
 
@@ -18,7 +18,7 @@ def scales_of(
     varies does not count.
     """
     values = pd.Series(data.values.cpu().numpy())
-    if layout.is_panel:
+    if is_panel:
         order, keys = data._required_times("a panel").argsort().cpu().numpy(), series_of(data)
         scales = (values.iloc[order].groupby(keys[order]).diff() ** 2).groupby(keys[order]).mean() ** 0.5
         asked = [series_of(part) for part in parts]

@@ -79,7 +79,9 @@ def _weighed(
         for k, member in enumerate(model.models):
             short = partial(Call, call.method, call.seed + k, progress=call.progress)
             fits = [drive(TableTask, member, train, short()) for train, _, _ in validation.folds]
-            trials.append(validation.trial([EnsemblePosterior([x], Answers.plain([1]), model.spread) for x in fits]))
+            trials.append(
+                validation.trial([EnsemblePosterior([x], Answers.plain([1]), model.spread) for x in fits])
+            )
         weights = validation.weights(trials)
         best = int(np.argmin([sum(validation.losses(trial)) for trial in trials]))
         answers = Answers([validation.answer(trials, weights, calibrates=False)])

@@ -9,6 +9,7 @@ import pandas as pd
 import scipy
 import torch
 
+from pyrotensor.data.time.periods import seasons_of
 from pyrotensor.errors import DataError
 from pyrotensor.evaluation import calibration
 from pyrotensor.evaluation.check import Check, sums_by_cell
@@ -62,11 +63,15 @@ class Validation:
         del scores["mae"]
         return Trial(posteriors, scores | self._scaled(outcomes, outcomes.mean), outcomes)
 
-    def naive(self, trial: Trial, periods: Sequence[float]) -> dict[str, dict[str, float]]:
+    def naive(self, trial: Trial) -> dict[str, dict[str, float]]:
         """The scores of the naive forecasts, where the future is held out."""
         if self.question.kind != FUTURE:
             return {}
-        means, like = pd.concat([naive_means(train, test, periods) for train, test, _ in self.folds]), trial.outcomes
+        periods = seasons_of(self.folds[-1].train)
+        means, like = (
+            pd.concat([naive_means(train, test, periods) for train, test, _ in self.folds]),
+            trial.outcomes,
+        )
         return {
             str(name): {"rmse": errors(like.value, mean.to_numpy(), like.weight)["rmse"]}
             | self._scaled(like, mean.to_numpy())
@@ -111,10 +116,14 @@ class Validation:
             mixed = _mixed(each, self.weights(trials, least, ~rows))
             mixed = calibration.stretched(mixed, self._at_labels(spreads(mixed, ~rows)))
             checked = Outcomes(*(np.where(rows, new, old) for new, old in zip(mixed, checked, strict=True)))
-        check = Check.of(sums_by_cell(checked, biases.outcomes.mean if biases else np.nan, every.cumsum() - 1))
+        check = Check.of(
+            sums_by_cell(checked, biases.outcomes.mean if biases else np.nan, every.cumsum() - 1)
+        )
         check = check._replace(together=calibration.chance_of(checked, self.groups))
         error = _error({"rmse": check.rmse} | self._scaled(checked, checked.mean))
-        ratios = {name: error / _error(scores) for name, scores in (baselines or {}).items() if _error(scores)}
+        ratios = {
+            name: error / _error(scores) for name, scores in (baselines or {}).items() if _error(scores)
+        }
         found = spreads(_mixed(each, weights), every).tolist()
         shared = self._shared(trials, weights, checked, halves) if calibrates else {}
         kind, asked = self.question.kind, str(self.question)
@@ -127,7 +136,9 @@ class Validation:
             return np.array([usual])
         labels = self._at_labels(np.arange(count := self.folds[0].test.size[self.variables]))
         each = (rows & (labels == label) for label in range(count))
-        return np.array([*(calibration.spread_of(mixed.take(x), self.groups[x], near=usual) for x in each), usual])
+        return np.array(
+            [*(calibration.spread_of(mixed.take(x), self.groups[x], near=usual) for x in each), usual]
+        )
 
     def _at_labels(self, spreads: np.ndarray) -> np.ndarray:
         if self.variables is None:
@@ -144,14 +155,23 @@ class Validation:
         modes, by, rng = self.folds[0].test.modes, self.question.by, np.random.default_rng(0)
         together = [k for k, mode in enumerate(modes) if mode in (by if isinstance(by, list) else [by])]
         keys = self._numbered([keys_together(fold.test, kind, together) for fold in self.folds])
-        members = [(trial, math.ceil(DRAWS * weight)) for trial, weight in zip(trials, weights, strict=True) if weight]
+        members = [
+            (trial, math.ceil(DRAWS * weight))
+            for trial, weight in zip(trials, weights, strict=True)
+            if weight
+        ]
         draws = [
-            np.concatenate([self._predictions(x.posteriors[k], k).joint(count, True, k) for x, count in members])
+            np.concatenate(
+                [self._predictions(x.posteriors[k], k).joint(count, True, k) for x, count in members]
+            )
             for k in range(len(self.folds))
         ]
         drawn = normal_scores(np.hstack(draws), rng)
         expected = np.mean([calibration.means_by(keys, scores) ** 2 for scores in drawn], 0)
-        means, held = calibration.means_by(keys, calibration.scores_of(checked)), np.full(len(expected), np.nan)
+        means, held = (
+            calibration.means_by(keys, calibration.scores_of(checked)),
+            np.full(len(expected), np.nan),
+        )
         for rows in halves:
             own = calibration.means_by(keys, rows) > 0.5
             share = calibration.shared_of(means[~own], expected[~own])
@@ -160,7 +180,9 @@ class Validation:
         return {"shared": round(shared, 3), "together": together, "totals": float(held.mean())}
 
     def _predictions(self, posterior: Any, k: int) -> Any:
-        return posterior._predictions(posterior._fitted.read(self.folds[k].test, with_values=True), warn=False)
+        return posterior._predictions(
+            posterior._fitted.read(self.folds[k].test, with_values=True), warn=False
+        )
 
     def _errors(self, outcomes: Outcomes, mean: np.ndarray) -> np.ndarray:
         return (mean - outcomes.value) / (1.0 if self.scales is None else self.scales)
@@ -180,7 +202,7 @@ class RankValidation(Validation):
     def trial(self, posteriors: Sequence[Posterior]) -> Trial:
         return Trial(posteriors, self._ranked(posteriors[0]))
 
-    def naive(self, trial: Trial, periods: Sequence[float]) -> dict[str, dict[str, float]]:
+    def naive(self, trial: Trial) -> dict[str, dict[str, float]]:
         return {}
 
     def losses(self, trial: Trial) -> list[float]:
@@ -190,7 +212,9 @@ class RankValidation(Validation):
         """Equal ones for the best few. A rank has no slope, and is too noisy to set more than their count."""
         order = np.argsort([-trial.scores["ndcg"] for trial in trials], kind="stable")
         members = [trials[k].posteriors[0] for k in order]
-        mixtures = (EnsemblePosterior(members[:n], Answers.plain([1 / n] * n)) for n in range(1, len(order) + 1))
+        mixtures = (
+            EnsemblePosterior(members[:n], Answers.plain([1 / n] * n)) for n in range(1, len(order) + 1)
+        )
         scores = np.array([self._ranked(mixture)["ndcg"] for mixture in mixtures])
         count = np.flatnonzero(scores >= NEARLY * scores.max())[-1] + 1
         return np.isin(np.arange(len(order)), order[:count]) / count
@@ -210,7 +234,9 @@ def _error(scores: dict[str, float]) -> float:
 def _stacked(trials: Sequence[Trial]) -> Outcomes:
     """(trials, rows), with log densities that can be compared."""
     each = Outcomes(*np.stack([trial.outcomes for trial in trials], 1))
-    return each._replace(log_prob=comparable(torch.tensor(each.log_prob), torch.tensor(each.has_mass > 0)).numpy())
+    return each._replace(
+        log_prob=comparable(torch.tensor(each.log_prob), torch.tensor(each.has_mass > 0)).numpy()
+    )
 
 
 def _mixed(each: Outcomes, weights: np.ndarray) -> Outcomes:
@@ -219,4 +245,13 @@ def _mixed(each: Outcomes, weights: np.ndarray) -> Outcomes:
     mean, log_prob = weights @ each.mean, scipy.special.logsumexp(each.log_prob, 0, weights[:, None])
     std = np.sqrt(weights @ (each.std**2 + (each.mean - mean) ** 2))
     ranks = weights @ each.below, weights @ each.through
-    return Outcomes(each.value[0], each.weight[0], mean, log_prob, *ranks, each.has_mass.any(0), std, each.is_coarse.all(0))
+    return Outcomes(
+        each.value[0],
+        each.weight[0],
+        mean,
+        log_prob,
+        *ranks,
+        each.has_mass.any(0),
+        std,
+        each.is_coarse.all(0),
+    )

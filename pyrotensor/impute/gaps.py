@@ -61,7 +61,7 @@ class Request:
             if self.model is None or _reads_times(self.model, timed):
                 known, gaps = timed, _over_time(gaps, time)
         if self.model is None:
-            return auto(known, effort="quick", seed=self.seed), gaps
+            return auto(known, effort="quick", target=gaps, seed=self.seed), gaps
         if not isinstance(posterior := fit(self.model, known, seed=self.seed), ValuePosterior):
             raise _no_values(self.model)
         return posterior, gaps

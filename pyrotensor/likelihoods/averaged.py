@@ -86,7 +86,9 @@ def _gated(parts: Parts, fn: gated.ZeroInflated) -> Cumulative:
         return _open(parts)
     shut = parts.weights * torch.special.ndtr(fn.gate).expand(parts.shape)
     zero = Steps(shut.new_zeros(1), shut.sum(0)[:, None])
-    return Sum([zero, cumulative_of(Parts(fn.base, parts.weights - shut, parts.shape))], parts.weights.new_ones(2, 1))
+    return Sum(
+        [zero, cumulative_of(Parts(fn.base, parts.weights - shut, parts.shape))], parts.weights.new_ones(2, 1)
+    )
 
 
 def _base(parts: Parts, fn: Any) -> Cumulative:

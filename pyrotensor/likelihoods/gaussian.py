@@ -16,7 +16,6 @@ from pyrotensor.data.replicates import means_and_squares
 from pyrotensor.data.units import Units
 from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.latents.precision import PrecisionBelief
-from pyrotensor.errors import unknown
 from pyrotensor.likelihoods.base import PART, Gaussians, require_part
 from pyrotensor.likelihoods.noisy import NOISE, WithNoise
 from pyrotensor.likelihoods.predictive import Predictive
@@ -31,7 +30,7 @@ LEAST_STD, MAX_LOG_STD = 1e-3, 50.0  # of a learned noise, which equal values wo
 class Gaussian(WithNoise):
     """y ~ N(f, 1 / precision), on standardised values. `precision` is a Gamma prior, or a known number.
 
-    `by` a mode gives each of its labels its own offset, scale and noise, for values in mixed units. 
+    `by` a mode gives each of its labels its own offset, scale and noise, for values in mixed units.
     Plain `Gaussian()` does so too, where the spreads of one mode's labels differ too much for one scale.
     `noise` is a decomposition of the log of the noise's std, which then takes the place of a Gamma prior.
     """
@@ -52,10 +51,7 @@ class Gaussian(WithNoise):
             known = 1.0 if isinstance(self.precision, Gamma) else self.precision
             variance = (2 * noise.clamp(max=MAX_LOG_STD)).exp() / known + LEAST_STD**2
             return dist.Normal(predictor, variance.sqrt())
-        if data is None or (by := self._by(data.units)) is None or not isinstance(self.precision, Gamma):
-            return dist.Normal(predictor, self.noise_scale(predictor))
-        each = self.precision.sample(NOISE, (data.size[by],), data).rsqrt()[..., data.index[by]]
-        return dist.Normal(predictor, each.squeeze(-2) if each.dim() > 1 else each)
+        return dist.Normal(predictor, self.noise_scale(predictor, data))
 
     @property
     def takes_zeros(self) -> bool:
@@ -72,12 +68,7 @@ class Gaussian(WithNoise):
             units, is_open = super().units_of(data, centre), self == Gaussian()
             by = mode_of_units(data) if is_open else None
             return units if by is None else replace(units, by=by).extended(data, centre)
-        if self.by not in data.modes:
-            raise unknown("mode", self.by, data.modes)
-        return replace(super().units_of(data, centre=True), by=self.by).extended(data)
-
-    def _by(self, units: Units) -> Hashable | None:
-        return units.by if self.by is None else self.by
+        return self.units_by(self.by, data)
 
     def predictive(self, predictors: Gaussians, beliefs: Known, data: Entries) -> Predictive:
         if type(self).distribution is not Gaussian.distribution or self.noise is not None:

@@ -1,6 +1,6 @@
 """Positive, skewed values."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from pyrotensor.data.entries import Entries
 from pyrotensor.data.kinds.kind import Kind
 from pyrotensor.data.kinds.measured import Measured
 from pyrotensor.data.replicates import means_and_squares
+from pyrotensor.data.units import Units
 from pyrotensor.distributions.rescaled import Exponentiated
 from pyrotensor.likelihoods.noisy import WithNoise
 from pyrotensor.likelihoods.observing import in_units
@@ -20,13 +21,17 @@ from pyrotensor.priors.gamma import Gamma
 
 @dataclass(frozen=True)
 class LogNormal(WithNoise):
-    """log y ~ N(f, 1 / precision), on standardised logs. `precision` is a Gamma prior, or a known number."""
+    """log y ~ N(f, 1 / precision), on standardised logs. `precision` is a Gamma prior, or a known number.
+
+    `by` a mode gives each of its labels its own offset, scale and noise of the logs.
+    """
 
     noise_name = "std of the log"
     precision: Gamma | float = Gamma(1.0, 0.01)
+    by: Hashable | None = None
 
     def distribution(self, predictor: Tensor, data: Entries | None = None) -> Any:
-        logs = dist.Normal(predictor, self.noise_scale(predictor))
+        logs = dist.Normal(predictor, self.noise_scale(predictor, data))
         return Exponentiated(logs if data is None else in_units(logs, data))
 
     def kinds(self, values: Tensor, words: Sequence[str]) -> Sequence[Kind]:
@@ -37,6 +42,9 @@ class LogNormal(WithNoise):
             self.on_predictor_scale(data).values, data._weights_or_ones(), cells
         )
         return logs.exp(), squares
+
+    def units_of(self, data: Observations, centre: bool) -> Units:
+        return super().units_of(data, centre) if self.by is None else self.units_by(self.by, data)
 
     def on_predictor_scale(self, data: Observations) -> Observations:
         counted = True if data.weights is None else data.weights > 0

@@ -1,14 +1,19 @@
 """What the likelihoods of real values share: noise whose precision is known or learned."""
 
+from collections.abc import Hashable
+from dataclasses import replace
 from typing import ClassVar
 
 from torch import Tensor
 
+from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
 from pyrotensor.data.repeats import Repeats
+from pyrotensor.data.units import Units
 from pyrotensor.engine.latents.belief import Known
+from pyrotensor.errors import unknown
 from pyrotensor.likelihoods.base import Likelihood
-from pyrotensor.likelihoods.repeats import REPEAT
+from pyrotensor.likelihoods.repeats import REPEAT, of_entries
 from pyrotensor.priors.gamma import Gamma, given_or_sampled, require_gamma_or_number
 
 NOISE = "noise_precision"
@@ -24,8 +29,17 @@ class WithNoise(Likelihood, abstract=True):
         super().__post_init__()
         require_gamma_or_number("precision", self.precision)
 
-    def noise_scale(self, like: Tensor) -> Tensor:
-        return given_or_sampled(NOISE, self.precision, like).rsqrt()
+    def noise_scale(self, like: Tensor, data: Entries | None = None) -> Tensor:
+        """One for all, or with `data` whose units go by the labels of a mode, that of each entry's label."""
+        if data is None or data.units.by is None or not isinstance(self.precision, Gamma):
+            return given_or_sampled(NOISE, self.precision, like).rsqrt()
+        return of_entries(self.precision.sample(NOISE, (data.size[data.units.by],), data).rsqrt(), data)
+
+    def units_by(self, by: Hashable, data: Observations) -> Units:
+        """An offset and a scale for each label of a mode."""
+        if by not in data.modes:
+            raise unknown("mode", by, data.modes)
+        return replace(Likelihood.units_of(self, data, centre=True), by=by).extended(data)
 
     @property
     def has_units(self) -> bool:

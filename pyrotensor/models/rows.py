@@ -118,6 +118,22 @@ def _worded(bound: "Bound") -> Kinds | None:
     return Kinds(by, of) if bound.units.kinds else None
 
 
+def read_target(data: Observations, rows: Rows) -> Observations:
+    """The labels and the times of some rows that a fit of `data` will be asked about, in its numbering."""
+    time = data._time_name
+    if not isinstance(rows, Observations):
+        frame = columns.as_frame(rows)
+        columns.require_columns(frame, [*data.modes, *[time] * (time is not None)])
+        rows = from_columns(frame, data.modes, np.zeros(len(frame)), data._value_name, time)
+    if not len(rows) or not set(data.modes) <= set(rows.modes) or (time is not None and rows.times is None):
+        needed = [*data.modes, *[time] * (time is not None)]
+        raise DataError(f"target must have at least one row, and the columns {needed}")
+    if time is not None:
+        rows = with_numbers(rows) if data._clock.kind == "numbers" else with_dates(rows)
+        data._clock.check(rows._time_column)
+    return relabel(rows, data.labels)._to(data.values.device)
+
+
 def read_times(bound: "Bound", times: Any) -> Tensor:
     """One time or several, of the kind that the fit had."""
     if np.ndim(times) > 1:

@@ -15,7 +15,9 @@ def normal_scores(draws: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return scores
 
 
-def coupled(draws: np.ndarray, loadings: np.ndarray, keys: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def coupled(
+    draws: np.ndarray, loadings: np.ndarray, keys: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
     """Rows of one key get the correlation of their `loadings`, (rows, factors), which have a norm up to 1.
 
     A factor's value at a key is the standardised sum of that key's rows in another draw. So it changes from

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pyrotensor.data import Observations
+from pyrotensor.data.frames.columns import as_frame
 from pyrotensor.engine.tracing.isolation import in_turn
 from pyrotensor.errors import DataError, require_count, require_draws, unknown
 from pyrotensor.infer.mcmc.mixing import mixing
@@ -16,6 +17,7 @@ from pyrotensor.models.rows import Rows
 from pyrotensor.posterior.base import Posterior
 from pyrotensor.posterior.read import export
 from pyrotensor.posterior.read.summaries import Summary
+from pyrotensor.predict import totals
 from pyrotensor.predict.fitted import Fitted
 from pyrotensor.predict.predictions import COLUMNS, Predictions, check_level
 from pyrotensor.predict.ranking import top
@@ -51,6 +53,20 @@ class CellPosterior(Posterior):
         if not len(data):
             return np.empty((draws, 0))
         return self._predictions(data, of_means=True).draws(draws, of == "observation", seed)
+
+    @in_turn
+    def aggregate(self, rows: Rows, by: Any = None, weights: Any = None, level: float = 0.9) -> pd.DataFrame:
+        """The `mean`, `std`, `lower` and `upper` of the sum of the rows' values, in each group of the columns `by`.
+
+        `weights` is a column's name or a number for each row: 1 / n gives a mean, and 1 and -1 a contrast.
+        The interval is for the values that will be observed, and allows for the correlation of their errors.
+        """
+        data, level = self._fitted.read(rows), check_level(level)
+        matrix, groups = totals.summing(
+            rows.to_frame() if isinstance(rows, Observations) else as_frame(rows), by, weights
+        )
+        table = totals.totals(self._predictions(data, of_means=True), matrix, level) if len(data) else None
+        return pd.DataFrame(table, groups, totals.COLUMNS, float)
 
     @in_turn
     def top(

@@ -195,7 +195,9 @@ class EnsemblePosterior(ValuePosterior):
     def _trust(self) -> list[str]:
         over_time = any(member._last.clock for member in self.members)
         said = [line for answer in self._answers.each for line in answered(answer)]
-        said += [not_checked([answer.kind for answer in self._answers.each], over_time)] * bool(self._checked().cells)
+        said += [not_checked([answer.kind for answer in self._answers.each], over_time)] * bool(
+            self._checked().cells
+        )
         for k, member in enumerate(self.members):
             symptoms = "; ".join(finding.symptom for finding in member._warnings)
             said += [f"Alone, posterior.members[{k}] warned: {symptoms}."] * bool(symptoms)

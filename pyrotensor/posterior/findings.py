@@ -26,6 +26,7 @@ from pyrotensor.predict.fitted import Fitted
 from pyrotensor.priors.base import factor_site
 
 FAR_APART = 1.5  # the R-hat from which chains differ by more than each one's own draws do
+FAR_WORSE = 1.5  # the ratio of two forecasts' errors that one origin seldom gives by chance
 FAR = 30.0  # standardised units
 MIXED_UNITS = 10.0  # the ratio between the labels' stds
 NEGATIVE_MASS = 0.1  # of a density's expansion
@@ -190,6 +191,19 @@ def diagnosis(fitted: Fitted, data: Observations, reader: ModelReader, collapsed
     return found
 
 
+def badly_forecast(latest: Answer | None) -> list[Finding]:
+    """If it would have forecast its own latest rows far worse than a naive forecast, or too surely."""
+    if latest is None:
+        return []
+    if (ratio := max(latest.ratios.values(), default=0.0)) > FAR_WORSE:
+        symptom = f"a forecast of the latest rows has {ratio:.2g} times the error of a naive one"
+    elif latest.check.is_too_sure:
+        symptom = f"the 90% intervals of a forecast hold only {latest.check.coverage:.0%} of the latest rows"
+    else:
+        return []
+    return [Finding(symptom, remedy="to forecast, add a Trend or a Periodic, or let pt.auto choose")]
+
+
 def _cause(fitted: Fitted, check: Check, data: Observations, cells: int, few: str) -> tuple[str, str]:
     """And its remedy."""
     if fitted.stream is not None:
@@ -260,15 +274,21 @@ def unchecked(kinds: np.ndarray, answers: Answers) -> list[Finding]:
     others = kinds[np.isin(kinds, list(map(KINDS.index, checked)), invert=True)]
     if 2 * len(others) <= len(kinds):
         return []
-    symptom = f"these rows are mostly {KINDS[np.bincount(others).argmax()]}, on which this fit was not checked"
+    symptom = (
+        f"these rows are mostly {KINDS[np.bincount(others).argmax()]}, on which this fit was not checked"
+    )
     cause = f"its weights and its intervals were chosen for {' and '.join(checked)}"
     return [Finding(symptom, cause, "pt.auto(data, target=rows) chooses them for such rows")]
 
 
 def badly_answered(answer: Answer) -> list[Finding]:
     check, remedy = answer.check, "Expect the same of your own rows"
-    symptom = f"for {answer.question}, the 90% intervals held only {check.coverage:.0%} of the held-out values"
-    return [Finding(symptom, "the errors of one fold do not show those of the next", remedy)] * check.is_too_sure
+    symptom = (
+        f"for {answer.question}, the 90% intervals held only {check.coverage:.0%} of the held-out values"
+    )
+    return [
+        Finding(symptom, "the errors of one fold do not show those of the next", remedy)
+    ] * check.is_too_sure
 
 
 def failed_member(model: Decomposition, failure: str, is_kept: bool) -> Finding:

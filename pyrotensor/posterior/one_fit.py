@@ -5,11 +5,13 @@ from typing import Any, Self
 from pyrotensor.data.entries import Entries
 from pyrotensor.engine.beliefs import Beliefs, State
 from pyrotensor.engine.tracing.reader import ModelReader
+from pyrotensor.evaluation.layout import CELLS, FUTURE
+from pyrotensor.evaluation.questions import Question
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior.base import Posterior
 from pyrotensor.posterior.findings import Finding, about_time
 from pyrotensor.posterior.history import History
-from pyrotensor.posterior.read.report import Report, verdicts, warned
+from pyrotensor.posterior.read.report import Report, answered, not_checked, verdicts, warned
 from pyrotensor.posterior.store.saved import Saved
 from pyrotensor.posterior.update.learner import Learner
 from pyrotensor.predict.fitted import Fitted
@@ -70,6 +72,11 @@ class OneFit(Posterior):
         fitted = [repr(self.model), self._data(), str(self._history), *chosen, *self._described()]
         repeats = self._last.units.repeats
         said = verdicts(check, of_means=bool(repeats and repeats.has_effects and repeats.merged))
+        if check.cells and not check.is_running:
+            said = [f"It was checked on {Question()}.", *(f"  {line}" for line in said)]
+        latest = self._last.latest_check
+        said += answered(latest) if latest else []
+        said += [not_checked([CELLS, *[FUTURE] * bool(latest)], bool(self._last.clock))] * bool(check.cells)
         return Report(fitted, said + warned(self._history.warnings, check), self._advice())
 
     def _advice(self) -> list[str]:

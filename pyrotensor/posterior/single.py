@@ -35,6 +35,7 @@ from pyrotensor.posterior.values import ValuePosterior
 from pyrotensor.predict.fitted import Fitted
 from pyrotensor.predict.forecast import components, stands_still
 from pyrotensor.predict.held_out import measured
+from pyrotensor.predict.latest import latest_check
 from pyrotensor.predict.left_out import estimated
 from pyrotensor.predict.query import Query
 from pyrotensor.predict.single import FitPredictions
@@ -202,7 +203,7 @@ class SinglePosterior(OneFit, ValuePosterior):
         check, is_affordable = estimated(fitted, data, cavity), fitted.first_rows or fitted.sampled
         if thorough and is_affordable and fitted.options and check.may_be_doubted:
             check = measured(fitted.model, fitted.options, data)
-        self._source = replace(fitted, check=check)
+        self._source = replace(fitted, check=check, latest_check=latest_check(fitted, data))
 
     def _examine(self, data: Entries, reader: ModelReader) -> tuple[list[Finding], list[Finding]]:
         found = findings.about_time(fitted := self._fitted, data)
@@ -215,4 +216,5 @@ class SinglePosterior(OneFit, ValuePosterior):
         drawn_apart = fitted.sampled and fitted.check.beats_biases  # it does not predict from its beliefs
         collapsed = not drawn_apart and Query(fitted, fitted.read(sample)).collapsed()
         found += findings.diagnosis(fitted, data, reader, collapsed)
+        found += findings.badly_forecast(fitted.latest_check)
         return found, findings.suggestions(fitted, data.unpooled)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +41,13 @@ class Answer:
     together: Sequence[int] = ()
     totals: float = math.nan
     ratios: Mapping[str, float] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"check": self.check._asdict()}
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Answer":
+        return cls(**saved | {"check": Check(**saved["check"])})
 
 
 class Mixing(NamedTuple):
@@ -84,7 +91,9 @@ class Answers:
     def mixing(self, rows: Observations, kinds: np.ndarray, bound: Bound) -> Mixing:
         positions = np.array(list(map(self.position, KINDS)))[kinds]
         used = np.unique(positions) if len(rows) else np.zeros(1, int)
-        weights = np.array([answer.weights for answer in self.each]).T[:, positions if len(used) > 1 else used]
+        weights = np.array([answer.weights for answer in self.each]).T[
+            :, positions if len(used) > 1 else used
+        ]
         (spreads, shared), keys = np.zeros((2, len(rows))), np.zeros(len(rows), np.int64)
         rows, labels = relabel(rows, bound.labels), np.zeros(len(rows), int)
         if self.variables is not None:
@@ -107,12 +116,12 @@ class Answers:
         return replace(self, layout=layout, floor=self.floor if holds else None)
 
     def to_dict(self) -> dict[str, Any]:
-        each = [asdict(answer) | {"check": answer.check._asdict()} for answer in self.each]
+        each = [answer.to_dict() for answer in self.each]
         return vars(self) | {"each": each, "layout": self.layout and self.layout.to_dict()}
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Answers":
-        each = [Answer(**answer | {"check": Check(**answer["check"])}) for answer in saved["each"]]
+        each = list(map(Answer.from_dict, saved["each"]))
         return cls(**saved | {"each": each, "layout": saved["layout"] and Layout.from_dict(saved["layout"])})
 
 

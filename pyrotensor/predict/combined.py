@@ -83,7 +83,9 @@ class Stretched(Predictive):
         if (self.spread != 1).any():
             reach = min(REACH, (stretch.FARTHEST - 1) / float(self.spread.max()))
             scores = torch.linspace(-reach, reach, POINTS).to(self.mean)
-            values = torch.stack([self.quantile(float(torch.special.ndtr(z))) for z in scores], 1).cummax(1)[0]
+            values = torch.stack([self.quantile(float(torch.special.ndtr(z))) for z in scores], 1).cummax(1)[
+                0
+            ]
             own = stretch.interpolated(draws.T, values, self.spread[:, None] * scores)
             moved = stretch.interpolated(own, scores, values).T
             moved = moved.round().where(self.has_mass(self.mean) & noisy, moved)
@@ -120,7 +122,9 @@ class Blend(Predictive):
 
     @cached_property
     def variance(self) -> Tensor:  # type: ignore[override]
-        return (self.weights * torch.stack([member.variance for member in self.members])).sum(0) + self.between
+        return (self.weights * torch.stack([member.variance for member in self.members])).sum(
+            0
+        ) + self.between
 
     @cached_property
     def cumulative(self) -> Cumulative:

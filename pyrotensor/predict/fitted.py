@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from pyrotensor.data.entries import Entries
 from pyrotensor.data.first_rows import MOST, FirstRows, Lost
@@ -17,6 +18,7 @@ from pyrotensor.infer import ADF, METHODS, Method
 from pyrotensor.models import Decomposition
 from pyrotensor.models.bound import Bound
 from pyrotensor.ops import shards
+from pyrotensor.predict.answers import Answer
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,6 +39,8 @@ class Fitted(Bound):
     reason: str = ""  # why the default was this method
     seed: int = 0
     check: Check = field(default_factory=Check)
+    latest_check: Answer | None = None  # of its forecast of its own latest rows
+    loadings: tuple[Tensor, Tensor] | None = None  # of its series, where their past has been dropped
     order: tuple[int, ...] | None = None  # of the components as they are shown, where other tables share them
     updates: ADF
     stream: Stream | None = None

@@ -96,7 +96,9 @@ class MixedPredictions(Predictions):
         if self.mixing.keys is not None:
             result = coupled(result, np.sqrt(self.mixing.shared)[:, None], self.mixing.keys, rng)
         for chunk, blend in self._blends() if self.is_stretched else ():
-            result[:, chunk] = self._stretched(blend, chunk).moved(blend.mean.new_tensor(result[:, chunk]), noisy).cpu()
+            result[:, chunk] = (
+                self._stretched(blend, chunk).moved(blend.mean.new_tensor(result[:, chunk]), noisy).cpu()
+            )
         return result.clip(min=self.mixing.floor)
 
     def _blends(self, size: int | None = None) -> Iterator[tuple[slice, Blend]]:

@@ -13,8 +13,10 @@ from pyrotensor.distributions.stacked import moments_of
 from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.likelihoods.observing import checked_values
 from pyrotensor.likelihoods.predictive import Predictive
+from pyrotensor.ops.coupling import coupled
 from pyrotensor.predict.combined import Affine
 from pyrotensor.predict.fitted import Fitted
+from pyrotensor.predict.innovations import loadings_at
 from pyrotensor.predict.predictions import Predictions
 from pyrotensor.predict.query import Query
 from pyrotensor.predict.sources import Source, source_of
@@ -63,6 +65,12 @@ class FitPredictions(Predictions):
     def draws(self, count: int, noisy: bool, seed: int) -> np.ndarray:
         (drawn,) = self._under_draws([_sample if noisy else _mean], count, seed, in_order=False)
         return self._in_units(drawn)
+
+    def joint(self, count: int, noisy: bool, seed: int) -> np.ndarray:
+        draws, loadings = self.draws(count, noisy, seed), loadings_at(self.fitted, self.rows)
+        if self.rows.times is None:
+            return draws
+        return coupled(draws, loadings, self.rows.times.cpu().numpy(), np.random.default_rng(seed))
 
     def upper(self, reach: float) -> np.ndarray:
         return self._in_units(self.source.upper(reach))

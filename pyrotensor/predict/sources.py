@@ -41,6 +41,7 @@ class Source:
 
     def __init__(self, query: Query) -> None:
         self.query, self.fitted, self.likelihood = query, query.fitted, query.fitted.model.likelihood
+        self.takes_batches = False  # whether the likelihood has been seen to take the draws along an axis
 
     @cached_property
     def moments(self) -> Gaussians:
@@ -88,9 +89,8 @@ class Source:
         query, at_once = self.query, self.query.draws.at_once()
         for start in range(0, count, at_once):
             predictors, latents = query.draws.joint(query.predictors, min(at_once, count - start))
-            for k in range(len(predictors[0])):
-                parameters = {name: latents[name][k] for name in query.parameters}
-                yield 1, given(self.likelihood, [f[k] for f in predictors], parameters, query.rows)
+            parameters = {name: latents[name] for name in query.parameters}
+            yield len(predictors[0]), self._given(predictors, parameters, query.rows)
 
     def upper(self, reach: float) -> Tensor:
         """The highest mean that a predictor `reach` standard deviations from its own would give."""
@@ -113,6 +113,26 @@ class Source:
         """Each row's mean under each stored draw, (chains, draws, rows)."""
         raise DataError(NO_CHAINS)
 
+    def _given(
+        self,
+        predictors: list[Tensor],
+        parameters: Mapping[str, Tensor],
+        rows: Entries,
+        only: int | None = None,
+    ) -> Any:
+        """The draws take the place of Pyro's particles, in front of the data's plate, unless `only` one."""
+
+        def at(k: Any) -> Any:
+            values = {
+                name: draws[k] if type(k) is int else draws[k][:, None] for name, draws in parameters.items()
+            }
+            return given(self.likelihood, [f[k] for f in predictors], values, rows)
+
+        if only is not None:
+            return at(only)
+        self.takes_batches = self.takes_batches or takes_batches(at)
+        return batched(at, len(predictors[0]), self.takes_batches)
+
 
 class FromDraws(Source):
     """A prediction is the average over the draws. A new label's row is drawn from each draw's prior."""
@@ -120,7 +140,6 @@ class FromDraws(Source):
     def __init__(self, query: Query, sampled: Sampled) -> None:
         super().__init__(query)
         self.sampled, self.stored, self.count = sampled, stored_draws(sampled), sampled.shape.numel()
-        self.takes_batches = False  # whether the likelihood has been seen to take the draws along an axis
 
     @cached_property
     def moments(self) -> Gaussians:
@@ -223,26 +242,6 @@ class FromDraws(Source):
     ) -> Any:
         rows = part_of(under.query.rows, chunk)
         return self._given(predictors, under.parameters, rows, k)
-
-    def _given(
-        self,
-        predictors: list[Tensor],
-        parameters: Mapping[str, Tensor],
-        rows: Entries,
-        only: int | None = None,
-    ) -> Any:
-        """The draws take the place of Pyro's particles, in front of the data's plate, unless `only` one."""
-
-        def at(k: Any) -> Any:
-            values = {
-                name: draws[k] if type(k) is int else draws[k][:, None] for name, draws in parameters.items()
-            }
-            return given(self.likelihood, [f[k] for f in predictors], values, rows)
-
-        if only is not None:
-            return at(only)
-        self.takes_batches = self.takes_batches or takes_batches(at)
-        return batched(at, len(predictors[0]), self.takes_batches)
 
 
 def _moments(draws: Tensor) -> tuple[Tensor, Tensor]:

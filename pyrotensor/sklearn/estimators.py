@@ -18,11 +18,9 @@ from sklearn.utils.validation import (
 )
 
 from pyrotensor.auto.call import searched
-from pyrotensor.auto.candidates import suggested
 from pyrotensor.data import Observations
 from pyrotensor.data.frames.columns import as_frame
 from pyrotensor.data.frames.spelling import refuse
-from pyrotensor.data.traits import Traits
 from pyrotensor.engine.tracing.isolation import long_turn
 from pyrotensor.errors import DataError
 from pyrotensor.fit import fit
@@ -117,8 +115,7 @@ class _Estimator(BaseEstimator):
             raise DataError("with model=None the methods are chosen too, so give a model or leave method out")
         if len(data) == 1:
             raise DataError("X has 1 sample, which is too few to choose a model by; give a model")
-        likelihoods = [likelihood] if likelihood else suggested(Traits(data))
-        return searched(data, likelihoods, "quick", progress=False)
+        return searched(data, likelihood, "quick", progress=False)
 
 
 class TensorRegressor(_Estimator, RegressorMixin, BaseEstimator):

@@ -93,6 +93,12 @@ class ChainBelief(GaussianBelief):
         blank = replace(last, site_precision=0 * last.site_precision, site_shift=0 * last.site_shift)
         return blank._from(self.distribution().ends)
 
+    def until(self, time: float) -> "ChainBelief":
+        """As it would be without the sites of later times."""
+        kept = (self.times <= time).to(self.mean)
+        sites = Message(self.site_precision * kept[:, None, None], self.site_shift * kept[:, None])
+        return ChainBelief.of(SmoothedChain(self.distribution().prior, sites))
+
     def guide_parameters(self) -> dict[str, Tensor]:
         """Its sites, as observations `loc` with a precision of full rank."""
         diagonal = self.site_precision.diagonal(dim1=1, dim2=2)
@@ -109,8 +115,10 @@ class ChainBelief(GaussianBelief):
 
     def sample_at(self, site: Site, count: int) -> Tensor:
         """At its own knots they lie around its own means, which a sampler may have found."""
-        chain, rows = self.distribution().reaching(site.base.knots)
-        _, (old, asked) = merged(self.knots, site.base.knots)
+        both, (old, asked) = merged(self.knots, site.base.knots)
+        ends = old.new_full((len(both),), -1).scatter_reduce_(0, both.trajectory[old], old, "amax")
+        are_later = bool((asked > ends[both.trajectory[asked]]).all())  # and so need no draw of the past
+        chain, rows = (self.from_its_ends() if are_later else self).distribution().reaching(site.base.knots)
         draws = chain.sample((count,))[:, rows]
         if (known := torch.isin(asked, old)).any():
             draws[:, known] += self.mean[torch.searchsorted(old, asked[known])] - chain.mean[rows[known]]
@@ -271,7 +279,9 @@ class Chain(Blocks):
         loc, root = param("loc"), guide_root(param)
         precision = root @ root.mT
         shapes = dict(zip(self.kernel, (part.shape for part in self.site.base.learnable), strict=True))
-        points = {name: values[name].reshape(-1, *shapes[name])[0] for name in self.parents}  # particles agree
+        points = {
+            name: values[name].reshape(-1, *shapes[name])[0] for name in self.parents
+        }  # particles agree
         return _ChainGuide(self.process(points), Message(precision, matvec(precision, loc)))
 
     def guide_start(self, beliefs: Known, role: Role) -> Belief:

@@ -85,7 +85,9 @@ def answered(answer: Answer) -> list[str]:
     if not check.cells:
         return verdicts(check)
     if answer.ratios:
-        ratios = ", ".join(f"{ratio:.2f} times that of {BASELINES[name]}" for name, ratio in answer.ratios.items())
+        ratios = ", ".join(
+            f"{ratio:.2f} times that of {BASELINES[name]}" for name, ratio in answer.ratios.items()
+        )
         lines = [f"On {check.cells:,.0f} values that it had not seen, its error is {ratios}."]
         lines += verdicts(check._replace(rmse=math.nan, biases_rmse=math.nan))
     else:

@@ -46,6 +46,7 @@ def _migrate_fit(
     groups = fit["units"].pop("groups", None)
     fit["units"].setdefault("repeats", groups and _repeats(*groups))
     fit.setdefault("reason", "")
+    fit.setdefault("latest_check", None)
     fit.setdefault("log_of", None)
     fit["check"].pop("signal", None)
     fit.setdefault("linearises", fit["method"] != "svi")

@@ -11,6 +11,7 @@ from pyrotensor.errors import DataError
 from pyrotensor.posterior.history import History
 from pyrotensor.predict.fitted import Fitted
 from pyrotensor.predict.forecast import chains_in_time, present_clock
+from pyrotensor.predict.innovations import loadings_of
 
 Fit = tuple[Fitted, History]
 
@@ -54,5 +55,6 @@ def _without_past(fitted: Fitted) -> Fitted:
     if not (chains := chains_in_time(fitted)):
         return fitted
     ends = {name: chain.from_its_ends() for name, chain in chains.items()}
+    fitted = replace(fitted, loadings=loadings_of(fitted))
     fitted = replace(fitted, clock=present_clock(fitted), seen=(fitted.seen[1], fitted.seen[1]))
     return replace(fitted, beliefs=fitted.beliefs | ends, sampled=None, lost=None)

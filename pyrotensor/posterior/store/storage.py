@@ -33,6 +33,7 @@ from pyrotensor.posterior.store import kinds_storage, packing, side_storage
 from pyrotensor.posterior.store.container import File, digest, opened, write_file
 from pyrotensor.posterior.store.migration import VERSION, migrate
 from pyrotensor.posterior.store.saved import Fit, Saved
+from pyrotensor.predict.answers import Answer
 from pyrotensor.predict.fitted import Fitted
 
 _COUNTERS = ("seed", "entries", "batches", "due", "clock")
@@ -75,6 +76,8 @@ def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, T
         tensors |= side_storage.pack((units.side, fitted.first_rows and fitted.first_rows.covariates))
     if fitted.series is not None:
         tensors["series"] = fitted.series
+    if fitted.loadings is not None:
+        tensors["loadings/series"], tensors["loadings/table"] = fitted.loadings
     tensors["history"] = torch.tensor(history.frame.to_numpy(dtype=float))
     tensors = {key: part.cpu() for key, part in tensors.items()}
     packed = packing.pack(tensors)
@@ -113,6 +116,7 @@ def _pack(fitted: Fitted, history: History) -> tuple[dict[str, Any], dict[str, T
             "afresh": history.afresh,
         },
         "check": fitted.check._asdict(),
+        "latest_check": fitted.latest_check and fitted.latest_check.to_dict(),
         "adf": asdict(fitted.updates),
         "stream": stream
         and {key: getattr(stream, key) for key in _COUNTERS}
@@ -194,6 +198,10 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type], kn
         order=header["order"] and tuple(header["order"]),
         series=tensors.get("series"),
         check=Check(**header["check"]),
+        latest_check=header["latest_check"] and Answer.from_dict(header["latest_check"]),
+        loadings=(tensors["loadings/series"], tensors["loadings/table"])
+        if "loadings/table" in tensors
+        else None,
         options=None if header["options"] is None else METHODS[header["method"]](**header["options"]),
         linearises=header["linearises"],
         is_default=header["is_default"],

@@ -1,0 +1,54 @@
+"""Weighted sums of some rows' values: totals, means and contrasts."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from pyrotensor.data.frames.columns import listed, read_values, require_columns
+from pyrotensor.errors import DataError, require_draws
+from pyrotensor.predict.predictions import Predictions
+
+COLUMNS = ["mean", "std", "lower", "upper"]
+DRAWS, FEWEST, AT_ONCE = 4000, 200, 2**23  # for a few rows and for very many, and numbers that are held
+
+
+def summing(frame: pd.DataFrame, by: Any, weights: Any) -> tuple[Any, pd.Index]:
+    """The sparse matrix of the `weights`, (rows, groups), and the groups."""
+    names = [name for name in listed(by) if name not in frame.index.names or name in frame.columns]
+    require_columns(frame, names)
+    groups, index = np.zeros(len(frame), int), pd.RangeIndex(min(len(frame), 1))
+    if listed(by):
+        grouped = frame.groupby(listed(by), observed=True, dropna=False)
+        groups, index = grouped.ngroup().to_numpy(), grouped.size().index
+    entries = _weights(frame, weights), (np.arange(len(frame)), groups)
+    return scipy.sparse.csr_array(entries, (len(frame), len(index))), index
+
+
+def totals(predictions: Predictions, matrix: Any, level: float) -> np.ndarray:
+    """(groups, `COLUMNS`). The mean is exact, and the rest come from joint draws, which are always the same."""
+    require_draws(FEWEST, rows := len(predictions.rows))
+    count = min(max(AT_ONCE // rows, FEWEST), DRAWS)
+    batches = range(min(DRAWS // count, 4))
+    sums = np.concatenate([predictions.joint(count, True, seed) @ matrix for seed in batches])
+    ends = np.quantile(sums, [(1 - level) / 2, (1 + level) / 2], 0, method="inverted_cdf")
+    return np.stack([predictions.means()[0] @ matrix, sums.std(0), *ends], 1)
+
+
+def _weights(frame: pd.DataFrame, weights: Any) -> np.ndarray:
+    if weights is None or (isinstance(weights, int | float) and weights not in frame.columns):
+        weights = np.full(len(frame), 1.0 if weights is None else weights)
+    elif np.ndim(weights) == 0:
+        require_columns(frame, [weights])
+        weights = frame[weights]
+    elif isinstance(weights, pd.Series) and not weights.index.equals(frame.index):
+        raise DataError(
+            "weights is a Series on another index than the rows'; give its values, in their order"
+        )
+    if np.shape(weights) != (len(frame),):
+        raise DataError(f"weights must be a column's name, or a number for each of the {len(frame):,} rows")
+    numbers = read_values(pd.Series(weights, frame.index, name=getattr(weights, "name", None) or "weights"))
+    if np.isnan(numbers).any():
+        raise DataError(f"row {frame.index[np.isnan(numbers).argmax()]!r} has no weight")
+    return numbers
