@@ -30,7 +30,9 @@ def likelihoods_of(traits: Traits) -> list[Likelihood]:
     if not traits.are_amounts or (traits.variables is not None and len(modes) > 1):
         return []
     by = modes[0] if len(modes) == 1 else next(iter(traits.spreads.index), None)
-    return [*[LogNormal(FINE, by)] * bool(traits.values.min() > 0), Gaussian(FINE, by)]
+    if traits.values.min() > 0:
+        return [LogNormal(FINE, by), Gaussian(FINE, by), LogNormal(FINE)]
+    return [Gaussian(FINE, by), Gaussian(FINE)]
 
 
 def first_model(traits: Traits, likelihood: Likelihood, question: Question) -> Decomposition:

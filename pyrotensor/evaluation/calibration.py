@@ -3,9 +3,10 @@
 import math
 
 import numpy as np
+import scipy
 import torch
 
-from pyrotensor.evaluation.scores import LEVEL, Outcomes
+from pyrotensor.evaluation.scores import LEVEL, REACH, Outcomes
 from pyrotensor.ops import stretch
 
 STEP, LEAST, MOST = 1.03, 0.5, 4.0  # between the stretches that are tried, and their ends
@@ -66,10 +67,12 @@ def means_by(groups: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return np.bincount(groups, scores) / np.bincount(groups)
 
 
-def shared_of(means: np.ndarray, expected: np.ndarray) -> float:
+def shared_of(means: np.ndarray, expected: np.ndarray, independent: int) -> float:
     """The share of its variance that a group's rows have in common, beyond what their model says.
 
     That gives some groups' `means` of standard scores the `expected` variances, and they are larger.
+    Only so many are `independent`, and the fewer those are, the further out the next may lie, as by Student's t.
     """
+    means = means * scipy.special.stdtrit(max(independent, 1), (1 + LEVEL) / 2) / REACH
     room = (1 - expected).sum()
     return float(np.clip((means**2 - expected).sum() / room, 0, 1)) if room > 0.01 * len(means) else 0.0

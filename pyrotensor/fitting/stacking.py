@@ -172,11 +172,12 @@ class Validation:
             calibration.means_by(keys, calibration.scores_of(checked)),
             np.full(len(expected), np.nan),
         )
+        independent = len(self.folds) if kind == FUTURE else len(means)
         for rows in halves:
             own = calibration.means_by(keys, rows) > 0.5
-            share = calibration.shared_of(means[~own], expected[~own])
+            share = calibration.shared_of(means[~own], expected[~own], independent)
             held[own] = means[own] ** 2 <= REACH**2 * (share + (1 - share) * expected[own])
-        shared = calibration.shared_of(means, expected)
+        shared = calibration.shared_of(means, expected, independent)
         return {"shared": round(shared, 3), "together": together, "totals": float(held.mean())}
 
     def _predictions(self, posterior: Any, k: int) -> Any:

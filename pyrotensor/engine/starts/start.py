@@ -96,7 +96,8 @@ def _warmed(
     }
     del rule  # it holds a few numbers for every entry
     tried: list[tuple[float, dict[str, Belief]]] = []
-    several = graph.is_multilinear and graph.entries <= settings.SMALL_TABLE
+    processes = [name for name in graph.timed if name not in graph.factors()]  # whose sweeps are dear
+    several = graph.is_multilinear and graph.entries <= settings.SMALL_TABLE and not processes
     for attempt in range((settings.STARTS if several else 1) if factors else 0):
         moved = {}
         for name, step in steps.items():
