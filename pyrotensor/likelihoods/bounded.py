@@ -48,11 +48,13 @@ class Bounded(WithNoise):
     def distribution(self, predictor: Tensor, data: Entries | None = None) -> Any:
         if data is None or not data.units.kinds:
             raise DataError(
-                "Bounded needs the units of a fit; inside another likelihood, only Mixed has those"
+                "Bounded needs the units of a fit, which hold the range of its logit"
             )
         return warped(predictor, self.noise_scale(predictor), data)
 
     def predictive(self, predictors: Gaussians, beliefs: Known, data: Entries) -> Predictive:
+        if type(self).distribution is not Bounded.distribution:
+            return super().predictive(predictors, beliefs, data)
         mean, variance = predictors[0]
         return predictive_of(given(self, [mean], parameters_of(beliefs), data), variance)
 

@@ -64,7 +64,9 @@ class Gated(Likelihood, abstract=True):
         return self.inner.read_values(data) * (data.values != 0)
 
     def units_of(self, data: Observations, centre: bool) -> Units:
-        return self.inner.units_of(data, centre)
+        if (units := self.inner.units_of(data, centre)).kinds:
+            raise DataError(f"{self.inner!r} gives its least value a probability already, and takes no gate")
+        return units
 
     def mode_of(self, site: str) -> Hashable | None:
         return self.inner.mode_of(site)

@@ -1,5 +1,6 @@
 """A likelihood for each variable of a table."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,6 +18,7 @@ from pyrotensor.data.kinds.kind import grouped
 from pyrotensor.data.kinds.reading import with_its_kinds
 from pyrotensor.data.units import Units
 from pyrotensor.distributions.switched import Groups, Switched
+from pyrotensor.distributions.warped import Warped
 from pyrotensor.engine.latents.belief import Known
 from pyrotensor.engine.tracing.statements import Prefixed
 from pyrotensor.errors import DataError, unknown
@@ -82,7 +84,7 @@ class Mixed(Likelihood):
             return predictive_of(fn, variance)
 
         def of(rows: Tensor, part: Any) -> Predictive:
-            if hasattr(part, "warp"):
+            if isinstance(part, Warped):
                 return predictive_of(part, variance[rows])
             some, others = data._take(rows), [(f[rows], doubt[rows]) for f, doubt in predictors[1:]]
             return OverPredictor(
@@ -147,13 +149,10 @@ class Mixed(Likelihood):
         return with_variables(units, data, {k: part for k, part in parts.items() if k >= 0})
 
     def describe(self, beliefs: Known, data: Entries) -> list[str]:
-        lines, labels = [], data.labels[self.by]
-        own = {prefix: part for prefix, part, _, _ in self._own(data)}
-        prefixes = {place: _prefix(k) for k, place in enumerate(self._places(data))}
-        for k, (label, kind) in enumerate(zip(labels, kinds_of(data.units, data), strict=True)):
-            part = own.get(prefixes.get(k, ""))
-            lines.append(f"{self.by} {label}: {part or kind or 'no values'}")
-        return lines
+        parts, alike = dict(zip(self._places(data), self._parts.values(), strict=True)), defaultdict(list)
+        for k, (label, kind) in enumerate(zip(data.labels[self.by], kinds_of(data.units, data), strict=True)):
+            alike[str(kind or parts.get(k, "no values"))].append(str(label))
+        return [f"{', '.join(labels)}: {kind}" for kind, labels in alike.items()]
 
     @property
     def _parts(self) -> Mapping[Hashable, Likelihood]:

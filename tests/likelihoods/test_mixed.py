@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -112,7 +114,7 @@ def test_the_kinds_are_read_and_shown(swept):
         "grade": "ordered (poor, fair, good)",
         "colour": "unordered (blue, green, red)",
     }.items():
-        assert f"{question}: {kind}" in lines
+        assert re.search(rf"{question}[\w, ]*: {re.escape(kind)}", lines)
 
 
 def test_the_probabilities_of_categories_find_their_order(posterior):

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -30,17 +31,30 @@ class Column:
         early, late = self.values.tensor_split(2)
         return max(float(early.min() - late.min()), 0.0), max(float(late.max() - early.max()), 0.0)
 
-    def surprises(self, hidden: Tensor) -> Tensor:
-        """What is left of a number for each value, beside the step before it or its other labels' means."""
-        if self.times is not None:
-            series = cell_numbers([torch.zeros_like(hidden, dtype=torch.long), *self.labels])
-            series, order = series.sort(stable=True)
-            if 2 * len(steps := hidden[order].diff()[series.diff() == 0]) >= len(hidden):
-                return steps
+    def surprise(self, hidden: Tensor) -> float:
+        """The variance of a number for each value, beside the step before it or its other labels' means.
+
+        With no times, any of several modes may be years, whose labels are in order.
+        """
+        steps = [hidden[later] - hidden[earlier] for earlier, later in self._neighbours]
         for index in self.labels:
             if 4 * len(index.unique()) <= len(index):
                 hidden = hidden - (index.bincount(hidden) / index.bincount())[index]
-        return hidden
+        return min(float(left.var(correction=0)) for left in [hidden, *steps])
+
+    @cached_property
+    def _neighbours(self) -> list[tuple[Tensor, Tensor]]:
+        """For each way to line most values up in series: the positions of some, and of the next of each."""
+        labels, places, found = list(self.labels), torch.arange(len(self.values), device="cpu"), []
+        ways = [(places, labels)] if self.times is not None else []
+        if self.times is None and len(labels) > 1:
+            ways = [(x.argsort(stable=True), labels[:k] + labels[k + 1 :]) for k, x in enumerate(labels)]
+        for order, others in ways:
+            series, within = cell_numbers([0 * places, *others])[order].sort(stable=True)
+            order, goes_on = order[within], series.diff() == 0
+            if 2 * goes_on.sum() >= len(places):
+                found.append((order[:-1][goes_on], order[1:][goes_on]))
+        return found
 
 
 @memoised

@@ -48,7 +48,7 @@ def _left(kind: Kind, column: Column) -> float:
     hidden = kind.point(column.values)
     if len(hidden) < FEW or not (variance := hidden.var(correction=0)) > 0:
         return 1.0
-    return float((column.surprises(hidden).var(correction=0) / variance).clamp(LEAST_LEFT, 1))
+    return max(column.surprise(hidden) / float(variance), LEAST_LEFT)
 
 
 def unit_of(kind: Kind, values: Tensor) -> tuple[float, float]:
