@@ -15,6 +15,7 @@ from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries, attributes_read
 from pyrotensor.data.frames.levels import are_words
 from pyrotensor.data.kinds.words import words_of
+from pyrotensor.data.log import in_full
 from pyrotensor.data.side.pattern import with_pattern
 from pyrotensor.data.side.side import side_of
 from pyrotensor.data.time.clock import Clock
@@ -34,7 +35,7 @@ from pyrotensor.likelihoods.repeats import REPEAT
 from pyrotensor.models.model import Model
 from pyrotensor.models.zeros import INSTEAD, AbsentCells
 from pyrotensor.ops.statespace.kernels import atoms
-from pyrotensor.priors.base import bias_site, factor_site, part_prefix, require_prior
+from pyrotensor.priors.base import bias_site, factor_site, part_prefix, require_prior, scales_site
 from pyrotensor.priors.kernel import SERIES, Kernel, require_durations
 from pyrotensor.priors.regression import covariate_effects, sample_rows
 
@@ -135,6 +136,9 @@ class Decomposition(Model, abstract=True):
 
     def _prepared(self, data: Any) -> Observations:
         require_observations(data)
+        needs_rows = self._kernels or (data._has_values and not self.likelihood.takes_zeros)
+        if data._zeros and data.times is not None and needs_rows:
+            data = in_full(data)
         if data._zeros and not self.likelihood.takes_zeros:
             raise UnsupportedError(
                 f"with_zeros() needs the likelihood Gaussian(), not {self.likelihood!r}; {INSTEAD}"
@@ -265,7 +269,11 @@ class Decomposition(Model, abstract=True):
                 return part._modes_of(site.removeprefix(part_prefix(name)), modes, units)
         if site in (NOISE, REPEAT) and units.by is not None:
             return (units.by,)
-        matching = (mode for mode in modes if site in (SERIES, factor_site(mode), bias_site(mode)))
+        matching = (
+            mode
+            for mode in modes
+            if site in (SERIES, factor_site(mode), bias_site(mode)) or site.endswith(scales_site("", mode))
+        )
         return tuple(matching) if (mode := self.likelihood.mode_of(site)) is None else (mode,)
 
     @property
