@@ -2,17 +2,17 @@
 
 import math
 
+import pyro.distributions as dist
 import torch
 from pyro.distributions import constraints
 from torch import Tensor
 
-from pyrotensor.distributions.pieces import Scalar
-from pyrotensor.ops.intervals import FAR, draw_between, log_between, tilt_between
-from pyrotensor.ops.random import Random
-from pyrotensor.ops.sites import Tilt
+from pyrotensor.distributions.interval import IntervalNormal
+from pyrotensor.distributions.pieces import Piece, Pieced
+from pyrotensor.ops.intervals import FAR, log_between
 
 
-class CensoredNormal(Scalar):
+class CensoredNormal(Pieced):
     """`offset` + `unit` x N(`predictor`, `scale`^2), clamped. `log_prob` at a limit is that of its mass."""
 
     def __init__(
@@ -53,37 +53,14 @@ class CensoredNormal(Scalar):
         below = torch.special.ndtr((self._standardised(value) - self.predictor) / self.scale)
         return torch.where(value >= self.upper, 1.0, below * (value >= self.lower))
 
-    def log_prob(self, value: Tensor) -> Tensor:
-        censored, low, high = self._bounds(value)
-        mass = log_between((low - self.predictor) / self.scale, (high - self.predictor) / self.scale)
-        return torch.where(censored, mass, self._log_density(value, self.predictor, self.scale**2))
-
-    def tilt(self, value: Tensor, mean: Tensor, variance: Tensor) -> Tilt:
-        censored, low, high = self._bounds(value)
-        variance = variance + self.scale**2
-        slope = (self._standardised(value) - mean) / variance
-        exact = Tilt(self._log_density(value, mean, variance), slope, 1 / variance)
-        parts = zip(tilt_between(low, high, mean, variance), exact, strict=True)
-        return Tilt(*(torch.where(censored, *pair) for pair in parts))
-
-    def augment(self, value: Tensor, predictor: Tensor, random: Random) -> tuple[Tensor, Tensor]:
-        """The hidden value past the limit, as a precision and a shift in the predictor."""
-        censored, low, high = self._bounds(value)
-        noise = draw_between((low - predictor) / self.scale, (high - predictor) / self.scale, random)
-        hidden = torch.where(censored, predictor + self.scale * noise, self._standardised(value))
-        return self.scale**-2, hidden / self.scale**2
+    def pieces(self, value: Tensor) -> list[Piece]:
+        z, is_low, is_high = self._standardised(value), value <= self.lower, value >= self.upper
+        base = dist.Normal(self.predictor, self.scale, validate_args=False)
+        fn = IntervalNormal(base, is_low | is_high, z.where(is_high, -FAR), z.where(is_low, FAR))
+        return [Piece(fn, z, constant=-math.log(self.unit) * (~fn.hidden).to(z))]
 
     def _standardised(self, value: Tensor) -> Tensor:
         return (value - self.offset) / self.unit
-
-    def _bounds(self, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Whether each value is at a limit, and if so, what the standardised one lies between."""
-        z, low = self._standardised(value), value <= self.lower
-        return low | (value >= self.upper), torch.where(low, -FAR, z), torch.where(low, z, FAR)
-
-    def _log_density(self, value: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-        square = (self._standardised(value) - mean) ** 2 / variance
-        return -(square + (math.tau * self.unit**2 * variance).log()) / 2
 
     def _moments(self) -> tuple[Tensor, Tensor]:
         """Around the nearest value that the limits allow, which keeps a nearly certain one's digits."""

@@ -47,9 +47,7 @@ class Bounded(WithNoise):
 
     def distribution(self, predictor: Tensor, data: Entries | None = None) -> Any:
         if data is None or not data.units.kinds:
-            raise DataError(
-                "Bounded needs the units of a fit, which hold the range of its logit"
-            )
+            raise DataError("Bounded needs the units of a fit, which hold the range of its logit")
         return warped(predictor, self.noise_scale(predictor), data)
 
     def predictive(self, predictors: Gaussians, beliefs: Known, data: Entries) -> Predictive:

@@ -31,7 +31,7 @@ LEAST_STD, MAX_LOG_STD = 1e-3, 50.0  # of a learned noise, which equal values wo
 class Gaussian(WithNoise):
     """y ~ N(f, 1 / precision), on standardised values. `precision` is a Gamma prior, or a known number.
 
-    `by` a mode gives each of its labels its own offset, scale and noise, for values in mixed units. 
+    `by` a mode gives each of its labels its own offset, scale and noise, for values in mixed units.
     Plain `Gaussian()` does so too, where the spreads of one mode's labels differ too much for one scale.
     `noise` is a decomposition of the log of the noise's std, which then takes the place of a Gamma prior.
     """

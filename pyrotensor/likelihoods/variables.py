@@ -30,10 +30,7 @@ def with_variables(units: Units, data: Observations, parts: Mapping[int, Likelih
     for k, column in columns.items():
         if (kind := kinds[k]) and not kind.is_given and not kind.allows(column.values).all():
             kinds[k] = wider = kind.widened(column.values)
-            if not wider.has_scale_of(kind):
-                mean, variance = kind.moments(*table[k, :2])
-                spread = variance.sqrt() if variance else (column.values - mean).square().mean().sqrt()
-                table[k, :2] = torch.stack([mean, spread])
+            table[k, :2] = torch.stack(wider.matched(kind, *table[k, :2]))
     new = [k for k in range(len(kinds)) if not kinds[k] and k not in own]
     if not any(k in columns or k in parts for k in new):
         return replace(units, kinds=tuple(kinds), table=table.to(data.values))

@@ -11,6 +11,7 @@ from scipy import stats
 
 from pyrotensor.distributions import cumulative, gated
 from pyrotensor.distributions.censored import CensoredNormal
+from pyrotensor.distributions.pieces import pieces_of
 from pyrotensor.distributions.ordered import OrderedProbit
 from pyrotensor.distributions.rescaled import Exponentiated, Rescaled
 from pyrotensor.likelihoods.predictive import Mixture
@@ -89,8 +90,9 @@ def test_a_closed_tilt_is_the_integral(make, values):
         torch.linspace(-14, 14, 8001)[:, None],
     )
     mass = (make(f).log_prob(y) + dist.Normal(mean, variance.sqrt()).log_prob(f)).exp() * (f[1] - f[0])
-    first, tilt = (mass * f).sum(0) / mass.sum(0), make(mean).tilt(y, mean, variance)
-    assert_allclose(tilt.log_evidence, mass.sum(0).log(), rtol=1e-6)
+    ((fn, value, _, constant),) = pieces_of(make(mean), y)
+    first, tilt = (mass * f).sum(0) / mass.sum(0), fn.tilt(value, mean, variance)
+    assert_allclose(tilt.log_evidence + constant, mass.sum(0).log(), rtol=1e-6)
     expected = first, (mass * (f - first) ** 2).sum(0) / mass.sum(0)
     assert_allclose(list(tilt.moments(mean, variance)), expected, rtol=1e-6)
 

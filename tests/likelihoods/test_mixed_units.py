@@ -66,3 +66,16 @@ def test_a_fit_with_one_noise_is_a_start():
     data = pt.Observations.from_frame(ROWS, MODES, "y")
     posterior = quick_fit(pt.CP(3, likelihood=BY_DAY), data, init=quick_fit(pt.CP(3), data))
     assert posterior.score(ROWS)["rmse"] < 0.5
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_the_default_gives_labels_their_own_units_where_one_cannot_serve(bias, tmp_path):
+    rng, units = np.random.default_rng(0), np.array([1e6, 1e3, 1, 1, 1, 1e-2, 1, 10])
+    table = (rng.normal(size=(100, 2)) @ rng.normal(size=(2, 8)) + rng.normal(5, 0.2, (100, 8))) * units
+    train, test = pt.Observations.from_dense(table, ["row", "column"]).split(0.2)
+    quick_fit(pt.CP(3 - bias, bias=bias), train, pt.infer.CMM(sweeps=30)).save(tmp_path / "model")
+    posterior = pt.load(tmp_path / "model")
+    scores = posterior.score(test, by="column")
+    assert (scores["rmse"] < 0.7 * table.std(0)).all() and scores["coverage"].mean() > 0.75
+    posterior.update({"row": range(100), "column": 8, "value": 1e-9 * table[:, 2]})
+    assert posterior.predict({"row": 0, "column": 8})["std"].item() < 1e-9

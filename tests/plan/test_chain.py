@@ -17,7 +17,7 @@ from pyrotensor.engine.plan.reader import Planned, has_plan
 from pyrotensor.engine.plan.sampler import GraphChain
 from pyrotensor.engine.starts.chains import start_chains
 from pyrotensor.infer import Gibbs
-from pyrotensor.likelihoods import Gaussian, Hurdle, Ordinal, Poisson, Probit, StudentT
+from pyrotensor.likelihoods import Censored, Gaussian, Hurdle, Ordinal, Poisson, Probit, StudentT
 from pyrotensor.models.bound import bind
 from pyrotensor.ops.plan.race import rescue
 from pyrotensor.priors import ARD, Gamma, Hierarchical
@@ -128,6 +128,7 @@ def test_sweeps_between_new_data_leave_the_parents_with_their_prior(factors):
         (Poisson(), [900.0, 1000, 950, 980, 1020, 970]),
         (Probit(), [0.0, 1, 1, 1, 1, 0]),
         (StudentT(3.0, Gamma(2.0, 1.0)), [0.0, 0.4, -0.3, 0.2, 0.1, 5]),
+        (Censored(0.0, 3.0, Gamma(2.0, 1.0)), [0.0, 0, 0, 0.5, 1.4, 3]),
     ],
 )
 def test_an_offset_has_the_posterior_that_a_grid_gives(likelihood, values):
@@ -140,10 +141,12 @@ def test_an_offset_has_the_posterior_that_a_grid_gives(likelihood, values):
     chain.run(30, 0.7)
     draws = np.array([chain.run(1, 0.7) or float(chain.views["offset"]) for _ in range(1200)])
     offsets = torch.linspace(-12, 12, 201).double() * draws.std() + draws.mean()
-    noises = torch.linspace(0.02, 14, 100 if chain.beliefs else 1).double()
+    noises = torch.linspace(0.02, 14, 100 if likelihood.has_units else 1).double()
     grid = {"offset": offsets[:, None, None], "noise_precision": noises[:, None]}
     offset, scale = (entries.units.offset, entries.units.scale) if likelihood.standardises else (0, 1)
-    fn = pyro.condition(likelihood.distribution, grid)(grid["offset"])
+    fn = pyro.condition(likelihood.distribution, grid)(
+        grid["offset"], *[entries] * isinstance(likelihood, Censored)
+    )
     logs = fn.log_prob((entries.values - offset) / scale).sum(-1)
     logs = logs - (offsets[:, None] / 10) ** 2 / 2 + noises.log() - noises
     shares = logs.flatten().softmax(0).view_as(logs).sum(1)
@@ -160,6 +163,7 @@ def test_an_offset_has_the_posterior_that_a_grid_gives(likelihood, values):
         (Gaussian(noise=pt.Biases()), lambda y: y),
         (Poisson(), lambda y: (y / 2).clip(upper=2).map(np.exp).round()),
         (Ordinal(), lambda y: y.round().clip(-1, 1)),
+        (Censored(-0.5), lambda y: y),
         (Hurdle(), lambda y: y.where(y > -0.5, 0.0)),
     ],
 )

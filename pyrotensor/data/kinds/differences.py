@@ -56,7 +56,9 @@ def variation_of(data: Observations) -> Variation | None:
     are_counts, found = values.min() >= 0 and not (values % 1).any(), {}
     for mode, table in tables.items():
         spreads = np.sort(table["spread"])
-        if profiles[mode] is not None or (are_counts and _are_busy_and_quiet(table, spreads, min(values.min(), 1))):
+        if profiles[mode] is not None or (
+            are_counts and _are_busy_and_quiet(table, spreads, min(values.min(), 1))
+        ):
             continue
         is_far, has_kinds = _are_far_apart(spreads), _has_other_kinds(table)
         if is_far and not has_kinds and _is_a_product(values, indexes, mode, table):

@@ -73,12 +73,12 @@ class Kind:
         return self
 
     def widened(self, values: Tensor) -> "Kind":
-        """One that allows these values too, and gives the others nearly the x that they had, if it can."""
+        """A like one that allows these values too."""
         raise NotImplementedError
 
-    def has_scale_of(self, other: "Kind") -> bool:
-        """Whether a value has about the same x under both."""
-        raise NotImplementedError
+    def matched(self, before: "Kind", offset: Tensor, unit: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the std of x under which the usual values are those of a narrower kind's."""
+        return offset, unit
 
     def allows(self, values: Tensor) -> Tensor:
         return self.nearest(values) == values

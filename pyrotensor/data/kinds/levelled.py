@@ -89,9 +89,6 @@ class Levelled(Kind):
             return Measured(0.0, is_whole=True).widened(values.new_tensor(levels))
         return replace(self, levels=levels, counts=tuple(tally[level] for level in levels))
 
-    def has_scale_of(self, other: Kind) -> bool:
-        return isinstance(other, Levelled)
-
     def __str__(self) -> str:
         what = {1: "constant", 2: "yes/no"}.get(len(self.levels), "ordered" if self.ordered else "unordered")
         return f"{what} ({', '.join(map(str, self.listed.values()))})"

@@ -85,26 +85,28 @@ class Measured(Kind):
         return self._within(self.lower + small + rest), square.clamp(min=0)
 
     def widened(self, values: Tensor) -> Kind:
-        is_below, is_above = bool(values.min() < self.lower), bool(values.max() > self.upper)
-        wider = replace(
-            self,
-            lower=-math.inf if is_below else self.lower,
-            upper=math.inf if is_above else self.upper,
-            is_whole=self.is_whole and not (values % 1).any(),
-        )
-        is_defined = wider.start <= wider.lower and wider.upper <= wider.end
-        return wider if is_defined else replace(wider, start=-math.inf, end=math.inf)
+        """A limit that is passed goes. One at which the scale bends moves out, by twice as much."""
+        below, above = max(self.lower - float(values.min()), 0.0), max(float(values.max()) - self.upper, 0.0)
+        lower = self.lower - 2 * below if self.start > -math.inf or not below else -math.inf
+        upper = self.upper + 2 * above if self.end < math.inf or not above else math.inf
+        is_whole = self.is_whole and not (values % 1).any()
+        return Measured(lower, upper, is_whole, self.start - 2 * below, self.end + 2 * above)
 
-    def has_scale_of(self, other: Kind) -> bool:
-        return isinstance(other, Measured) and (self.start, self.end) == (other.start, other.end)
+    def matched(self, before: Kind, offset: Tensor, unit: Tensor) -> tuple[Tensor, Tensor]:
+        if not isinstance(before, Measured):
+            mean, variance = before.moments(offset, unit)
+            return mean, variance.sqrt() if variance else mean.abs().clamp(min=1)
+        low, high = (self.point(warps.inverse(offset + x * unit, before.start, before.end)) for x in (-1, 1))
+        return (low + high) / 2, (high - low) / 2
 
     def __str__(self) -> str:
         if self.upper < math.inf:
             what = f"{'whole numbers' if self.is_whole else 'bounded'} from {self.lower:g} to {self.upper:g}"
-        elif self.lower > -math.inf:
+        elif self.lower == 0:
             what = "count" if self.is_whole else "positive"
         else:
             what = "whole numbers" if self.is_whole else "real"
+            what += f" from {self.lower:g}" * (self.lower > -math.inf)
         if self.start == -math.inf:
             return what
         return f"{what}, on a {'log' if self.end == math.inf else 'logit'} scale"

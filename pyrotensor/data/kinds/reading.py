@@ -74,6 +74,7 @@ def _form(column: Column) -> Kind:
     levels, counts = column.values.unique(return_counts=True)
     is_whole = not (levels % 1).any()
     is_few = len(levels) <= MOST_NUMBERS and len(column.values) >= OF_A_LEVEL * len(levels)
+    is_few &= bool((counts == 1).sum() < 2 or (levels.diff() == 1).all())  # lone values suggest more to come
     is_long = is_whole and len(levels) > LONGEST_SCALE[bool(levels[0] == 0)]
     tails_off = is_long and levels[0] >= 0 and counts[-1] < max(OF_A_LEVEL, counts.sum() / 50)
     if levels.tolist() == [0, 1] or (is_few and not tails_off and not any(column.growth())):

@@ -271,7 +271,9 @@ class Chain(Blocks):
         loc, root = param("loc"), guide_root(param)
         precision = root @ root.mT
         shapes = dict(zip(self.kernel, (part.shape for part in self.site.base.learnable), strict=True))
-        points = {name: values[name].reshape(-1, *shapes[name])[0] for name in self.parents}  # particles agree
+        points = {
+            name: values[name].reshape(-1, *shapes[name])[0] for name in self.parents
+        }  # particles agree
         return _ChainGuide(self.process(points), Message(precision, matvec(precision, loc)))
 
     def guide_start(self, beliefs: Known, role: Role) -> Belief:

@@ -38,7 +38,9 @@ class Knots:
         gaps = self.times.diff().masked_fill(first, torch.inf)
         return torch.cat([gaps.new_full((1,), torch.inf), gaps])
 
-    def distinct_steps(self, origin: float | None, zone: str | None, by_trajectory: bool) -> tuple[Tensor, Tensor, Tensor]:
+    def distinct_steps(
+        self, origin: float | None, zone: str | None, by_trajectory: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """One knot after each kind of step, which of those each knot has, and how far the clocks jump in it.
 
         Steps differ in their gap, in that jump of the wall clock in `zone`, and perhaps `by_trajectory`.

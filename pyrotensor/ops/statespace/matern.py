@@ -24,7 +24,9 @@ def transitions(gaps: Tensor, nu: float, lengthscale: Tensor, std: Tensor) -> tu
     orders = torch.arange(len(integrals)).to(gaps)
     decay = (-x).exp() * (x < FAR) * x ** orders[: len(powers)]
     covered = torch.special.gammainc(orders + 1, 2 * x)
-    return torch.tensordot(decay, powers, 1), std[..., None, None] ** 2 * torch.tensordot(covered, integrals, 1)
+    return torch.tensordot(decay, powers, 1), std[..., None, None] ** 2 * torch.tensordot(
+        covered, integrals, 1
+    )
 
 
 @lru_cache
