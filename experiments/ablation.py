@@ -70,6 +70,19 @@ def surprise(seed: int, labels: int, model: pt.Decomposition, method: Any) -> Ca
     return perplexity
 
 
+def short_columns(seed: int) -> Case:
+    """The perplexity of a planted table of many variables, each of which has about a dozen values."""
+
+    def perplexity() -> float:
+        rng = np.random.default_rng(seed)
+        noise = rng.normal(size=(60, 80)) * rng.uniform(0.3, 1, 80)
+        table = rng.normal(size=(60, 2)) @ rng.normal(size=(2, 80)) + noise
+        train, test = pt.Observations.from_dense(table, ["row", "variable"]).split(0.8)
+        return math.exp(pt.fit(pt.CP(3, likelihood=likelihoods.Mixed("variable")), train).score(test)["nll"])
+
+    return perplexity
+
+
 def on_benchmark(name: str, model: pt.Decomposition, method: Any = None, seed: int = 0) -> Case:
     def case() -> float:
         table = TABLES[name](0)
@@ -149,6 +162,7 @@ def collinear(seed: int) -> Case:
 SMALL, ONE_CHAIN = ADF(batch_size=500), Gibbs(warmup=25, draws=75, chains=1)
 TINY_NETWORK = pt.Neural(1, widths=(8,), activation="tanh", factors=priors.Gaussian(), bias=False)
 GROUPS: dict[str, list[Case]] = {
+    "variables": [short_columns(seed) for seed in range(4)],
     "only batches": [
         ordinary(seed, method="adf", values=type(likelihood).__name__, most=4000, likelihood=likelihood)
         for likelihood in (POISSON, PROBIT)
@@ -287,6 +301,7 @@ OFF: dict[str, tuple[Any, str]] = {
     "FARTHEST_DRAW": (NEVER, "sampled counts"),
     "SAMPLED_WORK": (0, "races"),
     "WIDEST_UNIT": (NEVER, "offsets"),
+    "VARIABLE_NOISE": ((1.0, 0.01), "variables"),
     "FEW_ENTRIES": (0, "choice"),
     "ROUNDING": (0.0, "samplers"),
     "ZEROS_RATIO": (NEVER, "clicks"),

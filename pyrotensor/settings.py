@@ -42,7 +42,9 @@ FEW_ENTRIES = 10  # for each number in the factors
 EP_ENTRIES = 250_000  # at most. On more, ep is far slower
 
 # Tables of several variables.
-VARIABLE_NOISE = (2.0, 0.1)  # the Gamma prior of each one's precision, which a few values must not make huge
+# The prior of each one's noise counts for twice the first number of values, whose variance is the second
+# times what a naive model leaves. Under a vaguer one, a variable with few values would seem to have no noise.
+VARIABLE_NOISE = (2.0, 0.1)
 
 # Samplers.
 ROUNDING = 0.1  # of its std, by which rounding the stored draws may move a predictor. Files shrink sixfold

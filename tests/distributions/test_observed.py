@@ -11,8 +11,8 @@ from scipy import stats
 
 from pyrotensor.distributions import cumulative, gated
 from pyrotensor.distributions.censored import CensoredNormal
-from pyrotensor.distributions.pieces import pieces_of
 from pyrotensor.distributions.ordered import OrderedProbit
+from pyrotensor.distributions.pieces import pieces_of
 from pyrotensor.distributions.rescaled import Exponentiated, Rescaled
 from pyrotensor.likelihoods.predictive import Mixture
 from pyrotensor.ops import intervals
