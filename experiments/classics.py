@@ -24,3 +24,10 @@ def synthetic_control(panel: pd.DataFrame, unit: str, hidden: int) -> np.ndarray
     heavy = 1e3 * abs(others).max()  # one more row, which holds their sum to 1
     design = np.vstack([others[:-hidden], np.full(others.shape[1], heavy)])
     return others[-hidden:] @ scipy.optimize.nnls(design, np.append(own, heavy), maxiter=10_000)[0]
+
+
+def iterative_imputer(table: pd.DataFrame) -> np.ndarray:
+    from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+    from sklearn.impute import IterativeImputer
+
+    return IterativeImputer(random_state=0).fit_transform(table)

@@ -3,6 +3,7 @@
 A panel is a wide frame, with a row for each time and a column for each series.
 """
 
+import json
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -103,3 +104,66 @@ PLACEBOS: dict[str, Callable[[], pd.DataFrame]] = {
     "Produc": lambda: pivoted("plm", "Produc", "year", "state", "unemp"),
     "Gasoline": lambda: pivoted("plm", "Gasoline", "year", "country", "lgaspcar"),
 }
+
+
+def survey(package: str, name: str, columns: str | slice, rows: int = 600) -> pd.DataFrame:
+    """At most so many of its complete rows. Text becomes the positions of its words."""
+    table = data(package, name)
+    table = (table[columns.split()] if isinstance(columns, str) else table.iloc[:, columns]).dropna()
+    table = table.sample(min(rows, len(table)), random_state=0).reset_index(drop=True)
+    return table.apply(lambda x: x if x.dtype.kind in "biuf" else pd.factorize(x, sort=True)[0]).astype(float)
+
+
+NHEFS = "wt82 wt71 ht age sex race smokeyrs smokeintensity sbp dbp cholesterol school education exercise active qsmk death"
+SURVEYS: dict[str, Callable[[], pd.DataFrame]] = {
+    "nhefs": lambda: survey("causaldata", "nhefs", NHEFS),
+    "Boston": lambda: survey("MASS", "Boston", slice(1, None)),
+    "Auto": lambda: survey("ISLR", "Auto", slice(1, 8)),
+    "College": lambda: survey("ISLR", "College", slice(1, None)),
+    "Mroz": lambda: survey("carData", "Mroz", slice(1, None)),
+    "penguins": lambda: survey(
+        "palmerpenguins", "penguins", "bill_length_mm bill_depth_mm flipper_length_mm body_mass_g sex"
+    ),
+    "Pima.te": lambda: survey("MASS", "Pima.te", slice(1, None)),
+    "CASchools": lambda: survey("AER", "CASchools", slice(5, None)),
+    "bfi": lambda: survey("psych", "bfi", slice(1, None)),
+    "Hitters": lambda: survey("ISLR", "Hitters", slice(1, None)),
+}
+
+
+def indicators(package: str, name: str, unit: str, columns: str, every: int = 1) -> pd.DataFrame:
+    """A row for each unit, year and variable that has a value."""
+    table = data(package, name).rename(columns={unit: "unit"})
+    table = table[table["unit"].isin(table["unit"].unique()[::every])]
+    return table.melt(["unit", "year"], columns.split()).dropna().reset_index(drop=True)
+
+
+INDICATORS: dict[str, Callable[[], pd.DataFrame]] = {
+    "gapminder": lambda: indicators(
+        "dslabs", "gapminder", "country", "infant_mortality life_expectancy fertility population gdp", 5
+    ),
+    "Produc": lambda: indicators("plm", "Produc", "state", "pcap pc gsp emp unemp"),
+}
+
+
+def benchpress(fold: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The training rows and the test rows of one of its authors' folds."""
+    whole = json.loads(local("benchpress", "data.json").read_text())
+    scores = pd.DataFrame(whole["observed"], dtype=float).stack().dropna()
+    cells = json.loads(local("benchpress", "folds_s10_f3_bs42_ms1.json").read_text())["folds"][fold][
+        "test_cells"
+    ]
+    rows, is_held = (
+        scores.rename_axis(["model", "benchmark"]).reset_index(name="value"),
+        scores.index.isin(list(map(tuple, cells))),
+    )
+    return rows[~is_held], rows[is_held]
+
+
+def aqi36() -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The test rows are those of four months that only the fuller file has."""
+    known, whole = (
+        pd.read_csv(local("aqi36", f"pm25_{name}.txt"), index_col=0, parse_dates=True)
+        for name in ("missing", "ground")
+    )
+    return known, whole.where(known.isna())[whole.index.month.isin([3, 6, 9, 12])]

@@ -114,7 +114,7 @@ def _validation(traits: Traits, layout: Layout, question: Question, effort: str,
     folds = folds_of(question, data, seed, most.rows, most.folds, variables)
     if data._zeros:
         return RankValidation(question, folds)
-    scales = scales_of(data, layout.is_panel, variables, [fold.test for fold in folds])
+    scales = scales_of(data, layout.is_panel, variables, [fold[:2] for fold in folds])
     return Validation(
         question, folds, scales, None if layout.is_panel and len(data.modes) == 1 else variables
     )

@@ -101,9 +101,9 @@ class KernelChain(dist.TorchDistribution):
     def transitions(self) -> tuple[Tensor, Tensor]:
         return kernels.transitions(self.form, self.parameters, self.knots, self.scales)
 
-    def steps(self, sites: Message) -> kalman.Steps:
+    def steps(self, sites: Message, transitions: tuple[Tensor, Tensor] | None = None) -> kalman.Steps:
         """The message rule: this chain times a Gaussian site on each knot, for the filter to run."""
-        steps = kalman.steps(*self.transitions(), sites.precision, sites.shift[..., None])
+        steps = kalman.steps(*transitions or self.transitions(), sites.precision, sites.shift[..., None])
         if (origin := self.origin) is None:
             return steps
         both, (here, first) = merged(self.knots, origin.knots)

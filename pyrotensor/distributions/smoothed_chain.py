@@ -67,10 +67,13 @@ class SmoothedChain(dist.TorchDistribution):
 
     def slope(self) -> Tensor:
         """The log evidence's derivatives by the logs of all that is `learnable`, one number after another."""
-        prior, slopes = self.prior, kalman.evidence_slopes(self.steps, self.filtered, self.smoothed)
         with torch.enable_grad():
-            logs = [part.log().detach().requires_grad_() for part in prior.learnable]
-            transition, noise = prior.given([part.exp() for part in logs]).transitions()
+            logs = [part.log().detach().requires_grad_() for part in self.prior.learnable]
+            transition, noise = self.prior.given([part.exp() for part in logs]).transitions()
+        if "steps" not in vars(self) and not any(part.requires_grad for part in self.prior.learnable):
+            self.steps = self.prior.steps(self.sites, (transition.detach(), noise.detach()))
+        slopes = kalman.evidence_slopes(self.steps, self.filtered, self.smoothed)
+        with torch.enable_grad():
             total = (transition * slopes[0] + noise * slopes[1]).sum()
         return torch.cat([part.flatten() for part in torch.autograd.grad(total, logs)])
 

@@ -30,10 +30,19 @@ def stretched(outcomes: Outcomes, spread: float | np.ndarray) -> Outcomes:
 
 
 def chance_of(outcomes: Outcomes, groups: np.ndarray) -> float:
-    """The standard error of the coverage, where the rows of a group may miss together."""
-    shares, inside = outcomes.weight / outcomes.weight.sum(), outcomes.inside()
-    together = np.linalg.norm(np.bincount(groups, shares * (inside - shares @ inside)))
-    return float(max(together, math.sqrt(LEVEL * (1 - LEVEL) * shares @ shares)))
+    """The standard error of the coverage, where the rows of a group may miss together.
+
+    Misses are too few to show that. Two rows' misses correlate about as the square of their scores' correlation.
+    """
+    shares, scores = outcomes.weight / outcomes.weight.sum(), scores_of(outcomes)
+    sizes, sums, squares = (np.bincount(groups, x) for x in (shares, shares * scores, (shares * scores) ** 2))
+    apart, room = shares @ shares, sizes @ sizes - shares @ shares
+    alike = (
+        (sums @ sums - squares.sum()) / (room * (shares @ scores**2))
+        if room > 1e-9 * apart and scores.any()
+        else 0.0
+    )
+    return math.sqrt(LEVEL * (1 - LEVEL) * (apart + room * min(alike**2, 1)))
 
 
 def spread_of(
@@ -55,7 +64,7 @@ def spread_of(
     def is_no_worse(spread: float) -> bool:
         return np.average(-stretched(outcomes, spread).log_prob, weights=outcomes.weight) <= nll
 
-    chance = chance_of(stretched(fine, spread), groups[rows])
+    chance = chance_of(stretched(fine, spread), groups[rows]) * (2 if near else 1)  # one of many may stray
     while held(spread) < LEVEL - (chance if near else 0) and spread < MOST:
         spread *= STEP
     while held(spread / STEP) > LEVEL + chance and spread > LEAST and is_no_worse(spread / STEP):

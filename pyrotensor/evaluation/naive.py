@@ -22,6 +22,11 @@ def naive_means(train: Observations, test: Observations, periods: Sequence[float
     return pd.DataFrame({"last value": last, "seasonal naive": np.where(np.isnan(seasonal), last, seasonal)})
 
 
+def distinct(means: pd.DataFrame) -> pd.DataFrame:
+    """Without the seasonal one, where there is no season."""
+    return means.iloc[:, :1] if means.iloc[:, 0].equals(means.iloc[:, 1]) else means
+
+
 def naive_scores(
     train: Observations, test: Observations, periods: Sequence[float]
 ) -> dict[str, dict[str, float]]:

@@ -6,26 +6,34 @@ import numpy as np
 import pandas as pd
 
 from pyrotensor.data.observations import Observations
-from pyrotensor.evaluation.layout import keys_of, series_of
+from pyrotensor.evaluation.layout import keys_of
+from pyrotensor.evaluation.splits import Pair
+
+FEWEST = 3  # values, which show a series' or a variable's size
 
 
 def scales_of(
-    data: Observations, is_panel: bool, variables: Hashable | None, parts: Sequence[Observations]
+    data: Observations, is_panel: bool, variables: Hashable | None, pairs: Sequence[Pair]
 ) -> np.ndarray | None:
-    """For the rows of some `parts` of `data`, or None if all have one.
+    """For the test rows of some `pairs` that were cut from `data`, or None if all have one scale.
 
-    A series' is the root mean square of its changes, and a variable's is its std. An error in one that never
-    varies does not count.
+    A series' is the root mean square of its changes, and a variable's is its std. It is infinite, so that the
+    error does not count, for one that never varies or whose size the training rows do not show.
     """
-    values = pd.Series(data.values.cpu().numpy())
-    if is_panel:
-        order, keys = data._required_times("a panel").argsort().cpu().numpy(), series_of(data)
-        scales = (values.iloc[order].groupby(keys[order]).diff() ** 2).groupby(keys[order]).mean() ** 0.5
-        asked = [series_of(part) for part in parts]
-    elif variables is not None:
-        position = [data.modes.index(variables)]
-        scales, asked = values.groupby(keys_of(data, position)).std(), [keys_of(x, position) for x in parts]
-    else:
+    if not is_panel and variables is None:
         return None
-    found = scales.reindex(np.concatenate(asked)).to_numpy()
+    positions = range(len(data.modes)) if is_panel else [data.modes.index(variables)]
+    values, keys = pd.Series(data.values.cpu().numpy()), keys_of(data, positions)
+    if is_panel:
+        order = data._required_times("a panel").argsort(stable=True).cpu().numpy()
+        scales = (values.iloc[order].groupby(keys[order]).diff() ** 2).groupby(keys[order]).mean() ** 0.5
+    else:
+        scales = values.groupby(keys).std()
+    shown = (pd.Series(keys_of(train, positions)).value_counts() >= FEWEST for train, _ in pairs)
+    found = np.concatenate(
+        [
+            (scales * each).reindex(keys_of(test, positions))
+            for each, (_, test) in zip(shown, pairs, strict=True)
+        ]
+    )
     return np.where(found > 0, found, np.inf) if (found > 0).any() else None

@@ -15,7 +15,7 @@ from pyrotensor.evaluation import calibration
 from pyrotensor.evaluation.check import Check, sums_by_cell
 from pyrotensor.evaluation.imitation import Fold
 from pyrotensor.evaluation.layout import CELLS, FUTURE
-from pyrotensor.evaluation.naive import naive_means
+from pyrotensor.evaluation.naive import distinct, naive_means
 from pyrotensor.evaluation.questions import Question
 from pyrotensor.evaluation.scores import REACH, Outcomes, errors
 from pyrotensor.ops.coupling import normal_scores
@@ -75,7 +75,7 @@ class Validation:
         return {
             str(name): {"rmse": errors(like.value, mean.to_numpy(), like.weight)["rmse"]}
             | self._scaled(like, mean.to_numpy())
-            for name, mean in means.items()
+            for name, mean in distinct(means).items()
         }
 
     def losses(self, trial: Trial) -> list[float]:

@@ -12,7 +12,7 @@ from pyrotensor.data.entries import Entries
 from pyrotensor.data.time.periods import seasons_of
 from pyrotensor.evaluation.check import CHECKED, Check, sums_by_cell
 from pyrotensor.evaluation.layout import FUTURE, series_of
-from pyrotensor.evaluation.naive import naive_means
+from pyrotensor.evaluation.naive import distinct, naive_means
 from pyrotensor.evaluation.questions import FEWEST_TIMES, question_by
 from pyrotensor.evaluation.scales import scales_of
 from pyrotensor.evaluation.scores import LEVEL
@@ -36,9 +36,9 @@ def latest_check(fitted: Fitted, data: Entries) -> Answer | None:
     outcomes = FitPredictions(before, rows, warn=False).outcomes()
     check = Check.of(sums_by_cell(outcomes, math.nan, np.arange(len(rows))))
     check = check._replace(together=math.sqrt(LEVEL * (1 - LEVEL) / len(np.unique(series_of(rows)))))
-    scales = scales_of(data, True, None, [rows])
+    scales = scales_of(data, True, None, [(past, rows)])
     weights = outcomes.weight / (1.0 if scales is None else scales) ** 2
-    naive = naive_means(past, rows, seasons_of(data))
+    naive = distinct(naive_means(past, rows, seasons_of(data)))
     ours, theirs = (
         weights @ (outcomes.mean - outcomes.value) ** 2,
         weights @ naive.sub(outcomes.value, axis=0) ** 2,

@@ -127,7 +127,7 @@ def _dynamics(
         return reduce(_added if form[0] == "sum" else _multiplied, parts)
     lengthscale, std = next(parameters), next(parameters)
     if form[0] == "matern":
-        marginal = matern.transitions(torch.full_like(gaps, torch.inf), form[1], lengthscale, std)[1]
+        marginal = std[:, None, None] ** 2 * matern.stationary(form[1]).to(gaps)
         return Dynamics(*matern.transitions(gaps, form[1], lengthscale, std), marginal)
     first, steps = gaps.isinf()[:, None, None], gaps.nan_to_num(posinf=0.0)
     if form[0] == "linear":

@@ -29,6 +29,11 @@ def transitions(gaps: Tensor, nu: float, lengthscale: Tensor, std: Tensor) -> tu
     )
 
 
+def stationary(nu: float) -> Tensor:
+    """The state's covariance, for a std of 1."""
+    return _coefficients(round(nu + 0.5))[1].sum(0)
+
+
 @lru_cache
 @torch.inference_mode(False)
 def _coefficients(p: int) -> tuple[Tensor, Tensor]:
