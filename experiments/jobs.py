@@ -114,7 +114,8 @@ def survey(package: str, name: str, columns: str | slice, rows: int = 600) -> pd
     return table.apply(lambda x: x if x.dtype.kind in "biuf" else pd.factorize(x, sort=True)[0]).astype(float)
 
 
-NHEFS = "wt82 wt71 ht age sex race smokeyrs smokeintensity sbp dbp cholesterol school education exercise active qsmk death"
+NHEFS = "wt82 wt71 ht age sex race smokeyrs smokeintensity sbp dbp cholesterol"
+NHEFS += " school education exercise active qsmk death"
 SURVEYS: dict[str, Callable[[], pd.DataFrame]] = {
     "nhefs": lambda: survey("causaldata", "nhefs", NHEFS),
     "Boston": lambda: survey("MASS", "Boston", slice(1, None)),

@@ -172,5 +172,5 @@ def rows(measure: Callable[..., Any], counts: dict[str, int], power: float = 1.0
 
 STUDIES = {
     "forecasts": rows(forecast, {name: panel.origins for name, panel in jobs.FORECASTS.items()}),
-    "placebos": rows(placebo, {name: PLACEBOS for name in jobs.PLACEBOS}, 0.5),
+    "placebos": rows(placebo, dict.fromkeys(jobs.PLACEBOS, PLACEBOS), 0.5),
 }

@@ -9,22 +9,32 @@ from typing import Any
 import pandas as pd
 from tqdm.auto import tqdm
 
+from pyrotensor.auto import auto
+from pyrotensor.auto.candidates import suggested
 from pyrotensor.data import Observations
 from pyrotensor.data.answers import covering
 from pyrotensor.data.time.timing import clock_of
+from pyrotensor.data.traits import Traits
 from pyrotensor.engine.tracing.isolation import long_turn
-from pyrotensor.errors import DataError, FitWarning, UnsupportedError, unknown
+from pyrotensor.errors import DataError, FitWarning, UnsupportedError, require_count, require_seed, unknown
+from pyrotensor.evaluation.imitation import folds_of
+from pyrotensor.evaluation.layout import CELLS, Layout
 from pyrotensor.evaluation.naive import naive_scores
-from pyrotensor.evaluation.splits import rolling
+from pyrotensor.evaluation.questions import questions_of
+from pyrotensor.evaluation.splits import SINGLE, rolling
 from pyrotensor.fit import fit
+from pyrotensor.fitting.call import on_device
 from pyrotensor.infer import Method, options_of
+from pyrotensor.models import Biases
+from pyrotensor.models.base import require_observations
 from pyrotensor.models.model import Model, require_model
+from pyrotensor.models.rows import Rows, read_target
 from pyrotensor.posterior import Posterior
 
 
 @long_turn()
 def compare(
-    models: Mapping[Hashable, Model],
+    models: Mapping[Hashable, Any],
     data: Any,
     methods: str | Method | Sequence[str | Method] | None = None,
     folds: int = 5,
@@ -32,6 +42,7 @@ def compare(
     *,
     top: Hashable | None = None,
     horizon: int | None = None,
+    target: Rows | None = None,
     device: Any = None,
     progress: bool | None = None,
 ) -> pd.DataFrame:
@@ -44,9 +55,13 @@ def compare(
     mode by default, and those are the only scores.
     With a `horizon`, each fold is a forecast of so many times, by rolling origin. Wherever time is held out,
     the "last value" and the "seasonal naive" are baselines too. Coupled models have a row for each `table`.
+    With a `target`, which has rows that will be asked about, the folds imitate the commonest kind of those.
+    The model "auto" is `pt.auto` at "quick", which is told of each fold's rows.
     """
     if not isinstance(models, Mapping) or not models:
         raise DataError(f"models must be a dict from names to decompositions, not {models!r}")
+    searched = [name for name, model in models.items() if isinstance(model, str) and model == "auto"]
+    models = {name: _stand_in(data) if name in searched else model for name, model in models.items()}
     for model in models.values():
         require_model(model)
     if len({type(model._baselines()["mean"]) for model in models.values()}) > 1:
@@ -57,21 +72,24 @@ def compare(
     baselines, named = first._baselines(), _named(methods)
     for name in baselines.keys() & models.keys():
         raise DataError(f"{name!r} is the name of a baseline, which is always added; give your model another")
-    if isinstance(data, tuple) and len(data) == 2:
-        parts = [(_with_answers(*data), data[1])]
-    elif horizon is None:
-        parts = first._folds(data, folds, seed)
-    else:
-        parts = rolling(data if isinstance(data, Mapping) else first._prepared(data), folds, horizon)
+    parts = _parts(first, data, folds, seed, horizon, target)
     runs: list[Any] = [(name, model, None, None) for name, model in baselines.items()]
-    runs += [(name, model, *method) for name, model in models.items() for method in named]
+    runs += [
+        (name, model, *method)
+        for name, model in models.items()
+        for method in ([("auto", None)] if name in searched else named)
+    ]
     rows, hidden = _naive(models, parts), None if progress is None else not progress
     with tqdm(total=len(runs) * len(parts), desc="compare", unit=" fits", disable=hidden, leave=False) as bar:
         for name, model, label, method in runs:
             for fold, (train, test) in enumerate(parts):
                 scoring = partial(_by_table, train=train, test=test, top=top)
-                covered = model._covering(train, test)
-                for row in _scored(covered, method, train, scoring, seed, device, name in baselines):
+                fitting: Any = partial(fit, model._covering(train, test), train, method, device=device)
+                if name in searched:
+                    fitting = partial(auto, on_device(train, device), effort="quick", target=test)
+                for row in _scored(
+                    model, partial(fitting, seed=seed, progress=False), scoring, name in baselines
+                ):
                     rows.append({"model": name, "fold": fold} | row | ({"method": label} if label else {}))
                 bar.update()
     if len({model._nll_of for model in models.values()}) > 1:
@@ -85,21 +103,42 @@ def compare(
     return frame[[*keys, *frame.columns.drop([*keys, "note"]), "note"]]
 
 
+def _stand_in(data: Any) -> Model:
+    """For `auto`, a model that reads the table as that does."""
+    require_observations(table := data[0] if isinstance(data, tuple) and data else data)
+    return Biases(likelihood=suggested(Traits(table))[0])
+
+
+def _parts(
+    first: Model, data: Any, folds: int, seed: int, horizon: int | None, target: Rows | None
+) -> list[Any]:
+    """The pairs (train, test)."""
+    is_pair = isinstance(data, tuple) and len(data) == 2
+    if target is not None:
+        if is_pair or horizon is not None or not isinstance(data, Observations):
+            raise DataError("target= says how to cut one table, so it goes with no horizon and no pair")
+        data, count = first._prepared(data), require_count("folds", folds)
+        if (question := questions_of(data, Layout.of(data), read_target(data, target))[0]).kind != CELLS:
+            parts, variables = SINGLE if count == 1 else count, Traits(data).variables
+            return [
+                fold[:2] for fold in folds_of(question, data, parts, count, require_seed(seed), variables)
+            ]
+    if is_pair:
+        return [(_with_answers(*data), data[1])]
+    if horizon is None:
+        return first._folds(data, folds, seed)
+    return rolling(data if isinstance(data, Mapping) else first._prepared(data), folds, horizon)
+
+
 def _scored(
-    model: Model,
-    method: Method | None,
-    train: Any,
-    scoring: Callable[[Posterior], Any],
-    seed: int,
-    device: Any,
-    baseline: bool,
+    model: Model, fitting: Callable[[], Posterior], scoring: Callable[[Posterior], Any], baseline: bool
 ) -> list[dict[str, Any]]:
     """What a baseline cannot fit is a mistake in the data, and is raised."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FitWarning)
         began = time.perf_counter()
         try:
-            posterior = fit(model, train, method, seed=seed, device=device, progress=False)
+            posterior = fitting()
             seconds, scores = time.perf_counter() - began, scoring(posterior)
         except (UnsupportedError, DataError) as error:
             if baseline:

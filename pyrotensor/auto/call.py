@@ -1,31 +1,28 @@
 """The call `pt.auto`: its arguments, a search for each kind of question, and what Ctrl-C does."""
 
 import warnings
-from collections.abc import Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 from tqdm.auto import tqdm
 
 from pyrotensor.auto.candidates import suggested
 from pyrotensor.auto.effort import EFFORTS
+from pyrotensor.auto.job import Job
+from pyrotensor.auto.leaderboard import leaderboard
 from pyrotensor.auto.search import Search
 from pyrotensor.data import Observations
 from pyrotensor.data.traits import Traits
 from pyrotensor.engine.tracing.isolation import long_turn
 from pyrotensor.errors import DataError, require_seed, unknown
-from pyrotensor.evaluation.imitation import folds_of
 from pyrotensor.evaluation.layout import Layout
 from pyrotensor.evaluation.questions import Question, question_by, questions_of
-from pyrotensor.evaluation.scales import scales_of
-from pyrotensor.fitting.stacking import RankValidation, Validation
 from pyrotensor.likelihoods import Likelihood
 from pyrotensor.models.base import require_observations
 from pyrotensor.models.rows import Rows, read_target
 from pyrotensor.posterior.ensemble import EnsemblePosterior
-from pyrotensor.posterior.findings import INTERRUPTED, badly_answered, one_class, warn
+from pyrotensor.posterior.findings import INTERRUPTED, Finding, badly_answered, one_class, warn
 from pyrotensor.predict.answers import Answers
 
 
@@ -69,69 +66,49 @@ def searched(
         raise unknown("effort", effort, EFFORTS)
     if target is not None and by is not None:
         raise DataError("target= and by= both say what will be asked, so give only one")
-    seed, layout = require_seed(seed), Layout.of(data)
+    seed, layout, hidden = require_seed(seed), Layout.of(data), None if progress is None else not progress
     asked = None if target is None else read_target(data, target)
-    questions = (
-        [question_by(data, by)] if by is not None or data._zeros else questions_of(data, layout, asked)
-    )
+    is_said = by is not None or data._zeros
+    questions = [question_by(data, by)] if is_said else questions_of(data, layout, asked)
     likelihoods = [likelihood] if likelihood else suggested(Traits(data), layout.is_panel)
-    traits, searches, warned = Traits(likelihoods[0].prepare(data)), list[Search](), []
-    hidden, shape = (
-        None if progress is None else not progress,
-        "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}",
-    )
+    shape = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
     with (
         tqdm(total=1, desc="auto", disable=hidden, leave=False, bar_format=shape) as bar,
         warnings.catch_warnings(action="ignore"),
     ):
-        try:
-            for question in questions:
-                with suppress(*[DataError] * (bool(searches) or question is not questions[-1])):
-                    validation = _validation(traits, layout, question, effort, seed)
-                    main = next(iter(searches), None)
-                    searches.append(
-                        Search(
-                            traits, layout.is_panel, likelihoods, EFFORTS[effort], validation, seed, bar, main
-                        )
-                    )
-                if searches and searches[-1].question is question:
-                    searches[-1].explore()
-            for search in searches:
-                search.finish()
-        except KeyboardInterrupt:
-            if not (searches := [search for search in searches if search.rivals()]):
-                raise
-            warned.append(INTERRUPTED)
-        for search in searches:
-            search.catch_up()
-        posterior = _joined(searches, None if data._zeros else layout, warned)
+        job = Job(Traits(likelihoods[0].prepare(data)), layout, likelihoods, EFFORTS[effort], seed, bar)
+        posterior = _joined(job, *_run(job, questions))
     warn(posterior._history.warnings, stacklevel=4)
     return posterior
 
 
-def _validation(traits: Traits, layout: Layout, question: Question, effort: str, seed: int) -> Validation:
-    data, variables, most = traits.data, traits.variables, EFFORTS[effort]
-    folds = folds_of(question, data, seed, most.rows, most.folds, variables)
-    if data._zeros:
-        return RankValidation(question, folds)
-    scales = scales_of(data, layout.is_panel, variables, [fold[:2] for fold in folds])
-    return Validation(
-        question, folds, scales, None if layout.is_panel and len(data.modes) == 1 else variables
-    )
+def _run(job: Job, questions: list[Question]) -> tuple[list[Search], list[Finding]]:
+    """A search for each question, with its members fitted to all the rows, and what to warn of."""
+    searches, warned = list[Search](), []
+    try:
+        for validation in job.validations(questions):
+            searches.append(Search(job, validation, next(iter(searches), None)))
+            searches[-1].explore()
+        for search in searches:
+            search.finish()
+    except KeyboardInterrupt:
+        if not (searches := [search for search in searches if search.rivals()]):
+            raise
+        warned.append(INTERRUPTED)
+    for search in searches:
+        warned += search.catch_up()
+    return searches, warned
 
 
-def _joined(searches: Sequence[Search], layout: Layout | None, warned: list[Any]) -> EnsemblePosterior:
+def _joined(job: Job, searches: list[Search], warned: list[Finding]) -> EnsemblePosterior:
     """A member that serves several kinds of question is held once."""
-    found, main = [search.answer() for search in searches], searches[0]
+    found, each = [search.answer() for search in searches], []
     finals = list(dict.fromkeys(entry.final for chosen, _ in found for entry in chosen))
-    each = []
     for chosen, answer in found:
-        weights = dict(zip((entry.final for entry in chosen), answer.weights, strict=True))
+        weights = {entry.final: entry.weight for entry in chosen}
         each.append(replace(answer, weights=[weights.get(final, 0.0) for final in finals]))
-    warned += [finding for search in searches for finding in search.warned]
-    warned += [finding for answer in each for finding in badly_answered(answer)]
-    data, variables = main.data, main.validation.variables
-    floor = 0.0 if main.is_panel and float(data.values.min()) >= 0 else None
-    answers = Answers(each, layout, None if variables is None else data.modes.index(variables), floor)
-    board = pd.concat([search.leaderboard() for search in searches], ignore_index=True)
+        warned = warned + badly_answered(answer)
+    variables = None if job.variables is None else job.data.modes.index(job.variables)
+    answers = Answers(each, None if job.data._zeros else job.layout, variables, job.floor)
+    board = pd.concat([leaderboard(search) for search in searches], ignore_index=True)
     return EnsemblePosterior([final._rounded() for final in finals], answers, 1.0, board, 0, warned)

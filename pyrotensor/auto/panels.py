@@ -36,7 +36,7 @@ def likelihoods_of(traits: Traits) -> list[Likelihood]:
 
 
 def first_model(traits: Traits, likelihood: Likelihood, question: Question) -> Decomposition:
-    """Each series has a trend and seasons of its own. At times when others are seen, it also follows those."""
+    """Each series has a trend and seasons of its own. Where others are seen, it also follows those."""
     model = Biases(series=PerSeries(_seasonal(traits, DRIFT, MOST_STATES)), likelihood=likelihood)
     return model if question.kind == FUTURE or not _has_several(traits) else _sharing(SHARED, ROUGH, model)
 
@@ -48,11 +48,17 @@ def changes(traits: Traits, question: Question) -> list[Change]:
     own, level = _seasonal(traits, DRIFT, MOST_STATES), _seasonal(traits, ROUGH, MOST_STATES)
     whole = with_series(PerSeries(_seasonal(traits, DRIFT, 16 * MOST_STATES)))
     if question.kind == FUTURE:
-        common = [partial(_sharing, 1, own)] * _has_several(traits)
+        common: list[Change] = [partial(_sharing, 1, own)] if _has_several(traits) else []
         return [*common, with_series(own), with_series(PerSeries(level)), whole]
     if not _has_several(traits):
         return [with_series(PerSeries(level)), whole]
-    found = [_alone, with_series(ROUGH), _wider, partial(_sharing, 1, own), with_series(PerSeries(level))]
+    found: list[Change] = [
+        _alone,
+        with_series(ROUGH),
+        _wider,
+        partial(_sharing, 1, own),
+        with_series(PerSeries(level)),
+    ]
     return [*found, with_series(Matern() + ROUGH), whole]
 
 

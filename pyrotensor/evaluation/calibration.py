@@ -32,7 +32,8 @@ def stretched(outcomes: Outcomes, spread: float | np.ndarray) -> Outcomes:
 def chance_of(outcomes: Outcomes, groups: np.ndarray) -> float:
     """The standard error of the coverage, where the rows of a group may miss together.
 
-    Misses are too few to show that. Two rows' misses correlate about as the square of their scores' correlation.
+    Misses are too few to show that. Two rows' misses correlate about as the square of their scores'
+    correlation.
     """
     shares, scores = outcomes.weight / outcomes.weight.sum(), scores_of(outcomes)
     sizes, sums, squares = (np.bincount(groups, x) for x in (shares, shares * scores, (shares * scores) ** 2))
@@ -80,7 +81,8 @@ def shared_of(means: np.ndarray, expected: np.ndarray, independent: int) -> floa
     """The share of its variance that a group's rows have in common, beyond what their model says.
 
     That gives some groups' `means` of standard scores the `expected` variances, and they are larger.
-    Only so many are `independent`, and the fewer those are, the further out the next may lie, as by Student's t.
+    Only so many are `independent`, and the fewer those are, the further out the next may lie, as by Student's
+    t.
     """
     means = means * scipy.special.stdtrit(max(independent, 1), (1 + LEVEL) / 2) / REACH
     room = (1 - expected).sum()

@@ -28,19 +28,27 @@ class Fold(NamedTuple):
     groups: np.ndarray
 
 
-def folds_of(
-    question: Question, data: Observations, seed: int, rows: int, most: int, variables: Hashable | None = None
-) -> list[Fold]:
-    """Cells take at `most` so many folds, until they hold out so many `rows`. No cell is cut in two.
+def sizes_of(question: Question, data: Observations, rows: int, most: int) -> tuple[int, int]:
+    """Of how many parts a fold is one, and how many folds there are, to hold out so many `rows`.
 
-    The errors of any other kind come in few groups, so a small table gets twice as many folds of it.
-    The gaps of one of the `variables` stay with that.
+    That is at `most` so many for cells. Other errors come in few groups, so a small table gets twice as many.
     """
     parts = max(PARTS[len(data) >= PARTS[1] * rows], len(data) // MOST_ROWS)
-    count = min(most, math.ceil(rows * parts / len(data)))
-    if question.kind != CELLS and len(data) < MOST_ROWS:
-        count = 2 * most
-    count = 1 if data._zeros else count  # whose events are ranked
+    if data._zeros:  # whose events are ranked
+        return parts, 1
+    is_grouped = question.kind != CELLS and len(data) < MOST_ROWS
+    return parts, 2 * most if is_grouped else min(most, math.ceil(rows * parts / len(data)))
+
+
+def folds_of(
+    question: Question,
+    data: Observations,
+    parts: int,
+    count: int,
+    seed: int,
+    variables: Hashable | None = None,
+) -> list[Fold]:
+    """At most `count`, which cut no cell in two. The gaps of one of the `variables` stay with that."""
     if question.kind == FUTURE:
         return _moved_back(data, question.horizon, count)
     if question.kind in (BLOCKS, ENDS):

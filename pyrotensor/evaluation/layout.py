@@ -94,7 +94,7 @@ class Layout:
         return vars(self) | {"pairs": self.pairs.tolist(), "stretches": self.stretches.to_dict("list")}
 
     @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> "Layout":
+    def from_dict(cls, saved: Any) -> "Layout":
         stretches = pd.DataFrame(saved["stretches"]).astype(_none().dtypes)
         return cls(**saved | {"pairs": np.array(saved["pairs"], np.int64), "stretches": stretches})
 
@@ -140,7 +140,7 @@ def _entries(rows: Observations) -> pd.DataFrame:
 
 
 def _paired(data: Observations) -> tuple[int, ...]:
-    """The two modes whose absent combinations are the most of theirs, of those that chance would not leave."""
+    """The two modes that lack the largest share of their combinations, where chance would leave none out."""
     if len(data.modes) < 3 - (data.times is not None) or data._is_whole_array:
         return ()
     shares, seen = {}, [len(data.index[mode].unique()) for mode in data.modes]

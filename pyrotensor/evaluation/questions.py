@@ -42,11 +42,15 @@ class Question:
     horizon: int = 0
     gaps: pd.DataFrame | None = None
 
+    @property
+    def modes(self) -> list[Hashable]:
+        return self.by if isinstance(self.by, list) else [self.by]
+
     def __str__(self) -> str:
         if self.kind == FUTURE:
             return f"{FUTURE}, up to {self.horizon:,} time(s) ahead"
         if self.kind in (LABELS, PAIRS):
-            return f"{self.kind} of {' and '.join(map(str, self.by if isinstance(self.by, list) else [self.by]))}"
+            return f"{self.kind} of {' and '.join(map(str, self.modes))}"
         return {CELLS: "single cells at random", BLOCKS: "long gaps within series"}.get(self.kind, self.kind)
 
 
@@ -67,7 +71,7 @@ def questions_of(data: Observations, layout: Layout, target: Observations | None
         return _of_its_gaps(data, layout, known)
     kinds, found = layout.kinds(target, known), []
     for position, share in pd.Series(kinds).value_counts(normalize=True).items():
-        rows, kind = target._take(np.flatnonzero(kinds == position)), KINDS[position]  # type: ignore[call-overload]
+        rows, kind = target._take(np.flatnonzero(kinds == position)), KINDS[position]
         if share < SOME:
             continue
         if kind in (BLOCKS, ENDS):

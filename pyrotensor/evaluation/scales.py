@@ -32,7 +32,7 @@ def scales_of(
     shown = (pd.Series(keys_of(train, positions)).value_counts() >= FEWEST for train, _ in pairs)
     found = np.concatenate(
         [
-            (scales * each).reindex(keys_of(test, positions))
+            scales.where(each.reindex(scales.index, fill_value=False)).reindex(keys_of(test, positions))
             for each, (_, test) in zip(shown, pairs, strict=True)
         ]
     )

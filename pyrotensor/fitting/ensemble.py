@@ -10,7 +10,7 @@ import pandas as pd
 
 from pyrotensor.data import Observations
 from pyrotensor.errors import DataError
-from pyrotensor.evaluation.imitation import folds_of
+from pyrotensor.evaluation.imitation import folds_of, sizes_of
 from pyrotensor.evaluation.questions import Question
 from pyrotensor.fitting.call import Call
 from pyrotensor.fitting.checkpoint import MemberCheckpoint
@@ -31,8 +31,7 @@ def fit_ensemble(model: Ensemble, data: Observations, call: Call) -> EnsemblePos
     if call.init is not None and not is_alike:
         raise DataError(f"init must be an earlier posterior of an ensemble of {count}")
     is_open = model.weights is None and count > 1
-    kind = RankValidation if data._zeros else Validation
-    validation = kind(Question(), folds_of(Question(), data, call.seed, ROWS, FOLDS)) if is_open else None
+    validation = _validation(data, call.seed) if is_open else None
     if saved:
         saved.open(model, data, call.method, call.described(model, call.method))
     for k, member in enumerate(model.models):
@@ -52,6 +51,12 @@ def fit_ensemble(model: Ensemble, data: Observations, call: Call) -> EnsemblePos
     if saved:
         saved.write(posterior, finished=True)
     return posterior
+
+
+def _validation(data: Observations, seed: int) -> Validation:
+    cells = Question()
+    folds = folds_of(cells, data, *sizes_of(cells, data, ROWS, FOLDS), seed)
+    return RankValidation(cells, folds) if data._zeros else Validation(cells, folds)
 
 
 def _so_far(model: Ensemble, members: list[Any]) -> EnsemblePosterior:
@@ -78,7 +83,7 @@ def _weighed(
         trials = []
         for k, member in enumerate(model.models):
             short = partial(Call, call.method, call.seed + k, progress=call.progress)
-            fits = [drive(TableTask, member, train, short()) for train, _, _ in validation.folds]
+            fits: list[Any] = [drive(TableTask, member, train, short()) for train, _, _ in validation.folds]
             trials.append(
                 validation.trial([EnsemblePosterior([x], Answers.plain([1]), model.spread) for x in fits])
             )

@@ -102,7 +102,7 @@ class Validation:
         biases: Trial | None = None,
         calibrates: bool = True,
     ) -> Answer:
-        """That of their mixture. Each half of the rows checks the weights and the spread of the other half."""
+        """That of their mixture. Each half of the rows checks the weights and spread of the other half."""
         each, every = _stacked(trials), np.ones(len(self.fold), bool)
         best = each.log_prob[np.argmin([trial.scores["nll"] for trial in trials])]
 
@@ -152,8 +152,8 @@ class Validation:
         """What the rows that were held out together have in common, and how their totals have then done."""
         if (kind := self.question.kind) == CELLS:
             return {}
-        modes, by, rng = self.folds[0].test.modes, self.question.by, np.random.default_rng(0)
-        together = [k for k, mode in enumerate(modes) if mode in (by if isinstance(by, list) else [by])]
+        modes, rng = self.folds[0].test.modes, np.random.default_rng(0)
+        together = [k for k, mode in enumerate(modes) if mode in self.question.modes]
         keys = self._numbered([keys_together(fold.test, kind, together) for fold in self.folds])
         members = [
             (trial, math.ceil(DRAWS * weight))
@@ -252,7 +252,7 @@ def _mixed(each: Outcomes, weights: np.ndarray) -> Outcomes:
         mean,
         log_prob,
         *ranks,
-        each.has_mass.any(0),
+        each.has_mass.max(0),
         std,
-        each.is_coarse.all(0),
+        each.is_coarse.min(0),
     )

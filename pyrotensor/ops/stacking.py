@@ -9,6 +9,7 @@ import numpy as np
 import scipy
 
 HALVINGS = 6  # of the balance between the two scores
+FAR_OFF = 2.0  # times the least error, from which a model is no rival, whatever that prior says
 LEAST_LOG = -50.0  # of a row's density under one model, beside the best for that row
 
 
@@ -18,10 +19,11 @@ def stack(
     """Both tables are (models, rows), and a row stands for its count. The rows of one of the `groups`
     may say no more than one would. A weight under `least` becomes 0.
     """
-    weights, kept = np.zeros(len(errors)), np.arange(len(errors))
+    weights, squares = np.zeros(len(errors)), errors**2 @ counts
+    kept = np.flatnonzero(squares <= FAR_OFF**2 * squares.min())
     logs = np.nan_to_num(log_densities, nan=-np.inf, neginf=-1e300)
     logs, shares = (logs - logs.max(0)).clip(min=LEAST_LOG), counts / counts.sum()
-    best = logs[(logs @ shares).argmax()]
+    best = logs[kept[(logs[kept] @ shares).argmax()]]
     while True:
         found = _weights(errors[kept], np.exp(logs[kept] - best), shares, np.bincount(groups, shares))
         if found.min() >= least or len(kept) == 1:

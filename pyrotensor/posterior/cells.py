@@ -56,7 +56,7 @@ class CellPosterior(Posterior):
 
     @in_turn
     def aggregate(self, rows: Rows, by: Any = None, weights: Any = None, level: float = 0.9) -> pd.DataFrame:
-        """The `mean`, `std`, `lower` and `upper` of the sum of the rows' values, in each group of the columns `by`.
+        """The `mean`, `std`, `lower` and `upper` of the sum of the values in each group of the columns `by`.
 
         `weights` is a column's name or a number for each row: 1 / n gives a mean, and 1 and -1 a contrast.
         The interval is for the values that will be observed, and allows for the correlation of their errors.

@@ -27,9 +27,10 @@ NEAREST = {  # what stands in for a kind that was not checked
 class Answer:
     """To the `question` of one `kind`. Its `check` is from rows that did not choose its `weights`.
 
-    `spreads` are the stretch of each variable, and then of any other. Rows have a `shared` part of their error
-    in common if they have the same labels of the modes at the positions `together`, or in the future the same
-    time. `totals` is the coverage of such rows' totals. `ratios` are its error over that of some baselines.
+    `spreads` are the stretch of each variable, and then of any other. Rows have a `shared` part of their
+    error in common if they have the same labels of the modes at the positions `together`, or in the future
+    the same time. `totals` is the coverage of such rows' totals. `ratios` are its error over that of some
+    baselines.
     """
 
     weights: Sequence[float]
@@ -46,12 +47,12 @@ class Answer:
         return vars(self) | {"check": self.check._asdict()}
 
     @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> "Answer":
+    def from_dict(cls, saved: Any) -> "Answer":
         return cls(**saved | {"check": Check(**saved["check"])})
 
 
 class Mixing(NamedTuple):
-    """For some rows. `shares` are (members, rows), or (members, 1). Rows of one `key` have a `shared` error."""
+    """For some rows: `shares` are (members, rows), or (members, 1). Rows with equal `keys` share an error."""
 
     shares: np.ndarray
     spreads: np.ndarray = np.ones(1)
@@ -120,7 +121,7 @@ class Answers:
         return vars(self) | {"each": each, "layout": self.layout and self.layout.to_dict()}
 
     @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> "Answers":
+    def from_dict(cls, saved: Any) -> "Answers":
         each = list(map(Answer.from_dict, saved["each"]))
         return cls(**saved | {"each": each, "layout": saved["layout"] and Layout.from_dict(saved["layout"])})
 

@@ -33,8 +33,9 @@ def loadings_at(fitted: Fitted, rows: Observations) -> np.ndarray:
 def loadings_of(fitted: Fitted) -> tuple[Tensor, Tensor] | None:
     """A key for each series, and its loadings, whose products are the correlations of the series' errors.
 
-    An *innovation* is a value's error when it is predicted from those before it. A forecast's error is a sum of
-    several, so they are summed over half of a usual horizon, which also shows the slow moves that they share.
+    An *innovation* is a value's error when it is predicted from those before it. A forecast's error is a sum
+    of several, so they are summed over half of a usual horizon, which also shows the slow moves that they
+    share.
     """
     if fitted.loadings is not None or SERIES not in fitted.beliefs:
         return fitted.loadings

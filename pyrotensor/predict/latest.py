@@ -1,6 +1,7 @@
 """How a fit over time would have forecast its own latest rows.
 
-Its processes are smoothed again without those rows' sites. All else has seen them, which flatters it a little.
+Its processes are smoothed again without those rows' sites. All else has seen them, which flatters it a
+little.
 """
 
 import math

@@ -27,7 +27,7 @@ class MixedPredictions(Predictions):
     def __init__(
         self, members: Sequence[Member], mixing: Mixing, spread: float, rows: Observations, warn: bool
     ) -> None:
-        used = mixing.shares.any(1)
+        used = mixing.shares.max(1) > 0
         self.members, self.shares = list(compress(members, used)), mixing.shares[used]
         self.mixing, self.spread, self.rows = mixing, spread, rows
         self.first = self.members[0](rows, warn)

@@ -27,7 +27,7 @@ def summing(frame: pd.DataFrame, by: Any, weights: Any) -> tuple[Any, pd.Index]:
 
 
 def totals(predictions: Predictions, matrix: Any, level: float) -> np.ndarray:
-    """(groups, `COLUMNS`). The mean is exact, and the rest come from joint draws, which are always the same."""
+    """(groups, `COLUMNS`). The mean is exact. The rest come from joint draws, which are always the same."""
     require_draws(FEWEST, rows := len(predictions.rows))
     count = min(max(AT_ONCE // rows, FEWEST), DRAWS)
     batches = range(min(DRAWS // count, 4))

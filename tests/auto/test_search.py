@@ -15,7 +15,7 @@ from pyrotensor.fitting.driver import drive
 from tests.helpers import rmse
 from tests.parts import CASES, MODES
 
-effort, search = (import_module(f"pyrotensor.auto.{name}") for name in ("effort", "search"))
+effort, search, trials = (import_module(f"pyrotensor.auto.{name}") for name in ("effort", "search", "trials"))
 NAMES = {**vars(pt), **vars(pt.priors), **vars(pt.likelihoods)}
 TABLE = CASES["`CP`"].table()
 DATA = pt.Observations.from_frame(TABLE[100:], MODES, "y")
@@ -87,7 +87,7 @@ def failing(monkeypatch, error):
             raise error
         return drive(kind, model, data, call)
 
-    monkeypatch.setattr(search, "drive", driven)
+    monkeypatch.setattr(trials, "drive", driven)
 
 
 def test_a_candidate_that_fails_is_listed(monkeypatch):
@@ -111,7 +111,7 @@ def ending_with(monkeypatch, error, entries):
             raise error
         return drive(kind, model, data, call)
 
-    monkeypatch.setattr(search, "drive", driven)
+    monkeypatch.setattr(trials, "drive", driven)
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def traits(values):
         (RNG.poisson(np.exp(1 + Z)), NegativeBinomial()),
         (1 + RNG.poisson(np.exp(1.5 * Z - 1)), Hurdle(Poisson())),
         (Z.clip(min=0), Hurdle()),
-        (Z * 30.0 ** CELLS["b"], Gaussian(by="b")),
+        (Z * 30.0 ** CELLS["b"], pt.likelihoods.Mixed("b")),
     ],
     ids=range(9),
 )

@@ -91,9 +91,11 @@ def test_weights_are_found_on_held_out_rows():
 def test_stacking_finds_the_least_squares_weights_and_keeps_the_log_score():
     rng = np.random.default_rng(0)
     errors, ones = rng.normal(size=(3, 20_000)) * [[1], [2], [30]], np.ones(20_000)
-    assert_allclose(stack(errors, np.zeros_like(errors), ones, least=0.02), [0.8, 0.2, 0], atol=0.015)
+    assert_allclose(
+        stack(errors, np.zeros_like(errors), ones, np.arange(20_000), least=0.02), [0.8, 0.2, 0], atol=0.015
+    )
     logs = np.stack([rng.normal(-1, 0.1, 20_000), 0 * ones])  # the closer model has the worse density
-    assert stack(errors[:2], logs, ones)[0] < 0.01
+    assert stack(errors[:2], logs, ones, np.arange(20_000))[0] < 0.01
 
 
 def test_top_is_by_the_mixtures_mean(mixture):

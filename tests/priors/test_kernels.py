@@ -23,11 +23,14 @@ from tests.helpers import matern_kernel, quick_fit, rmse
 
 MATERN, SEASON, TREND = ("matern", 1.5), ("periodic", 3.0, 2, True), ("trend", 2.0, 8.0)
 DAMPED = ("linear", [[-1, -4], [4, -1]], [[1, 0], [0, 1]])  # exp(-lag) cos(4 lag)
+FADING = ("damped", 2.0, 8.0)
 FORMS = [
     DAMPED,
     ("sum", MATERN, ("product", DAMPED, SEASON)),
     SEASON,
     TREND,
+    FADING,
+    ("sum", FADING, ("product", SEASON, MATERN)),
     ("sum", TREND, ("periodic", 3.0, 3, False), MATERN),
     ("product", SEASON, MATERN),
     ("sum", MATERN, ("product", ("sum", TREND, MATERN), SEASON)),
@@ -54,6 +57,15 @@ def dense(form, parameters, t):
             / weights.sum()
         )
     s = (t - form[1]) / form[2]
+    if form[0] == "damped":
+        length, before, after = lengthscale / form[2], s.clamp(max=0), s.clamp(min=0)
+        reach = -length * torch.expm1(-after / length)  # how far the first slope goes
+
+        def twice(x):  # the slope's covariance, integrated twice
+            return length * (x + length * torch.expm1(-x / length))
+
+        later = twice(after)[:, None] + twice(after) - twice((after[:, None] - after).abs())
+        return 1 + std**2 * (1 + before.outer(before + reach) + reach.outer(before) + later)
     low, high = torch.minimum(s[:, None], s).clamp(min=0), torch.maximum(s[:, None], s)
     return std**2 * (1 + s.outer(s) + (form[2] / lengthscale) ** 3 * low**2 * (high / 2 - low / 6))
 
@@ -87,6 +99,36 @@ def test_a_chain_is_the_dense_gaussian_process(form, float64):
     ):
         assert_allclose(ours, theirs.detach(), rtol=1e-6, atol=1e-7)
     assert_allclose(chain.sample((3000,)).var(0), covariance.diag().detach(), rtol=0.15)
+
+
+def test_scales_give_each_series_the_chain_of_its_own_parameters(float64):
+    form, t = ("sum", FADING, ("product", SEASON, MATERN)), (12 * torch.rand(20)).sort().values
+    shared, scales = (0.3 * torch.randn(6)).exp(), (0.5 * torch.randn(2, 6)).exp()
+    sites = Message(torch.rand(60, 1, 1), torch.randn(60, 1))
+    knots = Knots(torch.arange(3).repeat_interleave(20)[:, None], t.repeat(3))
+    whole = SmoothedChain(KernelChain(knots, (), form, shared.unbind(), scales=(scales,)), sites)
+    each = [  # the third has no row of scales
+        SmoothedChain(KernelChain(knots[rows], (), form, (shared * own).unbind()), sites.take(rows))
+        for rows, own in zip(torch.arange(60).split(20), [*scales, 1], strict=True)
+    ]
+    slopes = [chain.slope() for chain in each]
+    assert_allclose(whole.mean, torch.cat([chain.mean for chain in each]), atol=1e-9)
+    assert_allclose(whole.slope(), torch.cat([sum(slopes), *slopes[:2]]), atol=1e-8)
+
+
+def test_per_series_a_calm_series_gets_narrow_forecasts_beside_a_wild_one(tmp_path):
+    walks = np.random.default_rng(0).normal(size=(80, 2)).cumsum(0) * [0.3, 3]
+    rows = pd.DataFrame(walks, columns=["calm", "wild"]).rename_axis(index="t", columns="s").stack()
+    rows = rows.reset_index(name="y")
+    model = pt.Biases(series=pt.priors.PerSeries(Matern(0.5)), likelihood=pt.likelihoods.Gaussian(1e6))
+    posterior = quick_fit(model, pt.Observations.from_frame(rows, ["s"], "y", "t"), CMM(sweeps=40))
+    assert_allclose(posterior.forecast(1)["std"], [0.3, 3], rtol=0.25)
+    posterior.update(pd.DataFrame({"s": ["calm", "new"], "t": 80, "y": [walks[-1, 0], 0.0]}))
+    posterior.save(tmp_path / "model")
+    assert_frame_equal(pt.load(tmp_path / "model").forecast(2), ahead := posterior.forecast(2))
+    assert len(ahead) == 6 and 5 * ahead["std"][0] < ahead["std"][2]
+    with pytest.raises(pt.DataError, match="goes around a whole kernel"):
+        model.series + Trend()
 
 
 def seasonal(steps=110):

@@ -101,7 +101,7 @@ def answered(answer: Answer) -> list[str]:
 
 def not_checked(kinds: Iterable[str], over_time: bool = True) -> str:
     others = [kind for kind in KINDS if kind not in kinds and (over_time or kind in (CELLS, PAIRS, LABELS))]
-    return f"It was not checked on {', '.join(others)}: pt.auto(data, target=rows) checks the rows that you name."
+    return f"It was not checked on {', '.join(others)}. For those, use pt.auto(data, target=rows)."
 
 
 def warned(findings: Iterable[object], check: Check) -> list[str]:
