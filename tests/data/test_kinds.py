@@ -122,6 +122,7 @@ SEVERAL = {
     "units": (Z * 10.0 ** np.arange(12), True),
     "a survey": (np.c_[Z[:, :8] > 0, (45 + 12 * Z[:, 8:]).round()], True),
     "answers": (np.c_[Z[:, :3] > 0, (3 + Z[:, 3:]).round().clip(1, 5)], False),
+    "signs": (np.c_[Z[:, :6], np.exp(Z[:, 6:])], False),
     "ranges": (np.c_[100 * expit(Z[:, :11]), 1400 + 50 * Z[:, 11]], False),
 }
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from pyrotensor.data.frames.levels import are_words
 from pyrotensor.data.kinds.columns import FEW
@@ -101,7 +102,7 @@ def _by_label(values: np.ndarray, index: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame()
     values, index = values[is_kept], index[is_kept]
     groups = pd.Series(values).groupby(index)
-    table = groups.agg(["size", "mean", "std", "max"])
+    table = groups.agg(["size", "mean", "std", "min", "max"])
     middle = (groups.quantile(0.9) - groups.quantile(0.1)) / 2.56  # a Gaussian's std
     table["spread"] = middle.where(middle > 0, table["std"])
     marks = {"whole": values % 1 == 0, "at_top": values == groups.transform("max").to_numpy()}
@@ -158,7 +159,13 @@ def _has_other_kinds(table: pd.DataFrame) -> bool:
 
 
 def _has_other_ranges(table: pd.DataFrame) -> bool:
-    """Whether some lie far from all the others, in their own spreads and in their size."""
+    """Whether some lie far from all the others, in their own spreads and in their size, or stop at 0.
+
+    One stops there if a Gaussian would surely have passed it, and others do.
+    """
+    stops = (table["min"] >= 0) & (table["size"] * scipy.special.ndtr(-table["mean"] / table["std"]) >= FEW)
+    if min(stops.mean(), (table["mean"] < table["std"] / 2)[table["min"] < 0].sum() / len(table)) >= SOME:
+        return True
     means, spreads = table.sort_values("mean")[["mean", "spread"]].to_numpy().T
     is_apart = np.diff(means) > GAP * (spreads[1:] + spreads[:-1])
     return bool((is_apart & (means[1:] > GAP * means[:-1]) & (means[:-1] > 0)).any())
