@@ -9,6 +9,8 @@ from torch import Tensor
 
 from pyrotensor.data.time.calendar import calendar_of
 from pyrotensor.data.time.clock import Clock, on_the_wall
+from pyrotensor.evaluation.check import Check
+from pyrotensor.predict.answers import Answers
 
 VERSION = 3
 
@@ -25,6 +27,8 @@ def migrate(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     about.get("check", {}).pop("signal", None)
     if about and header["version"] < 3:
         about["warnings"] = []
+    if "check" in about:
+        about["answers"] = Answers.plain(header["model"]["weights"], Check(**about.pop("check"))).to_dict()
 
 
 def _migrate_fit(
@@ -42,6 +46,7 @@ def _migrate_fit(
     groups = fit["units"].pop("groups", None)
     fit["units"].setdefault("repeats", groups and _repeats(*groups))
     fit.setdefault("reason", "")
+    fit.setdefault("latest_check", None)
     fit.setdefault("log_of", None)
     fit["check"].pop("signal", None)
     fit.setdefault("linearises", fit["method"] != "svi")
