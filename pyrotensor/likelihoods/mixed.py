@@ -151,7 +151,7 @@ class Mixed(Likelihood):
     def describe(self, beliefs: Known, data: Entries) -> list[str]:
         parts, alike = dict(zip(self._places(data), self._parts.values(), strict=True)), defaultdict(list)
         for k, (label, kind) in enumerate(zip(data.labels[self.by], kinds_of(data.units, data), strict=True)):
-            alike[str(kind or parts.get(k, "no values"))].append(str(label))
+            alike[str(kind or parts.get(k)) if kind or k in parts else "no values"].append(str(label))
         return [f"{', '.join(labels)}: {kind}" for kind, labels in alike.items()]
 
     @property

@@ -161,10 +161,11 @@ def _has_other_kinds(table: pd.DataFrame) -> bool:
 def _has_other_ranges(table: pd.DataFrame) -> bool:
     """Whether some lie far from all the others, in their own spreads and in their size, or stop at 0.
 
-    One stops there if a Gaussian would surely have passed it, and others do.
+    One stops there if a Gaussian would surely have passed it, and others do that are not mere noise.
     """
     stops = (table["min"] >= 0) & (table["size"] * scipy.special.ndtr(-table["mean"] / table["std"]) >= FEW)
-    if min(stops.mean(), (table["mean"] < table["std"] / 2)[table["min"] < 0].sum() / len(table)) >= SOME:
+    passes = (table["min"] < 0) & (table["mean"] < table["std"] / 2)
+    if min(stops.mean(), (passes & (GAP * table["spread"] > table["spread"].median())).mean()) >= SOME:
         return True
     means, spreads = table.sort_values("mean")[["mean", "spread"]].to_numpy().T
     is_apart = np.diff(means) > GAP * (spreads[1:] + spreads[:-1])
