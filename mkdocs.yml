@@ -37,6 +37,7 @@ nav:
       - guides/ratings.md
       - guides/laboratory.md
       - guides/forecasts.md
+      - guides/filling.md
       - guides/counts.md
       - guides/streams.md
       - guides/parts.md

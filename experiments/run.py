@@ -2,14 +2,15 @@
 
 import accuracy
 import click
+import imputation
 import questions
 import speed
 import torch
 from report import publish
 from threadpoolctl import threadpool_limits
 
-STUDIES = accuracy.STUDIES | questions.STUDIES | speed.STUDIES
-PAGES = {"results": [*accuracy.STUDIES, *questions.STUDIES], "speed": list(speed.STUDIES)}
+STUDIES = accuracy.STUDIES | imputation.STUDIES | questions.STUDIES | speed.STUDIES
+PAGES = {"results": [*accuracy.STUDIES, *imputation.STUDIES, *questions.STUDIES], "speed": list(speed.STUDIES)}
 
 
 @click.command(no_args_is_help=True)

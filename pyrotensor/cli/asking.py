@@ -111,6 +111,7 @@ def aggregate(
     further = match([column for column in [*groups, amount] if column], list(table.cells.columns))
     numbers = [amount] if amount and amount not in table.found else []
     rows = parsed_rows(fitted, replace(table, found=further | table.found), spelling, numbers)
+    rows = rows.astype(dict.fromkeys(rows[groups].select_dtypes("category"), object))  # to sort by value
     totals = ask(rows, groups or None, amount, level)
     write_csv(totals.index.to_frame() if groups else pd.DataFrame(index=totals.index), totals, raw)
 

@@ -17,7 +17,7 @@ from pyrotensor.cli import flags
 from pyrotensor.cli.chunks import fit_chunks, read_chunks
 from pyrotensor.cli.describe import RANK, describe_model, is_toml
 from pyrotensor.cli.output import check_output, means_of_folds, write_csv
-from pyrotensor.cli.rows import one_table, read_target
+from pyrotensor.cli.rows import one_table, target_rows
 from pyrotensor.cli.tables import read_coupled, read_table, spelling_of
 from pyrotensor.compare import compare as compare_models
 from pyrotensor.data.frames.labels import ISO_DATE
@@ -83,8 +83,8 @@ def fit(
                 "--checkpoint or --distributed"
             )
         data = read_table(CP(RANK), file, **reading)
-        asked = {"target": read_target(data, target, spelling_of(reading))} if target else {}
-        mixture = auto(data, effort=effort or "normal", by=by, seed=seed, **asked)
+        asked = target_rows(data, target, spelling_of(reading)) if target else None
+        mixture = auto(data, effort=effort or "normal", target=asked, by=by, seed=seed)
         save(mixture, out)
         if INTERRUPTED in mixture._history.warnings:
             raise click.Abort
@@ -150,7 +150,7 @@ def compare(
         name + (f"({built.rank})" if hasattr(built, "rank") else ""): built for name, built in described
     }
     data = read_table(next((built for _, built in described if built != "auto"), CP(RANK)), file, **reading)
-    more: Any = {"target": read_target(data, target, spelling_of(reading))} if target else {}
+    more: Any = {"target": target_rows(data, target, spelling_of(reading))} if target else {}
     table = compare_models(
         models, data, methods, folds, seed, top=top, horizon=horizon, device=device, **more
     )

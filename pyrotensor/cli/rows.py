@@ -89,7 +89,7 @@ def parsed_rows(
     return table.with_any(amounts).parse(None, time, spelling, amounts=[*amounts, *numbers], **known)
 
 
-def read_target(data: Observations, file: str, spelling: Spelling) -> pd.DataFrame:
+def target_rows(data: Observations, file: str, spelling: Spelling) -> pd.DataFrame:
     """The labels and the times of the rows that a fit of `data` will be asked about."""
     time = data._time_name
     (table,) = read_tables(file, [*data.modes, *([] if time is None else [time])], spelling)

@@ -61,7 +61,10 @@ class Request:
             if self.model is None or _reads_times(self.model, timed):
                 known, gaps = timed, _over_time(gaps, time)
         if self.model is None:
-            return auto(known, effort="quick", target=gaps, seed=self.seed), gaps
+            mixture = auto(known, effort="quick", target=gaps, seed=self.seed)
+            # A mixture's weights suit single cells. A member that hedges those with a small weight would
+            # spoil a whole copy. Over time, though, only the mixture knows how its errors go together.
+            return mixture.best if self.draws and known.times is None else mixture, gaps
         if not isinstance(posterior := fit(self.model, known, seed=self.seed), ValuePosterior):
             raise _no_values(self.model)
         return posterior, gaps

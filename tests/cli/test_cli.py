@@ -253,3 +253,21 @@ def test_a_comparison_in_which_no_model_fits_fails(run):
         "compare table.csv --modes user,item --value y --model Neural --method gibbs --folds 1"
     )
     assert status == 2 and "biases" in out and "error: no model could be fitted" in err
+
+
+@pytest.mark.parametrize(
+    ("flags", "by", "weights"),
+    [
+        ("", None, None),
+        ("--by Team,day --weights share", ["team", "day"], "share"),
+        ("--by USER", ["user"], None),
+    ],
+)
+def test_aggregate_prints_the_librarys_totals(run, frame, posterior, flags, by, weights):
+    rows = frame[:30].assign(team=["red", "blue"] * 15, share=np.linspace(-1, 1, 30))
+    rows.to_csv("rows.csv", index=False, sep=";", decimal=",")
+    status, out, _ = run(f"aggregate model rows.csv --level 0.5 {flags}")
+    printed, expected = pd.read_csv(io.StringIO(out)), posterior.aggregate(rows, by, weights, 0.5)
+    assert status == 0 and list(printed.columns.str.lower()) == [*(by or ()), *expected]
+    assert_allclose(printed[list(expected)], expected, atol=1e-6)
+    assert "unknown column 'colour'" in run("aggregate model rows.csv --by colour")[2]

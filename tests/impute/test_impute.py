@@ -202,3 +202,13 @@ def test_levels_are_filled_with_levels_and_mostly_the_right_ones(draws):
     for k, (name, column) in enumerate(whole.items()):
         assert set(filled[name]) == set(column)
         assert (filled[name] == column)[hidden[:, k]].mean() > 0.6, name
+
+
+@pytest.mark.long
+def test_with_no_model_a_table_of_many_kinds_is_filled_with_possible_values():
+    whole = worded().assign(income=np.exp(8 + 2 * TRAIT), share=1 / (1 + np.exp(-3 * TRAIT)), **NUMBERS)
+    table = whole.mask(hidden := np.random.default_rng(1).random(whole.shape) < 0.15)
+    assert_only_filled(filled := pt.impute(table), table)
+    assert (filled["income"] > 0).all() and filled["share"].between(0, 1).all()
+    assert (filled["text"] == whole["text"])[hidden[:, 0]].mean() > 0.6
+    assert (filled["c"] - whole["c"])[hidden[:, -3]].std() < NUMBERS["c"].std() / 3
