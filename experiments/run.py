@@ -10,7 +10,10 @@ from report import publish
 from threadpoolctl import threadpool_limits
 
 STUDIES = accuracy.STUDIES | imputation.STUDIES | questions.STUDIES | speed.STUDIES
-PAGES = {"results": [*accuracy.STUDIES, *imputation.STUDIES, *questions.STUDIES], "speed": list(speed.STUDIES)}
+PAGES = {
+    "results": [*accuracy.STUDIES, *imputation.STUDIES, *questions.STUDIES],
+    "speed": list(speed.STUDIES),
+}
 
 
 @click.command(no_args_is_help=True)

@@ -103,10 +103,12 @@ def _read_frame(bound: "Bound", frame: pd.DataFrame, with_values: bool) -> Obser
     if encoding is not None and encoding.levels:
         frame = frame.astype(dict.fromkeys(encoding.levels, "category"))
     covariates = encoding.columns if encoding else None
+    if is_alone := len(modes) == 1 and time is None:  # its table had times, which the fit ignores
+        frame = frame.assign(**{(time := columns.unused("time", list(frame))): 0})
     rows = Observations.from_frame(
         frame, modes, bound.value, time, weight=weight, exposure=exposure, covariates=covariates
     )
-    return replace(rows, _kinds=said)
+    return replace(rows, _kinds=said, **dict.fromkeys(["times", "_time_column"] * is_alone))
 
 
 def _worded(bound: "Bound") -> Kinds | None:

@@ -20,7 +20,9 @@ ROWS = pd.DataFrame(
 
 @pytest.fixture(scope="module")
 def means():
-    return quick_fit(pt.Biases(), pt.Observations.from_frame(SALES.assign(t=range(50)), ["shop"], "y", "t"), "cmm")
+    return quick_fit(
+        pt.Biases(), pt.Observations.from_frame(SALES.assign(t=range(50)), ["shop"], "y", "t"), "cmm"
+    )
 
 
 def test_a_total_has_the_noise_of_each_row_and_the_doubt_that_they_share(means):
