@@ -38,6 +38,8 @@ nav:
       - guides/laboratory.md
       - guides/forecasts.md
       - guides/filling.md
+      - guides/totals.md
+      - guides/counterfactuals.md
       - guides/counts.md
       - guides/streams.md
       - guides/parts.md
@@ -57,6 +59,7 @@ nav:
       - reference/models.md
       - reference/time.md
       - reference/inference.md
+      - reference/questions.md
       - reference/posterior.md
       - reference/handlers.md
       - reference/large.md

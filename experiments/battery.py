@@ -36,7 +36,7 @@ CONTINUOUS = ("Gaussian", "Gaussian(noise=)", "StudentT", "LogNormal")
 OTHERS = [name for name in KINDS if name not in ("Gaussian", "StudentT", "Probit", "Poisson")]
 
 
-def fitted(model: pt.Decomposition, train: pt.Observations, batches: int) -> tuple[Any, str]:
+def fitted(model: pt.Decomposition | None, train: pt.Observations, batches: int) -> tuple[Any, str]:
     """The default fit, or for a stream that of its first tenth and then updates, with the last warnings."""
     rows, first, rest = train.to_frame(), train, []
     if batches > 1:
@@ -49,7 +49,7 @@ def fitted(model: pt.Decomposition, train: pt.Observations, batches: int) -> tup
                 opening[list(train.modes)], opening["value"], [*train.size.values()]
             )
     with warnings.catch_warnings(record=True, action="always") as caught:
-        posterior = pt.fit(model, first)
+        posterior = pt.auto(first, effort="quick") if model is None else pt.fit(model, first)
         for batch in rest:
             caught.clear()
             posterior.update(batch)
@@ -124,7 +124,7 @@ def judged(seed: int, others: bool = False) -> dict[str, Any]:
     return row | {"passed": close and low <= held <= high, "said": said}
 
 
-def forecast(seed: int) -> dict[str, Any]:
+def forecast(seed: int, is_auto: bool = False) -> dict[str, Any]:
     """The last season must be forecast about as well as by the better naive forecast, in each series."""
     y, period, mixed = seasonal(np.random.default_rng([17, seed]))
     rows = pd.DataFrame(y).stack().rename_axis(["series", "t"]).reset_index(name="y")
@@ -132,7 +132,9 @@ def forecast(seed: int) -> dict[str, Any]:
     model = pt.Biases(series=kernel, likelihood=pt.likelihoods.Gaussian(by="series" if mixed else None))
     future = rows["t"] >= y.shape[1] - period
     began = time.process_time()
-    posterior, said = fitted(model, pt.Observations.from_frame(rows[~future], ["series"], "y", "t"), 1)
+    posterior, said = fitted(
+        None if is_auto else model, pt.Observations.from_frame(rows[~future], ["series"], "y", "t"), 1
+    )
     seconds = time.process_time() - began
     scores, truth = posterior.score(rows[future], by="series"), y[:, -period:]
     naive = [
@@ -157,5 +159,6 @@ STUDY = [
     Row(
         {"kind": "other likelihoods"}, partial(judged, others=True), shares, range(500, 500 + 5 * len(OTHERS))
     ),
-    Row({"kind": "forecasts"}, forecast, shares, range(40)),
+    Row({"kind": "forecasts by one model"}, forecast, shares, range(40)),
+    Row({"kind": "forecasts by `auto`"}, partial(forecast, is_auto=True), shares, range(40)),
 ]

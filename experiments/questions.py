@@ -14,11 +14,16 @@ from tables import traffic
 
 import pyrotensor as pt
 
-HIDDEN, PLACEBOS = 5, 16  # times of a placebo, and the units that get one
+HIDDEN = 5  # times of a placebo
 
 
 def long(panel: pd.DataFrame) -> pd.DataFrame:
     return panel.rename_axis(index="time", columns="series").stack().rename("value").reset_index()
+
+
+def timed_auto(data: pt.Observations, effort: str = "quick") -> tuple[Any, float]:
+    began = time.process_time()
+    return pt.auto(data, effort=effort), time.process_time() - began
 
 
 def fitted(panel: pd.DataFrame) -> tuple[Any, float]:
@@ -59,11 +64,6 @@ def placebo(name: str, number: int) -> dict[str, float]:
         "coverage": held(ours, truth),
         "seconds": seconds,
     }
-
-
-def timed_auto(data: pt.Observations, effort: str = "quick") -> tuple[Any, float]:
-    began = time.process_time()
-    return pt.auto(data, effort=effort), time.process_time() - began
 
 
 def survey(name: str, seed: int) -> dict[str, float]:
@@ -155,22 +155,35 @@ def whole_days(name: str, _: int) -> dict[str, float]:
     return errors | {"coverage": held(ours, test["y"]), "seconds": seconds}
 
 
-def cells(results: pd.DataFrame, power: float = 1.0) -> dict[str, str]:
+def cells(results: pd.DataFrame, power: float) -> dict[str, str]:
+    """The errors are means over the seeds, to that `power`."""
     means = results.mean()
     ours, peer = means["ours"] ** power, means["peer"] ** power
-    shares = {name: f"{means[name]:.0%}" for name in ("coverage", "totals") if name in means}
-    errors = {"error": f"{ours:.3g}", "the peer's": f"{peer:.3g}", "ratio": f"{ours / peer:.2f}"}
-    return errors | shares | {"seconds": f"{means['seconds']:.0f}"}
+    found = {"error": f"{ours:.3g}", "the peer's": f"{peer:.3g}", "ratio": f"{ours / peer:.2f}"}
+    shares = {"coverage": "coverage", "totals": "of totals", "least": "the least", "most": "the most"}
+    found |= {title: f"{means[name]:.0%}" for name, title in shares.items() if name in means}
+    return found | {"seconds": f"{means['seconds']:.0f}"}
 
 
-def rows(measure: Callable[..., Any], counts: dict[str, int], power: float = 1.0) -> list[Row]:
-    return [
-        Row({"table": name}, partial(measure, name), partial(cells, power=power), range(count))
-        for name, count in counts.items()
-    ]
+def row(name: str, measure: Callable[..., Any], *given: Any, seeds: int = 1, power: float = 1.0) -> Row:
+    return Row({"table": name}, partial(measure, *given), partial(cells, power=power), range(seeds))
 
 
 STUDIES = {
-    "forecasts": rows(forecast, {name: panel.origins for name, panel in jobs.FORECASTS.items()}),
-    "placebos": rows(placebo, dict.fromkeys(jobs.PLACEBOS, PLACEBOS), 0.5),
+    "forecasts": [row(name, forecast, name, seeds=panel.origins) for name, panel in jobs.FORECASTS.items()],
+    "placebos": [
+        row(name, placebo, name, seeds=16 if name in ("smoking", "penn") else 5, power=0.5)
+        for name in jobs.PLACEBOS
+    ],
+    "surveys": [row(name, survey, name, power=0.5) for name in jobs.SURVEYS],
+    "indicators": [
+        row(f"{name}, {how}", indicators, name, how == "in blocks", power=0.5)
+        for name in jobs.INDICATORS
+        for how in ("at random", "in blocks")
+    ],
+    "sparse": [
+        row("benchpress", benchpress, seeds=30),
+        row("aqi36", aqi36),
+        *(row(f"{name}, whole days", whole_days, name, power=0.5) for name in ("birmingham", "hangzhou")),
+    ],
 }
