@@ -11,7 +11,7 @@ import torch
 from pyrotensor.data.observations import Observations
 from pyrotensor.data.replicates import cells_of
 from pyrotensor.errors import DataError
-from pyrotensor.evaluation.layout import BLOCKS, CELLS, ENDS, FUTURE, interval_of, joined, series_of
+from pyrotensor.evaluation.layout import BLOCKS, CELLS, ENDS, FUTURE, along, interval_of, joined, series_of
 from pyrotensor.evaluation.questions import Question
 from pyrotensor.evaluation.splits import dealt, groups_of, pairs_of
 from pyrotensor.ops.operands import hashed
@@ -90,6 +90,7 @@ def _given_to_others(
 ) -> list[Fold]:
     """The gaps go to other series, and a block also to another time. Those that are equal move together."""
     assert question.gaps is not None
+    whole, data = data, along(data, question.axis)
     series, first = np.unique(series_of(data), return_index=True)
     gaps = question.gaps.assign(row=first[np.searchsorted(series, question.gaps["series"])])
     gaps["unit"] = gaps.groupby(["start", "stop"]).ngroup()
@@ -102,8 +103,8 @@ def _given_to_others(
     moves = pd.DataFrame({"unit": np.resize(rng.permutation(units), wanted * count)})
     moves = moves.assign(fold=moves.index // wanted, place=rng.random(len(moves)), move=moves.index)
     gaps, labels = gaps.merge(moves), []
-    for mode, size in data.size.items():
-        stays = mode == variables and len(data.modes) > 1
+    for mode in data.modes:
+        size, stays = data.size[mode], mode == variables and len(data.modes) > 1
         offsets = torch.tensor(rng.permutation(size)[gaps["move"] % size] * (not stays))
         labels.append((data.index[mode].cpu()[torch.tensor(gaps["row"].to_numpy())] + offsets) % size)
     gaps["series"], lengths = hashed(labels).numpy(), gaps["stop"] - gaps["start"]
@@ -114,5 +115,5 @@ def _given_to_others(
     found = [each for each in found if 0 < (each >= 0).mean() < 1]
     if not found:
         raise DataError(f"too few entries to imitate the {question.kind}")
-    pairs = pairs_of(data, [(each < 0, each >= 0) for each in found])
+    pairs = pairs_of(whole, [(each < 0, each >= 0) for each in found])
     return [Fold(*pair, each[each >= 0]) for pair, each in zip(pairs, found, strict=True)]

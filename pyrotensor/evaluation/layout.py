@@ -19,6 +19,7 @@ LONG_SERIES = 4  # entries, from which a series can have a process of its own
 MOST = 2**16  # pairs or stretches that are kept
 SELDOM, HARDLY = 0.01, 0.001  # chances of a cell at random: to be a new pair, and to begin a block
 SHORTEST_BLOCK = 3  # times
+YEARS = 1700, 2200  # the labels that are taken for such
 
 
 def _none() -> pd.DataFrame:
@@ -31,7 +32,7 @@ class Layout:
 
     `pairs` are the combinations that have entries, of the modes at the positions `paired`. A *panel* has long
     series, whose entries usually lie a `spacing` apart. Its `stretches` of entries end at each gap that is
-    `longest` or more.
+    `longest` or more. With no times, the labels of the mode at the position `axis` may be years or dates.
     """
 
     paired: Sequence[int] = ()
@@ -40,12 +41,13 @@ class Layout:
     spacing: float = 0.0
     longest: float = 0.0
     stretches: pd.DataFrame = field(default_factory=_none)
+    axis: int | None = None
 
     @classmethod
     def of(cls, data: Observations) -> "Layout":
-        layout = cls(_paired(data), latest=None if data.times is None else -math.inf)
-        if data.times is not None:
-            entries = _entries(data).drop_duplicates().sort_values(["series", "start"])
+        layout = cls(_paired(data), latest=None if data.times is None else -math.inf, axis=_axis(data))
+        if (timed := along(data, layout.axis)).times is not None:
+            entries = _entries(timed).drop_duplicates().sort_values(["series", "start"])
             sizes, gaps = entries["series"].value_counts(), entries.groupby("series")["start"].diff().dropna()
             if sizes @ sizes >= LONG_SERIES * len(entries) and len(sizes) < MOST:
                 spacing = float(gaps.median())
@@ -56,14 +58,13 @@ class Layout:
 
     @property
     def is_panel(self) -> bool:
-        return self.spacing > 0
+        return self.spacing > 0 and self.axis is None
 
     def including(self, rows: Observations) -> "Layout":
         grown = replace(self, pairs=np.union1d(self.pairs, keys_of(rows, self.paired)))
-        if self.latest is None or rows.times is None:
-            return grown
-        grown = replace(grown, latest=max(self.latest, float(rows.times.max())))
-        if not self.is_panel:
+        if self.latest is not None and rows.times is not None:
+            grown = replace(grown, latest=max(self.latest, float(rows.times.max())))
+        if not self.spacing or (rows := along(rows, self.axis)).times is None:
             return grown
         return replace(grown, stretches=joined(pd.concat([self.stretches, _entries(rows)]), self.longest))
 
@@ -74,7 +75,7 @@ class Layout:
             marks[PAIRS] = ~np.isin(keys_of(rows, self.paired), self.pairs)
         if self.latest is not None and rows.times is not None:
             marks[FUTURE] = rows.times.cpu().numpy() > self.latest
-        if self.is_panel and rows.times is not None:
+        if self.spacing and (rows := along(rows, self.axis)).times is not None:
             marks[BLOCKS] = ~within(rows, self.stretches)
             marks[ENDS] = ~within(rows, joined(self.stretches, math.inf))
             marks[PAIRS] = marks.get(PAIRS, False) | ~np.isin(series_of(rows), self.stretches["series"])
@@ -97,6 +98,16 @@ class Layout:
     def from_dict(cls, saved: Any) -> "Layout":
         stretches = pd.DataFrame(saved["stretches"]).astype(_none().dtypes)
         return cls(**saved | {"pairs": np.array(saved["pairs"], np.int64), "stretches": stretches})
+
+
+def along(rows: Observations, axis: int | None) -> Observations:
+    """With the labels of the mode at that position as their times. One that is no time comes before all."""
+    if axis is None:
+        return rows
+    mode, others = rows.modes[axis], rows.modes[:axis] + rows.modes[axis + 1 :]
+    places = np.nan_to_num(_places(rows.labels[mode]), nan=-math.inf)
+    index = {other: rows.index[other] for other in others}
+    return replace(rows, modes=others, index=index, times=rows.values.new_tensor(places)[rows.index[mode]])
 
 
 def keys_of(rows: Observations, positions: Sequence[int]) -> np.ndarray:
@@ -137,6 +148,21 @@ def is_clustered(keys: np.ndarray) -> bool:
 def _entries(rows: Observations) -> pd.DataFrame:
     times = rows._required_times("a panel").cpu().numpy()
     return pd.DataFrame({"series": series_of(rows), "start": times, "stop": times})
+
+
+def _places(labels: pd.Index) -> np.ndarray:
+    """Dates as seconds, and years as they are."""
+    if (labels := labels.infer_objects()).dtype.kind == "M":
+        return labels.to_numpy("datetime64[s]").astype(float)
+    numbers = pd.to_numeric(pd.Series(labels.to_numpy(object)), errors="coerce")
+    return numbers.where(numbers.between(*YEARS)).to_numpy(float)
+
+
+def _axis(data: Observations) -> int | None:
+    if data.times is not None or data._is_whole_array:
+        return None
+    modes = (k for k, mode in enumerate(data.modes) if data.size[mode] < MOST)
+    return next((k for k in modes if np.isfinite(_places(data.labels[data.modes[k]])).all()), None)
 
 
 def _paired(data: Observations) -> tuple[int, ...]:

@@ -17,6 +17,7 @@ from pyrotensor.evaluation.layout import (
     LABELS,
     PAIRS,
     Layout,
+    along,
     interval_of,
     is_clustered,
     keys_of,
@@ -34,13 +35,15 @@ DENSE = 0.4  # the share of its cells that a pair has, from which an absent pair
 class Question:
     """Rows of one `kind`. `by` is what is held out whole, as in `split`.
 
-    The future has a `horizon` of so many times. Blocks and ends have the `gaps` that they are like.
+    The future has a `horizon` of so many times. Blocks and ends have the `gaps` that they are like, and the
+    layout's `axis`.
     """
 
     kind: str = CELLS
     by: By = None
     horizon: int = 0
     gaps: pd.DataFrame | None = None
+    axis: int | None = None
 
     @property
     def modes(self) -> list[Hashable]:
@@ -76,8 +79,8 @@ def questions_of(data: Observations, layout: Layout, target: Observations | None
             continue
         if kind in (BLOCKS, ENDS):
             gaps = layout.gaps()
-            asked = gaps.iloc[np.setdiff1d(interval_of(rows, gaps), -1)]
-            found += [Question(kind, list(data.modes), gaps=asked)] * bool(len(asked))
+            asked = gaps.iloc[np.setdiff1d(interval_of(along(rows, layout.axis), gaps), -1)]
+            found += [_like(kind, asked, data, layout)] * bool(len(asked))
         elif kind == FUTURE:
             times = np.unique(data._required_times(FUTURE).cpu())
             ahead = float(rows._required_times(FUTURE).max() - times[-1]) / (np.ptp(times) or math.inf)
@@ -101,18 +104,19 @@ def usual_horizon(data: Observations) -> int:
 def _of_its_gaps(data: Observations, layout: Layout, known: dict[Hashable, np.ndarray]) -> list[Question]:
     """By how many entries each kind lacks. Cells are always asked of a table that is no panel."""
     lacking = {Question(): math.inf}
-    if layout.is_panel:
-        gaps, times = layout.gaps(), data._required_times(FUTURE).cpu().numpy()
-        lengths = (gaps["stop"] - gaps["start"]) / layout.spacing
-        steps = pd.Series(times).groupby(interval_of(data, layout.stretches)).apply(_skipped, layout.spacing)
-        lacking = {Question(): float(steps.sum())} | {
-            Question(kind, list(data.modes), gaps=gaps[gaps["kind"] == kind]): lengths[
-                gaps["kind"] == kind
-            ].sum()
-            for kind in (BLOCKS, ENDS)
+    if layout.spacing:
+        gaps, timed = layout.gaps(), along(data, layout.axis)
+        times = pd.Series(timed._required_times(FUTURE).cpu().numpy())
+        skipped = times.groupby(interval_of(timed, layout.stretches)).apply(_skipped, layout.spacing)
+        lacking = {Question(): float(skipped.sum())}
+        for kind, own in gaps.groupby("kind"):
+            lacking[_like(str(kind), own, data, layout)] = (own["stop"] - own["start"]).sum() / layout.spacing
+        least = SOME * sum(lacking.values())
+        lacking = {
+            x: count
+            for x, count in lacking.items()
+            if count > least or (x.kind == CELLS and not layout.is_panel)
         }
-        total = sum(lacking.values())
-        lacking = {question: count for question, count in lacking.items() if count > SOME * total}
     found = sorted(lacking, key=lacking.__getitem__, reverse=True)
     if data.times is not None and len(data.times.unique()) >= FEWEST_TIMES:
         found.append(question_by(data, data._time_name))
@@ -128,6 +132,10 @@ def _of_its_gaps(data: Observations, layout: Layout, known: dict[Hashable, np.nd
             found.append(Question(LABELS, mode))
             break
     return found or [Question()]
+
+
+def _like(kind: str, gaps: pd.DataFrame, data: Observations, layout: Layout) -> Question:
+    return Question(kind, list(along(data, layout.axis).modes), gaps=gaps, axis=layout.axis)
 
 
 def _skipped(times: pd.Series, spacing: float) -> float:

@@ -62,6 +62,15 @@ def test_the_folds_hide_rows_of_the_kind_of_a_tables_gaps_or_of_a_target(kind):
     assert len({(row.s, row.t) for fold in folds for row in fold.test.to_frame().itertuples()}) > 50
 
 
+def test_a_mode_of_years_has_ends_too():
+    rows = PANEL.assign(t=PANEL["t"] + 1960)
+    data = pt.Observations.from_frame(rows[~GAPS[ENDS]], ["t", "s"], "y")
+    ends, cells = asked(data)
+    assert (ends.kind, cells.kind) == (ENDS, CELLS) and set(kinds_of(data, rows[GAPS[ENDS]])) == {ENDS}
+    for _, test, groups in folds_of(ends, data, 5, 2, 0):
+        assert set(test.to_frame()["t"]) == set(range(2015, 2020)) and set(np.bincount(groups)) == {5}
+
+
 def test_absent_pairs_are_a_question_where_chance_would_not_leave_them():
     is_absent = (RNG.random((12, 10)) < 0.3)[CUBE["a"], CUBE["b"]]
     data = pt.Observations.from_frame(CUBE[~is_absent], list("abc"), "y")
