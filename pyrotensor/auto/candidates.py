@@ -19,6 +19,7 @@ from pyrotensor.priors.kernel import Kernel
 RANK, EVENTS_RANK, MOST_RANK, TUCKER_RANK = 10, 32, 80, 4
 PATTERNS, BENDS, BINS, LONGER = (1, 12), 4, 32, 4.0
 UNEQUAL, MIXED = 2.0, 30.0  # ratios of the labels' stds: worth units of their own, and lost without them
+BEYOND = FUTURE, ENDS  # where in a panel nothing but a process in time knows the way
 SAMPLED = Gaussian(), likelihoods.Hurdle(), likelihoods.Ordinal()  # gibbs fits these with less work than ep
 
 
@@ -67,13 +68,13 @@ def suggested(traits: Traits, is_panel: bool = False) -> list[Likelihood]:
     return found + real + varied[: None if traits.values.min() > 0 else 1] + [likelihoods.StudentT()]
 
 
-def openings(traits: Traits, likelihood: Likelihood, question: Question, is_panel: bool) -> list[Candidate]:
-    """The biases, and a first real model."""
-    biases = Candidate(Biases(likelihood=likelihood), "cmm")
+def openings(traits: Traits, family: list[Likelihood], question: Question, is_panel: bool) -> list[Candidate]:
+    """The biases and the first real models, for a `family` of likelihoods whose nll can be compared."""
+    biases = Candidate(Biases(likelihood=family[0]), "cmm")
     if traits.is_events:
         return [biases, Candidate(CP(EVENTS_RANK), "cmm")]
     if is_panel:
-        return [biases, Candidate(panels.first_model(traits, likelihood, question), "cmm")]
+        return [biases, *(Candidate(model, "cmm") for model in panels.first_models(traits, family, question))]
     if len(traits.data.modes) == 1:
         return [biases, *[_changed(biases, series=ROUGH)] * (traits.data.times is not None)]
     return [biases, _plain(biases)]
@@ -88,9 +89,10 @@ def moves(traits: Traits, family: list[Likelihood], question: Question, is_panel
     others = [partial(_changed, likelihood=likelihood) for likelihood in family]
     found: list[Move] = []
     if is_panel:
-        found = [*others[:2], *(partial(_remodelled, change) for change in panels.changes(traits, question))]
-        if question.kind in (FUTURE, ENDS):  # where nothing but a process in time knows the way
-            return found + others[2:]
+        found = [partial(_remodelled, change) for change in panels.changes(traits, question)]
+        if question.kind in BEYOND:
+            return found
+        found = [*others[:2], *found]
         found.append(_plain)
     if traits.data.times is not None and (clock := clock_of(traits.data)).start < clock.end:
         found.append(partial(_changed, method="cmm", bias=ROUGH))

@@ -8,7 +8,7 @@ from operator import add
 from pyrotensor.data.time.periods import HARMONICS, periods_of
 from pyrotensor.data.time.timing import clock_of
 from pyrotensor.data.traits import Traits
-from pyrotensor.evaluation.layout import FUTURE
+from pyrotensor.evaluation.layout import ENDS, FUTURE
 from pyrotensor.evaluation.questions import Question
 from pyrotensor.likelihoods import Gaussian, Likelihood, LogNormal
 from pyrotensor.models import CP, Biases, Decomposition
@@ -31,35 +31,38 @@ def likelihoods_of(traits: Traits) -> list[Likelihood]:
         return []
     by = modes[0] if len(modes) == 1 else next(iter(traits.spreads.index), None)
     if traits.values.min() > 0:
-        return [LogNormal(FINE, by), Gaussian(FINE, by), LogNormal(FINE)]
+        return [LogNormal(FINE), Gaussian(FINE, by), LogNormal(FINE, by)]
     return [Gaussian(FINE, by), Gaussian(FINE)]
 
 
-def first_model(traits: Traits, likelihood: Likelihood, question: Question) -> Decomposition:
-    """Each series has a trend and seasons of its own. Where others are seen, it also follows those."""
-    model = Biases(series=PerSeries(_seasonal(traits, DRIFT, MOST_STATES)), likelihood=likelihood)
-    return model if question.kind == FUTURE or not _has_several(traits) else _sharing(SHARED, ROUGH, model)
+def first_models(traits: Traits, family: list[Likelihood], question: Question) -> list[Decomposition]:
+    """Each series has a trend and seasons of its own. Where others are seen, it also follows those.
+
+    A few origins cannot tell forecasters apart, and their average beats the one that seemed best. So beyond
+    the ends of the series, several that differ much are always tried.
+    """
+    own = _seasonal(traits, DRIFT, MOST_STATES)
+    first, second, third = (
+        Biases(series=PerSeries(own), likelihood=family[k % len(family)]) for k in range(3)
+    )
+    if not _has_several(traits):
+        return [first, second] if question.kind == FUTURE else [first]
+    if question.kind == FUTURE:
+        return [first, second, replace(first, series=own), _sharing(1, own, third)]
+    return [_sharing(SHARED, ROUGH, first), *[first, _sharing(1, own, second)] * (question.kind == ENDS)]
 
 
 def changes(traits: Traits, question: Question) -> list[Change]:
     def with_series(kernel: Kernel) -> Change:
         return partial(replace, series=kernel)
 
-    own, level = _seasonal(traits, DRIFT, MOST_STATES), _seasonal(traits, ROUGH, MOST_STATES)
     whole = with_series(PerSeries(_seasonal(traits, DRIFT, 16 * MOST_STATES)))
     if question.kind == FUTURE:
-        common: list[Change] = [partial(_sharing, 1, own)] if _has_several(traits) else []
-        return [*common, with_series(own), with_series(PerSeries(level)), whole]
+        return [whole]
+    level = with_series(PerSeries(_seasonal(traits, ROUGH, MOST_STATES)))
     if not _has_several(traits):
-        return [with_series(PerSeries(level)), whole]
-    found: list[Change] = [
-        _alone,
-        with_series(ROUGH),
-        _wider,
-        partial(_sharing, 1, own),
-        with_series(PerSeries(level)),
-    ]
-    return [*found, with_series(Matern() + ROUGH), whole]
+        return [level, whole]
+    return [with_series(ROUGH), _alone, _wider, level, with_series(Matern() + ROUGH), whole]
 
 
 def _has_several(traits: Traits) -> bool:

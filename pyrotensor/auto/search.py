@@ -7,11 +7,12 @@ from itertools import cycle
 
 import numpy as np
 
-from pyrotensor.auto.candidates import Candidate, Move, moves, openings, ranked
+from pyrotensor.auto.candidates import BEYOND, Candidate, Move, moves, openings, ranked
 from pyrotensor.auto.job import Job
 from pyrotensor.auto.trials import Entry, Trials
 from pyrotensor.errors import DataError
 from pyrotensor.fitting.stacking import Trial, Validation
+from pyrotensor.likelihoods import Likelihood
 from pyrotensor.models import Biases, Mean
 from pyrotensor.posterior.findings import Finding, failed_member
 from pyrotensor.predict.answers import Answer
@@ -22,7 +23,7 @@ LEAST_GAIN = 0.002  # nats, for which a change is kept. Less is mostly chance, a
 RACES = 1 / 16, 1 / 4  # the shares of a whole fit's race for its start, for a change and for an opening
 DEAR = 0.05  # of the budget, for one fit
 DEARER = 2.5  # times the leader's work, from which another likelihood waits until the second round
-FURTHER = 1 / 3  # of the budget, for each kind of question after the first
+FURTHER, FURTHER_OPENING = 1 / 3, 3  # of the budget, and first models, for each kind after the first
 LONGEST = 4  # a sampled member's fit, in the usual trial's lengths
 
 
@@ -34,12 +35,13 @@ class Search:
         self.validation, self.question, self.main = validation, validation.question, main
         self.share, self.trials = 1.0 if main is None else FURTHER, Trials(job, validation)
         self.budget, self.entries = self.share * job.effort.budget(len(job.data)), self.trials.entries
+        self.is_beyond = self.is_panel and self.question.kind in BEYOND
         self.measure: str | None = None if main is None else main.measure  # what the rivals' nll is that of
 
     def explore(self) -> None:
         """Each round takes turns to improve the model with the best mean and that with the best nll."""
         self._open()
-        family = [kind for kind in self.job.likelihoods if kind.nll_of == self.measure]
+        (family,) = self._families().values()
         changes = moves(self.job.traits, family, self.question, self.is_panel)
         ways, idle = len(self.validation.losses(self.rivals()[0].trial)), 0
         self._round(changes, ways - 1, DEARER)
@@ -53,31 +55,36 @@ class Search:
         Where one kind is too dear to search far, a cheaper one may spend as much on a higher rank,
         and need only be closer, since it can be searched further.
         """
-        plainest = {likelihood.nll_of: likelihood for likelihood in reversed(self.job.likelihoods)}
-        kinds = (
-            x for x in self.job.likelihoods if x is plainest[x.nll_of] and self.measure in (None, x.nll_of)
-        )
-        firsts = (openings(self.job.traits, kind, self.question, self.is_panel) for kind in kinds)
-        opening = [self.trials.sampled(candidate) for some in firsts for candidate in some]
-        if self.main is not None and not self.is_panel:  # whose best model may serve here too
-            best = self.main.rivals()[0].candidate
-            opening[1:] = [replace(best, model=replace(best.model, time_bins=None))]
-        dearest = max(
-            self.trials.work(each.model).of(each.method, self.effort.length, 0.0) for each in opening
-        )
+        trials, opening = self.trials, self._opening()
+        dearest = max(trials.work(each.model).of(each.method, self.effort.length, 0.0) for each in opening)
         is_dear = dearest > DEAR * self.budget and not self.is_panel and self.main is None
-        if self.is_panel:
-            dearest = max(self.trials.cost(self.trials.entry(candidate, 0.0)) for candidate in opening)
+        if self.is_panel and not self.is_beyond:
+            dearest = max(trials.cost(trials.entry(candidate, 0.0)) for candidate in opening)
         self.budget = max(self.budget, self.share * self.effort.trials * dearest)
         self.job.bar.total = self.job.bar.n + self.budget
         for candidate in opening:
-            self.trials.tried(candidate, math.inf, RACES[1])
-            if is_dear and self.trials.work(candidate.model).has_product:
+            trials.tried(candidate, math.inf, RACES[1])
+            if is_dear and trials.work(candidate.model).has_product:
                 self._widen(candidate, dearest)
         self.measure = self._measure(by=0.0 if is_dear else 1.0)
-        self.trials.tried(
-            self.trials.sampled(Candidate(Mean(likelihood=plainest[self.measure]), "cmm")), math.inf, RACES[0]
+        mean = Mean(likelihood=self._families()[self.measure][0])
+        trials.tried(trials.sampled(Candidate(mean, "cmm")), math.inf, RACES[0])
+
+    def _families(self) -> dict[str, list[Likelihood]]:
+        """The likelihoods, by what their nll is that of. Once that is chosen, only those of that kind."""
+        kinds = [self.measure] if self.measure else [kind.nll_of for kind in self.job.likelihoods]
+        return {kind: [each for each in self.job.likelihoods if each.nll_of == kind] for kind in kinds}
+
+    def _opening(self) -> list[Candidate]:
+        """A further question gets only the first few. In a table that is no panel, it takes the main one's best."""
+        firsts = (
+            openings(self.job.traits, x, self.question, self.is_panel) for x in self._families().values()
         )
+        opening = [self.trials.sampled(candidate) for some in firsts for candidate in some]
+        if self.main is None or self.is_panel:
+            return opening[: None if self.main is None else FURTHER_OPENING]
+        best = self.main.rivals()[0].candidate
+        return [opening[0], replace(best, model=replace(best.model, time_bins=None))]
 
     def _widen(self, candidate: Candidate, most: float) -> None:
         """Double its rank for as long as that lowers the error, and takes at `most` so much work."""
@@ -147,14 +154,15 @@ class Search:
         return sorted(tried, key=lambda entry: sum(self.validation.losses(entry.trial)))
 
     def answer(self) -> tuple[list[Entry], Answer]:
-        """The chosen entries, the best first, and how the mixture of all the rivals answers."""
+        """The chosen entries, the best first, and how the mixture of all the contenders answers."""
         chosen, rivals = self._weighed(), self.rivals()
         plain = (entry for entry in self.entries.values() if entry in rivals and _is_biases(entry))
         biases = next((entry.trial for entry in plain), None)
         baselines = self.naive or (
             {"biases": biases.scores} if biases and "scaled_rmse" in biases.scores else {}
         )
-        trials, weights = [entry.trial for entry in rivals], np.array([entry.weight for entry in rivals])
+        mixed = self._contenders()
+        trials, weights = [entry.trial for entry in mixed], np.array([entry.weight for entry in mixed])
         answer = self.validation.answer(trials, weights, LEAST_WEIGHT, baselines, biases)
         return chosen, answer
 
@@ -184,9 +192,14 @@ class Search:
                 leader, least = entry.candidate, loss
         return leader
 
+    def _contenders(self) -> list[Entry]:
+        """The rivals that may get a weight. Beyond the ends of series, one that ignores time may only be lucky."""
+        rivals = self.rivals()
+        return [entry for entry in rivals if entry.work.has_kernel or not self.is_beyond] or rivals
+
     def _weighed(self) -> list[Entry]:
         """The best single model, and the others that have a weight."""
-        rivals = self.rivals()
+        rivals = self._contenders()
         if not any(entry.weight for entry in rivals):
             weights = self.validation.weights([entry.trial for entry in rivals], LEAST_WEIGHT)
             for entry, weight in zip(rivals, weights, strict=True):

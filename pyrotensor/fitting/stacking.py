@@ -91,7 +91,8 @@ class Validation:
     def weights(self, trials: Sequence[Trial], least: float = 0.0, rows: Any = slice(None)) -> np.ndarray:
         each = _stacked(trials)
         misses = self._errors(each, each.mean)[:, rows]
-        return stack(misses, each.log_prob[:, rows], each.weight[0, rows], self.groups[rows], least)
+        groups = self.fold if self.question.kind == FUTURE and len(self.folds) > 1 else self.groups  # origins
+        return stack(misses, each.log_prob[:, rows], each.weight[0, rows], groups[rows], least)
 
     def answer(
         self,
