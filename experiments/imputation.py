@@ -30,8 +30,8 @@ class Survey(NamedTuple):
 SURVEYS = {
     "nhefs": Survey(
         "causaldata",
-        "wt82 wt71 qsmk age sex race smokeintensity ht smokeyrs sbp dbp cholesterol school education exercise "
-        "active death",
+        "wt82 wt71 qsmk age sex race smokeintensity ht smokeyrs sbp dbp cholesterol school education "
+        "exercise active death",
         6,
     ),
     "bfi": Survey("psych", "N1 N2 N3 E1 A1 age gender N4 N5 E2 E3 E4 A2 A3 C1 C2 O1", 6),

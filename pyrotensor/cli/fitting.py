@@ -150,9 +150,9 @@ def compare(
         name + (f"({built.rank})" if hasattr(built, "rank") else ""): built for name, built in described
     }
     data = read_table(next((built for _, built in described if built != "auto"), CP(RANK)), file, **reading)
-    more: Any = {"target": target_rows(data, target, spelling_of(reading))} if target else {}
+    asked_about = target_rows(data, target, spelling_of(reading)) if target else None
     table = compare_models(
-        models, data, methods, folds, seed, top=top, horizon=horizon, device=device, **more
+        models, data, methods, folds, seed, target=asked_about, top=top, horizon=horizon, device=device
     )
     write_csv(table.iloc[:, :2], table.iloc[:, 2:], raw=False)
     sys.stdout.flush()

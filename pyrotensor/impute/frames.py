@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from pyrotensor.data import Observations
-from pyrotensor.data.frames.columns import read_labels, read_times, require_columns, unused
+from pyrotensor.data.frames.columns import parse_labels, read_labels, read_times, require_columns, unused
 from pyrotensor.errors import DataError
 from pyrotensor.impute.gaps import Request
 from pyrotensor.impute.variables import Unfillable, Variable, read_variable
@@ -47,7 +48,7 @@ def keys_of(
         (read_times if name == time else read_labels)(keys[name])  # so that an error names the user's row
     is_dated = isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) and not frame.index.hasnans
     if time is None and is_dated and frame.index.name not in names:
-        dated = keys.assign(**{(name := unused("time", names)): frame.index})
+        dated = keys.assign(**{(name := unused("time", [*names, *frame.columns])): frame.index})
         keys, time = (keys, None) if dated.duplicated().any() else (dated, name)
     return keys.reset_index(drop=True), time
 
@@ -82,9 +83,7 @@ def completed(
     varied = {k: variable for k, variable in variables.items() if not variable.is_constant}
     values = {k: np.full((len(copies), each.gaps.sum()), each.first) for k, each in variables.items()}
     if any(variable.gaps.any() for variable in varied.values()):
-        headings = (
-            frame.columns if frame.columns.is_unique and frame.columns.nlevels == 1 else range(frame.shape[1])
-        )
+        headings = _headings(frame)
         named = {headings[k]: variable for k, variable in varied.items()}
         values |= dict(zip(varied, _predicted(named, keys, time, request), strict=True))
     for k, variable in variables.items():
@@ -93,6 +92,15 @@ def completed(
             cells[variable.gaps] = pd.Series(variable.cells(numbers, request.draws is not None), dtype=object)
             copy.isetitem(k, pd.Series(cells, frame.index, frame.dtypes.iloc[k]))
     return copies
+
+
+def _headings(frame: pd.DataFrame) -> list[Hashable]:
+    """Its own if they can serve as labels, by which a model may name its variables, and else positions."""
+    with suppress(DataError):
+        codes, _ = read_labels(parse_labels(pd.Series(frame.columns.to_flat_index())))
+        if frame.columns.nlevels == 1 and len(set(codes)) == len(codes):
+            return list(frame.columns)
+    return [f"column {k}" for k in range(frame.shape[1])]
 
 
 def _predicted(

@@ -1,5 +1,6 @@
 import io
 import itertools
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -271,3 +272,17 @@ def test_aggregate_prints_the_librarys_totals(run, frame, posterior, flags, by, 
     assert status == 0 and list(printed.columns.str.lower()) == [*(by or ()), *expected]
     assert_allclose(printed[list(expected)], expected, atol=1e-6)
     assert "unknown column 'colour'" in run("aggregate model rows.csv --by colour")[2]
+
+
+@pytest.mark.long
+def test_auto_and_compare_take_the_rows_that_will_be_asked_about(run, frame):
+    frame[:400].to_csv("few.csv", index=False)
+    frame[MODES][:50].assign(user=lambda rows: "new " + rows["user"].astype(str)).to_csv("asked.csv", sep=";")
+    flags = "few.csv --modes user,item,day --value y --target asked.csv"
+    assert run(f"fit {flags} --model auto --effort quick --out new")[0] == 0
+    assert re.search("checked on[^.]*user", str(pt.load("new").summary()))
+    assert "overwrite the input" in run(f"fit {flags} --model auto --out asked.csv")[2]
+    status, out, _ = run(f"compare {flags} --model auto,CP --rank 1,2 --folds 1")
+    scores = pd.read_csv(io.StringIO(out)).set_index("model")["rmse"]
+    assert status == 0 and list(scores.index) == ["mean", "biases", "auto", "CP(1)", "CP(2)"]
+    assert scores.notna().all()

@@ -91,7 +91,7 @@ def test_a_float_column_of_yes_and_no_gets_a_probability_and_draws_of_either():
 def test_any_index_and_any_headings_stay():
     expected = pt.impute(GAPPED, model=MODEL).to_numpy()
     pairs = pd.MultiIndex.from_arrays([np.arange(ROWS) // 2, ["x"] * ROWS])
-    for index, columns in [(pairs, list("abcde")), (np.zeros(ROWS), pairs[::2][:5]), (None, list("vvvvv"))]:
+    for index, columns in [(pairs, list("vvvvv")), (np.zeros(ROWS), pairs[::2][:5]), (None, ["", *"bcde"])]:
         table = pd.DataFrame(GAPPED.to_numpy(), index, columns)
         assert_only_filled(filled := pt.impute(table, model=MODEL), table)
         assert_allclose(filled, expected)
@@ -131,11 +131,11 @@ def test_draws_differ_only_in_the_gaps_and_hold_the_truth_as_often_as_they_shoul
 
 def test_the_time_is_a_column_or_an_index_of_dates():
     days, model = pd.date_range("2024-01-01", periods=60), pt.Biases(series=pt.priors.Matern())
-    curve = pd.Series(np.sin(np.arange(60) / 6), days.rename("day"), name="level")
+    curve = pd.Series(np.sin(np.arange(60) / 6), days.rename("day"), name="time")
     gapped = curve.mask(np.arange(60) % 7 == 3)
     assert_series_equal(filled := pt.impute(gapped, model=model), curve, atol=0.05)
     shuffled = gapped.reset_index().sample(frac=1, random_state=0)
-    assert_allclose(pt.impute(shuffled, time="day", model=model)["level"].sort_index(), filled, atol=1e-4)
+    assert_allclose(pt.impute(shuffled, time="day", model=model)["time"].sort_index(), filled, atol=1e-4)
 
 
 def test_a_model_that_ignores_time_takes_the_times_for_labels():
