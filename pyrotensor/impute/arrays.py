@@ -30,7 +30,8 @@ def filled_arrays(table: Any, time: Hashable | None, request: Request) -> list[A
     values = np.empty((request.copies(numbers.size), 0))
     if missing.any():
         gaps = Observations.from_dense(np.where(missing, 0.0, np.nan), known.modes, known.labels)
-        values = request.values(*request.fitted(known, gaps, time))
+        columns = known.modes[1] if numbers.ndim == 2 else None
+        values = request.values(*request.fitted(known, gaps, time, columns))
     return [_with(table, missing, each) for each in values]
 
 

@@ -121,7 +121,7 @@ def _predicted(
     known, gaps = (cells._take(np.flatnonzero(part)) for part in (~missing, missing))
     known = replace(known, _rows=known._rows // len(variables))
     unordered = [k for k, variable in enumerate(variables.values()) if variable.is_unordered]
-    posterior, gaps = (request.for_words(mode) if unordered else request).fitted(known, gaps, time)
+    posterior, gaps = (request.for_words(mode) if unordered else request).fitted(known, gaps, time, mode)
     values, columns = request.values(posterior, gaps), np.flatnonzero(missing) % len(variables)
     for k in np.intersect1d(unordered, columns) if request.draws is None else ():
         chances = posterior.probabilities(gaps._take(np.flatnonzero(columns == k)))

@@ -8,14 +8,16 @@ import numpy as np
 import pandas as pd
 import torch
 
-from pyrotensor.auto import auto
+from pyrotensor.auto.call import searched
 from pyrotensor.data import Observations
 from pyrotensor.data.frames.columns import read_times
 from pyrotensor.data.frames.compact_dates import with_dates
+from pyrotensor.data.kinds.differences import OTHER_UNIT
 from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import DataError, require_count, require_draws, require_seed
 from pyrotensor.fit import fit
+from pyrotensor.impute.variables import TELLING
 from pyrotensor.likelihoods import Gaussian, Mixed
 from pyrotensor.models import Decomposition
 from pyrotensor.models.coupled import Coupled
@@ -53,15 +55,19 @@ class Request:
         return replace(self, model=replace(model, likelihood=Mixed(mode)))
 
     def fitted(
-        self, known: Observations, gaps: Observations, time: Hashable | None
+        self, known: Observations, gaps: Observations, time: Hashable | None, columns: Hashable | None
     ) -> tuple[ValuePosterior, Observations]:
-        """A posterior, and the `gaps` as it takes them. `time` stays a mode if the model ignores times."""
+        """A posterior, and the `gaps` as it takes them. `time` stays a mode if the model ignores times.
+
+        `columns` is the mode of a table's columns, if it has any.
+        """
         if time is not None:
             timed = _over_time(known, time)
             if self.model is None or _reads_times(self.model, timed):
                 known, gaps = timed, _over_time(gaps, time)
         if self.model is None:
-            mixture = auto(known, effort="quick", target=gaps, seed=self.seed)
+            likelihood = Mixed(columns) if _differ_in_scale(known, columns) else None
+            mixture = searched(known, likelihood, "quick", target=gaps, seed=self.seed)
             # A mixture's weights suit single cells. A member that hedges those with a small weight would
             # spoil a whole copy. Over time, though, only the mixture knows how its errors go together.
             return mixture.best if self.draws and known.times is None else mixture, gaps
@@ -74,6 +80,18 @@ class Request:
         if self.draws is None:
             return posterior._predictions(posterior._fitted.read(gaps)).means()[0][None]
         return posterior.sample(gaps, self.draws, seed=self.seed)
+
+
+def _differ_in_scale(data: Observations, columns: Hashable | None) -> bool:
+    """From their values alone, columns of whole numbers could pass for counts of one thing.
+
+    That is no matter over time, where each series has its own scale.
+    """
+    if columns is None or data.times is not None:
+        return False
+    each = pd.Series(data.values.numpy()).groupby(data.index[columns].numpy()).agg(["size", "std"])
+    stds = each["std"][(each["size"] >= TELLING) & (each["std"] > 0)]
+    return bool(stds.max() > OTHER_UNIT * stds.min())
 
 
 def _over_time(data: Observations, mode: Hashable) -> Observations:

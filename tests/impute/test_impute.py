@@ -212,3 +212,16 @@ def test_with_no_model_a_table_of_many_kinds_is_filled_with_possible_values():
     assert (filled["income"] > 0).all() and filled["share"].between(0, 1).all()
     assert (filled["text"] == whole["text"])[hidden[:, 0]].mean() > 0.6
     assert (filled["c"] - whole["c"])[hidden[:, -3]].std() < NUMBERS["c"].std() / 3
+
+
+@pytest.mark.long
+def test_whole_numbers_in_other_units_are_not_taken_for_counts_of_one_thing():
+    rng, sizes = np.random.default_rng(0), {"grams": 3000, "pounds": 130, "years": 20, "visits": 0.8}
+    whole = pd.DataFrame(
+        {name: rng.poisson(size * rng.gamma(16, 1 / 16, 200)) for name, size in sizes.items()}
+    )
+    whole = whole.assign(smokes=rng.random(200) < 0.3, ill=rng.random(200) < 0.1).astype(float)
+    hidden = rng.random(whole.shape) < 0.2
+    for table in (whole.mask(hidden), whole.mask(hidden).to_numpy()):
+        errors = ((pt.impute(table) - whole) / whole.std()).to_numpy()[hidden]
+        assert np.sqrt(np.mean(errors**2)) < 1.2
