@@ -54,8 +54,10 @@ def suggested(traits: Traits, is_panel: bool = False) -> list[Likelihood]:
     if traits.lacks_its_zeros:
         counts[:0] = [likelihoods.Hurdle(inner) for inner in reversed(counts)]
     found: list[Likelihood] = [likelihoods.Ordinal()] * traits.is_levels + counts * traits.is_counts
-    if is_panel and not amounts and found:
-        return found
+    if (
+        is_panel and not amounts and found
+    ):  # under Poisson a process would take the scatter, and lift the mean
+        return [likelihood for likelihood in found if likelihood != likelihoods.Poisson()]
     by = [Gaussian(by=mode) for mode in traits.spreads.index[traits.spreads > UNEQUAL][:1]]
     real: list[Likelihood] = [*by, Gaussian()] if traits.spreads.max() > MIXED else [Gaussian(), *by]
     varied: list[Likelihood] = [Gaussian(noise=Biases()), *[likelihoods.LogNormal()] * traits.is_skewed]

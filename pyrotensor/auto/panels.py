@@ -42,14 +42,12 @@ def first_models(traits: Traits, family: list[Likelihood], question: Question) -
     the ends of the series, several that differ much are always tried.
     """
     own = _seasonal(traits, DRIFT, MOST_STATES)
-    first, second, third = (
-        Biases(series=PerSeries(own), likelihood=family[k % len(family)]) for k in range(3)
-    )
+    first, second = (Biases(series=PerSeries(own), likelihood=kind) for kind in (family * 2)[:2])
     if not _has_several(traits):
         return [first, second] if question.kind == FUTURE else [first]
     if question.kind == FUTURE:
-        return [first, second, replace(first, series=own), _sharing(1, own, third)]
-    return [_sharing(SHARED, ROUGH, first), *[first, _sharing(1, own, second)] * (question.kind == ENDS)]
+        return [first, second, replace(first, series=own), _sharing(1, DRIFT, first)]
+    return [_sharing(SHARED, ROUGH, first), *[first, _sharing(1, DRIFT, second)] * (question.kind == ENDS)]
 
 
 def changes(traits: Traits, question: Question) -> list[Change]:

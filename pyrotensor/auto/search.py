@@ -193,9 +193,12 @@ class Search:
         return leader
 
     def _contenders(self) -> list[Entry]:
-        """The rivals that may get a weight. Beyond the ends of series, one that ignores time may only be lucky."""
-        rivals = self.rivals()
-        return [entry for entry in rivals if entry.work.has_kernel or not self.is_beyond] or rivals
+        """The rivals that may get a weight.
+
+        Beyond the ends of series, a model that ignores time is often lucky, so it must have the least error.
+        """
+        closest = min(rivals := self.rivals(), key=lambda entry: self.validation.losses(entry.trial))
+        return [x for x in rivals if not self.is_beyond or x.work.has_kernel or x is closest]
 
     def _weighed(self) -> list[Entry]:
         """The best single model, and the others that have a weight."""

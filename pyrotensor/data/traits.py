@@ -36,7 +36,11 @@ class Traits:
 
     @property
     def is_yes_no(self) -> bool:
-        return set(self.tally.index) in ({0, 1}, {-1, 1}) and self.data.exposures is None
+        return (
+            set(self.tally.index) in ({0, 1}, {-1, 1})
+            and self.data.exposures is None
+            and not self.data._log_of
+        )
 
     @property
     def is_words(self) -> bool:
@@ -44,7 +48,8 @@ class Traits:
 
     @property
     def is_levels(self) -> bool:
-        return 1 < len(self.tally) <= MOST_LEVELS and bool(self.tally.min() >= FEWEST_OF_A_LEVEL)
+        are_few = 1 < len(self.tally) <= MOST_LEVELS and not self.data._log_of  # whose totals have no top
+        return are_few and bool(self.tally.min() >= FEWEST_OF_A_LEVEL)
 
     @property
     def is_counts(self) -> bool:

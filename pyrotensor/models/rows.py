@@ -108,7 +108,7 @@ def _read_frame(bound: "Bound", frame: pd.DataFrame, with_values: bool) -> Obser
     rows = Observations.from_frame(
         frame, modes, bound.value, time, weight=weight, exposure=exposure, covariates=covariates
     )
-    return replace(rows, _kinds=said, **dict.fromkeys(["times", "_time_column"] * is_alone))
+    return replace(replace(rows, times=None, _time_column=None) if is_alone else rows, _kinds=said)
 
 
 def _worded(bound: "Bound") -> Kinds | None:

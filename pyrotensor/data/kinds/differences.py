@@ -145,9 +145,14 @@ def _is_a_product(
 
 
 def _are_busy_and_quiet(table: pd.DataFrame, spreads: np.ndarray, least: float) -> bool:
-    """Whether whole numbers could all count one thing. Answers vary less than counts of their size would."""
+    """Whether whole numbers could all count one thing.
+
+    Answers vary less than counts of their size would, or stop at a top that such counts would have passed.
+    """
     surely = (1 - 4 * np.sqrt(2 / table["size"])).clip(upper=0.75)
     is_tight = table["std"] ** 2 < surely * (table["mean"] - least)
+    beyond = table["size"] * scipy.special.pdtrc(table["max"] - least, table["mean"] - least)
+    is_tight |= beyond > np.log(100 * len(table))  # which chance does in one table of a hundred
     return bool(is_tight.mean() < SOME and (spreads[1:] / spreads[:-1]).max() < OTHER_UNIT * GAP)
 
 
