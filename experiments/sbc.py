@@ -5,7 +5,7 @@ among its draws is uniform. One model holds many copies of a small matrix, which
 parameters.
 """
 
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,15 +23,17 @@ from pyrotensor.priors import Gamma
 PRECISION = Gamma(8.0, 8.0)  # the default's sharp noise would need far more sweeps between draws
 GAUSSIAN = likelihoods.Gaussian(PRECISION)
 DRAWS = 9
+SHARES, COUNTS = (0, *np.linspace(0, 1, 18), 1), tuple(np.arange(20) ** 2 // 10)
 
 
 class Case(NamedTuple):
-    """`second` names a further predictor."""
+    """`second` names a further predictor. `columns` show the variables' kinds, which the entries take in turn."""
 
     likelihood: likelihoods.Likelihood
     second: str | None = None
     sparse: bool = False
     exposure: float | None = None
+    columns: tuple[tuple[float, ...], ...] = ()
 
 
 CASES = {
@@ -40,6 +42,8 @@ CASES = {
     "StudentT": Case(likelihoods.StudentT(precision=PRECISION)),
     "LogNormal": Case(likelihoods.LogNormal(PRECISION)),
     "Censored": Case(likelihoods.Censored(-0.5, 1.0, PRECISION)),
+    "Bounded": Case(likelihoods.Bounded(precision=PRECISION), columns=(SHARES,)),
+    "Mixed": Case(likelihoods.Mixed("variable"), columns=(SHARES, COUNTS, (0, 1) * 10, (1, 2, 3, 3) * 5)),
     "Hurdle": Case(likelihoods.Hurdle(GAUSSIAN), "gate"),
     "Hurdle(Poisson)": Case(likelihoods.Hurdle(likelihoods.Poisson()), "gate"),
     "Ordinal": Case(likelihoods.Ordinal([1, 2, 3, 4])),
@@ -52,6 +56,13 @@ CASES = {
     "SpikeAndSlab": Case(GAUSSIAN, sparse=True),
     "SpikeAndSlab, Poisson": Case(likelihoods.Poisson(), sparse=True),
 }
+
+
+@cache
+def entries(case: Case, count: int) -> Any:
+    """So many, in the units that its `columns` give."""
+    table = pt.Observations.from_dense(np.array(case.columns).T, ["row", "variable"])
+    return pt.Biases(likelihood=case.likelihood)._entries(table)._take(np.arange(count) % len(table))
 
 
 def model(case: Case, copies: int, y: torch.Tensor | None) -> dict[str, torch.Tensor]:
@@ -68,8 +79,9 @@ def model(case: Case, copies: int, y: torch.Tensor | None) -> dict[str, torch.Te
         others[case.second] = pt.contract(
             "n->n", (pyro.sample("g", dist.Normal(zeros[:, 0], 0.5).to_event(1)), row)
         )
-    exposure: dict[str, Any] = {"exposure": zeros.new_tensor(case.exposure)} if case.exposure else {}
-    y = pyro.sample("y", case.likelihood.distribution(f, **others, **exposure).to_event(1), obs=y)
+    more: dict[str, Any] = {"exposure": zeros.new_tensor(case.exposure)} if case.exposure else {}
+    more |= {"data": entries(case, len(row))} if case.columns else {}
+    y = pyro.sample("y", case.likelihood.distribution(f, **others, **more).to_event(1), obs=y)
     return {"f": f, **others, "y": y}
 
 

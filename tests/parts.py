@@ -165,7 +165,7 @@ CASES = {
     "prior `SpikeAndSlab`": prior(priors.SpikeAndSlab()),
     "prior `Autoregressive`": prior({"user": priors.Gaussian(), "item": priors.Autoregressive()}),
     "prior `Matern`": Case(replace(BARE, core=priors.Matern())),
-    "prior `PerSeries`": Case(replace(BARE, series=priors.PerSeries(priors.Trend(damped=True)))),
+    "prior `PerSeries`": Case(replace(BARE, series=priors.PerSeries(priors.Matern(0.5, lengthscale=0.01)))),
     "prior `Periodic`, `Trend`": Case(replace(BARE, core=priors.Trend() + priors.Periodic(3, harmonics=1))),
     "prior `VectorAutoregressive`": Case(replace(BARE, core=priors.VectorAutoregressive([1]))),
     "prior `Smooth`": prior({"user": priors.Gaussian(), "item": priors.Smooth()}),

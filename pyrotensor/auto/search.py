@@ -76,7 +76,7 @@ class Search:
         return {kind: [each for each in self.job.likelihoods if each.nll_of == kind] for kind in kinds}
 
     def _opening(self) -> list[Candidate]:
-        """A further question gets only the first few. In a table that is no panel, it takes the main one's best."""
+        """A further question gets the first few or, if the table is no panel, the main question's best."""
         firsts = (
             openings(self.job.traits, x, self.question, self.is_panel) for x in self._families().values()
         )

@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 HALVINGS = 6  # of the balance between the two scores
-FAR_OFF = 2.0  # times the least error, from which a model is no rival, whatever that prior says
+FAR_OFF = 3.0  # times the least error. Only that prior could give such a model over a tenth of the weight
 LEAST_LOG = -50.0  # of a row's density under one model, beside the best for that row
 
 

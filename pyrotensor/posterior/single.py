@@ -15,6 +15,8 @@ from pyrotensor.engine.tracing.isolation import in_turn
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.evaluation.check import Check
+from pyrotensor.evaluation.layout import FUTURE, Layout
+from pyrotensor.evaluation.questions import questions_of
 from pyrotensor.models import Biases
 from pyrotensor.models.rows import Rows
 from pyrotensor.posterior import findings
@@ -216,5 +218,11 @@ class SinglePosterior(OneFit, ValuePosterior):
         drawn_apart = fitted.sampled and fitted.check.beats_biases  # it does not predict from its beliefs
         collapsed = not drawn_apart and Query(fitted, fitted.read(sample)).collapsed()
         found += findings.diagnosis(fitted, data, reader, collapsed)
-        found += findings.badly_forecast(fitted.latest_check)
-        return found, findings.suggestions(fitted, data.unpooled)
+        advice, ahead = (
+            findings.suggestions(fitted, data.unpooled),
+            findings.badly_forecast(fitted.latest_check),
+        )
+        has_gaps = (
+            ahead and questions_of(data, Layout.of(data), None)[0].kind != FUTURE
+        )  # which it may be for
+        return (found, advice + ahead) if has_gaps else (found + ahead, advice)

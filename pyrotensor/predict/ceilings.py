@@ -46,6 +46,7 @@ def ceilings(
         if curves and (asked.rows.exposures is not None or not curves.level_off):
             return None
         each = Query(fitted, cells(contexts[:1].repeat(size), np.arange(size)), warn=False)
+        sites = [name for name in sites if asked.formula or not asked.sites[name].is_point]  # a kernel's
         offset, scale = (0.0, 1.0) if curves else (units.offset, units.scale)
         table = _expected(asked, each, sites, mode, offset, scale)
         if not curves and not fitted.sampled:  # the chosen cells will show whether it is right

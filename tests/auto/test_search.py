@@ -104,11 +104,12 @@ def test_ctrl_c_returns_the_best_so_far(monkeypatch):
 
 
 def ending_with(monkeypatch, error, entries):
-    """Every fresh fit of all the rows raises `error`."""
+    """The first fit of all the rows raises `error`."""
+    errors = [error]
 
     def driven(kind, model, data, call):
-        if len(data) == entries and call.init is None:
-            raise error
+        if len(data) == entries and errors:
+            raise errors.pop()
         return drive(kind, model, data, call)
 
     monkeypatch.setattr(trials, "drive", driven)

@@ -98,7 +98,7 @@ def test_a_blend_of_jumps_and_a_density_has_exact_quantiles(kind):
         ),
         "counts": (cumulative.Poisson(f.exp()), stats.poisson(f.exp()).cdf),
     }[kind]
-    blend = Blend([mixture(fn), mixture(dist.Normal(f, 0.5))], torch.tensor([0.7, 0.3]))
+    blend = Blend([mixture(fn), mixture(dist.Normal(f, 0.5))], torch.tensor([[0.7], [0.3]]))
     for p in LEVELS:
         assert is_quantile(
             blend.quantile(p), lambda y: 0.7 * cdf(y) + 0.3 * stats.norm(f, 0.5).cdf(y), p, 1e-7

@@ -108,7 +108,7 @@ def _free(batch: Batch, fitted: Fitted, data: Observations) -> dict[str, Tensor]
             labels = rows.new_empty(len(knots)).index_copy_(0, rows, data.index[mode])[:, None]
         elif name in batch.chains:
             labels = batch.chains[name].knots.labels
-        elif name in batch.rows or modes:
+        elif name in batch.rows or (modes and not site.is_point):  # a new label keeps the shared kernel
             labels = batch.rows.get(name, torch.arange(site.shape[0], device=fitted.device))[:, None]
         else:
             continue
