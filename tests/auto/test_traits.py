@@ -78,3 +78,12 @@ def test_the_pattern_of_the_cells_informs_labels_with_few_entries():
     )
     assert informed < 0.6 * plain
     assert len(with_pattern(data, 3)._features["item"].variables.columns) == 3
+
+
+def test_a_short_season_is_found_though_its_second_harmonic_is_stronger_and_none_in_random_walks():
+    t, rng = np.arange(48)[:, None], np.random.default_rng(0)
+    walks = rng.normal(0, 0.2, (48, 4)).cumsum(0)
+    season = 0.4 * np.sin(t * np.pi / 6 + np.arange(4)) + np.sin(t * np.pi / 3)
+    for table, periods in ((walks + season, [12]), (walks, [])):
+        rows = pd.DataFrame(table).rename_axis(index="t", columns="s").stack().reset_index(name="y")
+        assert periods_of(pt.Observations.from_frame(rows, ["s"], "y", "t")) == periods
