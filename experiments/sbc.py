@@ -27,7 +27,7 @@ SHARES, COUNTS = (0, *np.linspace(0, 1, 18), 1), tuple(np.arange(20) ** 2 // 10)
 
 
 class Case(NamedTuple):
-    """`second` names a further predictor. `columns` show the variables' kinds, which the entries take in turn."""
+    """`second` names a further predictor. The entries take the kinds of the `columns` in turn."""
 
     likelihood: likelihoods.Likelihood
     second: str | None = None

@@ -109,6 +109,7 @@ def _joined(job: Job, searches: list[Search], warned: list[Finding]) -> Ensemble
         each.append(replace(answer, weights=[weights.get(final, 0.0) for final in finals]))
         warned = warned + badly_answered(answer)
     variables = None if job.variables is None else job.data.modes.index(job.variables)
-    answers = Answers(each, None if job.data._zeros else job.layout, variables, job.floor)
+    clock = None if job.data.times is None else job.data._clock
+    answers = Answers(each, None if job.data._zeros else job.layout, variables, job.floor, clock)
     board = pd.concat([leaderboard(search) for search in searches], ignore_index=True)
     return EnsemblePosterior([final._rounded() for final in finals], answers, 1.0, board, 0, warned)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 
 from pyrotensor.data.observations import Observations
 from pyrotensor.data.replicates import cells_of
@@ -14,7 +13,6 @@ from pyrotensor.errors import DataError
 from pyrotensor.evaluation.layout import BLOCKS, CELLS, ENDS, FUTURE, along, interval_of, joined, series_of
 from pyrotensor.evaluation.questions import Question
 from pyrotensor.evaluation.splits import dealt, groups_of, pairs_of
-from pyrotensor.ops.operands import hashed
 
 PARTS, MOST_ROWS = (5, 10), 20_000  # a fold is one of so many parts of a small table and of a large one
 ENDED = 4  # one series in so many loses its end
@@ -67,12 +65,14 @@ def folds_of(
 
 
 def _moved_back(data: Observations, horizon: int, count: int) -> list[Fold]:
-    """The earliest origin first, which keeps half of the times. Each fold's test ends `horizon` after it."""
+    """The earliest origin first. They are a `horizon` apart, and keep half of the times, or else a third."""
     distinct, step = np.unique(data._required_times(FUTURE).cpu().numpy(), return_inverse=True)
     if (last := len(distinct) - horizon) < 1:
         raise DataError("too few times to hold any out")
-    first = min(max(last - (count - 1) * horizon, (len(distinct) + 1) // 2), last)
-    origins = np.unique(np.linspace(last, first, count).round())
+    origins = np.arange(last, 0, -horizon)[:count]
+    origins = origins[
+        : max((2 * origins >= len(distinct)).sum(), 1 + (3 * origins[1:2] >= len(distinct)).sum())
+    ][::-1]
     pairs = pairs_of(
         data, [(step < origin, (origin <= step) & (step < origin + horizon)) for origin in origins]
     )
@@ -91,23 +91,22 @@ def _given_to_others(
     """The gaps go to other series, and a block also to another time. Those that are equal move together."""
     assert question.gaps is not None
     whole, data = data, along(data, question.axis)
-    series, first = np.unique(series_of(data), return_index=True)
-    gaps = question.gaps.assign(row=first[np.searchsorted(series, question.gaps["series"])])
+    series, times = _ranked(data, variables), data._required_times(question.kind).cpu().numpy()
+    gaps = question.gaps.merge(series)
     gaps["unit"] = gaps.groupby(["start", "stop"]).ngroup()
-    times, units = data._required_times(question.kind).cpu().numpy(), int(gaps["unit"].max()) + 1
+    units = int(gaps["unit"].max()) + 1
     if question.kind == ENDS:
-        wanted = len(series) / ENDED * units / len(gaps)
+        wanted, count = len(series) / ENDED * units / len(gaps), min(count, ENDED, len(series))
     else:
         wanted = len(series) * np.ptp(times) / parts * units / (gaps["stop"] - gaps["start"]).sum()
-    wanted = max(round(wanted), 1)
-    moves = pd.DataFrame({"unit": np.resize(rng.permutation(units), wanted * count)})
-    moves = moves.assign(fold=moves.index // wanted, place=rng.random(len(moves)), move=moves.index)
-    gaps, labels = gaps.merge(moves), []
-    for mode in data.modes:
-        size, stays = data.size[mode], mode == variables and len(data.modes) > 1
-        offsets = torch.tensor(rng.permutation(size)[gaps["move"] % size] * (not stays))
-        labels.append((data.index[mode].cpu()[torch.tensor(gaps["row"].to_numpy())] + offsets) % size)
-    gaps["series"], lengths = hashed(labels).numpy(), gaps["stop"] - gaps["start"]
+    moves = np.arange((wanted := max(int(wanted), 1)) * count)
+    drawn = {"unit": rng.permutation(units), "offset": rng.permutation(series["size"].max())}
+    moved = pd.DataFrame({name: np.resize(each, len(moves)) for name, each in drawn.items()})
+    gaps = gaps.merge(moved.assign(fold=moves // wanted, place=rng.random(len(moves))))
+    gaps = (
+        gaps.assign(rank=(gaps["rank"] + gaps["offset"]) % gaps["size"]).drop(columns="series").merge(series)
+    )
+    lengths = gaps["stop"] - gaps["start"]
     if question.kind == BLOCKS:
         gaps["start"] = times.min() + gaps["place"] * (np.ptp(times) - lengths)
         gaps["stop"] = gaps["start"] + lengths
@@ -117,3 +116,13 @@ def _given_to_others(
         raise DataError(f"too few entries to imitate the {question.kind}")
     pairs = pairs_of(whole, [(each < 0, each >= 0) for each in found])
     return [Fold(*pair, each[each >= 0]) for pair, each in zip(pairs, found, strict=True)]
+
+
+def _ranked(data: Observations, variables: Hashable | None) -> pd.DataFrame:
+    """Each `series`, with its `rank` by its labels among the series of its `variable`, and their `size`."""
+    first = np.unique(series_of(data), return_index=True)[1]
+    rows = data._take(first[np.lexsort(data._cells().cpu().numpy()[first].T)])
+    stays = variables in data.modes and len(data.modes) > 1
+    table = pd.DataFrame({"series": series_of(rows), "variable": rows.index[variables].cpu() if stays else 0})
+    same = table.groupby("variable")["series"]
+    return table.assign(rank=same.cumcount(), size=same.transform("size"))

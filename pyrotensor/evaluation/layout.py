@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any
@@ -9,7 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyrotensor.data.frames.columns import read_times
 from pyrotensor.data.observations import Observations
+from pyrotensor.errors import DataError
 from pyrotensor.ops.operands import hashed
 
 CELLS, BLOCKS, ENDS, FUTURE = "cells", "blocks", "ends of series", "the future"
@@ -152,8 +155,11 @@ def _entries(rows: Observations) -> pd.DataFrame:
 
 def _places(labels: pd.Index) -> np.ndarray:
     """Dates as seconds, and years as they are."""
-    if (labels := labels.infer_objects()).dtype.kind == "M":
-        return labels.to_numpy("datetime64[s]").astype(float)
+    if labels.infer_objects().dtype.kind not in "iufb":
+        with suppress(DataError):
+            seconds, shown = read_times(pd.Series(labels))
+            if shown.dtype.kind == "M":
+                return seconds
     numbers = pd.to_numeric(pd.Series(labels.to_numpy(object)), errors="coerce")
     return numbers.where(numbers.between(*YEARS)).to_numpy(float)
 
@@ -161,7 +167,7 @@ def _places(labels: pd.Index) -> np.ndarray:
 def _axis(data: Observations) -> int | None:
     if data.times is not None or data._is_whole_array:
         return None
-    modes = (k for k, mode in enumerate(data.modes) if data.size[mode] < MOST)
+    modes = (k for k, mode in enumerate(data.modes) if np.isfinite(_places(data.labels[mode][:1])).all())
     return next((k for k in modes if np.isfinite(_places(data.labels[data.modes[k]])).all()), None)
 
 

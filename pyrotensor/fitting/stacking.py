@@ -156,6 +156,8 @@ class Validation:
         modes, rng = self.folds[0].test.modes, np.random.default_rng(0)
         together = [k for k, mode in enumerate(modes) if mode in self.question.modes]
         keys = self._numbered([keys_together(fold.test, kind, together) for fold in self.folds])
+        if keys.max() + 1 == len(keys):
+            return {}
         members = [
             (trial, math.ceil(DRAWS * weight))
             for trial, weight in zip(trials, weights, strict=True)

@@ -40,9 +40,9 @@ class Stretch(Cumulative):
 
 
 def interpolated(x: Tensor, known: Tensor, values: Tensor) -> Tensor:
-    """Along the last axis, where the `known` points rise. Beyond them it keeps the nearest value."""
+    """Along the last axis, where the `known` points rise. Beyond them it goes on in a straight line."""
     known, values = (each.contiguous() for each in torch.broadcast_tensors(known, values))
     right = torch.searchsorted(known, x.contiguous()).clamp(1, known.shape[-1] - 1)
     start, stop = known.gather(-1, right - 1), known.gather(-1, right)
-    share = ((x - start) / (stop - start)).nan_to_num(0.0).clamp(0, 1)
+    share = ((x - start) / (stop - start)).nan_to_num(0.0, 0.0, 0.0)
     return values.gather(-1, right - 1).lerp(values.gather(-1, right), share)

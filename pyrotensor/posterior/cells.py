@@ -38,7 +38,7 @@ class CellPosterior(Posterior):
         the mean itself. A row that holds a weight w is predicted as the mean of w observations.
         `features` has frames by mode, as the data had, for labels that the fit has no entry of.
         """
-        data, level = self._fitted.read(rows, features=features), check_level(level)
+        data, level = self._read(rows, features=features), check_level(level)
         if not len(data):
             return pd.DataFrame(np.empty((0, len(COLUMNS))), data._rows, COLUMNS)
         return self._predictions(data, of_means=True).table(level)
@@ -48,7 +48,7 @@ class CellPosterior(Posterior):
         """Joint draws, (draws, rows). `of="mean"` leaves the noise out."""
         if of not in ("observation", "mean"):
             raise unknown("kind of draw", of, ("observation", "mean"))
-        data, draws = self._fitted.read(rows), require_count("draws", draws)
+        data, draws = self._read(rows), require_count("draws", draws)
         require_draws(draws, len(data))
         if not len(data):
             return np.empty((draws, 0))
@@ -61,7 +61,7 @@ class CellPosterior(Posterior):
         `weights` is a column's name or a number for each row: 1 / n gives a mean, and 1 and -1 a contrast.
         The interval is for the values that will be observed, and allows for the correlation of their errors.
         """
-        data, level = self._fitted.read(rows), check_level(level)
+        data, level = self._read(rows), check_level(level)
         matrix, groups = totals.summing(
             rows.to_frame() if isinstance(rows, Observations) else as_frame(rows), by, weights
         )
@@ -112,7 +112,7 @@ class CellPosterior(Posterior):
         order = np.argsort(shape, kind="stable")[::-1]  # the shortest table's rows stay in the cache
         modes = [list(labels)[k] for k in order]
         cells = self._fitted.grid({mode: labels[mode] for mode in modes}, self._fitted.latest)
-        tables = self._predictions(replace(cells, modes=tuple(labels))).means()
+        tables = self._predictions(replace(cells, modes=tuple(labels)), warn=False).means()
         return Summary(*(table.reshape(np.take(shape, order)).transpose(order.argsort()) for table in tables))
 
     @in_turn
@@ -123,14 +123,17 @@ class CellPosterior(Posterior):
     @in_turn
     def _mean_and_std(self, rows: Rows, with_std: bool = False) -> np.ndarray:
         """The `mean` of `predict`, and its `std` or else zeros, without the search for the interval."""
-        table = np.zeros((2, len(data := self._fitted.read(rows))))
+        table = np.zeros((2, len(data := self._read(rows))))
         for chunk, predictive in self._predictions(data, of_means=True).chunks() if len(data) else ():
             table[0, chunk] = predictive.mean.cpu()
             table[1, chunk] = predictive.variance.sqrt().cpu() if with_std else 0.0
         return table
 
+    def _read(self, rows: Rows, with_values: bool = False, features: Any = None) -> Observations:
+        return self._fitted.read(rows, with_values, features)
+
     def _mixing(self, rows: Rows) -> pd.DataFrame:
-        data = self._fitted.read(rows)
+        data = self._read(rows)
         return pd.DataFrame(mixing(self._predictions(data).by_chain()), data._rows)
 
     @property

@@ -12,6 +12,8 @@ import pandas as pd
 import torch
 
 from pyrotensor.data import Observations
+from pyrotensor.data.frames.columns import as_frame, present
+from pyrotensor.engine.tracing.isolation import in_turn
 from pyrotensor.errors import UnsupportedError
 from pyrotensor.evaluation.check import CHECKED, Check
 from pyrotensor.evaluation.layout import FUTURE, KINDS
@@ -93,6 +95,20 @@ class EnsemblePosterior(ValuePosterior):
         fits: Any = {str(k): (member._fitted, member._history) for k, member in enumerate(self.members)}
         return Saved(self.model, fits, about, self.history)
 
+    @in_turn
+    def fold_in(self, rows: Rows) -> Self:
+        """A new posterior that has learned, from `rows`, the labels that had no entry. All else is frozen."""
+        new = super().fold_in(rows)
+        new._answers = new._answers.including(new._read(rows, with_values=True), new._fitted)
+        return new
+
+    def _read(self, rows: Rows, with_values: bool = False, features: Any = None) -> Observations:
+        """With any times that they have, which tell their kind even if no member reads them."""
+        fitted, clock = self._fitted, self._answers.clock
+        if fitted.clock is None and clock is not None and not isinstance(rows, Observations):
+            fitted = replace(fitted, clock=clock) if present(as_frame(rows), [clock.name]) else fitted
+        return fitted.read(rows, with_values, features)
+
     def _predictions(self, data: Observations, warn: bool = True, of_means: bool = False) -> MixedPredictions:
         predict = partial(SinglePosterior._predictions, of_means=of_means)
         return self._mixture(self.members, predict, data, warn)
@@ -142,7 +158,7 @@ class EnsemblePosterior(ValuePosterior):
         """
         began, members = time.perf_counter(), [member.copy() for member in self.members]
         taken = [member._take_in(rows, forget) for member in members]
-        data, answers = self._fitted.read(rows, with_values=True), self._answers
+        data, answers = self._read(rows, with_values=True), self._answers
         position = answers.position(KINDS[np.bincount(answers.kinds(data, self._fitted)).argmax()])
         before = answers.each[position].check
         found = [finding for finding in taken[0].warnings if all(finding in each.warnings for each in taken)]

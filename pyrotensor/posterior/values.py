@@ -41,7 +41,7 @@ class ValuePosterior(CellPosterior):
         """
         if isinstance(rows, Observations) and rows._zeros:  # too few to have looked like a log
             rows = continued(self._fitted, rows)
-        data, clock = self._fitted.read(rows, with_values=True), self._fitted.clock
+        data, clock = self._read(rows, with_values=True), self._fitted.clock
         if by is None:
             return self._predictions(data).scores()
         if by not in (known := [*data.modes, *([clock.name] if clock else [])]):
@@ -54,7 +54,7 @@ class ValuePosterior(CellPosterior):
     @in_turn
     def probabilities(self, rows: Rows) -> pd.DataFrame:
         """A frame on the rows' index, with a column for each level: of an ordinal, a yes/no or few trials."""
-        return self._predictions(self._fitted.read(rows)).probabilities()
+        return self._predictions(self._read(rows)).probabilities()
 
     @in_turn
     def forecast(
@@ -102,7 +102,7 @@ class ValuePosterior(CellPosterior):
         return self._of(saved)
 
     def _error(self, rows: Rows) -> dict[str, float]:
-        return self._predictions(self._fitted.read(rows, with_values=True), warn=False).error()
+        return self._predictions(self._read(rows, with_values=True), warn=False).error()
 
     def _forecaster(self) -> "ValuePosterior":
         """As much of it as can tell later times apart."""

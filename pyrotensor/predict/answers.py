@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyrotensor.data import Observations
+from pyrotensor.data.frames.labels import from_json, to_json
+from pyrotensor.data.time.clock import Clock
 from pyrotensor.evaluation.check import Check
 from pyrotensor.evaluation.layout import BLOCKS, CELLS, ENDS, FUTURE, KINDS, LABELS, PAIRS, Layout, keys_of
 from pyrotensor.models.bound import Bound
@@ -66,12 +68,14 @@ class Answers:
     """The main one first. Without a `layout` it serves every row.
 
     `variables` is the position of the mode whose labels have spreads of their own. No value is below `floor`.
+    The table's `clock` reads the times of rows, where no member does.
     """
 
     each: Sequence[Answer]
     layout: Layout | None = None
     variables: int | None = None
     floor: float | None = None
+    clock: Clock | None = None
 
     @classmethod
     def plain(cls, weights: Sequence[float], check: Check = Check()) -> "Answers":  # noqa: B008
@@ -118,12 +122,15 @@ class Answers:
 
     def to_dict(self) -> dict[str, Any]:
         each = [answer.to_dict() for answer in self.each]
-        return vars(self) | {"each": each, "layout": self.layout and self.layout.to_dict()}
+        clock = self.clock and vars(self.clock) | {"name": to_json(self.clock.name), "calendar": None}
+        return vars(self) | {"each": each, "layout": self.layout and self.layout.to_dict(), "clock": clock}
 
     @classmethod
     def from_dict(cls, saved: Any) -> "Answers":
         each = list(map(Answer.from_dict, saved["each"]))
-        return cls(**saved | {"each": each, "layout": saved["layout"] and Layout.from_dict(saved["layout"])})
+        layout = saved["layout"] and Layout.from_dict(saved["layout"])
+        clock = saved["clock"] and Clock(**saved["clock"] | {"name": from_json(saved["clock"]["name"])})
+        return cls(each, layout, saved["variables"], saved["floor"], clock)
 
 
 def keys_together(rows: Observations, kind: str, together: Sequence[int]) -> np.ndarray:

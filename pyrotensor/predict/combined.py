@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
+from pyrotensor.distributions.bounds import ends_of
 from pyrotensor.distributions.ranges import Ranges, levels_in
 from pyrotensor.likelihoods.predictive import Predictive, searched
 from pyrotensor.ops import stretch
@@ -87,10 +88,14 @@ class Stretched(Predictive):
                 0
             ]
             own = stretch.interpolated(draws.T, values, self.spread[:, None] * scores)
-            moved = stretch.interpolated(own, scores, values).T
+            least, most = (torch.atleast_2d(end.to(values)) for end in ends_of(self.support))
+            moved = stretch.interpolated(own, scores, values).T.clamp(least.amin(0), most.amax(0))
+            moved = moved.where(
+                self.support.check(moved) | self.support.is_discrete, values[:, 0]
+            )  # an open end
             moved = moved.round().where(self.has_mass(self.mean) & noisy, moved)
             draws = moved.where(self.spread != 1, draws)
-        return draws.clamp(min=self.floor)
+        return draws
 
 
 def is_widenable(support: Any) -> bool:

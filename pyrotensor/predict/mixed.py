@@ -29,7 +29,7 @@ class MixedPredictions(Predictions):
     ) -> None:
         used = mixing.shares.max(1) > 0
         self.members, self.shares = list(compress(members, used)), mixing.shares[used]
-        self.mixing, self.spread, self.rows = mixing, spread, rows
+        self.mixing, self.spread, self.rows, self.floor = mixing, spread, rows, mixing.floor
         self.first = self.members[0](rows, warn)
         self.fitted, self.is_stretched = self.first.fitted, bool((mixing.spreads != 1).any())
 
@@ -47,8 +47,8 @@ class MixedPredictions(Predictions):
 
     def chunks(self, size: int | None = None) -> Iterator[tuple[slice, Predictive]]:
         for chunk, blend in self._blends(size):
-            is_plain = not self.is_stretched and self.mixing.floor == -np.inf
-            yield chunk, blend if is_plain else self._stretched(blend, chunk)
+            is_plain = not self.is_stretched and self.floor == -np.inf
+            yield chunk, blend if is_plain else self._stretched(blend, chunk, self.floor)
 
     def means(self) -> tuple[np.ndarray, np.ndarray]:
         if self.is_stretched and any(each.support is not constraints.real for each in self.each):
@@ -57,7 +57,7 @@ class MixedPredictions(Predictions):
         stds *= np.array([self.spread if is_widenable(each.support) else 1 for each in self.each])[:, None]
         mean = (self.shares * means).sum(0)
         std = np.sqrt((self.shares * (stds**2 + (means - mean) ** 2)).sum(0))
-        return mean.clip(min=self.mixing.floor), self.mixing.spreads * std
+        return mean.clip(min=self.floor), self.mixing.spreads * std
 
     def values(self) -> Tensor:
         """As the first member that allows them all reads them."""
@@ -81,9 +81,12 @@ class MixedPredictions(Predictions):
         uppers = np.stack([member.upper(reach) for member in self.each])
         mean = (self.shares * means).sum(0)
         squares = (self.shares * ((uppers - means) ** 2 + (reach * (means - mean)) ** 2)).sum(0)
-        return mean.clip(min=self.mixing.floor) + np.sqrt(squares)
+        return mean.clip(min=self.floor) + np.sqrt(squares)
 
     def draws(self, count: int, noisy: bool, seed: int) -> np.ndarray:
+        return self.joint(count, noisy, seed).clip(min=self.floor)
+
+    def joint(self, count: int, noisy: bool, seed: int) -> np.ndarray:
         """Each draw of the rows of one kind comes from one member."""
         rng, result = np.random.default_rng(seed), np.empty((count, len(self.rows)))
         sources = (rng.random((count, 1, 1)) > self.shares.cumsum(0)[:-1]).sum(1)
@@ -99,7 +102,7 @@ class MixedPredictions(Predictions):
             result[:, chunk] = (
                 self._stretched(blend, chunk).moved(blend.mean.new_tensor(result[:, chunk]), noisy).cpu()
             )
-        return result.clip(min=self.mixing.floor)
+        return result
 
     def _blends(self, size: int | None = None) -> Iterator[tuple[slice, Blend]]:
         for parts in zip(*(member.chunks(size or self.at_once) for member in self.each), strict=True):
@@ -107,6 +110,6 @@ class MixedPredictions(Predictions):
             shares = self.shares[:, chunk] if self.shares.shape[1] > 1 else self.shares
             yield chunk, Blend(members, members[0].mean.new_tensor(shares))
 
-    def _stretched(self, blend: Blend, chunk: slice) -> Stretched:
+    def _stretched(self, blend: Blend, chunk: slice, floor: float = -np.inf) -> Stretched:
         spreads = np.broadcast_to(self.mixing.spreads, len(self.rows))[chunk].copy()
-        return Stretched(blend, blend.mean.new_tensor(spreads), self.mixing.floor)
+        return Stretched(blend, blend.mean.new_tensor(spreads), floor)

@@ -26,6 +26,7 @@ class Predictions:
     fitted: Fitted
     rows: Observations
     support: Any
+    floor = -np.inf  # at which the means, the intervals and the draws are cut off
 
     @property
     def at_once(self) -> int:
@@ -45,7 +46,10 @@ class Predictions:
         raise NotImplementedError
 
     def joint(self, count: int, noisy: bool, seed: int) -> np.ndarray:
-        """The same, with any correlation between the rows that the data have shown and the model lacks."""
+        """The same, with any correlation between the rows that the data have shown and the model lacks.
+
+        They are for sums, and ignore the `floor`, which would lift a sum above that of the means.
+        """
         return self.draws(count, noisy, seed)
 
     def upper(self, reach: float) -> np.ndarray:

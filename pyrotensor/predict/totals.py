@@ -1,5 +1,6 @@
 """Weighted sums of some rows' values: totals, means and contrasts."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -27,17 +28,18 @@ def summing(frame: pd.DataFrame, by: Any, weights: Any) -> tuple[Any, pd.Index]:
 
 
 def totals(predictions: Predictions, matrix: Any, level: float) -> np.ndarray:
-    """(groups, `COLUMNS`). The mean is exact. The rest come from joint draws, which are always the same."""
+    """(groups, `COLUMNS`). The mean is the sum of the rows' means, and the rest come from seeded draws."""
     require_draws(FEWEST, rows := len(predictions.rows))
     count = min(max(AT_ONCE // rows, FEWEST), DRAWS)
     batches = range(min(DRAWS // count, 4))
     sums = np.concatenate([predictions.joint(count, True, seed) @ matrix for seed in batches])
     ends = np.quantile(sums, [(1 - level) / 2, (1 + level) / 2], 0, method="inverted_cdf")
+    ends = np.where(matrix.min(0).toarray() < 0, ends, ends.clip(min=predictions.floor))
     return np.stack([predictions.means()[0] @ matrix, sums.std(0), *ends], 1)
 
 
 def _weights(frame: pd.DataFrame, weights: Any) -> np.ndarray:
-    if weights is None or (isinstance(weights, int | float) and weights not in frame.columns):
+    if weights is None or (isinstance(weights, Real) and weights not in frame.columns):
         weights = np.full(len(frame), 1.0 if weights is None else weights)
     elif np.ndim(weights) == 0:
         require_columns(frame, [weights])

@@ -1,5 +1,6 @@
 """`pt.auto` answers each kind of question by the mixture that was checked on it."""
 
+from dataclasses import replace
 from importlib import import_module
 
 import numpy as np
@@ -11,6 +12,8 @@ from pandas.testing import assert_frame_equal
 import pyrotensor as pt
 from pyrotensor.auto.candidates import suggested
 from pyrotensor.data.traits import Traits
+from pyrotensor.predict.answers import Answer
+from tests.helpers import quick_fit
 
 effort = import_module("pyrotensor.auto.effort")
 RNG, T = np.random.default_rng(0), np.arange(48)[:, None]
@@ -72,6 +75,25 @@ def test_a_question_of_another_kind_says_so(posterior):
 def test_after_an_update_the_future_begins_later(posterior):
     (updated := posterior.copy()).update(ROWS.query("t == 42"))
     assert updated.forecast(1)["t"].eq(43).all() and updated._answers.layout.latest == 42
+
+
+@pytest.mark.long
+def test_a_series_that_is_folded_in_is_known_and_may_be_negative():
+    rows = ROWS.query("t < 12").assign(y=lambda own: own["t"] % 2 * 1.5 + own["s"] + 0.25 * own["t"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(effort.EFFORTS, "quick", effort.Effort(1, 0.3, 50, 1, 1))
+        grown = pt.auto(panel(rows), effort="quick").fold_in(rows.query("s == 0").assign(s=9, y=-5.0))
+    assert grown.predict({"s": [9], "t": [12]})["mean"][0] < -3
+
+
+def test_a_frames_times_tell_its_kind_though_no_member_reads_them(posterior):
+    plain = quick_fit(pt.Biases(), panel(ROWS[~IS_HIDDEN]), "cmm")
+    each = [Answer([1.0]), Answer([1.0], kind="the future", spreads=[2.0])]
+    mixture, rows = (
+        type(posterior)([plain], replace(posterior._answers, each=each)),
+        ROWS.query("t in (5, 45)"),
+    )
+    assert_allclose(mixture.copy().predict(rows)["std"] / plain.predict(rows)["std"], [1] * 5 + [2] * 5)
 
 
 def test_the_total_of_one_row_is_its_prediction(posterior):

@@ -38,6 +38,13 @@ def test_a_stretch_multiplies_the_scale(family, float64):
     assert_allclose(held_out.log_prob, ours.log_prob(values))
 
 
+@pytest.mark.parametrize("spread", [0.5, 3.0])
+def test_stretched_draws_keep_their_tails(spread, float64):
+    scores = torch.tensor([[-3.5], [0.3], [3.5]])
+    ours = Stretched(predictive(dist.Normal(torch.zeros(1, 1), 1.0)), torch.tensor([spread]), -np.inf)
+    assert_allclose(ours.moved(scores, True), spread * scores, rtol=0.02)
+
+
 def test_large_counts_stay_whole_and_small_ones_are_not_stretched(float64):
     inner = dist.Poisson(torch.tensor([[1.0, 400.0]]))
     ours, draws = Stretched(predictive(inner), torch.full((2,), 2.0), -np.inf), inner.sample((4000,))[:, 0]

@@ -62,13 +62,24 @@ def test_the_folds_hide_rows_of_the_kind_of_a_tables_gaps_or_of_a_target(kind):
     assert len({(row.s, row.t) for fold in folds for row in fold.test.to_frame().itertuples()}) > 50
 
 
-def test_a_mode_of_years_has_ends_too():
-    rows = PANEL.assign(t=PANEL["t"] + 1960)
+@pytest.mark.parametrize("kind", [ENDS, FUTURE])
+def test_no_row_is_held_out_twice_and_nested_modes_get_their_share(kind):
+    rows = PANEL.assign(region=PANEL["s"] // 3)
+    data = pt.Observations.from_frame(rows[~GAPS[kind]], ["region", "s"], "y", "t")
+    hidden = pd.concat(fold.test.to_frame() for fold in folds_of(asked(data)[0], data, 5, 6, 0))
+    assert hidden.index.is_unique and hidden["s"].nunique() >= 11
+
+
+@pytest.mark.parametrize("spelt", [int, "{}-01-01".format])
+def test_a_mode_of_years_has_ends_too(spelt):
+    rows = PANEL.assign(t=(PANEL["t"] + 1960).map(spelt))
     data = pt.Observations.from_frame(rows[~GAPS[ENDS]], ["t", "s"], "y")
     ends, cells = asked(data)
     assert (ends.kind, cells.kind) == (ENDS, CELLS) and set(kinds_of(data, rows[GAPS[ENDS]])) == {ENDS}
     for _, test, groups in folds_of(ends, data, 5, 2, 0):
-        assert set(test.to_frame()["t"]) == set(range(2015, 2020)) and set(np.bincount(groups)) == {5}
+        assert set(test.to_frame()["t"]) == set(map(spelt, range(2015, 2020))) and set(
+            np.bincount(groups)
+        ) == {5}
 
 
 def test_absent_pairs_are_a_question_where_chance_would_not_leave_them():

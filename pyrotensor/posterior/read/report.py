@@ -93,7 +93,9 @@ def answered(answer: Answer) -> list[str]:
     else:
         lines = verdicts(check)
     if not math.isnan(answer.totals):
-        lines.append(f"They hold {answer.totals:.0%} of the totals of {TOTALS[answer.kind]}.")
+        lines.append(
+            f"They hold {answer.totals:.0%} of the totals of {TOTALS[answer.kind]}, with each row scaled."
+        )
     if (spread := answer.spreads[-1]) != 1:
         lines.append(f"For that they are {spread:.2f} times as wide as its members have them.")
     return [f"It was checked on {answer.question}.", *(f"  {line}" for line in lines)]
