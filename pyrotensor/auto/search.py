@@ -11,6 +11,7 @@ from pyrotensor.auto.candidates import BEYOND, Candidate, Move, moves, openings,
 from pyrotensor.auto.job import Job
 from pyrotensor.auto.trials import Entry, Trials
 from pyrotensor.errors import DataError
+from pyrotensor.fitting.answering import answer_of
 from pyrotensor.fitting.stacking import Trial, Validation
 from pyrotensor.likelihoods import Likelihood
 from pyrotensor.models import Biases, Mean
@@ -163,7 +164,7 @@ class Search:
         )
         mixed = self._contenders()
         trials, weights = [entry.trial for entry in mixed], np.array([entry.weight for entry in mixed])
-        answer = self.validation.answer(trials, weights, LEAST_WEIGHT, baselines, biases)
+        answer = answer_of(self.validation, trials, weights, LEAST_WEIGHT, baselines, biases)
         return chosen, answer
 
     @cached_property

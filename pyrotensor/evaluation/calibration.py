@@ -70,7 +70,7 @@ def spread_of(
         spread *= STEP
     while held(spread / STEP) > LEVEL + chance and spread > LEAST and is_no_worse(spread / STEP):
         spread /= STEP
-    return round(spread, 3)
+    return round(min(spread, MOST), 3)
 
 
 def means_by(groups: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -100,7 +100,7 @@ def _given_to_others(
     else:
         wanted = len(series) * np.ptp(times) / parts * units / (gaps["stop"] - gaps["start"]).sum()
     moves = np.arange((wanted := max(int(wanted), 1)) * count)
-    drawn = {"unit": rng.permutation(units), "offset": rng.permutation(series["size"].max())}
+    drawn = {"unit": rng.permutation(units), "offset": 1 + rng.permutation(max(series["size"].max() - 1, 1))}
     moved = pd.DataFrame({name: np.resize(each, len(moves)) for name, each in drawn.items()})
     gaps = gaps.merge(moved.assign(fold=moves // wanted, place=rng.random(len(moves))))
     gaps = (

@@ -12,6 +12,7 @@ from pyrotensor.data import Observations
 from pyrotensor.errors import DataError
 from pyrotensor.evaluation.imitation import folds_of, sizes_of
 from pyrotensor.evaluation.questions import Question
+from pyrotensor.fitting.answering import answer_of
 from pyrotensor.fitting.call import Call
 from pyrotensor.fitting.checkpoint import MemberCheckpoint
 from pyrotensor.fitting.driver import drive, errors
@@ -89,7 +90,7 @@ def _weighed(
             )
         weights = validation.weights(trials)
         best = int(np.argmin([sum(validation.losses(trial)) for trial in trials]))
-        answers = Answers([validation.answer(trials, weights, calibrates=False)])
+        answers = Answers([answer_of(validation, trials, weights, calibrates=False)])
         board = board.join(pd.DataFrame([trial.scores for trial in trials]))
     board = board.assign(weight=weights, seconds=[fit.history["seconds"].iloc[-1] for fit in members])
     return EnsemblePosterior(members, answers, model.spread, board, best)
