@@ -215,7 +215,7 @@ class EnsemblePosterior(ValuePosterior):
             self._checked().cells
         )
         for k, member in enumerate(self.members):
-            symptoms = "; ".join(finding.symptom for finding in member._warnings)
+            symptoms = "; ".join(finding.symptom.partition(": ")[0] for finding in member._warnings)
             said += [f"Alone, posterior.members[{k}] warned: {symptoms}."] * bool(symptoms)
         return said + warned(self._history.warnings, Check())
 

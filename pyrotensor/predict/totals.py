@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from pyrotensor.data.frames.columns import listed, read_values, require_columns
+from pyrotensor.data.frames.columns import read_values, require_columns
 from pyrotensor.errors import DataError, require_draws
 from pyrotensor.predict.predictions import Predictions
 
@@ -17,11 +17,12 @@ DRAWS, FEWEST, AT_ONCE = 4000, 200, 2**23  # for a few rows and for very many, a
 
 def summing(frame: pd.DataFrame, by: Any, weights: Any) -> tuple[Any, pd.Index]:
     """The sparse matrix of the `weights`, (rows, groups), and the groups."""
-    names = [name for name in listed(by) if name not in frame.index.names or name in frame.columns]
-    require_columns(frame, names)
+    keys = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
+    names = (key for key in keys if not isinstance(key, pd.Series | pd.Grouper | np.ndarray))
+    require_columns(frame, [name for name in names if name not in frame.index.names])
     groups, index = np.zeros(len(frame), int), pd.RangeIndex(min(len(frame), 1))
-    if listed(by):
-        grouped = frame.groupby(listed(by), observed=True, dropna=False)
+    if keys:
+        grouped = frame.groupby(keys, observed=True, dropna=False)
         groups, index = grouped.ngroup().to_numpy(), grouped.size().index
     entries = _weights(frame, weights), (np.arange(len(frame)), groups)
     return scipy.sparse.csr_array(entries, (len(frame), len(index))), index

@@ -50,6 +50,18 @@ def test_groups_are_of_any_column_and_weights_give_means_and_contrasts(means):
     assert means.aggregate(ROWS[:0], by="region").empty
 
 
+def test_groups_may_be_as_pandas_has_them(means):
+    rows = ROWS.assign(day=pd.to_datetime(["2024-03-05", "2024-01-01", "2024-03-01"] * 2))
+    each = rows.assign(y=means.predict(rows)["mean"])
+    for by in (
+        pd.Grouper(key="day", freq="MS"),
+        rows["day"].dt.month,
+        ["shop", pd.Grouper(key="day", freq="MS")],
+    ):
+        found, expected = means.aggregate(rows, by)["mean"], each.groupby(by)["y"].sum()
+        assert_allclose(found, expected[found.index])
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
