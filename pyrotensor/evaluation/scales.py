@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from pyrotensor.data.observations import Observations
+from pyrotensor.data.traits import FEWEST_OF_A_LABEL
 from pyrotensor.evaluation.layout import keys_of
 from pyrotensor.evaluation.splits import Pair
 
-FEWEST = 3  # values, which show a series' or a variable's size
+FEWEST_OF_A_SERIES = 3  # values, which show its size
 
 
 def scales_of(
@@ -29,7 +30,8 @@ def scales_of(
         scales = (values.iloc[order].groupby(keys[order]).diff() ** 2).groupby(keys[order]).mean() ** 0.5
     else:
         scales = values.groupby(keys).std()
-    shown = (pd.Series(keys_of(train, positions)).value_counts() >= FEWEST for train, _ in pairs)
+    fewest = FEWEST_OF_A_SERIES if is_panel else FEWEST_OF_A_LABEL
+    shown = (pd.Series(keys_of(train, positions)).value_counts() >= fewest for train, _ in pairs)
     found = np.concatenate(
         [
             scales.where(each.reindex(scales.index, fill_value=False)).reindex(keys_of(test, positions))
