@@ -55,7 +55,10 @@ class Job:
         return found
 
     def _validation(self, question: Question) -> Validation:
-        data, sizes = self.data, sizes_of(question, self.data, self.effort.rows, self.effort.folds)
+        data, rows = self.data, self.effort.rows
+        if self.layout.is_panel and self.variables is not None:  # each of which needs its own spread
+            rows *= data.size[self.variables]
+        sizes = sizes_of(question, data, rows, self.effort.folds)
         folds = folds_of(question, data, *sizes, self.seed, self.traits.variables)
         if data._zeros:
             return RankValidation(question, folds)

@@ -9,7 +9,7 @@ import torch
 from pyrotensor.evaluation.scores import LEVEL, REACH, Outcomes
 from pyrotensor.ops import stretch
 
-STEP, LEAST, MOST = 1.03, 0.5, 3.0  # between the stretches that are tried, and their ends
+STEP, LEAST, MOST = 1.03, 1 / 3, 3.0  # between the stretches that are tried, and their ends
 
 
 def scores_of(outcomes: Outcomes) -> np.ndarray:
