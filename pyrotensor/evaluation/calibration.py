@@ -60,7 +60,7 @@ def spread_of(
     fine = outcomes.take(rows)
 
     def held(spread: float) -> float:
-        return np.average(stretched(fine, spread).inside(), weights=fine.weight)
+        return np.average(_share_inside(stretched(fine, spread)), weights=fine.weight)
 
     def is_no_worse(spread: float) -> bool:
         return np.average(-stretched(outcomes, spread).log_prob, weights=outcomes.weight) <= nll
@@ -71,6 +71,15 @@ def spread_of(
     while held(spread / STEP) > LEVEL + chance and spread > LEAST and is_no_worse(spread / STEP):
         spread /= STEP
     return round(min(spread, MOST), 3)
+
+
+def _share_inside(outcomes: Outcomes) -> np.ndarray:
+    """Of each value's probability. An interval holds all of a jump, as at 0, and is not too wide for that."""
+    below, through = (
+        ranks.clip((1 - LEVEL) / 2, (1 + LEVEL) / 2) for ranks in (outcomes.below, outcomes.through)
+    )
+    mass = outcomes.through - outcomes.below
+    return np.where(mass > 1e-9, (through - below) / mass.clip(min=1e-9), outcomes.inside())
 
 
 def means_by(groups: np.ndarray, scores: np.ndarray) -> np.ndarray:

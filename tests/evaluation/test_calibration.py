@@ -6,6 +6,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
+from pyrotensor.distributions.gated import Hurdle
 from pyrotensor.evaluation import calibration
 from pyrotensor.evaluation.scores import Outcomes
 from pyrotensor.likelihoods.predictive import Mixture
@@ -57,6 +58,13 @@ def test_large_counts_stay_whole_and_small_ones_are_not_stretched(float64):
 def test_the_spread_is_that_of_the_values(std, float64):
     values = np.random.default_rng(0).normal(0, std, 5000)
     assert calibration.spread_of(outcomes(values), np.arange(5000)) == pytest.approx(std, rel=0.06)
+
+
+def test_many_zeros_do_not_narrow_honest_intervals(float64):
+    fn = Hurdle(dist.LogNormal(torch.zeros(1, 4000), 0.5), torch.zeros(1, 4000))
+    found = Outcomes.of(predictive(fn), fn.sample()[0], torch.ones(4000))
+    assert found.inside().mean() > 0.94
+    assert calibration.spread_of(found, np.arange(4000)) == pytest.approx(1, abs=0.07)
 
 
 def test_a_few_calm_groups_do_not_narrow_the_intervals(float64):
