@@ -94,7 +94,7 @@ def moves(traits: Traits, family: list[Likelihood], question: Question, is_panel
         found = [partial(_remodelled, change) for change in panels.changes(traits, question)]
         if question.kind in BEYOND:
             return found
-        found = [*others[:2], *found]
+        found = [*others[:2], *found, *others[2:]]
         found.append(_plain)
     if traits.data.times is not None and (clock := clock_of(traits.data)).start < clock.end:
         found.append(partial(_changed, method="cmm", bias=ROUGH))

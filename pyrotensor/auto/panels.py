@@ -20,7 +20,7 @@ Change = Callable[[Decomposition], Decomposition]
 ROUGH = Matern(0.5)
 DRIFT = Trend(damped=True) + ROUGH
 FINE = Gamma(1.0, 1e-3)  # a smooth series' noise is far below its spread, which is mostly its trend
-SHARED = 3  # processes that the series have in common, at first
+SHARED, MORE_SHARED = 3, 10  # processes that the series have in common, at first and then
 MOST_STATES = 2**23  # numbers in the covariances of a first model's chain
 
 
@@ -60,7 +60,14 @@ def changes(traits: Traits, question: Question) -> list[Change]:
     level = with_series(PerSeries(_seasonal(traits, ROUGH, MOST_STATES)))
     if not _has_several(traits):
         return [level, whole]
-    return [with_series(ROUGH), _alone, _wider, level, with_series(Matern() + ROUGH), whole]
+    return [
+        with_series(ROUGH),
+        _alone,
+        partial(_sharing, MORE_SHARED, ROUGH),
+        level,
+        with_series(Matern() + ROUGH),
+        whole,
+    ]
 
 
 def _has_several(traits: Traits) -> bool:
@@ -69,10 +76,6 @@ def _has_several(traits: Traits) -> bool:
 
 def _sharing(rank: int, kernel: Kernel, model: Decomposition) -> Decomposition:
     return CP(rank, core=kernel, series=model.series, likelihood=model.likelihood)
-
-
-def _wider(model: Decomposition) -> Decomposition:
-    return _sharing(SHARED * model.rank if model.rank < SHARED**3 else model.rank, ROUGH, model)
 
 
 def _alone(model: Decomposition) -> Decomposition:
