@@ -116,4 +116,4 @@ def test_target_and_by_do_not_go_together():
 def test_auto_is_a_model_that_compare_takes():
     table = pt.compare({"ours": "auto"}, panel(ROWS), folds=1, target=ROWS.query("t > 43").eval("t = t + 4"))
     rmse = table.set_index("model")["rmse"]
-    assert rmse["ours"] < rmse["seasonal naive"] < rmse["biases"]
+    assert rmse["ours"] < rmse["last value"] < rmse["biases"] and table["method"].iloc[-1] == "auto"
