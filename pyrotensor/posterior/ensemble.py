@@ -14,7 +14,7 @@ import torch
 from pyrotensor.data import Observations
 from pyrotensor.data.frames.columns import as_frame, present
 from pyrotensor.engine.tracing.isolation import in_turn
-from pyrotensor.errors import UnsupportedError
+from pyrotensor.errors import DataError, UnsupportedError
 from pyrotensor.evaluation.check import CHECKED, Check
 from pyrotensor.evaluation.layout import FUTURE, KINDS
 from pyrotensor.models.ensemble import Ensemble
@@ -152,6 +152,20 @@ class EnsemblePosterior(ValuePosterior):
         return EnsemblePosterior(self.members, answers, self._spread)
 
     def _take_in(self, rows: Rows, forget: float) -> Taken:
+        """`auto` has guessed which values can come. A member that these belie goes, if others remain."""
+        if self._answers.layout is None:
+            return self._taken_by_all(rows, forget)
+        data = self._read(rows, with_values=True)
+        able = np.array([_allows(member, data) for member in self.members])
+        if able.all() or (answers := self._answers.among(able)) is None:
+            return self._taken_by_all(rows, forget)
+        rest = EnsemblePosterior(list(compress(self.members, able)), answers, self._spread)
+        rest._history = self._history
+        taken = rest._taken_by_all(rows, forget)
+        self.members, self._answers, self._best = rest.members, rest._answers, 0
+        return Taken([], [findings.dropped(int((~able).sum())), *taken.warnings])
+
+    def _taken_by_all(self, rows: Rows, forget: float) -> Taken:
         """Each member takes in the batch, and the weights stay. A batch that one refuses changes none.
 
         A member alone need not predict well, so only what all of them say is a warning.
@@ -231,6 +245,14 @@ class EnsemblePosterior(ValuePosterior):
     @property
     def _warnings(self) -> Sequence[Finding]:
         return [finding for member in self.members for finding in member._warnings]
+
+
+def _allows(member: SinglePosterior, rows: Observations) -> bool:
+    try:
+        member._predictions(rows, warn=False).values()
+    except DataError:
+        return False
+    return True
 
 
 def _left_out(member: SinglePosterior, rows: Observations, warn: bool) -> Predictions:

@@ -291,6 +291,11 @@ def badly_answered(answer: Answer) -> list[Finding]:
     ] * check.is_too_sure
 
 
+def dropped(count: int) -> Finding:
+    symptom = f"{count} member(s) cannot have some of these values, as a LogNormal cannot have 0"
+    return Finding(symptom, "the others take their weight", "Run pt.auto again, on all the rows")
+
+
 def failed_member(model: Decomposition, failure: str, is_kept: bool) -> Finding:
     instead = "is its short trial, which has taken in the other rows" if is_kept else "is left out"
     return Finding(f"the final fit of {model!r} {failure}, so that member {instead}")

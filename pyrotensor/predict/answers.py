@@ -114,6 +114,14 @@ class Answers:
         each = [replace(answer, **fields) if k == position else answer for k, answer in enumerate(self.each)]
         return replace(self, each=each)
 
+    def among(self, kept: np.ndarray) -> "Answers | None":
+        """By only some of the members, unless one kind gives none of those a weight."""
+        weights = np.array([answer.weights for answer in self.each])[:, kept]
+        if not weights.any(1).all():
+            return None
+        each = zip(self.each, (weights / weights.sum(1, keepdims=True)).tolist(), strict=True)
+        return replace(self, each=[replace(answer, weights=own) for answer, own in each])
+
     def including(self, rows: Observations, bound: Bound) -> "Answers":
         """After some further rows, which the `bound` model knows."""
         layout = self.layout and self.layout.including(relabel(rows, bound.labels))

@@ -12,6 +12,7 @@ from pandas.testing import assert_frame_equal
 import pyrotensor as pt
 from pyrotensor.auto.candidates import suggested
 from pyrotensor.data.traits import Traits
+from pyrotensor.likelihoods import Gaussian, LogNormal
 from pyrotensor.predict.answers import Answer
 from tests.helpers import quick_fit
 
@@ -84,6 +85,14 @@ def test_a_series_that_is_folded_in_is_known_and_may_be_negative():
         patch.setitem(effort.EFFORTS, "quick", effort.Effort(1, 0.3, 50, 1, 1))
         grown = pt.auto(panel(rows), effort="quick").fold_in(rows.query("s == 0").assign(s=9, y=-5.0))
     assert grown.predict({"s": [9], "t": [12]})["mean"][0] < -3
+
+
+def test_a_first_zero_drops_the_members_that_cannot_have_it(posterior):
+    plain = [quick_fit(pt.Biases(likelihood=x), panel(ROWS), "cmm") for x in (LogNormal(), Gaussian())]
+    mixture = type(posterior)(plain, replace(posterior._answers, each=[Answer([0.7, 0.3])]))
+    with pytest.warns(pt.FitWarning, match="1 member"):
+        mixture.update(ROWS[:5].assign(y=0.0))
+    assert mixture.copy().model == pt.Ensemble([pt.Biases()], [1.0]) and len(mixture.history) == 3
 
 
 def test_a_frames_times_tell_its_kind_though_no_member_reads_them(posterior):
