@@ -99,8 +99,9 @@ def _given_to_others(
         wanted, count = len(series) / ENDED * units / len(gaps), min(count, ENDED, len(series))
     else:
         wanted = len(series) * np.ptp(times) / parts * units / (gaps["stop"] - gaps["start"]).sum()
-    moves = np.arange((wanted := max(int(wanted), 1)) * count)
-    drawn = {"unit": rng.permutation(units), "offset": 1 + rng.permutation(max(series["size"].max() - 1, 1))}
+    wanted, others = max(int(wanted), 1), max(series["size"].max() - 1, 1)
+    moves = np.arange(wanted * count)[: units * others if question.kind == ENDS else None]  # no end twice
+    drawn = {"unit": rng.permutation(units), "offset": 1 + rng.permutation(others)}
     moved = pd.DataFrame({name: np.resize(each, len(moves)) for name, each in drawn.items()})
     gaps = gaps.merge(moved.assign(fold=moves // wanted, place=rng.random(len(moves))))
     gaps = (
