@@ -1,6 +1,6 @@
 """The exceptions and the warning."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 MOST_RUNS = 1000  # chains, starts or repeats of one fit
 MOST_DRAWN = 2**29  # numbers, which take 4 GiB
@@ -13,6 +13,9 @@ class DataError(ValueError):
 class UnsupportedError(ValueError):
     """A model that the chosen inference method cannot interpret."""
 
+    sites: Sequence[str] = ()  # at fault
+    line: object = None  # of the user's program, if it is not that of a site's own statement
+
 
 class FitWarning(UserWarning):
     """A result that needs a second look."""
@@ -23,10 +26,12 @@ def unknown(what: str, given: object, valid: Iterable[object]) -> DataError:
     return DataError(f"unknown {what} {given!r}; choose from {', '.join(map(repr, valid))}")
 
 
-def unsupported(sites: str | Iterable[str], reason: str) -> UnsupportedError:
+def unsupported(sites: str | Iterable[str], reason: str, line: object = None) -> UnsupportedError:
     """The error for a site, or several, that a method cannot interpret."""
     names = [sites] if isinstance(sites, str) else sorted(sites)
-    return UnsupportedError(f"site{'s' * (len(names) > 1)} {', '.join(map(repr, names))}: {reason}")
+    error = UnsupportedError(f"site{'s' * (len(names) > 1)} {', '.join(map(repr, names))}: {reason}")
+    error.sites, error.line = names, line
+    return error
 
 
 def require_count(name: str, value: object, most: int | None = None) -> int:

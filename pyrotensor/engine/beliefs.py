@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.joint.methods import Kept
 from pyrotensor.engine.latents.base import Blocks
 from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.engine.stream.stream import Stream
@@ -60,6 +61,7 @@ class State:
     owner: tuple[type, type] | None = None  # of the next two: the last sweep's kinds of handler and graph
     rule: Any = None  # with EP's sites or a sampler's generators
     sweeper: Any = None  # the heuristics around that rule, or what sweeps a mixture
+    joint: Kept | None = None  # if the last sweep was of one joint Gaussian, and not of a graph
     _unsettled: Mapping[str, Blocks] | None = None
 
     def follow(self, stream: Stream, blocks: Mapping[str, Blocks]) -> None:

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from typing import Any
 
 from pyrotensor.engine.beliefs import Beliefs
+from pyrotensor.engine.joint.methods import Batches, Draws, Sweeps
+from pyrotensor.engine.joint.rules import Matching, Propagation
 from pyrotensor.poutine.adf_messenger import ADFMessenger
 from pyrotensor.poutine.cmm_messenger import CMMMessenger
 from pyrotensor.poutine.ep_messenger import DAMPING, EPMessenger
@@ -21,7 +23,7 @@ __all__ = ["adf", "cmm", "ep", "gibbs"]
 
 def cmm(fn: Callable[..., Any] | None, beliefs: Beliefs) -> Any:
     """`fn`, such that each call is one sweep of conditional moment matching over `beliefs`."""
-    messenger = CMMMessenger(beliefs)
+    messenger = CMMMessenger(beliefs).jointly(Sweeps(Matching()))
     return messenger if fn is None else messenger(fn)
 
 
@@ -30,7 +32,7 @@ def ep(fn: Callable[..., Any] | None, beliefs: Beliefs, *, damping: float = DAMP
 
     `damping` is the share of each old site that stays.
     """
-    messenger = EPMessenger(beliefs, damping)
+    messenger = EPMessenger(beliefs, damping).jointly(Sweeps(Propagation(damping)))
     return messenger if fn is None else messenger(fn)
 
 
@@ -40,11 +42,12 @@ def adf(fn: Callable[..., Any] | None, beliefs: Beliefs, *, inner: str = "ep", f
     `inner` is "ep" or "cmm", the sweeps within a batch. Each call drops the share `forget` of the
     earlier batches' evidence. A table may gain rows from one call to the next.
     """
-    messenger = ADFMessenger(beliefs, inner, forget)
+    rule = Matching() if inner == "cmm" else Propagation(DAMPING)
+    messenger = ADFMessenger(beliefs, inner, forget).jointly(Batches(rule, forget))
     return messenger if fn is None else messenger(fn)
 
 
 def gibbs(fn: Callable[..., Any] | None, beliefs: Beliefs) -> Any:
     """`fn`, such that each call is one sweep of a Gibbs sampler. `beliefs[name].mean` is the new draw."""
-    messenger = GibbsMessenger(beliefs)
+    messenger = GibbsMessenger(beliefs).jointly(Draws(Propagation(DAMPING)))
     return messenger if fn is None else messenger(fn)

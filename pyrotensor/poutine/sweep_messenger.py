@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import reduce, wraps
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 
@@ -12,8 +12,12 @@ from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.mixture import ClassAscent, MixtureGraph, has_classes
 from pyrotensor.engine.graph.predictor import IndexCache
 from pyrotensor.engine.graph.sweep import Rule, Sweeper
+from pyrotensor.engine.joint.methods import JointMethod
+from pyrotensor.engine.joint.model import JointModel
+from pyrotensor.engine.joint.roles import NotJoint
 from pyrotensor.engine.starts.start import start
 from pyrotensor.engine.tracing.isolation import exclusive
+from pyrotensor.engine.tracing.lowering import lower
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.engine.tracing.record import replay, sites_of
 from pyrotensor.errors import UnsupportedError
@@ -30,12 +34,18 @@ class SweepMessenger(ModelReader):
     trial: ClassVar[type[Rule]]
     takes_mixtures: ClassVar[bool] = False
     repeats = False  # it sweeps one graph again and again
+    joint: JointMethod | None = None
 
     def __init__(self, beliefs: Beliefs) -> None:
         if not isinstance(beliefs, Beliefs):
             raise TypeError(f"a handler keeps its result in a pt.Beliefs(), not in {type(beliefs).__name__}")
         super().__init__()
         self.state = beliefs._state
+
+    def jointly(self, method: JointMethod) -> Self:
+        """This handler, with a `method` for the models that are linear given a few hyperparameters."""
+        self.joint = method
+        return self
 
     @classmethod
     def graph_of(cls, reader: ModelReader, indexes: IndexCache) -> Graph:
@@ -103,25 +113,50 @@ class SweepMessenger(ModelReader):
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         super().__exit__(kind, error, traceback)
         if isinstance(error, UnsupportedError):
-            raise support.refused_by_all(error) from error
+            raise support.refused_by_all(error, self) from error
         if error is None:
             self.state.indexes.next_run()
             self._advance(first=True)
             self.state.dtype = reduce(torch.promote_types, self.dtypes, torch.float32)
+
+    def _joint_model(self) -> JointModel | None:
+        """A stream that a graph began stays with it."""
+        state, kept = self.state, self.state.joint
+        if self.joint is None or (self.joint.accumulates and kept is None and state.settled()):
+            return None
+        try:
+            return JointModel(self, kept.fit.model.features if kept and self.joint.accumulates else None)
+        except NotJoint:
+            return None
+
+    def _step(self) -> dict[str, float]:
+        state, graph = self.state, self._graph
+        if isinstance(graph, JointModel) and self.joint:
+            state.joint = self.joint.step(graph, state.joint, state.seed)
+            state.beliefs, state.stream = dict(state.joint.beliefs), None
+            return state.joint.diagnostics
+        state.joint = None
+        if isinstance(graph, MixtureGraph):
+            return self.sweep_mixture(graph)
+        graph.is_repeated = self.repeats
+        return self.sweep(graph)
+
+    def _read(self) -> Any:
+        if (model := self._joint_model()) is not None:
+            return model
+        if not has_classes(self):
+            lower(self)
+        return self.interpret(self, self.state.indexes)
 
     def _advance(self, first: bool = False) -> None:
         state = self.state
         with exclusive(), torch.no_grad():
             try:
                 if first:
-                    self._graph = self.interpret(self, state.indexes)
+                    self._graph = self._read()
                 if state.owner != (owner := (type(self), type(self._graph))):
                     state.owner, state.rule, state.sweeper = owner, None, None
-                if isinstance(self._graph, MixtureGraph):
-                    state.diagnostics = self.sweep_mixture(self._graph)
-                else:
-                    self._graph.is_repeated = self.repeats
-                    state.diagnostics = self.sweep(self._graph)
+                state.diagnostics = self._step()
             except UnsupportedError as error:
                 raise support.explained(error, self.method, self) from None
         state.sweeps += 1

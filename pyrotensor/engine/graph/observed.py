@@ -25,7 +25,6 @@ from pyrotensor.engine.graph.variance_sum import VarianceSum
 from pyrotensor.engine.graph.varying_noise import Location, Scale
 from pyrotensor.engine.graph.zero_noise import NoiseWithZeros
 from pyrotensor.engine.latents.gaussian_precision import GaussianPrecision
-from pyrotensor.engine.latents.parameter import JOINTLY
 from pyrotensor.engine.latents.precision import is_precision
 from pyrotensor.engine.tracing.effects import EFFECTS
 from pyrotensor.engine.tracing.reader import ModelReader, Site
@@ -54,7 +53,7 @@ def all_links(reader: ModelReader, cache: IndexCache) -> list[Link]:
 
 def _read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> list[Link]:
     """One for each predictor. A site that depends on no latent says nothing, and has none."""
-    fn, weight = _unmask(site)
+    fn, weight = site.unmasked()
     if isinstance(site.value, Traced) or isinstance(fn, dist.Unit):
         if involved := sites_of([site.value, fn.log_factor if isinstance(fn, dist.Unit) else None]):
             raise unsupported({site.name, *involved}, "a factor or an observed value depends on a latent")
@@ -69,7 +68,7 @@ def _read_links(site: Site, latent: Mapping[str, Site], cache: IndexCache) -> li
     y = y if (weight > 0).all() else torch.where(weight > 0, y, 0.0)
     if not hasattr(fn, "pieces"):
         return _links(site, site.name, fn, y, weight, latent, cache)
-    _check_values(site, fn, y, weight)
+    check_values(site, fn, y, weight)
     return [
         replace(link, constant=constant, is_whole=False)
         for k, (piece, value, mask, constant) in enumerate(pieces_of(fn, y))
@@ -86,7 +85,7 @@ def _links(
         parents = sites_of(fn.scale)
         in_scale = any(node.op in EFFECTS for node in ancestors(fn.scale))
         if not in_scale and (parts[0] or parents):
-            _check_values(site, fn, y, weight)
+            check_values(site, fn, y, weight)
             _check_parameters(site.name, parents, latent, bool(parts[0]))
             linear, precision = LinearPredictor(parts, y, latent, cache), GaussianPrecision(fn, latent)
             given = y.double(), weight, parents, precision, linear.offsets(), linear.offset
@@ -100,7 +99,7 @@ def _links(
                 site.name, "its log density is NaN, as if a predictor had been copied out of torch"
             )
         return []
-    _check_values(site, fn, y, weight)
+    check_values(site, fn, y, weight)
     sums: dict[Any, Sum] = predictors_in(log_prob)
     parents = sites_of([node for node in ancestors(log_prob, sums.__contains__) if node.op == "sample"])
     _check_parameters(site.name, parents, latent, bool(sums))
@@ -141,27 +140,15 @@ def _sum_in(value: Any, sums: Mapping[Any, Sum]) -> Node | None:
     return next((node for node in sums if unbroadcast(node) is unbroadcast(value)), None)
 
 
-def _unmask(site: Site) -> tuple[Any, Tensor]:
-    """The scalar distribution inside any wrappers, and the power that scales and masks raise it to."""
-    if site.subsampled or sites_of([site.scale, site.mask]):
-        raise unsupported(site.name, "its plate is subsampled, or its scale or mask depends on a latent")
-    fn, weight = site.fn, torch.as_tensor(site.scale, dtype=torch.float64).detach()
-    weight = weight if site.mask is None else weight * site.mask
-    while isinstance(fn, torch.distributions.Independent | dist.MaskedDistribution):
-        weight = weight * fn._mask if isinstance(fn, dist.MaskedDistribution) else weight
-        fn = fn.base_dist
-    return fn, weight
-
-
-def _check_values(site: Site, fn: Any, y: Tensor, weight: Tensor) -> None:
+def check_values(site: Site, fn: Any, y: Tensor, weight: Tensor) -> None:
     possible = fn.support.check(y)
     if y.sum().isfinite() and (isinstance(possible, Traced) or possible.all()):
         return
     bad = ~(y.isfinite() if isinstance(possible, Traced) else possible & y.isfinite()) & (weight > 0)
     if bad.any():
-        entry = int(bad.nonzero()[0])
+        entry = int(bad.flatten().nonzero()[0])
         raise DataError(
-            f"site {site.name!r}, entry {entry}: {y[entry]:g} is not a value of {type(fn).__name__}"
+            f"site {site.name!r}, entry {entry}: {y.flatten()[entry]:g} is not a value of {type(fn).__name__}"
         )
 
 
@@ -170,13 +157,13 @@ def _check_parameters(
 ) -> None:
     """A parameter is a precision or, beside a predictor, a short vector. Anything else belongs in one."""
     for site in (latent[parent] for parent in sorted(parents)):
-        short = predicted and len(site.shape) < 2 and site.shape.numel() <= JOINTLY
+        short = predicted and site.is_short
         if site.base.event_shape[1:] or not (short or is_precision(site)):
             raise outside_predictor(site.name, name)
 
 
 def outside_predictor(latent: str, child: str) -> UnsupportedError:
-    return unsupported(latent, f"used in {child!r} other than through pt.contract or pt.entrywise")
+    return unsupported(latent, f"used in {child!r} other than in a sum of products, or through pt.entrywise")
 
 
 def _check_predictors(

@@ -23,12 +23,21 @@ def explained(error: UnsupportedError, method: str, reader: ModelReader) -> Unsu
     """`method`'s refusal, with the methods that can fit the model."""
     able = [name for name in CHECKS if name != method and refusal(name, reader) is None]
     if not able:
-        return refused_by_all(error)
-    return UnsupportedError(f"{error}. {method} cannot interpret that; {listed(able)} can")
+        return refused_by_all(error, reader)
+    advice = f"{method} cannot interpret that; {listed(able)} can"
+    return UnsupportedError(f"{error}. {advice}{_lines(error, reader)}")
 
 
-def refused_by_all(error: UnsupportedError) -> UnsupportedError:
-    return UnsupportedError(f"{error}. None of {listed(list(CHECKS))} can interpret that")
+def refused_by_all(error: UnsupportedError, reader: ModelReader | None = None) -> UnsupportedError:
+    return UnsupportedError(f"{error}. None of {listed(list(CHECKS))} can interpret that{_lines(error, reader)}")
+
+
+def _lines(error: UnsupportedError, reader: ModelReader | None) -> str:
+    """The line at fault, or else the statements of the sites at fault."""
+    every = reader.latent | reader.observed if reader else {}
+    sites = [site for name, site in every.items() if name in error.sites]
+    lines = [error.line] if error.line else [site.line for site in sites if site.line]
+    return "".join(f"\n{line}" for line in dict.fromkeys(lines))
 
 
 def require(method: str, reader: ModelReader, check: Check) -> None:

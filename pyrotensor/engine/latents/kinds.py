@@ -50,7 +50,7 @@ def _kind(site: Site, reader: ModelReader, unconjugate: bool) -> Latent:
         return (GaussianBlocks if site.regression is None else RegressedBlocks)(site, reader.latent)
     if is_precision(site) and not (unconjugate if fn.event_shape else in_predictor):
         return Precisions(site)
-    support = _support(site)
+    support = support_of(site)
     if not in_predictor and support is not None:
         return Parameters(site, support)
     if isinstance(support, Bounds) and not fn.event_shape:
@@ -62,7 +62,7 @@ def _kind(site: Site, reader: ModelReader, unconjugate: bool) -> Latent:
     )
 
 
-def _support(site: Site) -> Bounds | str | None:
+def support_of(site: Site) -> Bounds | str | None:
     """The numbers' bounds, or the name of the constraint that ties them together."""
     support = site.base.support
     while hasattr(support, "base_constraint"):

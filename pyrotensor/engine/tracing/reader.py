@@ -19,6 +19,7 @@ from pyrotensor.distributions.chain import KernelChain
 from pyrotensor.distributions.rebuilding import tensors_of, with_tensors
 from pyrotensor.engine.tracing import effects
 from pyrotensor.engine.tracing.isolation import exclusive
+from pyrotensor.engine.tracing.lines import Line, running_line
 from pyrotensor.engine.tracing.record import (
     InDouble,
     Node,
@@ -35,6 +36,7 @@ from pyrotensor.errors import DataError, unsupported
 MAX_BLOCK = 4096  # numbers in one Gaussian block
 MOST_JOINT = 128  # numbers in a function's shared operands, above which each is independent
 MAX_COVARIANCE = 2**29  # numbers in all the covariance matrices of one site
+MOST_PARAMETERS = 64  # numbers in a vector that a likelihood reads beside its predictor
 
 
 @dataclass(eq=False)
@@ -52,6 +54,7 @@ class Site:
     is_confounded: bool = False  # it may say the same as the offsets do
     regression: Node | None = None  # the record of the `regress` that moves its prior
     is_regressor: bool = False  # it holds the coefficients of one
+    line: Line | None = None  # of the user's program
 
     @cached_property
     def shape(self) -> torch.Size:
@@ -83,6 +86,25 @@ class Site:
     def at(self, values: Mapping[str, Tensor]) -> Any:
         """`base` in float64, with its parents at `values`."""
         return with_tensors(self.base, replay(self.tensors, values))
+
+    @property
+    def is_short(self) -> bool:
+        """Whether a likelihood may read it as a parameter."""
+        return len(self.shape) < 2 and self.shape.numel() <= MOST_PARAMETERS
+
+    def unmasked(self) -> tuple[Any, Tensor]:
+        """The distribution inside any wrappers, and the power that scales and masks raise it to."""
+        if self.subsampled or sites_of([self.scale, self.mask]):
+            raise unsupported(self.name, "its plate is subsampled, or its scale or mask depends on a latent")
+        fn, weight = self.fn, torch.as_tensor(self.scale, dtype=torch.float64).detach()
+        weight = weight if self.mask is None else weight * self.mask
+        while isinstance(fn, torch.distributions.Independent | dist.MaskedDistribution):
+            if isinstance(fn, dist.MaskedDistribution):
+                weight = weight * fn._mask
+            elif weight.dim():
+                weight = weight[(..., *[None] * fn.reinterpreted_batch_ndims)]
+            fn = fn.base_dist
+        return fn, weight
 
     @property
     def blocks(self) -> tuple[int, int]:
@@ -127,7 +149,7 @@ class ModelReader(Messenger):
         subsampled = any(plate.vectorized and plate.size != plate.full_size for plate in plates)
         site = Site(name, fn, torch.as_tensor(msg["value"]), msg["scale"], msg["mask"], subsampled)
         site.is_point, site.is_confounded = (bool(msg["infer"].get(key)) for key in ("point", "confounded"))
-        sites[name] = site
+        sites[name], site.line = site, running_line()
         self.dtypes.add(site.value.dtype)
         if sites is self.latent and any(other.is_regressor for other in sites.values()):
             site.regression = next((node for node in ancestors(site.tensors) if node.op == "regress"), None)
@@ -148,7 +170,8 @@ class ModelReader(Messenger):
         count = subscript_sizes(equation, pairs)[entry]
         for table, index in pairs:
             if (name := reshaped_site(table)) is not None:
-                self._group(name, self.latent[name].value.dim() - (index is not None))
+                shape = self.latent[name].shape
+                self._group(name, len(shape) if index is None else row_dims(shape, len(table)))
         if len(involved := sites_of(operands)) == 1:
             self.additive |= involved
         self._stand_in(msg, effects.evaluate, count)
@@ -218,6 +241,12 @@ def subscript_sizes(equation: str, pairs: list[Any]) -> dict[str, int]:
                 f"contract({equation!r}): operand {position} has the shape {shape}, which does not fit"
             )
     return sizes
+
+
+def row_dims(shape: torch.Size, rows: int) -> int:
+    """The axes of a row, where a latent of that `shape` is read as a table of so many `rows`."""
+    leading = next((k for k in range(1, len(shape) + 1) if shape[:k].numel() == rows), 1)
+    return len(shape) - leading
 
 
 def check_size(name: str, rows: int, d: int) -> None:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from pyrotensor.engine.tracing.lines import Line, running_line
 from pyrotensor.errors import unsupported
 from pyrotensor.ops.operands import broadcast_shapes
 
@@ -20,7 +21,7 @@ from pyrotensor.ops.operands import broadcast_shapes
 _ESCAPES = {"item", "tolist", "numpy", "array", "bool", "float", "int", "index", "complex", "contains"}
 _ESCAPES |= {"equal", "allclose", "is_nonzero"}
 _IN_PLACE = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__ipow__"}
-_BROADCASTS = {"expand", "broadcast_to", "contiguous", "clone", "to", "float", "double"}
+BROADCASTS = {"expand", "broadcast_to", "contiguous", "clone", "to", "float", "double"}
 _AS_ANOTHER = {"to", "type_as", "expand_as", "view_as", "reshape_as"}  # the second tensor lends only a form
 _ARITHMETIC = {"add", "sub", "mul"}
 _RESHAPES = {"reshape", "view", "flatten", "unflatten", "squeeze", "unsqueeze"}
@@ -36,6 +37,7 @@ class Node:
     function: Callable[..., Any] | None = None
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
+    line: Line | None = None  # of the user's program
     number: int = field(default_factory=itertools.count().__next__)  # later nodes have higher ones
 
 
@@ -49,6 +51,8 @@ class Traced(Tensor):
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs, name = kwargs or {}, func.__name__
+        if name == "__get__":  # a property, such as `T`
+            name = func.__self__.__name__  # type: ignore[attr-defined]
         if name == "broadcast_tensors":  # or each result would seem to depend on all the inputs
             shape = broadcast_shapes(*(tensor.shape for tensor in args))
             return tuple(tensor if tensor.shape == shape else tensor.expand(shape) for tensor in args)
@@ -67,30 +71,52 @@ def _record(func: Callable[..., Any], name: str, args: Any, kwargs: dict[str, An
     with torch._C.DisableTorchFunctionSubclass():
         if op in _AS_ANOTHER:
             args = args[0], *(x.as_subclass(Tensor) if isinstance(x, Traced) else x for x in args[1:])
-        result = _of_repeats(func, args) if op in _ARITHMETIC and not kwargs else func(*args, **kwargs)
+        if op == "getitem":
+            result = _rows_of(func, *args)
+        else:
+            result = _of_repeats(func, args) if op in _ARITHMETIC and not kwargs else func(*args, **kwargs)
     if name == "_is_all_true":  # a distribution is validating placeholders
         return torch.tensor(True)
     several = isinstance(result, tuple | list) and any(isinstance(part, Tensor) for part in result)
     if not several and not isinstance(result, Tensor):
         if op in _ESCAPES:
-            raise unsupported(sites_of((args, kwargs)), f"its value is read into Python, by {name}")
+            raise _escape(sites_of((args, kwargs)), name)
         return result
     if op.endswith("_like") or op.startswith("new_"):  # these use the shape alone, and any value as a number
         if filling := sites_of((args[1:], kwargs)):
-            raise unsupported(filling, f"its value is read into Python, by {name}")
+            raise _escape(filling, name)
         return result
     if op in _AS_ANOTHER and not isinstance(args[0], Traced):
         return result
+    if op == "to" and not result.is_floating_point():
+        op = "round"
     if several:
         return type(result)([trace(part, op, _part(func, k), args, kwargs) for k, part in enumerate(result)])
     return trace(result, op, func, args, kwargs)
 
 
+def _escape(sites: frozenset[str], name: str) -> Exception:
+    return unsupported(sites, f"its value is read into Python, by {name}", running_line())
+
+
 def _of_repeats(func: Callable[..., Any], args: Any) -> Any:
-    """A predictor's placeholder repeats one number for each entry, and so can a sum of them."""
-    if all(isinstance(x, Tensor) and x.stride() == (0,) and x.shape == args[0].shape for x in args):
-        return func(*(x[:1] for x in args)).expand(args[0].shape)
+    """A placeholder repeats one number, and so can a sum or a product of them."""
+    if all(_repeats(x) and x.shape == args[0].shape for x in args):
+        return func(*map(unbroadcast_values, args)).expand(args[0].shape)
     return func(*args)
+
+
+def _repeats(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.numel() > 1 and not any(x.stride())
+
+
+def _rows_of(func: Callable[..., Any], table: Tensor, rows: Any) -> Any:
+    """So can its rows."""
+    if _repeats(table) and type(rows) is Tensor and rows.dtype == torch.long:
+        least, most = rows.aminmax() if rows.numel() else (0, 0)
+        if -len(table) <= least and most < len(table):
+            return table[(0,) * table.dim()].expand(rows.shape + table.shape[1:])
+    return func(table, rows)
 
 
 def _part(func: Callable[..., Any], k: int) -> Callable[..., Any]:
@@ -113,7 +139,19 @@ def trace(value: Tensor, op: str, function: Callable[..., Any], args: Any, kwarg
     args, kwargs = _map(_as_it_stands, (tuple(args), kwargs))
     with torch._C.DisableTorchFunctionSubclass():
         traced = value.as_subclass(Traced)
-        traced.node = Node(op, value.shape, sites_of((args, kwargs)), function, args, kwargs)
+        traced.node = Node(op, value.shape, sites_of((args, kwargs)), function, args, kwargs, running_line())
+    return traced
+
+
+def derived(function: Callable[[Tensor], Tensor], node: Node) -> Node:
+    """The record of a function of each number."""
+    return Node(function.__name__, node.shape, node.sites, function, (node,), line=node.line)
+
+
+def placeholder_of(node: Node, like: Tensor) -> Traced:
+    """A tensor with that record."""
+    traced = like.new_ones(()).expand(node.shape).as_subclass(Traced)
+    traced.node = node
     return traced
 
 
@@ -124,7 +162,7 @@ def _as_it_stands(value: Any) -> Any:
 
 def trace_latent(name: str, placeholder: Tensor) -> Traced:
     traced = placeholder.as_subclass(Traced)
-    traced.node = Node("sample", placeholder.shape, frozenset([name]), args=(name,))
+    traced.node = Node("sample", placeholder.shape, frozenset([name]), args=(name,), line=running_line())
     return traced
 
 
@@ -172,20 +210,28 @@ def ancestors(tree: Any, cut: Callable[[Node], bool] = lambda node: False) -> li
     return list(found)
 
 
+def holds_data(node: Node) -> bool:
+    """Whether it was computed from any constant that is more than a number."""
+    constants = (leaf for own in ancestors(node) for leaf in _leaves((own.args, own.kwargs)))
+    return any(isinstance(leaf, Tensor) and leaf.dim() for leaf in constants)
+
+
 def unbroadcast(value: Any) -> Any:
     """The node or constant that `value` merely repeats, which is usually far smaller."""
     value = node_of(value)
-    while isinstance(value, Node) and value.op in _BROADCASTS:
+    while isinstance(value, Node) and value.op in BROADCASTS:
         value = value.args[0]
-    if isinstance(value, Tensor):
-        value = value.detach()[tuple(slice(0, 1) if step == 0 else slice(None) for step in value.stride())]
-    return value
+    return unbroadcast_values(value.detach()) if isinstance(value, Tensor) else value
+
+
+def unbroadcast_values(value: Tensor) -> Tensor:
+    return value[tuple(slice(0, 1) if step == 0 else slice(None) for step in value.stride())]
 
 
 def reshaped_site(value: Any) -> str | None:
     """The latent site of which `value` is the same numbers in the same order, if there is one."""
     node = node_of(value)
-    while isinstance(node, Node) and node.op in _RESHAPES | _BROADCASTS:
+    while isinstance(node, Node) and node.op in _RESHAPES | BROADCASTS:
         if node.shape.numel() != node.args[0].shape.numel():
             return None
         node = node.args[0]

@@ -1,0 +1,102 @@
+"""A Markov chain on the exact posterior of a joint model, whose steps lean on the sites' approximation.
+
+x is written as its approximate mean given u, plus its root times standard noise e. The posterior of u and e is
+then the sites' mass at u, times N(e), times the ratio of the true factors to their sites. With Gaussian factors
+alone that ratio is 1, and this is a collapsed Gibbs sampler.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pyrotensor.engine.joint.fit import Fit
+from pyrotensor.engine.joint.model import JointModel
+from pyrotensor.engine.joint.posterior import Conditionals
+from pyrotensor.engine.joint.rules import log_predictive
+from pyrotensor.engine.latents.belief import Belief
+from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
+from pyrotensor.engine.latents.point import PointBelief
+from pyrotensor.ops.importance import DEGREES
+from pyrotensor.ops.predictor import Moments
+from pyrotensor.ops.random import Random
+
+SLICES = 2  # steps for x in a sweep
+SHRINKINGS = 60  # of a slice, at most
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    u: Tensor
+    x: Tensor
+    z: Tensor
+    random: Random
+
+    @classmethod
+    def start(cls, fit: Fit, seed: int) -> "Chain":
+        assert fit.posterior is not None
+        model, beliefs = fit.model, fit.posterior.beliefs()
+        x = torch.cat([model.like.new_zeros(0), *(beliefs[name].mean.flatten() for name in model.sites)])
+        return cls(fit.proposal.centre, x, x, Random(seed, x.device))
+
+    def step(self, fit: Fit) -> "Chain":
+        """Choose u among the present one and some proposed ones, holding e, and then draw e given u."""
+        given = fit.density(fit.sites).given(torch.cat([self.u[None], self._proposed(fit)]))
+        noise = (self.x - given.mean[0]) @ given.root[0]
+        if len(given.u) > 1:
+            log_weights = given.log_mass + _log_ratio(fit, given, given.x(noise)) - fit.proposal.log_prob(given.u)
+            race = log_weights.nan_to_num(-torch.inf) - (-self.random.uniform(log_weights).log()).log()
+            given = given.row(int(race.argmax()))
+        for _ in range(SLICES if fit.sites else 0):
+            noise = self._slice(fit, given, noise)
+        x = given.x(noise if fit.sites else self.random.normal(noise))
+        return replace(self, u=given.u[0], x=x[0], z=given.z(x)[0])
+
+    def beliefs(self, model: JointModel) -> dict[str, Belief]:
+        values = model.split(self.x)
+        found: dict[str, Belief] = {name: PointBelief(value) for name, value in model.hyper.at(self.u).items()}
+        for name, value in values.items():
+            found[name] = GaussianBelief.independent(value, 0 * value, model.block_dims[name]).drawn(value)
+        return {name: found[name] for name in model.roles.latent}
+
+    def log_likelihood(self, model: JointModel) -> float:
+        values = model.hyper.at(self.u)
+        logs = [own.log_density(own.design.times(self.z), values).sum() for own in model.likelihoods.values()]
+        for own in model.measured.values():
+            error = own.design.times(self.z)
+            logs.append(log_predictive(own, Moments(error, 0 * error), values))
+        return float(sum(logs))
+
+    def _proposed(self, fit: Fit) -> Tensor:
+        like = self.u.expand(fit.model.nodes // 16 if len(self.u) else 0, -1)
+        spread = 2 * self.random.gamma(torch.full_like(like, DEGREES / 2)) / DEGREES
+        return fit.proposal.moved(self.random.normal(like) / spread.sqrt())
+
+    def _slice(self, fit: Fit, given: Conditionals, noise: Tensor) -> Tensor:
+        """Murray, Adams and MacKay's elliptical slice sampling."""
+        other, shares = self.random.normal(noise), self.random.uniform(noise.new_empty(SHRINKINGS + 2)).tolist()
+        here, there = (given.x(own) - given.mean for own in (noise, other))
+        level = _log_ratio(fit, given, given.mean + here) + math.log1p(-shares.pop())
+        angle = math.tau * shares.pop()
+        low, high = angle - math.tau, angle
+        for share in shares:
+            if _log_ratio(fit, given, given.mean + here * math.cos(angle) + there * math.sin(angle)) > level:
+                return noise * math.cos(angle) + other * math.sin(angle)
+            low, high = (angle, high) if angle < 0 else (low, angle)
+            angle = low + share * (high - low)
+        return noise
+
+
+def _log_ratio(fit: Fit, given: Conditionals, x: Tensor) -> Tensor:
+    """Of the true factors to their sites, for each row of u and of x."""
+    model, z, total = fit.model, given.z(x), x.new_zeros(len(x))
+    values = model.hyper.values(given.u) if model.parameters else {}
+    for name, own in (model.likelihoods | model.priors).items():
+        f = own.design.times(z)
+        if len(f) == 1:
+            logs = own.log_density(f[0], {name: value[0] for name, value in values.items()})
+        else:
+            logs = torch.vmap(own.log_density)(f, values)
+        total += logs.sum(-1) - fit.sites[name].log_density(f)
+    return total.nan_to_num(-torch.inf, -torch.inf, -torch.inf)

@@ -1,0 +1,83 @@
+"""Integrals over a few numbers, by importance sampling at fixed, evenly spread nodes.
+
+A log density takes a batch of points, (nodes, numbers), and need not be normalised.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import torch
+from scipy.special import stdtrit
+from torch import Tensor
+from torch.distributions import StudentT
+
+LogDensity = Callable[[Tensor], Tensor]
+DEGREES = 5.0  # of freedom of the proposal, whose tails must be heavier than those of a log scale
+STEPS = 100  # of Newton's method, at most
+CLOSE = 0.01  # nats, within which a step ends that search
+DIFFERENCE = 1e-4  # between the gradients that give the curvature
+
+
+@lru_cache
+@torch.inference_mode(False)
+def _standard_nodes(count: int, size: int) -> Tensor:
+    """Sobol's points, each moved to the middle of its cell."""
+    cube = torch.quasirandom.SobolEngine(size).draw(count, dtype=torch.float64) + 0.5 / count
+    return torch.from_numpy(stdtrit(DEGREES, cube.numpy()))
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """Independent Student's t numbers, times the root of `spread`, plus `centre`."""
+
+    centre: Tensor
+    spread: Tensor
+
+    @cached_property
+    def root(self) -> Tensor:
+        return torch.linalg.cholesky(self.spread)
+
+    def nodes(self, count: int) -> Tensor:
+        if not len(self.centre):
+            return self.centre[None]
+        return self.moved(_standard_nodes(count, len(self.centre)).to(self.centre))
+
+    def moved(self, standard: Tensor) -> Tensor:
+        return self.centre + standard @ self.root.T
+
+    def whitened(self, points: Tensor) -> Tensor:
+        return torch.linalg.solve_triangular(self.root, (points - self.centre).T, upper=False).T
+
+    def log_prob(self, points: Tensor) -> Tensor:
+        standard = StudentT(points.new_tensor(DEGREES), validate_args=False)
+        return standard.log_prob(self.whitened(points)).sum(1) - self.root.diagonal().log().sum()
+
+    def matched(self, points: Tensor, weights: Tensor) -> "Proposal":
+        """With the weighted points' moments. The spread moves less far where few points have weight."""
+        centre = weights @ points
+        spread = (points - centre).T * weights @ (points - centre)
+        return Proposal(centre, spread.lerp(self.spread, float(weights.square().sum())))
+
+
+def climbed(log_density: LogDensity, starts: Tensor) -> Proposal:
+    """Laplace's approximation at the mode above the best of `starts`, by Newton's method."""
+    point, unit = starts[log_density(starts).argmax()], torch.eye(starts.shape[1]).to(starts)
+    lengths = 2.0 ** -torch.tensor([-3, -1, 0, 1, 2, 4, 6, 9, 12, 16]).to(starts)
+    for _ in range(STEPS):
+        with torch.enable_grad():
+            around = torch.cat([point[None], point + DIFFERENCE * unit, point - DIFFERENCE * unit]).requires_grad_()
+            heights = log_density(around)
+            slopes = torch.autograd.grad(heights.sum(), around)[0].nan_to_num(0.0, 0.0, 0.0)
+        above, below = slopes[1:].chunk(2)
+        curvatures, axes = torch.linalg.eigh((below - above + (below - above).T) / (4 * DIFFERENCE))
+        along = axes.T @ slopes[0]
+        # A straight slope, as beside a kink, is followed for one unit.
+        curvatures = curvatures.abs().where(curvatures.abs() > 1e-6 * along.abs(), along.abs()).clamp(1e-10, None)
+        curvatures = curvatures.maximum(1e-12 * curvatures.max())
+        trials = point + lengths[:, None] * (axes @ (along / curvatures))
+        gain, best = (log_density(trials) - heights[0].detach()).max(0)
+        point = trials[best] if gain > 0 else point
+        if not gain > CLOSE:
+            break
+    return Proposal(point, axes / curvatures @ axes.T)
