@@ -23,6 +23,11 @@ class Row(NamedTuple):
     seeds: Sequence[int] = (0,)
 
 
+def as_measured(results: pd.DataFrame) -> dict[str, str]:
+    """The cells of a row whose one seed gives them as text."""
+    return dict(results.iloc[0])
+
+
 def publish(name: str, rows: Iterable[Row], jobs: int = 1, to_manual: bool = True) -> None:
     """Print each row as soon as it is known. What each seed gave goes to a CSV file in out/."""
     OUT.mkdir(exist_ok=True)

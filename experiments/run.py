@@ -5,14 +5,18 @@ import click
 import imputation
 import questions
 import speed
+import textbook
 import torch
+import tutorials
 from report import publish
 from threadpoolctl import threadpool_limits
 
-STUDIES = accuracy.STUDIES | imputation.STUDIES | questions.STUDIES | speed.STUDIES
+RESULTS = accuracy.STUDIES | imputation.STUDIES | questions.STUDIES | textbook.ACCURACY | tutorials.STUDIES
+SPEED = speed.STUDIES | textbook.SPEED
+STUDIES = RESULTS | SPEED
 PAGES = {
-    "results": [*accuracy.STUDIES, *imputation.STUDIES, *questions.STUDIES],
-    "speed": list(speed.STUDIES),
+    "results": list(RESULTS),
+    "speed": list(SPEED),
 }
 
 

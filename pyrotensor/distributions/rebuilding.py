@@ -39,7 +39,7 @@ def rows_of(fn: Any, rows: Tensor, shape: torch.Size) -> Any:
     )
 
 
-def rebatched(fn: Any, change: Callable[[Tensor], Tensor], shape: tuple[int, int]) -> Any:
+def rebatched(fn: Any, change: Callable[[Tensor], Tensor], shape: tuple[int, ...]) -> Any:
     """With each tensor changed, such that it broadcasts to the batch `shape`."""
     return _rebuilt(fn, change, lambda _: torch.Size(shape))
 

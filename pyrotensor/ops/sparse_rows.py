@@ -34,9 +34,9 @@ class SparseRows:
         return z[..., self.shared] @ self.dense.T + (z[..., self.columns] * self.values).sum(-1)
 
     def transposed(self, r: Tensor, size: int) -> Tensor:
-        """A'r."""
-        result = r.new_zeros(size).index_add_(0, self.shared, r @ self.dense)
-        return result.index_add_(0, self.columns.flatten(), (r[:, None] * self.values).flatten())
+        """A'r, for each vector along the last axis."""
+        result = r.new_zeros(*r.shape[:-1], size).index_add(-1, self.shared, r @ self.dense)
+        return result.index_add(-1, self.columns.flatten(), (r[..., None] * self.values).flatten(-2))
 
     def gram(self, weight: Tensor, size: int) -> Tensor:
         """A' diag(weight) A."""
@@ -56,8 +56,8 @@ class SparseRows:
         total = ((self.dense @ across[self.shared]) * self.dense).sum(1)
         for columns, values in zip(self.columns.T, self.values.T, strict=True):
             own = (covariance[columns[:, None], self.columns] * self.values).sum(1)
-            total += values * (own + 2 * (across[columns] * self.dense).sum(1))
-        return total.clamp_(min=0)
+            total = total + values * (own + 2 * (across[columns] * self.dense).sum(1))
+        return total.clamp(min=0)
 
     def matrix(self, size: int) -> Tensor:
         whole = self.dense.new_zeros(len(self), size).index_add_(1, self.shared, self.dense)

@@ -120,9 +120,9 @@ class SweepMessenger(ModelReader):
             self.state.dtype = reduce(torch.promote_types, self.dtypes, torch.float32)
 
     def _joint_model(self) -> JointModel | None:
-        """A stream that a graph began stays with it."""
+        """Beliefs that a graph began stay with it."""
         state, kept = self.state, self.state.joint
-        if self.joint is None or (self.joint.accumulates and kept is None and state.settled()):
+        if self.joint is None or (kept is None and (state.beliefs or state.stream)):
             return None
         try:
             return JointModel(self, kept.fit.model.features if kept and self.joint.accumulates else None)

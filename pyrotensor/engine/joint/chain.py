@@ -7,22 +7,24 @@ alone that ratio is 1, and this is a collapsed Gibbs sampler.
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from pyrotensor.engine.joint.fit import Fit
 from pyrotensor.engine.joint.model import JointModel
-from pyrotensor.engine.joint.posterior import Conditionals
+from pyrotensor.engine.joint.posterior import Conditionals, Density
 from pyrotensor.engine.joint.rules import log_predictive
 from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
 from pyrotensor.engine.latents.point import PointBelief
 from pyrotensor.ops.importance import DEGREES
 from pyrotensor.ops.predictor import Moments
+from pyrotensor.ops.quadrature import derivatives
 from pyrotensor.ops.random import Random
 
-SLICES = 2  # steps for x in a sweep
+LEAPS = 4  # which take e about a quarter of the way round its ellipse, where it is a fresh draw
 SHRINKINGS = 60  # of a slice, at most
 
 
@@ -42,15 +44,17 @@ class Chain:
 
     def step(self, fit: Fit) -> "Chain":
         """Choose u among the present one and some proposed ones, holding e, and then draw e given u."""
-        given = fit.density(fit.sites).given(torch.cat([self.u[None], self._proposed(fit)]))
+        density = fit.density(fit.sites)
+        given = density.given(torch.cat([self.u[None], self._proposed(fit)]))
         noise = (self.x - given.mean[0]) @ given.root[0]
         if len(given.u) > 1:
-            log_weights = given.log_mass + _log_ratio(fit, given, given.x(noise)) - fit.proposal.log_prob(given.u)
+            log_weights = given.log_mass + _log_ratio(density, given, given.x(noise)) - fit.proposal.log_prob(given.u)
             race = log_weights.nan_to_num(-torch.inf) - (-self.random.uniform(log_weights).log()).log()
             given = given.row(int(race.argmax()))
-        for _ in range(SLICES if fit.sites else 0):
-            noise = self._slice(fit, given, noise)
-        x = given.x(noise if fit.sites else self.random.normal(noise))
+        if fit.sites and len(noise):
+            x = given.x(self._slice(density, given, self._leap(density, given, noise)))
+        else:
+            x = given.x(self.random.normal(noise))
         return replace(self, u=given.u[0], x=x[0], z=given.z(x)[0])
 
     def beliefs(self, model: JointModel) -> dict[str, Belief]:
@@ -73,30 +77,56 @@ class Chain:
         spread = 2 * self.random.gamma(torch.full_like(like, DEGREES / 2)) / DEGREES
         return fit.proposal.moved(self.random.normal(like) / spread.sqrt())
 
-    def _slice(self, fit: Fit, given: Conditionals, noise: Tensor) -> Tensor:
-        """Murray, Adams and MacKay's elliptical slice sampling."""
+    def _leap(self, density: Density, given: Conditionals, noise: Tensor) -> Tensor:
+        """Hamiltonian Monte Carlo, in which the Gaussian part moves exactly (Shahbaba and others, 2014)."""
+
+        def energy(position: Tensor, momentum: Tensor) -> Tensor:
+            return (position @ position + momentum @ momentum) / 2 - _log_ratio(density, given, given.x(position))
+
+        length, share = self.random.uniform(noise.new_empty(2)).tolist()
+        angle, position, momentum = (0.5 + length) * math.pi / 2 / LEAPS, noise, self.random.normal(noise)
+        before, cos, sin = energy(position, momentum), math.cos(angle / 2), math.sin(angle / 2)
+        for _ in range(LEAPS):
+            position, momentum = cos * position + sin * momentum, cos * momentum - sin * position
+            momentum = momentum + angle * _slopes(density, given, position)
+            position, momentum = cos * position + sin * momentum, cos * momentum - sin * position
+        return position if before - energy(position, momentum) > math.log1p(-share) else noise
+
+    def _slice(self, density: Density, given: Conditionals, noise: Tensor) -> Tensor:
+        """Murray, Adams and MacKay's elliptical slice sampling, which moves even beside a bound or a kink."""
         other, shares = self.random.normal(noise), self.random.uniform(noise.new_empty(SHRINKINGS + 2)).tolist()
         here, there = (given.x(own) - given.mean for own in (noise, other))
-        level = _log_ratio(fit, given, given.mean + here) + math.log1p(-shares.pop())
+        level = _log_ratio(density, given, given.mean + here) + math.log1p(-shares.pop())
         angle = math.tau * shares.pop()
         low, high = angle - math.tau, angle
         for share in shares:
-            if _log_ratio(fit, given, given.mean + here * math.cos(angle) + there * math.sin(angle)) > level:
+            if _log_ratio(density, given, given.mean + here * math.cos(angle) + there * math.sin(angle)) > level:
                 return noise * math.cos(angle) + other * math.sin(angle)
             low, high = (angle, high) if angle < 0 else (low, angle)
             angle = low + share * (high - low)
         return noise
 
 
-def _log_ratio(fit: Fit, given: Conditionals, x: Tensor) -> Tensor:
+def _slopes(density: Density, given: Conditionals, noise: Tensor) -> Tensor:
+    """Those of the log ratio in e, at the one u that is `given`."""
+    model, z = density.model, given.z(given.x(noise))[0]
+    values, total = model.hyper.at(given.u[0]) if model.parameters else {}, torch.zeros_like(z)
+    for name, own in (model.likelihoods | model.priors).items():
+        log_ratios = partial(density.log_ratios, name, u=given.u[0], values=values)
+        total += own.design.transposed(derivatives(log_ratios, own.design.times(z))[1], model.size)
+    slopes = z.new_zeros(1 + len(noise)).index_add_(0, given.sources, total * given.multiples[0])
+    return torch.linalg.solve_triangular(given.root[0], slopes[1:, None], upper=False)[:, 0]
+
+
+def _log_ratio(density: Density, given: Conditionals, x: Tensor) -> Tensor:
     """Of the true factors to their sites, for each row of u and of x."""
-    model, z, total = fit.model, given.z(x), x.new_zeros(len(x))
+    model, z, total = density.model, given.z(x), x.new_zeros(len(x))
     values = model.hyper.values(given.u) if model.parameters else {}
     for name, own in (model.likelihoods | model.priors).items():
         f = own.design.times(z)
-        if len(f) == 1:
-            logs = own.log_density(f[0], {name: value[0] for name, value in values.items()})
+        if len(f) == 1:  # `vmap` would take longer than the density
+            logs = density.log_ratios(name, f[0], given.u[0], {site: value[0] for site, value in values.items()})
         else:
-            logs = torch.vmap(own.log_density)(f, values)
-        total += logs.sum(-1) - fit.sites[name].log_density(f)
+            logs = torch.vmap(partial(density.log_ratios, name))(f, given.u, values)
+        total += logs.sum(-1)
     return total.nan_to_num(-torch.inf, -torch.inf, -torch.inf)

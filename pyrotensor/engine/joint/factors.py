@@ -18,6 +18,7 @@ from pyrotensor.engine.tracing.record import Node, replay
 from pyrotensor.ops.predictor import Moments
 from pyrotensor.ops.sparse_rows import SparseRows
 
+REACH = 3.0
 LOG_ROOT_TAU = math.log(math.tau) / 2
 
 
@@ -27,12 +28,11 @@ class Sites(NamedTuple):
     precision: Tensor
     shift: Tensor
 
-    def toward(self, other: "Sites", step: float) -> "Sites":
+    def toward(self, other: "Sites", step: Tensor | float) -> "Sites":
         return Sites(self.precision.lerp(other.precision, step), self.shift.lerp(other.shift, step))
 
-    def log_density(self, f: Tensor, variance: Tensor | float = 0.0) -> Tensor:
-        """Its expected sum."""
-        return f @ self.shift - (f**2 + variance) @ self.precision / 2
+    def log_density(self, f: Tensor) -> Tensor:
+        return f * (self.shift - f * self.precision / 2)
 
     def gram(self, design: SparseRows, size: int) -> Tensor:
         gram, shift = design.gram(self.precision, size), design.transposed(self.shift, size)
@@ -46,6 +46,25 @@ class Sites(NamedTuple):
         proper = remaining > 1e-10
         mean, variance = (f.mean - f.variance * self.shift) / remaining, f.variance / remaining
         return Moments(mean.where(proper, f.mean), variance.where(proper, f.variance)), proper
+
+
+@dataclass(frozen=True, eq=False)
+class Coupling:
+    """How the sites' shifts follow the likelihoods' parameters, as a slope must follow the cut points.
+
+    Those are the numbers `places` of u. For each standard deviation from their mean, a likelihood's entries
+    have the `changes`, (parameters, entries), in the slope of their log density about the predictors `about`.
+    """
+
+    places: Tensor
+    mean: Tensor
+    std: Tensor
+    changes: dict[str, Tensor]
+    about: dict[str, Tensor]
+
+    def shifts(self, name: str, u: Tensor) -> Tensor:
+        """At each u. Far out, a straight line could outgrow the likelihood, so it stops at `REACH`."""
+        return ((u[..., self.places] - self.mean) / self.std).clamp(-REACH, REACH) @ self.changes[name]
 
 
 @dataclass(frozen=True, eq=False)

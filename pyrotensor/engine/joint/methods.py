@@ -46,7 +46,7 @@ class Sweeps:
     accumulates = False
 
     def step(self, model: JointModel, kept: Kept | None, seed: int) -> Kept:
-        fit, diagnostics = self.rule.sweep(_same_data(model, kept) or Fit.vague(model).started())
+        fit, diagnostics = self.rule.sweep(_same_data(model, kept) or Fit.vague(model).started(self.rule))
         return Kept(fit, _posterior(fit).beliefs(), diagnostics)
 
 
@@ -60,7 +60,7 @@ class Draws:
     def step(self, model: JointModel, kept: Kept | None, seed: int) -> Kept:
         fit, chain = _same_data(model, kept), kept.chain if kept else None
         if fit is None or chain is None:
-            fit = _settled(fit or Fit.vague(model).started(), self.rule)
+            fit = _settled(fit or Fit.vague(model).started(self.rule), self.rule)
         chain = (chain or Chain.start(fit, seed)).step(fit)
         return Kept(fit, chain.beliefs(model), {"log_likelihood": chain.log_likelihood(model)}, chain)
 
@@ -78,11 +78,11 @@ class Batches:
         density = Density(model, fit.past, fit.sites, fit.past_parameters)
         before = density.integrated(fit.proposal, kept is not None)
         fit = replace(fit, posterior=before, proposal=before.proposal) if kept else fit
-        fit = _settled(fit.started(), self.rule)
+        fit = _settled(fit.started(self.rule), self.rule)
         return Kept(fit, _posterior(fit).beliefs(), _tested(model, before), is_streamed=True)
 
     def _with_past(self, model: JointModel, last: Fit) -> Fit:
-        old, share = last.model, 1 - self.forget
+        last, old, share = last.centred(), last.model, 1 - self.forget
         _check_growth(model, old)
         sites = [last.sites[name].gram(own.design, old.size) for name, own in old.likelihoods.items()]
         merged: dict[Any, Deviations] = {}

@@ -13,7 +13,7 @@ from pyrotensor.distributions.rebuilding import tensors_of
 from pyrotensor.engine.tracing.effects import EFFECTS
 from pyrotensor.engine.tracing.products import Products, Read, Sum
 from pyrotensor.engine.tracing.reader import Site
-from pyrotensor.engine.tracing.record import Node, ancestors, unbroadcast
+from pyrotensor.engine.tracing.record import Node, ancestors, node_of, unbroadcast
 from pyrotensor.ops.operands import broadcast_shapes
 
 
@@ -39,6 +39,10 @@ class Entries:
     def tensors(self) -> list[Tensor]:
         return tensors_of(self.fn)
 
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return [node for node in map(node_of, self.tensors) if isinstance(node, Node)]
+
     def predictors(
         self, products: Products, latent: Mapping[str, Site], allowed: Callable[[Read], bool]
     ) -> list[Node]:
@@ -51,10 +55,11 @@ class Entries:
         location = unbroadcast(getattr(self.fn, "loc", None)) if not self.fn.event_shape else None
 
         def used(*more: Node) -> list[Node]:
-            return ancestors(self.tensors, lambda node: node.op in EFFECTS or node in (*found, *more))
+            return ancestors(self.nodes, lambda node: node.op in EFFECTS or node in (*found, *more))
 
-        for node in [] if self.fn.event_shape else sorted(used(), key=lambda node: -node.number):
-            if node not in used() or not _broadcasts(node.shape, self.shape):
+        left = set() if self.fn.event_shape else set(used())
+        for node in sorted(left, key=lambda node: -node.number):
+            if node not in left or not _broadcasts(node.shape, self.shape):
                 continue
             terms = products(node)
             sites = [latent[read.site] for term in terms for read in term.reads if read.site in latent]
@@ -64,6 +69,7 @@ class Entries:
                 and not any(o.sites & node.sites for o in used(node) if _is_source(o) and o is not node)
             ):
                 found.append(node)
+                left = set(used())
 
         def rank(node: Node) -> tuple[bool, int]:
             return unbroadcast(node) is location, sum(latent[name].shape.numel() for name in node.sites)

@@ -13,10 +13,11 @@ from pyrotensor.distributions.rebuilding import rebatched, with_tensors
 from pyrotensor.engine.tracing.effects import EFFECTS
 from pyrotensor.engine.tracing.entries import Entries, is_combination, is_real
 from pyrotensor.engine.tracing.products import Product, Products, Read, is_identity
-from pyrotensor.engine.tracing.reader import ModelReader
+from pyrotensor.engine.tracing.reader import ModelReader, Site
 from pyrotensor.engine.tracing.record import (
     Node,
     ancestors,
+    node_of,
     placeholder_of,
     replay,
     sites_of,
@@ -41,54 +42,61 @@ class _Lowering:
         self.entries, self.reader, self.latent = entries, reader, reader.latent
         self.like, self.count = entries.site.like, entries.shape.numel()
         self.products = Products(self.like.device)
-        self.beside = ancestors(entries.tensors, lambda node: node.op in EFFECTS)
+        self.beside = ancestors(entries.nodes, lambda node: node.op in EFFECTS)
 
     def is_needed(self) -> bool:
         """A site whose author wrote the contractions may have parameters beside them."""
         plain = sites_of([node for node in self.beside if node.op == "sample"])
-        is_written = any(node.op in EFFECTS for node in self.beside) and all(map(self._is_short, plain))
+        is_written = any(node.op in EFFECTS for node in self.beside) and self._are_short(plain)
         return bool(self.beside) and not self.entries.fn.event_shape and not is_written
 
-    def site(self) -> Any:
-        entries, shape = self.entries, self.entries.shape
+    def site(self) -> Site:
+        entries = self.entries
         found = entries.predictors(self.products, self.latent, _is_operand)
         found[1:] = [node for node in found[1:] if self._is_no_parameter(node)]
         self._refuse_others(found)
-        flat = {node: self._sum(node) for node in found}
-        values: dict[Any, Tensor] = {name: site.value for name, site in self.latent.items()}
-        values |= {node: placeholder_of(node, self.like) for node in self.beside if node.op in EFFECTS}
-        values |= {node: f if len(shape) == 1 else f.reshape(shape) for node, f in flat.items()}
-        try:
-            tensors = replay(entries.tensors, values)
-        except RuntimeError:
-            raise unsupported(sites_of(found), "it must have one value for each entry here", found[0].line) from None
-        if len(shape) == 1:
-            fn = with_tensors(entries.fn, tensors)
-            return replace(entries.site, fn=fn, scale=entries.weight, mask=None)
-        whole = {id(values[node]): f for node, f in flat.items()}
-        fn = rebatched(with_tensors(entries.fn, tensors), lambda x: whole.get(id(x), x), (self.count,))
-        fn = rebatched(fn, lambda x: x if any(x is f for f in flat.values()) else self._flat(x), (self.count,))
-        y = entries.site.value.expand(shape).reshape(-1)
+        sums = {node: self._sum(node) for node in found}
+        tensors = [
+            sums[node] if (node := node_of(x)) in sums else self._flat(self._through(x, sums))
+            for x in entries.tensors
+        ]
+        fn = rebatched(with_tensors(entries.fn, tensors), lambda x: x, (self.count,))
+        y = entries.site.value.expand(entries.shape).reshape(-1)
         return replace(entries.site, fn=fn, value=y, scale=self._flat(entries.weight), mask=None)
 
-    def _flat(self, x: Tensor) -> Tensor:
-        if (repeated := unbroadcast(x)).shape.numel() == 1:
-            return (placeholder_of(repeated, self.like) if sites_of(x) else repeated).reshape(())
+    def _through(self, x: Tensor, sums: dict[Node, Tensor]) -> Tensor:
+        """`x`, computed from these `sums` in place of their nodes."""
+        if not (used := [node for node in sums if node.sites & sites_of(x)]):
+            return x
         shape = self.entries.shape
-        return x.expand(shape + x.shape[len(shape) :]).flatten(0, len(shape) - 1)
+        values: dict[Any, Tensor] = {name: site.value for name, site in self.latent.items()}
+        values |= {node: placeholder_of(node, self.like) for node in self.beside if node.op in EFFECTS}
+        values |= {node: f if len(shape) == 1 else f.reshape(shape) for node, f in sums.items()}
+        try:
+            return replay(x, values)
+        except RuntimeError:
+            raise unsupported(sites_of(used), "it must have one value for each entry here", used[0].line) from None
 
-    def _is_short(self, name: str) -> bool:
-        return self.latent[name].is_short
+    def _flat(self, x: Tensor) -> Tensor:
+        if len(shape := self.entries.shape) == 1:
+            return x
+        if (repeated := unbroadcast(x)).shape.numel() == 1:
+            scalar = placeholder_of(repeated, self.like) if sites_of(x) else repeated
+            return scalar.reshape(()) if repeated.shape else scalar
+        return x.expand(shape + x.shape[len(shape) :]).reshape(-1, *x.shape[len(shape) :])
+
+    def _are_short(self, names: frozenset[str]) -> bool:
+        return all(self.latent[name].is_short for name in names)
 
     def _is_no_parameter(self, node: Node) -> bool:
-        return is_combination(self.products(node)) or not all(map(self._is_short, node.sites))
+        return is_combination(self.products(node)) or not self._are_short(node.sites)
 
     def _refuse_others(self, found: list[Node]) -> None:
         """A table that is in no predictor is blamed on the first function of it that is not multilinear."""
-        rest = ancestors(self.entries.tensors, lambda node: node.op in EFFECTS or node in found)
+        rest = ancestors(self.entries.nodes, lambda node: node.op in EFFECTS or node in found)
         left = sites_of([node for node in rest if node.op == "sample" and node not in found])
-        tables = {name for name in left if not (found and self._is_short(name)) and is_real(self.latent[name])}
-        reads = (read for node in rest for term in self.products(node) for read in term.reads)
+        tables = {name for name in left if not (found and self.latent[name].is_short) and is_real(self.latent[name])}
+        reads = (read for node in rest if tables for term in self.products(node) for read in term.reads)
         for node in (read.table for read in reads if not _is_operand(read) and read.table.sites & tables):
             reason = f"it goes through {node.op!r}, so {self.entries.site.name!r} is no function of a sum of products"
             raise unsupported(node.sites & tables, reason, node.line)
@@ -139,13 +147,14 @@ class _Lowering:
                 picker = torch.nn.functional.one_hot(coordinate, size).double()
                 pickers.append((along + (along := next(letters)), picker))
             own, sizes = own + along, [*sizes, size]
+        wanted = torch.Size([shape[:leading].numel(), *sizes] if leading else sizes)
         table: Tensor = placeholder_of(read.table, self.like)
+        table = table if wanted == shape else table.reshape(wanted)
         if not leading:
-            return [(own, table.reshape(sizes)), *pickers]
+            return [(own, table), *pickers]
         rows = at[0]
         for coordinate, size in zip(at[1:leading], shape[1:leading], strict=True):
             rows = rows * size + coordinate
-        table = table.reshape(shape[:leading].numel(), *sizes)
         return [("n" + own, (table, rows.reshape(-1).expand(self.count))), *pickers]
 
 

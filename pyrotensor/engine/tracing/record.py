@@ -5,8 +5,9 @@ from its parameters to the predictor `f` and the latent `tau`.
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -39,6 +40,10 @@ class Node:
     kwargs: dict[str, Any] = field(default_factory=dict)
     line: Line | None = None  # of the user's program
     number: int = field(default_factory=itertools.count().__next__)  # later nodes have higher ones
+
+    @cached_property
+    def inputs(self) -> list["Node"]:
+        return _nodes((self.args, self.kwargs))
 
 
 class Traced(Tensor):
@@ -201,7 +206,7 @@ def ancestors(tree: Any, cut: Callable[[Node], bool] = lambda node: False) -> li
 
     def visit(node: Node) -> None:
         if node not in found:
-            for source in () if cut(node) else _nodes((node.args, node.kwargs)):
+            for source in () if cut(node) else node.inputs:
                 visit(source)
             found[node] = None
 
@@ -267,9 +272,10 @@ def _nodes(tree: Any) -> list[Node]:
     return [node for node in map(node_of, _leaves(tree)) if isinstance(node, Node)]
 
 
-def _leaves(tree: Any) -> Iterator[Any]:
-    if type(tree) in (tuple, list, dict):
-        for item in tree.values() if type(tree) is dict else tree:
-            yield from _leaves(item)
-    else:
-        yield tree
+def _leaves(tree: Any) -> list[Any]:
+    if type(tree) not in (tuple, list, dict):
+        return [tree]
+    leaves = []
+    for item in tree.values() if type(tree) is dict else tree:
+        leaves += _leaves(item) if type(item) in (tuple, list, dict) else [item]
+    return leaves
