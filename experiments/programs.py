@@ -76,7 +76,9 @@ def trueskill(players: int = 30, games: int = 300) -> Case:
     def model(winner: Tensor, loser: Tensor) -> None:
         s = pyro.sample("s", dist.Normal(25.0, 25 / 3).expand([players]).to_event(1))
         with pyro.plate("games", len(winner)):
-            pyro.sample("won", probit((s[winner] - s[loser]) / (2**0.5 * 25 / 6)), obs=torch.ones(len(winner)))
+            pyro.sample(
+                "won", probit((s[winner] - s[loser]) / (2**0.5 * 25 / 6)), obs=torch.ones(len(winner))
+            )
 
     i, s = torch.randint(players, (games,)), torch.randn(players) * 25 / 3
     j = (i + torch.randint(1, players, (games,))) % players
@@ -101,7 +103,11 @@ def schools(is_centred: bool) -> Case:
     def model(school: Tensor, std: Tensor, y: Tensor) -> None:
         mu, tau = pyro.sample("mu", dist.Normal(0.0, 5.0)), pyro.sample("tau", dist.HalfCauchy(5.0))
         with pyro.plate("schools", 8):
-            theta = pyro.sample("theta", dist.Normal(mu, tau)) if is_centred else mu + tau * pyro.sample("eta", STANDARD)
+            theta = (
+                pyro.sample("theta", dist.Normal(mu, tau))
+                if is_centred
+                else mu + tau * pyro.sample("eta", STANDARD)
+            )
         with pyro.plate("data", len(y)):
             pyro.sample("y", dist.Normal(theta[school], std), obs=y)
 
@@ -115,7 +121,9 @@ def tables(rows: int, columns: int, rank: int) -> tuple[Tensor, Tensor, Tensor]:
     return u, v, pyro.sample("tau", dist.Gamma(1.0, 1.0)).rsqrt()
 
 
-def factorisation(is_plain: bool, rows: int = 60, columns: int = 40, rank: int = 3, entries: int = 1500) -> Case:
+def factorisation(
+    is_plain: bool, rows: int = 60, columns: int = 40, rank: int = 3, entries: int = 1500
+) -> Case:
     def model(i: Tensor, j: Tensor, y: Tensor) -> None:
         u, v, std = tables(rows, columns, rank)
         f = (u[i] * v[j]).sum(-1) if is_plain else pt.contract("nr,nr->n", (u, i), (v, j))

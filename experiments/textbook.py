@@ -63,7 +63,10 @@ def fitted(method: str, case: Case, draws: int = 3000) -> Summary:
 
 def accuracy(maker: Maker, referred: Maker, seed: int) -> dict[str, str]:
     reference = summary(nuts(made(referred, seed), 4000, target_accept_prob=0.9))
-    found = {method: distance(fitted(method, made(maker, seed)), reference) for method in ("ep", "gibbs", "cmm", "adf")}
+    found = {
+        method: distance(fitted(method, made(maker, seed)), reference)
+        for method in ("ep", "gibbs", "cmm", "adf")
+    }
     return {f"`{method}`": f"{means:.2f}, {stds:.0%}" for method, (means, stds) in found.items()}
 
 
@@ -97,14 +100,19 @@ def speed(maker: Maker, seed: int) -> dict[str, str]:
     found = {"`ep`": time_to_reach(islice(sweeps("ep", case), 30), reference)} | found
     for guide in (autoguide.AutoNormal, autoguide.AutoMultivariateNormal):
         found[f"`{guide.__name__}`"] = time_to_reach(descent(guide, case), reference)
-    return {name: f"{seconds:.2f} s ({means:.2f}, {stds:.0%})" for name, (seconds, (means, stds)) in found.items()}
+    return {
+        name: f"{seconds:.2f} s ({means:.2f}, {stds:.0%})" for name, (seconds, (means, stds)) in found.items()
+    }
 
 
 def lowering(maker: Callable[[bool], Case], seed: int) -> dict[str, str]:
     """The plain version's time over that of `pt.contract`, sweep by sweep in turn."""
     cells, differences = {}, []
     for method in ("cmm", "ep", "adf", "gibbs"):
-        cases, beliefs = [made(partial(maker, is_plain), seed) for is_plain in (True, False)], [pt.Beliefs(), pt.Beliefs()]
+        cases, beliefs = (
+            [made(partial(maker, is_plain), seed) for is_plain in (True, False)],
+            [pt.Beliefs(), pt.Beliefs()],
+        )
         seconds = torch.zeros(20, 2)
         for sweep in range(len(seconds)):
             for k, (model, arguments) in enumerate(cases):
@@ -112,7 +120,9 @@ def lowering(maker: Callable[[bool], Case], seed: int) -> dict[str, str]:
                 getattr(pt.poutine, method)(model, beliefs[k])(*arguments)
                 seconds[sweep, k] = time.process_time() - start
         cells[f"`{method}`"] = f"{(seconds[:, 0] / seconds[:, 1]).median():.2f}"
-        differences += [float((beliefs[0][name].mean - own.mean).abs().max()) for name, own in beliefs[1].items()]
+        differences += [
+            float((beliefs[0][name].mean - own.mean).abs().max()) for name, own in beliefs[1].items()
+        ]
     return cells | {"largest difference of a mean": f"{max(differences):.0e}"}
 
 
@@ -129,19 +139,29 @@ SMALL: dict[str, Maker] = {
     "eight schools, not centred": partial(programs.schools, False),
     "eight schools, centred": partial(programs.schools, True),
 }
-REFERRED = SMALL | {"eight schools, centred": partial(programs.schools, False)}  # NUTS misses the funnel's neck
+REFERRED = SMALL | {
+    "eight schools, centred": partial(programs.schools, False)
+}  # NUTS misses the funnel's neck
 LARGE: dict[str, Maker] = {
     "logistic regression, 10,000 rows and 10 columns": partial(programs.regression, logistic, 10_000, 10),
     "TrueSkill, 1,000 players and 10,000 games": partial(programs.trueskill, 1000, 10_000),
 }
 LOWERED = {
     "`(u[i] * v[j]).sum(-1)`, 1,500 entries": programs.factorisation,
-    "the same, 100,000 entries": partial(programs.factorisation, rows=2000, columns=1000, rank=10, entries=10**5),
+    "the same, 100,000 entries": partial(
+        programs.factorisation, rows=2000, columns=1000, rank=10, entries=10**5
+    ),
     "`z @ w.T`, 100 by 12": programs.pca,
     "the same, 2,000 by 50": partial(programs.pca, rows=2000, columns=50, rank=5),
 }
-ACCURACY = {"textbook": [Row({"model": name}, partial(accuracy, SMALL[name], REFERRED[name]), as_measured) for name in SMALL]}
+ACCURACY = {
+    "textbook": [
+        Row({"model": name}, partial(accuracy, SMALL[name], REFERRED[name]), as_measured) for name in SMALL
+    ]
+}
 SPEED = {
     "handlers": [Row({"model": name}, partial(speed, maker), as_measured) for name, maker in LARGE.items()],
-    "lowering": [Row({"model": name}, partial(lowering, maker), as_measured) for name, maker in LOWERED.items()],
+    "lowering": [
+        Row({"model": name}, partial(lowering, maker), as_measured) for name, maker in LOWERED.items()
+    ],
 }

@@ -19,7 +19,9 @@ STANDARD = dist.Normal(0.0, 1.0)
 
 
 def scale() -> None:
-    pyro.sample("reading", dist.Normal(pyro.sample("weight", dist.Normal(8.0, 1.0)), 0.5), obs=torch.tensor(9.0))
+    pyro.sample(
+        "reading", dist.Normal(pyro.sample("weight", dist.Normal(8.0, 1.0)), 0.5), obs=torch.tensor(9.0)
+    )
 
 
 def coin() -> None:
@@ -54,7 +56,9 @@ def batting(pooling: str) -> None:
         if pooling == "logits":
             hits = dist.Binomial(AT_BATS, logits=pyro.sample("skill", dist.Normal(loc, spread)))
         else:
-            hits = dist.Binomial(AT_BATS, chance if pooling == "full" else pyro.sample("own", dist.Beta(1.0, 1.0)))
+            hits = dist.Binomial(
+                AT_BATS, chance if pooling == "full" else pyro.sample("own", dist.Beta(1.0, 1.0))
+            )
         pyro.sample("hits", hits, obs=HITS)
 
 
@@ -66,7 +70,9 @@ def correlations() -> None:
 
 
 def process() -> None:
-    length, size, noise = (pyro.sample(name, dist.LogNormal(0.0, 1.0)) for name in ("length", "size", "noise"))
+    length, size, noise = (
+        pyro.sample(name, dist.LogNormal(0.0, 1.0)) for name in ("length", "size", "noise")
+    )
     covariance = size * (-((X[:, :1] - X[:, 0]) / length).square() / 2).exp() + noise * torch.eye(len(X))
     pyro.sample("y", dist.MultivariateNormal(torch.zeros(len(X)), covariance), obs=Y)
 
@@ -87,7 +93,10 @@ def tracking() -> None:
 
 
 def horseshoe() -> None:
-    overall, own = pyro.sample("overall", dist.HalfCauchy(1.0)), pyro.sample("own", dist.HalfCauchy(torch.ones(3)).to_event(1))
+    overall, own = (
+        pyro.sample("overall", dist.HalfCauchy(1.0)),
+        pyro.sample("own", dist.HalfCauchy(torch.ones(3)).to_event(1)),
+    )
     w = pyro.sample("w", dist.Normal(0.0, overall * own).to_event(1))
     pyro.sample("y", dist.Normal(X @ w, 0.5).to_event(1), obs=Y - 1)
 
@@ -153,4 +162,6 @@ def able(model: Callable[[], None], seed: int) -> dict[str, str]:
     return {"runs under": "all four" if len(found) == 4 else ", ".join(found) or f"none: {reason}"}
 
 
-STUDIES = {"tutorials": [Row({"model": name}, partial(able, model), as_measured) for name, model in MODELS.items()]}
+STUDIES = {
+    "tutorials": [Row({"model": name}, partial(able, model), as_measured) for name, model in MODELS.items()]
+}

@@ -69,3 +69,11 @@ def benchmarks(monkeypatch):
     if not (folder / "alog").is_dir():
         pytest.skip("set PYROTENSOR_DATA to a folder with the benchmark tensors")
     monkeypatch.setenv("PYROTENSOR_DATA", str(folder))
+
+
+@pytest.fixture(params=["jointly", "in blocks"])
+def either_engine(request, monkeypatch):
+    """A small regression is fitted with one joint Gaussian, unless no hyperparameter at all is allowed."""
+    if request.param == "in blocks":
+        monkeypatch.setattr("pyrotensor.engine.joint.model.MOST_HYPERPARAMETERS", -1)
+    return request.param

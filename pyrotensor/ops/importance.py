@@ -66,14 +66,18 @@ def climbed(log_density: LogDensity, starts: Tensor) -> Proposal:
     lengths = 2.0 ** -torch.tensor([-3, -1, 0, 1, 2, 4, 6, 9, 12, 16]).to(starts)
     for _ in range(STEPS):
         with torch.enable_grad():
-            around = torch.cat([point[None], point + DIFFERENCE * unit, point - DIFFERENCE * unit]).requires_grad_()
+            around = torch.cat(
+                [point[None], point + DIFFERENCE * unit, point - DIFFERENCE * unit]
+            ).requires_grad_()
             heights = log_density(around)
             slopes = torch.autograd.grad(heights.sum(), around)[0].nan_to_num(0.0, 0.0, 0.0)
         above, below = slopes[1:].chunk(2)
         curvatures, axes = torch.linalg.eigh((below - above + (below - above).T) / (4 * DIFFERENCE))
         along = axes.T @ slopes[0]
         # A straight slope, as beside a kink, is followed for one unit.
-        curvatures = curvatures.abs().where(curvatures.abs() > 1e-6 * along.abs(), along.abs()).clamp(1e-10, None)
+        curvatures = (
+            curvatures.abs().where(curvatures.abs() > 1e-6 * along.abs(), along.abs()).clamp(1e-10, None)
+        )
         curvatures = curvatures.maximum(1e-12 * curvatures.max())
         trials = point + lengths[:, None] * (axes @ (along / curvatures))
         gain, best = (log_density(trials) - heights[0].detach()).max(0)

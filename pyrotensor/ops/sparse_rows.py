@@ -20,9 +20,12 @@ class SparseRows:
     def of(cls, parts: Sequence[tuple[Tensor, Tensor]], count: int) -> "SparseRows":
         """From columns and their values, each (rows, slots), or (1, slots) where the rows agree."""
         none = [(parts[0][0][:1, :0], parts[0][1][:1, :0])]
-        shared, own = ([part for part in parts if (len(part[0]) == 1) == same] or none for same in (True, False))
+        shared, own = (
+            [part for part in parts if (len(part[0]) == 1) == same] or none for same in (True, False)
+        )
         dense, columns, values = (
-            torch.cat([part[k].expand(count, -1) for part in some], 1) for some, k in ((shared, 1), (own, 0), (own, 1))
+            torch.cat([part[k].expand(count, -1) for part in some], 1)
+            for some, k in ((shared, 1), (own, 0), (own, 1))
         )
         return cls(torch.cat([part[0][0] for part in shared]), dense, columns, values)
 
@@ -41,11 +44,16 @@ class SparseRows:
     def gram(self, weight: Tensor, size: int) -> Tensor:
         """A' diag(weight) A."""
         weighted = weight[:, None] * self.dense
-        across = weight.new_zeros(size, len(self.shared)).index_add_(0, self.shared, self.dense.T @ weighted / 2)
+        across = weight.new_zeros(size, len(self.shared)).index_add_(
+            0, self.shared, self.dense.T @ weighted / 2
+        )
         half = weight.new_zeros(size, size)
         for columns, values in zip(self.columns.T, self.values.T, strict=True):
             across.index_add_(0, columns, values[:, None] * weighted)
-            cells, products = columns[:, None] * size + self.columns, (weight * values / 2)[:, None] * self.values
+            cells, products = (
+                columns[:, None] * size + self.columns,
+                (weight * values / 2)[:, None] * self.values,
+            )
             half.view(-1).index_add_(0, cells.flatten(), products.flatten())
         half.index_add_(1, self.shared, across)
         return half + half.T

@@ -68,7 +68,12 @@ class ExpectationPropagation(Rule):
 
     def commit(self, link: Link, name: str) -> None:
         """The cavity."""
-        self.cavities[link.name].replace(name, link.linear.block(name, self.beliefs[name]))
+        for key in link.linear.reads(name):
+            self.cavities[link.name].replace(key, link.linear.block(key, self.beliefs[name]))
+
+    def turns(self, name: str) -> list[None]:
+        """All rows move at once, since a belief must stay the product of its sites."""
+        return [None]
 
     def gaussian(self, link: Link) -> Natural:
         """The tilt, as the Gaussian in f that has the same effect. Many entries keep theirs for a sweep."""

@@ -56,13 +56,14 @@ class ConditionalDraws(Rule):
         entries = [
             Entries(
                 predictor.mean(),
-                predictor.gradient(name),
-                predictor.blocks[name].index,
+                predictor.gradient(key),
+                predictor.blocks[key].index,
                 link.likelihood.log_density(self.beliefs, certain=True),
                 self._anchor(link),
             )
             for link, predictor in self.predictors.items()
             if name in link.linear.indexes and not link.likelihood.is_augmented
+            for key in link.linear.reads(name)
         ]
         evidence = self.graph.heard(name, self.beliefs, messages)
         latent, random = self.graph.blocks[name], self.random

@@ -138,7 +138,7 @@ class SweepMessenger(ModelReader):
         state.joint = None
         if isinstance(graph, MixtureGraph):
             return self.sweep_mixture(graph)
-        graph.is_repeated = self.repeats
+        graph.is_repeated = self.repeats and not any(link.linear.twins for link in graph.links)
         return self.sweep(graph)
 
     def _read(self) -> Any:

@@ -10,7 +10,7 @@ import pyrotensor as pt
 from tests.helpers import Train, quick_fit
 from tests.user_parts import SCALARS, Noisy
 
-pytestmark = pytest.mark.usefixtures("float64")
+pytestmark = pytest.mark.usefixtures("float64", "either_engine")
 
 
 def two_widths(zero):

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 import pyrotensor as pt
 from pyrotensor.distributions import Probit
 
-pytestmark = pytest.mark.usefixtures("float64")
+pytestmark = pytest.mark.usefixtures("float64", "either_engine")
 HANDLERS = pytest.mark.parametrize("handler", [pt.poutine.cmm, pt.poutine.ep])
 LINKS = pytest.mark.parametrize(
     "link",
@@ -125,7 +125,7 @@ def test_a_hierarchy_of_gaussians_has_the_exact_means(handler):
 
 
 @HANDLERS
-def test_a_noise_precision_alone_has_its_conjugate_posterior(handler):
+def test_a_noise_precision_alone_has_its_conjugate_posterior(handler, either_engine):
     y = torch.randn(25)
 
     def model():
@@ -134,7 +134,11 @@ def test_a_noise_precision_alone_has_its_conjugate_posterior(handler):
             pyro.sample("y", dist.Normal(1.0, 1 / tau.sqrt()), obs=y)
 
     tau = run(handler, model, sweeps=1)["tau"]
-    assert_close((tau.concentration, tau.rate), (torch.tensor(14.5), 3 + (y - 1).square().sum() / 2))
+    exact, within = (
+        (torch.tensor(14.5), 3 + (y - 1).square().sum() / 2),
+        0.005 if either_engine == "jointly" else 1e-7,
+    )
+    assert_close((tau.concentration, tau.rate), exact, rtol=within, atol=0)
 
 
 def test_the_elbo_and_the_leave_one_out_score_of_a_regression_are_exact():

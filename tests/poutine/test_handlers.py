@@ -77,13 +77,11 @@ def test_contract_is_einsum_with_gathered_tables():
 
 
 REFUSED = {
-    "plain torch": lambda u, v, i, j: (u[i] * v[j]).sum(1),
     "transformed": lambda u, v, i, j: pt.contract("nr,nr->n", (u.exp(), i), (v, j)),
-    "sliced": lambda u, v, i, j: pt.contract("nr,nr->n", (u[:, :1], i), (v[:, :1], j)),
-    "twice in a term": lambda u, v, i, j: pt.contract("nr,nr->n", (u, i), (u, j)),
-    "two indexes": lambda u, v, i, j: pt.contract("nr->n", (u, i)) - pt.contract("nr->n", (u, j)),
+    "a function of each row": lambda u, v, i, j: (u[i].tanh() * v[j]).sum(1),
+    "twice in a term": lambda u, v, i, j: (u[i] * u[i] * v[j]).sum(1),
+    "a row with itself": lambda u, v, i, j: pt.contract("nr,nr->n", (u, i), (u, j)),
     "a product of sums": lambda u, v, i, j: pt.contract("nr->n", (u, i)) * pt.contract("nr->n", (v, j)),
-    "beside a term": lambda u, v, i, j: pt.contract("nr,nr->n", (u, i), (v, j)) + u[i, 0],
     "across entries": lambda u, v, i, j: pt.contract("nr,nr->n", (u, i), (v, j)).cumsum(0),
     "read into python": lambda u, v, i, j: pt.contract("nr->n", (v, j)) + u.sum().item(),
     "a branch": lambda u, v, i, j: pt.contract("nr->n", (v, j)) * (1 if u.sum() > 0 else -1),
@@ -91,27 +89,27 @@ REFUSED = {
 
 
 @HANDLERS
-@pytest.mark.parametrize("predictor", REFUSED.values(), ids=REFUSED)
-def test_any_other_use_of_a_latent_is_refused_by_name(handler, predictor):
+@pytest.mark.parametrize("kind", REFUSED)
+def test_any_other_use_of_a_latent_is_refused_by_name_and_by_line(handler, kind):
     def model(i, j, y):
-        u = pyro.sample("u", dist.Normal(0.0, 1.0).expand([4, 2]).to_event(2))
-        v = pyro.sample("v", dist.Normal(0.0, 1.0).expand([4, 2]).to_event(2))
+        u = pyro.sample("u", dist.Normal(0.0, 1.0).expand([10, 2]).to_event(2))
+        v = pyro.sample("v", dist.Normal(0.0, 1.0).expand([10, 2]).to_event(2))
         with pyro.plate("data", len(y)):
-            pyro.sample("y", dist.Normal(predictor(u, v, i, j), 1.0), obs=y)
+            pyro.sample("y", dist.Normal(REFUSED[kind](u, v, i, j), 1.0), obs=y)
 
-    beliefs = pt.Beliefs()
-    with pytest.raises(pt.UnsupportedError, match="'[uv]'.*svi"):
-        handler(model, beliefs)(torch.randint(4, (30,)), torch.randint(4, (30,)), torch.randn(30))
+    beliefs, line = pt.Beliefs(), rf'\n  test_handlers.py, line \d+: "{kind}": lambda'
+    with pytest.raises(pt.UnsupportedError, match=f"'[uv]'.*svi.*{line}"):
+        handler(model, beliefs)(torch.arange(30) % 10, torch.arange(30) // 3, torch.randn(30))
     assert not beliefs
     assert not pyro.poutine.runtime._PYRO_STACK
 
 
 PRIORS = {
-    "discrete": lambda: dist.Normal(pyro.sample("bad", dist.Poisson(1.0)), 1.0).expand([2]).to_event(1),
+    "discrete": lambda: dist.Normal(pyro.sample("bad", dist.Poisson(1.0)), 1.0).expand([20]).to_event(1),
     "a bound that is a latent": lambda: dist.Uniform(0.0, pyro.sample("top", dist.Gamma(1.0, 1.0))).expand(
-        [2]
+        [20]
     ),
-    "numbers that are tied": lambda: dist.MultivariateStudentT(3.0, torch.zeros(2), torch.eye(2)),
+    "numbers that are tied": lambda: dist.MultivariateStudentT(3.0, torch.zeros(20), torch.eye(20)),
 }
 
 
@@ -122,19 +120,19 @@ def test_a_prior_with_no_message_rule_is_refused_by_name(handler, prior):
         w = pyro.sample("w", prior().to_event())
         pyro.sample("y", dist.Normal(pt.contract("nd,d->n", x, w), 1.0).to_event(1), obs=y)
 
-    with pytest.raises(pt.UnsupportedError, match="^site '(bad|w)'"):
-        handler(model, pt.Beliefs())(torch.randn(9, 2), torch.randn(9))
+    with pytest.raises(pt.UnsupportedError, match="^site '(bad|w)'.*\n.*line .*pyro.sample"):
+        handler(model, pt.Beliefs())(torch.randn(9, 20), torch.randn(9))
 
 
 @HANDLERS
 def test_a_latent_in_two_predictors_of_one_site_is_refused(handler):
     def model(x, y):
-        w = pyro.sample("w", dist.Normal(0.0, 1.0).expand([2]).to_event(1))
+        w = pyro.sample("w", dist.Normal(0.0, 1.0).expand([20]).to_event(1))
         mean, spread = (pt.contract("nd,d->n", own, w) for own in (x, x.square()))
         pyro.sample("y", dist.Normal(mean, spread.exp()).to_event(1), obs=y)
 
     with pytest.raises(pt.UnsupportedError, match="'w': it is in two predictors of 'y'.*; svi and nuts can"):
-        handler(model, pt.Beliefs())(torch.randn(9, 2), torch.randn(9))
+        handler(model, pt.Beliefs())(torch.randn(9, 20), torch.randn(9))
 
 
 @HANDLERS

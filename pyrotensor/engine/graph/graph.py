@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from itertools import combinations
 from operator import add, mul
 from typing import Any
 
@@ -22,6 +23,7 @@ from pyrotensor.engine.latents.point import Point
 from pyrotensor.engine.tracing.reader import ModelReader, Site
 from pyrotensor.errors import DataError, unsupported
 from pyrotensor.ops import shards
+from pyrotensor.ops.colours import independent_sets
 from pyrotensor.ops.gaussian import Message, product
 
 
@@ -49,6 +51,7 @@ class Graph:
         self.points = {name: latent for name, latent in latents.items() if isinstance(latent, Point)}
         self.sites, self.past = reader.latent, dict[str, Message]()
         self.kept: dict[type, Any] = {}
+        self._colours: dict[str, list[Tensor]] = {}
         for latent in latents.values():
             latent.require("messages")
         self.links = all_links(reader, cache)
@@ -137,6 +140,15 @@ class Graph:
     def readers(self, name: str) -> list[Link]:
         """The links whose predictors hold a latent."""
         return [link for link in self.links if name in link.linear.indexes]
+
+    def colours(self, name: str) -> list[Tensor]:
+        """If entries read several rows of a table: masks of its rows, in none of which two share an entry."""
+        reads = (link.linear.reads(name).values() for link in self.readers(name) if link.linear.twins)
+        pairs = [(a.rows, b.rows) for indexes in reads for a, b in combinations(indexes, 2) if a and b]
+        if pairs and name not in self._colours:
+            first, second = map(torch.cat, zip(*pairs, strict=True))
+            self._colours[name] = independent_sets(first, second, self.blocks[name].rows)
+        return self._colours[name] if pairs else []
 
     def children(self, name: str) -> list[Latent]:
         """The latents whose priors depend on one."""
@@ -229,6 +241,10 @@ class Graph:
         for name in self.operands:
             if name not in self.blocks:
                 raise unsupported(name, "it is in a predictor, and its prior is not of real numbers")
+            if self.colours(name) and (self.blocks[name].is_tied or shards.active()):
+                raise unsupported(
+                    name, "it is read through two indexes, and its rows cannot be updated apart"
+                )
         likelihoods = [(link.site, link.likelihood) for link in self.observed]
         children: list[tuple[str, Any]] = [*latents.items(), *likelihoods]
         for name, child in children:

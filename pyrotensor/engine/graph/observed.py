@@ -175,6 +175,8 @@ def _check_predictors(
     for shared, count in read.items():
         if count > 1:
             raise unsupported(shared, f"it is in two predictors of {name!r}")
+    users = (node for node in ancestors(likelihood.log_prob) if not linears.keys().isdisjoint(node.inputs))
+    line = next((node.line for node in users), None)
     parameters = {parent: _arbitrary(latent[parent]) for parent in likelihood.parents}
 
     def log_density(predictors: Tensor) -> Tensor:
@@ -186,10 +188,12 @@ def _check_predictors(
         for kept in (half, ~half):
             after = log_density(torch.where(kept, f, other))
             if after.shape != y.shape or not torch.allclose(after[kept], before[kept], 1e-12, 1e-12, True):
-                raise unsupported(everything, "an entry's density uses other entries' predictors")
+                raise unsupported(everything, "an entry's density uses other entries' predictors", line)
     alone = [log_density(f * unit[:, None]) for unit in torch.eye(len(f)).to(f)] if len(f) > 1 else []
     if sum(torch.equal(density, log_density(0 * f)) for density in alone) > 1:
-        raise unsupported(everything, "its predictors multiply each other, which one pt.contract must do")
+        raise unsupported(
+            everything, "its predictors multiply each other, which one pt.contract must do", line
+        )
 
 
 def _arbitrary(site: Site) -> Tensor:

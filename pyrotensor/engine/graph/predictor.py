@@ -74,11 +74,15 @@ def _are_same(known: Tensor, rows: Tensor) -> bool:
 
 
 class LinearPredictor:
-    """A predictor for `count` entries: terms over data and latents, each read at `indexes[name]`."""
+    """A predictor for `count` entries: terms over data and latents, each read at `indexes[name]`.
+
+    A table that it reads at a further index, as in `u[i] * u[j]`, has a key of its own for that in `twins`.
+    """
 
     def __init__(self, parts: Sum, like: Tensor, latent: Mapping[str, Site], cache: IndexCache) -> None:
         self.latent, self.count, self.device = latent, len(like), like.device
         self.indexes: dict[str, Index | None] = {}
+        self.twins: dict[str, tuple[str, Index]] = {}
         self.data: dict[str, Block] = {}
         self.offset = self._per_entry(parts[1], sites_of(list(parts[0]))).expand(self.count)
         self.terms = [self._term(node, c, cache) for node, c in parts[0].items() if node.op == "contract"]
@@ -92,6 +96,7 @@ class LinearPredictor:
 
     def predictor(self, beliefs: Known) -> Predictor:
         blocks = {name: self.block(name, beliefs[name]) for name in self.indexes} | self.data
+        blocks |= {key: self.block(key, beliefs[name]) for key, (name, _) in self.twins.items()}
         if self.curves:
             return Linearised(self.terms, self.curves, self.offset, blocks)
         return Predictor(self.terms, self.offset, blocks, self.dense)
@@ -100,24 +105,31 @@ class LinearPredictor:
     def dense(self) -> Dense | None:
         """The array that the entries fill much of, if they do."""
         indexes = [*self.indexes.values(), *(block.index for block in self.data.values())]
-        return Dense.of([index for index in indexes if index], self.count)
+        return None if self.twins else Dense.of([index for index in indexes if index], self.count)
 
-    def block(self, name: str, belief: Belief) -> Block:
-        return belief.block(self.indexes[name], self.latent[name].block_dims)
+    def reads(self, name: str) -> dict[str, Index | None]:
+        """The key of each way in which it reads a latent, and the index."""
+        return {name: self.indexes[name]} | {key: own[1] for key, own in self.twins.items() if own[0] == name}
+
+    def block(self, key: str, belief: Belief) -> Block:
+        name, index = self.twins.get(key) or (key, self.indexes[key])
+        return belief.block(index, self.latent[name].block_dims)
 
     def products(self) -> list[Term]:
         """The terms in which latents multiply each other."""
-        return [term for term in self.terms if sum(name in self.indexes for name in term.axes) > 1]
+        return [term for term in self.terms if sum(name not in self.data for name in term.axes) > 1]
 
     def offsets(self) -> dict[str, Index]:
         """The tables that just add a number for each label, with the labels."""
         alone = (name for term in self.terms for name in term.axes if list(term.axes.values()) == ["n"])
-        return {name: index for name in alone if (index := self.indexes.get(name))}
+        return {
+            name: index for name in alone if (index := self.indexes.get(name)) and len(self.reads(name)) == 1
+        }
 
     def factors(self) -> list[str]:
         """The latents that multiply another one, or whose function is flat at zero as a product is."""
         multiplied = {name for term in self.products() for name in term.axes} | self._at_a_saddle
-        return [name for name in self.indexes if name in multiplied]
+        return [name for name in self.indexes if multiplied.intersection(self.reads(name))]
 
     @cached_property
     def _at_a_saddle(self) -> set[str]:
@@ -148,7 +160,11 @@ class LinearPredictor:
             index = None if rows is None else cache.get(rows, table.shape[0], min(where))
             letters = "" if index is None else "n"
             if isinstance(table, Node):
-                names.append(self._latent_operand(table, index, letters, {}))
+                names.append(self._latent_operand(table, index, letters, {}, node))
+                if names[-1] in self.twins:
+                    raise unsupported(
+                        table.sites, "pt.entrywise reads it through two different indexes", node.line
+                    )
             else:
                 names.append(self._data_operand(table, index, letters, where, exact=True))
         shapes = [table.shape[rows is not None :] for table, rows in pairs]
@@ -173,7 +189,7 @@ class LinearPredictor:
                 )
             index = None if rows is None else cache.get(rows, table.shape[0], min(where))
             if isinstance(table, Node):
-                name = self._latent_operand(table, index, letters, axes)
+                name = self._latent_operand(table, index, letters, axes, node)
             else:
                 if "n" in letters:
                     table, letters = table.movedim(letters.index("n"), 0), "n" + letters.replace("n", "")
@@ -184,23 +200,43 @@ class LinearPredictor:
             axes[self._data_operand(weights, None, "n", node.sites)] = "n"
         return Term(axes, {letter[axis]: size for axis, size in sizes.items()})
 
-    def _latent_operand(self, table: Node, index: Index | None, letters: str, taken: Container[str]) -> str:
+    def _latent_operand(
+        self, table: Node, index: Index | None, letters: str, taken: Container[str], user: Node
+    ) -> str:
         name = reshaped_site(table)
         if name is None or name not in self.latent:
             raise unsupported(
-                table.sites, f"it goes through {table.op!r} before pt.contract or pt.entrywise, and must not"
+                table.sites,
+                f"it goes through {table.op!r} before pt.contract or pt.entrywise, and must not",
+                table.line,
             )
-        if name in taken:
-            raise unsupported(name, "it appears twice in one term")
         if index is None and "n" in letters:
             raise unsupported(
-                name, "it has a row for each entry, so pass it with an index: (table, torch.arange(n))"
+                name,
+                "it has a row for each entry, so pass it with an index: (table, torch.arange(n))",
+                user.line,
             )
-        if self.indexes.setdefault(name, index) is not index:
-            raise unsupported(name, "one predictor reads it through two different indexes")
         if index and self.latent[name].blocks[0] != index.size:
-            raise unsupported(name, "it is indexed, but its prior or another term ties its rows together")
-        return name
+            raise unsupported(
+                name, "it is indexed, but its prior or another term ties its rows together", user.line
+            )
+        self.indexes.setdefault(name, index)
+        key = next((key for key, own in self.reads(name).items() if own is index), None)
+        if key in taken:
+            raise unsupported(name, "it appears twice in one term, which is then not linear in it", user.line)
+        return key or self._twin(name, index, user)
+
+    def _twin(self, name: str, index: Index | None, user: Node) -> str:
+        """An entry is still linear in any one row, so long as it reads no row twice."""
+        for other in self.reads(name).values():
+            if index is None or other is None or (index.rows == other.rows).any():
+                raise unsupported(
+                    name, "an entry reads one of its rows twice, through different indexes", user.line
+                )
+        assert index is not None
+        key = f"{name}\0{len(self.twins)}"
+        self.twins[key] = name, index
+        return key
 
     def _data_operand(
         self, table: Tensor, index: Index | None, letters: str, where: frozenset[str], exact: bool = False

@@ -29,7 +29,9 @@ def explained(error: UnsupportedError, method: str, reader: ModelReader) -> Unsu
 
 
 def refused_by_all(error: UnsupportedError, reader: ModelReader | None = None) -> UnsupportedError:
-    return UnsupportedError(f"{error}. None of {listed(list(CHECKS))} can interpret that{_lines(error, reader)}")
+    return UnsupportedError(
+        f"{error}. None of {listed(list(CHECKS))} can interpret that{_lines(error, reader)}"
+    )
 
 
 def _lines(error: UnsupportedError, reader: ModelReader | None) -> str:

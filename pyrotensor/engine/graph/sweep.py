@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from torch import Tensor
+
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.likelihood import Link, Moments
 from pyrotensor.engine.graph.network_weights import move_weights
@@ -51,6 +53,10 @@ class Rule(Sweeper):
         self.predictors = {link: link.linear.predictor(beliefs) for link in graph.links}
         self.gaussians: dict[Link, Natural] = {}
 
+    def turns(self, name: str) -> Sequence[Tensor | None]:
+        """The rows of a block that move together. Two that share an entry would each claim its residual."""
+        return self.graph.colours(name) or [None]
+
     def gaussian(self, link: Link) -> Natural:
         """The link's likelihood as a Gaussian in its predictor f: a precision and a shift for each entry."""
         raise NotImplementedError
@@ -70,7 +76,8 @@ class Rule(Sweeper):
 
     def commit(self, link: Link, name: str) -> None:
         """Put a block's new belief into a predictor."""
-        self.predictors[link].replace(name, link.linear.block(name, self.beliefs[name]))
+        for key in link.linear.reads(name):
+            self.predictors[link].replace(key, link.linear.block(key, self.beliefs[name]))
 
     def move_network(self) -> None:
         """Update a network's weights, which move together."""
@@ -110,9 +117,12 @@ def visit(rule: Rule, names: Sequence[str]) -> None:
     if together:
         rule.move_network()
     for name in (name for name in names if name not in together):
-        sent = (rule.message(link, name) for link in graph.readers(name))
-        summed = product([message for message in sent if message is not None])
-        messages = [] if summed is None else [summed.over_processes()]
-        rule.beliefs[name] = rule.combine(name, messages)
-        for link in graph.readers(name):
-            rule.commit(link, name)
+        for colour in rule.turns(name):
+            sent = (
+                rule.message(link, key) for link in graph.readers(name) for key in link.linear.reads(name)
+            )
+            summed = product([message for message in sent if message is not None])
+            new = rule.combine(name, [] if summed is None else [summed.over_processes()])
+            rule.beliefs[name] = new if colour is None else new.where(colour, rule.beliefs[name])
+            for link in graph.readers(name):
+                rule.commit(link, name)

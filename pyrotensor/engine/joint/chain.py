@@ -1,8 +1,8 @@
 """A Markov chain on the exact posterior of a joint model, whose steps lean on the sites' approximation.
 
-x is written as its approximate mean given u, plus its root times standard noise e. The posterior of u and e is
-then the sites' mass at u, times N(e), times the ratio of the true factors to their sites. With Gaussian factors
-alone that ratio is 1, and this is a collapsed Gibbs sampler.
+x is written as its approximate mean given u, plus its root times standard noise e. The posterior of u and e
+is then the sites' mass at u, times N(e), times the ratio of the true factors to their sites. With Gaussian
+factors alone that ratio is 1, and this is a collapsed Gibbs sampler.
 """
 
 import math
@@ -23,9 +23,9 @@ from pyrotensor.ops.importance import DEGREES
 from pyrotensor.ops.predictor import Moments
 from pyrotensor.ops.quadrature import derivatives
 from pyrotensor.ops.random import Random
+from pyrotensor.ops.slices import CANDIDATES, elliptical_step
 
 LEAPS = 4  # which take e about a quarter of the way round its ellipse, where it is a fresh draw
-SHRINKINGS = 60  # of a slice, at most
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,6 @@ class Chain:
 
     @classmethod
     def start(cls, fit: Fit, seed: int) -> "Chain":
-        assert fit.posterior is not None
         model, beliefs = fit.model, fit.posterior.beliefs()
         x = torch.cat([model.like.new_zeros(0), *(beliefs[name].mean.flatten() for name in model.sites)])
         return cls(fit.proposal.centre, x, x, Random(seed, x.device))
@@ -48,7 +47,9 @@ class Chain:
         given = density.given(torch.cat([self.u[None], self._proposed(fit)]))
         noise = (self.x - given.mean[0]) @ given.root[0]
         if len(given.u) > 1:
-            log_weights = given.log_mass + _log_ratio(density, given, given.x(noise)) - fit.proposal.log_prob(given.u)
+            log_weights = (
+                given.log_mass + _log_ratio(density, given, given.x(noise)) - fit.proposal.log_prob(given.u)
+            )
             race = log_weights.nan_to_num(-torch.inf) - (-self.random.uniform(log_weights).log()).log()
             given = given.row(int(race.argmax()))
         if fit.sites and len(noise):
@@ -59,7 +60,9 @@ class Chain:
 
     def beliefs(self, model: JointModel) -> dict[str, Belief]:
         values = model.split(self.x)
-        found: dict[str, Belief] = {name: PointBelief(value) for name, value in model.hyper.at(self.u).items()}
+        found: dict[str, Belief] = {
+            name: PointBelief(value) for name, value in model.hyper.at(self.u).items()
+        }
         for name, value in values.items():
             found[name] = GaussianBelief.independent(value, 0 * value, model.block_dims[name]).drawn(value)
         return {name: found[name] for name in model.roles.latent}
@@ -81,7 +84,9 @@ class Chain:
         """Hamiltonian Monte Carlo, in which the Gaussian part moves exactly (Shahbaba and others, 2014)."""
 
         def energy(position: Tensor, momentum: Tensor) -> Tensor:
-            return (position @ position + momentum @ momentum) / 2 - _log_ratio(density, given, given.x(position))
+            return (position @ position + momentum @ momentum) / 2 - _log_ratio(
+                density, given, given.x(position)
+            )
 
         length, share = self.random.uniform(noise.new_empty(2)).tolist()
         angle, position, momentum = (0.5 + length) * math.pi / 2 / LEAPS, noise, self.random.normal(noise)
@@ -93,18 +98,17 @@ class Chain:
         return position if before - energy(position, momentum) > math.log1p(-share) else noise
 
     def _slice(self, density: Density, given: Conditionals, noise: Tensor) -> Tensor:
-        """Murray, Adams and MacKay's elliptical slice sampling, which moves even beside a bound or a kink."""
-        other, shares = self.random.normal(noise), self.random.uniform(noise.new_empty(SHRINKINGS + 2)).tolist()
-        here, there = (given.x(own) - given.mean for own in (noise, other))
-        level = _log_ratio(density, given, given.mean + here) + math.log1p(-shares.pop())
-        angle = math.tau * shares.pop()
-        low, high = angle - math.tau, angle
-        for share in shares:
-            if _log_ratio(density, given, given.mean + here * math.cos(angle) + there * math.sin(angle)) > level:
-                return noise * math.cos(angle) + other * math.sin(angle)
-            low, high = (angle, high) if angle < 0 else (low, angle)
-            angle = low + share * (high - low)
-        return noise
+        """Elliptical slice sampling, which moves even beside a bound or a kink."""
+        axes = noise[None], self.random.normal(noise)[None]
+        here, there = (given.x(axis) - given.mean for axis in axes)
+
+        def log_ratio(angles: Tensor) -> Tensor:
+            return _log_ratio(density, given, given.mean + angles.cos() * here + angles.sin() * there)[
+                :, None
+            ]
+
+        group = noise.new_zeros(1, dtype=torch.long)
+        return elliptical_step(0 * axes[0], axes, group, log_ratio, self.random, CANDIDATES)[0]
 
 
 def _slopes(density: Density, given: Conditionals, noise: Tensor) -> Tensor:
@@ -119,14 +123,9 @@ def _slopes(density: Density, given: Conditionals, noise: Tensor) -> Tensor:
 
 
 def _log_ratio(density: Density, given: Conditionals, x: Tensor) -> Tensor:
-    """Of the true factors to their sites, for each row of u and of x."""
-    model, z, total = density.model, given.z(x), x.new_zeros(len(x))
-    values = model.hyper.values(given.u) if model.parameters else {}
+    """Of the true factors to their sites, for each row of x."""
+    model, z, u, total = density.model, given.z(x), given.u.expand(len(x), -1), x.new_zeros(len(x))
+    values = model.hyper.values(u) if model.parameters else {}
     for name, own in (model.likelihoods | model.priors).items():
-        f = own.design.times(z)
-        if len(f) == 1:  # `vmap` would take longer than the density
-            logs = density.log_ratios(name, f[0], given.u[0], {site: value[0] for site, value in values.items()})
-        else:
-            logs = torch.vmap(partial(density.log_ratios, name))(f, given.u, values)
-        total += logs.sum(-1)
+        total += torch.vmap(partial(density.log_ratios, name))(own.design.times(z), u, values).sum(1)
     return total.nan_to_num(-torch.inf, -torch.inf, -torch.inf)

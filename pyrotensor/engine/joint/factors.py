@@ -86,7 +86,9 @@ class Deviations:
         return cls(gram, float(weight.sum()), constant, root if isinstance(root, Node) else None)
 
     def __add__(self, other: "Deviations") -> "Deviations":
-        return Deviations(self.gram + other.gram, self.count + other.count, self.constant + other.constant, self.root)
+        return Deviations(
+            self.gram + other.gram, self.count + other.count, self.constant + other.constant, self.root
+        )
 
     def discounted(self, share: float) -> "Deviations":
         return replace(self, gram=share * self.gram, count=share * self.count, constant=share * self.constant)
@@ -158,9 +160,11 @@ class NumberPrior:
         """
         shape, precision = self.prior.like.shape, (1 / f.variance - sites.precision).clamp(min=0)
         is_read = precision * f.variance > 1e-8
-        cavity = Sites(precision * is_read, (f.mean * precision + (f.mean * sites.precision - sites.shift)) * is_read)
+        cavity = Sites(precision * is_read, (f.mean / f.variance - sites.shift) * is_read)
         near = GaussianBelief.independent(f.mean.reshape(shape), f.variance.reshape(shape), 0)
-        logs, mean, variance = self.prior.tilted(*(own.reshape(shape) for own in cavity), near)
+        logs, mean, variance = self.prior.tilted(
+            cavity.precision.reshape(shape), cavity.shift.reshape(shape), near
+        )
         return cavity, Moments(mean.reshape(-1), variance.reshape(-1)), logs.sum()
 
     def log_ratio(self, sites: Sites, f: Moments) -> Tensor:

@@ -38,8 +38,14 @@ class Fit:
     past: Sequence[Deviations] = ()
     past_parameters: Sequence[LogDensity] = ()
     coupling: Coupling | None = None
-    posterior: Posterior | None = None
+    found: Posterior | None = None
     sweeps: int = 0
+
+    @property
+    def posterior(self) -> Posterior:
+        """That of a fit which has `started`."""
+        assert self.found is not None
+        return self.found
 
     @classmethod
     def vague(cls, model: JointModel) -> "Fit":
@@ -55,18 +61,21 @@ class Fit:
         """Sites that all began from a vague prior would each claim the whole residual, and overshoot."""
         u, sites = laplace(self.density, self.sites, self.proposal)
         density = self.density(sites, rule.average if self.model.hyper.size else None)
-        found = density.integrated(replace(self.proposal, centre=u), self.posterior is not None)
+        found = density.integrated(replace(self.proposal, centre=u), self.found is not None)
         if not found.is_proper:
-            raise DataError("the model gives the data no probability, or its values are too large to compute with")
+            raise DataError(
+                "the model gives the data no probability, or its values are too large to compute with"
+            )
         found = found if found.is_covered else density.integrated(found.proposal)
         if not found.is_covered:
-            raise unsupported(self.model.hyper.sites, "the posterior is too far from a Gaussian to integrate over")
-        return replace(self, sites=sites, proposal=found.proposal, posterior=found, sweeps=0)
+            raise unsupported(
+                self.model.hyper.sites, "the posterior is too far from a Gaussian to integrate over"
+            )
+        return replace(self, sites=sites, proposal=found.proposal, found=found, sweeps=0)
 
     def swept(self, rule: SiteRule, step: float, needs_evidence: bool = False) -> "Fit":
-        """Move all sites a `step` of the way to the rule's, or less far if the posterior would be improper."""
+        """Move all sites a `step` of the way to the rule's, or less far if that would be improper."""
         model, last, old = self.model, self.posterior, self.centred().sites
-        assert last is not None
         wanted = old | {name: self._prior_sites(name, last) for name in model.priors}
         for name, own in model.likelihoods.items():
             if own.predictor:
@@ -78,14 +87,17 @@ class Fit:
             sites = {name: old[name].toward(own, step / 2**halving) for name, own in wanted.items()}
             density = fit.density(sites, rule.average if model.hyper.size or needs_evidence else None)
             if (found := density.integrated(self.proposal)).is_proper:
-                return replace(fit, sites=sites, proposal=found.proposal, posterior=found)
+                return replace(fit, sites=sites, proposal=found.proposal, found=found)
         return self
 
     def centred(self) -> "Fit":
         """With the sites that its coupling gives at the parameters' mean, and no coupling."""
         if (coupling := self.coupling) is None:
             return self
-        shifts = {name: self.sites[name].shift + coupling.shifts(name, self.proposal.centre) for name in coupling.about}
+        shifts = {
+            name: self.sites[name].shift + coupling.shifts(name, self.proposal.centre)
+            for name in coupling.about
+        }
         sites = self.sites | {name: self.sites[name]._replace(shift=shift) for name, shift in shifts.items()}
         return replace(self, sites=sites, coupling=None)
 
@@ -99,7 +111,10 @@ class Fit:
         coupling, steps = Coupling(places, u[places], stds[places], {}, {}), stds.diag()[places]
         for name, own in coupled.items():
             f = last.of(own.design)
-            around = (partial(own.log_density, values=model.hyper.at(at)) for at in torch.cat([u + steps, u - steps]))
+            around = (
+                partial(own.log_density, values=model.hyper.at(at))
+                for at in torch.cat([u + steps, u - steps])
+            )
             above, below = torch.stack([quadrature.expected_derivatives(at, *f)[1] for at in around]).chunk(2)
             coupling.changes[name] = ((above - below) / 2).where((above - below).abs() < 1e50, 0.0)
             coupling.about[name] = f.mean
@@ -112,6 +127,6 @@ class Fit:
         return self._allowed(sites, tilted.mean)
 
     def _allowed(self, sites: Sites, mean: Tensor) -> Sites:
-        """A negative precision could be improper at some hyperparameters. With those, its slope alone stays."""
+        """A negative precision could be improper under some learned prior, so there only its slope stays."""
         missing = (-sites.precision).relu() * bool(self.model.hyper.sites.keys() - self.model.parameters)
         return Sites(sites.precision + missing, sites.shift + missing * mean)

@@ -25,13 +25,18 @@ class Hyperparameters:
         self.transforms = {
             name: biject_to(VECTORS[own]) if isinstance(own := supports[name], str) else own for name in sites
         }
-        self.shapes = {name: torch.Size(self.transforms[name].inverse_shape(sites[name].shape)) for name in sites}
+        self.shapes = {
+            name: torch.Size(self.transforms[name].inverse_shape(sites[name].shape)) for name in sites
+        }
         self.size = sum(shape.numel() for shape in self.shapes.values())
 
     def split(self, u: Tensor) -> Values:
         """Each site's free numbers, at each row of u."""
         parts = u.split([shape.numel() for shape in self.shapes.values()], 1) if self.sites else []
-        return {name: part.reshape(len(u), *self.shapes[name]) for name, part in zip(self.sites, parts, strict=True)}
+        return {
+            name: part.reshape(len(u), *self.shapes[name])
+            for name, part in zip(self.sites, parts, strict=True)
+        }
 
     def positions(self, names: Iterable[str]) -> Tensor:
         """Those of some sites in u."""
@@ -72,7 +77,9 @@ class Hyperparameters:
         site, support = self.sites[name], self.supports[name]
         if isinstance(support, str):
             loc, variance = _moments(free, weights)
-            return ParameterBelief(loc, variance.sqrt(), site.like - torch.inf, site.like + torch.inf, support)
+            return ParameterBelief(
+                loc, variance.sqrt(), site.like - torch.inf, site.like + torch.inf, support
+            )
         mean, variance = _moments(values, weights)
         if not any(support.sides):
             return GaussianBelief.independent(mean, variance, 0)

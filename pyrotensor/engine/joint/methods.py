@@ -1,5 +1,6 @@
 """What each handler does with a joint model, and what it keeps for its next call."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
@@ -16,6 +17,7 @@ from pyrotensor.engine.joint.rules import Matching, Propagation, log_predictive
 from pyrotensor.engine.latents.belief import Belief, other_shape
 from pyrotensor.errors import DataError
 from pyrotensor.ops import quadrature
+from pyrotensor.ops.importance import Proposal
 
 MOST_SWEEPS = 30  # for one batch, or for a sampler's reference
 SETTLED = 0.02  # standard deviations, within which a sweep moves nothing
@@ -47,7 +49,7 @@ class Sweeps:
 
     def step(self, model: JointModel, kept: Kept | None, seed: int) -> Kept:
         fit, diagnostics = self.rule.sweep(_same_data(model, kept) or Fit.vague(model).started(self.rule))
-        return Kept(fit, _posterior(fit).beliefs(), diagnostics)
+        return Kept(fit, fit.posterior.beliefs(), diagnostics)
 
 
 @dataclass(frozen=True)
@@ -77,9 +79,9 @@ class Batches:
         fit = self._with_past(model, kept.fit) if kept else Fit.vague(model)
         density = Density(model, fit.past, fit.sites, fit.past_parameters)
         before = density.integrated(fit.proposal, kept is not None)
-        fit = replace(fit, posterior=before, proposal=before.proposal) if kept else fit
+        fit = replace(fit, found=before, proposal=before.proposal) if kept else fit
         fit = _settled(fit.started(self.rule), self.rule)
-        return Kept(fit, _posterior(fit).beliefs(), _tested(model, before), is_streamed=True)
+        return Kept(fit, fit.posterior.beliefs(), _tested(model, before), is_streamed=True)
 
     def _with_past(self, model: JointModel, last: Fit) -> Fit:
         last, old, share = last.centred(), last.model, 1 - self.forget
@@ -91,15 +93,18 @@ class Batches:
             key = own.root and model.features.fingerprint(own.root)
             merged[key] = merged[key] + own if key in merged else own
         fit = Fit.vague(model)
-        priors = {n: last.sites[n] if old.sites[n].shape == model.sites[n].shape else own for n, own in fit.sites.items()}
-        parameters = [partial(_past_parameters, model, last, share)] if model.parameters else []
+        priors = {
+            n: last.sites[n] if old.sites[n].shape == model.sites[n].shape else own
+            for n, own in fit.sites.items()
+        }
+        parameters = [partial(_past_parameters, model, last.proposal, share)] if model.parameters else []
         return Fit(model, last.proposal, priors, list(merged.values()), parameters)
 
 
-def _past_parameters(model: JointModel, last: Fit, share: float, u: Tensor) -> Tensor:
+def _past_parameters(model: JointModel, last: Proposal, share: float, u: Tensor) -> Tensor:
     """A Gaussian with the moments that a likelihood's parameters had takes the place of their prior."""
-    places, moments = model.hyper.positions(model.parameters), last.proposal
-    gaussian = MultivariateNormal(moments.centre[places], moments.spread[places[:, None], places])
+    places = model.hyper.positions(model.parameters)
+    gaussian = MultivariateNormal(last.centre[places], last.spread[places[:, None], places])
     return share * (gaussian.log_prob(u[:, places]) - model.hyper.log_prior(u, model.parameters))
 
 
@@ -114,7 +119,7 @@ def _check_growth(model: JointModel, old: JointModel) -> None:
 
 def _tested(model: JointModel, before: Posterior) -> dict[str, float]:
     """How well the earlier batches predict this one, summed over its entries."""
-    figures, values = {"log_predictive": 0.0, "weight": 0.0}, before.typical
+    figures, values = defaultdict[str, float](float), before.typical
     for own in model.likelihoods.values():
         tilt = quadrature.tilt(partial(own.log_density, values=values), *before.of(own.design))
         figures["log_predictive"] += float(tilt.log_evidence.sum())
@@ -123,31 +128,29 @@ def _tested(model: JointModel, before: Posterior) -> dict[str, float]:
         error = before.of(measured.design)
         figures["log_predictive"] += float(log_predictive(measured, error, values))
         figures["weight"] += float(measured.weight.expand_as(error.mean).sum())
-        figures["squared_error"] = figures.get("squared_error", 0.0) + float((measured.weight * error.mean**2).sum())
-    return figures
+        figures["squared_error"] += float((measured.weight * error.mean**2).sum())
+    return dict(figures)
 
 
 def _same_data(model: JointModel, kept: Kept | None) -> Fit | None:
     """The last fit, if it can go on."""
-    for name, site in model.roles.latent.items() if kept else ():
-        if kept and name in kept.beliefs and (held := kept.beliefs[name].mean.shape) != site.shape:
+    if kept is None:
+        return None
+    for name, site in model.roles.latent.items():
+        if name in kept.beliefs and (held := kept.beliefs[name].mean.shape) != site.shape:
             raise other_shape(name, site.shape, held)
-    if kept is None or kept.is_streamed or kept.fit.model.signature != model.signature:
+    if kept.is_streamed or kept.fit.model.signature != model.signature:
         return None
     return replace(kept.fit, model=model)
 
 
 def _settled(fit: Fit, rule: Propagation | Matching) -> Fit:
     for _ in range(MOST_SWEEPS if fit.sites else 0):
-        (mean, covariance), proposal = _posterior(fit).moments, fit.proposal
+        (mean, covariance), proposal = fit.posterior.moments, fit.proposal
         fit, _ = rule.sweep(fit)
-        std, (new_mean, new_covariance) = covariance.diagonal().sqrt(), _posterior(fit).moments
+        std, (new_mean, new_covariance) = covariance.diagonal().sqrt(), fit.posterior.moments
         moved = (new_mean - mean).abs().maximum((new_covariance.diagonal().sqrt() - std).abs())
-        if (moved <= SETTLED * std + 1e-12).all() and (proposal.whitened(fit.proposal.centre[None]).abs() < SETTLED).all():
+        drifted = proposal.whitened(fit.proposal.centre[None]).abs()
+        if (moved <= SETTLED * std + 1e-12).all() and (drifted < SETTLED).all():
             break
     return fit
-
-
-def _posterior(fit: Fit) -> Posterior:
-    assert fit.posterior is not None
-    return fit.posterior

@@ -51,7 +51,9 @@ class JointModel:
             raise NotJoint
         self.features = Features(self.sites, self.hyper, earlier)
         self.block_dims = {name: site.block_dims for name, site in self.sites.items()}
-        self.measured = {own.entries.site.name: self._measured(own) for own in roles.observed if own.is_gaussian}
+        self.measured = {
+            own.entries.site.name: self._measured(own) for own in roles.observed if own.is_gaussian
+        }
         self.likelihoods = {
             own.entries.site.name: self._likelihood(own) for own in roles.observed if not own.is_gaussian
         }
@@ -64,9 +66,12 @@ class JointModel:
             for name, site in self.sites.items()
             if not is_gaussian(site)
         }
-        self.gaussian_priors = [self._prior(s, deviations[n]) for n, s in self.sites.items() if is_gaussian(s)]
+        self.gaussian_priors = [
+            self._prior(s, deviations[n]) for n, s in self.sites.items() if is_gaussian(s)
+        ]
         self.gaussians = {
-            name: Deviations.of(own.design, own.weight, own.root, self.size) for name, own in self.measured.items()
+            name: Deviations.of(own.design, own.weight, own.root, self.size)
+            for name, own in self.measured.items()
         }
 
     @cached_property
@@ -91,7 +96,10 @@ class JointModel:
 
     def split(self, x: Tensor) -> Values:
         parts = x.split([site.shape.numel() for site in self.sites.values()]) if self.sites else []
-        return {name: part.reshape(site.shape) for (name, site), part in zip(self.sites.items(), parts, strict=True)}
+        return {
+            name: part.reshape(site.shape)
+            for (name, site), part in zip(self.sites.items(), parts, strict=True)
+        }
 
     def _design(self, terms: Sum, count: int, site: str, weight: Tensor | None = None) -> SparseRows:
         """The rows of entries that are masked out are 0."""
@@ -106,11 +114,9 @@ class JointModel:
     def _predictor(self, node: Any, shape: torch.Size) -> Sum:
         """It also notes which numbers of a latent go together: its rows if the entries index it, or all."""
         terms = self.roles.products.entries(node, shape)
-        for read, term in ((read, term) for term in terms for read in term.reads if read.site in self.sites):
-            name = str(read.site)
-            own = self.sites[name].shape
-            is_indexed = not read.at or read.at[0].shape[1:].numel() == 1
-            if term.summed or not is_indexed:
+        for read in (read for term in terms if term.summed for read in term.reads if read.at):
+            if (name := read.site) in self.sites and name is not None:
+                own, is_indexed = self.sites[name].shape, read.at[0].shape[1:].numel() == 1
                 dims = row_dims(own, read.table.shape[0]) if is_indexed else len(own)
                 self.block_dims[name] = max(self.block_dims[name], dims)
         return terms
@@ -155,7 +161,9 @@ class JointModel:
         terms = self.roles.products.entries(node_of(site.value), site.shape)
         if is_gaussian(site):
             loc = node_of(site.base.loc)
-            terms = terms + self.roles.products.entries(derived(torch.neg, loc) if isinstance(loc, Node) else -loc, site.shape)
+            terms = terms + self.roles.products.entries(
+                derived(torch.neg, loc) if isinstance(loc, Node) else -loc, site.shape
+            )
         return self._design(terms, site.shape.numel(), site.name)
 
     def _prior(self, site: Site, design: SparseRows) -> Deviations | VectorDeviations:
@@ -164,7 +172,9 @@ class JointModel:
             return Deviations.of(design, self.like + 1, _flat_root(root, site.shape), self.size)
         matrix = design.matrix(self.size).reshape(*site.shape, *[1] * (not event), self.size)
         if not event:
-            root = Node("getitem", root.shape + (1, 1), root.sites, Tensor.__getitem__, (root, (..., None, None)))
+            root = Node(
+                "getitem", root.shape + (1, 1), root.sites, Tensor.__getitem__, (root, (..., None, None))
+            )
         factor = VectorDeviations(matrix, root)
         if isinstance(root, Node):
             return factor

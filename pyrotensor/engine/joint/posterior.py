@@ -59,7 +59,11 @@ class Conditionals:
         within = pad(torch.cholesky_inverse(self.root), (1, 0, 1, 0))
         if within.shape[1] == len(self.sources):
             return within
-        return within[:, self.sources[:, None], self.sources] * self.multiples[:, None] * self.multiples[..., None]
+        return (
+            within[:, self.sources[:, None], self.sources]
+            * self.multiples[:, None]
+            * self.multiples[..., None]
+        )
 
     def row(self, k: int) -> "Conditionals":
         u, mean, root, log_mass = (x[k : k + 1] for x in (self.u, self.mean, self.root, self.log_mass))
@@ -89,7 +93,9 @@ class Density:
         fixed = [factor for factor in every if isinstance(factor, Deviations) and factor.root is None]
         designs = {name: own.design for name, own in (model.likelihoods | model.priors).items()}
         self.gram = model.like.new_zeros(model.size, model.size)
-        for gram in [own.gram for own in fixed] + [own.gram(designs[n], model.size) for n, own in sites.items()]:
+        for gram in [own.gram for own in fixed] + [
+            own.gram(designs[n], model.size) for n, own in sites.items()
+        ]:
             self.gram += gram
         self.constant = sum(own.constant for own in fixed)
 
@@ -105,7 +111,10 @@ class Density:
                 gram, log_mass = gram + own, log_mass + constant
         for name, about in self.coupling.about.items() if self.coupling else ():
             shifts = self.coupling.shifts(name, u)  # type: ignore[union-attr]
-            first = pad(model.likelihoods[name].design.transposed(shifts, model.size)[:, None], (0, 0, 0, model.size - 1))
+            first = pad(
+                model.likelihoods[name].design.transposed(shifts, model.size)[:, None],
+                (0, 0, 0, model.size - 1),
+            )
             gram, log_mass = gram - first - first.mT, log_mass - shifts @ about
         size = model.features.coefficients
         if model.features.multiples:
@@ -120,7 +129,9 @@ class Density:
         log_mass = log_mass - (root.diagonal(dim1=1, dim2=2) / torch.pi**0.5 / 2**0.5).log().sum(1)
         # At extreme u the terms above cancel. Their rounding error counts against such a row, never for it.
         diagonal = gram.diagonal(dim1=1, dim2=2)
-        lost = diagonal[:, 0].abs() + (diagonal[:, 1:] * (mean**2 + root.diagonal(dim1=1, dim2=2) ** -2)).sum(1)
+        lost = diagonal[:, 0].abs() + (diagonal[:, 1:] * (mean**2 + root.diagonal(dim1=1, dim2=2) ** -2)).sum(
+            1
+        )
         log_mass = log_mass - ROUNDING * lost
         log_mass = sum((function(u) for function in self.beside), log_mass)
         log_mass = log_mass.where((failed == 0) & log_mass.isfinite(), -torch.inf)
@@ -139,7 +150,9 @@ class Density:
         total = given.log_mass
         for name, own in self.model.likelihoods.items() if self.average else ():
             count = NODES[len(own.design) > quadrature.FEW] if own.predictor else 1
-            at_nodes = partial(self._averaged, name, quadrature.gauss_hermite(count, total.dtype, total.device))
+            at_nodes = partial(
+                self._averaged, name, quadrature.gauss_hermite(count, total.dtype, total.device)
+            )
             each = given.z(given.mean), given.covariance, given.u, self.model.hyper.values(given.u)
             total = total + torch.vmap(at_nodes, chunk_size=quadrature.nodes_at_once(own.y))(*each)
         return total.where(total.isfinite(), -torch.inf)
@@ -147,7 +160,9 @@ class Density:
     def log_mass(self, u: Tensor) -> Tensor:
         return self.corrected(self.given(u))
 
-    def _averaged(self, name: str, rule: tuple[Tensor, Tensor], z: Tensor, covariance: Tensor, u: Tensor, values: Values) -> Tensor:
+    def _averaged(
+        self, name: str, rule: tuple[Tensor, Tensor], z: Tensor, covariance: Tensor, u: Tensor, values: Values
+    ) -> Tensor:
         assert self.average is not None
         design, (nodes, weights) = self.model.likelihoods[name].design, rule
         f = design.times(z) + (design.variances(covariance) + 1e-300).sqrt() * nodes[:, None]
@@ -166,7 +181,10 @@ class Density:
             is_near = found.is_covered
             if is_near or not may_climb:
                 last, proposal = proposal, found.proposal
-                moved, widened = last.whitened(proposal.centre[None]), (proposal.root / last.root).diagonal().log()
+                moved, widened = (
+                    last.whitened(proposal.centre[None]),
+                    (proposal.root / last.root).diagonal().log(),
+                )
                 if is_near and max(moved.abs().max(), widened.abs().max()) < SETTLED:
                     break
         return found
@@ -242,4 +260,5 @@ class Posterior:
             return GaussianBelief(mean, covariance)
         bounds, sites = model.priors[name].prior.bounds, self.density.sites[name]
         mean = bounds.inside(mean, GaussianBelief(mean, covariance).variance)
-        return TiltedBelief(mean, covariance, *(own.reshape(shape) for own in sites), bounds.lower, bounds.upper)
+        precision, shift = (own.reshape(shape) for own in sites)
+        return TiltedBelief(mean, covariance, precision, shift, bounds.lower, bounds.upper)

@@ -38,7 +38,7 @@ class Propagation:
         """The score is the log likelihood of each entry given the others."""
         self.log_loo.clear()
         fit = fit.swept(self, 1 - self.damping * (fit.sweeps > 0))
-        assert (posterior := fit.posterior) is not None
+        posterior = fit.posterior
         total, values = sum(self.log_loo), posterior.typical
         for own in fit.model.likelihoods.values():
             total += 0.0 if own.predictor else float(own.log_density(fit.model.like, values))
@@ -65,8 +65,10 @@ class Matching:
     def sweep(self, fit: Fit) -> tuple[Fit, dict[str, float]]:
         """The ELBO is the sites' evidence, with each true factor in its site's place."""
         fit = fit.swept(self, settings.SURROGATE_STEP, needs_evidence=True)
-        assert (posterior := fit.posterior) is not None
-        priors = (own.log_ratio(fit.sites[name], posterior.of(own.design)) for name, own in fit.model.priors.items())
+        posterior = fit.posterior
+        priors = (
+            own.log_ratio(fit.sites[name], posterior.of(own.design)) for name, own in fit.model.priors.items()
+        )
         return fit, {"elbo": float(sum(priors, posterior.log_evidence))}
 
 

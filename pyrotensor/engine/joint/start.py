@@ -29,7 +29,9 @@ def laplace(
     for _ in range(STEPS):
         u, gain = _with_best_parameters(before, prior.z(x)[0], u, proposal) if model.parameters else (u, 0.0)
         values = model.hyper.at(u)
-        sites = sites | {name: _tangent(own, prior.z(x)[0], values) for name, own in model.likelihoods.items()}
+        sites = sites | {
+            name: _tangent(own, prior.z(x)[0], values) for name, own in model.likelihoods.items()
+        }
         log_joint = partial(_log_joint, model, prior, values)
         step, height = density(sites).given(u[None]).mean[0] - x, log_joint(x)
         trials = (x + step / 2**k for k in range(HALVINGS))
@@ -40,7 +42,9 @@ def laplace(
 
 
 def _log_likelihood(model: JointModel, z: Tensor, values: Values) -> Tensor:
-    return torch.stack([own.log_density(own.design.times(z), values).sum() for own in model.likelihoods.values()]).sum()
+    return torch.stack(
+        [own.log_density(own.design.times(z), values).sum() for own in model.likelihoods.values()]
+    ).sum()
 
 
 def _log_joint(model: JointModel, prior: Conditionals, values: Values, x: Tensor) -> Tensor:
@@ -51,12 +55,17 @@ def _log_joint(model: JointModel, prior: Conditionals, values: Values, x: Tensor
 def _with_best_parameters(before: Density, z: Tensor, u: Tensor, proposal: Proposal) -> tuple[Tensor, float]:
     """u with the likelihoods' parameters at their mode given z, and what that gains."""
     model, hyper = before.model, before.model.hyper
-    places, chunk = hyper.positions(model.parameters), min(quadrature.nodes_at_once(own.y) for own in model.likelihoods.values())
+    places, chunk = (
+        hyper.positions(model.parameters),
+        min(quadrature.nodes_at_once(own.y) for own in model.likelihoods.values()),
+    )
 
     def log_density(own: Tensor) -> Tensor:
         whole = u.expand(len(own), -1).index_copy(1, places, own)
         total = hyper.log_prior(whole) + hyper.each(partial(_log_likelihood, model, z), whole, chunk)
-        return sum((past(whole) for past in before.beside), total).nan_to_num(-torch.inf, -torch.inf, -torch.inf)
+        return sum((past(whole) for past in before.beside), total).nan_to_num(
+            -torch.inf, -torch.inf, -torch.inf
+        )
 
     starts = torch.cat([u[None], proposal.nodes(model.nodes)])[:, places]
     best = climbed(log_density, starts).centre

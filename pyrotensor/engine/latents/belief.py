@@ -79,6 +79,10 @@ class Belief:
         changed: Any = {name: function(*map(attrgetter(name), (self, *others))) for name in names}
         return replace(self, **changed)
 
+    def where(self, rows: Tensor, other: "Belief") -> Self:
+        """This belief in the `rows` of a mask, and the `other` elsewhere."""
+        return self.map(lambda own, rest: own.where(rows.view(-1, *[1] * (own.dim() - 1)), rest), other)
+
     def take(self, rows: Any) -> Self:
         return self.map(itemgetter(rows))
 

@@ -31,6 +31,7 @@ def direction(
     """
     link, mean = next(link for link in predictors if name in link.linear.factors()), beliefs[name].mean
     indexes = {n: _timeless(graph, n, link.linear.indexes[n]) for n in link.linear.factors()}
+    indexes |= {key: own for key, (_, own) in link.linear.twins.items()}
     if (index := indexes.pop(name)) is None:
         return uniform_like(mean[:1] if name in graph.timed else mean, generator, (-1, 1)).expand_as(mean)
     precision, shift = link.likelihood.at_a_point(predictors[link], beliefs)

@@ -35,7 +35,8 @@ class LeastSquares(Rule):
         return self.moved(name, messages)
 
     def commit(self, link: Link, name: str) -> None:
-        self.predictors[link].replace(name, link.linear.block(name, self.beliefs[name]).certain())
+        for key in link.linear.reads(name):
+            self.predictors[link].replace(key, link.linear.block(key, self.beliefs[name]).certain())
 
     def solve(self, names: Sequence[str], sweeps: int = 1) -> None:
         if sweeps > 1 and (tables := tables_of(self.graph)):

@@ -21,7 +21,12 @@ def is_searchable(graph: Graph, factors: Sequence[str]) -> bool:
 
     A stream's batch, which has a `past`, must stay quick, so it is searched only where that ends soon.
     """
-    if graph.chains or not graph.is_multilinear or (graph.past and not graph.is_rich):
+    if (
+        graph.chains
+        or any(link.linear.twins for link in graph.links)
+        or not graph.is_multilinear
+        or (graph.past and not graph.is_rich)
+    ):
         return False
     products = [term.axes for link in graph.links for term in link.linear.products()]
     if any(len(link.linear.products()) > 1 for link in graph.links) or not products:

@@ -27,7 +27,7 @@ class SomeRows(Graph):
             name: latent.take(rows[name]) if name in rows else latent for name, latent in graph.blocks.items()
         }
         self.shared, self.links, self.past, self.entries = dict(graph.shared), [], {}, 0
-        self.kept, self.is_repeated = {}, False
+        self.kept, self.is_repeated, self._colours = {}, False, {}
 
 
 class Batch(SomeRows):
@@ -73,7 +73,7 @@ def _rows_read(graph: Graph) -> dict[str, Tensor]:
     found: dict[tuple[Index, ...], Tensor] = {}
     rows = {}
     for name in (name for name in graph.operands if name not in graph.chains):
-        if indexes := tuple(i for link in graph.readers(name) if (i := link.linear.indexes[name])):
+        if indexes := tuple(i for link in graph.readers(name) for i in link.linear.reads(name).values() if i):
             if indexes not in found:
                 found[indexes] = distinct_rows(indexes)
             rows[name] = graph.blocks[name].tied_to(found[indexes])
@@ -85,9 +85,14 @@ def _renumbered(
 ) -> LinearPredictor:
     renumbered = copy(linear)
     renumbered.indexes, renumbered.dense = dict(linear.indexes), None
-    for name, index in linear.indexes.items():
-        if index is not None and name in rows:
-            if (key := (index, id(rows[name]))) not in done:
-                done[key] = Index(positions_in(rows[name], index), len(rows[name]))
-            renumbered.indexes[name] = done[key]
+
+    def within(name: str, index: Index) -> Index:
+        if (key := (index, id(rows[name]))) not in done:
+            done[key] = Index(positions_in(rows[name], index), len(rows[name]))
+        return done[key]
+
+    renumbered.indexes |= {
+        name: within(name, own) for name, own in linear.indexes.items() if own and name in rows
+    }
+    renumbered.twins = {key: (name, within(name, own)) for key, (name, own) in linear.twins.items()}
     return renumbered

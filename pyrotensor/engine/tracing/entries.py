@@ -62,7 +62,7 @@ class Entries:
             if node not in left or not _broadcasts(node.shape, self.shape):
                 continue
             terms = products(node)
-            sites = [latent[read.site] for term in terms for read in term.reads if read.site in latent]
+            sites = [latent[name] for term in terms for read in term.reads if (name := read.site)]
             if (
                 all(allowed(read) for term in terms for read in term.reads)
                 and (unbroadcast(node) is location or is_combination(terms) or any(map(is_real, sites)))
@@ -74,7 +74,7 @@ class Entries:
         def rank(node: Node) -> tuple[bool, int]:
             return unbroadcast(node) is location, sum(latent[name].shape.numel() for name in node.sites)
 
-        return sorted(reversed(found), key=rank, reverse=True)
+        return sorted(found[::-1], key=rank, reverse=True)
 
 
 def is_combination(terms: Sum) -> bool:

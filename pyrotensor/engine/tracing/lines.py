@@ -5,7 +5,7 @@ import os
 import sys
 from typing import NamedTuple
 
-_LIBRARIES = ("torch.", "pyro.", "pyrotensor.engine.tracing.", "pyrotensor.distributions.")
+_LIBRARIES = ("contextlib.", "torch.", "pyro.", "pyrotensor.engine.tracing.", "pyrotensor.distributions.")
 
 
 class Line(NamedTuple):

@@ -23,7 +23,7 @@ from pyrotensor.engine.tracing.record import (
     sites_of,
     unbroadcast,
 )
-from pyrotensor.errors import UnsupportedError, unsupported
+from pyrotensor.errors import unsupported
 
 MOST_PICKED = 2**24  # numbers in the table of zeros and ones by which entries pick from within a block
 
@@ -75,7 +75,9 @@ class _Lowering:
         try:
             return replay(x, values)
         except RuntimeError:
-            raise unsupported(sites_of(used), "it must have one value for each entry here", used[0].line) from None
+            raise unsupported(
+                sites_of(used), "it must have one value for each entry here", used[0].line
+            ) from None
 
     def _flat(self, x: Tensor) -> Tensor:
         if len(shape := self.entries.shape) == 1:
@@ -95,34 +97,35 @@ class _Lowering:
         """A table that is in no predictor is blamed on the first function of it that is not multilinear."""
         rest = ancestors(self.entries.nodes, lambda node: node.op in EFFECTS or node in found)
         left = sites_of([node for node in rest if node.op == "sample" and node not in found])
-        tables = {name for name in left if not (found and self.latent[name].is_short) and is_real(self.latent[name])}
+        tables = {
+            name for name in left if not (found and self.latent[name].is_short) and is_real(self.latent[name])
+        }
         reads = (read for node in rest if tables for term in self.products(node) for read in term.reads)
         for node in (read.table for read in reads if not _is_operand(read) and read.table.sites & tables):
-            reason = f"it goes through {node.op!r}, so {self.entries.site.name!r} is no function of a sum of products"
+            reason = f"it goes through {node.op!r}, which is not linear, on its way to a predictor"
             raise unsupported(node.sites & tables, reason, node.line)
 
     def _sum(self, node: Node) -> Tensor:
         terms = self.products.entries(node, self.entries.shape)
-        return reduce(add, (self._term(term, node) for term in terms))
+        return reduce(add, (self._term(term, unbroadcast(node)) for term in terms))
 
     def _term(self, term: Product, source: Node) -> Tensor:
         letters = iter(string.ascii_letters.replace("n", ""))
         axes = "n" + "".join(next(letters) for _ in term.summed)
-        constants = [x.reshape(-1) for x in term.data if x.shape[1:].numel() == 1 or not term.reads]
+        constants = [x.reshape(-1) for x in term.data if x.shape[1:].numel() == 1]
         operands = [_named(x, axes) for x in term.data if x.shape[1:].numel() > 1]
         if not term.reads:
             return reduce(mul, term.data).reshape(len(max(term.data, key=len)), -1).sum(1)
         if effects := [read for read in term.reads if not read.site]:
             if len(term.reads) > 1 or term.summed or not is_identity(effects[0].at[0]):
-                raise _tangled(effects[0], source)
+                raise unsupported(source.sites, "pt.entrywise may only be scaled and added", source.line)
             return reduce(mul, constants, placeholder_of(effects[0].table, self.like))
         latents = [operand for read in term.reads for operand in self._operands(read, axes, letters, source)]
         operands = latents + operands
         if not any("n" in own for own, _ in operands):
             operands.append(("n", self.like.new_ones(()).expand(self.count)))
-        message = {"type": "contract", "args": (",".join(own for own, _ in operands) + "->n", *(x for _, x in operands))}
-        self.reader._pyro_contract(message)
-        contraction = message["value"]
+        equation = ",".join(own for own, _ in operands) + "->n"
+        contraction = self.reader.contraction(equation, *(operand for _, operand in operands))
         contraction.node = replace(contraction.node, line=source.line)
         return reduce(mul, constants, contraction)
 
@@ -132,11 +135,14 @@ class _Lowering:
         Any other axis that is not simply summed over meets a table of zeros and ones, which picks from it.
         """
         shape, at = read.table.shape, read.at
-        follows = [x.shape[1:].numel() == 1 and (len(x) == self.count or n == 1) for x, n in zip(at, shape, strict=True)]
+        follows = [
+            x.shape[1:].numel() == 1 and (len(x) == self.count or n == 1)
+            for x, n in zip(at, shape, strict=True)
+        ]
         if len(shape) > 1 and at[0].numel() == 1:
             follows[0] = True
         leading = next((axis for axis, own in enumerate(follows) if not own), len(shape))
-        own, sizes, pickers = "", [], []
+        own, sizes, pickers = "", list[int](), []
         for coordinate, size in zip(at[leading:], shape[leading:], strict=True):
             along, coordinate = _named(coordinate, axes)
             if size == 1:
@@ -145,7 +151,8 @@ class _Lowering:
                 if coordinate.numel() * size > MOST_PICKED:
                     raise unsupported(read.table.sites, "index its first axis, and no other", source.line)
                 picker = torch.nn.functional.one_hot(coordinate, size).double()
-                pickers.append((along + (along := next(letters)), picker))
+                picked, along = along, next(letters)
+                pickers.append((picked + along, picker))
             own, sizes = own + along, [*sizes, size]
         wanted = torch.Size([shape[:leading].numel(), *sizes] if leading else sizes)
         table: Tensor = placeholder_of(read.table, self.like)
@@ -165,7 +172,3 @@ def _is_operand(read: Read) -> bool:
 def _named(x: Tensor, axes: str) -> tuple[str, Tensor]:
     """The letters of the axes along which it varies, and itself with those axes alone."""
     return "".join(a for a, size in zip(axes, x.shape, strict=True) if size != 1), x.squeeze()
-
-
-def _tangled(read: Read, source: Node) -> UnsupportedError:
-    return unsupported(read.table.sites, "pt.entrywise may only be scaled and added", source.line)

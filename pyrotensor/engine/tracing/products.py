@@ -93,7 +93,9 @@ class Products:
         if value not in self._found:
             self._found[value] = self._lowered(value) or [Product((Read(value, self._axes(value.shape)),))]
         more = (None,) * ((dims or len(value.shape)) - len(value.shape))
-        return [product.map(lambda x: x[more]) for product in self._found[value]] if more else self._found[value]
+        return (
+            [product.map(lambda x: x[more]) for product in self._found[value]] if more else self._found[value]
+        )
 
     def entries(self, value: Any, shape: torch.Size) -> Sum:
         """The same, broadcast to `shape`, with one axis of entries."""
@@ -166,7 +168,10 @@ class Products:
             return [rows[(..., *[None] * len(within))], *(axis[(None,) * rows.dim()] for axis in within)]
         move: Any = torch.reshape if node.op in ("view", "view_as") else node.function
         others = [node.shape] if node.op in ("view", "view_as") else others
-        return [_compact(move(x.expand(table.shape), *others, **node.kwargs).long()) for x in self._axes(table.shape)]
+        return [
+            _compact(move(x.expand(table.shape), *others, **node.kwargs).long())
+            for x in self._axes(table.shape)
+        ]
 
     def _reduced(self, node: Node, x: Node, dim: int | Sequence[int] | None) -> Sum | None:
         dims = len(x.shape)
@@ -178,7 +183,9 @@ class Products:
             products = [product.map(partial(reduce, Tensor.unsqueeze, axes)) for product in products]
         if node.op == "sum":
             return products
-        return _times(self(1 / math.prod(x.shape[a] for a in axes), len(node.shape)), products, len(node.shape))
+        return _times(
+            self(1 / math.prod(x.shape[a] for a in axes), len(node.shape)), products, len(node.shape)
+        )
 
     def _joined(self, node: Node, parts: Sequence[Any]) -> Sum:
         """Each part is moved to its place, and is 0 elsewhere."""
@@ -237,7 +244,9 @@ def _moved(products: Sum, sources: Sequence[Tensor], dims: int) -> Sum:
 def is_identity(coordinate: Tensor) -> bool:
     """Whether it counts from 0, along one axis."""
     count = coordinate.numel()
-    return count in (1, *coordinate.shape) and torch.equal(coordinate.flatten(), torch.arange(count).to(coordinate))
+    return count in (1, *coordinate.shape) and torch.equal(
+        coordinate.flatten(), torch.arange(count).to(coordinate)
+    )
 
 
 def _permuted(order: Sequence[int], x: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from typing import Any
+from typing import Any, cast
 
 import pyro
 import pyro.distributions as dist
@@ -23,6 +23,7 @@ from pyrotensor.engine.tracing.lines import Line, running_line
 from pyrotensor.engine.tracing.record import (
     InDouble,
     Node,
+    Traced,
     ancestors,
     replay,
     reshaped_site,
@@ -160,6 +161,11 @@ class ModelReader(Messenger):
             self._group(name, site.base.event_dim - 1)
             for parent in site.parents:
                 self.latent[parent].is_point = True
+
+    def contraction(self, equation: str, *operands: Any) -> Traced:
+        """That of `pt.contract`, after the model has run."""
+        self._pyro_contract(message := dict[str, Any](type="contract", args=(equation, *operands)))
+        return cast(Traced, message["value"])
 
     def _pyro_contract(self, msg: dict[str, Any]) -> None:
         equation, *operands = msg["args"]
