@@ -71,10 +71,11 @@ class Entries:
                 found.append(node)
                 left = set(used())
 
-        def rank(node: Node) -> tuple[bool, int]:
-            return unbroadcast(node) is location, sum(latent[name].shape.numel() for name in node.sites)
+        def rank(node: Node) -> tuple[bool, int, int]:
+            numbers = sum(latent[name].shape.numel() for name in node.sites)
+            return unbroadcast(node) is location, numbers, -node.number
 
-        return sorted(found[::-1], key=rank, reverse=True)
+        return sorted(found, key=rank, reverse=True)
 
 
 def is_combination(terms: Sum) -> bool:
