@@ -163,7 +163,7 @@ def _check_parameters(
 
 
 def outside_predictor(latent: str, child: str) -> UnsupportedError:
-    return unsupported(latent, f"used in {child!r} other than in a sum of products, or through pt.entrywise")
+    return unsupported(latent, f"it is neither in a predictor of {child!r} nor a parameter that has a rule")
 
 
 def _check_predictors(
