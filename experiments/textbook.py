@@ -106,23 +106,18 @@ def speed(maker: Maker, seed: int) -> dict[str, str]:
 
 
 def lowering(maker: Callable[[bool], Case], seed: int) -> dict[str, str]:
-    """The plain version's time over that of `pt.contract`, sweep by sweep in turn."""
-    cells, differences = {}, []
+    """The plain version's time for 30 calls, over that of `pt.contract`. They take turns, in five fits."""
+    cases, cells, differences = [made(partial(maker, is_plain), seed) for is_plain in (True, False)], {}, []
     for method in ("cmm", "ep", "adf", "gibbs"):
-        cases, beliefs = (
-            [made(partial(maker, is_plain), seed) for is_plain in (True, False)],
-            [pt.Beliefs(), pt.Beliefs()],
-        )
-        seconds = torch.zeros(20, 2)
-        for sweep in range(len(seconds)):
-            for k, (model, arguments) in enumerate(cases):
+        seconds = torch.zeros(5, 2)
+        for fit in seconds:
+            plain, written = beliefs = pt.Beliefs(), pt.Beliefs()
+            for k in [0, 1] * 30:
                 start = time.process_time()
-                getattr(pt.poutine, method)(model, beliefs[k])(*arguments)
-                seconds[sweep, k] = time.process_time() - start
+                getattr(pt.poutine, method)(cases[k][0], beliefs[k])(*cases[k][1])
+                fit[k] += time.process_time() - start
         cells[f"`{method}`"] = f"{(seconds[:, 0] / seconds[:, 1]).median():.2f}"
-        differences += [
-            float((beliefs[0][name].mean - own.mean).abs().max()) for name, own in beliefs[1].items()
-        ]
+        differences += [float((plain[name].mean - written[name].mean).abs().max()) for name in plain]
     return cells | {"largest difference of a mean": f"{max(differences):.0e}"}
 
 

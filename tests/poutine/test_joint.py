@@ -173,3 +173,16 @@ def test_a_sparse_design_is_its_matrix():
 def test_the_manual_says_which_tutorials_run(name, pytestconfig):
     row = f"| {name} | {tutorials.able(tutorials.MODELS[name], 0)['runs under']} |"
     assert row in (pytestconfig.rootpath / "docs/reference/handlers.md").read_text()
+
+
+def test_an_index_past_a_table_does_not_read_the_next_latent():
+    def model():
+        a, b = (pyro.sample(name, dist.Normal(0.0, 1.0).expand([3]).to_event(1)) for name in "ab")
+        pyro.sample(
+            "y",
+            dist.Normal(pt.contract("n->n", (a, torch.arange(1, 4))) + b, 1.0).to_event(1),
+            obs=torch.ones(3),
+        )
+
+    with pytest.raises(pt.DataError, match="'a' has 3 rows, but its index spans 1 to 3"):
+        pt.poutine.ep(model, pt.Beliefs())()

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.tracing.effects import entry_count
+from pyrotensor.engine.tracing.products import counted_from_zero
 from pyrotensor.engine.tracing.reader import Site, subscript_sizes
 from pyrotensor.engine.tracing.record import Node, reshaped_site, sites_of, unbroadcast
 from pyrotensor.engine.tracing.sums import Sum
@@ -56,11 +57,8 @@ class IndexCache:
         if index is None and isinstance(rows, Positions) and rows.sizes[rows.axis] <= size:
             index = Index(rows, size)
         if index is None:
-            least, most = map(int, rows.aminmax()) if len(rows) else (0, -1)
-            if least < -size or most >= size:
-                raise DataError(f"site {site!r} has {size} rows, but its index spans {least} to {most}")
-            if least < 0:
-                return self.get(rows.long() % size, size, site)
+            if (counted := counted_from_zero(rows, size, site)) is not rows:
+                return self.get(counted, size, site)
             index = Index(rows.to(torch.int64, copy=self.may_change), size)
         if index not in self.current:
             self.current.append(index)

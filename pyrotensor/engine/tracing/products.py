@@ -7,7 +7,7 @@ latent's value is needed. The reading stops at a latent, and at any function tha
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from torch import Tensor
 
 from pyrotensor.engine.tracing.record import BROADCASTS, Node, derived, reshaped_site, sites_of, unbroadcast
 from pyrotensor.engine.tracing.varying import as_pairs
+from pyrotensor.errors import DataError
 
 MOST_PRODUCTS = 256  # into which a product of sums is multiplied out
 MOVES = {"getitem", "index_select", "gather", "take", "take_along_dim", "select", "narrow", "flip", "roll"}
@@ -150,20 +151,18 @@ class Products:
                 return (weighted := self._einsum("...j,kj->...k", [x, weight])) and weighted + offset
             case "einsum", (str() as equation, *operands):
                 return self._einsum(equation, operands)
-            case "contract", (equation, *operands) if not sites_of([i for _, i in as_pairs(operands)]):
+            case "contract", (equation, *operands) if all(_is_index(i) for _, i in as_pairs(operands)):
                 return self._einsum(equation, [_gathered(*pair) for pair in as_pairs(operands)])
         return None
 
     def _axes(self, shape: Sequence[int]) -> tuple[Tensor, ...]:
-        """Each number's own coordinates."""
-        along = ([-1 if other == axis else 1 for other in range(len(shape))] for axis in range(len(shape)))
-        return tuple(torch.arange(n, device=self.device).view(a) for n, a in zip(shape, along, strict=True))
+        return _coordinates(tuple(shape), self.device)
 
     def _sources(self, node: Node) -> list[Tensor]:
         """Where each number of a move's result was: one coordinate for each axis of its argument."""
         table, *others = node.args
         if node.op == "getitem" and isinstance(rows := others[0], Tensor) and rows.dtype == torch.long:
-            rows = rows % table.shape[0] if rows.numel() and rows.min() < 0 else rows
+            rows = counted_from_zero(rows, table.shape[0], min(table.sites))
             within = self._axes(table.shape[1:])
             return [rows[(..., *[None] * len(within))], *(axis[(None,) * rows.dim()] for axis in within)]
         move: Any = torch.reshape if node.op in ("view", "view_as") else node.function
@@ -224,6 +223,14 @@ class Products:
         return [product.summed_over(range(len(output), len(letters)), [*sizes.values()]) for product in whole]
 
 
+@lru_cache(maxsize=32)
+@torch.inference_mode(False)
+def _coordinates(shape: tuple[int, ...], device: torch.device) -> tuple[Tensor, ...]:
+    """Each number's own."""
+    along = ([n if other == axis else 1 for other in range(len(shape))] for axis, n in enumerate(shape))
+    return tuple(torch.arange(math.prod(own), device=device).view(own) for own in along)
+
+
 def _times(a: Sum, b: Sum, dims: int) -> Sum | None:
     if len(a) > 1 and len(b) > 1 and len(a) * len(b) > MOST_PRODUCTS:
         return None
@@ -233,20 +240,27 @@ def _times(a: Sum, b: Sum, dims: int) -> Sum | None:
 def _moved(products: Sum, sources: Sequence[Tensor], dims: int) -> Sum:
     def move(x: Tensor) -> Tensor:
         varied = [axis for axis in range(len(sources)) if x.shape[axis] != 1]
+        if len(varied) == 1 and x.dtype == torch.long and is_identity(x):
+            return sources[varied[0]][(..., *[None] * (x.dim() - len(sources)))]
         x = x[tuple(slice(None) if axis in varied else 0 for axis in range(len(sources)))]
-        if len(varied) == 1 and x.dtype == torch.long and x.numel() == len(x) and is_identity(x):
-            return sources[varied[0]][(..., *[None] * (x.dim() - 1))]
         return x[tuple(sources[axis] for axis in varied)] if varied else x[(None,) * dims]
 
     return [product.map(move) for product in products]
 
 
+def counted_from_zero(rows: Tensor, size: int, site: str) -> Tensor:
+    """An index into `size` rows, in which -1 is the last."""
+    least, most = map(int, rows.aminmax()) if rows.numel() else (0, -1)
+    if least < -size or most >= size:
+        raise DataError(f"site {site!r} has {size} rows, but its index spans {least} to {most}")
+    return rows.long() % size if least < 0 else rows
+
+
 def is_identity(coordinate: Tensor) -> bool:
     """Whether it counts from 0, along one axis."""
-    count = coordinate.numel()
-    return count in (1, *coordinate.shape) and torch.equal(
-        coordinate.flatten(), torch.arange(count).to(coordinate)
-    )
+    if (count := coordinate.numel()) not in (1, *coordinate.shape):
+        return False
+    return torch.equal(coordinate.flatten(), _coordinates((count,), coordinate.device)[0])
 
 
 def _permuted(order: Sequence[int], x: Tensor) -> Tensor:
@@ -266,11 +280,16 @@ def _double(constant: Any) -> Any:
     return constant.double() if isinstance(constant, Tensor) else constant
 
 
+def _is_index(index: Any) -> bool:
+    return index is None or (
+        not sites_of(index) and torch.as_tensor(index).dtype in (torch.long, torch.int32)
+    )
+
+
 def _gathered(table: Any, index: Any) -> Any:
     if index is None:
         return table
-    index = torch.as_tensor(index)
-    index = index.long() if index.dtype == torch.int32 else index
+    index = torch.as_tensor(index).long()
     if not isinstance(table, Node):
         return table[index]
     return Node("getitem", index.shape + table.shape[1:], table.sites, Tensor.__getitem__, (table, index))
