@@ -9,9 +9,10 @@ from typing import Any
 import programs
 import pyro
 import torch
+from joblib import Memory
 from programs import Case, logistic, poisson, probit
 from pyro.infer import MCMC, NUTS, SVI, Trace_ELBO, autoguide
-from report import Row, as_measured
+from report import OUT, Row, as_measured
 from torch import Tensor
 
 import pyrotensor as pt
@@ -44,6 +45,13 @@ def nuts(case: Case, draws: int, warmup: int = 500, **options: Any) -> dict[str,
     return run.get_samples()
 
 
+@Memory(OUT / "references", verbose=0).cache
+def reference_of(name: str, seed: int) -> Summary:
+    """A long run of NUTS, which is kept in out/. Delete it there after a change to a model."""
+    case, options = made((REFERRED | LARGE)[name], seed), {"jit_compile": True, "ignore_jit_warnings": True}
+    return summary(nuts(case, 2000 if name in LARGE else 4000, target_accept_prob=0.85, **options))
+
+
 def sweeps(method: str, case: Case) -> Iterator[Summary]:
     beliefs = pt.Beliefs()
     sweep = getattr(pt.poutine, method)(case[0], beliefs)
@@ -61,10 +69,10 @@ def fitted(method: str, case: Case, draws: int = 3000) -> Summary:
     return summary({name: torch.stack([own[name][0] for own in found]) for name in found[0]})
 
 
-def accuracy(maker: Maker, referred: Maker, seed: int) -> dict[str, str]:
-    reference = summary(nuts(made(referred, seed), 4000, target_accept_prob=0.9))
+def accuracy(name: str, seed: int) -> dict[str, str]:
+    reference = reference_of(name, seed)
     found = {
-        method: distance(fitted(method, made(maker, seed)), reference)
+        method: distance(fitted(method, made(SMALL[name], seed)), reference)
         for method in ("ep", "gibbs", "cmm", "adf")
     }
     return {f"`{method}`": f"{means:.2f}, {stds:.0%}" for method, (means, stds) in found.items()}
@@ -91,10 +99,10 @@ def time_to_reach(run: Iterator[Summary], reference: Summary) -> tuple[float, tu
     return time.process_time() - start, last
 
 
-def speed(maker: Maker, seed: int) -> dict[str, str]:
+def speed(name: str, seed: int) -> dict[str, str]:
     """NUTS is timed for 200 draws after 200 of warm-up, which is less than that accuracy needs."""
-    case = made(maker, seed)
-    reference, start = summary(nuts(case, 2000, 300)), time.process_time()
+    reference, case = reference_of(name, seed), made(LARGE[name], seed)
+    start = time.process_time()
     short = summary(nuts(case, 200, 200))
     found = {"NUTS": (time.process_time() - start, distance(short, reference))}
     found = {"`ep`": time_to_reach(islice(sweeps("ep", case), 30), reference)} | found
@@ -149,13 +157,9 @@ LOWERED = {
     "`z @ w.T`, 100 by 12": programs.pca,
     "the same, 2,000 by 50": partial(programs.pca, rows=2000, columns=50, rank=5),
 }
-ACCURACY = {
-    "textbook": [
-        Row({"model": name}, partial(accuracy, SMALL[name], REFERRED[name]), as_measured) for name in SMALL
-    ]
-}
+ACCURACY = {"textbook": [Row({"model": name}, partial(accuracy, name), as_measured) for name in SMALL]}
 SPEED = {
-    "handlers": [Row({"model": name}, partial(speed, maker), as_measured) for name, maker in LARGE.items()],
+    "handlers": [Row({"model": name}, partial(speed, name), as_measured) for name in LARGE],
     "lowering": [
         Row({"model": name}, partial(lowering, maker), as_measured) for name, maker in LOWERED.items()
     ],
