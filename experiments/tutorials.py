@@ -148,12 +148,12 @@ MODELS: dict[str, Callable[[], None]] = {
 
 
 def able(model: Callable[[], None], seed: int) -> dict[str, str]:
-    """The handlers that give finite beliefs after three calls, or the reason that the last one refuses."""
+    """The handlers that give finite beliefs after three sweeps or one batch, or the reason that the last one refuses."""
     found, reason = [], ""
     for method in ("cmm", "ep", "adf", "gibbs"):
         beliefs = pt.Beliefs(seed)
         try:
-            for _ in range(3):
+            for _ in range(1 if method == "adf" else 3):
                 getattr(pt.poutine, method)(model, beliefs)()
         except pt.UnsupportedError as error:
             reason = str(error).split(": ", 1)[1].split(". ")[0]

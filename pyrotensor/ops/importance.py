@@ -60,6 +60,37 @@ class Proposal:
         return Proposal(centre, spread.lerp(self.spread, float(weights.square().sum())))
 
 
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """shift'u - u' precision u / 2."""
+
+    precision: Tensor
+    shift: Tensor
+
+    @classmethod
+    def fitted(cls, points: Tensor, heights: Tensor, weights: Tensor, places: Tensor) -> "Quadratic":
+        """The concave one in the numbers `places` that is nearest to some weighted heights."""
+        some, heights, weights = points[weights > 0][:, places], heights[weights > 0], weights[weights > 0]
+        mean, size = weights @ some, len(places)
+        std = (weights @ (some - mean) ** 2).sqrt()
+        d = (some - mean) / std
+        design = torch.cat([d[:, :1] ** 0, d, (d[:, :, None] * d[:, None]).flatten(1) / -2], 1)
+        solution = torch.linalg.pinv(design * weights.sqrt()[:, None]) @ (heights * weights.sqrt())
+        curvatures, axes = torch.linalg.eigh(solution[1 + size :].view(size, size))
+        precision = axes * curvatures.relu() @ axes.T / std.outer(std)
+        lift = torch.eye(points.shape[1]).to(points)[places]
+        return cls(lift.T @ precision @ lift, (solution[1 : 1 + size] / std + precision @ mean) @ lift)
+
+    def __call__(self, points: Tensor) -> Tensor:
+        return (points * (self.shift - points @ self.precision / 2)).sum(1)
+
+    def __add__(self, other: "Quadratic") -> "Quadratic":
+        return Quadratic(self.precision + other.precision, self.shift + other.shift)
+
+    def __mul__(self, share: float) -> "Quadratic":
+        return Quadratic(share * self.precision, share * self.shift)
+
+
 def climbed(log_density: LogDensity, starts: Tensor) -> Proposal:
     """Laplace's approximation at the mode above the best of `starts`, by Newton's method."""
     point, unit = starts[log_density(starts).argmax()], torch.eye(starts.shape[1]).to(starts)

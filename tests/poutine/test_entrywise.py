@@ -41,7 +41,8 @@ def test_it_maps_a_function_over_gathered_rows():
 @HANDLERS
 @pytest.mark.parametrize("yes_no", [False, True])
 @pytest.mark.parametrize("mixed", [False, True], ids=["alone", "beside a contraction"])
-def test_a_linear_function_gives_contracts_posterior(handler, yes_no, mixed):
+@pytest.mark.parametrize("either_engine", ["in blocks"], indirect=True)
+def test_a_linear_function_gives_contracts_posterior(handler, yes_no, mixed, either_engine):
     x, z, i, y = torch.randn(N, 3), torch.randn(N, 2), torch.randint(6, (N,)), torch.randn(N)
     options = {"y": (y > 0).double(), "noise": Probit} if yes_no else {"y": y}
 

@@ -4,6 +4,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+import tutorials
 
 import pyrotensor as pt
 from pyrotensor.engine.heuristics.momentum import Momentum
@@ -191,3 +192,10 @@ def test_the_sites_outlast_a_handler(matrix):
         sweep(*matrix[1])
         pt.poutine.ep(factorisation, many)(*matrix[1])
     assert torch.equal(one["u"].mean, many["u"].mean)
+
+
+@pytest.mark.sampled(every=2)
+@pytest.mark.parametrize("name", tutorials.MODELS)
+def test_the_manual_says_which_tutorials_run(name, pytestconfig):
+    row = f"| {name} | {tutorials.able(tutorials.MODELS[name], 0)['runs under']} |"
+    assert row in (pytestconfig.rootpath / "docs/reference/handlers.md").read_text()

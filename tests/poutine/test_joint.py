@@ -5,7 +5,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-import tutorials
+from pyro.infer.reparam import LocScaleReparam
 from textbook import fitted
 from torch.testing import assert_close
 
@@ -168,13 +168,6 @@ def test_a_sparse_design_is_its_matrix():
     assert_close(design.variances(root @ root.T), (matrix @ root).square().sum(1))
 
 
-@pytest.mark.sampled(every=2)
-@pytest.mark.parametrize("name", tutorials.MODELS)
-def test_the_manual_says_which_tutorials_run(name, pytestconfig):
-    row = f"| {name} | {tutorials.able(tutorials.MODELS[name], 0)['runs under']} |"
-    assert row in (pytestconfig.rootpath / "docs/reference/handlers.md").read_text()
-
-
 def test_an_index_past_a_table_does_not_read_the_next_latent():
     def model():
         a, b = (pyro.sample(name, dist.Normal(0.0, 1.0).expand([3]).to_event(1)) for name in "ab")
@@ -186,3 +179,63 @@ def test_an_index_past_a_table_does_not_read_the_next_latent():
 
     with pytest.raises(pt.DataError, match="'a' has 3 rows, but its index spans 1 to 3"):
         pt.poutine.ep(model, pt.Beliefs())()
+
+
+def test_two_curves_that_are_both_flat_at_small_values_stay_apart():
+    year = torch.linspace(1900, 2000, 100)
+    y = 3 * ((year - 1930) / 3).sigmoid() - 2 * ((year - 1970) / 3).sigmoid() + 0.1 * torch.randn(100)
+
+    def model():
+        heights = pyro.sample("heights", dist.Normal(0.0, 5.0).expand([20]).to_event(1))
+        first, second = (pyro.sample(f"{at}", dist.Normal(at, 5.0)) for at in (1925.0, 1975.0))
+        f = heights[0] * ((year - first) / 3).sigmoid() + heights[1] * ((year - second) / 3).sigmoid()
+        pyro.sample("y", dist.Normal(f, 0.1).to_event(1), obs=y)
+
+    assert_close(fitted("ep", (model, ()))["heights"][0][:2], torch.tensor([3.0, -2.0]), rtol=0, atol=0.1)
+
+
+def test_a_stream_learns_the_parent_of_a_likelihoods_parameters():
+    def model(group, y):
+        level = pyro.sample("level", dist.Normal(0.0, 3.0))
+        noise = pyro.sample("noise", dist.LogNormal(level, 0.3).expand([3]).to_event(1))
+        pyro.sample("y", dist.Normal(0.0, noise[group]).to_event(1), obs=y)
+
+    case = model, (torch.arange(240) % 3, 5 * torch.randn(240))
+    assert_near(fitted("adf", case)["level"], fitted("ep", case)["level"], 0.15)
+
+
+def test_moment_matching_goes_on_beside_values_that_a_likelihood_rules_out():
+    x = torch.rand(30)
+    y = torch.poisson(0.3 + 2 * x)
+
+    def model():
+        a, b = (pyro.sample(name, dist.Exponential(1.0)) for name in "ab")
+        pyro.sample("y", dist.Poisson(a + b * x).to_event(1), obs=y)
+
+    def log_density(a, b):
+        return dist.Poisson(a + b * x).log_prob(y).sum(1) - (a + b)[:, 0]
+
+    a, _ = on_a_grid(log_density, *[torch.arange(0.01, 6, 0.02)] * 2)
+    assert_near(fitted("cmm", (model, ()))["a"], a, 0.2)
+
+
+def test_reparam_leaves_the_posterior_as_it_is():
+    model, arguments = programs.schools(True)
+    moved = pyro.poutine.reparam(model, {"theta": LocScaleReparam(0.0)})
+    assert_near(fitted("ep", (moved, arguments))["tau"], fitted("ep", (model, arguments))["tau"], 0.01)
+
+
+def test_what_would_be_fitted_wrongly_is_refused():
+    def subsampled(y):
+        mean = pyro.sample("mean", dist.Normal(0.0, 1.0))
+        for k in pyro.plate("data", len(y), subsample_size=2):
+            pyro.sample(f"y {k}", dist.Normal(mean, 1.0), obs=y[k])
+
+    def level(y):
+        mean, noise = pyro.sample("mean", dist.Normal(1e7, 1e3)), pyro.sample("noise", dist.HalfNormal(5.0))
+        pyro.sample("y", dist.Normal(mean, noise).expand([100]).to_event(1), obs=y)
+
+    with pytest.raises(pt.UnsupportedError, match="subsampled"):
+        pt.poutine.ep(subsampled, pt.Beliefs())(torch.randn(5))
+    with pytest.raises(pt.DataError, match="subtract their mean"):
+        pt.poutine.ep(level, pt.Beliefs())(1e7 + torch.randn(100))

@@ -8,6 +8,8 @@ import torch
 from torch.testing import assert_close
 
 import pyrotensor as pt
+from pyrotensor.engine.graph.graph import Graph
+from pyrotensor.engine.graph.predictor import IndexCache
 from pyrotensor.engine.tracing.lowering import lower
 from pyrotensor.engine.tracing.products import Products
 from pyrotensor.engine.tracing.reader import read_model
@@ -20,6 +22,16 @@ METHODS = pytest.mark.parametrize("method", ["cmm", "ep", "adf", "gibbs"])
 SHAPES = {"u": (5, 3), "v": (4, 3), "w": (3,), "b": (), "g": (3, 3)}
 ROW, COLUMN = torch.tensor([0, 4, 2, 2, -1, 1]), torch.tensor([3, 0, 1, 2, 2, 0])
 X = torch.linspace(-1, 2, 18, dtype=torch.float64).reshape(6, 3)
+
+
+def in_place(w, b):
+    f, power = torch.zeros(6), X[:, 0].clone()
+    for k in range(3):
+        f += w[k] * power
+        power *= X[:, 0]
+    f[:2] += b
+    return f
+
 
 EXPRESSIONS = {
     "a regression": lambda u, v, w, b, g: X @ w + b,
@@ -45,9 +57,13 @@ EXPRESSIONS = {
     "a choice": lambda u, v, w, b, g: torch.where(X[:, 0] > 0, X @ w, b),
     "a walk": lambda u, v, w, b, g: w.cumsum(0) + torch.outer(w, X[0]).sum(1),
     "a sum of repeats": lambda u, v, w, b, g: (b + X).sum(1),
+    "two columns": lambda u, v, w, b, g: u[ROW, 0] + u[ROW - 1, 1],
+    "a bias in a row": lambda u, v, w, b, g: u[ROW, 0] + (u[ROW, 1:] * v[COLUMN, 1:]).sum(1),
+    "an embedding": lambda u, v, w, b, g: torch.nn.functional.embedding(COLUMN, v).inner(w),
+    "in place": lambda u, v, w, b, g: in_place(w, b),
     "two indexes": lambda u, v, w, b, g: (u[ROW] * u[ROW - 1]).sum(1),
 }
-FOR_BLOCKS = [name for name in EXPRESSIONS if name != "a Tucker"]  # which sums over its entries
+FOR_BLOCKS = [name for name in EXPRESSIONS if name not in ("a Tucker", "a walk")]  # which sum over entries
 
 
 @pytest.mark.parametrize("name", EXPRESSIONS)
@@ -76,8 +92,17 @@ def test_the_contractions_have_the_value_too(name):
 
     reader, values = read_model(model), {site: torch.randn(shape) for site, shape in SHAPES.items()}
     lower(reader)
+    Graph(reader, IndexCache())
     assert reader.operands == reader.observed["y"].parents
     assert_close(replay(reader.observed["y"].fn.loc, values), EXPRESSIONS[name](**values).flatten())
+
+
+def test_a_write_through_a_view_is_not_lost():
+    f = X @ trace_latent("w", torch.ones(3))
+    head = f[:2]
+    head += 1
+    with pytest.raises(pt.UnsupportedError, match="'w': it was changed in place through a view"):
+        f.exp()
 
 
 def swept(method, model, *arguments, sweeps=4):

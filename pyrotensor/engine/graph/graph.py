@@ -43,7 +43,7 @@ class Graph:
             raise unsupported(name, "it is drawn afresh for each entry")
         for name, site in reader.latent.items():
             scaled = isinstance(site.scale, Tensor) or site.scale != 1
-            if site.subsampled or site.mask not in (None, True) or scaled:
+            if site.subsampled or not (site.mask is None or site.mask is True) or scaled:
                 raise unsupported(name, "a latent site is subsampled, masked or scaled")
         latents = latents_of(reader)
         self.blocks = {name: latent for name, latent in latents.items() if isinstance(latent, Blocks)}

@@ -12,9 +12,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from pyrotensor.engine.joint.density import Conditionals, Density
 from pyrotensor.engine.joint.fit import Fit
 from pyrotensor.engine.joint.model import JointModel
-from pyrotensor.engine.joint.posterior import Conditionals, Density
 from pyrotensor.engine.joint.rules import log_predictive
 from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
@@ -51,7 +51,7 @@ class Chain:
                 given.log_mass + _log_ratio(density, given, given.x(noise)) - fit.proposal.log_prob(given.u)
             )
             race = log_weights.nan_to_num(-torch.inf) - (-self.random.uniform(log_weights).log()).log()
-            given = given.row(int(race.argmax()))
+            given = given.rows(chosen := int(race.argmax()), chosen + 1)
         if fit.sites and len(noise):
             x = given.x(self._slice(density, given, self._leap(density, given, noise)))
         else:

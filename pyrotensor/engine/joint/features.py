@@ -4,7 +4,7 @@ It holds 1, then the coefficients x, then each product of one of those with func
 that the model uses, such as `tau * eta[j]`. No design then depends on the hyperparameters.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import reduce
 from itertools import accumulate
 from operator import mul
@@ -16,7 +16,7 @@ from torch import Tensor
 from pyrotensor.engine.joint.hyperparameters import Hyperparameters, Values
 from pyrotensor.engine.tracing.products import Product, Sum
 from pyrotensor.engine.tracing.reader import Site
-from pyrotensor.engine.tracing.record import Node, replay
+from pyrotensor.engine.tracing.record import Node, replay, structure
 from pyrotensor.ops.operands import cell_numbers
 from pyrotensor.ops.sparse_rows import SparseRows
 
@@ -39,9 +39,9 @@ class Features:
     def size(self) -> int:
         return 1 + self.coefficients + len(self.multiples)
 
-    def fingerprint(self, function: Any) -> tuple[float, ...]:
+    def fingerprint(self, function: Any) -> Hashable:
         """The same for the same function of the hyperparameters, in any run of the model."""
-        return tuple(replay(function, self.probe).flatten().tolist())
+        return structure(function), *replay(function, self.probe).flatten().tolist()
 
     def design(self, terms: Sum, count: int) -> SparseRows:
         return SparseRows.of([self._slots(term) for term in terms], count)

@@ -8,14 +8,17 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from pyrotensor.engine.joint.density import Average, Density
 from pyrotensor.engine.joint.factors import Coupling, Deviations, Sites
 from pyrotensor.engine.joint.model import JointModel
-from pyrotensor.engine.joint.posterior import Average, Density, Posterior
+from pyrotensor.engine.joint.posterior import Posterior, integrated
 from pyrotensor.engine.joint.start import HALVINGS, laplace
 from pyrotensor.errors import DataError, unsupported
 from pyrotensor.ops import quadrature
-from pyrotensor.ops.importance import LogDensity, Proposal
+from pyrotensor.ops.importance import Proposal, Quadratic
 from pyrotensor.ops.predictor import Moments
+
+MOST_ROUNDING = 0.1  # about, in standard deviations of a learned noise
 
 
 class SiteRule(Protocol):
@@ -36,7 +39,7 @@ class Fit:
     proposal: Proposal
     sites: dict[str, Sites] = field(default_factory=dict)
     past: Sequence[Deviations] = ()
-    past_parameters: Sequence[LogDensity] = ()
+    past_parameters: Quadratic | None = None
     coupling: Coupling | None = None
     found: Posterior | None = None
     sweeps: int = 0
@@ -61,15 +64,20 @@ class Fit:
         """Sites that all began from a vague prior would each claim the whole residual, and overshoot."""
         u, sites = laplace(self.density, self.sites, self.proposal)
         density = self.density(sites, rule.average if self.model.hyper.size else None)
-        found = density.integrated(replace(self.proposal, centre=u), self.found is not None)
+        found = integrated(density, replace(self.proposal, centre=u), self.found is not None)
         if not found.is_proper:
             raise DataError(
                 "the model gives the data no probability, or its values are too large to compute with"
             )
-        found = found if found.is_covered else density.integrated(found.proposal)
+        found = found if found.is_covered else integrated(density, found.proposal)
         if not found.is_covered:
             raise unsupported(
                 self.model.hyper.sites, "the posterior is too far from a Gaussian to integrate over"
+            )
+        entries = sum(own.count for own in (*self.model.gaussians.values(), *self.past) if own.root)
+        if entries and found.given.rounding[found.weights.argmax()] > MOST_ROUNDING * entries**0.5:
+            raise DataError(
+                "the values are too large beside their noise to compute with; subtract their mean"
             )
         return replace(self, sites=sites, proposal=found.proposal, found=found, sweeps=0)
 
@@ -86,9 +94,9 @@ class Fit:
         for halving in range(HALVINGS):
             sites = {name: old[name].toward(own, step / 2**halving) for name, own in wanted.items()}
             density = fit.density(sites, rule.average if model.hyper.size or needs_evidence else None)
-            if (found := density.integrated(self.proposal)).is_proper:
+            if (found := integrated(density, self.proposal)).is_proper:
                 return replace(fit, sites=sites, proposal=found.proposal, found=found)
-        return self
+        raise unsupported(model.sites, "no step from the present sites leaves a proper posterior")
 
     def centred(self) -> "Fit":
         """With the sites that its coupling gives at the parameters' mean, and no coupling."""
@@ -128,5 +136,7 @@ class Fit:
 
     def _allowed(self, sites: Sites, mean: Tensor) -> Sites:
         """A negative precision could be improper under some learned prior, so there only its slope stays."""
-        missing = (-sites.precision).relu() * bool(self.model.hyper.sites.keys() - self.model.parameters)
+        missing = (-sites.precision).relu() * bool(
+            self.posterior.density.varying or self.model.features.multiples
+        )
         return Sites(sites.precision + missing, sites.shift + missing * mean)

@@ -54,10 +54,9 @@ class Hyperparameters:
         values = self.values(u)
         return torch.vmap(lambda _, own: function(own), chunk_size=chunk)(u.new_zeros(len(u)), values)
 
-    def log_prior(self, u: Tensor, names: Iterable[str] | None = None) -> Tensor:
-        """The density of the free numbers of all sites, or of some."""
-        free, total = self.split(u), u.new_zeros(len(u))
-        sites = [self.sites[name] for name in (self.sites if names is None else names)]
+    def log_prior(self, u: Tensor) -> Tensor:
+        """The density of the free numbers."""
+        free, total, sites = self.split(u), u.new_zeros(len(u)), self.sites.values()
         for site in sites:
             transform = self.transforms[site.name]
             jacobian = transform.log_abs_det_jacobian(free[site.name], transform(free[site.name]))

@@ -5,19 +5,17 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
 
-from torch import Tensor
-from torch.distributions import MultivariateNormal
-
 from pyrotensor.engine.joint.chain import Chain
+from pyrotensor.engine.joint.density import Density
 from pyrotensor.engine.joint.factors import Deviations
 from pyrotensor.engine.joint.fit import Fit
 from pyrotensor.engine.joint.model import JointModel
-from pyrotensor.engine.joint.posterior import Density, Posterior
+from pyrotensor.engine.joint.posterior import Posterior, integrated
 from pyrotensor.engine.joint.rules import Matching, Propagation, log_predictive
 from pyrotensor.engine.latents.belief import Belief, other_shape
 from pyrotensor.errors import DataError
 from pyrotensor.ops import quadrature
-from pyrotensor.ops.importance import Proposal
+from pyrotensor.ops.importance import Quadratic
 
 MOST_SWEEPS = 30  # for one batch, or for a sampler's reference
 SETTLED = 0.02  # standard deviations, within which a sweep moves nothing
@@ -78,13 +76,13 @@ class Batches:
     def step(self, model: JointModel, kept: Kept | None, seed: int) -> Kept:
         fit = self._with_past(model, kept.fit) if kept else Fit.vague(model)
         density = Density(model, fit.past, fit.sites, fit.past_parameters)
-        before = density.integrated(fit.proposal, kept is not None)
+        before = integrated(density, fit.proposal, kept is not None)
         fit = replace(fit, found=before, proposal=before.proposal) if kept else fit
         fit = _settled(fit.started(self.rule), self.rule)
         return Kept(fit, fit.posterior.beliefs(), _tested(model, before), is_streamed=True)
 
     def _with_past(self, model: JointModel, last: Fit) -> Fit:
-        last, old, share = last.centred(), last.model, 1 - self.forget
+        parameters, last, old, share = _parameter_site(last), last.centred(), last.model, 1 - self.forget
         _check_growth(model, old)
         sites = [last.sites[name].gram(own.design, old.size) for name, own in old.likelihoods.items()]
         merged: dict[Any, Deviations] = {}
@@ -97,15 +95,18 @@ class Batches:
             n: last.sites[n] if old.sites[n].shape == model.sites[n].shape else own
             for n, own in fit.sites.items()
         }
-        parameters = [partial(_past_parameters, model, last.proposal, share)] if model.parameters else []
-        return Fit(model, last.proposal, priors, list(merged.values()), parameters)
+        return Fit(model, last.proposal, priors, list(merged.values()), parameters and parameters * share)
 
 
-def _past_parameters(model: JointModel, last: Proposal, share: float, u: Tensor) -> Tensor:
-    """A Gaussian with the moments that a likelihood's parameters had takes the place of their prior."""
-    places = model.hyper.positions(model.parameters)
-    gaussian = MultivariateNormal(last.centre[places], last.spread[places[:, None], places])
-    return share * (gaussian.log_prob(u[:, places]) - model.hyper.log_prior(u, model.parameters))
+def _parameter_site(fit: Fit) -> Quadratic | None:
+    """What the likelihoods have said about their own parameters, which their sites alone would lose."""
+    model, posterior, centred = fit.model, fit.posterior, fit.centred()
+    if not model.parameters:
+        return fit.past_parameters
+    u, places = posterior.given.u, model.hyper.positions(model.parameters)
+    lost = posterior.log_weights + posterior.source.log_prob(u) - centred.density(centred.sites).log_mass(u)
+    site = Quadratic.fitted(u, lost, posterior.weights.where(lost.isfinite(), 0.0), places)
+    return site + fit.past_parameters if fit.past_parameters else site
 
 
 def _check_growth(model: JointModel, old: JointModel) -> None:

@@ -11,7 +11,7 @@ from pyrotensor.engine.graph.observed import check_values
 from pyrotensor.engine.joint.factors import Deviations, Likelihood, NumberPrior, VectorDeviations
 from pyrotensor.engine.joint.features import Features
 from pyrotensor.engine.joint.hyperparameters import Hyperparameters, Values
-from pyrotensor.engine.joint.roles import NotJoint, Observed, Roles, root_of
+from pyrotensor.engine.joint.roles import MOST_HYPERPARAMETERS, NotJoint, Observed, Roles, root_of
 from pyrotensor.engine.latents.gaussian import is_gaussian
 from pyrotensor.engine.latents.scalar_prior import ScalarPrior
 from pyrotensor.engine.tracing.products import Sum
@@ -22,7 +22,7 @@ from pyrotensor.ops.sparse_rows import SparseRows
 
 MOST_COEFFICIENTS = 4096
 MOST_BESIDE_HYPERPARAMETERS = 1024  # each of whose nodes needs a Cholesky factor
-MOST_HYPERPARAMETERS = 16
+MOST_MULTIPLES = 2048
 NODES = 32, 64  # at least, and for each hyperparameter where they cost little
 CHEAP = 2**30  # operations for all nodes
 
@@ -59,7 +59,9 @@ class JointModel:
         }
         deviations = {name: self._deviations(site) for name, site in self.sites.items()}
         self.size = self.features.size
-        if self.size > most + 1 or not all(map(self._is_separable, self.likelihoods.values())):
+        if len(self.features.multiples) > MOST_MULTIPLES or not all(
+            map(self._is_separable, self.likelihoods.values())
+        ):
             raise NotJoint
         self.priors = {
             name: NumberPrior(ScalarPrior(site.at({}), roles.supports[name]), deviations[name])

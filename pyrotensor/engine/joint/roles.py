@@ -17,6 +17,8 @@ from pyrotensor.engine.tracing.products import Products, Sum
 from pyrotensor.engine.tracing.reader import ModelReader, Site
 from pyrotensor.engine.tracing.record import ancestors, holds_data, node_of, sites_of, unbroadcast
 
+MOST_HYPERPARAMETERS = 16
+
 
 class NotJoint(Exception):
     """The model is for the factor graph, which may have its own reasons to refuse it."""
@@ -33,6 +35,11 @@ class Observed:
     @classmethod
     def of(cls, site: Site, products: Products, latent: Mapping[str, Site]) -> "Observed":
         entries = Entries.of(site)
+        if sum(latent[name].shape.numel() for name in site.parents) <= MOST_HYPERPARAMETERS:
+            found = entries.predictors(products, latent, lambda _: True)[:1]
+            reads = (read for node in found for term in products(node) for read in term.reads)
+            if any(holds_data(read.table) for read in reads if not read.site):  # a curve, as a exp(-k t) is
+                return cls(entries, None, False)
         if type(entries.fn).__name__ == Normal.__name__:
             scale = unbroadcast(entries.fn.scale)
             if not sites_of(scale) or (scale.shape.numel() == 1 and not holds_data(scale)):
@@ -66,7 +73,7 @@ class Roles:
         scales += [root_of(site) for site in latent.values() if is_gaussian(site)]
         nonlinear = self._nonlinear([term for terms in means for term in terms]) | sites_of(scales)
         self.supports: dict[str, Any] = {name: support_of(site) for name, site in latent.items()}
-        if None in self.supports.values() or nonlinear & self.parameters:
+        if None in self.supports.values():
             raise NotJoint
         read = {read.site for terms in means for term in terms for read in term.reads}
         few = {*nonlinear, *self.parameters}
@@ -98,4 +105,6 @@ def _is_plain(site: Site) -> bool:
     """Whether it is continuous, counts once, and has no belief of a special kind."""
     once = not (site.subsampled or isinstance(site.scale, torch.Tensor)) and site.scale == 1
     special = site.is_point or site.is_regressor or isinstance(site.base, SpikeAndSlab)
-    return once and site.mask in (None, True) and not special and site.value.is_floating_point()
+    return (
+        once and (site.mask is None or site.mask is True) and not special and site.value.is_floating_point()
+    )

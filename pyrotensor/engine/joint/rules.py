@@ -55,12 +55,17 @@ class Matching:
 
     def sites(self, log_density: quadrature.LogDensity, old: Sites, f: Moments) -> Sites:
         """No predictor's precision more than doubles: a wide belief may reach where a likelihood is steep."""
-        _, slope, curvature = quadrature.expected_derivatives(log_density, *f)
+        height, slope, curvature = quadrature.expected_derivatives(log_density, *f)
         share = (1 / (curvature - old.precision).clamp(min=0) / f.variance).clamp(max=1)
-        return old.toward(Sites(curvature, slope + curvature * f.mean), share)
+        sites = old.toward(Sites(curvature, slope + curvature * f.mean), share)
+        if (is_possible := height > -1e20).all():
+            return sites
+        # Where the Gaussian reaches values that the likelihood rules out, only EP's site exists.
+        pairs = zip(sites, Propagation(0.0).sites(log_density, old, f), strict=True)
+        return Sites(*(own.where(is_possible, tilted) for own, tilted in pairs))
 
     def average(self, logs: Tensor, weights: Tensor) -> Tensor:
-        return weights @ logs
+        return (weights @ logs).where(logs.isfinite().all(0), Propagation(0.0).average(logs, weights))
 
     def sweep(self, fit: Fit) -> tuple[Fit, dict[str, float]]:
         """The ELBO is the sites' evidence, with each true factor in its site's place."""

@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from pyrotensor.engine.joint.density import Conditionals, Density
 from pyrotensor.engine.joint.factors import Likelihood, Sites
 from pyrotensor.engine.joint.hyperparameters import Values
 from pyrotensor.engine.joint.model import JointModel
-from pyrotensor.engine.joint.posterior import Conditionals, Density
 from pyrotensor.ops import quadrature
 from pyrotensor.ops.importance import STEPS, Proposal, climbed
 
@@ -62,10 +62,8 @@ def _with_best_parameters(before: Density, z: Tensor, u: Tensor, proposal: Propo
 
     def log_density(own: Tensor) -> Tensor:
         whole = u.expand(len(own), -1).index_copy(1, places, own)
-        total = hyper.log_prior(whole) + hyper.each(partial(_log_likelihood, model, z), whole, chunk)
-        return sum((past(whole) for past in before.beside), total).nan_to_num(
-            -torch.inf, -torch.inf, -torch.inf
-        )
+        total = before.log_prior(whole) + hyper.each(partial(_log_likelihood, model, z), whole, chunk)
+        return total.nan_to_num(-torch.inf, -torch.inf, -torch.inf)
 
     starts = torch.cat([u[None], proposal.nodes(model.nodes)])[:, places]
     best = climbed(log_density, starts).centre

@@ -102,7 +102,7 @@ class _Lowering:
         }
         reads = (read for node in rest if tables for term in self.products(node) for read in term.reads)
         for node in (read.table for read in reads if not _is_operand(read) and read.table.sites & tables):
-            reason = f"it goes through {node.op!r}, which is not linear, on its way to a predictor"
+            reason = f"it goes through {node.op!r}, which is not read as a sum of products"
             raise unsupported(node.sites & tables, reason, node.line)
 
     def _sum(self, node: Node) -> Tensor:
@@ -136,10 +136,9 @@ class _Lowering:
         """
         shape, at = read.table.shape, read.at
         follows = [
-            x.shape[1:].numel() == 1 and (len(x) == self.count or n == 1)
-            for x, n in zip(at, shape, strict=True)
+            x.shape[1:].numel() == 1 and (len(x) > 1 or n == 1) for x, n in zip(at, shape, strict=True)
         ]
-        if len(shape) > 1 and at[0].numel() == 1:
+        if at and at[0].numel() == 1 and (len(shape) > 1 or self.count == 1):
             follows[0] = True
         leading = next((axis for axis, own in enumerate(follows) if not own), len(shape))
         own, sizes, pickers = "", list[int](), []

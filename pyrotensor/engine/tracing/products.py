@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial, reduce
-from typing import Any
+from typing import Any, cast
 
 import torch
 from opt_einsum.parser import parse_einsum_input
@@ -109,7 +109,7 @@ class Products:
         if reshaped_site(node) is not None:
             return None
         dims, args, kwargs = len(node.shape), node.args, node.kwargs
-        each = partial(self, dims=dims)
+        each, function = partial(self, dims=dims), cast(Any, node.function)
         match node.op, args:
             case op, (x, *_) if op in BROADCASTS:
                 return each(x)
@@ -118,7 +118,15 @@ class Products:
             case "sum" | "mean", (x, *others):
                 return self._reduced(node, x, others[0] if others else kwargs.get("dim", kwargs.get("axis")))
             case "cat" | "concat" | "concatenate" | "stack" | "hstack" | "vstack", (parts, *_):
-                return self._joined(node, parts)
+                return self._joined(node, parts, lambda own: function(own, *args[1:], **kwargs))
+            case "setitem", (x, index, value) if not sites_of(index):
+                parts = x, value if isinstance(value, Node) else torch.as_tensor(value)
+                return self._joined(node, parts, lambda own: function(own[0], index, own[1]))
+            case "embedding", (Tensor() as index, table, *_) if kwargs.get("max_norm") is None:
+                return self(_gathered(table, index))
+            case "linear", (x, weight, *bias) if len(weight.shape) == 2:
+                offset = [term for b in (*bias, *kwargs.values()) if b is not None for term in each(b)]
+                return (weighted := self._einsum("...j,kj->...k", [x, weight])) and weighted + offset
             case "cumsum", (x, *others):
                 return self._running(x, others[0] if others else kwargs.get("dim", kwargs.get("axis")))
             case _ if kwargs:
@@ -127,11 +135,11 @@ class Products:
                 return _times(each(-1.0), each(x), dims)
             case "add" | "radd" | "iadd", (a, b):
                 return each(a) + each(b)
-            case ("sub" | "isub", (a, b)) | ("rsub", (b, a)):
+            case ("sub" | "subtract" | "isub", (a, b)) | ("rsub", (b, a)):
                 return each(a) + (_times(each(-1.0), each(b), dims) or [])
-            case "mul" | "rmul" | "imul", (a, b):
+            case "mul" | "multiply" | "rmul" | "imul", (a, b):
                 return _times(each(a), each(b), dims)
-            case "div" | "truediv" | "itruediv" | "idiv", (a, b):
+            case "div" | "divide" | "truediv" | "itruediv" | "idiv", (a, b):
                 divisor = unbroadcast(b)
                 inverse = derived(torch.reciprocal, divisor) if isinstance(b, Node) else 1 / _double(divisor)
                 return _times(each(a), each(inverse), dims)
@@ -146,9 +154,8 @@ class Products:
                 return self._einsum(f"...{rows}j,...j{columns}->...{rows}{columns}", [a, b])
             case "outer", operands:
                 return self._einsum("i,j->ij", operands)
-            case "linear", (x, weight, *bias) if len(weight.shape) == 2:
-                offset = [product for b in bias if b is not None for product in each(b)]
-                return (weighted := self._einsum("...j,kj->...k", [x, weight])) and weighted + offset
+            case "inner", (a, b) if len(a.shape) and len(b.shape) == 1:
+                return self._einsum("...j,j->...", [a, b])
             case "einsum", (str() as equation, *operands):
                 return self._einsum(equation, operands)
             case "contract", (equation, *operands) if all(_is_index(i) for _, i in as_pairs(operands)):
@@ -167,9 +174,17 @@ class Products:
             return [rows[(..., *[None] * len(within))], *(axis[(None,) * rows.dim()] for axis in within)]
         move: Any = torch.reshape if node.op in ("view", "view_as") else node.function
         others = [node.shape] if node.op in ("view", "view_as") else others
+        moved = (move(x.expand(table.shape), *others, **node.kwargs).long() for x in self._axes(table.shape))
+        index: Sequence[Any] = others[0] if node.op == "getitem" and type(others[0]) is tuple else ()
+        index = (
+            index
+            if len(index) == len(table.shape) and not any(i is ... or i is None for i in index)
+            else [None] * len(table.shape)
+        )
+        # A whole number picks the same for all, which an index of equal labels only happens to do.
         return [
-            _compact(move(x.expand(table.shape), *others, **node.kwargs).long())
-            for x in self._axes(table.shape)
+            x[(slice(1),) * x.dim()] if type(i) is int else _compact(x)
+            for x, i in zip(moved, index, strict=True)
         ]
 
     def _reduced(self, node: Node, x: Node, dim: int | Sequence[int] | None) -> Sum | None:
@@ -186,14 +201,13 @@ class Products:
             self(1 / math.prod(x.shape[a] for a in axes), len(node.shape)), products, len(node.shape)
         )
 
-    def _joined(self, node: Node, parts: Sequence[Any]) -> Sum:
+    def _joined(self, node: Node, parts: Sequence[Any], join: Callable[[list[Tensor]], Tensor]) -> Sum:
         """Each part is moved to its place, and is 0 elsewhere."""
-        join: Any = node.function
         nothing = [torch.zeros(part.shape, dtype=torch.long, device=self.device) for part in parts]
 
         def placed(k: int, numbers: Tensor) -> Tensor:
             with_own = [*nothing[:k], numbers.expand(parts[k].shape), *nothing[k + 1 :]]
-            return _compact(join(with_own, *node.args[1:], **node.kwargs))
+            return _compact(join(with_own))
 
         products, dims = [], len(node.shape)
         for k, part in enumerate(parts):

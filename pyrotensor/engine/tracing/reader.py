@@ -138,6 +138,8 @@ class ModelReader(Messenger):
         if site_is_subsample(msg) or msg["infer"].get("_deterministic"):
             return
         name, fn = msg["name"], msg["fn"]
+        if msg["value"] is not None and isinstance(fn, dist.MaskedDistribution) and fn._mask is False:
+            return  # as `poutine.reparam` leaves the site that it has replaced
         if name in self.latent or name in self.observed:
             raise DataError(f"the model has two sites named {name!r}")
         sites = self.latent if msg["value"] is None else self.observed
@@ -147,7 +149,7 @@ class ModelReader(Messenger):
                 self.fresh.add(name)
                 return
         plates = msg["cond_indep_stack"]
-        subsampled = any(plate.vectorized and plate.size != plate.full_size for plate in plates)
+        subsampled = any(plate.full_size not in (None, plate.size) for plate in plates)
         site = Site(name, fn, torch.as_tensor(msg["value"]), msg["scale"], msg["mask"], subsampled)
         site.is_point, site.is_confounded = (bool(msg["infer"].get(key)) for key in ("point", "confounded"))
         sites[name], site.line = site, running_line()

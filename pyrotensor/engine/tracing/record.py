@@ -26,6 +26,7 @@ BROADCASTS = {"expand", "broadcast_to", "contiguous", "clone", "to", "float", "d
 _AS_ANOTHER = {"to", "type_as", "expand_as", "view_as", "reshape_as"}  # the second tensor lends only a form
 _ARITHMETIC = {"add", "sub", "mul"}
 _RESHAPES = {"reshape", "view", "flatten", "unflatten", "squeeze", "unsqueeze"}
+_VIEWS = _RESHAPES | {"getitem", "t", "T", "mT", "transpose", "permute", "narrow", "unbind", "split", "chunk"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +51,8 @@ class Traced(Tensor):
     """A tensor of placeholder values, and the `node` that says how to compute the real ones."""
 
     node: Node
+    writes: list[int] | None = None  # in place, to it and to its views, which share this list
+    known_writes = 0  # of those, that its `node` holds
 
     @classmethod
     def __torch_function__(
@@ -61,14 +64,29 @@ class Traced(Tensor):
         if name == "broadcast_tensors":  # or each result would seem to depend on all the inputs
             shape = broadcast_shapes(*(tensor.shape for tensor in args))
             return tuple(tensor if tensor.shape == shape else tensor.expand(shape) for tensor in args)
+        for own in _leaves(args[name == "__setitem__" :]):  # `f[k] += b` ends by setting what it has written
+            if type(own) is Traced and own.writes and len(own.writes) > own.known_writes:
+                raise unsupported(own.node.sites, "it was changed in place through a view", running_line())
         if name in _IN_PLACE or (name.endswith("_") and not name.endswith("__")):
             # The target takes on the record and the values of a changed copy.
             changed = _record(_on_a_copy(func), name, args, kwargs)
             with torch._C.DisableTorchFunctionSubclass():
                 args[0].data = changed.data
             args[0].__class__, args[0].node = Traced, changed.node
+            if args[0].writes is not None:
+                args[0].writes.append(changed.node.number)
+                args[0].known_writes = len(args[0].writes)
             return args[0]
-        return _record(func, name, args, kwargs)
+        result = _record(func, name, args, kwargs)
+        if name.strip("_") in _VIEWS and not any(isinstance(x, Tensor | list) for x in _leaves(args[1:])):
+            _share_writes(args[0], result)
+        return result
+
+
+def _share_writes(base: Traced, views: Any) -> None:
+    base.writes = [] if base.writes is None else base.writes
+    for view in _leaves(views):
+        view.writes, view.known_writes = base.writes, base.known_writes
 
 
 def _record(func: Callable[..., Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -141,10 +159,11 @@ def _on_a_copy(func: Callable[..., Any]) -> Callable[..., Tensor]:
 
 def trace(value: Tensor, op: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Traced:
     """`value`, as the result of `function(*args, **kwargs)`."""
-    args, kwargs = _map(_as_it_stands, (tuple(args), kwargs))
+    line = running_line()
+    args, kwargs = _map(_copied if line else _as_it_stands, (tuple(args), kwargs))
     with torch._C.DisableTorchFunctionSubclass():
         traced = value.as_subclass(Traced)
-        traced.node = Node(op, value.shape, sites_of((args, kwargs)), function, args, kwargs, running_line())
+        traced.node = Node(op, value.shape, sites_of((args, kwargs)), function, args, kwargs, line)
     return traced
 
 
@@ -163,6 +182,13 @@ def placeholder_of(node: Node, like: Tensor) -> Traced:
 def _as_it_stands(value: Any) -> Any:
     """A constant gets an object of its own, since a later write in place turns the model's into a record."""
     return value.detach() if type(value) is Tensor else node_of(value)
+
+
+def _copied(value: Any) -> Any:
+    """In a user's code it gets numbers of its own too, since that code may go on to overwrite them."""
+    if type(value) is not Tensor:
+        return node_of(value)
+    return unbroadcast_values(value.detach().to_dense()).clone().expand(value.shape)
 
 
 def trace_latent(name: str, placeholder: Tensor) -> Traced:
@@ -213,6 +239,20 @@ def ancestors(tree: Any, cut: Callable[[Node], bool] = lambda node: False) -> li
     for node in _nodes(tree):
         visit(node)
     return list(found)
+
+
+def structure(node: Node) -> int:
+    """A hash of the operations and the constants from which it was computed."""
+    hashes: dict[Node, int] = {}
+
+    def of(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return leaf.shape, leaf.cpu().numpy().tobytes()
+        return hashes[leaf] if isinstance(leaf, Node) else repr(leaf)
+
+    for own in ancestors(node):
+        hashes[own] = hash((own.op, *map(of, _leaves((own.args, own.kwargs)))))
+    return hashes[node]
 
 
 def holds_data(node: Node) -> bool:
