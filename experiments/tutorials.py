@@ -148,7 +148,7 @@ MODELS: dict[str, Callable[[], None]] = {
 
 
 def able(model: Callable[[], None], seed: int) -> dict[str, str]:
-    """The handlers that give finite beliefs after three sweeps or one batch, or the reason that the last one refuses."""
+    """The handlers that give finite beliefs after three sweeps or one batch, or the reason for refusing."""
     found, reason = [], ""
     for method in ("cmm", "ep", "adf", "gibbs"):
         beliefs = pt.Beliefs(seed)
