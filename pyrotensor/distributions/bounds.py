@@ -25,6 +25,12 @@ def ends_of(support: Any) -> tuple[Tensor, Tensor]:
     return torch.as_tensor(lower, dtype=torch.float64), torch.as_tensor(upper, dtype=torch.float64)
 
 
+def is_range(support: Any) -> bool:
+    """Whether it is all the real numbers between two ends."""
+    has_ends = support is constraints.real or bool({"lower_bound", "upper_bound"} & vars(support).keys())
+    return has_ends and not support.is_discrete
+
+
 class Bounds(Transform):
     """From any number u to one between `lower` and `upper`, either of which may be infinite.
 
@@ -42,8 +48,7 @@ class Bounds(Transform):
     @classmethod
     def of(cls, support: Any, like: Tensor) -> "Bounds | None":
         """In the shape of `like`. None for a support that is no range of real numbers."""
-        is_range = support is constraints.real or {"lower_bound", "upper_bound"} & vars(support).keys()
-        if support.is_discrete or not is_range:
+        if not is_range(support):
             return None
         lower, upper = (end.detach().to(like.device) for end in ends_of(support))
         return cls(lower, upper).map(lambda end: end.expand(like.shape))

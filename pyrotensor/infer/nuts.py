@@ -9,6 +9,7 @@ import torch
 from pyro.infer.autoguide.initialization import init_to_value
 from pyro.infer.mcmc.util import initialize_model
 from torch import Tensor
+from torch.distributions import biject_to, constraints
 
 from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph
@@ -17,6 +18,7 @@ from pyrotensor.engine.graph.predictor import IndexCache
 from pyrotensor.engine.latents.base import Coordinates
 from pyrotensor.engine.latents.belief import Draw
 from pyrotensor.engine.latents.kinds import latents_of
+from pyrotensor.engine.latents.supports import fixed_support
 from pyrotensor.engine.tracing.reader import ModelReader, read_model
 from pyrotensor.errors import unsupported
 from pyrotensor.guide.start import initial_beliefs
@@ -58,9 +60,14 @@ class NUTS(Sampler):
         }
         first = {name: belief.typical for name, belief in state.beliefs.items()}
         first |= {name: data.values.new_zeros(change.shape) for name, change in moved.items()}
-        free, potential, transforms, _ = initialize_model(
+        transforms = {
+            name: biject_to(constraints.real if name in moved else fixed_support(site)).inv
+            for name, site in reader.latent.items()
+        }
+        free, potential, _, _ = initialize_model(
             partial(_in_coordinates, bound, moved),
             (data,),
+            transforms=transforms,
             max_plate_nesting=1,
             init_strategy=init_to_value(values=first),
         )

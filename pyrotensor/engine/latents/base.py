@@ -68,7 +68,8 @@ class Latent:
     """One latent site with its prior. `parents` are the latents that the prior depends on.
 
     `lacks` gives the reason for each thing that this kind cannot offer a method: "messages", a "conditional"
-    to draw from, a "gradient", or its "shards" in several processes.
+    to draw from, a "gradient", an "expectation" of the log density under its belief, or its "shards"
+    in several processes.
     """
 
     lacks: Mapping[str, str] = {}

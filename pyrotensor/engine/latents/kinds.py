@@ -14,6 +14,7 @@ from pyrotensor.engine.latents.parameter import VECTORS, Parameters
 from pyrotensor.engine.latents.point import Point
 from pyrotensor.engine.latents.precision import Precisions, is_precision
 from pyrotensor.engine.latents.sparse import SparseBlocks
+from pyrotensor.engine.latents.supports import fixed_support, moving_bounds, require_density
 from pyrotensor.engine.latents.tilted import TiltedBlocks
 from pyrotensor.engine.tracing.effects import EFFECTS
 from pyrotensor.engine.tracing.reader import ModelReader, Site
@@ -31,6 +32,10 @@ def latents_of(reader: ModelReader) -> dict[str, Latent]:
     for name, site in reversed(reader.latent.items()):  # children come first
         latent = latents[name] = _kind(site, reader, name in unconjugate)
         unconjugate |= {parent for parent in latent.parents if not latent.is_conjugate_to(parent)}
+    for site in reader.observed.values():
+        if lacks := moving_bounds(site, reader.operands):
+            for name in site.parents & latents.keys():
+                latents[name].lacks = {**lacks, **latents[name].lacks}
     return dict(reversed(latents.items()))
 
 
@@ -51,6 +56,8 @@ def _kind(site: Site, reader: ModelReader, unconjugate: bool) -> Latent:
     if is_precision(site) and not (unconjugate if fn.event_shape else in_predictor):
         return Precisions(site)
     support = _support(site)
+    if isinstance(support, Bounds) and not fn.event_shape:
+        require_density(site, support)
     if not in_predictor and support is not None:
         return Parameters(site, support)
     if isinstance(support, Bounds) and not fn.event_shape:
@@ -64,10 +71,7 @@ def _kind(site: Site, reader: ModelReader, unconjugate: bool) -> Latent:
 
 def _support(site: Site) -> Bounds | str | None:
     """The numbers' bounds, or the name of the constraint that ties them together."""
-    support = site.base.support
-    while hasattr(support, "base_constraint"):
-        support = support.base_constraint
-    if sites_of(list(vars(support).values())):
+    if (support := fixed_support(site)) is None:
         raise unsupported(site.name, "the bounds of its prior depend on another latent")
     named = (name for name, known in VECTORS.items() if issubclass(type(known), type(support)))
     return Bounds.of(support, site.like) or next(named, None)

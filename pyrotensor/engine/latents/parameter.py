@@ -1,7 +1,8 @@
 """Parameters of a likelihood or of a prior, under any continuous prior of their own.
 
 The belief is a Gaussian on free numbers u, which a bijection carries into the prior's support. Newton's
-method finds its mode, on the expected log density of all that depends on the parameters.
+method finds its mode, on the expected log density of all that depends on the parameters. A single number
+then gets that density's own mean and variance.
 """
 
 import math
@@ -32,6 +33,7 @@ from pyrotensor.ops.random import Random
 JOINTLY = 64  # numbers, up to which Newton's method takes the whole Hessian
 STEPS, HALVINGS = 8, 10  # of that method in one update, and of each step, at most
 CLOSE = 0.05  # nats, within which a step ends the search
+NODES, REACH = 19, 3.0  # of the trapezoid rule in t, for one number at sinh(t) widths from its mode
 DRAWS = 256  # from a prior whose numbers constrain each other, for its moments
 
 # Supports in which the numbers constrain each other, by the name that a saved file gives each.
@@ -157,7 +159,9 @@ class Parameters(Shared):
                 step = step / 2
             if not promised > CLOSE and change.log().abs().max() < math.log(2):
                 break
-        return self._belief(free, width)
+        if self.bounds is not None and free.numel() == 1:
+            free, width = _integrated(density, free, width, self.bounds)
+        return self._belief(free, width.minimum(spread))
 
     def draw(self, beliefs: Known, children: Sequence[Child], random: Random) -> Belief:
         belief, spread = beliefs[self.name], self._free(self.prior(beliefs))[1]
@@ -226,6 +230,24 @@ class Parameters(Shared):
     def _bounds_of(self, rows: Tensor) -> Bounds:
         """Those of the first rows, which are all that an earlier fit may have."""
         return cast(Bounds, self.bounds).map(itemgetter(tuple(map(slice, rows.shape))))
+
+
+def _integrated(density: Conditional, mode: Tensor, width: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
+    """The mean and the std of one u, such that its image has the moments that the `density` gives it.
+
+    Few values leave a skewed density, whose mode and curvature miss those by up to a standard deviation.
+    """
+    if not abs(density(mode + width) - density(mode - width)) > CLOSE:
+        return mode, width
+    steps = torch.linspace(-REACH, REACH, NODES).to(mode).reshape(-1, *[1] * mode.dim())
+    free = mode + width * steps.sinh()
+    heights = torch.stack([density(node) for node in free]).reshape(steps.shape)
+    weights = (heights.nan_to_num(-math.inf, -math.inf) + steps.cosh().log()).softmax(0)
+    values = bounds(bounds.limited(free))
+    mean = (weights * values).sum(0)
+    loc, variance = bounds.matching(mean, (weights * (values - mean) ** 2).sum(0))
+    is_found = loc.isfinite() & (variance > 0)
+    return loc.where(is_found, mode), variance.sqrt().where(is_found, width)
 
 
 def _with_kinks(curvature: Tensor, secant: Tensor, width: Tensor, jointly: bool) -> Tensor:

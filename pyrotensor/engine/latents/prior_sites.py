@@ -36,6 +36,10 @@ class SiteBlocks(Blocks):
     def prior_variance(self, beliefs: Known) -> Tensor:
         raise NotImplementedError
 
+    def least_precision(self, mean: Tensor, beliefs: Known) -> Tensor:
+        """That of the site of a number whose belief is around `mean`."""
+        return 1 / (self.prior_variance(beliefs) * WIDEST)
+
     def message(self, beliefs: Known) -> Message:
         belief = self._last(beliefs)
         return self._as_message(belief.site_precision, belief.site_shift)
@@ -51,15 +55,14 @@ class SiteBlocks(Blocks):
             return self.prior(beliefs)
         belief = self._last(beliefs)
         precision, shift = belief.site_precision, belief.site_shift
-        spread = self.prior_variance(beliefs)
-        least, most = 1 / (spread * WIDEST), 1 / (spread * NARROWEST)
+        most = 1 / (self.prior_variance(beliefs) * NARROWEST)
         for _ in range(self.refits if belief is beliefs.get(self.name) else MOST_REFITS):
             sites = self._as_message(precision, shift)
             gaussian = GaussianBelief.from_message(evidence + sites, self.shape, self.block_dims)
             cavity = cavity_of(gaussian, precision, shift)
             _, mean, variance, belief = self.tilt(cavity, gaussian, (precision, shift), beliefs)
             moved = (mean - gaussian.mean).square() / gaussian.variance
-            new = (1 / variance - cavity[0]).clamp(least, most)
+            new = (1 / variance - cavity[0]).clamp(self.least_precision(mean, beliefs), most)
             if known_true(torch.maximum(moved.sqrt(), (new - precision).abs() * gaussian.variance) < SETTLED):
                 break
             precision, shift = new, mean * (new + cavity[0]) - cavity[1]

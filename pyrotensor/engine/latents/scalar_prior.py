@@ -6,8 +6,8 @@ is cut into pieces, at the prior's centre, where a kink would be, and around the
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -15,11 +15,14 @@ from torch import Tensor
 from pyrotensor.distributions.bounds import Bounds
 from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.ops.compiled.dispatch import known_true
+from pyrotensor.ops.middle import is_surely, middle_of
 from pyrotensor.ops.quadrature import gauss_legendre, nodes_at_once
 
 NODES = 4  # of each piece
 AROUND_PRIOR, AROUND_CAVITY = (-6.0, -1.5, 0.0, 1.5, 6.0), (-4.0, 4.0)  # in standard deviations
 AROUND_PRODUCT = (-8.0, -4.2, -2.0, 0.0, 2.0, 4.2, 8.0)
+SILENT = 1e-12  # a Gaussian's precision over its prior's, below which it is only rounding
+FAR = 1e2 * math.e  # a value of u at which only a flat prior has a log density of exactly 0
 MOVES = 12  # of the pieces, at most
 
 
@@ -36,11 +39,11 @@ class ScalarPrior:
     def moments(self) -> tuple[Tensor, Tensor]:
         """The mean and the variance or, where the prior has none, those of a Gaussian u like its own."""
         mean, variance = self._stated("mean"), self._stated("variance")
-        centre, spread = self._quantiles or (torch.zeros_like(self.like), torch.ones_like(self.like))
-        if self._quantiles is None and not any(self.bounds.sides):
-            centre, spread = centre + getattr(self.fn, "loc", 0.0), spread * getattr(self.fn, "scale", 1.0)
+        has_mean, has_variance = self.bounds.contains(mean), variance.isfinite()
+        is_lacking = is_surely(~(has_mean & has_variance).all())
+        centre, spread = self._quantiles or (self._searched() if is_lacking else self._guess)
         fallback = self.bounds.moments(centre, spread**2)
-        return mean.where(mean.isfinite(), fallback[0]), variance.where(variance.isfinite(), fallback[1])
+        return mean.where(has_mean, fallback[0]), variance.where(has_variance, fallback[1])
 
     @cached_property
     def free(self) -> tuple[Tensor, Tensor]:
@@ -50,6 +53,13 @@ class ScalarPrior:
         centre, variance = self.bounds.matching(*self.moments)
         return centre, variance.sqrt()
 
+    @cached_property
+    def is_flat(self) -> Tensor:
+        """Where it is the same on a range without end, as an `ImproperUniform` or a masked one is."""
+        if all(self.bounds.sides) or hasattr(self.fn, "tilted"):
+            return torch.zeros_like(self.like, dtype=torch.bool)
+        return self.fn.log_prob(self.bounds(self.like.new_full(self.like.shape, FAR))) == 0
+
     def tilted(self, precision: Tensor, shift: Tensor, near: Belief) -> tuple[Tensor, Tensor, Tensor]:
         """The log integral, the mean and the variance of prior(w) exp(shift w - precision w^2 / 2).
 
@@ -58,7 +68,10 @@ class ScalarPrior:
         if hasattr(self.fn, "tilted"):
             return self.fn.tilted(precision, shift)[:3]
         _, log_integral, mean, variance = self._integrate(precision, shift, near)
-        return log_integral, mean, variance
+        # Alone, a prior may have no moments, and a flat one no integral.
+        is_alone = (precision + shift**2) * self.moments[1] < SILENT
+        alone = torch.zeros_like(mean), *self.moments
+        return cast(Any, tuple(map(partial(torch.where, is_alone), alone, (log_integral, mean, variance))))
 
     def nodes(self, precision: Tensor, shift: Tensor, near: Belief) -> tuple[Tensor, Tensor]:
         """Values of w, (nodes, *shape), and their weights under that product."""
@@ -110,6 +123,24 @@ class ScalarPrior:
             return None
         low, centre, high = map(self.bounds.inv, quantiles)
         return centre.expand_as(self.like), ((high - low).abs() / 2).expand_as(self.like)
+
+    @property
+    def _guess(self) -> tuple[Tensor, Tensor]:
+        centre, spread = torch.zeros_like(self.like), torch.ones_like(self.like)
+        if any(self.bounds.sides):
+            return centre, spread
+        return centre + getattr(self.fn, "loc", 0.0), spread * getattr(self.fn, "scale", 1.0)
+
+    def _searched(self) -> tuple[Tensor, Tensor]:
+        """The same from the density alone. A flat prior has no middle, and keeps the guess."""
+
+        def log_density(free: Tensor) -> Tensor:
+            values = self.bounds(free)
+            return self.fn.log_prob(values) + self.bounds.log_abs_det_jacobian(free, values)
+
+        centre, spread, is_found = middle_of(log_density, *(guess := self._guess))
+        is_found &= (self.bounds.limited(centre) == centre) & self.bounds(centre + spread).isfinite()
+        return centre.where(is_found, guess[0]), spread.where(is_found, guess[1])
 
     def _stated(self, moment: str) -> Tensor:
         try:

@@ -84,6 +84,12 @@ class TiltedBlocks(SiteBlocks):
     def prior_variance(self, beliefs: Known) -> Tensor:
         return self._scalar(beliefs).moments[1]
 
+    def least_precision(self, mean: Tensor, beliefs: Known) -> Tensor:
+        """A prior's variance must not narrow a belief far out in a heavy tail, or under a flat prior."""
+        prior = self._scalar(beliefs)
+        least = 1 / (WIDEST * (prior.moments[1] + (mean - prior.moments[0]) ** 2))
+        return torch.where(prior.is_flat, NARROWEST * least, least)
+
     def tilt(self, cavity: Natural, gaussian: GaussianBelief, sites: Natural, beliefs: Known) -> Tilted:
         """The sites move with the mean, so that dividing them out still gives this cavity."""
         log_integral, mean, variance = self._scalar(beliefs).tilted(*cavity, gaussian)
@@ -99,7 +105,7 @@ class TiltedBlocks(SiteBlocks):
             return belief
         prior, gaussian = self._scalar(beliefs), GaussianBelief.like(belief, self.block_dims)
         gaussian = GaussianBelief(self.bounds.inside(gaussian.mean, gaussian.variance), gaussian.covariance)
-        least, precision = 1 / (WIDEST * prior.moments[1]), 1 / gaussian.variance
+        least, precision = self.least_precision(gaussian.mean, beliefs), 1 / gaussian.variance
         sites = torch.minimum(1 / prior.moments[1], precision), prior.moments[0] / prior.moments[1]
         is_wide = gaussian.variance > NARROWEST * prior.moments[1]  # or a site would be the integral's error
         for _ in range(MATCHINGS):
@@ -117,10 +123,10 @@ class TiltedBlocks(SiteBlocks):
         self, evidence: Message | None, entries: Sequence[Entries], beliefs: Known, random: Random
     ) -> Belief:
         """Between bounds, a row moves one number at a time, or the nearest bound would stop every step."""
-        prior, rows = self._scalar(beliefs), beliefs[self.name].mean
-        rows = torch.where(prior.bounds.contains(rows), rows, prior.moments[0]).reshape(-1, self.d)
+        prior, rows = self._scalar(beliefs), self._started(evidence, beliefs).reshape(-1, self.d)
         gaussian = evidence or self._as_message(0 * rows, 0 * rows)
-        precision = gaussian.precision + prior.moments[1].reshape(-1, self.d).reciprocal().diag_embed()
+        of_prior = WIDEST * self.least_precision(prior.moments[0], beliefs)
+        precision = gaussian.precision + of_prior.reshape(-1, self.d).diag_embed()
         precision = sum((some.curvature() for some in entries), precision)
         if any(prior.bounds.sides):
             precision = precision.diagonal(dim1=1, dim2=2).diag_embed()
@@ -163,6 +169,17 @@ class TiltedBlocks(SiteBlocks):
             free = replace(free, mean=self.bounds.inv(role.warmed.mean))
         mean, variance = self.bounds.moments(free.mean, free.variance)
         return replace(prior, mean=mean, covariance=rescaled_covariance(free.covariance, variance))
+
+    def _started(self, evidence: Message | None, beliefs: Known) -> Tensor:
+        """A chain's present numbers. Those still at their prior's mean go to the mean of their conditional.
+
+        A slice moves some stds of the posterior at most, so from there it might need hundreds of sweeps.
+        """
+        prior, rows = self._scalar(beliefs), beliefs[self.name].mean
+        is_started = prior.bounds.contains(rows) & (rows != prior.moments[0])
+        if is_started.all():
+            return rows
+        return rows.where(is_started, self.combine(evidence, beliefs).mean)
 
     def _is_of_this_kind(self, belief: Belief) -> bool:
         if not isinstance(belief, TiltedBelief) or belief.block_dims != self.block_dims:

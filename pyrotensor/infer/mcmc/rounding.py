@@ -11,6 +11,7 @@ from pyrotensor import settings
 from pyrotensor.distributions.bounds import ends_of
 from pyrotensor.engine.graph.predictor import LinearPredictor
 from pyrotensor.engine.latents.base import Latent
+from pyrotensor.engine.latents.supports import fixed_support
 from pyrotensor.ops import shards
 from pyrotensor.ops.drawn import DrawnPredictor, draws_last
 from pyrotensor.ops.fixed_point import conditional_stds, rounded
@@ -40,7 +41,7 @@ def rounded_draws(
         moves = {name: _move(flat[name].unflatten(0, shape)) for name in tables + parents}
         share = _share(flat, {name: moves[name] for name in tables}, linears)
         for name, move in moves.items() if share else ():
-            support = latents[name].site.base.support
+            support = fixed_support(latents[name].site)
             step = share * move if name in read else _parents_step(flat[name], move, support)
             if _is_allowed(support, coarse := rounded(flat[name], step)):
                 flat[name] = coarse
@@ -81,7 +82,7 @@ def _parents_step(draws: Tensor, move: Tensor, support: Any) -> Tensor:
         root, failed = torch.linalg.cholesky_ex(draws.double())
         least = conditional_stds(root).amin(0) * ~failed.any()
         move = move.minimum(least[..., None] * least[..., None, :]).nan_to_num(0.0)
-    elif (lower := ends_of(_scalar(support))[0].to(draws)).isfinite().any():
+    elif (lower := ends_of(support)[0].to(draws)).isfinite().any():
         move = move.minimum((draws - lower).amin(0))
     return settings.ROUNDING * move
 
@@ -89,8 +90,4 @@ def _parents_step(draws: Tensor, move: Tensor, support: Any) -> Tensor:
 def _is_allowed(support: Any, table: Tensor) -> bool:
     if support is constraints.positive_definite:
         return not torch.linalg.cholesky_ex(table.double())[1].any()
-    return _scalar(support) is constraints.real or bool(support.check(table).all())
-
-
-def _scalar(support: Any) -> Any:
-    return _scalar(support.base_constraint) if hasattr(support, "base_constraint") else support
+    return support is constraints.real or bool(support.check(table).all())

@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def taped(function: Callable[[Tensor], Tensor], example: Tensor) -> Callable[[Tensor], Tensor]:
-    """`function` from a vector to a number. It must take the same branches at every vector."""
+    """`function` from a vector to a number. One that branches on the vector's values stays as it is."""
     from torch.fx.experimental.proxy_tensor import make_fx  # here, because it would slow down every import
 
     def with_gradient(vector: Tensor) -> tuple[Tensor, Tensor]:
@@ -16,6 +16,8 @@ def taped(function: Callable[[Tensor], Tensor], example: Tensor) -> Callable[[Te
         return value, torch.autograd.grad(value, vector)[0]
 
     tape = make_fx(with_gradient, _error_on_data_dependent_ops=False)(example)
+    if _branches(tape.graph):
+        return function
     for node in list(tape.graph.nodes):
         if node.target is torch.ops.aten.detach.default:
             node.replace_all_uses_with(node.args[0])
@@ -35,3 +37,12 @@ def taped(function: Callable[[Tensor], Tensor], example: Tensor) -> Callable[[Te
             return weights[0] * context.gradient
 
     return Taped.apply
+
+
+def _branches(graph: Any) -> bool:
+    """Whether a value that depends on the input went to Python, where the tape cannot follow it."""
+    dependent = set()
+    for node in graph.nodes:
+        if node.op == "placeholder" or dependent.intersection(node.all_input_nodes):
+            dependent.add(node)
+    return any(node.target is torch.ops.aten._local_scalar_dense.default for node in dependent)
