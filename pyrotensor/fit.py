@@ -13,6 +13,7 @@ from pyrotensor.fitting.checkpoint import Checkpoint
 from pyrotensor.fitting.coupled import CoupledTask
 from pyrotensor.fitting.driver import drive
 from pyrotensor.fitting.ensemble import fit_ensemble
+from pyrotensor.fitting.starts import Init, start_of
 from pyrotensor.fitting.task import TableTask
 from pyrotensor.infer import Method, options_of
 from pyrotensor.models import Decomposition, Density, LatentClass
@@ -30,7 +31,7 @@ from pyrotensor.posterior.single import SinglePosterior
 
 class _Options(TypedDict, total=False):
     seed: int
-    init: Posterior | None
+    init: Init
     device: str | torch.device | None
     progress: bool | None
     validation: Any
@@ -63,7 +64,7 @@ def fit(
     method: str | Method | None = None,
     *,
     seed: int = 0,
-    init: Posterior | None = None,
+    init: Init = None,
     device: str | torch.device | None = None,
     progress: bool | None = None,
     validation: Any = None,
@@ -74,8 +75,11 @@ def fit(
     """Fit `model` to `data`, and return the posterior.
 
     `method` is "cmm", "ep", "svi", "adf", "gibbs", "nuts" or "em", or an object from `pt.infer` with its
-    options. None picks the best for the model. `init` is an earlier posterior to start from; it is no prior,
-    and stays as it is. `progress` shows a bar: by default on a terminal and in a notebook.
+    options. None picks the best for the model. `progress` shows a bar: by default on a terminal and in a
+    notebook.
+
+    `init` is where to start, and no prior: an earlier posterior, "random", or the factors. Those are arrays
+    or frames, (labels, rank), in a list with one for each mode, in a dict by mode, or in a TensorLy result.
 
     `validation` is held-out rows, whose error goes into the history. They change nothing in the fit.
     `checkpoint` is a file that is written `checkpoint_every` seconds, and from which the same call goes on.
@@ -85,7 +89,8 @@ def fit(
     """
     require_model(model)
     saved = None if checkpoint is None else Checkpoint(checkpoint, checkpoint_every)
-    call = Call(options_of(method), require_seed(seed), init, progress, validation, saved, bool(distributed))
+    given = options_of(method), require_seed(seed), start_of(init)
+    call = Call(*given, progress, validation, saved, bool(distributed))
     if distributed:
         model._require_shards()
     posterior = _solve(model, on_device(model._prepared(data), device), call)

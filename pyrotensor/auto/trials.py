@@ -14,6 +14,7 @@ from pyrotensor.evaluation.layout import FUTURE
 from pyrotensor.fitting.call import Call
 from pyrotensor.fitting.driver import drive
 from pyrotensor.fitting.stacking import Validation
+from pyrotensor.fitting.starts import start_of
 from pyrotensor.fitting.task import TableTask
 from pyrotensor.models import Decomposition
 from pyrotensor.posterior import Posterior
@@ -105,10 +106,12 @@ class Trials:
         """Without some of the rows it is a trial."""
         model, method, is_trial = entry.candidate.model, entry.candidate.method, data is not self.data
         data = replace(data, _zeros=data._zeros * entry.candidate.zeros) if data._zeros else data
-        call = Call(method_of(method, length), entry.seed, start, search=entry.race, is_trial=is_trial)
+        call = Call(
+            method_of(method, length), entry.seed, start_of(start), search=entry.race, is_trial=is_trial
+        )
         if start is None and method == "gibbs" and entry.work.has_kernel:
             first = replace(call, method=method_of("cmm", entry.length), is_trial=True)
-            call = replace(call, init=drive(TableTask, model, model._prepared(data), first))
+            call = replace(call, init=start_of(drive(TableTask, model, model._prepared(data), first)))
         return drive(TableTask, model, model._prepared(data), call)
 
     @contextmanager

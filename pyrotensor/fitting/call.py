@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from pyrotensor.errors import DataError
+from pyrotensor.fitting.starts import Start
 from pyrotensor.infer import Method
 from pyrotensor.models.model import Model
-from pyrotensor.ops.operands import hashed
-from pyrotensor.posterior import Posterior
 
 if TYPE_CHECKING:
     from pyrotensor.fitting.checkpoint import Checkpoint
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 class Call:
     method: Method | None
     seed: int = 0
-    init: Posterior | None = None
+    init: Start = field(default_factory=Start)
     progress: bool | None = False
     validation: Any = None
     checkpoint: "Checkpoint | None" = None
@@ -30,18 +29,11 @@ class Call:
     is_trial: bool = False  # whether it only has to predict, so that it is neither checked nor examined
     began: float = field(default_factory=time.perf_counter)
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.init, Posterior | None):
-            raise DataError(f"init must be an earlier posterior, not {type(self.init).__name__}")
-
     def described(self, model: Model, method: Method | None) -> str:
         """All that a fit by `method` depends on but its data."""
         given = vars(method or Method()).items()
         options = {name: x if isinstance(x, int | float) else type(x).__name__ for name, x in given}
-        fits = self.init._contents().fits.values() if self.init else ()
-        means = [belief.mean.contiguous() for fit, _ in fits for belief in fit.beliefs.values()]
-        start = sum(int(hashed([mean.view(torch.int64)]).sum()) for mean in means) if means else None
-        return json.dumps([model.to_dict(), type(method).__name__, options, self.seed, start])
+        return json.dumps([model.to_dict(), type(method).__name__, options, self.seed, self.init.digest()])
 
 
 def on_device(data: Any, device: Any) -> Any:

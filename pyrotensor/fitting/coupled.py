@@ -12,7 +12,6 @@ from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.errors import DataError, unknown
 from pyrotensor.fitting.call import Call
-from pyrotensor.fitting.restart import starting_point
 from pyrotensor.fitting.task import Task, bind_or_refuse, chains_of, require_rows
 from pyrotensor.models.coupled import Coupled, joint_name
 from pyrotensor.posterior.coupled import CoupledPosterior
@@ -26,8 +25,7 @@ class CoupledTask(Task):
     """`names` has, for each table, what the whole model calls each of its sites."""
 
     def __init__(self, model: Coupled, tables: Tables, call: Call) -> None:
-        if not isinstance(call.init, CoupledPosterior | None):
-            raise DataError(f"init must be an earlier posterior of these tables, not of {call.init.model!r}")
+        self.starts = call.init.of_tables(tables.each)
         if call.validation is not None and not (isinstance(call.validation, Mapping) and call.validation):
             raise DataError(f"validation must be a dict by table, with rows for some of {list(model.tables)}")
         for name, rows in (call.validation or {}).items():
@@ -47,10 +45,10 @@ class CoupledTask(Task):
         }
 
     def start(self) -> dict[str, Belief]:
-        starts = {}
-        for name, init, data in self.call.init._each(self.data.each) if self.call.init else ():
-            member = self.model._member(name)
-            starts[name] = starting_point(member, init._as_start(), self.readers[name], data)
+        starts = {
+            name: start.beliefs(self.model._member(name), self.readers[name], self.data.each[name])
+            for name, start in self.starts.items()
+        }
         return self._joined(starts)
 
     def assembler(self) -> Callable[[State, History], CoupledPosterior]:

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from pyrotensor.data import Observations
-from pyrotensor.errors import DataError
 from pyrotensor.evaluation.imitation import folds_of, sizes_of
 from pyrotensor.evaluation.questions import Question
 from pyrotensor.fitting.answering import answer_of
@@ -28,18 +27,15 @@ ROWS, FOLDS = 1000, 3  # that are held out, if so many folds hold them
 def fit_ensemble(model: Ensemble, data: Observations, call: Call) -> EnsemblePosterior:
     """The k-th member has the seed `seed` + k."""
     count, saved, members = len(model.models), call.checkpoint, list[Any]()
-    is_alike = isinstance(call.init, EnsemblePosterior) and len(call.init.members) == count
-    if call.init is not None and not is_alike:
-        raise DataError(f"init must be an earlier posterior of an ensemble of {count}")
+    starts = call.init.of_members(count)
     is_open = model.weights is None and count > 1
     validation = _validation(data, call.seed) if is_open else None
     if saved:
         saved.open(model, data, call.method, call.described(model, call.method))
     for k, member in enumerate(model.models):
-        init = call.init and call.init.members[k]
         checkpoint = saved and MemberCheckpoint(saved, members, partial(_so_far, model))
         its_call = replace(
-            call, seed=call.seed + k, init=init, checkpoint=checkpoint, began=time.perf_counter()
+            call, seed=call.seed + k, init=starts[k], checkpoint=checkpoint, began=time.perf_counter()
         )
         members.append(drive(TableTask, member, data, its_call))
     if saved and saved.finished:

@@ -21,7 +21,6 @@ from pyrotensor.engine.latents.kinds import latents_of
 from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.errors import DataError, UnsupportedError
 from pyrotensor.fitting.call import Call
-from pyrotensor.fitting.restart import starting_point
 from pyrotensor.infer import SVI, Method, options_of, require_able
 from pyrotensor.infer.default import Choice, default_method
 from pyrotensor.infer.mcmc.mixing import PROBED
@@ -100,8 +99,7 @@ class TableTask(Task):
         self.scale = outer_units(model.likelihood, entries.units).common_scale
 
     def start(self) -> dict[str, Belief]:
-        init = self.call.init
-        return {} if init is None else starting_point(self.model, init._as_start(), self.reader, self.data)
+        return self.call.init.beliefs(self.model, self.reader, self.data)
 
     def assembler(self) -> Callable[[State, History], Any]:
         given = {"is_default": self.named is None, "reason": self.reason, "seed": self.call.seed}
