@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
@@ -28,7 +29,7 @@ def _number(cells: pd.Series, values: pd.Series, decimal: str | None) -> Callabl
     before, after = (max(units[k].str.strip(".,"), key=len) for k in units)
     scale = 100 if "%" in before + after else 1
     places = int(cells.str.extract(rf"{re.escape(mark)}(\d+)")[0].str.len().fillna(0).max())
-    is_whole = not ((values * scale).round(MOST_PLACES) % 1).any()
+    is_whole = np.allclose(shown := (values * scale).to_numpy(float), shown.round(), rtol=1e-14, atol=0)
     is_free = not is_whole and (places > MOST_PLACES or cells.str.contains(r"\d[eE][+-]?\d").any())
 
     def spell(number: float) -> str:

@@ -146,3 +146,12 @@ def test_words_are_filled_and_fitted_and_na_among_them_is_a_level_beside_empty_g
     table[["id", "size", "count", "region"]].to_csv("wide.csv", index=False)
     assert run("fit wide.csv --wide --modes id --likelihood Mixed --rank 1 --out model")[0] == 0
     assert len(read(run("predict model wide.csv")[1])) == 120
+
+
+@pytest.mark.parametrize("form", ["{:.3e}", "{:.15f}"])
+def test_tiny_numbers_are_not_written_as_whole_ones(run, form):
+    tiny = 1e-12 * (5 + TRAIT)
+    TABLE[["size", "count"]].assign(tiny=[*[""] * 4, *map(form.format, tiny[4:])]).to_csv(
+        "tiny.csv", index=False
+    )
+    assert_allclose(read(run(f"impute tiny.csv {QUICK}")[1])["tiny"].astype(float), tiny, rtol=0.05)

@@ -206,3 +206,16 @@ def test_bad_input_is_refused():
         long(WIDE.assign(name=[f"person {k}" for k in range(300)]))
     with pytest.raises(pt.DataError, match="row 2: '#DIV/0!' is not a number"):
         long(WIDE[:4].assign(income=["1.5", "2", "#DIV/0!", "4"]))
+
+
+@pytest.mark.parametrize("size", [1e-2, 1e-6, 1e-20])
+@pytest.mark.parametrize("least", [-np.inf, 0], ids=["positive", "with zeros"])
+def test_a_tiny_column_beside_shares_keeps_its_own_unit(size, least):
+    rng = np.random.default_rng(0)
+    hidden = rng.normal(size=(100, 1)) + 0.1 * rng.normal(size=(100, 8))
+    table, is_gap = (0.5 + hidden / 8).clip(0.01, 0.99), rng.random(hidden.shape) < 0.2
+    table[:, 0] = size * (hidden[:, 0] + (1 if least == 0 else 8)).clip(least) / 8
+    data = pt.Observations.from_dense(np.where(is_gap, np.nan, table), ["row", "variable"])
+    found = quick_fit(pt.CP(1, likelihood=pt.likelihoods.Mixed("variable")), data).to_dense()
+    errors, stds = ((part / table[:, 0].std())[is_gap[:, 0], 0] for part in (found.mean - table, found.std))
+    assert np.sqrt(np.mean(errors**2)) < 0.25 and stds.mean() < 0.25

@@ -10,7 +10,7 @@ import torch
 from pyrotensor.data.kinds.columns import FEW, Column, columns_of
 from pyrotensor.data.kinds.kind import Kind, Kinds
 from pyrotensor.data.kinds.levelled import MOST_NUMBERS, Levelled
-from pyrotensor.data.kinds.measured import Measured
+from pyrotensor.data.kinds.measured import PADS, Measured
 from pyrotensor.data.kinds.scales import likeliest, log_likelihood
 from pyrotensor.data.kinds.seriation import seriated
 from pyrotensor.data.memo import memoised
@@ -64,7 +64,7 @@ def _forms(columns: Mapping[int, Column]) -> dict[int, Kind]:
     for top in TOPS:
         if 2 * sum(form.ends == (0, top) and not form.listed for form in forms.values()) > len(forms):
             for k, form in forms.items():
-                if isinstance(form, Measured) and form.lower == 0 and columns[k].values.max() <= top:
+                if isinstance(form, Measured) and form.lower == 0 and _is_on(top, columns[k]):
                     forms[k] = replace(form, upper=top) if _stays_under(top, columns[k]) else form
     return forms
 
@@ -86,6 +86,12 @@ def _form(column: Column) -> Kind:
     return Measured(0.0, top if is_bounded else math.inf, is_whole)
 
 
+def _is_on(top: float, column: Column) -> bool:
+    """Whether some values could be shares of `top`. Far below it they show nothing of it, but other units."""
+    highest = float(column.values.max())
+    return top == math.inf or not highest or min(PADS) * top < highest <= top
+
+
 def _stays_under(top: float, column: Column) -> bool:
     """Whether a limit that no value has passed will hold. Of n values alike, the next is 1 in n to pass it.
 
@@ -103,5 +109,6 @@ def _borrowed(column: Column, usual: list[Kind]) -> Kind:
     """For a few values: the commonest form of the other variables that allows them."""
     if column.values.unique().tolist() == [0, 1] and len(column.values) > 2:
         usual = [Levelled((0.0, 1.0))]
+    usual = [form for form in usual if form.listed or _is_on(form.ends[1], column)]
     forms = [*usual, Measured(0.0), Measured()]
     return next(form for form in forms if len(form.listed) != 1 and form.allows(column.values).all())

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import TypeVar
 
+import scipy
 import torch
 from torch import Tensor
 
@@ -16,6 +17,7 @@ from pyrotensor.ops.intervals import FAR, NARROW, log_between
 ROUNDS = 20  # of EM, for the shares of the variables that are on each scale
 PLAIN = 1.0  # nats that any scale but the first must gain, as for a parameter
 PEERS = 4  # values that the others' typical unit counts for
+UNLIKELY = 1e-3  # the chance of so small a sample's std, below which it rules a unit out
 LEAST_LEFT = 1e-8  # of a variance. A straight line's steps have none
 Some = TypeVar("Some", bound=Kind)
 
@@ -75,7 +77,13 @@ def table_of(kinds: Sequence[Kind | None], columns: Mapping[int, Column]) -> Ten
             peers[kind].append(unit)
     for (k, kind, column), (offset, unit) in zip(seen, found, strict=True):
         if len(peers[kind]) > PEERS and not kind.listed:
-            count = len(column.values)
-            unit = math.sqrt((count * unit**2 + PEERS * median(peers[kind]) ** 2) / (count - 1 + PEERS))
+            unit = _leaning(unit, len(column.values), median(peers[kind]))
         rows[k] = [offset, unit or abs(offset) or 1.0, _left(kind, column)]
     return torch.tensor(rows, dtype=torch.float64, device="cpu")
+
+
+def _leaning(unit: float, count: int, usual: float) -> float:
+    """The std of `count` values, pooled with the `usual` one unless those values rule the result out."""
+    pooled = math.sqrt((count * unit**2 + PEERS * usual**2) / (count - 1 + PEERS))
+    is_ruled_out = unit and scipy.special.chdtr(count - 1, count * (unit / pooled) ** 2) < UNLIKELY
+    return unit if is_ruled_out else pooled
