@@ -1,6 +1,7 @@
 """What a table's variables are taken for, and the algebra of each kind."""
 
 import math
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -144,3 +145,17 @@ def test_variables_are_found_and_are_no_table_with_extra_zeros(name):
 
 def test_shares_are_told_of_bounded():
     assert _better_likelihood(Traits(pt.Observations.from_dense(expit(2 * Z))))[1] == "Bounded(0, 1)"
+
+
+@pytest.mark.parametrize("shape", [(100, 8), (20, 12, 8)])
+@pytest.mark.parametrize("rank", [1, 2])
+def test_a_label_has_other_units_only_if_its_noise_is_larger_too(shape, rank):
+    rng = np.random.default_rng(0)
+    factors, sizes = (
+        [rng.uniform(0.5, 1.5, (n, rank)) * rng.choice([-1, 1], (n, rank)) for n in shape],
+        [40] + [1] * 7,
+    )
+    signal = sum(reduce(np.multiply.outer, [factor[:, r] for factor in factors]) for r in range(rank))
+    noise = np.where(rng.random(shape) < 0.2, np.nan, rng.normal(0, 0.1, shape))
+    assert mode_of_units(pt.Observations.from_dense(sizes * signal + noise)) is None
+    assert mode_of_units(pt.Observations.from_dense(sizes * (signal + noise))) == f"mode{len(shape) - 1}"

@@ -12,6 +12,7 @@ from pyrotensor.data.kinds.columns import FEW
 from pyrotensor.data.memo import memoised
 from pyrotensor.data.observations import Observations
 from pyrotensor.ops import shards
+from pyrotensor.ops.factor_analysis import has_one_noise
 
 MOST = 2**17  # entries that are looked at
 FEWEST, FEW_LABELS = 4, 64  # values that must do for each label of a short table, if it has no more labels
@@ -21,6 +22,7 @@ SOME = 0.03  # the share of the labels that must be of another kind, which a few
 UNEVEN = (
     0.8  # the std of the logs of a factor's numbers. It is 1.1 for a Gaussian's, and 0.6 for two of those
 )
+COMPARED, FIBRES = 32, 500  # the labels whose noises are compared, and the values of each, at most
 SMOOTH = 0.7  # the correlation of neighbours' spreads, from which a mode is a profile
 
 
@@ -62,7 +64,8 @@ def variation_of(data: Observations) -> Variation | None:
         ):
             continue
         is_far, has_kinds = _are_far_apart(spreads), _has_other_kinds(table)
-        if is_far and not has_kinds and _is_a_product(values, indexes, mode, table):
+        given = values, indexes, mode, table
+        if is_far and not has_kinds and (_is_a_product(*given) or _share_their_noise(*given)):
             continue
         if is_far or has_kinds or _has_other_ranges(table):
             other_units = is_far or (has_kinds and spreads[-1] > OTHER_UNIT * spreads[0])
@@ -142,6 +145,26 @@ def _is_a_product(
         squares.groupby(index).agg(["size", "mean"]) for other, index in indexes.items() if other != mode
     )
     return any(np.log(x["mean"][(x["size"] >= FEWEST) & (x["mean"] > 0)]).std() / 2 > least for x in others)
+
+
+def _share_their_noise(
+    values: np.ndarray, indexes: Mapping[Hashable, np.ndarray], mode: Hashable, table: pd.DataFrame
+) -> bool:
+    """A unit multiplies a label's noise along with its signal, and a large factor leaves the noise alone.
+
+    This looks at the fullest fibres along the mode, and at labels from the least spread to the greatest.
+    """
+    ranked = table["spread"].sort_values().index
+    labels = ranked[np.linspace(0, len(ranked) - 1, min(len(ranked), COMPARED)).round().astype(int)]
+    columns = labels.get_indexer(indexes[mode])
+    if not (others := [index[columns >= 0] for other, index in indexes.items() if other != mode]):
+        return False
+    fibres = np.unique(np.stack(others), axis=1, return_inverse=True)[1].ravel()
+    rows = np.argsort(np.argsort(-np.bincount(fibres), kind="stable"))[fibres]
+    matrix, is_kept = np.full((min(rows.max() + 1, FIBRES), len(labels)), np.nan), rows < FIBRES
+    matrix[rows[is_kept], columns[columns >= 0][is_kept]] = values[columns >= 0][is_kept]
+    is_telling = pd.DataFrame(matrix).nunique().to_numpy() >= FEWEST
+    return bool(is_telling[[0, -1]].all()) and has_one_noise(matrix[:, is_telling])
 
 
 def _are_busy_and_quiet(table: pd.DataFrame, spreads: np.ndarray, least: float) -> bool:
