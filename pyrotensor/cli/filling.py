@@ -18,8 +18,9 @@ from pyrotensor.data.files.table import Spelling, match
 from pyrotensor.data.frames.columns import unused
 from pyrotensor.errors import DataError
 from pyrotensor.impute.files import reader_of
-from pyrotensor.impute.frames import VARIABLE, completed, keys_of, read_variables
+from pyrotensor.impute.frames import VARIABLE, completed, keys_of, of_totals, read_variables
 from pyrotensor.impute.gaps import Request
+from pyrotensor.impute.totals import total_rows
 
 
 @click.command()
@@ -57,12 +58,17 @@ def impute(
     if table.delimiter is None and any(table.cells.index.names):  # Parquet keeps pandas' index
         table = replace(table, cells=table.cells.reset_index())
     whole, names = table.cells, [*(labels or ()), *filter(None, [time])]
-    is_row = ~table.empty.all(axis=1)
-    table = replace(table, cells=whole[is_row], found=match(names, list(whole.columns)))
-    if not is_row.any():
+    is_empty = table.empty.all(axis=1)
+    table = replace(table, cells=whole[~is_empty], found=match(names, list(whole.columns)))
+    if is_empty.all():
         raise DataError("the table has no rows")
+    named, is_total = (
+        np.flatnonzero(whole.columns.isin(table.found.values())).tolist(),
+        np.zeros_like(is_empty),
+    )
+    is_total[~is_empty] = total_rows(table.cells.reset_index(drop=True), named, reader_of(table, spelling))
+    table = replace(table, cells=whole[is_row := ~is_empty & ~is_total])
     keys, dated = keys_of(table.parse(None, time, spelling) if names else table.cells, labels or [], time)
-    named = np.flatnonzero(whole.columns.isin(table.found.values())).tolist()
     variables = read_variables(table.cells, named, reader_of(table, spelling))
     filled = [whole.copy() for _ in range(request.copies(whole.size))]
     for copy, rows in zip(filled, completed(table.cells, variables, keys, dated, request), strict=True):
@@ -74,5 +80,6 @@ def impute(
         result.insert(0, unused("draw", list(whole.columns)), np.arange(draws).repeat(len(whole)) + 1)
     write_like(table, spelling, result, out, partial(escaped, raw=raw, numbers=np.add(numbers, bool(draws))))
     counts = [int(variable.gaps.sum()) for variable in variables.values() if variable.gaps.any()]
-    empty = f"; {(~is_row).sum():,} row(s) with nothing in them stay empty" * (not is_row.all())
-    click.echo(f"filled {sum(counts):,} gap(s) in {len(counts):,} column(s){empty}", err=True)
+    empty = f"; {is_empty.sum():,} row(s) with nothing in them stay empty" * bool(is_empty.any())
+    totals = f"; {of_totals(whole.index[is_total], whole.index.name or 'row')}" if is_total.any() else ""
+    click.echo(f"filled {sum(counts):,} gap(s) in {len(counts):,} column(s){empty}{totals}", err=True)

@@ -12,6 +12,7 @@ from pyrotensor.data import Observations
 from pyrotensor.data.frames.columns import parse_labels, read_labels, read_times, require_columns, unused
 from pyrotensor.errors import DataError
 from pyrotensor.impute.gaps import Request
+from pyrotensor.impute.totals import total_rows
 from pyrotensor.impute.variables import Unfillable, Variable, read_variable
 
 VARIABLE = "variable"  # the mode of the headings
@@ -21,11 +22,25 @@ Reader = Callable[[pd.Series], Variable]
 def filled_frames(
     frame: pd.DataFrame, labels: list[Hashable], time: Hashable | None, request: Request
 ) -> list[pd.DataFrame]:
-    keys, time = keys_of(frame, labels, time)
     named = [
         k for k, heading in enumerate(frame.columns) if heading in [*labels, *[time] * (time is not None)]
     ]
-    return completed(frame, read_variables(frame, named, read_variable), keys, time, request)
+    body = frame[~is_total] if (is_total := total_rows(frame, named, read_variable)).any() else frame
+    keys, time = keys_of(body, labels, time)
+    variables = read_variables(body, named, read_variable)
+    copies = completed(body, variables, keys, time, request)
+    if not is_total.any():
+        return copies
+    if frame.iloc[is_total, list(variables)].isna().any(axis=None):
+        warnings.warn(f"{of_totals(frame.index[is_total], 'row')}, gaps and all", stacklevel=4)
+    order = np.argsort(np.argsort(is_total, kind="stable"))
+    return [pd.concat([copy, frame[is_total]]).iloc[order].set_axis(frame.index) for copy in copies]
+
+
+def of_totals(rows: pd.Index, noun: str) -> str:
+    """What a user is told of them."""
+    more = f" (and {len(rows) - 1:,} more)" * (len(rows) > 1)
+    return f"{noun} {rows.tolist()[0]!r}{more} is a total of other rows, and is left as it is"
 
 
 def keys_of(

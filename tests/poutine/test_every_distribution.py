@@ -25,7 +25,7 @@ HANDLERS = ["cmm", "ep", "adf", "gibbs"]
 COPIES = 48
 SLOW = {"Stable", "StableWithLogProb"}  # each density is an integral
 NO_PARAMETER = {"ImproperUniform", "TruncatedPolyaGamma"}  # through which a predictor could act
-REFUSED = {name: HANDLERS for name in SLOW} | {"Uniform": ["cmm", "gibbs"]}  # as a likelihood
+REFUSED = dict.fromkeys(SLOW, HANDLERS) | {"Uniform": ["cmm", "gibbs"]}  # as a likelihood
 
 
 @pytest.fixture(autouse=True)
