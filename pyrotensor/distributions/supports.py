@@ -10,7 +10,7 @@ from torch.distributions import MixtureSameFamily, TransformedDistribution, VonM
 from pyrotensor.distributions.bounds import ends_of, is_range
 
 
-def support_of(fn: Any) -> Any:
+def drawn_support(fn: Any) -> Any:
     """That of one number, or of the numbers that constrain each other.
 
     A transformed distribution states the range of its last transform, so a mirrored Exponential would have
@@ -22,7 +22,7 @@ def support_of(fn: Any) -> Any:
     if isinstance(fn, VonMises):
         return constraints.interval(-math.pi, math.pi)
     if isinstance(fn, MixtureSameFamily) and not fn.event_shape:
-        lower, upper = map(torch.atleast_1d, ends_of(support_of(fn.component_distribution)))
+        lower, upper = map(torch.atleast_1d, ends_of(drawn_support(fn.component_distribution)))
         return _between(lower.amin(-1), upper.amax(-1))
     if type(fn).support is TransformedDistribution.support and _maps_ends(fn):
         return _between(*_image(fn))
@@ -46,7 +46,7 @@ def _maps_ends(fn: Any) -> bool:
 
 def _image(fn: Any) -> tuple[Tensor, Tensor]:
     """Where a transform has no value at an end, such as an infinite one, its own range stands."""
-    lower, upper = ends_of(support_of(fn.base_dist))
+    lower, upper = ends_of(drawn_support(fn.base_dist))
     for transform in fn.transforms:
         (least, most), ends = ends_of(transform.codomain), (transform(lower), transform(upper))
         lower, upper = torch.minimum(*ends).fmax(least).double(), torch.maximum(*ends).fmin(most).double()

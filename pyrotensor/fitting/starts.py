@@ -124,7 +124,7 @@ def start_of(init: Init) -> Start:
         if init != "random":
             raise DataError(f"the one word that init takes is 'random', not {init!r}")
         return Random()
-    core, factors = init if _is_pair(init) else (None, init)  # type: ignore[misc]
+    core, factors = init if _is_pair(init) else (None, init)
     if isinstance(factors, Mapping) and factors:
         return Given({mode: read_factor(factor, repr(mode)) for mode, factor in factors.items()})
     if isinstance(factors, list | tuple) and factors:

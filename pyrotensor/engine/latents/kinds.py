@@ -56,8 +56,6 @@ def _kind(site: Site, reader: ModelReader, unconjugate: bool) -> Latent:
     if is_precision(site) and not (unconjugate if fn.event_shape else in_predictor):
         return Precisions(site)
     support = _support(site)
-    if isinstance(support, Bounds) and not fn.event_shape:
-        require_density(site, support)
     if not in_predictor and support is not None:
         return Parameters(site, support)
     if isinstance(support, Bounds) and not fn.event_shape:
@@ -74,4 +72,6 @@ def _support(site: Site) -> Bounds | str | None:
     if (support := fixed_support(site)) is None:
         raise unsupported(site.name, "the bounds of its prior depend on another latent")
     named = (name for name, known in VECTORS.items() if issubclass(type(known), type(support)))
-    return Bounds.of(support, site.like) or next(named, None)
+    if (bounds := Bounds.of(support, site.like)) and not site.base.event_shape:
+        require_density(site, bounds)
+    return bounds or next(named, None)

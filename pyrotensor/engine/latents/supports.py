@@ -9,7 +9,7 @@ from torch.distributions import MixtureSameFamily, TransformedDistribution
 
 from pyrotensor.distributions.bounds import Bounds, ends_of
 from pyrotensor.distributions.rebuilding import with_tensors
-from pyrotensor.distributions.supports import stated_support, support_of
+from pyrotensor.distributions.supports import stated_support, drawn_support
 from pyrotensor.engine.tracing.reader import Site
 from pyrotensor.engine.tracing.record import sites_of
 from pyrotensor.errors import unsupported
@@ -20,8 +20,8 @@ PROBES = (0.3, 0.6)  # stand-ins for a parameter that depends on a latent, which
 def fixed_support(site: Site) -> Any:
     """That of its distribution, or None if that moves with a latent."""
     if not site.parents or not _may_move(site.base):
-        return support_of(site.base)
-    first, second = (support_of(probed(site, number)) for number in PROBES)
+        return drawn_support(site.base)
+    first, second = (drawn_support(probed(site, number)) for number in PROBES)
     return first if all(map(torch.equal, ends_of(first), ends_of(second))) else None
 
 

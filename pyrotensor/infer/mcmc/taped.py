@@ -41,7 +41,7 @@ def taped(function: Callable[[Tensor], Tensor], example: Tensor) -> Callable[[Te
 
 def _branches(graph: Any) -> bool:
     """Whether a value that depends on the input went to Python, where the tape cannot follow it."""
-    dependent = set()
+    dependent = set[Any]()
     for node in graph.nodes:
         if node.op == "placeholder" or dependent.intersection(node.all_input_nodes):
             dependent.add(node)
