@@ -16,12 +16,16 @@ from pyro.distributions import constraints, transforms
 
 import pyrotensor as pt
 from pyrotensor.infer.mcmc.taped import taped
+from pyrotensor.poutine.adf_messenger import ADFMessenger
+from pyrotensor.poutine.cmm_messenger import CMMMessenger
+from pyrotensor.poutine.ep_messenger import EPMessenger
+from pyrotensor.poutine.gibbs_messenger import GibbsMessenger
 from tests.helpers import quick_fit
 from tests.scalars import ENDS, OF_PYRO, OTHERS, SCALARS, candidates
 
 pytestmark = pytest.mark.usefixtures("float64")
 
-HANDLERS = ["cmm", "ep", "adf", "gibbs"]
+HANDLERS = {"cmm": CMMMessenger, "ep": EPMessenger, "adf": ADFMessenger, "gibbs": GibbsMessenger}
 COPIES = 48
 SLOW = {"Stable", "StableWithLogProb"}  # each density is an integral
 NO_PARAMETER = {"ImproperUniform", "TruncatedPolyaGamma"}  # through which a predictor could act
@@ -69,9 +73,9 @@ def fitted(method, model, y, copies=COPIES, draws=24):
     beliefs, data = pt.Beliefs(), (torch.arange(copies).repeat(len(y)), y.repeat_interleave(copies))
     if method == "adf":
         for batch in zip(*(part.chunk(3) for part in data), strict=True):
-            pt.poutine.adf(model, beliefs)(*batch)
+            ADFMessenger(beliefs)(model)(*batch)
     else:
-        sweeps, kept = getattr(pt.poutine, method)(None, beliefs).sweeps(model, *data), []
+        sweeps, kept = HANDLERS[method](beliefs).sweeps(model, *data), []
         for _ in range(draws if method == "gibbs" else 6):
             next(sweeps)
             kept.append(beliefs["w"].mean)
@@ -229,7 +233,9 @@ def test_each_method_that_a_refusal_names_can_fit_the_model(name, monkeypatch):
     model = pt.CP(1, bias=False, factors=pt.priors.Gaussian(), likelihood=Observed(name))
     with pytest.raises(pt.UnsupportedError, match="cmm cannot") as refusal:
         pt.fit(model, data, "cmm")
-    named = re.findall(r"\w+", str(refusal.value).rpartition(";")[2].replace(" and ", " "))[:-1]
+    named = re.findall(r"\w+", str(refusal.value).splitlines()[0].rpartition(";")[2].replace(" and ", " "))[
+        :-1
+    ]
     assert named
     for method in named:
         assert quick_fit(model, data, BRIEF[method]).factor("mode0").mean.notna().all(axis=None)
