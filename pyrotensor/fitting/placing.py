@@ -40,7 +40,7 @@ def around(means: Mapping[str, Tensor], reader: ModelReader, by_column: bool) ->
     (priors, drawn), latents, given = _drawn(reader), latents_of(reader), Beliefs()
     for name, mean in means.items():
         latent, std = latents[name], priors[name].variance.sqrt().clamp(max=1)
-        mean = _unit_columns(mean) * std if by_column else mean
+        mean = _unit_columns(mean) if by_column else mean
         narrow = mean.where(mean.isfinite(), priors[name].mean), (settings.GUIDE_WIDTH * std).square()
         given[name] = latent.matching(GaussianBelief.independent(*narrow, latent.site.block_dims), priors)
     if (graph := _multilinear(reader)) is None:

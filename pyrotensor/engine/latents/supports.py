@@ -9,7 +9,7 @@ from torch.distributions import MixtureSameFamily, TransformedDistribution
 
 from pyrotensor.distributions.bounds import Bounds, ends_of
 from pyrotensor.distributions.rebuilding import with_tensors
-from pyrotensor.distributions.supports import stated_support, drawn_support
+from pyrotensor.distributions.supports import drawn_support, stated_support
 from pyrotensor.engine.tracing.reader import Site
 from pyrotensor.engine.tracing.record import sites_of
 from pyrotensor.errors import unsupported
