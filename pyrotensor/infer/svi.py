@@ -65,7 +65,11 @@ class SVI(Method):
 
     @staticmethod
     def check(reader: ModelReader) -> object:
-        return MixtureGraph(reader) if has_classes(reader) else latents_of(reader)
+        if has_classes(reader):
+            return MixtureGraph(reader)
+        for latent in (latents := latents_of(reader)).values():
+            latent.require("expectation")
+        return latents
 
     def length(self, bound: Program, data: Any) -> int | None:
         return self.steps

@@ -94,7 +94,8 @@ def searched(predictive: Predictive, probability: float, near: Callable[[float],
             predictive.cumulative.at(level.expand_as(predictive.mean)).through for level in levels[:-1]
         )
         return levels[(torch.stack(list(through)) < probability).sum(0)]
-    centre, std = predictive.mean.nan_to_num(0.0), predictive.variance.sqrt().nan_to_num(1e9, posinf=1e9)
+    centre = predictive.mean.nan_to_num(0.0, 0.0, 0.0)
+    std = predictive.variance.sqrt().nan_to_num(1e9, posinf=1e9)
     odds, z = math.sqrt(probability / (1 - probability)), NormalDist().inv_cdf(probability)
     least, most = (torch.atleast_2d(end.to(centre)) for end in ends_of(predictive.support))
     low, high = (centre - std / odds).maximum(least.amin(0)), (centre + std * odds).minimum(most.amax(0))

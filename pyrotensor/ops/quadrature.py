@@ -68,7 +68,11 @@ def expected_derivatives(
     """E[g], E[g'] and -E[g''] for g = log p(y | f) and f ~ N(mean, variance), by Stein's identities."""
     nodes, weights = rule_for(mean, EXPECTED_NODES)
     std = variance.clamp(min=MIN_VARIANCE).sqrt()
-    values = _floored(at_each(log_density, mean + std * nodes[:, None]))
+    values = at_each(log_density, mean + std * nodes[:, None])
+    if not known_true(values.sum().isfinite()):  # a density that underflows far out must not decide the sum
+        least = values.nan_to_num(torch.inf, torch.inf, torch.inf).amin(0)
+        values = values.where(values.isfinite(), least.where(least.isfinite(), -torch.inf))
+    values = _floored(values)
     return weights @ values, (weights * nodes) @ values / std, (weights * (1 - nodes**2)) @ values / std**2
 
 

@@ -71,6 +71,8 @@ class ADFMessenger(SweepMessenger):
         """Take in all of the batch, or none of it."""
         if not graph.entries:
             return {}
+        for latent in graph.latents.values() if self.inner == "cmm" else ():
+            latent.require("expectation")
         state, batch = self.state, Batch(graph)
         stream = state.stream or Stream(state.seed, entries=state.entries)
         try:

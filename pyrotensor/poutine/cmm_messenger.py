@@ -9,12 +9,14 @@ from pyrotensor import settings
 from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.likelihood import Link, Moments
 from pyrotensor.engine.graph.mixture import ClassAscent, MixtureGraph
+from pyrotensor.engine.graph.predictor import IndexCache
 from pyrotensor.engine.graph.sweep import Rule, Sweeper
 from pyrotensor.engine.heuristics.momentum import Momentum
 from pyrotensor.engine.heuristics.pruning import Pruned
 from pyrotensor.engine.latents.base import Natural
 from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.engine.plan.tables import tables_of
+from pyrotensor.engine.tracing.reader import ModelReader
 from pyrotensor.ops.gaussian import Message
 from pyrotensor.ops.predictor import PredictorMoments
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
@@ -77,6 +79,13 @@ class CompiledMoments(ConditionalMoments):
 
 class CMMMessenger(SweepMessenger):
     method, score, trial, takes_mixtures = "cmm", "elbo", ConditionalMoments, True
+
+    @classmethod
+    def graph_of(cls, reader: ModelReader, indexes: IndexCache) -> Graph:
+        graph = Graph(reader, indexes)
+        for latent in graph.latents.values():
+            latent.require("expectation")
+        return graph
 
     def rule(self, graph: Graph) -> ConditionalMoments:
         return CompiledMoments()

@@ -125,9 +125,10 @@ class SweepMessenger(ModelReader):
         if self.joint is None or (kept is None and (state.beliefs or state.stream)):
             return None
         try:
-            return JointModel(self, kept.fit.model.features if kept and self.joint.accumulates else None)
+            model = JointModel(self, kept.fit.model.features if kept and self.joint.accumulates else None)
         except NotJoint:
             return None
+        return model if self.joint.takes(model) else None
 
     def _step(self) -> dict[str, float]:
         state, graph = self.state, self._graph

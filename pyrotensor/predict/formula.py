@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pyrotensor.data import Observations
+from pyrotensor.distributions.bounds import ends_of
 from pyrotensor.engine.graph.predictor import LinearPredictor
 from pyrotensor.engine.latents.belief import Known
 from pyrotensor.ops.operands import Index
@@ -29,6 +30,8 @@ class Formula(NamedTuple):
         parameters: list[str],
     ) -> "Formula | None":
         """From a run on two rows or more. None if a predictor reads more of them than each mode's labels."""
+        if any(end.numel() > 1 for end in ends_of(support)):  # they are those of these rows
+            return None
         by_memory, modes = {index.data_ptr(): mode for mode, index in rows.index.items()}, dict[Any, Any]()
         for linear in linears:
             if linear is None or linear.curves or linear.offset.stride(0):

@@ -16,27 +16,17 @@ from pyro.distributions import constraints, transforms
 
 import pyrotensor as pt
 from pyrotensor.infer.mcmc.taped import taped
-from pyrotensor.poutine.adf_messenger import ADFMessenger
-from pyrotensor.poutine.cmm_messenger import CMMMessenger
-from pyrotensor.poutine.ep_messenger import EPMessenger
-from pyrotensor.poutine.gibbs_messenger import GibbsMessenger
 from tests.helpers import quick_fit
 from tests.scalars import ENDS, OF_PYRO, OTHERS, SCALARS, candidates
 
 pytestmark = pytest.mark.usefixtures("float64")
 
-HANDLERS = {"cmm": CMMMessenger, "ep": EPMessenger, "adf": ADFMessenger, "gibbs": GibbsMessenger}
+HANDLERS = ["cmm", "ep", "adf", "gibbs"]
+BOTH = pytest.mark.usefixtures("either_engine")
 COPIES = 48
 SLOW = {"Stable", "StableWithLogProb"}  # each density is an integral
 NO_PARAMETER = {"ImproperUniform", "TruncatedPolyaGamma"}  # through which a predictor could act
 REFUSED = dict.fromkeys(SLOW, HANDLERS) | {"Uniform": ["cmm", "gibbs"]}  # as a likelihood
-
-
-@pytest.fixture(autouse=True)
-def known_failures(request):
-    failing = r"weight\[MaskedMixture|a_likelihood\[(Kumaraswamy|Uniform)-cmm"
-    if re.search(failing, request.node.name):
-        request.applymarker(pytest.mark.xfail)
 
 
 def cases(names):
@@ -73,9 +63,9 @@ def fitted(method, model, y, copies=COPIES, draws=24):
     beliefs, data = pt.Beliefs(), (torch.arange(copies).repeat(len(y)), y.repeat_interleave(copies))
     if method == "adf":
         for batch in zip(*(part.chunk(3) for part in data), strict=True):
-            ADFMessenger(beliefs)(model)(*batch)
+            pt.poutine.adf(model, beliefs)(*batch)
     else:
-        sweeps, kept = HANDLERS[method](beliefs).sweeps(model, *data), []
+        sweeps, kept = getattr(pt.poutine, method)(None, beliefs).sweeps(model, *data), []
         for _ in range(draws if method == "gibbs" else 6):
             next(sweeps)
             kept.append(beliefs["w"].mean)
@@ -110,6 +100,7 @@ def test_the_catalogue_has_all_that_pyro_has():
     assert all(type(make(torch.zeros(2))).__name__ == name for name, make in OF_PYRO.items())
 
 
+@BOTH
 @pytest.mark.parametrize(("name", "method"), cases(SCALARS))
 def test_as_the_prior_of_a_weight(name, method):
     y, (grid, log_prior) = torch.tensor([0.3, 1.5, 0.9]), prior_on_a_grid(name)
@@ -119,6 +110,7 @@ def test_as_the_prior_of_a_weight(name, method):
     assert_near(found, exact, *((0.2, 0.2) if method == "gibbs" else (0.02, 0.02)))
 
 
+@BOTH
 @pytest.mark.parametrize(("name", "method"), cases([name for name in SCALARS if name != "StableWithLogProb"]))
 def test_as_the_prior_of_a_likelihoods_parameter(name, method):
     """That is the log of the noise's variance, on twelve values. A stream projects a skewed belief thrice."""
@@ -138,6 +130,7 @@ def test_as_the_prior_of_a_likelihoods_parameter(name, method):
     assert_near(fitted(method, model, y, copies, draws=10), exact, *errors)
 
 
+@BOTH
 @pytest.mark.parametrize(("name", "method"), cases([name for name in SCALARS if name not in NO_PARAMETER]))
 def test_as_a_likelihood(name, method):
     make, grid = SCALARS[name], torch.linspace(-3, 3, 1200)
@@ -170,6 +163,7 @@ AWKWARD = {
 }
 
 
+@BOTH
 @pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("method", HANDLERS)
 @pytest.mark.parametrize(("prior", "centre", "noise", "ends"), AWKWARD.values(), ids=AWKWARD)

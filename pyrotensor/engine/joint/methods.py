@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, ClassVar
 
 from pyrotensor.engine.joint.chain import Chain
 from pyrotensor.engine.joint.density import Density
@@ -11,6 +11,7 @@ from pyrotensor.engine.joint.factors import Deviations
 from pyrotensor.engine.joint.fit import Fit
 from pyrotensor.engine.joint.model import JointModel
 from pyrotensor.engine.joint.posterior import Posterior, integrated
+from pyrotensor.engine.joint.roles import MOST_HYPERPARAMETERS
 from pyrotensor.engine.joint.rules import Matching, Propagation, log_predictive
 from pyrotensor.engine.latents.belief import Belief, other_shape
 from pyrotensor.errors import DataError
@@ -32,18 +33,19 @@ class Kept:
     is_streamed: bool = False
 
 
-class JointMethod(Protocol):
-    @property
-    def accumulates(self) -> bool:
-        """Whether the data of a call join those of the calls before it, or take their place."""
+class JointMethod:
+    accumulates: ClassVar[bool] = False  # the data of a call join those of the calls before it
 
-    def step(self, model: JointModel, kept: Kept | None, seed: int) -> Kept: ...
+    def takes(self, model: JointModel) -> bool:
+        return True
+
+    def step(self, model: JointModel, kept: Kept | None, seed: int) -> Kept:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class Sweeps:
+class Sweeps(JointMethod):
     rule: Propagation | Matching
-    accumulates = False
 
     def step(self, model: JointModel, kept: Kept | None, seed: int) -> Kept:
         fit, diagnostics = self.rule.sweep(_same_data(model, kept) or Fit.vague(model).started(self.rule))
@@ -51,11 +53,14 @@ class Sweeps:
 
 
 @dataclass(frozen=True)
-class Draws:
+class Draws(JointMethod):
     """The `rule` finds the Gaussian that the sampler's steps lean on."""
 
     rule: Propagation
-    accumulates = False
+
+    def takes(self, model: JointModel) -> bool:
+        """Among many priors that are not Gaussian, some bound or kink would stop every joint step."""
+        return sum(len(own.design) for own in model.priors.values()) <= MOST_HYPERPARAMETERS
 
     def step(self, model: JointModel, kept: Kept | None, seed: int) -> Kept:
         fit, chain = _same_data(model, kept), kept.chain if kept else None
@@ -66,7 +71,7 @@ class Draws:
 
 
 @dataclass(frozen=True)
-class Batches:
+class Batches(JointMethod):
     """A batch's sites join the past, which is a quadratic form in z, and the batch is forgotten."""
 
     rule: Propagation | Matching

@@ -1,5 +1,7 @@
 """One run of a model that is linear in its coefficients x, given a few hyperparameters u."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -49,6 +51,8 @@ class JointModel:
         most = MOST_BESIDE_HYPERPARAMETERS if self.hyper.size else MOST_COEFFICIENTS
         if self.hyper.size > MOST_HYPERPARAMETERS or sum(s.shape.numel() for s in self.sites.values()) > most:
             raise NotJoint
+        with _if_batched():
+            self.hyper.log_prior(self.like.new_zeros(2, self.hyper.size))
         self.features = Features(self.sites, self.hyper, earlier)
         self.block_dims = {name: site.block_dims for name, site in self.sites.items()}
         self.measured = {
@@ -151,10 +155,8 @@ class JointModel:
         f, other = (position * 0.618).remainder(1).double(), (0.5 + position * 0.414).remainder(1).double()
         halves = [kept for half in (position % 2 == 0, position < len(f) // 2) for kept in (half, ~half)]
         trials = torch.stack([f, *(f.where(kept, other) for kept in halves)])
-        try:
+        with _if_batched():
             before, *after = torch.vmap(lambda f: likelihood.log_density(f, self.features.probe))(trials)
-        except RuntimeError:
-            return False
         pairs = zip(after, halves, strict=True)
         return all(torch.allclose(own[kept], before[kept], 1e-12, 1e-12, True) for own, kept in pairs)
 
@@ -182,6 +184,15 @@ class JointModel:
             return factor
         gram, constant = factor.at(root.double()[None])
         return Deviations(gram[0], 0.0, float(constant))
+
+
+@contextmanager
+def _if_batched() -> Iterator[None]:
+    """`torch.vmap` cannot run a density that branches on its values."""
+    try:
+        yield
+    except RuntimeError:
+        raise NotJoint from None
 
 
 def _flat_root(root: Any, shape: torch.Size) -> Any:

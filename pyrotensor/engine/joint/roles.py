@@ -12,6 +12,7 @@ from pyrotensor.distributions.bounds import Bounds
 from pyrotensor.distributions.zeros import Zeros
 from pyrotensor.engine.latents.gaussian import is_gaussian
 from pyrotensor.engine.latents.kinds import support_of
+from pyrotensor.engine.latents.supports import moving_bounds
 from pyrotensor.engine.tracing.entries import Entries, is_real
 from pyrotensor.engine.tracing.products import Products, Sum
 from pyrotensor.engine.tracing.reader import ModelReader, Site
@@ -62,6 +63,8 @@ class Roles:
         if not sites or reader.fresh or reader.curved or not all(map(_is_plain, latent.values())):
             raise NotJoint
         if any(sites_of(site.value) or isinstance(site.fn, Zeros) for site in reader.observed.values()):
+            raise NotJoint
+        if any(moving_bounds(site, latent.keys()) for site in sites):
             raise NotJoint
         self.latent, self.like = latent, sites[0].like.new_zeros(())
         self.products = Products(self.like.device)

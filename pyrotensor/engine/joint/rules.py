@@ -55,21 +55,17 @@ class Matching:
 
     def sites(self, log_density: quadrature.LogDensity, old: Sites, f: Moments) -> Sites:
         """No predictor's precision more than doubles: a wide belief may reach where a likelihood is steep."""
-        height, slope, curvature = quadrature.expected_derivatives(log_density, *f)
+        _, slope, curvature = quadrature.expected_derivatives(log_density, *f)
         share = (1 / (curvature - old.precision).clamp(min=0) / f.variance).clamp(max=1)
-        sites = old.toward(Sites(curvature, slope + curvature * f.mean), share)
-        if (is_possible := height > -1e20).all():
-            return sites
-        # Where the Gaussian reaches values that the likelihood rules out, only EP's site exists.
-        pairs = zip(sites, Propagation(0.0).sites(log_density, old, f), strict=True)
-        return Sites(*(own.where(is_possible, tilted) for own, tilted in pairs))
+        return old.toward(Sites(curvature, slope + curvature * f.mean), share)
 
     def average(self, logs: Tensor, weights: Tensor) -> Tensor:
+        """Where the Gaussian reaches values that the likelihood rules out, only EP's average exists."""
         return (weights @ logs).where(logs.isfinite().all(0), Propagation(0.0).average(logs, weights))
 
     def sweep(self, fit: Fit) -> tuple[Fit, dict[str, float]]:
         """The ELBO is the sites' evidence, with each true factor in its site's place."""
-        fit = fit.swept(self, settings.SURROGATE_STEP, needs_evidence=True)
+        fit = fit.swept(self, settings.SURROGATE_STEP if fit.sweeps else 1.0, needs_evidence=True)
         posterior = fit.posterior
         priors = (
             own.log_ratio(fit.sites[name], posterior.of(own.design)) for name, own in fit.model.priors.items()

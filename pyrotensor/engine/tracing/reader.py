@@ -276,7 +276,7 @@ def _placeholder(fn: Any) -> Tensor:
     base = fn
     while hasattr(base, "base_dist"):
         base = base.base_dist
-    like = next(iter(tensors_of(base)), torch.ones(()))
+    like = next((own for own in tensors_of(base) if own.dtype is not torch.bool), torch.ones(()))
     one = torch.ones((), dtype=like.dtype, device=like.device)
     if isinstance(base, torch.distributions.Categorical):
         return torch.zeros((), dtype=torch.long, device=like.device).expand(fn.shape())
