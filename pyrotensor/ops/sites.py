@@ -115,6 +115,9 @@ class Cavities:
             self.sites[name], belief = sites, sites.cavity(belief)
         self.predictor.replace(name, belief)
 
+    def has_sites(self, name: str) -> bool:
+        return name in self.sites
+
     def moments(self, afresh: bool = True) -> Moments:
         return Moments(self.predictor.mean(), self.predictor.variance())
 

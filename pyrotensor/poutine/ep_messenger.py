@@ -1,5 +1,6 @@
 """Expectation propagation."""
 
+from collections import defaultdict
 from collections.abc import Container, Mapping
 
 import numpy as np
@@ -25,6 +26,7 @@ from pyrotensor.ops import shards
 from pyrotensor.ops.compiled import dispatch
 from pyrotensor.ops.compiled.cavities import cavities_of
 from pyrotensor.ops.gaussian import Message
+from pyrotensor.ops.interactions import Interactions, spread_of
 from pyrotensor.ops.plan.layout import Sum
 from pyrotensor.ops.plan.predictor import PlannedCavities
 from pyrotensor.ops.sites import Cavities, slope_covariance
@@ -35,36 +37,35 @@ DAMPING = 0.5  # the default share of an old site that stays
 LEAST_STRIDE = 1 / 8
 
 
-class ExpectationPropagation(Rule):
+class Propagation(Rule):
     """A belief is its prior times a Gaussian site for each entry. Each site is refitted in three steps.
 
     1. Cavity: divide the entry's own site out of the belief.
     2. Tilt: multiply the cavity by the entry's true likelihood, and take the product's mean and variance.
     3. Divide: the new site is the Gaussian with those moments, divided by the cavity.
 
-    The latents in `conditional` take cmm's messages instead.
-
-    A site sees only the mean of a block's slope a, so it leaves a spare component as vague as its prior. Yet
-    a row x adds x' Cov[a] x to f's variance. So where a sensitive link has too much variance, each row also
-    gets the precision sum beta Cov[a], times the share that is too much.
+    A site sees only the mean of a block's slope, so by itself it leaves a spare component as vague as its
+    prior. The subclasses add what the slope's variance says.
     """
 
-    def __init__(
-        self, damping: float = DAMPING, conditional: Container[str] = (), keeps_tangent: bool = False
-    ) -> None:
-        self.damping, self.conditional, self.network = damping, conditional, WeightCavities(keeps_tangent)
+    siteless: Container[str] = ()
+
+    def __init__(self, damping: float = DAMPING, keeps_tangent: bool = False) -> None:
+        self.damping, self.network = damping, WeightCavities(keeps_tangent)
         self.cavities: dict[str, Cavities] = {}  # by link
         self.stride = 1.0  # the share of its usual step that a site takes
+
+    @property
+    def step(self) -> float:
+        return self.stride * (1 - self.damping)
 
     def begin(self, graph: Graph, beliefs: dict[str, Belief]) -> None:
         super().begin(graph, beliefs)
         self.log_evidence: list[Tensor] = []
         self.cavity: Moments | None = None  # of the first observed site
         self.matched: dict[Link, Natural] = {}
-        self.sensitive = graph.sensitive_links
-        self.narrowing: dict[Link, Tensor | None] = {}  # each entry's weight of Cov[a]
         for link, predictor in self.predictors.items():
-            self.cavities[link.name] = cavities_of(predictor, self.cavities.get(link.name), self.conditional)
+            self.cavities[link.name] = cavities_of(predictor, self.cavities.get(link.name), self.siteless)
 
     def commit(self, link: Link, name: str) -> None:
         """The cavity."""
@@ -83,13 +84,7 @@ class ExpectationPropagation(Rule):
 
     def message(self, link: Link, name: str) -> Message:
         """The division."""
-        if name in self.conditional:
-            return link.linear.predictor(self.beliefs).message(name, *self.gaussian(link))
-        message = self.cavities[link.name].refit(name, *self.gaussian(link), self.stride * (1 - self.damping))
-        if (weights := self.narrowing.get(link)) is None or name not in link.linear.factors():
-            return message
-        more = slope_covariance(link.linear.predictor(self.beliefs), name, weights)
-        return Message(message.precision + more, message.shift)
+        return self.cavities[link.name].refit(name, *self.gaussian(link), self.step)
 
     def move_network(self) -> None:
         self.network.refit(self.graph, self.predictors, self.beliefs, self.damping)
@@ -115,18 +110,77 @@ class ExpectationPropagation(Rule):
 
     def end(self) -> None:
         super().end()
-        self.matched, self.sensitive, self.narrowing = {}, [], {}
+        self.matched = {}
+
+    def _matched(self, link: Link, cavity: Moments) -> Natural:
+        return link.likelihood.matched(cavity, self.beliefs)
+
+
+class ExpectationPropagation(Propagation):
+    """For one batch of a stream, whose sites are never revisited, so that any bias in them adds up.
+
+    The latents in `conditional` take cmm's messages. A row x adds x' Cov[a] x to f's variance, so where a
+    sensitive link has too much variance, each row gets the precision sum beta Cov[a], times the excess.
+    """
+
+    def __init__(
+        self, damping: float = DAMPING, conditional: Container[str] = (), keeps_tangent: bool = False
+    ) -> None:
+        super().__init__(damping, keeps_tangent)
+        self.siteless = conditional
+
+    def begin(self, graph: Graph, beliefs: dict[str, Belief]) -> None:
+        super().begin(graph, beliefs)
+        self.sensitive = graph.sensitive_links
+        self.narrowing: dict[Link, Tensor | None] = {}  # each entry's weight of Cov[a]
+
+    def message(self, link: Link, name: str) -> Message:
+        if name in self.siteless:
+            return link.linear.predictor(self.beliefs).message(name, *self.gaussian(link))
+        message = super().message(link, name)
+        if (weights := self.narrowing.get(link)) is None or name not in link.linear.factors():
+            return message
+        more = slope_covariance(link.linear.predictor(self.beliefs), name, weights)
+        return Message(message.precision + more, message.shift)
+
+    def end(self) -> None:
+        super().end()
+        self.sensitive, self.narrowing = [], {}
 
     def _matched(self, link: Link, cavity: Moments) -> Natural:
         if link not in self.sensitive:
-            return link.likelihood.matched(cavity, self.beliefs)
+            return super()._matched(link, cavity)
         tilt = link.likelihood.tilt(cavity.mean, cavity.variance, self.beliefs)
         excess = tilt.excess(cavity.variance)
         self.narrowing[link] = None if dispatch.known_true(excess == 0) else excess * tilt.beta.clamp(min=0)
         return tilt.natural(cavity.mean, cavity.variance)
 
 
-class CompiledPropagation(ExpectationPropagation):
+class ProductPropagation(Propagation):
+    """For a whole table. Each row of a factor of a product also has a site of `ops/interactions.py`."""
+
+    def __init__(self, damping: float = DAMPING) -> None:
+        super().__init__(damping)
+        self.interactions: dict[str, Interactions] = defaultdict(Interactions)  # by link
+
+    def message(self, link: Link, name: str) -> Message:
+        if not (factors := _factors_with(link, name)):
+            return super().message(link, name)
+        cavities, natural = self.cavities[link.name], self.gaussian(link)
+        predictor, step = link.linear.predictor(self.beliefs), self.step if cavities.has_sites(name) else 1.0
+        spread = spread_of(predictor, name, cavities.moments(afresh=False), *natural)
+        own = cavities.refit(name, *natural, step)
+        return self.interactions[link.name].refit(name, factors, predictor.blocks[name], spread, own, step)
+
+
+def _factors_with(link: Link, name: str) -> list[str]:
+    """The latents of a block's products, itself among them. A curve has only its tangent."""
+    linear = link.linear
+    products = [] if linear.curves else [term for term in linear.products() if name in term.axes]
+    return list(dict.fromkeys(each for term in products for each in term.axes if each in linear.indexes))
+
+
+class CompiledPropagation(ProductPropagation):
     """The same rule, in the loops of a graph's plan for elementwise products and closed-form tilts.
 
     Its sites are the plan's own, so another graph starts without any.
@@ -138,7 +192,7 @@ class CompiledPropagation(ExpectationPropagation):
         if (tables := self._tables(graph)) is None:
             self.planned = {}
             return super().sweep(graph, beliefs)
-        sums, step = tables.planned.sums, self.stride * (1 - self.damping)
+        sums = tables.planned.sums
         self.planned = {x: self.planned.get(x) or PlannedCavities(x, tables.values) for x in sums.values()}
         cavities, heard = {link: self.planned[each] for link, each in sums.items()}, set()
         self.cavities, self.beliefs, self.log_evidence, self.cavity = {}, beliefs, [], None
@@ -149,7 +203,7 @@ class CompiledPropagation(ExpectationPropagation):
                 if link not in heard or not likelihood.is_gaussian:
                     heard.add(link)
                     own.hear(*likelihood.matched(Moments(own.mean(), own.variance()), beliefs))
-                beliefs[name] = tables.solved(name, own, own.refit(tables.planned.operands[name], step))
+                beliefs[name] = tables.solved(name, own, own.refit(tables.planned.operands[name], self.step))
             moments = {
                 x: self._tilted(x, Moments(cavities[x].mean(), cavities[x].variance()))
                 for x in graph.observed
@@ -163,8 +217,6 @@ class CompiledPropagation(ExpectationPropagation):
         self.planned = {}
 
     def _tables(self, graph: Graph) -> Tables | None:
-        if any(name in self.conditional for name in graph.operands):
-            return None
         if not all(link.likelihood.is_tilted for link in graph.links):
             return None
         tables = tables_of(graph, MOST_WORK_WITH_SITES)
@@ -184,11 +236,9 @@ class EPMessenger(SweepMessenger):
             raise unsupported("zeros", "each absent cell would need a site of its own")
         return graph
 
-    def rule(self, graph: Graph) -> ExpectationPropagation:
+    def rule(self, graph: Graph) -> Propagation:
         require_room_for_sites(graph)
-        # A site sees only the mean of what multiplies a number. For a component that the data do not need,
-        # that mean goes to 0, so the site would say nothing, and the number would never be switched off.
-        return CompiledPropagation(conditional={*graph.sparse_cores(), *graph.cores(axes=1)})
+        return CompiledPropagation()
 
     def wrapped(self, rule: Rule) -> Sweeper:
         return PrunedAside(KernelSearch(Steadied(rule)), self.trial())

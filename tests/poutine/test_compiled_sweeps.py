@@ -18,7 +18,7 @@ from pyrotensor.engine.starts.start import start
 from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.models.bound import bind
 from pyrotensor.poutine.cmm_messenger import CompiledMoments, ConditionalMoments
-from pyrotensor.poutine.ep_messenger import CompiledPropagation, ExpectationPropagation
+from pyrotensor.poutine.ep_messenger import CompiledPropagation, ProductPropagation
 from tests.helpers import MODES, planted, quick_fit
 from tests.user_parts import Horseshoe
 
@@ -30,6 +30,7 @@ MODELS = {
     "no repeated cell": (pt.CP(3), {}, FRAME.drop_duplicates(MODES)),
     "a wide matrix": (pt.CP(6), {"modes": MODES[:2]}),
     "ARD, four modes": (pt.CP(4, factors=priors.ARD()), {"modes": [*MODES, "place"]}),
+    "weighted CP": (pt.CP(2, core=priors.ARD()), {}),
     "fixed priors": (pt.CP(2, factors=priors.Gaussian(), bias=priors.Gaussian()), {}),
     "biases with a mean": (pt.Biases(bias=priors.Hierarchical()), {}),
     "a prior with no closed form": (pt.CP(2, factors=Horseshoe()), {}),
@@ -40,7 +41,6 @@ MODELS = {
     "probit": (pt.CP(2, likelihood=likelihoods.Probit()), {"value": "hit"}),
 }
 ONLY_CMM = {
-    "weighted CP": (pt.CP(2, core=priors.ARD()), {}),
     "Tucker": (pt.Tucker((2, 5, 3)), {}),
     "Tucker, two modes": (pt.Tucker((3, 2), core=priors.ARD()), {"modes": MODES[:2]}),
     "Tucker, four modes": (pt.Tucker(2, core=priors.Hierarchical()), {"modes": [*MODES, "place"]}),
@@ -85,7 +85,7 @@ def test_conditional_moments(case):
 
 @pytest.mark.parametrize("case", MODELS)
 def test_expectation_propagation(case):
-    plain, rule = ExpectationPropagation(0.3), CompiledPropagation(0.3)
+    plain, rule = ProductPropagation(0.3), CompiledPropagation(0.3)
     assert_same_sweeps(graph_of_case(*MODELS[case]), plain, rule)
     assert rule.planned
     torch.testing.assert_close(tuple(rule.cavity), tuple(plain.cavity), rtol=1e-7, atol=1e-8)
@@ -115,7 +115,7 @@ def own_model(data):
 
 
 @pytest.mark.parametrize(
-    "rules", [(ConditionalMoments, CompiledMoments), (ExpectationPropagation, CompiledPropagation)]
+    "rules", [(ConditionalMoments, CompiledMoments), (ProductPropagation, CompiledPropagation)]
 )
 def test_a_users_model(rules, float64):
     graph = graph_of(

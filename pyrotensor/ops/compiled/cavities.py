@@ -86,6 +86,9 @@ class RunningCavities(Cavities):
         else:
             self.running = None
 
+    def has_sites(self, name: str) -> bool:
+        return name in self.sites or name in self.pooled
+
     def moments(self, afresh: bool = True) -> Moments:
         if self.running is None or afresh:
             self.running = self._afresh()

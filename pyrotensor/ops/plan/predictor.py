@@ -12,6 +12,7 @@ from torch import Tensor
 
 from pyrotensor.ops import compiled
 from pyrotensor.ops.deferred import whole
+from pyrotensor.ops.interactions import Interactions
 from pyrotensor.ops.plan.contraction import Contraction, CoreContraction, core_places, padded
 from pyrotensor.ops.plan.layout import Operand, Plan, Product, Sum
 from pyrotensor.ops.plan.rows import Rows
@@ -138,9 +139,12 @@ class PlannedCavities(PlannedPredictor):
             if x.mean is not None
         }
         self.work = np.zeros(max(first.shape[1] for first, _ in self.tables.values()))
+        self.interactions, self.beliefs = Interactions(), dict[Operand, Rows]()
+        self.indexes = {x: x.rows(count).astype(np.int32) for x in self.places}
 
     def replace(self, latent: Operand, rows: Rows, source: object) -> None:
         compiled.belief_loops.divide(*self.sites[latent], self.work, *rows.padded)
+        self.beliefs[latent] = rows
         self._changed(latent, source)
 
     def refit(self, latent: Operand, step: float) -> Arrays:
@@ -150,7 +154,20 @@ class PlannedCavities(PlannedPredictor):
         message = np.zeros((rows, d * padded(d))), np.zeros((rows, padded(d)))
         compiled.belief_loops.refit(*self.sites[latent], slopes, self.moments(), self.natural, step, *message)
         self.fitted.add(latent)
-        return message
+        return self._interacted(latent, message, step) if len(self.sum.products[j].latents) > 1 else message
+
+    def _interacted(self, latent: Operand, own: Arrays, step: float) -> Arrays:
+        """The entries' `own` message, times the sites of `ops/interactions.py`."""
+        product, (_, rows, d) = self.sum.products[self.places[latent][0]], latent.table
+        others = [each for each in product.operands if each is not latent]
+        tables = (self.beliefs[x].padded if x.mean else (self.tables[x][0], np.empty((0, 0))) for x in others)
+        slope = *zip(*tables, strict=True), tuple(self.indexes[each] for each in others)
+        sums, natural = np.zeros((2, rows, d, padded(d))), (*self.natural, self.ones)
+        arguments = slope, tuple(self.moments()), natural, (0,) * 4, self.indexes[latent]
+        compiled.interaction_loops.spread(*arguments, *sums, 0, len(self.sum))
+        spread = zip(sums.reshape(2, rows, -1), np.zeros((2, rows, padded(d))), strict=True)
+        arrays = self.beliefs[latent].padded, *spread, own
+        return self.interactions.refit_arrays(latent, product.latents, arrays, step)
 
     def _held(self, operand: Operand, room: Plan) -> tuple[Operand, Operand]:
         each = Operand(operand.table._replace(rows=len(self.sum)))
