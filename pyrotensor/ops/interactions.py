@@ -30,16 +30,26 @@ class Spread(NamedTuple):
     found: Message
 
 
+class Product(NamedTuple):
+    """Its latents that have a row for each label, and the most that share one summed index.
+
+    Those `ways` are the count of modes for CP, and 1 for Tucker, where only the core joins the tables.
+    """
+
+    tables: Sequence[Hashable]
+    ways: int
+
+
 class Interactions:
     """The sites of one predictor's factors, one for each row.
 
     A site's shift is log Z's slope in the row, which the entries' own sites leave out. That is right to first
     order in the joint variance, so it fades where the rows are too uncertain for an expansion.
 
-    Its precision would be 0 on average, since EP takes the entries' errors to be independent, and so can take
-    a spare component for noise. The entries share their rows, however. Where the data fix the rows, the
-    product's K factors each get a K-th of the variational precision, sum beta Cov[a]. Where the prior holds
-    one of the factors EP is right, so that is scaled by the least of the factors' `learned` shares.
+    By that expansion its precision would be 0 on average: EP takes the entries' errors to be independent, and
+    so can take a spare component for noise. But the entries share their rows. Where the data fix those, the
+    tables that share a component share out the variational precision, sum beta Cov[a]. Where its prior holds
+    one of them EP is right, so that is scaled by the least share of a row that any table has `learned`.
     """
 
     def __init__(self) -> None:
@@ -49,7 +59,7 @@ class Interactions:
     def refit(
         self,
         name: Hashable,
-        factors: Sequence[Hashable],
+        product: Product,
         belief: Block,
         spread: Spread,
         own: Message,
@@ -60,7 +70,7 @@ class Interactions:
         if dispatch.suits(covariance) and not shards.active():
             parts = [(belief.mean, covariance), *((each.precision, each.shift) for each in (*spread, own))]
             arrays = [tuple(dispatch.array(x).reshape(rows, -1) for x in part) for part in parts]
-            precision, shift = map(torch.from_numpy, self.refit_arrays(name, factors, arrays, step))
+            precision, shift = map(torch.from_numpy, self.refit_arrays(name, product, arrays, step))
             return Message(precision.view(rows, d, d), shift)
         (expected, found), old = (each.over_processes() for each in spread), self.sites.get(name, own * 0.0)
 
@@ -71,12 +81,12 @@ class Interactions:
         self.learned[name] = learned.sum() / (d * learned.count_nonzero().clamp(min=1))
         excess, fading = found + expected * -1.0, 1 / (1 + trace(expected + found).square() / 4)
         slope = (matvec(excess.precision, belief.mean) - excess.shift) * fading[:, None]
-        new = expected * self._share(factors)
+        new = expected * self._share(name, product)
         self.sites[name] = old * (1 - step) + Message(new.precision, new.shift + slope) * step
         return own + self.sites[name] * (1 / shards.processes())
 
     def refit_arrays(
-        self, name: Hashable, factors: Sequence[Hashable], arrays: Sequence[Any], step: float
+        self, name: Hashable, product: Product, arrays: Sequence[Any], step: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """The same in compiled loops. `arrays` has a pair for the belief, both of the spread, and `own`."""
         (means, covariances), _, found, own = arrays
@@ -87,11 +97,12 @@ class Interactions:
         self.learned[name] = torch.tensor(
             loops.learned(covariances, own[0], sites[0], d), dtype=torch.float64
         )
-        loops.refit(*arrays, sites, float(self._share(factors)), step)
+        loops.refit(*arrays, sites, float(self._share(name, product)), step)
         return found
 
-    def _share(self, factors: Sequence[Hashable]) -> Tensor:
-        return reduce(torch.minimum, (self.learned[x] for x in factors if x in self.learned)) / len(factors)
+    def _share(self, name: Hashable, product: Product) -> Tensor:
+        known = [self.learned[each] for each in product.tables if each in self.learned]
+        return reduce(torch.minimum, known or [self.learned[name]]) / product.ways
 
 
 def spread_of(predictor: Predictor, name: str, f: Moments, precision: Tensor, shift: Tensor) -> Spread:

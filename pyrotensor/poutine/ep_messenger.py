@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Mapping
+from itertools import chain
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from pyrotensor.engine.graph.graph import Graph
 from pyrotensor.engine.graph.likelihood import Link, Moments
 from pyrotensor.engine.graph.memory import require_room_for_sites
 from pyrotensor.engine.graph.network_weights import WeightCavities
-from pyrotensor.engine.graph.predictor import IndexCache
+from pyrotensor.engine.graph.predictor import IndexCache, LinearPredictor
 from pyrotensor.engine.graph.sweep import Rule, Sweeper
 from pyrotensor.engine.heuristics.kernel_search import KernelSearch
 from pyrotensor.engine.heuristics.pruning import PrunedAside
@@ -26,7 +27,7 @@ from pyrotensor.ops import shards
 from pyrotensor.ops.compiled import dispatch
 from pyrotensor.ops.compiled.cavities import cavities_of
 from pyrotensor.ops.gaussian import Message
-from pyrotensor.ops.interactions import Interactions, spread_of
+from pyrotensor.ops.interactions import Interactions, Product, spread_of
 from pyrotensor.ops.plan.layout import Sum
 from pyrotensor.ops.plan.predictor import PlannedCavities
 from pyrotensor.ops.sites import Cavities, slope_covariance
@@ -164,20 +165,23 @@ class ProductPropagation(Propagation):
         self.interactions: dict[str, Interactions] = defaultdict(Interactions)  # by link
 
     def message(self, link: Link, name: str) -> Message:
-        if not (factors := _factors_with(link, name)):
+        if not (product := _product_with(link.linear, name)):
             return super().message(link, name)
         cavities, natural = self.cavities[link.name], self.gaussian(link)
         predictor, step = link.linear.predictor(self.beliefs), self.step if cavities.has_sites(name) else 1.0
         spread = spread_of(predictor, name, cavities.moments(afresh=False), *natural)
         own = cavities.refit(name, *natural, step)
-        return self.interactions[link.name].refit(name, factors, predictor.blocks[name], spread, own, step)
+        return self.interactions[link.name].refit(name, product, predictor.blocks[name], spread, own, step)
 
 
-def _factors_with(link: Link, name: str) -> list[str]:
-    """The latents of a block's products, itself among them. A curve has only its tangent."""
-    linear = link.linear
-    products = [] if linear.curves else [term for term in linear.products() if name in term.axes]
-    return list(dict.fromkeys(each for term in products for each in term.axes if each in linear.indexes))
+def _product_with(linear: LinearPredictor, name: str) -> Product | None:
+    """A block's products as one, if it is in any and its predictor has no curve."""
+    products = [term for term in linear.products() if name in term.axes]
+    if linear.curves or not products:
+        return None
+    tables = [{x: term.letters(x) for x in term.axes if linear.indexes.get(x)} for term in products]
+    ways = ("".join(axes or "." for axes in each.values()) for each in tables)  # scalars share one index
+    return Product(list(chain(*tables)), max((x.count(a) for x in ways for a in x), default=1))
 
 
 class CompiledPropagation(ProductPropagation):

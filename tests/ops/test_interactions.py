@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from pyrotensor.ops.compiled import dispatch
 from pyrotensor.ops.gaussian import Message, matvec
-from pyrotensor.ops.interactions import Interactions, Spread, spread_of
+from pyrotensor.ops.interactions import Interactions, Product, Spread, spread_of
 from pyrotensor.ops.moments import Block, Term
 from pyrotensor.ops.operands import Index
 from pyrotensor.ops.predictor import Moments, Predictor
@@ -74,5 +74,5 @@ def test_the_loops_give_the_plain_sites(monkeypatch):
         )
         with monkeypatch.context() as patch:
             patch.setattr(dispatch, "MANY_MATRICES", 100)
-            expected = plain.refit(name, "uv", belief, spread, own, step)
-        assert_close(vars(compiled.refit(name, "uv", belief, spread, own, step)), vars(expected))
+            expected = plain.refit(name, Product("uv", 2), belief, spread, own, step)
+        assert_close(vars(compiled.refit(name, Product("uv", 2), belief, spread, own, step)), vars(expected))

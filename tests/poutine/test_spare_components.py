@@ -36,6 +36,7 @@ def test_they_do_so_with_no_damping():
 
 def test_the_means_of_a_table_with_uneven_noise_are_the_samplers():
     tensor = pytest.importorskip("tensorly.datasets").load_covid19_serology().tensor
-    train, test = pt.Observations.from_dense(np.asarray(tensor)[::7]).split(0.5)
+    some = np.random.default_rng(0).choice(len(tensor), 60, replace=False)
+    train, test = pt.Observations.from_dense(np.asarray(tensor)[some]).split(0.5)
     ours, exact = both(pt.CP(2, **FIXED), train, test, draws=1500)
     assert np.sqrt(np.mean(((ours["mean"] - exact["mean"]) / exact["mean_std"]) ** 2)) < 0.2

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyrotensor.ops import compiled
+from pyrotensor.ops import compiled, interactions
 from pyrotensor.ops.deferred import whole
-from pyrotensor.ops.interactions import Interactions
 from pyrotensor.ops.plan.contraction import Contraction, CoreContraction, core_places, padded
 from pyrotensor.ops.plan.layout import Operand, Plan, Product, Sum
 from pyrotensor.ops.plan.rows import Rows
@@ -139,7 +138,7 @@ class PlannedCavities(PlannedPredictor):
             if x.mean is not None
         }
         self.work = np.zeros(max(first.shape[1] for first, _ in self.tables.values()))
-        self.interactions, self.beliefs = Interactions(), dict[Operand, Rows]()
+        self.interactions, self.beliefs = interactions.Interactions(), dict[Operand, Rows]()
         self.indexes = {x: x.rows(count).astype(np.int32) for x in self.places}
 
     def replace(self, latent: Operand, rows: Rows, source: object) -> None:
@@ -167,7 +166,10 @@ class PlannedCavities(PlannedPredictor):
         compiled.interaction_loops.spread(*arguments, *sums, 0, len(self.sum))
         spread = zip(sums.reshape(2, rows, -1), np.zeros((2, rows, padded(d))), strict=True)
         arrays = self.beliefs[latent].padded, *spread, own
-        return self.interactions.refit_arrays(latent, product.latents, arrays, step)
+        labelled = [each for each in product.latents if each.index is not None]
+        return self.interactions.refit_arrays(
+            latent, interactions.Product(labelled, len(labelled) or 1), arrays, step
+        )
 
     def _held(self, operand: Operand, room: Plan) -> tuple[Operand, Operand]:
         each = Operand(operand.table._replace(rows=len(self.sum)))
