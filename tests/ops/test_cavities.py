@@ -34,7 +34,8 @@ def test_the_loops_have_the_plain_versions_fixed_point(model, value, tolerance, 
     monkeypatch.setattr(cavities, "RunningCavities", Cavities)
     slow = quick_fit(model, data, pt.infer.EP(sweeps=40), init=start).predict(FRAME)
     assert len(used) == 40
-    assert ((fast - slow) ** 2).mean().max() ** 0.5 < tolerance
+    moments = (fast - slow).drop(columns=["lower", "upper"])  # a quantile of yes/no values jumps
+    assert (moments**2).mean().max() ** 0.5 < tolerance
 
 
 def test_a_handler_keeps_its_sites_from_one_run_to_the_next():
