@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 from pyro.poutine.messenger import Messenger
+from torch import Tensor
 
 from pyrotensor import settings
-from pyrotensor.engine.tracing.effects import entry_count
 from pyrotensor.engine.tracing.varying import as_pairs
 
 
@@ -22,15 +22,19 @@ class LocalDraws(Messenger):
 
     def _pyro_post_sample(self, msg: dict[str, Any]) -> None:
         value, known = msg["value"], self.drawn.get(msg["name"])
-        is_vector = value.dim() == 1 and isinstance(msg["fn"], torch.distributions.MultivariateNormal)
-        if is_vector and not (known and known[0] is value):  # the model replays the guide's value
+        if not (known and known[0] is value):  # the model replays the guide's value
             self.drawn[msg["name"]] = value, msg["fn"]
 
     def _pyro_entrywise(self, msg: dict[str, Any]) -> None:
         function, *operands = msg["args"]
-        count, guides = entry_count(as_pairs(operands)), {id(value): fn for value, fn in self.drawn.values()}
+        count = next(len(index) for _, index in as_pairs(operands) if index is not None)
+        guides = {id(value): fn for value, fn in self.drawn.values() if _is_gaussian_vector(value, fn)}
         for k, operand in enumerate(operands):
             if id(operand) in guides:
                 draws = guides[id(operand)].rsample((settings.LOCAL_DRAWS,))
                 operands[k] = draws, torch.arange(count, device=operand.device) % settings.LOCAL_DRAWS
         msg["args"] = function, *operands
+
+
+def _is_gaussian_vector(value: Tensor, fn: Any) -> bool:
+    return isinstance(fn, torch.distributions.MultivariateNormal) and value.dim() == 1

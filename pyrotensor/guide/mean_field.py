@@ -1,51 +1,65 @@
 """A guide derived from a model's sites, in the families of the handlers' beliefs."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import pyro
-import pyro.distributions as dist
 import torch
 from pyro.distributions import constraints
 from torch import Tensor
 
-from pyrotensor.distributions.block_normal import BlockNormal
-from pyrotensor.engine.latents.base import Latent, detached
-from pyrotensor.engine.latents.belief import Belief, Known
-from pyrotensor.engine.latents.dirichlet import DirichletBelief
-from pyrotensor.engine.latents.gaussian_belief import GaussianBelief
+from pyrotensor.engine.latents.belief import Belief
 from pyrotensor.engine.latents.kinds import latents_of
-from pyrotensor.engine.latents.point import PointBelief
-from pyrotensor.engine.latents.precision import PrecisionBelief
 from pyrotensor.engine.tracing.reader import ModelReader, read_model
-from pyrotensor.engine.tracing.statements import fresh_noise
-from pyrotensor.errors import unsupported
+from pyrotensor.engine.tracing.statements import fresh_noise, is_predicting
+from pyrotensor.guide.base import Guide
+from pyrotensor.guide.sites import declare_plates, sample_as
 from pyrotensor.guide.start import initial_beliefs
-from pyrotensor.ops.gaussian import invert
-
-_READ: WeakKeyDictionary[Any, tuple[Any, ModelReader, dict[str, Latent]]] = WeakKeyDictionary()
 
 
-def mean_field(model: Callable[[Any], None], data: Any, batch: Tensor | None) -> None:
-    """Sample each latent of `model(data)` from its own distribution, whose parameters are `name.*`."""
-    if data not in _READ or _READ[data][0] != model:
-        reader = read_model(model, data)
-        _READ[data] = model, reader, latents_of(reader)
-    _, reader, latents = _READ[data]
-    first = cache(partial(initial_beliefs, model, data, reader))
+class AutoMeanField(Guide):
+    """Samples each latent of `model(data)` from its own distribution, whose parameters are `name.*`.
 
-    def param(name: str, key: str, constraint: Any = constraints.real) -> Tensor:
-        stored = parameter_name(name, key, reader)
-        return pyro.param(stored, lambda: first()[name].guide_parameters()[key], constraint=constraint)
+    That is a full Gaussian for each block, and a Gamma or a Wishart for each precision. `as_table` gives the
+    entries of data that are no table themselves.
+    """
 
-    values: dict[str, Tensor] = {}
-    for name, latent in latents.items():
-        fn = latent.guide(partial(param, name), values)
-        values[name] = pyro.sample(name, fn.to_event(len(latent.shape) - fn.event_dim))
-    for name in sorted(reader.fresh):
-        fresh_noise(name, data.values if batch is None else data.values[batch])
+    def __init__(self, model: Callable[..., Any], as_table: Callable[[Any], Any] = lambda data: data) -> None:
+        super().__init__(model)
+        self._as_table, self._data = as_table, None
+
+    def statements(self, data: Any, batch: Tensor | None) -> None:
+        if data is not self._data:
+            self._setup_prototype(data)
+        first = cache(partial(self._start, data))
+
+        def param(name: str, key: str, constraint: Any = constraints.real) -> Tensor:
+            stored = parameter_name(name, key, self._reader)
+            return pyro.param(stored, lambda: first()[name].guide_parameters()[key], constraint=constraint)
+
+        values, sites = dict[str, Tensor](), [self.prototype_trace.nodes[name] for name in self._latents]
+        declare_plates(sites)
+        for (name, latent), site in zip(self._latents.items(), sites, strict=True):
+            # While torch compiles, a shape is made of tensors, and a placeholder's would be placeholders.
+            with torch._C.DisableTorchFunctionSubclass() if torch.jit.is_tracing() else nullcontext():
+                fn = latent.guide(partial(param, name), values)
+            values[name] = sample_as(site, fn)
+        for name in sorted(self._reader.fresh):
+            entries = self._as_table(data).values
+            fresh_noise(name, entries if batch is None else entries[batch])
+
+    def _setup_prototype(self, data: Any) -> None:
+        """The values in the prototype are placeholders."""
+        traced = pyro.poutine.trace(pyro.poutine.mask(self.model, False) if is_predicting() else self.model)
+        self._reader = read_model(traced, data)
+        self._latents, self.prototype_trace = latents_of(self._reader), traced.trace
+        self._data = data
+
+    def _start(self, data: Any) -> dict[str, Belief]:
+        """From a reading of its own, since one for predictions has no values."""
+        return initial_beliefs(self.model, self._as_table(data), read_model(self.model, data))
 
 
 def parameter_name(site: str, key: str, reader: ModelReader) -> str:
@@ -54,25 +68,3 @@ def parameter_name(site: str, key: str, reader: ModelReader) -> str:
     while name in reader.latent or name in reader.observed:
         name += "_"
     return name
-
-
-def belief_from(name: str, fn: Any, beliefs: Known) -> Belief:
-    """A guide's distribution as a belief, given those of the earlier sites. The guide may be the user's."""
-    while isinstance(fn, torch.distributions.Independent):
-        fn = fn.base_dist
-    match fn:
-        case _ if hasattr(fn, "belief"):
-            return fn.belief(beliefs)
-        case torch.distributions.Dirichlet():
-            return DirichletBelief(detached(fn.concentration))
-        case dist.Delta():
-            return PointBelief(detached(fn.v))
-        case torch.distributions.Wishart():
-            return PrecisionBelief(detached(fn.df) / 2, invert(detached(fn.covariance_matrix)) / 2)
-        case torch.distributions.Gamma():
-            return PrecisionBelief(detached(fn.concentration), detached(fn.rate))
-        case torch.distributions.Normal():
-            return GaussianBelief(detached(fn.mean), detached(fn.variance)[..., None, None])
-        case torch.distributions.MultivariateNormal() | BlockNormal():
-            return GaussianBelief(detached(fn.mean), detached(fn.covariance_matrix))
-    raise unsupported(name, f"a posterior cannot hold the guide's {type(fn).__name__}")

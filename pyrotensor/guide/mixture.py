@@ -8,13 +8,12 @@ import pyro
 import pyro.distributions as dist
 import torch
 from pyro.distributions import constraints
-from torch import Tensor
 
 from pyrotensor.engine.graph.mixture import ClassAscent, MixtureGraph
 from pyrotensor.engine.tracing.reader import read_model
 
 
-def dirichlet_guide(model: Callable[[Any], None], data: Any, names: list[str]) -> list[Tensor]:
+def dirichlet_guide(model: Callable[[Any], None], data: Any, names: list[str]) -> None:
     """Each site's parameter is `name.concentration`, and starts at the best of several random starts."""
 
     @cache
@@ -23,12 +22,10 @@ def dirichlet_guide(model: Callable[[Any], None], data: Any, names: list[str]) -
         ClassAscent(seed).sweep(MixtureGraph(read_model(model, data)), beliefs)
         return beliefs
 
-    def sample(name: str) -> Tensor:
+    for name in names:
         concentration = pyro.param(
             f"{name}.concentration",
-            lambda: first()[name].concentration.contiguous(),
+            lambda: first()[name].concentration.contiguous(),  # noqa: B023
             constraint=constraints.positive,
         )
-        return pyro.sample(name, dist.Dirichlet(concentration).to_event())
-
-    return [sample(name) for name in names]
+        pyro.sample(name, dist.Dirichlet(concentration).to_event())

@@ -29,7 +29,8 @@ def options_of(method: str | Method | None) -> Method | None:
     return METHODS[method]()
 
 
-def require_able(method: Method, able: Callable[[type[Method]], bool], what: str) -> None:
-    if not able(type(method)):
-        others = support.listed([name for name, kind in METHODS.items() if able(kind)])
-        raise UnsupportedError(f"{method.name} cannot {what}; {others} can")
+def require_able(method: Method, able: Callable[[Method], bool], what: str) -> None:
+    if not able(method):
+        others = [name for name, kind in METHODS.items() if able(kind())]
+        subject = f"{method.name} with these options" if method.name in others else method.name
+        raise UnsupportedError(f"{subject} cannot {what}; {support.listed(others)} can")

@@ -54,6 +54,8 @@ class Method:
     """Whether its work is all torch's, so that torch should have the threads."""
     linearises: ClassVar[bool] = False
     """Whether it fits the tangent plane of `pt.entrywise`, from which predictions must then come too."""
+    has_chains: ClassVar[bool] = False
+    """Whether it leaves the draws of Markov chains, so that it has converged only if those have mixed."""
     has_cavities: ClassVar[bool] = False
     """Whether what an entry tells a block allows for what the other blocks leave unsure, as in EP."""
 

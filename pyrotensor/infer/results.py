@@ -14,7 +14,7 @@ from pyrotensor.engine.latents.belief import Belief, Known
 from pyrotensor.engine.latents.kinds import latents_of
 from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.errors import DataError
-from pyrotensor.guide.mean_field import belief_from
+from pyrotensor.guide.reading import belief_from
 
 DRAWS = 1000  # whose moments stand for a distribution of any other family
 WIDTH = 1e-6  # of the Gaussian that stands for one value, as a share of it

@@ -85,6 +85,11 @@ class Likelihood(Declarative, abstract=True):
         """What its `nll` is that of. Two likelihoods' can be compared only if this is the same."""
         return "a density" if self.has_units else "a probability"
 
+    @property
+    def any_value(self) -> float:
+        """One that it allows, if it has units. It stands in for the values of a table that is to be drawn."""
+        return 1.0
+
     def prepare(self, data: Observations) -> Observations:
         """The table that a fit is given, as this likelihood reads it. It may refuse the table."""
         return data

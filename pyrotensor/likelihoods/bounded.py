@@ -60,6 +60,10 @@ class Bounded(WithNoise):
     def nll_of(self) -> str:
         return f"a density between {float(self.lower), float(self.upper)}"
 
+    @property
+    def any_value(self) -> float:
+        return (self.lower + self.upper) / 2
+
     def read_values(self, data: Observations) -> Tensor:
         outside = (data.values < self.lower) | (data.values > self.upper)
         data.refuse(outside, f"is not from {self.lower:g} to {self.upper:g}, as {self!r} needs")

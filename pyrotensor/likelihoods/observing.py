@@ -1,6 +1,7 @@
 """What a model and its predictions do with any likelihood. It uses only the hooks of the base class."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 from inspect import signature
@@ -17,7 +18,7 @@ from pyrotensor.distributions.rescaled import Rescaled
 from pyrotensor.distributions.stacked import moments_of
 from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.engine.tracing.record import Traced
-from pyrotensor.engine.tracing.statements import OnDevice
+from pyrotensor.engine.tracing.statements import OnDevice, is_being_read
 from pyrotensor.errors import DataError
 from pyrotensor.likelihoods.repeats import for_means, with_scale
 
@@ -76,6 +77,22 @@ def checked_values(likelihood: "Likelihood", data: Entries, support: Any) -> tup
         listed = "" if levels is None else f": its levels are {', '.join(f'{level:g}' for level in levels)}"
         data.refuse(~possible, f"is not a value that the likelihood {likelihood!r} allows{listed}")
     return read, values
+
+
+def sample_values(likelihood: "Likelihood", fn: Any, data: Entries, observed: bool) -> Tensor:
+    """The site `y` in the user's units, where `fn` is the likelihood's own distribution."""
+    values = checked_values(likelihood, data, fn.support)[0] if observed else None
+    if values is None and is_being_read():  # or it would be taken for a latent
+        values = data.values
+    return sample_entries(in_units(fn, data) if likelihood.standardises else fn, data, values)
+
+
+def sample_entries(fn: Any, data: Entries, values: Tensor | None) -> Tensor:
+    """The site `y` in the plate `data`. A minibatch is scaled to the whole."""
+    whole, batch = data.whole or (data, None)
+    weighted = nullcontext() if (power := data.power) is None else pyro.poutine.scale(scale=power)
+    with pyro.plate("data", len(whole), subsample=batch, device=data.values.device), weighted:
+        return pyro.sample("y", fn, obs=values)
 
 
 def given(

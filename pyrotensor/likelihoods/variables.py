@@ -14,7 +14,7 @@ from pyrotensor.data.kinds.reading import read_kinds
 from pyrotensor.data.kinds.scales import likeliest, table_of
 from pyrotensor.data.kinds.words import with_new_words, words_of
 from pyrotensor.data.units import Units
-from pyrotensor.engine.tracing.isolation import Isolated
+from pyrotensor.engine.tracing.isolation import exclusive
 from pyrotensor.errors import DataError
 from pyrotensor.likelihoods.base import Likelihood
 from pyrotensor.likelihoods.observing import checked_values, distribution_of
@@ -59,7 +59,9 @@ def own_entries(part: Likelihood, entries: Entries, units: Units) -> Entries:
 def own_values(part: Likelihood, entries: Entries) -> Tensor:
     """As it reads them. It refuses any outside its support."""
     zeros = [torch.zeros_like(entries.values)] * (1 + len(part.further_predictors))
-    with Isolated(0, entries.values.device), pyro.poutine.block():
+    gpus = [entries.values.device] * entries.values.is_cuda
+    # A parameter store of its own would make the outer one forget the parameters of Pyro's present step.
+    with exclusive(), torch.random.fork_rng(gpus), pyro.poutine.block():
         return checked_values(part, entries, distribution_of(part, zeros, entries).support)[0]
 
 

@@ -1,13 +1,12 @@
 """What every decomposition shares: biases, the likelihood and the guide."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, ClassVar, NamedTuple
 from weakref import WeakKeyDictionary
 
-import pyro
 from torch import Tensor
 
 from pyrotensor import likelihoods, priors
@@ -24,15 +23,22 @@ from pyrotensor.data.units import Units
 from pyrotensor.data.zeros import root_mean_square
 from pyrotensor.engine.tracing.effects import contract
 from pyrotensor.engine.tracing.inference_tensors import differentiable
-from pyrotensor.engine.tracing.reader import check_size
-from pyrotensor.engine.tracing.statements import OnDevice, Prefixed
+from pyrotensor.engine.tracing.reader import check_size, read_model
+from pyrotensor.engine.tracing.statements import OnDevice, Prefixed, is_predicting
 from pyrotensor.errors import DataError, UnsupportedError, require_count, unknown
 from pyrotensor.evaluation.splits import Pair, cross_validation
-from pyrotensor.guide.mean_field import mean_field
+from pyrotensor.guide.base import Guide, GuideOf
+from pyrotensor.guide.mean_field import AutoMeanField
 from pyrotensor.likelihoods.noisy import NOISE
-from pyrotensor.likelihoods.observing import checked_values, distribution_of
+from pyrotensor.likelihoods.observing import checked_values, distribution_of, sample_entries, sample_values
 from pyrotensor.likelihoods.repeats import REPEAT
+from pyrotensor.models.columns import aligned_reads
+from pyrotensor.models.compiling import functions_untraced
 from pyrotensor.models.model import Model
+from pyrotensor.models.names import names_for_autoguides
+from pyrotensor.models.plates import LabelPlates
+from pyrotensor.models.simulation import Latents, cells_of, drawn, standard_entries, with_values
+from pyrotensor.models.training import Training
 from pyrotensor.models.zeros import INSTEAD, AbsentCells
 from pyrotensor.ops.statespace.kernels import atoms
 from pyrotensor.priors.base import bias_site, factor_site, part_prefix, require_prior, scales_site
@@ -118,21 +124,57 @@ class Decomposition(Model, abstract=True):
         return sample_rows(prior, factor_site(mode), mode, (data.size[mode], *shape), data)
 
     def model(self, data: Observations, batch: Tensor | None = None) -> None:
-        """The Pyro model. `batch` holds the positions of a minibatch, which is scaled to the whole."""
-        rows = self._entries(data) if batch is None else self._entries(data).batch(batch)
-        with AbsentCells(rows) if data._zeros else nullcontext() as absent:
-            predictors = self._predictors(rows)
-        distribution = distribution_of(self.likelihood, predictors, rows)
+        """The Pyro model. `batch` holds the positions of a minibatch, which is scaled to the whole.
+
+        Under `Predictive`, `y` is drawn, with the labels and the units of the table that it was trained on.
+        """
+        if isinstance(data, Entries):
+            return self._run(data, batch)
+        training = Training(self, data)
+        if (entries := training.recalled(self)) is None:
+            require_observations(data)
+            entries = self._entries(data)
+        with training.on(entries):
+            return self._run(entries, batch)
+
+    guide = GuideOf()
+
+    def simulate(self, rows: Any, seed: int = 0, **columns: Any) -> tuple[Observations, Latents]:
+        """A table that is drawn from the prior, on the standardised scale, and the latents behind it.
+
+        It has the cells of a frame or of `Observations`, or all those of a shape. `columns` are the arguments
+        of `Observations.from_frame`. By default each other column that holds no fractions is a mode.
+        """
+        entries = standard_entries(self, cells_of(rows, **columns))
+        latents = drawn(self.model, entries, seed)
+        return with_values(entries, latents.pop("y")), latents
+
+    def _guide(self) -> Guide:
+        return AutoMeanField(self.model)
+
+    def _run(self, data: Entries, batch: Tensor | None) -> None:
+        rows = data if batch is None else data.batch(batch)
+        with self._for_pyro(rows):
+            with AbsentCells(rows) if data._zeros else nullcontext() as absent:
+                predictors = self._predictors(rows)
+            distribution = distribution_of(self.likelihood, predictors, rows)
         if absent:
             absent.observe("y", predictors[0], distribution)
-        _, values = checked_values(self.likelihood, rows, distribution.support)
-        weighted = nullcontext() if (power := rows.power) is None else pyro.poutine.scale(scale=power)
-        with pyro.plate("data", len(data), subsample=batch, device=data.values.device), weighted:
-            pyro.sample("y", distribution, obs=values)
+        if is_predicting():
+            sample_values(self.likelihood, distribution, rows, observed=False)
+        else:
+            sample_entries(distribution, rows, checked_values(self.likelihood, rows, distribution.support)[1])
 
-    def guide(self, data: Observations, batch: Tensor | None = None) -> None:
-        """The Pyro guide: a full Gaussian for each block, and a Gamma or a Wishart for each precision."""
-        mean_field(self.model, data, batch)
+    @contextmanager
+    def _for_pyro(self, data: Entries) -> Iterator[None]:
+        """Around the latents and the predictors: what Pyro's own tools need, and no part has to know of."""
+        modes = [*data.modes, *[data._time_name] * (data._time_name is not None)]
+        plates = LabelPlates(lambda site: self._modes_of(site, modes, data.units))
+        with names_for_autoguides(), plates, functions_untraced():
+            yield
+
+    def _site_shapes(self, data: Entries) -> dict[str, tuple[int, ...]]:
+        return {name: site.shape for name, site in read_model(self._predictors, data).latent.items()}
 
     def _prepared(self, data: Any) -> Observations:
         require_observations(data)
@@ -236,7 +278,8 @@ class Decomposition(Model, abstract=True):
         for mode in self.factors if isinstance(self.factors, Mapping) else ():
             if mode not in rows.modes:
                 raise unknown("mode", mode, rows.modes)
-        f = self.predictor(rows)
+        with aligned_reads(vars(self).setdefault("_reads", {}), rows):
+            f = self.predictor(rows)
         if self.bias is not False:
             for mode, size in rows.size.items():
                 offsets = sample_rows(self._bias_prior(mode), bias_site(mode), mode, (size,), rows)

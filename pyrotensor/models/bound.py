@@ -32,16 +32,21 @@ def bind(model: Decomposition, data: Observations, keeps_units: bool = False) ->
     Where the likelihood learns its noise, the rows of each cell are `pooled`. Their means then set the
     units, unless it `keeps_units`.
     """
-    rows = model._entries(data)
-    with ModelReader() as reader:
-        is_timed = model._reads_times(rows)
-    rows = replace(rows, clock=(rows.clock or data._clock) if is_timed else None)
+    rows, reader = with_clock(model, data)
     if not model.likelihood.has_units or rows.units.repeats is not None:
         return rows, reader
     entries = pooled(model, rows, reader.observed["y"].base, keeps_units)
     repeats = entries.units.repeats
     is_same = repeats is None or (repeats == Repeats(is_power=repeats.is_power) and rows.weights is None)
     return entries, reader if is_same else read_model(model.model, entries)
+
+
+def with_clock(model: Decomposition, data: Observations) -> tuple[Entries, ModelReader]:
+    """The same with no pooling."""
+    rows = model._entries(data)
+    with ModelReader() as reader:
+        is_timed = model._reads_times(rows)
+    return replace(rows, clock=(rows.clock or data._clock) if is_timed else None), reader
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -14,10 +14,12 @@ from torch import Tensor
 
 from pyrotensor.data.memo import memoised
 from pyrotensor.data.samples import Samples, read_samples
-from pyrotensor.errors import DataError, require_count, unknown
+from pyrotensor.errors import DataError, UnsupportedError, require_count, unknown
 from pyrotensor.evaluation.splits import cross_validation
+from pyrotensor.guide.base import Guide
 from pyrotensor.models.base import Decomposition
 from pyrotensor.models.joint import Joint
+from pyrotensor.models.names import names_for_autoguides
 from pyrotensor.ops.density import coefficients
 from pyrotensor.ops.density.basis import BASES
 from pyrotensor.ops.gaussian import matvec
@@ -61,13 +63,21 @@ class Density(Joint):
         draws = []
         for name, precisions in zip(columns, pilot.precisions, strict=True):
             std = precisions.rsqrt()[:, None].expand(-1, self.rank)
-            draws.append(pyro.sample(factor_site(name), dist.Normal(0.0, std).to_event(2)))
+            with names_for_autoguides():
+                draws.append(pyro.sample(factor_site(name), dist.Normal(0.0, std).to_event(2)))
         factors = torch.stack(draws, dim=-3)
         inner = coefficients.expansion(design if batch is None else design[:, batch], factors).mean(-1)
         pyro.factor("error", -pilot.weight * (coefficients.squared_norm(factors) - 2 * inner) / 2)
 
-    def guide(self, data: Any, batch: Tensor | None = None) -> None:
-        """The Pyro guide: a Gaussian for each basis function's row, in the units of the pilot's own."""
+    def simulate(self, rows: Any, seed: int = 0, **columns: Any) -> Any:
+        """It is refused: the prior's expansions can be negative, and so are no densities to draw from."""
+        raise UnsupportedError(f"{self!r} has no likelihood to simulate from; a fit of it has sample")
+
+    def _guide(self) -> Guide:
+        return Guide(self.model, self._sample_rows)
+
+    def _sample_rows(self, data: Any, batch: Tensor | None) -> None:
+        """The guide: a Gaussian for each basis function's row, in the units of the pilot's own."""
         columns, _, pilot = self._piloted(data)
         roots = torch.linalg.cholesky(pilot.covariances)
         for name, origin, root in zip(map(factor_site, columns), pilot.factors, roots, strict=True):

@@ -4,14 +4,17 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from pyrotensor.data import Observations
 from pyrotensor.data.time.clock import Clock
-from pyrotensor.errors import DataError, require_positive
+from pyrotensor.errors import DataError, require_positive, require_seed
 from pyrotensor.likelihoods import Likelihood
 from pyrotensor.likelihoods.base import PART
 from pyrotensor.models.base import Decomposition
 from pyrotensor.models.joint import require_predictor
 from pyrotensor.models.model import Model
+from pyrotensor.models.simulation import Latents
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,13 @@ class Ensemble(Model):
     def likelihood(self) -> Likelihood:
         """The first member's."""
         return self.models[0].likelihood
+
+    def simulate(self, rows: Any, seed: int = 0, **columns: Any) -> tuple[Observations, Latents]:
+        """That of one member, which is drawn by the weights. Its latents' names begin with its number."""
+        weights = np.array(self.weights or [1] * len(self.models))
+        k = np.random.default_rng(require_seed(seed)).choice(len(weights), p=weights / weights.sum())
+        data, latents = self.models[k].simulate(rows, seed, **columns)
+        return data, {f"{k}/{name}": value for name, value in latents.items()}
 
     @property
     def _programs(self) -> dict[str, Any]:

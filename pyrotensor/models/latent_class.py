@@ -1,26 +1,34 @@
 """Counts as draws from a mixture, in which the modes are independent given a hidden class."""
 
-from collections.abc import Hashable, Iterator
+import math
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import pyro
 import pyro.distributions as dist
+import torch
 from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.data.replicates import counted
 from pyrotensor.data.units import Units
 from pyrotensor.distributions.chosen import Chosen
+from pyrotensor.engine.tracing.isolation import Isolated
+from pyrotensor.engine.tracing.statements import Drawn, is_being_read
 from pyrotensor.errors import DataError, require_positive
 from pyrotensor.evaluation.splits import cross_validation
+from pyrotensor.guide.base import Guide
 from pyrotensor.guide.mixture import dirichlet_guide
 from pyrotensor.models.base import Decomposition
 from pyrotensor.models.joint import Joint
+from pyrotensor.models.names import names_for_autoguides
+from pyrotensor.models.simulation import Latents, cells_of
 from pyrotensor.priors.base import factor_site
 
 MAX_SHARES = 2**29  # cells or labels, times classes
+Profiles = Mapping[Hashable, Tensor]  # each mode's, (classes, labels)
 
 
 @contextmanager
@@ -31,6 +39,15 @@ def _events(data: Observations, batch: Tensor | None) -> Iterator[Observations]:
     plate = pyro.plate("data", len(cells), subsample=batch, device=data.values.device)
     with plate, pyro.poutine.scale(scale=rows.values):
         yield rows
+
+
+def cell_probabilities(weights: Tensor, profiles: Profiles, rows: Observations) -> Tensor:
+    """The chance that an event falls in each row's cell, behind any axes of Pyro's particles."""
+    joint = math.prod(
+        (profile[..., rows.index[mode]] for mode, profile in profiles.items()), start=weights[..., None]
+    )
+    each = joint.sum(-2).clamp(min=torch.finfo(joint.dtype).tiny)
+    return each.squeeze(-2) if each.dim() > 1 else each
 
 
 @dataclass(frozen=True)
@@ -51,28 +68,39 @@ class LatentClass(Joint):
         require_positive("concentration", self.concentration)
 
     def model(self, data: Observations, batch: Tensor | None = None) -> None:
-        """The Pyro model."""
-        ones = data.values.new_ones
-        weights = pyro.sample("core", dist.Dirichlet(ones(self.rank)))
-        profiles = {}
-        for mode, size in data.size.items():
-            prior = dist.Dirichlet(self.concentration * ones(self.rank, size))
-            profiles[mode] = pyro.sample(factor_site(mode), prior.to_event(1))
+        """The Pyro model. Our handlers read each event's class, which is summed out for Pyro's own tools."""
+        with names_for_autoguides():
+            weights, profiles = self._sample_tables(data.size, data.values)
         with _events(data, batch) as rows:
+            if not is_being_read():
+                pyro.factor("events", cell_probabilities(weights, profiles, rows).log())
+                return
             hidden = pyro.sample("class", dist.Categorical(weights))
             for mode, profile in profiles.items():
                 pyro.sample(f"label_{mode}", Chosen(profile, hidden), obs=rows.index[mode])
 
-    def guide(self, data: Observations, batch: Tensor | None = None) -> None:
-        """The Pyro guide: a Dirichlet for each table, and given those, each class's exact probability."""
-        weights, *profiles = dirichlet_guide(self.model, data, ["core", *map(factor_site, data.modes)])
-        with _events(data, batch) as rows:
-            logits = weights.log()[..., None] + sum(
-                profile.log()[..., rows.index[mode]]
-                for mode, profile in zip(data.modes, profiles, strict=True)
-            )
-            logits = logits.detach().mT.reshape(*weights.shape[:-2], len(rows), self.rank)
-            pyro.sample("class", dist.Categorical(logits=logits), infer={"enumerate": "parallel"})
+    def simulate(self, rows: Any, seed: int = 0, **columns: Any) -> tuple[Observations, Latents]:
+        """Poisson counts, and the latents. All cells together expect as many events as the rows have."""
+        cells = cells_of(rows, **columns)
+        with Isolated(seed, cells.values.device), Drawn() as drawn:
+            shares = cell_probabilities(*self._sample_tables(cells.size, cells.values), cells)
+            counts = torch.poisson(counted(cells).values.sum() * shares)
+        return replace(cells, values=counts, _has_values=True), drawn.values
+
+    def _sample_tables(self, sizes: Mapping[Hashable, int], like: Tensor) -> tuple[Tensor, Profiles]:
+        weights, profiles = pyro.sample("core", dist.Dirichlet(like.new_ones(self.rank))), {}
+        for mode, size in sizes.items():
+            prior = dist.Dirichlet(self.concentration * like.new_ones(self.rank, size))
+            profiles[mode] = pyro.sample(factor_site(mode), prior.to_event(1))
+        return weights, profiles
+
+    def _guide(self) -> Guide:
+        """A Dirichlet for each table."""
+
+        def statements(data: Observations, batch: Tensor | None) -> None:
+            dirichlet_guide(self.model, data, ["core", *map(factor_site, data.modes)])
+
+        return Guide(self.model, statements)
 
     def _prepared(self, data: Any) -> Observations:
         cells = counted(super()._prepared(data))

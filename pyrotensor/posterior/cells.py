@@ -15,6 +15,7 @@ from pyrotensor.errors import DataError, require_count, require_draws, unknown
 from pyrotensor.infer.mcmc.mixing import mixing
 from pyrotensor.models.rows import Rows
 from pyrotensor.posterior.base import Posterior
+from pyrotensor.posterior.program import FittedProgram
 from pyrotensor.posterior.read import export
 from pyrotensor.posterior.read.summaries import Summary
 from pyrotensor.predict import totals
@@ -119,6 +120,14 @@ class CellPosterior(Posterior):
     def to_xarray(self) -> Any:
         """`to_dense` as xarray's Dataset of `mean` and `std`, with the modes and their labels."""
         return export.to_xarray(self._fitted, self.to_dense())
+
+    @in_turn
+    def program(self) -> FittedProgram:
+        """The fit as a Pyro `model` and `guide`, which take rows. A later update leaves them as they are.
+
+        `Predictive(p.model, guide=p.guide, num_samples=n)(rows)["y"]` holds predictions in the user's units.
+        """
+        return FittedProgram(self.copy())
 
     @in_turn
     def _mean_and_std(self, rows: Rows, with_std: bool = False) -> np.ndarray:

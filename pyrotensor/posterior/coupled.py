@@ -14,6 +14,7 @@ from pyrotensor.models.rows import Rows
 from pyrotensor.posterior.base import Posterior
 from pyrotensor.posterior.findings import warn
 from pyrotensor.posterior.history import History
+from pyrotensor.posterior.program import CoupledProgram
 from pyrotensor.posterior.read.report import Report
 from pyrotensor.posterior.single import SinglePosterior
 from pyrotensor.posterior.store.saved import Saved
@@ -77,6 +78,10 @@ class CoupledPosterior(Posterior):
                 tables[other]._source = caught_up(tables[other]._fitted, tables[name]._fitted)
         self._tables = tables
         warn(found, stacklevel=3)
+
+    def program(self) -> CoupledProgram:
+        """The tables' Pyro programs side by side, in which the values are the sites `<table>/y`."""
+        return CoupledProgram(self._each, {name: table.program() for name, table in self._tables.items()})
 
     def diagnostics(self) -> pd.DataFrame:
         """A row with each table's check."""

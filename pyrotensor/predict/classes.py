@@ -6,6 +6,8 @@ from functools import reduce
 from typing import cast
 
 import numpy as np
+import pyro
+import pyro.distributions as dist
 import scipy
 import torch
 from torch import Tensor
@@ -14,8 +16,10 @@ from pyrotensor.data import Observations
 from pyrotensor.engine.latents.dirichlet import DirichletBelief
 from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.errors import DataError
+from pyrotensor.guide.sites import particles
 from pyrotensor.likelihoods.predictive import Predictive
 from pyrotensor.models import LatentClass
+from pyrotensor.models.latent_class import cell_probabilities
 from pyrotensor.models.rows import relabel
 from pyrotensor.ops.classes import LEAST
 from pyrotensor.predict.fitted import Fitted
@@ -104,6 +108,22 @@ class ClassPredictions(Predictions):
                     rates = rates * profiles[self.rows.index[mode]]
                 result[k] = (torch.poisson(rates.sum(1)) if noisy else rates.sum(1)).cpu()
         return result
+
+    def model(self, is_observed: bool) -> Tensor:
+        """A count is Poisson, at its cell's share of a `total` that has a vague prior."""
+        model, like = cast(LatentClass, self.fitted.model), self.rows.values
+        total = pyro.sample("total", dist.Exponential(like.new_tensor(1 / self.total)))
+        rates = total * cell_probabilities(*model._sample_tables(self.rows.size, like), self.rows)
+        with pyro.plate("data", len(self.rows), device=like.device):
+            return pyro.sample("y", dist.Poisson(rates), obs=like if is_observed else None)
+
+    def guide(self) -> None:
+        batch = particles()
+        chosen = torch.randint(len(self.shares), (*batch, 1) if batch else ()).to(self.fitted.device)
+        pyro.sample("total", dist.Gamma(self.shares.new_tensor(self.total), 1.0))
+        pyro.sample("core", dist.Dirichlet(self.shares[chosen]))
+        for mode, (table, _) in self.profiles.items():
+            pyro.sample(factor_site(mode), dist.Dirichlet(table[chosen]).to_event(1))
 
     def under_draws(self, count: int, valued: bool, seed: int) -> list[np.ndarray]:
         """As for a predictor. A count is Poisson, given its cell's rate."""

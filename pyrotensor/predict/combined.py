@@ -79,14 +79,18 @@ class Stretched(Predictive):
         below, through = (stretch.stretched(ranks, self.spread) for ranks in self.inner.ranks(value))
         return below.where(value > self.floor, 0.0), through
 
+    @cached_property
+    def _quantiles(self) -> tuple[Tensor, Tensor]:
+        """Some normal scores, and each row's values at those."""
+        reach = min(REACH, (stretch.FARTHEST - 1) / float(self.spread.max()))
+        scores = torch.linspace(-reach, reach, POINTS).to(self.mean)
+        values = torch.stack([self.quantile(float(torch.special.ndtr(z))) for z in scores], 1)
+        return scores, values.cummax(1)[0]
+
     def moved(self, draws: Tensor, noisy: bool) -> Tensor:
         """The `draws` of `inner`, (draws, rows), as its own. Each keeps its normal score."""
         if (self.spread != 1).any():
-            reach = min(REACH, (stretch.FARTHEST - 1) / float(self.spread.max()))
-            scores = torch.linspace(-reach, reach, POINTS).to(self.mean)
-            values = torch.stack([self.quantile(float(torch.special.ndtr(z))) for z in scores], 1).cummax(1)[
-                0
-            ]
+            scores, values = self._quantiles
             own = stretch.interpolated(draws.T, values, self.spread[:, None] * scores)
             least, most = (torch.atleast_2d(end.to(values)) for end in ends_of(self.support))
             moved = stretch.interpolated(own, scores, values).T.clamp(least.amin(0), most.amax(0))

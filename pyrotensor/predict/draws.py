@@ -36,14 +36,23 @@ class Draws:
 
     def joint(self, records: list[Any], count: int) -> tuple[list[Tensor], dict[str, Tensor]]:
         """Joint draws of each of `records`, (count, rows), and of every latent."""
+        values = self.latents(count)
+        return self.at(records, values), values
+
+    def latents(self, count: int) -> dict[str, Tensor]:
         sites = self.known.reader.latent
         values = {name: belief.sample_at(sites[name], count) for name, belief in self.fitted.beliefs.items()}
         for name, belief in self.known.new.items():
             values[name] = _with_rows(values[name], belief, shared=False)
-        cells = _cell_numbers(self.rows) if self.fresh else None  # a cell that is asked twice has one value
-        for name in self.fresh:
-            values[name] = torch.randn(count, len(self.rows)).to(self.rows.values)[:, cells]
-        return self._at(records, values), values
+        return values | self.afresh(count, joint=True)
+
+    def afresh(self, count: int, joint: bool) -> dict[str, Tensor]:
+        """Of the `fresh` sites. A cell that is asked twice has one value, and unless `joint` all have."""
+        if not self.fresh:
+            return {}
+        like = self.rows.values
+        cells = _cell_numbers(self.rows) if joint else torch.zeros_like(like, dtype=torch.long)
+        return {name: torch.randn(count, len(like) if joint else 1).to(like)[:, cells] for name in self.fresh}
 
     def moments(self, record: Any) -> tuple[Tensor, Tensor]:
         """Each row's mean and variance, from mirrored pairs of draws that the other rows do not change."""
@@ -51,7 +60,7 @@ class Draws:
         for seed in range(PAIRS // 16):
             values = self._marginal_draws(16, seed)
             for side in (values, {name: self._mirrored(name, value) for name, value in values.items()}):
-                draws = self._at(record, side)
+                draws = self.at(record, side)
                 total, squares = total + draws.sum(0), squares + draws.square().sum(0)
         mean = total / (2 * PAIRS)
         return mean, (squares / (2 * PAIRS) - mean**2).clamp(min=0)
@@ -59,8 +68,7 @@ class Draws:
     def _marginal_draws(self, count: int, seed: int) -> dict[str, Tensor]:
         """What differs between queries shares its random numbers, so that no row depends on its position."""
         with Isolated(seed, self.fitted.device):
-            like = self.rows.values
-            fresh = {name: torch.randn(count, 1).to(like).expand(-1, len(like)) for name in self.fresh}
+            fresh = self.afresh(count, joint=False)
             values, later = {}, {}
             for name, belief in self.fitted.beliefs.items():
                 if (first := self._first_rows(name)) is not None:
@@ -83,7 +91,7 @@ class Draws:
     def _mirrored(self, name: str, value: Tensor) -> Tensor:
         return -value if name in self.fresh else self.known.beliefs[name].mirrored(value)
 
-    def _at(self, record: Any, values: Mapping[str, Tensor]) -> Any:
+    def at(self, record: Any, values: Mapping[str, Tensor]) -> Any:
         """`record` at each draw. It has the curves' tangents, if that is how they were fitted."""
         means = {name: self.known.beliefs[name].mean for name in sites_of(self.curves) - set(self.fresh)}
 

@@ -2,21 +2,26 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import compress
 
 import numpy as np
 import pandas as pd
+import pyro
+import pyro.distributions as dist
+import torch
 from torch import Tensor
 from torch.distributions import constraints
 
 from pyrotensor.data import Observations
+from pyrotensor.engine.tracing.statements import Prefixed
 from pyrotensor.errors import DataError, UnsupportedError
 from pyrotensor.likelihoods.predictive import Predictive
 from pyrotensor.ops.coupling import coupled
 from pyrotensor.predict.answers import Mixing
 from pyrotensor.predict.combined import Blend, Stretched, is_widenable, widened
 from pyrotensor.predict.predictions import Predictions
+from pyrotensor.priors.base import part_prefix
 
 Member = Callable[[Observations, bool], Predictions]  # of some rows, and whether to warn of unknown labels
 
@@ -103,6 +108,53 @@ class MixedPredictions(Predictions):
                 self._stretched(blend, chunk).moved(blend.mean.new_tensor(result[:, chunk]), noisy).cpu()
             )
         return result
+
+    def model(self, is_observed: bool) -> Tensor:
+        """Each member draws its `y`, and the site `member` picks one. No value can be observed of that."""
+        if is_observed:
+            raise UnsupportedError(
+                "an ensemble's program only predicts: run it under Predictive or on rows with no values, or "
+                "take the program of one of posterior.members"
+            )
+        each = []
+        for k, (member, centre) in enumerate(zip(self.each, self._centres, strict=True)):
+            with Prefixed(part_prefix(str(k))):
+                drawn = member.model(is_observed=False).double()
+            each.append(drawn if centre is None else drawn + (self.spread - 1) * (drawn - centre))
+        shares = each[0].new_tensor(self.shares)
+        picked = (self._sample_member()[..., None] > shares.cumsum(0)[:-1].T).sum(-1)
+        values = reduce(torch.add, (torch.where(picked == k, drawn, 0.0) for k, drawn in enumerate(each)))
+        if self.is_stretched:
+            flat = values.reshape(-1, len(self.rows))
+            values = torch.cat([own.moved(flat[:, rows], True) for rows, own in self._stretches], 1).view_as(
+                values
+            )
+        with pyro.plate("data", len(self.rows)):
+            return pyro.deterministic("y", values.clamp(min=self.floor), event_dim=0)
+
+    def guide(self) -> None:
+        for k, member in enumerate(self.each):
+            with Prefixed(part_prefix(str(k))):
+                member.guide()
+        self._sample_member()
+
+    def _sample_member(self) -> Tensor:
+        """A number that falls into one member's part of each row's shares."""
+        return pyro.sample("member", dist.Uniform(torch.zeros((), device=self.fitted.device), 1.0))
+
+    @cached_property
+    def _centres(self) -> list[Tensor | None]:
+        """The means about which the members are widened, if they are."""
+        return [
+            torch.tensor(member.means()[0], device=self.fitted.device)
+            if self.spread != 1 and is_widenable(member.support)
+            else None
+            for member in self.each
+        ]
+
+    @cached_property
+    def _stretches(self) -> list[tuple[slice, Stretched]]:
+        return [(chunk, self._stretched(blend, chunk)) for chunk, blend in self._blends()]
 
     def _blends(self, size: int | None = None) -> Iterator[tuple[slice, Blend]]:
         for parts in zip(*(member.chunks(size or self.at_once) for member in self.each), strict=True):

@@ -60,6 +60,14 @@ class Predictions:
         """Each row's mean under each of a sampler's stored draws, (chains, draws, rows)."""
         raise NotImplementedError
 
+    def model(self, is_observed: bool) -> Tensor:
+        """As Pyro's statements: the latents' priors, and the site `y`, whose value it returns."""
+        raise NotImplementedError
+
+    def guide(self) -> None:
+        """The same latents, from the posterior."""
+        raise NotImplementedError
+
     @property
     def is_yes_no(self) -> bool:
         return self.support is constraints.boolean

@@ -74,7 +74,7 @@ class Query:
         model = self.fitted.model
         with Isolated(0, self.fitted.device):
             with ModelReader() as reader:
-                predictors = self._selected(model._predictors(self.rows))
+                predictors = self.selected(model._predictors(self.rows))
                 before = set(reader.latent)
                 support = distribution_of(model.likelihood, predictors, self.rows).support
             parameters = [name for name in reader.latent if name not in before]
@@ -121,7 +121,7 @@ class Query:
         linears = map(self._linear, self.predictors)
         return [linear.predictor(self.beliefs) if linear else None for linear in linears]
 
-    def _selected(self, predictors: list[Tensor]) -> list[Tensor]:
+    def selected(self, predictors: list[Tensor]) -> list[Tensor]:
         """With what a label that has features and no entry gains by coming up in a row."""
         for mode, encoded in self.fitted.units.side.features.items():
             if encoded.selection and (new := self.rows.index[mode] >= len(self.fitted.labels[mode])).any():

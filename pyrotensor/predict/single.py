@@ -1,9 +1,11 @@
 """What one fit of a predictor says about some rows."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyro
 import torch
 from torch import Tensor
 
@@ -11,7 +13,10 @@ from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
 from pyrotensor.distributions.stacked import moments_of
 from pyrotensor.engine.tracing.isolation import Isolated
-from pyrotensor.likelihoods.observing import checked_values
+from pyrotensor.engine.tracing.reader import read_model
+from pyrotensor.engine.tracing.statements import Drawn, is_being_read
+from pyrotensor.guide.sites import at_draws, particles, declare_plates, sample_as
+from pyrotensor.likelihoods.observing import checked_values, distribution_of, sample_values
 from pyrotensor.likelihoods.predictive import Predictive
 from pyrotensor.ops.coupling import coupled
 from pyrotensor.predict.combined import Affine
@@ -77,6 +82,34 @@ class FitPredictions(Predictions):
 
     def by_chain(self) -> np.ndarray:
         return self._in_units(self.source.by_chain())
+
+    def model(self, is_observed: bool) -> Tensor:
+        model, rows = self.fitted.model, self.rows
+        with model._for_pyro(rows):
+            with Drawn() as drawn:
+                predictors = self.query.selected(model._predictors(rows))
+            if not is_being_read():
+                predictors = self.source.predictors_at(predictors, drawn.values)
+            fn = distribution_of(model.likelihood, predictors, rows)
+        return sample_values(model.likelihood, fn, rows, is_observed)
+
+    def guide(self) -> None:
+        sites, fns, count = self._sites, self._distributions, particles().numel()
+        with pyro.poutine.block():
+            draws = self.source.latents(count) if sites.keys() - fns.keys() else {}
+        declare_plates(sites.values())
+        for name, site in sites.items():
+            sample_as(site, fns[name] if name in fns else at_draws(site, draws[name]))
+
+    @cached_property
+    def _sites(self) -> dict[str, Any]:
+        """The latents, as a trace of the `model` has them."""
+        reader = read_model(traced := pyro.poutine.trace(self.model), False)
+        return {name: traced.trace.nodes[name] for name in [*reader.latent, *sorted(reader.fresh)]}
+
+    @cached_property
+    def _distributions(self) -> dict[str, Any]:
+        return self.source.distributions()
 
     def under_draws(self, count: int, valued: bool, seed: int) -> list[np.ndarray]:
         """Each row's mean, a new value, and if `valued` the log likelihood of its own: each (draws, rows)."""

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from statistics import NormalDist
 from typing import Any
 
+import pyro
 import torch
 from torch import Tensor
 
@@ -91,6 +92,28 @@ class Source:
             predictors, latents = query.draws.joint(query.predictors, min(at_once, count - start))
             parameters = {name: latents[name] for name in query.parameters}
             yield len(predictors[0]), self._given(predictors, parameters, query.rows)
+
+    def latents(self, count: int) -> dict[str, Tensor]:
+        """Joint draws of the rows' latents, each (count, ...)."""
+        return self.query.draws.latents(count)
+
+    def distributions(self) -> dict[str, Any]:
+        """Those of the latents that are independent of the others, and have no new row or time."""
+        known = self.query.known
+        whole = {name: belief for name, belief in self.fitted.beliefs.items() if name not in known.new}
+        return {name: belief.distribution() for name, belief in whole.items() if not belief.over_time}
+
+    def predictors_at(self, predictors: list[Tensor], values: Mapping[str, Tensor]) -> list[Tensor]:
+        """The model's own at these `values` of the latents, or their tangents, if those were fitted."""
+        query = self.query
+        if not (query.curves and self.fitted.linearised):
+            return predictors
+        shapes = {name: site.shape for name, site in query.sites.items()}
+        shapes |= dict.fromkeys(query.draws.fresh, query.rows.values.shape)
+        flat = {name: value.reshape(-1, *shapes[name]) for name, value in values.items() if name in shapes}
+        with pyro.poutine.block():  # the draws are no longer Pyro's particles
+            tangents = query.draws.at(query.predictors, flat)
+        return [f.reshape_as(own) for f, own in zip(tangents, predictors, strict=True)]
 
     def upper(self, reach: float) -> Tensor:
         """The highest mean that a predictor `reach` standard deviations from its own would give."""
@@ -188,6 +211,17 @@ class FromDraws(Source):
                 predictors = [f[some] for f in whole]
                 parameters = {name: draws[some] for name, draws in every.parameters.items()}
             yield len(some), self._given(predictors, parameters, query.rows)
+
+    def latents(self, count: int) -> dict[str, Tensor]:
+        some = torch.randint(self.count, (count,)).to(self.fitted.device)
+        draws = {name: draws[some] for name, draws in self.stored.items()}
+        return UnderDraws(self.query, draws, joint=True).latents(draws)
+
+    def distributions(self) -> dict[str, Any]:
+        return {}
+
+    def predictors_at(self, predictors: list[Tensor], values: Mapping[str, Tensor]) -> list[Tensor]:
+        return predictors
 
     def upper(self, reach: float) -> Tensor:
         return torch.cat([_high(means, NormalDist().cdf(reach)) for means in self._means()])

@@ -1,6 +1,7 @@
 """A query's predictors under each of a sampler's stored draws."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -36,6 +37,7 @@ class UnderDraws:
                 name: known[name].draws_at(sites[name], each, joint) for name, each in draws.items()
             }
             self.new = self._new_rows(joint)
+        self.joint = joint
         self.parameters = {name: self._whole(name) for name in query.parameters}
         self.sums = self._sums()
 
@@ -50,6 +52,13 @@ class UnderDraws:
             return [each.take(rows).values().mT for each in self.sums]
 
         return [f[:, rows] for f in self._replayed]
+
+    def latents(self, names: Iterable[str]) -> dict[str, Tensor]:
+        """Each is (draws, ...). Those that are drawn afresh for each entry come with them."""
+        query, count = self.query, len(next(iter(self.draws.values())))
+        with nullcontext() if self.joint else Isolated(0, query.fitted.device):
+            fresh = query.draws.afresh(count, self.joint)
+        return {name: self._whole(name) for name in names if name not in fresh} | fresh
 
     def _sums(self) -> list[DrawnPredictor] | None:
         """None unless every predictor is a sum of contractions."""
@@ -66,7 +75,7 @@ class UnderDraws:
     def _replayed(self) -> list[Tensor]:
         """By running the model's recorded operations again on each draw."""
         query, count = self.query, len(next(iter(self.draws.values())))
-        values = {name: self._whole(name) for name in sites_of(query.predictors)}
+        values = self.latents(sites_of(query.predictors))
 
         def one(draw: dict[str, Tensor], _: Tensor) -> Any:
             return replay(query.predictors, draw)

@@ -1,4 +1,4 @@
-"""Sample statements that carry a mark for the guide, the name of their part, or the data's device."""
+"""Sample statements with a mark for the guide, their part's name or the data's device, and who runs them."""
 
 from typing import Any
 
@@ -6,9 +6,21 @@ import pyro
 import pyro.distributions as dist
 import torch
 from pyro.poutine.messenger import Messenger
+from pyro.poutine.runtime import _PYRO_STACK, get_mask
 from torch import Tensor
 
 from pyrotensor.distributions.rebuilding import tensors_of, with_tensors
+from pyrotensor.engine.tracing.reader import ModelReader
+
+
+def is_predicting() -> bool:
+    """Whether no density is wanted of this run, which is how Pyro's `Predictive` makes itself known."""
+    return get_mask() is False
+
+
+def is_being_read() -> bool:
+    """Whether the latents of this run are placeholders, from which a handler learns the model's structure."""
+    return any(isinstance(handler, ModelReader) for handler in _PYRO_STACK)
 
 
 def sample_point(name: str, prior: Any) -> Tensor:
@@ -29,7 +41,35 @@ class Prefixed(Messenger):
         self.prefix = prefix
 
     def _pyro_sample(self, msg: dict[str, Any]) -> None:
-        msg["name"] = self.prefix + msg["name"]
+        msg["name"] = f"{self.prefix}{msg['name']}"
+
+
+class Drawn(Messenger):
+    """Keeps the `values` of the sites within it, by their names before any outer handler's prefix."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.values: dict[str, Tensor] = {}
+
+    def _pyro_sample(self, msg: dict[str, Any]) -> None:
+        msg[f"name_in_{id(self)}"] = msg["name"]
+
+    def _pyro_post_sample(self, msg: dict[str, Any]) -> None:
+        self.values[msg.pop(f"name_in_{id(self)}")] = msg["value"]
+
+
+class InFrames(Messenger):
+    """Puts each statement into the plates of these `frames`.
+
+    Entering a plate would also expand the distribution, which makes a plain one of a subclass.
+    """
+
+    def __init__(self, frames: tuple[Any, ...]) -> None:
+        super().__init__()
+        self.frames = frames
+
+    def _process_message(self, msg: Any) -> None:
+        msg["cond_indep_stack"] = (*self.frames, *msg["cond_indep_stack"])
 
 
 class OnDevice(Messenger):

@@ -47,7 +47,7 @@ class Chains:
 class Sampler(Method):
     """A subclass defines `chain`."""
 
-    linearises = True
+    linearises = has_chains = True
     draws: int
     warmup: int
     chains: int = 4

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 import torch
+from pyro.infer import autoguide
 from torch import Tensor
 
 from pyrotensor.data.files.formats import name_of
@@ -23,7 +24,7 @@ from pyrotensor.engine.stream.chain_filter import ChainFilter
 from pyrotensor.engine.stream.stream import Stream
 from pyrotensor.errors import DataError
 from pyrotensor.evaluation.check import Check
-from pyrotensor.infer import ADF, METHODS
+from pyrotensor.infer import ADF, METHODS, Method
 from pyrotensor.models import Decomposition
 from pyrotensor.models.model import Model
 from pyrotensor.ops.row_evidence import Page, RowEvidence
@@ -202,7 +203,7 @@ def _unpack(header: Any, tensors: dict[str, Tensor], classes: Iterable[type], kn
         loadings=(tensors["loadings/series"], tensors["loadings/table"])
         if "loadings/table" in tensors
         else None,
-        options=None if header["options"] is None else METHODS[header["method"]](**header["options"]),
+        options=None if header["options"] is None else _method(header["method"], header["options"]),
         linearises=header["linearises"],
         is_default=header["is_default"],
         reason=header["reason"],
@@ -226,10 +227,19 @@ def _with_tuples(parts: dict[str, Any]) -> dict[str, Any]:
     return {name: tuple(part) if isinstance(part, list) else part for name, part in parts.items()}
 
 
-def _options(method: Any) -> dict[str, Any]:
-    """All but the user's objects, such as an ELBO."""
+def _options(method: Any) -> dict[str, Any] | None:
+    """All but the user's objects, such as an ELBO. Without its guide, a method would be another one."""
     plain = {name: x.item() if hasattr(x, "item") else x for name, x in vars(method).items()}
+    if (guide := plain.get("guide")) is not None:
+        if getattr(autoguide, name := getattr(guide, "__name__", ""), None) is not guide:
+            return None
+        plain["guide"] = name
     return {name: option for name, option in plain.items() if isinstance(option, int | float | str)}
+
+
+def _method(name: str, options: dict[str, Any]) -> Method:
+    guides = {key: getattr(autoguide, key) for key in autoguide.__all__}
+    return METHODS[name](**options | ({"guide": guides[options["guide"]]} if "guide" in options else {}))
 
 
 def _names(group: Any) -> list[str]:

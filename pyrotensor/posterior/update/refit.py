@@ -43,7 +43,7 @@ def afresh(last: Fitted, kept: Entries, units: Units | None = None) -> Fresh:
         method, reason = Choice(last.options, "") if last.options and is_named else default_method(reader)
         fitted, converged = silent_fit(model, method, data, seed)
         found: list[Finding] = []
-        if fitted.sampled:
+        if method.has_chains:
             figures, converged = verdict(FitPredictions(fitted, data._spread(PROBED), warn=False).by_chain())
             found = far_apart(figures["r_hat"])
         fitted = with_side_settled(fitted, data)

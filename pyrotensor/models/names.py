@@ -1,0 +1,66 @@
+"""Sites' names that Pyro's autoguides can hold.
+
+An autoguide keeps the parameters of the site `a.b` as the attribute `b` of its attribute `a`, which leaves no
+room for those of the site `a`. Every learned prior has such a pair, users' priors included, and programs and
+saved files know the sites by those names. So the names stay, and only an autoguide gets them without a dot.
+"""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Self
+
+from pyro.infer.autoguide.effect import AutoMessenger
+from pyro.infer.autoguide.guides import prototype_hide_fn
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.runtime import _PYRO_STACK
+
+from pyrotensor.errors import UnsupportedError
+
+DOT = "\N{ONE DOT LEADER}"
+
+
+class Attribute(str):
+    """A name with no dot among its characters, which equals the dotted one, and hashes and prints as that."""
+
+    def __new__(cls, name: str) -> Self:
+        return super().__new__(cls, name.replace(".", DOT))
+
+    def __str__(self) -> str:
+        return self.replace(DOT, ".")
+
+    def __repr__(self) -> str:
+        return repr(str(self))
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, str) and str(self) == str(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+class _AsAttributes(Messenger):
+    site = ""  # the latest
+
+    def __exit__(self, *exception: Any) -> None:
+        super().__exit__(*exception)
+        if isinstance(exception[1], NotImplementedError) and "Cannot transform" in str(exception[1]):
+            raise UnsupportedError(
+                f"site {self.site!r}: its prior has no density for an autoguide to follow. Hide it from that "
+                "by poutine.block, or use pt.infer.SVI(guide=), which leaves it to the model's own guide"
+            ) from None
+
+    def _pyro_sample(self, msg: dict[str, Any]) -> None:
+        self.site = msg["name"]
+        if "." in msg["name"]:
+            msg["name"] = Attribute(msg["name"])
+
+
+def names_for_autoguides() -> AbstractContextManager[Any]:
+    """Around a model. It does nothing unless an autoguide is running that to find its sites."""
+    is_asked = any(
+        isinstance(handler, AutoMessenger) or getattr(handler, "hide_fn", None) is prototype_hide_fn
+        for handler in _PYRO_STACK
+    )
+    return _AsAttributes() if is_asked else nullcontext()
