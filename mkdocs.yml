@@ -61,6 +61,7 @@ nav:
       - reference/inference.md
       - reference/questions.md
       - reference/posterior.md
+      - reference/pyro.md
       - reference/handlers.md
       - reference/large.md
       - reference/cli.md

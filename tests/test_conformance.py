@@ -11,9 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyro
 import pytest
+import torch
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from pyro.infer import JitTrace_ELBO, Predictive, Trace_ELBO
+from pyro.infer.autoguide import AutoDelta, AutoLowRankMultivariateNormal, AutoNormal, init_to_value
 
 import pyrotensor as pt
 from pyrotensor.engine.tracing.reader import read_model
@@ -215,6 +219,83 @@ def test_a_table_with_zeros_under_a_method(method, tmp_path, short_trajectories)
     assert set(posterior.fold_in(new[:5]).top(new[:1], "item", 8)["item"]) == set(new["item"])
     with pytest.raises(pt.UnsupportedError, match="takes no update"):
         posterior.update(new)
+
+
+def model_and_data(name):
+    """An ensemble has no one Pyro model, so its first member stands in."""
+    if name in CASES:
+        model = CASES[name].model
+        return getattr(model, "models", [model])[0], data_for(model, CASES[name].table()[:300])
+    frame = pd.DataFrame(np.random.default_rng(0).random((40, 2)), columns=MODES)
+    if name == "`Density`":
+        return JOINT[name], frame
+    events = pt.Observations.from_frame((6 * frame).astype(int), MODES)
+    return (pt.CP(2), events.with_zeros()) if name == ZEROS else (JOINT[name], events)
+
+
+@pytest.mark.filterwarnings("error::UserWarning:pyro")  # such as that of a site which the guide lacks
+@pytest.mark.parametrize("name", PAGE.index)
+def test_a_part_under_pyros_autoguides(name):
+    model, data = model_and_data(name)
+    for kind in (AutoNormal, AutoDelta, AutoLowRankMultivariateNormal):
+        pyro.clear_param_store()
+        # Pyro's own start has equal cut points, which its own distribution refuses.
+        start = {"init_loc_fn": pyro.infer.autoguide.init_to_sample} if "cut points" in name else {}
+        svi = pyro.infer.SVI(model.model, kind(model.model, **start), pyro.optim.Adam({}), Trace_ELBO())
+        if "SpikeAndSlab" in name:
+            with pytest.raises(pt.UnsupportedError, match=r"^site 'factor_user'.*SVI\(guide=\)"):
+                svi.step(data)
+        else:
+            assert np.isfinite([svi.step(data), svi.step(data)]).all()
+
+
+@pytest.mark.sampled(every=8)
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Failed to hash")
+@pytest.mark.parametrize("name", PAGE.index)
+def test_a_part_under_the_compiled_elbo(name):
+    """Once the parameters have moved, a graph that took any of them for a constant would be wrong."""
+    (model, data), compiled = model_and_data(name), JitTrace_ELBO(ignore_jit_warnings=True)
+    guide, other = model.guide, JitTrace_ELBO(ignore_jit_warnings=True)
+    assert np.isfinite(compiled.loss_and_grads(model.model, guide, data=data))
+    if "SpikeAndSlab" not in name:  # with no noise, it can be held to the plain ELBO
+        guide, other = AutoDelta(model.model, init_to_value(values=guide.median(data))), Trace_ELBO()
+        compiled = JitTrace_ELBO(ignore_jit_warnings=True)
+        compiled.loss_and_grads(model.model, guide, data=data)
+    found = []
+    for parameter in guide.parameters():
+        parameter.data += 0.05 * torch.randn_like(parameter)
+    other.loss_and_grads(model.model, guide, data=data)
+    for elbo in (compiled, other):
+        guide.zero_grad()
+        pyro.set_rng_seed(1)
+        loss = elbo.loss_and_grads(model.model, guide, data=data)
+        found.append([loss, *torch.cat([parameter.grad.flatten() for parameter in guide.parameters()])])
+    assert_allclose(*found, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.sampled(every=8)
+@pytest.mark.parametrize("name", CASES)
+def test_a_part_under_a_given_guide_and_back_in_pyro(name, tmp_path):
+    case, method = CASES[name], SVI(steps=45, guide=AutoLowRankMultivariateNormal)
+    table = case.table()
+    new, known = table[table["user"] == USERS - 1], table[table["user"] < USERS - 1]
+    whole = quick_fit(case.model, data_for(case.model, known[100:]), method)
+    posterior, rows = first_table(whole), pd.concat([known[:5], new[:1]])
+    assert error(posterior, known[:100]) < 0.3
+    assert_it_comes_back(whole, rows, tmp_path / "model")
+
+    program, predictions = posterior.program(), posterior.predict(rows)
+    draws = Predictive(program.model, guide=program.guide, num_samples=60)(rows)["y"].numpy()
+    assert (abs(draws.mean(0) - predictions["mean"]) < 0.7 * predictions["std"]).all()
+    assert 0.6 < np.median(draws.std(0) / predictions["std"]) < 1.4
+
+
+@pytest.mark.parametrize("name", [*CASES, "`LatentClass`"])
+def test_a_part_simulates_values_that_it_allows(name):
+    model, data = model_and_data(name)
+    drawn, latents = model.simulate(data)
+    sites = read_model(model.model, model._prepared(drawn)).latent
+    assert sites.keys() - {"class"} <= latents.keys()
 
 
 def test_the_page_has_every_part_and_every_method():

@@ -53,13 +53,15 @@ class AutoMeanField(Guide):
     def _setup_prototype(self, data: Any) -> None:
         """The values in the prototype are placeholders."""
         traced = pyro.poutine.trace(pyro.poutine.mask(self.model, False) if is_predicting() else self.model)
-        self._reader = read_model(traced, data)
+        with torch.no_grad():
+            self._reader = read_model(traced, data)
         self._latents, self.prototype_trace = latents_of(self._reader), traced.trace
         self._data = data
 
     def _start(self, data: Any) -> dict[str, Belief]:
         """From a reading of its own, since one for predictions has no values."""
-        return initial_beliefs(self.model, self._as_table(data), read_model(self.model, data))
+        with torch.enable_grad():
+            return initial_beliefs(self.model, self._as_table(data), read_model(self.model, data))
 
 
 def parameter_name(site: str, key: str, reader: ModelReader) -> str:

@@ -86,6 +86,11 @@ class Likelihood(Declarative, abstract=True):
         return "a density" if self.has_units else "a probability"
 
     @property
+    def offset_std(self) -> float:
+        """That of the prior of the offset. Where no units centre the predictor, a log may be far from 0."""
+        return 1.0 if self.has_units else 10.0
+
+    @property
     def any_value(self) -> float:
         """One that it allows, if it has units. It stands in for the values of a table that is to be drawn."""
         return 1.0

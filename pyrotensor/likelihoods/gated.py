@@ -53,6 +53,10 @@ class Gated(Likelihood, abstract=True):
         return self.inner.takes_exposure
 
     @property
+    def offset_std(self) -> float:
+        return self.inner.offset_std
+
+    @property
     def has_units(self) -> bool:
         return self.inner.has_units
 

@@ -1,5 +1,6 @@
 """Yes/no values, by their log odds."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,3 +16,8 @@ class Logistic(Likelihood):
 
     def distribution(self, predictor: Tensor) -> Any:
         return dist.Bernoulli(logits=predictor)
+
+    @property
+    def offset_std(self) -> float:
+        """That of the logit of a share which is uniform."""
+        return math.pi / 3**0.5

@@ -45,6 +45,11 @@ class Ordinal(Likelihood):
         cuts = pyro.sample(CUTS, SortedNormal(levels.new_full((len(levels) - 1,), CUT_STD)))
         return OrderedProbit(predictor, cuts, levels)
 
+    @property
+    def offset_std(self) -> float:
+        """The cut points can take any level."""
+        return 1.0
+
     def prepare(self, data: Observations) -> Observations:
         return in_levels(data, self._levels_of(data)) if are_words(self.levels) else data
 

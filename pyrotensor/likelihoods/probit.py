@@ -24,6 +24,11 @@ class Probit(Likelihood):
     def distribution(self, predictor: Tensor) -> Any:
         return distributions.Probit(predictor)
 
+    @property
+    def offset_std(self) -> float:
+        """Every share of yes is then as likely as any other."""
+        return 1.0
+
     def kinds(self, values: Tensor, words: Sequence[str]) -> Sequence[Kind]:
         """Any two values will do."""
         if self != Probit():

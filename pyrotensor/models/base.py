@@ -46,7 +46,7 @@ from pyrotensor.priors.kernel import SERIES, Kernel, require_durations
 from pyrotensor.priors.regression import covariate_effects, sample_rows
 
 FACTORS = priors.Hierarchical()
-BIASES = priors.ARD()
+BIASES = priors.ARD(priors.Gamma(1.0, 0.05))  # each mode adds its own, so the tails are lighter than ARD's
 LIKELIHOOD = likelihoods.Gaussian()
 LIMITS = {"time_bins": 100_000, "pattern": 1000, "bends": 1000}
 
@@ -278,7 +278,7 @@ class Decomposition(Model, abstract=True):
         for mode in self.factors if isinstance(self.factors, Mapping) else ():
             if mode not in rows.modes:
                 raise unknown("mode", mode, rows.modes)
-        with aligned_reads(vars(self).setdefault("_reads", {}), rows):
+        with aligned_reads(self, rows):
             f = self.predictor(rows)
         if self.bias is not False:
             for mode, size in rows.size.items():
@@ -292,7 +292,8 @@ class Decomposition(Model, abstract=True):
 
     def _offset(self, data: Observations) -> Tensor:
         ones = data.values.new_ones(()).expand(len(data))
-        return contract(",n->n", priors.Gaussian(std=10.0).sample("offset", (), data), ones)
+        prior = priors.Gaussian(std=self.likelihood.offset_std)
+        return contract(",n->n", prior.sample("offset", (), data), ones)
 
     def _factor_prior(self, mode: Hashable, binned: bool) -> priors.Prior:
         if isinstance(self.factors, Mapping) and mode in self.factors:

@@ -1,5 +1,6 @@
 """A factor that is read through a second column, whose labels must then be in the same order."""
 
+import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,14 +15,20 @@ from pyrotensor.errors import DataError
 from pyrotensor.priors.base import mode_of
 
 Read = tuple[str, Hashable, Hashable]  # a site, the mode of its rows, and another whose index reads them
+_SEEN: dict[
+    int, dict[tuple[Hashable, ...], list[Read]]
+] = {}  # by the id of a model that is alive, and the modes
 
 
 @contextmanager
-def aligned_reads(known: dict[Any, list[Read]], data: Observations) -> Iterator[None]:
-    """Around a predictor. It is watched once for these modes, and `known` keeps what that showed.
+def aligned_reads(model: object, data: Observations) -> Iterator[None]:
+    """Around a model's predictor, which is watched once for these modes, since that slows it down.
 
-    The labels are compared at each run, since later rows may bring new ones.
+    The labels are compared at each run, as later rows may bring new ones.
     """
+    if (known := _SEEN.get(id(model))) is None:
+        known = _SEEN[id(model)] = {}
+        weakref.finalize(model, _SEEN.pop, id(model))
     if (reads := known.get(data.modes)) is not None:
         for read in reads:
             _require_aligned(read, data)

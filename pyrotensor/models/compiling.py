@@ -40,17 +40,17 @@ class _Call(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
         tracing = torch._C._get_tracing_state()
-        torch._C._set_tracing_state(None)
+        torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
         try:
             with torch.enable_grad():
                 context.inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in tensors]
                 context.output = function(*context.inputs)
             value = context.output.detach()
         finally:
-            torch._C._set_tracing_state(tracing)
+            torch._C._set_tracing_state(tracing)  # type: ignore[attr-defined]
         return value.clone()  # the tracer wants to have seen the result being made
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         context.output.backward(gradient)
         return None, *(x.grad for x in context.inputs)

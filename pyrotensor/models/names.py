@@ -8,10 +8,11 @@ saved files know the sites by those names. So the names stay, and only an autogu
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
-from pyro.infer.autoguide.effect import AutoMessenger
 from pyro.infer.autoguide.guides import prototype_hide_fn
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.runtime import _PYRO_STACK
+from pyro.poutine.util import site_is_subsample
+from torch.distributions import biject_to
 
 from pyrotensor.errors import UnsupportedError
 
@@ -56,11 +57,13 @@ class _AsAttributes(Messenger):
         if "." in msg["name"]:
             msg["name"] = Attribute(msg["name"])
 
+    def _pyro_post_sample(self, msg: dict[str, Any]) -> None:
+        is_guided = not (msg["stop"] or msg["is_observed"] or site_is_subsample(msg))
+        if is_guided and not msg["fn"].support.is_discrete:
+            biject_to(msg["fn"].support)  # as the autoguide will, once it is too late to name the site
+
 
 def names_for_autoguides() -> AbstractContextManager[Any]:
     """Around a model. It does nothing unless an autoguide is running that to find its sites."""
-    is_asked = any(
-        isinstance(handler, AutoMessenger) or getattr(handler, "hide_fn", None) is prototype_hide_fn
-        for handler in _PYRO_STACK
-    )
+    is_asked = any(getattr(handler, "hide_fn", None) is prototype_hide_fn for handler in _PYRO_STACK)
     return _AsAttributes() if is_asked else nullcontext()

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import pyro
+import torch
 from pyro.poutine.messenger import Messenger
-from pyro.poutine.util import site_is_subsample
+from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.data.entries import Entries
-from pyrotensor.engine.tracing.record import Traced
-from pyrotensor.engine.tracing.statements import is_predicting
+from pyrotensor.distributions.rebuilding import tensors_of
+from pyrotensor.engine.tracing.statements import is_being_read, is_predicting
 from pyrotensor.errors import DataError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -33,7 +34,8 @@ class Training(Messenger):
     def __init__(self, owner: object, data: Any, name: str = "") -> None:
         super().__init__()
         self.owner, self.data, self.key = owner, data, (id(owner), name)
-        self.is_predicting, self.is_guessed = is_predicting(), False
+        self.is_predicting = is_predicting()
+        self.objection: Exception | None = None  # to any given latent. Draws from the prior need no table
 
     def recalled(self, model: "Decomposition") -> Entries | None:
         """If it is predicting, the rows with the labels and the units of the table that it was trained on."""
@@ -43,32 +45,51 @@ class Training(Messenger):
         for table, entries in tables:
             if table is self.data:
                 return entries
-        if len(tables) > 1:
-            raise UnsupportedError(
-                f"this {type(self.owner).__name__} has been trained on {len(tables)} tables, so these rows "
-                f"could mean the labels and the units of any: make a model for each table, or {INSTEAD}"
-            )
-        self.is_guessed = not tables
-        return _like(model, tables[0][1], self.data) if tables else None
+        try:
+            if len(tables) > 1:
+                raise UnsupportedError(
+                    f"this {type(self.owner).__name__} has been trained on {len(tables)} tables, so these "
+                    f"rows could mean the labels and the units of any: make a model for each, or {INSTEAD}"
+                )
+            if tables:
+                return _like(model, tables[0][1], self.data)
+        except (DataError, UnsupportedError) as error:
+            if is_being_read() or not isinstance(self.data, Observations):  # by a guide, which gives latents
+                raise
+            self.objection = error
+            return None
+        self.objection = UserWarning(
+            "some latents are given, but this model has not been trained on a table that still exists, so "
+            f"it takes its labels and units from these rows. For held-out rows, {INSTEAD}"
+        )
+        return None
 
     def on(self, entries: Entries) -> "Training":
         self.entries = entries
         return self
 
     def _pyro_post_sample(self, msg: dict[str, Any]) -> None:
-        if site_is_subsample(msg):
-            return
-        value = msg["value"]
-        if not self.is_predicting:
-            if isinstance(value, Traced) or value.requires_grad:
-                _TRAINED.setdefault(self.data, {})[self.key] = self.owner, self.entries
-        elif self.is_guessed and msg["is_observed"] and msg["name"].rpartition("/")[2] not in ("y", "zeros"):
-            self.is_guessed = False
-            warnings.warn(
-                f"site {msg['name']!r} is given, but this model has not been trained on a table that still "
-                f"exists, so it takes its labels and units from these rows. For held-out rows, {INSTEAD}",
-                stacklevel=2,
-            )
+        if msg["is_observed"] and msg["name"].rpartition("/")[2] in ("y", "zeros"):
+            if not self.is_predicting and torch.is_grad_enabled():
+                self._note_if_trained(tensors_of(msg["fn"]))
+        elif msg["is_observed"] and (objection := self.objection):
+            if not isinstance(objection, Warning):
+                raise objection
+            self.objection = None
+            warnings.warn(objection, stacklevel=2)
+
+    def _note_if_trained(self, parameters: list[Tensor]) -> None:
+        """That is once a gradient goes through the likelihood, so that to score rows does not count."""
+
+        def note(_: Any = None) -> None:
+            _TRAINED.setdefault(self.data, {})[self.key] = self.owner, self.entries
+
+        if (
+            is_being_read() or torch.jit.is_tracing()
+        ):  # for a guide's start, or for gradients that it never sees
+            return note()
+        for tensor in [tensor for tensor in parameters if tensor.grad_fn][:1]:
+            tensor.register_hook(note)
 
 
 def _like(model: "Decomposition", trained: Entries, rows: Any) -> Entries:

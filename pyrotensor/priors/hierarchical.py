@@ -18,8 +18,10 @@ from pyrotensor.priors.gaussian import Gaussian
 
 @dataclass(frozen=True)
 class Hierarchical(Prior):
-    """Each row is N(mean, precision^-1), with mean ~ N(0, I) and precision ~ Wishart(d, I).
+    """Each row is N(mean, precision^-1), with mean ~ N(0, v I / 2) and precision ~ Wishart(d + 1 + 2 / v, I).
 
+    So each of its d numbers has the variance v, half of it shared. With K modes v is d^(-1 / K), which gives
+    a sum of d products the variance 1.
     A label with few observations borrows from the others. On biases or a core, each number is a row.
     """
 
@@ -30,8 +32,9 @@ class Hierarchical(Prior):
             each = dist.Normal(repeat(mean, (), shape), repeat(std, (), shape))
             return pyro.sample(name, each.to_event(len(shape)))
         rows, d = shape[0], math.prod(shape[1:])
-        mean = Gaussian().sample(f"{name}.mean", (d,), data)
+        shared = d ** (-1 / len(data.modes)) / 2
+        mean = Gaussian(std=shared**0.5).sample(f"{name}.mean", (d,), data)
         identity = torch.eye(d, dtype=data.values.dtype, device=data.values.device)
-        precision = pyro.sample(f"{name}.precision", Wishart(d, scale_tril=identity))
+        precision = pyro.sample(f"{name}.precision", Wishart(d + 1 + 1 / shared, scale_tril=identity))
         prior = PrecisionNormal(repeat(mean, (d,), (rows, d)), precision.unsqueeze(-3))
         return pyro.sample(name, prior.to_event(1)).unflatten(-1, shape[1:])
