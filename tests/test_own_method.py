@@ -79,7 +79,8 @@ def other_families(beliefs):
 def test_a_result_may_hold_values_or_any_distributions(name, form):
     table = CASES[name].table()
     data = pt.Observations.from_frame(table[table["user"] < 6], ["user", "item"], "y", "t")
-    fitted, known = quick_fit(CASES[name].model, data), table[table["user"] < 6][:20]
+    method = "cmm" if "NonNegative" in name else None  # two copies of a component need many sweeps to part
+    fitted, known = quick_fit(CASES[name].model, data, method), table[table["user"] < 6][:20]
     posterior = reloaded(quick_fit(fitted.model, data, Given(fitted.beliefs, form)))
     assert_allclose(posterior.predict(known)["mean"], fitted.predict(known)["mean"], atol=0.03)
     assert_allclose(posterior.predict(known)["std"], fitted.predict(known)["std"], rtol=0.15)

@@ -5,13 +5,14 @@ room for those of the site `a`. Every learned prior has such a pair, users' prio
 saved files know the sites by those names. So the names stay, and only an autoguide gets them without a dot.
 """
 
+import itertools
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 from pyro.infer.autoguide.guides import prototype_hide_fn
+from pyro.poutine.block_messenger import BlockMessenger
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.runtime import _PYRO_STACK
-from pyro.poutine.util import site_is_subsample
 from torch.distributions import biject_to
 
 from pyrotensor.errors import UnsupportedError
@@ -57,13 +58,17 @@ class _AsAttributes(Messenger):
         if "." in msg["name"]:
             msg["name"] = Attribute(msg["name"])
 
-    def _pyro_post_sample(self, msg: dict[str, Any]) -> None:
-        is_guided = not (msg["stop"] or msg["is_observed"] or site_is_subsample(msg))
-        if is_guided and not msg["fn"].support.is_discrete:
+    def _pyro_post_sample(self, msg: Any) -> None:
+        within = itertools.takewhile(lambda handler: not _is_autoguides(handler), reversed(_PYRO_STACK))
+        is_hidden = any(isinstance(handler, BlockMessenger) and handler.hide_fn(msg) for handler in within)
+        if not (is_hidden or prototype_hide_fn(msg) or msg["fn"].support.is_discrete):
             biject_to(msg["fn"].support)  # as the autoguide will, once it is too late to name the site
 
 
 def names_for_autoguides() -> AbstractContextManager[Any]:
     """Around a model. It does nothing unless an autoguide is running that to find its sites."""
-    is_asked = any(getattr(handler, "hide_fn", None) is prototype_hide_fn for handler in _PYRO_STACK)
-    return _AsAttributes() if is_asked else nullcontext()
+    return _AsAttributes() if any(map(_is_autoguides, _PYRO_STACK)) else nullcontext()
+
+
+def _is_autoguides(handler: Messenger) -> bool:
+    return isinstance(handler, BlockMessenger) and handler.hide_fn is prototype_hide_fn

@@ -15,7 +15,7 @@ from pyrotensor.distributions.stacked import moments_of
 from pyrotensor.engine.tracing.isolation import Isolated
 from pyrotensor.engine.tracing.reader import read_model
 from pyrotensor.engine.tracing.statements import Drawn, is_being_read
-from pyrotensor.guide.sites import at_draws, particles, declare_plates, sample_as
+from pyrotensor.guide.sites import at_draws, declare_plates, particles, sample_as
 from pyrotensor.likelihoods.observing import checked_values, distribution_of, sample_values
 from pyrotensor.likelihoods.predictive import Predictive
 from pyrotensor.ops.coupling import coupled

@@ -148,7 +148,7 @@ def test_an_offset_has_the_posterior_that_a_grid_gives(likelihood, values):
         grid["offset"], *[entries] * isinstance(likelihood, Censored)
     )
     logs = fn.log_prob((entries.values - offset) / scale).sum(-1)
-    logs = logs - (offsets[:, None] / 10) ** 2 / 2 + noises.log() - noises
+    logs = logs - (offsets[:, None] / likelihood.offset_std) ** 2 / 2 + noises.log() - noises
     shares = logs.flatten().softmax(0).view_as(logs).sum(1)
     mean = float(shares @ offsets)
     std = float(shares @ (offsets - mean) ** 2) ** 0.5
