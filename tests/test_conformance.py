@@ -255,6 +255,7 @@ def test_a_part_under_pyros_autoguides(name):
 def test_a_part_under_the_compiled_elbo(name):
     """Once the parameters have moved, a graph that took any of them for a constant would be wrong."""
     (model, data), compiled = model_and_data(name), JitTrace_ELBO(ignore_jit_warnings=True)
+    data = model._prepared(data) if name == "`Density`" else data  # Pyro cannot hash a frame
     guide, other = model.guide, JitTrace_ELBO(ignore_jit_warnings=True)
     assert np.isfinite(compiled.loss_and_grads(model.model, guide, data=data))
     if "SpikeAndSlab" not in name:  # with no noise, it can be held to the plain ELBO

@@ -63,7 +63,7 @@ def test_a_network_is_drawn_as_it_was_fitted():
 @pytest.mark.long
 def test_autos_stretch_is_in_the_program(priced):
     posterior = pt.auto(pt.Observations.from_frame(priced, MODES, "y"), effort="quick")
-    posterior._answers = posterior._answers.changed(0, spread=1.6)
+    posterior._answers = posterior._answers.changed(0, spreads=(1.6,))
     assert_draws_are_the_predictions(predicted(posterior, priced[:5]), posterior.predict(priced[:5]))
     with pytest.raises(pt.UnsupportedError, match="only predicts"):
         posterior.program().model(priced[:5])
