@@ -52,7 +52,7 @@ class Warp:
     @cached_property
     def support(self) -> Ranges:
         def of(kind: Kind, like: Tensor) -> list[Tensor]:
-            return [torch.full_like(like, number) for number in (*kind.ends, kind.is_discrete)]
+            return [torch.full_like(like, float(number)) for number in (*kind.ends, kind.is_discrete)]
 
         lower, upper, whole = self.each(of, self.offset)
         return Ranges(lower, upper, whole > 0, shared([kind.listed for kind, _ in self.groups]))

@@ -73,7 +73,7 @@ class Run:
         program = Program(task.model.model, task.model.guide, beliefs, past, task.scale, call.is_trial)
         progress = call.progress if shards.rank() == 0 else False
         beliefs, rows, converged = run(task.method, program, task.data, progress, self._watch, call.began)
-        if beliefs._state.sampled is not None and not call.is_trial:
+        if task.method.has_chains and not call.is_trial:
             chains = task.chains(self._posterior(beliefs, rows))
             figures, converged = verdict(np.concatenate(shards.each(chains), -1))
             rows[-1] |= figures

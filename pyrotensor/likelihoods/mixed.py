@@ -172,7 +172,7 @@ class Mixed(Likelihood):
     @staticmethod
     def _rest(data: Entries, own: Sequence[Any]) -> Tensor:
         is_left = torch.ones_like(data.values, dtype=torch.bool)
-        return is_left.index_fill_(0, torch.cat([rows for _, _, rows, _ in own]), False).nonzero()[:, 0]
+        return is_left.index_fill_(0, torch.cat([rows for _, _, rows, _ in own]), 0).nonzero()[:, 0]
 
 
 def _prefix(number: int) -> str:

@@ -15,6 +15,7 @@ from torch.distributions import StudentT
 LogDensity = Callable[[Tensor], Tensor]
 DEGREES = 5.0  # of freedom of the proposal, whose tails must be heavier than those of a log scale
 STEPS = 100  # of Newton's method, at most
+MATCHINGS = 6  # steps of it, for a site's moments
 CLOSE = 0.01  # nats, within which a step ends that search
 DIFFERENCE = 1e-4  # between the gradients that give the curvature
 
@@ -69,13 +70,27 @@ class Quadratic:
 
     @classmethod
     def fitted(cls, points: Tensor, heights: Tensor, weights: Tensor, places: Tensor) -> "Quadratic":
-        """The concave one in the numbers `places` that is nearest to some weighted heights."""
+        """The concave one in the numbers `places` that can stand in for some log `heights`.
+
+        In their place, it leaves those numbers' weighted moments as they are. Least squares starts the search.
+        """
         some, heights, weights = points[weights > 0][:, places], heights[weights > 0], weights[weights > 0]
         mean, size = weights @ some, len(places)
         std = (weights @ (some - mean) ** 2).sqrt()
         d = (some - mean) / std
         design = torch.cat([d[:, :1] ** 0, d, (d[:, :, None] * d[:, None]).flatten(1) / -2], 1)
         solution = torch.linalg.pinv(design * weights.sqrt()[:, None]) @ (heights * weights.sqrt())
+
+        def loss(solution: Tensor) -> Tensor:
+            return (weights.log() + design @ solution - heights).logsumexp(0) - weights @ design @ solution
+
+        for _ in range(MATCHINGS):
+            own = (weights.log() + design @ solution - heights).softmax(0)
+            centred = design - own @ design
+            step = torch.linalg.pinv(centred.T * own @ centred, 1e-10, True) @ ((weights - own) @ design)
+            solution = min(
+                (solution + share * step for share in (0, 0.1, 0.5, 1)), key=lambda x: float(loss(x))
+            )
         curvatures, axes = torch.linalg.eigh(solution[1 + size :].view(size, size))
         precision = axes * curvatures.relu() @ axes.T / std.outer(std)
         lift = torch.eye(points.shape[1]).to(points)[places]

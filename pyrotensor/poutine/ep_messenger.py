@@ -184,7 +184,10 @@ def _product_with(linear: LinearPredictor, name: str) -> Product | None:
     products = [term for term in linear.products() if name in term.axes]
     if linear.curves or not products:
         return None
-    tables = [{x: term.letters(x) for x in term.axes if linear.indexes.get(x)} for term in products]
+    tables = [
+        {x: term.letters(x) for x in term.axes if linear.indexes.get(x) or x in linear.twins}
+        for term in products
+    ]
     ways = ("".join(axes or "." for axes in each.values()) for each in tables)  # scalars share one index
     return Product(list(chain(*tables)), max((x.count(a) for x in ways for a in x), default=1))
 
