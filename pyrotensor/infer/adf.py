@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from pyrotensor import poutine, settings
 from pyrotensor.engine.beliefs import Beliefs
@@ -19,6 +21,7 @@ from pyrotensor.infer.method import Info, Method, Program
 from pyrotensor.poutine.adf_messenger import check_options
 
 LARGEST_BATCH = 2**16  # entries, which bounds the memory of a long stream
+LARGEST_OPENING = 2**24  # numbers that its entries read, of each of which EP keeps a few copies
 
 
 @dataclass
@@ -34,7 +37,8 @@ class Batches:
 class ADF(Method):
     """Takes in each entry once, `batch_size` at a time, in a random order unless `shuffle` is False.
 
-    `inner` is "ep" or "cmm", the sweeps within a batch.
+    `inner` is "ep" or "cmm", the sweeps within a batch. The first entries of a product of latents are
+    the exception: they are taken in again as one batch, until they are enough to start from.
     """
 
     name, unit = "adf", "batch"
@@ -66,8 +70,9 @@ class ADF(Method):
         entries, least = len(data), self.batch_size or settings.BATCH_SIZE
         is_long = self.batch_size is None and entries > max(least, settings.LONG_STREAM - seen)
         most = LARGEST_BATCH if is_long and not _read_one(bound, data).curved else least
+        first = _opening(bound, data) if self.batch_size is None and not seen and entries > least else 0
         while entries > 0:
-            size = max(least, min(seen // settings.BATCH_SHARE, most))
+            size = max(least, min(seen // settings.BATCH_SHARE, most) if seen else first)
             sizes.append(min(size, entries))
             entries, seen = entries - sizes[-1], seen + sizes[-1]
         return sizes
@@ -96,10 +101,20 @@ class ADF(Method):
             order = data.times.argsort(stable=True).cpu()
         elif self.shuffle and len(sizes) > 1:
             order = torch.randperm(len(data), generator=stream.generator())
-        for positions in order.split(sizes):
-            take_in = poutine.adf(bound.model, beliefs, inner=self.inner, forget=forget)
-            take_in(data._take(positions)._for_sweeps())
-            sums, forget = beliefs.diagnostics, 0.0
+        opening = _opening(bound, data) if not stream.entries and len(sizes) > 1 else 0
+        started = sizes[0]  # the entries that the stream last started from
+
+        def take_in(positions: Tensor, forget: float = 0.0) -> Info:
+            handled = poutine.adf(bound.model, beliefs, inner=self.inner, forget=forget)
+            handled(data._take(positions)._for_sweeps())
+            return beliefs.diagnostics
+
+        for positions, seen in zip(order.split(sizes), accumulate(sizes), strict=True):
+            sums, forget = take_in(positions, forget), 0.0
+            if started < min(2 * started, opening) <= seen:
+                stream, started = stream.anew(), seen
+                beliefs._state.follow(stream, {})
+                take_in(order[:seen])
             count = sums["weight"]
             figures = {
                 "size": float(len(positions)),
@@ -110,6 +125,23 @@ class ADF(Method):
                 figures["rmse"] = scale * math.sqrt(sums["squared_error"] / count)
                 figures["coverage"] = sums["covered"] / count
             yield figures
+
+
+def _opening(bound: Program, data: Any) -> int:
+    """How many of its first entries a stream starts from, in whole batches of the default size.
+
+    An entry's message to one factor holds only while the others stay near where they were. Too few entries
+    leave the factors at a saddle or in a false optimum, and their messages would hold them there for good.
+    A network's start is dear, and gains little from more than one such batch.
+    """
+    graph = Graph(_read_one(bound, data), IndexCache())
+    if not graph.is_multilinear:
+        return min(settings.BATCH_SIZE, len(data))
+    if not (factors := [graph.blocks[name] for name in graph.factors()]):
+        return 0
+    enough = settings.FEW_ENTRIES * sum(factor.rows * factor.d for factor in factors)
+    most = min(LARGEST_BATCH, LARGEST_OPENING // sum(factor.d for factor in factors))
+    return min(math.ceil(enough / settings.BATCH_SIZE) * settings.BATCH_SIZE, most, len(data))
 
 
 def _has_chains(bound: Program, data: Any) -> bool:

@@ -51,6 +51,10 @@ class Stream:
         (seed,) = np.random.SeedSequence([self.seed, self.batches]).generate_state(1)
         return torch.Generator().manual_seed(int(seed))
 
+    def anew(self) -> "Stream":
+        """This stream as it was before its first batch."""
+        return Stream(self.seed, guess=self.guess, expected=self.expected)
+
     def copy(self) -> "Stream":
         evidence = {name: RowEvidence(Page(*map(torch.clone, x.page))) for name, x in self.evidence.items()}
         beliefs, noise, filters = dict(self.beliefs), dict(self.noise), dict(self.filters)

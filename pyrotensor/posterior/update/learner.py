@@ -81,14 +81,14 @@ class Learner:
                 state = State(stream=stream)
         data = pooled_later(last.model, data)
         after = replace(after, units=data.units)
-        settled, lost = (first.settled, last.lost) if first and not forget else (0, None)
+        settled, lost = (_settled(last, first), last.lost) if first and not forget else (0, None)
         with Isolated(0, self.device), stream.atomic():
             scale = after.outer_units.common_scale
             program = Program(last.model.model, last.model.guide, Beliefs._of(state), scale=scale)
             batches = last.updates.batches(program, data, forget)
             history = [{"seconds": time.perf_counter() - began, **figures} for figures in batches]
-            check = reduce(Check.after, history, last.check)
-            after = replace(after, entries=stream.entries, stream=stream, sampled=None, check=check)
+            check, ended = reduce(Check.after, history, last.check), state.stream or stream
+            after = replace(after, entries=ended.entries, stream=ended, sampled=None, check=check)
             if kept and (lost.is_due(len(kept)) if lost else is_due(settled, len(kept), check.is_too_sure)):
                 if read_model(last.model.model, kept).curved:  # a network would take too long
                     settled, lost = 0, None
@@ -122,6 +122,12 @@ class Learner:
             return recovered(stream, kept, lost)
         fresh = afresh(stream, kept)
         return None if best_guess(stream, kept).is_surely_below(fresh.fitted.check.nll) else fresh
+
+
+def _settled(fitted: Fitted, first: FirstRows) -> int:
+    """How many of the `first` rows were fitted together. A stream's own were, unless it has forgotten."""
+    is_intact = fitted.stream is not None and not fitted.stream.clock and not fitted.lost
+    return first.settled or (len(first.values) if is_intact else 0)
 
 
 def _is_unsure_of_units(fitted: Fitted) -> bool:

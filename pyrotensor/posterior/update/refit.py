@@ -41,7 +41,9 @@ def afresh(last: Fitted, kept: Entries, units: Units | None = None) -> Fresh:
         data, reader = bind(model, Entries.of(rows, given, clock), keeps_units=units is not None)
         is_named = last.options is not None and not last.is_default
         method, reason = Choice(last.options, "") if last.options and is_named else default_method(reader)
-        fitted, converged = silent_fit(model, method, data, seed)
+        # A stream's small batches would only fill a history, which a fresh fit does not keep.
+        quick = replace(last.updates, batch_size=None) if method == last.updates else method
+        fitted, converged = silent_fit(model, quick, data, seed)
         found: list[Finding] = []
         if fitted.sampled:
             figures, converged = verdict(FitPredictions(fitted, data._spread(PROBED), warn=False).by_chain())
@@ -51,9 +53,9 @@ def afresh(last: Fitted, kept: Entries, units: Units | None = None) -> Fresh:
         if check.is_rough and (
             last.lost or is_named or check.may_be_doubted
         ):  # or is weighed against the stream
-            check = measured(model, method, data)
+            check = measured(model, quick, data)
         same = {name: getattr(last, name) for name in ("weight", "exposure", "updates", "is_default", "seen")}
-        fitted = replace(fitted, check=check, reason=reason, **same)
+        fitted = replace(fitted, check=check, reason=reason, options=method, **same)
         collapsed = Query(fitted, data._spread(2000), warn=False).collapsed()
     return Fresh(fitted, converged, found + diagnosis(fitted, data, reader, collapsed))
 
