@@ -38,7 +38,7 @@ PRUNE_EVERY = 10  # sweeps. Two components that share one's work are each needed
 SAMPLED_WORK = 5e6  # nanoseconds of one chain's sweep, as a plan counts them, up to which it is the sampler
 SMALL_TABLE = 10_000  # entries, up to which a fit can afford several starts, and a stream keeps them
 RICH_ENTRIES = 6  # for each number in the tables, from which their mode is near their mean
-FEW_ENTRIES = 10  # for each number in the factors
+FEW_ENTRIES = 10  # for each number in the factors. A stream starts again until it has had so many
 EP_ENTRIES = 250_000  # at most. On more, ep is far slower
 
 # Tables of several variables.
@@ -65,14 +65,13 @@ BIAS_PRECISION = 100.0  # the same for biases, which would take the main effects
 FIRST_NOISE_PRECISION = 10.0  # over the values' variance, or the noise explains all. A guide starts there too
 NOISE_FADING = 2  # the power by which early evidence of the noise and the level fades. It shows only youth
 RICH_BATCH = 4  # entries a row, from which a first batch can afford the start of a whole fit
-WARM_MARGIN = 0.3  # nats an entry that this start must gain, since it makes Gaussian noise too small
 
 # A stream's batches. The more it knows, the less the entries of one batch say about each other.
 BATCH_SIZE = 4096  # entries. Larger batches need more sweeps, and learn the priors less often
 BATCH_TOLERANCE = 0.001  # nats an entry, within which a batch's sweeps have settled
 LONG_STREAM = 2**19  # entries, from which batches grow, to save what each costs whatever its size
 BATCH_SHARE = 8  # a batch is then up to one part in this many of the entries before it
-REVISITS = 40  # sweeps of an only batch while it teaches the priors, or a count's mean comes out too high
+REVISITS = 40  # sweeps of a rich or only first batch while it teaches the priors, or counts come out too high
 
 # Networks and other functions.
 DESCENT_STEPS = 200  # of L-BFGS at the start. One block at a time, a function's operands would creep

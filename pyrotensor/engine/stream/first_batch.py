@@ -43,13 +43,15 @@ def take_first(
         beliefs = {name: belief for name, belief in vague.items() if name not in batch.operands}
         start(batch, beliefs, stream.seed, trial)
         warmed = project(batch, beliefs, -math.inf, 0)
-        margin = settings.WARM_MARGIN * batch.entries if batch.parents and batch.is_gaussian else 0.0
+        # Least squares flatter a learned noise, by about a nat for each number that they fit (Akaike).
+        margin = _numbers(batch) if batch.parents and batch.is_gaussian else 0
         best = warmed if warmed.score > best.score + margin else best
     intake.fold(best)
     # Messages hold near the beliefs that they were made for, and the first priors that are learned move
-    # those far. Later batches mend that, and Gaussian noise takes it up. With neither, the sweeps go on.
-    is_whole = batch.entries == stream.expected
-    if is_whole and batch.is_multilinear and not batch.is_gaussian and settings.REVISITS:
+    # those far. Gaussian noise takes that up. Otherwise the sweeps go on, if the batch is enough to show the
+    # priors or no other will come to mend it.
+    is_enough = batch.is_rich or batch.entries == stream.expected
+    if is_enough and batch.is_multilinear and not batch.is_gaussian and settings.REVISITS:
         intake.write(project(batch, _with_priors(intake, best, trial()).beliefs, -math.inf, 0))
     else:
         intake.learn_priors(best, project)
@@ -81,6 +83,11 @@ def _affords_a_start(batch: Batch) -> bool:
     """Whether its rows have enough entries for the start of a whole fit."""
     enough = batch.entries >= settings.RICH_BATCH * max(map(len, batch.rows.values()), default=1)
     return enough and bool(batch.factors()) and (batch.is_multilinear or batch.is_rich)
+
+
+def _numbers(batch: Batch) -> int:
+    """Those of the factors that it reads."""
+    return sum(batch.blocks[name].rows * batch.blocks[name].d for name in batch.factors())
 
 
 def _with_priors(intake: Intake, projection: Projection, rule: Rule) -> Projection:
