@@ -114,9 +114,9 @@ pyplot.show()
 # ## The five methods on one model
 #
 # Each curve shows the error on held-out cells as a fit goes on. All but `adf` begin from the rows that a
-# quick search finds to have the least squared error, so they are good from the start. One pass over so few
-# entries is not enough for `adf` to catch up. `Gibbs` drops its first `warmup` sweeps, and keeps the next
-# `draws`.
+# quick search finds to have the least squared error, so they are good from the start. Our `adf` catches up
+# by starting again from all its entries so far, for as long as they are few. `Gibbs` drops its first
+# `warmup` sweeps, and keeps the next `draws`.
 
 # %%
 warnings.simplefilter("ignore", pt.FitWarning)  # the fits are kept short

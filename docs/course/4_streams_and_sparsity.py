@@ -8,7 +8,8 @@
 #
 # Yesterday's posterior is today's prior. The exact posterior grows more complicated with every batch, so
 # ADF replaces it by a Gaussian each time. A batch then costs the same however long the stream is, and no
-# entry has to be kept. The price is that an early mistake is never corrected.
+# entry has to be kept. The price is that an early mistake is never corrected, so we do keep the first few
+# thousand entries, and fit them again each time that they have doubled.
 #
 # We try two published models for streams, from `pt.zoo`. POST (probabilistic streaming tensor
 # decomposition) is CP fitted by ADF, and BASS (Bayesian streaming sparse Tucker) is Tucker fitted by ADF.

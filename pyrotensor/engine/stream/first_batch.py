@@ -50,7 +50,7 @@ def take_first(
     # Messages hold near the beliefs that they were made for, and the first priors that are learned move
     # those far. Gaussian noise takes that up. Otherwise the sweeps go on, if the batch is enough to show the
     # priors or no other will come to mend it.
-    is_enough = batch.is_rich or batch.entries == stream.expected
+    is_enough = (batch.is_rich and bool(batch.factors())) or batch.entries == stream.expected
     if is_enough and batch.is_multilinear and not batch.is_gaussian and settings.REVISITS:
         intake.write(project(batch, _with_priors(intake, best, trial()).beliefs, -math.inf, 0))
     else:

@@ -89,7 +89,9 @@ class Learner:
             history = [{"seconds": time.perf_counter() - began, **figures} for figures in batches]
             check, ended = reduce(Check.after, history, last.check), state.stream or stream
             after = replace(after, entries=ended.entries, stream=ended, sampled=None, check=check)
-            if kept and (lost.is_due(len(kept)) if lost else is_due(settled, len(kept), check.is_too_sure)):
+            # Whoever asked for one pass gets a fresh fit only on doubling, as within that pass.
+            doubted = check.is_too_sure and last.options != last.updates
+            if kept and (lost.is_due(len(kept)) if lost else is_due(settled, len(kept), doubted)):
                 if read_model(last.model.model, kept).curved:  # a network would take too long
                     settled, lost = 0, None
                 else:
