@@ -86,8 +86,9 @@ def _affords_a_start(batch: Batch) -> bool:
 
 
 def _numbers(batch: Batch) -> int:
-    """Those of the factors that it reads."""
-    return sum(batch.blocks[name].rows * batch.blocks[name].d for name in batch.factors())
+    """Those of the factors that it reads. A network's weights are far more than the data can set."""
+    factors = [batch.blocks[name] for name in batch.factors() if name not in batch.network_weights]
+    return sum(factor.rows * factor.d for factor in factors)
 
 
 def _with_priors(intake: Intake, projection: Projection, rule: Rule) -> Projection:
