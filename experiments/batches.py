@@ -20,7 +20,7 @@ from tables import validation
 
 from pyrotensor import Tucker
 from pyrotensor.infer import ADF
-from pyrotensor.zoo import BASS, POST, SBDT
+from pyrotensor.zoo import BASS, POST
 
 
 def sparse_core(rows: list[np.ndarray], _: Any) -> np.ndarray:
@@ -33,7 +33,7 @@ def sparse_core(rows: list[np.ndarray], _: Any) -> np.ndarray:
 PLANTED = Planted((30, 30, 30), 8000, 3, signal=sparse_core)
 SMALL = {"planted, 30 labels": PLANTED}
 LARGE = {"planted, 100 labels": replace(PLANTED, shape=(100, 100, 100), entries=20_000)}
-REAL = {name: partial(validation, name) for name in ("alog", "flights")}
+REAL = {"alog": partial(validation, "alog")}
 PLAIN, CP = Tucker(3, bias=False), POST(5)  # the planted core has five terms
 
 
@@ -57,16 +57,10 @@ def side_by_side(way: Callable[[int, str], Any], sizes: Sequence[int], *grids: G
 
 STUDIES = {
     "fits": side_by_side(
-        fitted,
-        (64, 256, 1024),
-        Grid(SMALL, [BASS(3), PLAIN, CP, SBDT(3)]),
-        Grid(LARGE, [BASS(3)]),
-        Grid(REAL, [BASS(3), CP]),
+        fitted, (256, 1024), Grid(SMALL, [BASS(3), PLAIN, CP]), Grid(LARGE | REAL, [BASS(3)])
     ),
+    "updates": side_by_side(updated, (256, 1024), Grid(SMALL, [BASS(3)]), Grid(REAL, [CP])),
     "rows": side_by_side(fitted, (1, 1024), Grid(SMALL, [BASS(3)])),
-    "updates": side_by_side(
-        updated, (32, 256, 1024), Grid(SMALL, [BASS(3), CP]), Grid({"alog": REAL["alog"]}, [CP])
-    ),
 }
 
 if __name__ == "__main__":

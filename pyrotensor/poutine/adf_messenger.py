@@ -61,9 +61,11 @@ class ADFMessenger(SweepMessenger):
             # On a stream, conditional moments would switch off much of a core with several axes while the
             # rows are still vague. Its numbers share their rows, which keeps its sites informative.
             rule = ExpectationPropagation(conditional=batch.sparse_cores(axes=1), keeps_tangent=most == 1)
+        # A product's score dips and turns as it leaves the saddle, where one level step shows nothing.
+        level, enough = 0, 2 if not seen and any(link.linear.products() for link in batch.links) else 1
         for _ in range(most):
             last, score = score, rule.sweep(batch, beliefs)
-            if abs(score - last) < tolerance:
+            if (level := level + 1 if abs(score - last) < tolerance else 0) == enough:
                 break
         return Projection(score, beliefs, dict(batch.evidence))
 
