@@ -35,6 +35,7 @@ bench: .venv/peers
 experiments: test-long bench
 	$(BIN)/python experiments/run.py results
 	$(BIN)/python experiments/ablation.py
+	$(BIN)/python experiments/batches.py
 
 .venv/peers: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[peers]'

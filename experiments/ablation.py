@@ -302,7 +302,7 @@ OFF: dict[str, tuple[Any, str]] = {
     "SAMPLED_WORK": (0, "races"),
     "WIDEST_UNIT": (NEVER, "offsets"),
     "VARIABLE_NOISE": ((1.0, 0.01), "variables"),
-    "FEW_ENTRIES": (0, "choice, streams"),
+    "FEW_ENTRIES": (0, "choice"),
     "ROUNDING": (0.0, "samplers"),
     "ZEROS_RATIO": (NEVER, "clicks"),
     "ROW_STEP": ((-0.01, 0.01), "streams, sparse streams, noise of streams"),
