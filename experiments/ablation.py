@@ -312,7 +312,6 @@ OFF: dict[str, tuple[Any, str]] = {
     "FIRST_NOISE_PRECISION": (1.0, "sparse streams, svi, nuts"),
     "NOISE_FADING": (0, "noise of streams"),
     "RICH_BATCH": (NEVER, "streams"),
-    "WARM_MARGIN": (0.0, "streams, sparse streams, noise of streams"),
     "BATCH_TOLERANCE": (0.0, "streams"),
     "BATCH_SIZE": (NEVER, "streams"),
     "REVISITS": (0, "only batches"),
