@@ -12,7 +12,7 @@ from pyrotensor.engine.stream.intake import Intake, Projection, effort, tested
 from pyrotensor.engine.stream.stream import Stream
 from pyrotensor.errors import DataError, require_share, unknown
 from pyrotensor.poutine.cmm_messenger import ConditionalMoments
-from pyrotensor.poutine.ep_messenger import ExpectationPropagation
+from pyrotensor.poutine.ep_messenger import BatchPropagation
 from pyrotensor.poutine.sweep_messenger import SweepMessenger
 
 INNER = ("ep", "cmm")
@@ -60,7 +60,7 @@ class ADFMessenger(SweepMessenger):
         if self.inner == "ep":
             # On a stream, conditional moments would switch off much of a core with several axes while the
             # rows are still vague. Its numbers share their rows, which keeps its sites informative.
-            rule = ExpectationPropagation(conditional=batch.sparse_cores(axes=1), keeps_tangent=most == 1)
+            rule = BatchPropagation(conditional=batch.sparse_cores(axes=1), keeps_tangent=most == 1)
         # A product's score dips and turns as it leaves the saddle, where one level step shows nothing.
         level, enough = 0, 2 if not seen and any(link.linear.products() for link in batch.links) else 1
         for _ in range(most):

@@ -49,7 +49,7 @@ class Propagation(Rule):
     prior. The subclasses add what the slope's variance says.
     """
 
-    siteless: Container[str] = ()
+    siteless: Container[str] = ()  # the latents that take cmm's messages
 
     def __init__(self, damping: float = DAMPING, keeps_tangent: bool = False) -> None:
         self.damping, self.network = damping, WeightCavities(keeps_tangent)
@@ -66,7 +66,8 @@ class Propagation(Rule):
         self.cavity: Moments | None = None  # of the first observed site
         self.matched: dict[Link, Natural] = {}
         for link, predictor in self.predictors.items():
-            self.cavities[link.name] = cavities_of(predictor, self.cavities.get(link.name), self.siteless)
+            last = self.cavities.get(link.name)
+            self.cavities[link.name] = cavities_of(predictor, last, self.siteless, not link.linear.twins)
 
     def commit(self, link: Link, name: str) -> None:
         """The cavity."""
@@ -90,6 +91,8 @@ class Propagation(Rule):
 
     def message(self, link: Link, name: str) -> Message:
         """The division."""
+        if name in self.siteless:
+            return link.linear.predictor(self.beliefs).message(name, *self.gaussian(link))
         return self.cavities[link.name].refit(name, *self.gaussian(link), self.step)
 
     def move_network(self) -> None:
@@ -122,7 +125,7 @@ class Propagation(Rule):
         return link.likelihood.matched(cavity, self.beliefs)
 
 
-class ExpectationPropagation(Propagation):
+class BatchPropagation(Propagation):
     """For one batch of a stream, whose sites are never revisited, so that any bias in them adds up.
 
     The latents in `conditional` take cmm's messages. A row x adds x' Cov[a] x to f's variance, so where a
@@ -141,10 +144,8 @@ class ExpectationPropagation(Propagation):
         self.narrowing: dict[Link, Tensor | None] = {}  # each entry's weight of Cov[a]
 
     def message(self, link: Link, name: str) -> Message:
-        if name in self.siteless:
-            return link.linear.predictor(self.beliefs).message(name, *self.gaussian(link))
-        message = super().message(link, name)
-        if (weights := self.narrowing.get(link)) is None or name not in link.linear.factors():
+        message, weights = super().message(link, name), self.narrowing.get(link)
+        if weights is None or name in self.siteless or name not in link.linear.factors():
             return message
         more = slope_covariance(link.linear.predictor(self.beliefs), name, weights)
         return Message(message.precision + more, message.shift)
@@ -169,8 +170,13 @@ class ProductPropagation(Propagation):
         super().__init__(damping)
         self.interactions: dict[str, Interactions] = defaultdict(Interactions)  # by link
 
+    def begin(self, graph: Graph, beliefs: dict[str, Belief]) -> None:
+        """One number that scales a table, as in `tau * eta`, may learn from that table's variance alone."""
+        self.siteless = graph.cores(axes=0)
+        super().begin(graph, beliefs)
+
     def message(self, link: Link, name: str) -> Message:
-        if not (product := _product_with(link.linear, name)):
+        if name in self.siteless or not (product := _product_with(link.linear, name)):
             return super().message(link, name)
         cavities, natural = self.cavities[link.name], self.gaussian(link)
         predictor, step = link.linear.predictor(self.beliefs), self.step if cavities.has_sites(name) else 1.0

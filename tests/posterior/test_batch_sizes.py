@@ -12,7 +12,7 @@ import pyrotensor as pt
 from pyrotensor import settings
 from pyrotensor.infer import ADF
 from pyrotensor.infer.method import Program
-from pyrotensor.poutine.ep_messenger import ExpectationPropagation
+from pyrotensor.poutine.ep_messenger import BatchPropagation
 from pyrotensor.zoo import BASS, POST
 from tests.helpers import quick_fit, rmse
 
@@ -88,8 +88,8 @@ def test_counts_survive_the_first_priors_that_are_learned():
 
 
 def test_a_first_batch_does_not_stop_where_its_score_turns(monkeypatch):
-    scores, sweep = iter([-1e4, -1e4, *range(-9000, 0, 100)]), ExpectationPropagation.sweep
-    monkeypatch.setattr(ExpectationPropagation, "sweep", lambda *given: (sweep(*given), next(scores))[1])
+    scores, sweep = iter([-1e4, -1e4, *range(-9000, 0, 100)]), BatchPropagation.sweep
+    monkeypatch.setattr(BatchPropagation, "sweep", lambda *given: (sweep(*given), next(scores))[1])
     monkeypatch.setattr(settings, "RICH_BATCH", math.inf)  # so that it is projected only once
     quick_fit(POST(1), Planted((6, 5, 4), 100, 1)(0).train, "adf")
     assert next(scores) > -9000

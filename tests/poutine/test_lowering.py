@@ -146,10 +146,16 @@ def network(i, j, y):
 
 
 @METHODS
-def test_a_table_times_itself_is_recovered_from_each_pair_once(method):
-    (i, j), u = torch.triu_indices(20, 20, 1), torch.randn(20, 2)
+@pytest.mark.parametrize("repeats", [1, 25], ids=["plain", "in the compiled loops"])
+def test_a_table_times_itself_is_recovered_from_pairs_in_one_order(method, repeats):
+    (i, j), u = torch.triu_indices(20, 20, 1).repeat(1, repeats), torch.randn(20, 2)
     beliefs = swept(
-        method, network, i, j, (u @ u.T)[i, j] + 0.2 * torch.randn(190), sweeps=1 if method == "adf" else 12
+        method,
+        network,
+        i,
+        j,
+        (u @ u.T)[i, j] + 0.2 * torch.randn(len(i)),
+        sweeps=1 if method == "adf" else 12,
     )
     assert (beliefs["u"].mean @ beliefs["u"].mean.T - u @ u.T).square().mean().sqrt() < 0.2
 
@@ -167,6 +173,16 @@ def test_the_sampler_of_blocks_draws_rows_that_share_an_entry_in_turn():
     pairs = beliefs["s"].mean.reshape(-1, 2)
     assert_close(pairs.mean(0), torch.tensor([1.0, -1]) / 3, rtol=0, atol=0.05)
     assert_close(pairs.T.cov(), torch.tensor([[2.0, 1], [1, 2]]) / 3, rtol=0, atol=0.05)
+
+
+def test_ep_learns_the_scale_of_more_effects_than_one_gaussian_holds():
+    def model(y):
+        tau = pyro.sample("tau", dist.HalfCauchy(5.0))
+        with pyro.plate("groups", len(y)):
+            pyro.sample("y", dist.Normal(tau * pyro.sample("eta", dist.Normal(0.0, 1.0)), 1.0), obs=y)
+
+    y = 2**0.5 * torch.randn(1500)
+    assert swept("ep", model, y, sweeps=30)["tau"].mean == pytest.approx((y.var() - 1).sqrt(), rel=0.05)
 
 
 def test_no_edge_joins_two_nodes_of_one_colour():

@@ -1,6 +1,7 @@
 """The directions in which factors leave the saddle."""
 
 from collections.abc import Mapping
+from itertools import permutations
 
 import torch
 from torch import Tensor
@@ -31,13 +32,20 @@ def direction(
     """
     link, mean = next(link for link in predictors if name in link.linear.factors()), beliefs[name].mean
     indexes = {n: _timeless(graph, n, link.linear.indexes[n]) for n in link.linear.factors()}
-    indexes |= {key: own for key, (_, own) in link.linear.twins.items()}
     if (index := indexes.pop(name)) is None:
         return uniform_like(mean[:1] if name in graph.timed else mean, generator, (-1, 1)).expand_as(mean)
     precision, shift = link.likelihood.at_a_point(predictors[link], beliefs)
     others = [other for other in dict.fromkeys(indexes.values()) if other and other is not index]
     guess = normal_like(mean.new_empty(index.size, mean[0].numel() + SPARE), generator)
     slopes = predictors[link].slopes(precision, shift)
+    if twins := [own for own in link.linear.reads(name).values() if own and own is not index]:
+        # Each pair counts in both orders.
+        both = (Index(torch.cat([a.rows, b.rows]), index.size) for a, b in permutations([index, twins[0]]))
+        index, *partner = both
+        others, slopes = (
+            [*partner, *(Index(own.rows.repeat(2), own.size) for own in others)],
+            slopes.repeat(2),
+        )
     vectors = leading_vectors(index, others, slopes, guess, link.linear.dense)
     if not link.likelihood.is_gaussian:  # a vector on a few rows alone is large there, and exp would overflow
         vectors = vectors.clamp(-settings.SPECTRAL_CLIP, settings.SPECTRAL_CLIP)

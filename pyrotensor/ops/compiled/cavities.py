@@ -25,13 +25,19 @@ LEVERAGE = 1 / 8  # an entry's on a core, on average, below which its cavity is 
 _NO_CAVITY, _NO_COVARIANCE = np.empty((0, 0), np.float32), np.empty((0, 0, 0))
 
 
-def cavities_of(predictor: Predictor, last: Cavities | None, siteless: Container[str]) -> Cavities:
-    """With the sites of `last`, if they are of the same kind. The blocks in `siteless` will get none."""
+def cavities_of(
+    predictor: Predictor, last: Cavities | None, siteless: Container[str], in_turn: bool = True
+) -> Cavities:
+    """With the sites of `last`, if they are of the same kind. The blocks in `siteless` will get none.
+
+    The loops need the blocks to move `in_turn`, each being replaced before the next is refitted.
+    """
     blocks = predictor.blocks
     random = (name for name, block in blocks.items() if block.covariance is not None)
     with_sites = (name for name in random if name not in siteless and not _is_pooled(predictor, name))
     suits = (
-        predictor.is_multilinear
+        in_turn
+        and predictor.is_multilinear
         and predictor.count >= dispatch.MANY
         and all(dispatch.is_plain(block.mean) for block in blocks.values())
         and all(blocks[name].mean.shape[1] <= dispatch.SMALL for name in with_sites)
