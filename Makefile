@@ -36,6 +36,7 @@ experiments: test-long bench
 	$(BIN)/python experiments/run.py results
 	$(BIN)/python experiments/ablation.py
 	$(BIN)/python experiments/batches.py
+	$(BIN)/python experiments/propagation.py
 
 .venv/peers: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[peers]'

@@ -1,4 +1,4 @@
-"""How near ep comes to the sampler, and what it scores on real tables. Name some studies, or none for all."""
+"""How near ep comes to the sampler. Name some studies, or none for all."""
 
 import sys
 from functools import partial
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from planted import Planted
 from report import publish
-from scores import ERROR, NLL, Column, Grid, study
+from scores import Column, Grid, study
 from tables import Table
 
 import pyrotensor as pt
@@ -71,19 +71,6 @@ STUDIES = {
         columns=[Column("distance", lambda run: run.scores["distance"], ".2f", span=True)],
         seeds=3,
         wide=True,
-    ),
-    "tables": study(
-        Grid(["flights", "il2", "alog"], [pt.CP(5)], ["ep"]),
-        Grid(["alog"], [pt.Tucker(3)], ["ep"]),
-        Grid(["movielens"], [pt.CP(10)], ["ep"]),
-        Grid(["crises"], [pt.CP(5, likelihood=Probit())], ["ep"]),
-        Grid(["dblp-binary"], [pt.CP(10, likelihood=Probit())], ["ep"]),
-        columns=[
-            ERROR,
-            NLL,
-            Column("sweeps", lambda run: len(run.result.history), ".0f"),
-            Column("seconds", lambda run: run.seconds, ".1f"),
-        ],
     ),
 }
 

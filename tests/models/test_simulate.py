@@ -1,5 +1,7 @@
 """Tables that are drawn from the prior."""
 
+import inspect
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -54,7 +56,7 @@ def test_named_columns_are_no_modes(frame):
         (pt.likelihoods.Gaussian(by="mode1"), lambda y: y.abs() < 100),
         (pt.likelihoods.Probit(), lambda y: y.isin([0, 1])),
     ],
-    ids=repr,
+    ids=lambda own: "values" if inspect.isfunction(own) else repr(own),
 )
 def test_a_shape_is_enough_for_a_likelihood(likelihood, allowed):
     values = pt.CP(2, likelihood=likelihood).simulate((20, 10))[0].to_frame()["value"]
@@ -71,7 +73,7 @@ def test_a_shape_is_enough_for_a_likelihood(likelihood, allowed):
         (pt.Biases(), (20, 6, 5)),
         (pt.CP(3, factors=pt.priors.ARD()), (20, 6, 5)),
     ],
-    ids=repr,
+    ids=lambda own: "values" if inspect.isfunction(own) else repr(own),
 )
 def test_the_default_priors_give_a_size_near_one(model, shape):
     sizes = [float(model.simulate(shape, seed)[0].values.square().mean().sqrt()) for seed in range(40)]

@@ -182,7 +182,9 @@ def test_ep_learns_the_scale_of_more_effects_than_one_gaussian_holds():
             pyro.sample("y", dist.Normal(tau * pyro.sample("eta", dist.Normal(0.0, 1.0)), 1.0), obs=y)
 
     y = 2**0.5 * torch.randn(1500)
-    assert swept("ep", model, y, sweeps=30)["tau"].mean == pytest.approx((y.var() - 1).sqrt(), rel=0.05)
+    assert swept("ep", model, y, sweeps=30)["tau"].mean.item() == pytest.approx(
+        float(y.var() - 1) ** 0.5, rel=0.05
+    )
 
 
 def test_no_edge_joins_two_nodes_of_one_colour():
