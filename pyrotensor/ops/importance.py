@@ -72,7 +72,7 @@ class Quadratic:
     def fitted(cls, points: Tensor, heights: Tensor, weights: Tensor, places: Tensor) -> "Quadratic":
         """The concave one in the numbers `places` that can stand in for some log `heights`.
 
-        In their place, it leaves those numbers' weighted moments as they are. Least squares starts the search.
+        In their place, it leaves the weighted moments of those numbers as they are.
         """
         some, heights, weights = points[weights > 0][:, places], heights[weights > 0], weights[weights > 0]
         mean, size = weights @ some, len(places)
