@@ -37,6 +37,7 @@ experiments: test-long bench
 	$(BIN)/python experiments/ablation.py
 	$(BIN)/python experiments/batches.py
 	$(BIN)/python experiments/propagation.py
+	$(BIN)/python experiments/priors.py
 
 .venv/peers: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[peers]'
