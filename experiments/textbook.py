@@ -21,6 +21,7 @@ Summary = dict[str, tuple[Tensor, Tensor]]  # each latent's means and standard d
 Maker = Callable[[], Case]
 MEANS, STDS = 0.2, 0.2  # the accuracy at which a method is timed
 STEPS = 5000  # of SVI
+RATES = {autoguide.AutoNormal: 0.1, autoguide.AutoMultivariateNormal: 0.01}  # the second diverges at 0.1
 
 
 def made(maker: Maker, seed: int) -> Case:
@@ -78,11 +79,11 @@ def accuracy(name: str, seed: int) -> dict[str, str]:
     return {f"`{method}`": f"{means:.2f}, {stds:.0%}" for method, (means, stds) in found.items()}
 
 
-def descent(guide_of: Any, case: Case) -> Iterator[Summary]:
-    """Every 100 steps of Adam, whose rate falls from 0.1 to 0.001."""
+def descent(guide_of: Any, rate: float, case: Case) -> Iterator[Summary]:
+    """Every 100 steps of Adam, whose `rate` falls to a hundredth."""
     pyro.clear_param_store()
     guide = guide_of(case[0])
-    svi = SVI(case[0], guide, pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.01 ** (1 / STEPS)}), Trace_ELBO())
+    svi = SVI(case[0], guide, pyro.optim.ClippedAdam({"lr": rate, "lrd": 0.01 ** (1 / STEPS)}), Trace_ELBO())
     for step in range(1, STEPS + 1):
         svi.step(*case[1])
         if step % 100 == 0:
@@ -100,14 +101,16 @@ def time_to_reach(run: Iterator[Summary], reference: Summary) -> tuple[float, tu
 
 
 def speed(name: str, seed: int) -> dict[str, str]:
-    """NUTS is timed for 200 draws after 200 of warm-up, which is less than that accuracy needs."""
+    """NUTS is timed for 200 draws after 200 of warm-up."""
     reference, case = reference_of(name, seed), made(LARGE[name], seed)
+    small = made(SMALL["logistic regression"], seed)
+    fitted("ep", small), nuts(small, 2, 2)  # torch loads parts of itself when they are first used
     start = time.process_time()
     short = summary(nuts(case, 200, 200))
     found = {"NUTS": (time.process_time() - start, distance(short, reference))}
     found = {"`ep`": time_to_reach(islice(sweeps("ep", case), 30), reference)} | found
-    for guide in (autoguide.AutoNormal, autoguide.AutoMultivariateNormal):
-        found[f"`{guide.__name__}`"] = time_to_reach(descent(guide, case), reference)
+    for guide, rate in RATES.items():
+        found[f"`{guide.__name__}`"] = time_to_reach(descent(guide, rate, case), reference)
     return {
         name: f"{seconds:.2f} s ({means:.2f}, {stds:.0%})" for name, (seconds, (means, stds)) in found.items()
     }
