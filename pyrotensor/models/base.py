@@ -46,7 +46,7 @@ from pyrotensor.priors.kernel import SERIES, Kernel, require_durations
 from pyrotensor.priors.regression import covariate_effects, sample_rows
 
 FACTORS = priors.Hierarchical()
-BIASES = priors.ARD(priors.Gamma(1.0, 0.1))  # each mode adds its own, so the tails are lighter than ARD's
+BIASES = priors.ARD(priors.Gamma(1.0, 0.05))  # each mode adds its own, so the tails are lighter than ARD's
 LIKELIHOOD = likelihoods.Gaussian()
 LIMITS = {"time_bins": 100_000, "pattern": 1000, "bends": 1000}
 
