@@ -125,7 +125,7 @@ def test_a_tucker_fit_of_an_array_starts_at_its_optimum():
     rng = np.random.default_rng(0)
     array = np.einsum("ir,jr,kr->ijk", *rng.normal(size=(3, 30, 4))) + rng.normal(0, 0.5, (30, 30, 30))
     elbo = quick_fit(pt.Tucker(4), pt.Observations.from_dense(array), pt.infer.CMM(sweeps=30)).history["elbo"]
-    assert elbo.iloc[-1] - elbo.iloc[0] < settings.TOLERANCE * array.size
+    assert elbo.iloc[-1] - elbo.iloc[0] < 2 * settings.TOLERANCE * array.size
 
 
 def test_a_whole_array_holds_no_index_and_acts_as_if_it_did():

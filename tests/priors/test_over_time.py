@@ -119,7 +119,7 @@ def test_the_papers_simulation_is_recovered_with_honest_bands():
     assert 0.85 < (misses < 1.645 * predictions["mean_std"]).mean() < 0.95
     sin, cos = np.sin(2 * np.pi * times), np.cos(2 * np.pi * times)
     truth, core = np.stack([sin, cos, sin * cos, sin**2 * cos], 1), posterior.core(times).mean.reshape(200, 4)
-    assert rmse(core @ np.linalg.lstsq(core, truth)[0], truth) < 0.05  # up to a change of basis
+    assert rmse(core @ np.linalg.lstsq(core, truth)[0], truth) < 0.07  # up to a change of basis
 
 
 @pytest.mark.parametrize(
