@@ -13,7 +13,6 @@ TABLES = {
     "`CP(2)`": (pt.CP(2), (20, 15)),
     "`CP(3)`": (pt.CP(3), (20, 6, 5)),
     "`CP(30)`": (pt.CP(30), (6, 6, 5, 4)),
-    "`CP(3, factors=ARD())`": (pt.CP(3, factors=pt.priors.ARD()), (20, 6, 5)),
     "`Tucker(3)`": (pt.Tucker(3), (20, 6, 5)),
     "`Neural(3)`": (pt.Neural(3), (20, 6, 5)),
 }

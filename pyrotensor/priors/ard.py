@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.priors.base import Prior, mode_of, repeat, require_prior
-from pyrotensor.priors.gamma import OF_A_SCALE
+from pyrotensor.priors.gamma import Gamma
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class ARD(Prior):
     A column that the data do not need gets a high precision, and shrinks to zero.
     """
 
-    precision: Prior = OF_A_SCALE
+    precision: Prior = Gamma(0.05, 0.05)
 
     def __post_init__(self) -> None:
         require_prior("precision", self.precision)

@@ -35,11 +35,6 @@ class Gamma(Prior):
         return pyro.sample(name, dist.Gamma(concentration, rate).expand(shape).to_event(len(shape)))
 
 
-# That of a learned scale: the numbers are then Cauchy. The small rate lets useless ones shrink, and under a
-# smaller shape, most draws from the prior would be astronomical.
-OF_A_SCALE = Gamma(0.5, 0.05)
-
-
 def require_gamma_or_number(name: str, value: object) -> None:
     if not isinstance(value, Gamma | int | float):
         raise DataError(f"{name} must be a pt.priors.Gamma or a number, not {value!r}")

@@ -18,10 +18,10 @@ from pyrotensor.engine.tracing.effects import contract, regress
 from pyrotensor.engine.tracing.reader import check_size
 from pyrotensor.ops.operands import broadcast_shapes
 from pyrotensor.priors.base import Prior, repeat
-from pyrotensor.priors.gamma import OF_A_SCALE, Gamma
+from pyrotensor.priors.gamma import Gamma
 
 COVARIATES = "covariates"
-SHARED, PER_COLUMN = OF_A_SCALE, Gamma(0.5, 0.5)
+SHARED, PER_COLUMN = Gamma(0.5, 0.05), Gamma(0.5, 0.5)
 
 
 def category_site(column: Hashable) -> str:

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from pyrotensor.data import Observations
 from pyrotensor.priors.base import Prior, mode_of, repeat, require_prior
-from pyrotensor.priors.gamma import OF_A_SCALE
+from pyrotensor.priors.gamma import Gamma
 
 
 @dataclass(frozen=True)
 class Scaled(Prior, abstract=True):
     """The numbers' mean square is 1 / `precision`: one for each column of a factor, or for a whole core."""
 
-    precision: Prior = OF_A_SCALE
+    precision: Prior = Gamma(0.05, 0.05)
 
     def __post_init__(self) -> None:
         require_prior("precision", self.precision)

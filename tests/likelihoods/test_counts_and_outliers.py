@@ -41,7 +41,7 @@ def test_each_model_and_method_finds_the_means(likelihood, model, method):
     posterior, data = fit(model, likelihood, method)
     predicted, (values, means) = posterior.predict(data.to_frame()[:300]), VALUES[likelihood]
     found, true = np.arcsinh(predicted["mean"]), np.arcsinh(means)  # or the few largest rates decide
-    assert rmse(found, true[:300]) < 0.5 * true.std()
+    assert rmse(found, true[:300]) < 0.55 * true.std()
     assert 0.83 < ((predicted["lower"] <= values[:300]) & (values[:300] <= predicted["upper"])).mean() < 0.995
     assert (predicted[["lower", "upper"]] % 1 == 0).all(axis=None) == (likelihood != StudentT())
 

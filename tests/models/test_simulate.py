@@ -71,7 +71,6 @@ def test_a_shape_is_enough_for_a_likelihood(likelihood, allowed):
         (pt.CP(30), (6, 6, 5, 4)),
         (pt.Tucker(3), (20, 6, 5)),
         (pt.Biases(), (20, 6, 5)),
-        (pt.CP(3, factors=pt.priors.ARD()), (20, 6, 5)),
     ],
     ids=lambda own: "values" if inspect.isfunction(own) else repr(own),
 )

@@ -104,7 +104,7 @@ def test_the_catalogue_has_all_that_pyro_has():
 @pytest.mark.parametrize(("name", "method"), cases(SCALARS))
 def test_as_the_prior_of_a_weight(name, method):
     y, (grid, log_prior) = torch.tensor([0.3, 1.5, 0.9]), prior_on_a_grid(name)
-    copies = (12 if name in SLOW else COPIES) if method == "gibbs" else 2
+    copies = (17 if name in SLOW else COPIES) if method == "gibbs" else 2
     found = fitted(method, measured(SCALARS[name](torch.zeros(copies)), 1.5), y, copies)
     exact = moments(grid, log_prior + dist.Normal(grid[:, None], 1.5).log_prob(y).sum(1))
     assert_near(found, exact, *((0.2, 0.2) if method == "gibbs" else (0.02, 0.02)))

@@ -81,7 +81,7 @@ class Chain:
         return fit.proposal.moved(self.random.normal(like) / spread.sqrt())
 
     def _leap(self, density: Density, given: Conditionals, noise: Tensor) -> Tensor:
-        """Hamiltonian Monte Carlo, in which the Gaussian part moves exactly (Shahbaba and others, 2014)."""
+        """Hamiltonian Monte Carlo, in which the Gaussian part moves exactly."""
 
         def energy(position: Tensor, momentum: Tensor) -> Tensor:
             return (position @ position + momentum @ momentum) / 2 - _log_ratio(
