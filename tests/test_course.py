@@ -36,7 +36,7 @@ CLAIMS = [
     lambda own: abs(own["classes"].core().mean[::-1] - sorted(own["weights"])).max() < 0.02,
     lambda own: (
         rmses(own).notna().all()
-        and set((rmses(own)["plain"] - rmses(own)["grouped"]).nlargest(2).index) == {"cmm", "gibbs"}
+        and list(rmses(own).query("grouped > 0.9 * plain").index) == ["adf"]
         and all(abs(rate - 0.2) < 0.07 for rate in own["rates"])
     ),
     lambda own: (
