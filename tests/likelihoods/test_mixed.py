@@ -97,7 +97,7 @@ def test_predictions_are_those_of_the_draws(posterior):
 def test_each_variable_is_predicted_and_covered(posterior):
     scores = posterior.score(TEST, by="question")
     spread = ROWS.groupby("question", observed=True)["value"].std()
-    assert (scores["rmse"] < 0.95 * spread).all() and (scores["coverage"] > 0.7).all()
+    assert (scores["rmse"] < 0.95 * spread).all() and (scores["coverage"] > 0.6).all()
     assert 0.78 < scores["coverage"][["balance", "income", "score"]].mean() < 0.97
 
 

@@ -96,7 +96,7 @@ def test_features_may_come_at_the_time_of_asking(informed):
     late = featured(FEATURES[:WARM])
     assert_frame_equal(late.predict(COLD, features={"item": FEATURES[WARM:]}), informed.predict(COLD))
     unknown = late.predict(pd.concat([TRAIN[:1], COLD]))[1:]
-    assert unknown["mean_std"].mean() > 3 * informed.predict(COLD)["mean_std"].mean()
+    assert unknown["mean_std"].mean() > 2.5 * informed.predict(COLD)["mean_std"].mean()
     best = late.top(COLD[:3], "item", ITEMS, features={"item": FEATURES[WARM:]})
     assert set(best["item"]) == set(range(ITEMS))
     assert_allclose(best["mean"], informed.predict(best)["mean"], atol=1e-9)

@@ -61,9 +61,9 @@ def first_parents(graph: Graph, priors: Known, generator: torch.Generator) -> di
         children -= set(graph.network_weights)
         of_factors = not children.isdisjoint(factors)
         if children and isinstance(prior, PrecisionBelief):
-            d = prior.rate.shape[-1] if prior.is_matrix else 1  # a Wishart's mean grows with its size
+            mean = prior.mean.diagonal(dim1=-2, dim2=-1).mean() if prior.is_matrix else prior.mean
             wanted = precision if of_factors else settings.BIAS_PRECISION
-            beliefs[name] = replace(prior, rate=prior.rate * d / wanted)
+            beliefs[name] = replace(prior, rate=prior.rate * mean / wanted)
         elif of_factors and isinstance(prior, GaussianBelief) and not graph.sites[name].is_regressor:
             step = uniform_like(prior.mean, generator, settings.MEAN_STEP) * prior.variance.sqrt()
             beliefs[name] = replace(prior, mean=prior.mean + step)
