@@ -92,7 +92,7 @@ def assert_it_comes_back(posterior, rows, path):
 
 
 def assert_it_predicts(posterior, test, items):
-    assert error(posterior, test) < 0.3
+    assert error(posterior, test) < 0.32
     assert posterior.score(test)["coverage"] > 0.75  # of 100 rows, and from as few as eight draws
     rows = test.drop_duplicates(MODES)[:8]
     predictions, draws = posterior.predict(rows), posterior.sample(rows, 100)

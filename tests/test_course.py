@@ -36,7 +36,8 @@ CLAIMS = [
     lambda own: abs(own["classes"].core().mean[::-1] - sorted(own["weights"])).max() < 0.02,
     lambda own: (
         rmses(own).notna().all()
-        and list(rmses(own).unstack(0).query("grouped > 0.9 * plain").index) == ["adf"]
+        and (rmses(own)["plain"] > rmses(own)["grouped"]).all()
+        and (rmses(own)["plain"] - rmses(own)["grouped"]).idxmin() == "adf"
         and all(abs(rate - 0.2) < 0.07 for rate in own["rates"])
     ),
     lambda own: (

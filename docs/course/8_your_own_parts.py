@@ -103,8 +103,8 @@ pyplot.show()
 
 # %% [markdown]
 # The dotted line is the noise. A typical shop has only three or four training entries, so knowing its
-# region helps. The exception is `adf`, which updates $\mu_g$ and $\tau$ only after each batch, and here all
-# the data are in one batch.
+# region helps every method. It does least for `adf`, which updates $\mu_g$ and $\tau$ only after each batch,
+# and here all the data are in one batch.
 #
 # ## A likelihood
 #

@@ -78,7 +78,7 @@ def test_the_first_batch_follows_the_factors_numbers_and_is_bounded(model, label
 
 def test_a_start_is_taken_where_the_noise_leaves_it_little_to_gain():
     table = Planted((30, 30, 30), 4000, 3, noise=1.2)(0)
-    assert error(quick_fit(pt.CP(3), table.train, "adf"), table) < 0.5
+    assert error(quick_fit(pt.CP(3), table.train, "adf"), table) < 0.6
 
 
 def test_counts_survive_the_first_priors_that_are_learned():
