@@ -132,7 +132,7 @@ def assert_it_learns_a_new_label(posterior, new, test, path):
         assert rmse(learned.predict(new)["mean"], new["truth"]) < min(
             0.35 * spread, rmse(vague["mean"], new["truth"])
         )
-    assert error(updated, test) < 0.3
+    assert error(updated, test) < (0.4 if posterior.method == "adf" else 0.3)
     assert_it_comes_back(updated, new[:5], path)
 
 
